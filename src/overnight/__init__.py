@@ -1,0 +1,1 @@
+"""Turn text and a budget into the best language model that the budget buys."""

@@ -1,0 +1,128 @@
+"""Progress on stderr, results on stdout."""
+
+import dataclasses
+import json
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from overnight.reporter import Reporter, Task, Unit
+from overnight.units import format_bytes, format_count, format_duration
+
+_PLAIN_LINE_SECONDS = 30
+# Control characters in a sample or a file name must not reach the terminal as commands.
+_CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\n\t"}
+
+
+def printable(text: str) -> str:
+    return text.replace("\r\n", "\n").translate(_CONTROL_PICTURES)
+
+
+def print_json(result: Any) -> None:
+    """Print a dataclass or a dictionary as the command's one JSON object."""
+    if dataclasses.is_dataclass(result) and not isinstance(result, type):
+        result = dataclasses.asdict(result)
+    print(json.dumps(result, default=str))
+
+
+class _Bar(Task):
+    def __init__(self, description: str, total: float | None, unit: Unit) -> None:
+        super().__init__()
+        self.description, self.total, self.unit = description, total, unit
+        self.started = time.monotonic()
+        self.first_seen: tuple[float, float] | None = None
+
+    def status(self) -> str:
+        now, done = time.monotonic(), self.done
+        show = format_bytes if self.unit == "bytes" else format_count
+        if self.unit == "fraction":
+            parts = [f"{done:.0%}"]
+        elif self.total:
+            parts = [f"{show(done)} of {show(self.total)}"]
+        else:
+            parts = [show(done) if done else format_duration(now - self.started)]
+        # A resumed task starts part of the way along, so the pace is taken from its first update.
+        if self.first_seen is None and done:
+            self.first_seen = now, done
+        elif self.first_seen and self.total and self.first_seen[1] < done < self.total:
+            pace = (now - self.first_seen[0]) / (done - self.first_seen[1])
+            parts.append(f"{format_duration(pace * (self.total - done))} left")
+        return printable(", ".join(filter(None, [*parts, self.note])))
+
+
+class Terminal(Reporter):
+    """Live bars on a terminal; elsewhere, a plain line now and then. Drawing happens off the working thread."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self._bars: list[_Bar] = []
+        self._lock = threading.Lock()
+        self._live: Live | None = None
+
+    def info(self, message: str) -> None:
+        self._console.print(printable(message))
+
+    def warn(self, message: str) -> None:
+        self._console.print(f"warning: {printable(message)}", style="yellow")
+
+    def confirm(self, question: str) -> bool:
+        self._console.print(f"{printable(question)} [y/N] ", end="")
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    @contextmanager
+    def task(self, description: str, total: float | None = None, unit: Unit = "count") -> Iterator[Task]:
+        bar = _Bar(printable(description), 1 if unit == "fraction" else total, unit)
+        with self._drawn(bar) if self._console.is_terminal else self._logged(bar):
+            yield bar
+
+    @contextmanager
+    def _drawn(self, bar: _Bar) -> Iterator[None]:
+        with self._lock:
+            self._bars.append(bar)
+            if self._live is None:
+                self._live = Live(
+                    console=self._console,
+                    get_renderable=self._table,
+                    refresh_per_second=2,
+                    transient=True,
+                    redirect_stdout=False,
+                )
+                self._live.start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._bars.remove(bar)
+                if self._live and not self._bars:
+                    self._live.stop()
+                    self._live = None
+
+    def _table(self) -> Table:
+        table = Table.grid(padding=(0, 1))
+        for bar in list(self._bars):
+            drawn = ProgressBar(total=bar.total, completed=bar.done, width=20)
+            table.add_row(Text(bar.description), drawn, Text(bar.status()))
+        return table
+
+    @contextmanager
+    def _logged(self, bar: _Bar) -> Iterator[None]:
+        finished = threading.Event()
+
+        def log() -> None:
+            while not finished.wait(_PLAIN_LINE_SECONDS):
+                self.info(f"{bar.description}: {bar.status()}")
+
+        threading.Thread(target=log, daemon=True).start()
+        try:
+            yield
+        finally:
+            finished.set()

@@ -1,0 +1,184 @@
+"""Typed settings, and how presets, YAML files, flags and `--set` combine into them.
+
+A setting left at None is chosen automatically, and frozen in the run's `config.yaml`.
+"""
+
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from overnight.errors import OvernightError, suggest
+from overnight.units import parse_count, parse_duration
+
+Recipe = Literal["portable", "classic"]
+
+
+def _count(value: Any) -> Any:
+    return parse_count(str(value)) if isinstance(value, str | bool) else value
+
+
+def _duration(value: Any) -> Any:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
+Whole = Annotated[int, BeforeValidator(_count), Field(ge=0)]
+Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0)]
+Positive = Annotated[float, Field(gt=0)]
+Strings = Annotated[list[str], BeforeValidator(_listed)]
+AnyCase = BeforeValidator(_lower)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Budget(Section):
+    time: Seconds | None = None
+    tokens: Count | None = None
+    steps: Count | None = None
+    epochs: Positive | None = None
+
+
+class DataSettings(Section):
+    sources: Strings = []
+    valid: Strings = []
+    tokenizer: str | None = None
+    vocab_size: Count | None = None
+    encoding: str = "utf-8"
+    text_field: str | None = None
+    documents: Count | None = None
+    train_tokens: Count | None = None
+    shard_tokens: Count | None = None
+    workers: Count | None = None
+
+
+class ModelSettings(Section):
+    layers: Count | None = None
+    width: Count | None = None
+    heads: Count | None = None
+    kv_heads: Count | None = None
+    ffn_width: Count | None = None
+    context: Count | None = None
+
+
+class TrainingSettings(Section):
+    batch_tokens: Count | None = None
+    micro_batch: Count | None = None
+    learning_rate: Positive | None = None
+    weight_decay: Annotated[float, Field(ge=0)] | None = None
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    tokens_per_parameter: Positive | None = None
+    seed: Annotated[Whole, Field(lt=2**32)] = 0
+    device: Annotated[Literal["cpu", "cuda", "mps"] | None, AnyCase] = None
+    precision: Annotated[Literal["bf16", "fp16", "fp32"] | None, AnyCase] = None
+    compile: bool | None = None
+    prompt: str = ""
+    valid_bytes: Count = 250_000
+
+
+class AnalysisSettings(Section):
+    tokens: Whole | None = None
+
+
+class Settings(Section):
+    recipe: Annotated[Recipe, AnyCase] = "portable"
+    budget: Budget = Budget()
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    analysis: AnalysisSettings = AnalysisSettings()
+
+    @model_validator(mode="after")
+    def _at_most_one_budget(self) -> Self:
+        given = [f"--{name}" for name, value in self.budget if value is not None]
+        if len(given) > 1:
+            raise ValueError(f"give one budget, not {' and '.join(given)}")
+        return self
+
+
+def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Defaults, then a preset or YAML file, then `overrides` by dotted key. A None override is not one."""
+    values = dict(_flatten(_read_config(config))) if config is not None else {}
+    given = {key: value for key, value in _flatten(overrides or {}) if value is not None}
+    if any(key.startswith("budget.") for key in given):
+        values = {key: value for key, value in values.items() if not key.startswith("budget.")}
+    return validate_settings(values | given)
+
+
+def validate_settings(values: Mapping[str, Any]) -> Settings:
+    known = [key for key, _ in _flatten(Settings().model_dump())]
+    nested: dict[str, Any] = {}
+    for key, value in _flatten(values):
+        if key not in known:
+            in_a_section = [name for name in known if name.endswith(f".{key}")]
+            raise OvernightError(f"There is no setting {key!r}.", suggest((*in_a_section, key)[0], known))
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"][:2]))
+        subject = f"{key} cannot be {problem['input']!r}" if key else "These settings conflict"
+        raise OvernightError(f"{subject}: {problem['msg'].removeprefix('Value error, ')}.") from None
+
+
+def presets() -> dict[str, dict[str, Any]]:
+    return yaml.safe_load(resources.files("overnight").joinpath("presets.yaml").read_text("utf-8"))
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.load(path.read_text("utf-8-sig"), _StrictLoader)
+    except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
+        raise OvernightError(f"{path} is not YAML in UTF-8: {error}", "Correct it and try again.") from None
+    if not isinstance(values, dict | None):
+        raise OvernightError(f"{path} holds no settings.", "Write lines such as `model.layers: 4`.")
+    return values or {}
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses what plain YAML would misread in silence: a repeated key, and `1:30` taken as 90."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key, value in node.value:
+            if keys.count(key.value) > 1:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            if isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null"):
+                value.tag = "tag:yaml.org,2002:str"  # Each setting's own type parses it, as with --set.
+        return super().construct_mapping(node, deep)
+
+
+def _read_config(config: str | Path) -> dict[str, Any]:
+    if Path(config).is_file():
+        return read_yaml(Path(config))
+    known = presets()
+    if (name := str(config).lower()) not in known:
+        raise OvernightError(f"--config {config} is neither a file nor a preset.", suggest(name, known))
+    return known[name]
+
+
+def _flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        name = prefix + str(key).strip().lower().replace("-", "_")
+        if isinstance(value, Mapping) and not prefix:
+            yield from _flatten(value, f"{name}.")
+        elif value is not None or prefix or "." in name:
+            yield name, value

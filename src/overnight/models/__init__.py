@@ -1,0 +1,1 @@
+"""The GPT, generation, and the device and precision that they run in."""

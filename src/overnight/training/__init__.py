@@ -1,0 +1,1 @@
+"""The loop, and the budget, schedule, optimizer and checkpoints that it uses."""

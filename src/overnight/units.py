@@ -1,0 +1,59 @@
+"""Durations, counts and sizes as people write them: `8h`, `2B`, `1.5 GB`."""
+
+import re
+from decimal import Decimal
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_SECONDS = {
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
+    **dict.fromkeys(["d", "day", "days"], 86400),
+}
+_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s`, `30m`, `1.5h` or `1h30m`. A bare number is refused: it could be any of these."""
+    part = rf"\s*({_NUMBER})\s*([a-z]+)\s*"
+    parts = re.findall(part, text.lower())
+    if not re.fullmatch(f"(?:{part})+", text.lower()) or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError(f"{text!r} is not a duration; give a number and a unit, such as 90s, 30m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def parse_count(text: str) -> int:
+    """The whole number in `2000`, `32,768`, `1e6`, `500k` or `1.5B`."""
+    plain = text.strip().lower().replace("_", "")
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", plain):
+        plain = plain.replace(",", "")
+    match = re.fullmatch(rf"(-?{_NUMBER}(?:e\+?\d{{1,2}})?)\s*([kmbgt]?)", plain)
+    if match is None or (count := Decimal(match[1]) * _MULTIPLES[match[2]]) != int(count):
+        raise ValueError(f"{text!r} is not a whole number, such as 2000, 500k, 30M or 2B")
+    return int(count)
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def format_count(count: float) -> str:
+    return _with_prefix(count, ["", "k", "M", "B", "T"])
+
+
+def format_bytes(size: float) -> str:
+    return _with_prefix(size, [" bytes", " kB", " MB", " GB", " TB"])
+
+
+def _with_prefix(value: float, names: list[str]) -> str:
+    for name in names[:-1]:
+        if value < 999.5:
+            return f"{value:.3g}{name}"
+        value /= 1000
+    return f"{value:,.1f}{names[-1]}"
