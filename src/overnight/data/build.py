@@ -1,0 +1,251 @@
+"""Making a cache: survey the text, hold some out, learn the tokenizer, then encode, shuffle and write."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from overnight import files
+from overnight.config import DataSettings
+from overnight.data import bpe
+from overnight.data.cache import (
+    HELD_OUT,
+    MANIFEST,
+    SHARD_TOKENS,
+    TOKENIZER,
+    Manifest,
+    Origin,
+    StoredFile,
+    file_sha256,
+    read_held_out,
+)
+from overnight.data.corpus import Corpus
+from overnight.data.documents import Batch, batches_of, first_bytes, first_documents
+from overnight.data.encoder import Encoder, bulk_encoder
+from overnight.data.held_out import Census, HeldOut, hold_out_all
+from overnight.data.reading import HEAD_BYTES, Reading
+from overnight.data.sample import Alphabet, MergeSample
+from overnight.data.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
+from overnight.data.source import Source, SourceFile
+from overnight.data.spool import Encoded, Reference, Spool
+from overnight.data.tokenizer import Tokenizer
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter, Task
+
+SURVEY = "survey.json"
+_TRIAL_VALID_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to build."""
+
+    corpus: Corpus
+    settings: DataSettings  # Filled in.
+    tokenizer: Tokenizer | None  # None if it is to be learned.
+    capacity: int | None
+    trial: int | None  # Bytes of streamed text.
+
+    @property
+    def in_part(self) -> bool:
+        streamed = any(source.streamed for source in self.corpus.sources)
+        return streamed and bool(self.trial or self.settings.documents)
+
+
+def build(order: Order, work: Path, reporter: Reporter) -> Path:
+    """Gives the finished folder, inside `work`. It goes on from whatever an earlier try left there."""
+    with Reading(order.corpus.sources, order.settings, reporter, order.trial) as reading:
+        return _Build(order, reading, work, reporter).run()
+
+
+def origins(listed: Iterable[SourceFile]) -> list[Origin]:
+    return [
+        Origin(name=file.name, size=file.size, version=file.version, sha256=file.sha256) for file in listed
+    ]
+
+
+class _Build:
+    def __init__(self, order: Order, reading: Reading, work: Path, reporter: Reporter) -> None:
+        self.order, self.reading, self.work, self.reporter = order, reading, work, reporter
+        self.corpus, self.settings = order.corpus, order.settings
+        self.folder = work / "cache"
+        self.valid_files = [file for source in self.corpus.valid for file in source.files]
+        self.official: Source | None = None
+        if not self.valid_files and len(self.corpus.sources) == 1 and self.corpus.sources[0].list_valid:
+            self.official, self.valid_files = self.corpus.sources[0], self.corpus.sources[0].list_valid()
+        self.overlap = 0
+
+    def run(self) -> Path:
+        self.folder.mkdir(exist_ok=True)
+        if not (self.work / SURVEY).exists():
+            self._fetch_ahead(self.reading.whole_stages, None)
+            self._survey()
+        survey = json.loads((self.work / SURVEY).read_bytes())
+        held = HeldOut(dict(survey["trainable"]), survey["texts"], survey["documents"])
+        tokenizer = Tokenizer.load(self.folder / TOKENIZER)
+        dtype = np.dtype("<u2" if tokenizer.vocab_size <= 2**16 else "<u4")
+        encoder = bulk_encoder(tokenizer)
+
+        for shard in self.folder.glob("train-*.bin"):
+            shard.unlink()
+        total = min(self.corpus.text_bytes, self.order.trial or 4 * (self.order.capacity or math.inf))
+        with Spool(self.work, dtype) as spool, self.reporter.task("Encoding", total, "bytes") as task:
+            written = write_shards(
+                shuffled(self._encoded(spool, encoder, dtype, held.trainable, task)),
+                spool,
+                self.folder,
+                dtype=dtype,
+                eot_id=tokenizer.eot_id,
+                shard_tokens=self.settings.shard_tokens or SHARD_TOKENS,
+                capacity=self.order.capacity,
+            )
+        self.reading.report()
+        if not written.tokens:
+            raise OvernightError(
+                f"All of the text in {', '.join(self.settings.sources)} is held out: none is left.",
+                "Give --valid other text than the training text." if self.valid_files else "Give more text.",
+            )
+        if self.overlap and self.valid_files:
+            self.reporter.info(
+                f"Left out {self.overlap:,} training documents that are in the held-out text too."
+            )
+
+        valid_tokens, valid_bytes = held.texts * (tokenizer.eot_id is not None), 0
+        for count, size in self.reading.workers.in_order(
+            lambda batch: (len(encoder(batch.texts)[0]), batch.size), self._held_out_batches()
+        ):
+            valid_tokens, valid_bytes = valid_tokens + count, valid_bytes + size
+        manifest = Manifest(
+            settings=self.settings.replace(workers=None),
+            licences=self.corpus.licences,
+            train_files=origins(file for source in self.corpus.sources for file in source.files),
+            valid_files=origins(self.valid_files),
+            trial=self.order.in_part,
+            whole=written.whole and not self.reading.cut_short,
+            vocab_size=tokenizer.vocab_size,
+            dtype=dtype.name,
+            documents=written.documents + held.documents,
+            duplicates=survey["duplicates"],
+            train_tokens=written.tokens,
+            train_bytes=written.text_bytes,
+            valid_tokens=valid_tokens,
+            valid_bytes=valid_bytes,
+            tokenizer=_stored(self.folder / TOKENIZER),
+            held_out=_stored(self.folder / HELD_OUT),
+            shards=written.shards,
+        )
+        files.write_text(self.folder / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+        return self.folder
+
+    def _survey(self) -> None:
+        """Writes the held-out text and the tokenizer. Neither depends on the capacity."""
+        reading, tokenizer, vocab_size = self.reading, self.order.tokenizer, self.settings.vocab_size or 0
+        sample_bytes = bpe.sample_bytes(vocab_size or 2**15)
+        by_characters = self.settings.tokenizer == "char"
+        sample = None if tokenizer else Alphabet() if by_characters else MergeSample(sample_bytes)
+        census = Census()
+        total = None if reading.whole_stages < len(reading.stages) else self.corpus.text_bytes
+        with self.reporter.task("Reading", total, "bytes") as task:
+            for batch in reading.survey():
+                census.add(batch)
+                if sample:
+                    sample.add(batch)
+                task.advance(batch.size)
+            reading.report()
+            if duplicates := census.duplicates():
+                self.reporter.info(f"{duplicates:,} of {census.documents:,} documents are exact duplicates.")
+            for batch in reading.head(HEAD_BYTES):
+                census.add(batch)
+            if sample:
+                for batch in reading.head(sample_bytes):
+                    sample.add(batch)
+                    task.advance(batch.size)
+        if not census.documents:
+            raise OvernightError(
+                f"There is no text in {', '.join(self.settings.sources)}.", "Give other sources."
+            )
+
+        held = self._hold_out(census)
+        if isinstance(sample, MergeSample):
+            with self.reporter.task("Learning the tokenizer"):
+                tokenizer = bpe.learn_bpe(sample.texts(held.trainable), vocab_size)
+        elif isinstance(sample, Alphabet):
+            for batch in self._held_out_batches():
+                sample.add(batch)
+            several = census.documents > 1 or held.texts > 1
+            tokenizer = Tokenizer.of_characters(sample.characters(), end_of_text=several)
+        assert tokenizer
+        tokenizer.save(self.folder / TOKENIZER)
+        survey = asdict(held) | {"trainable": list(held.trainable.items()), "duplicates": duplicates}
+        files.write_text(self.work / SURVEY, json.dumps(survey))
+
+    def _hold_out(self, census: Census) -> HeldOut:
+        reading = self.reading
+        with files.publishing(self.folder / HELD_OUT) as path:
+            if not self.valid_files:
+                whole = (batch for number in range(reading.whole_stages) for batch in reading.stage(number))
+                return census.hold_out(chain(whole, reading.head(HEAD_BYTES)), path)
+            in_part = bool(self.official) and self.order.in_part
+            batches = reading.read(self.valid_files, in_part=in_part)
+            if self.official and self.official.valid_documents:
+                batches = first_documents(batches, self.official.valid_documents, different=False)
+            held = hold_out_all(first_bytes(batches, _TRIAL_VALID_BYTES) if in_part else batches, path)
+            if not held.texts:
+                raise OvernightError(
+                    f"There is no text in {self.valid_files[0].name}.", "Give --valid other text."
+                )
+            return held
+
+    def _held_out_batches(self) -> Iterator[Batch]:
+        return batches_of(text.encode() for text in read_held_out(self.folder / HELD_OUT))
+
+    def _encoded(
+        self, spool: Spool, encoder: Encoder, dtype: np.dtype, trainable: dict[int, int], task: Task
+    ) -> Iterator[Reference]:
+        def encode(batch: Batch) -> Encoded:
+            texts = [
+                text[: trainable.get(digest)] for text, digest in zip(batch.texts, batch.digests, strict=True)
+            ]
+            ids, counts = encoder(texts)
+            return Encoded(ids.astype(dtype), counts.tolist(), [len(text) for text in texts], batch.ends)
+
+        stages = self.reading.stages
+        if spool.stages:
+            self.reporter.info(f"Going on after {stages[spool.stages - 1][-1].name}.")
+        for reference in spool.saved():
+            task.advance(reference[2])
+            yield reference
+        for number in range(spool.stages, len(stages)):
+            self._fetch_ahead(number, spool)
+            for encoded in self.reading.workers.in_order(encode, self.reading.stage(number)):
+                task.advance(sum(encoded.sizes))
+                self.overlap += encoded.sizes.count(0) * encoded.ends
+                yield from spool.add(encoded)
+            if number + 1 < len(stages):
+                spool.finish_stage()
+
+    def _fetch_ahead(self, number: int, spool: Spool | None) -> None:
+        """Start on the streamed files, from stage `number` on, that the capacity looks sure to need."""
+        stages, first = self.reading.stages, self.reading.whole_stages
+        if self.order.in_part or first == len(stages):
+            return
+        wanted, source = self.order.capacity or math.inf, next(s for s in self.corpus.sources if s.streamed)
+        tokens_per_byte = source.tokens / source.download_size if source.tokens else 1.0
+        if spool and spool.documents:
+            wanted += SHUFFLE_DOCUMENTS * spool.tokens / spool.documents - spool.tokens
+            if number > first:
+                tokens_per_byte = spool.tokens / sum(file.size for stage in stages[:number] for file in stage)
+        needed = []
+        for (file,) in stages[max(number, first) :]:
+            if wanted > 0:
+                needed.append(file)
+                wanted -= file.size * tokens_per_byte
+        self.reading.downloads.fetch_ahead(needed)
+
+
+def _stored(path: Path) -> StoredFile:
+    return StoredFile(name=path.name, size=path.stat().st_size, sha256=file_sha256(path))

@@ -1,0 +1,206 @@
+"""A finished token cache: an immutable folder of shards, held-out text, a tokenizer and a manifest."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from overnight.config import DataSettings, Section
+from overnight.data.tokenizer import Tokenizer
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+from overnight.units import format_count
+
+FORMAT = 1
+SHARD_TOKENS = 33_554_432
+GROUP_SHARDS = 2
+MANIFEST, TOKENIZER, HELD_OUT = "manifest.json", "tokenizer.json", "held-out.jsonl"
+# The last sequences of a group end a little way into the next.
+_LOOK_AHEAD = 1 << 18
+
+
+class StoredFile(Section):
+    # A cache may come from a stranger, so a name cannot lead out of its folder.
+    name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+    size: int
+    sha256: str
+
+
+class Origin(Section):
+    name: str
+    size: int
+    version: str
+    sha256: str | None = None
+
+
+class Manifest(Section):
+    format: int = FORMAT
+    settings: DataSettings
+    licences: list[str]
+    train_files: list[Origin]
+    valid_files: list[Origin]
+    trial: bool  # Made from the first parts of remote files, and so no prefix of their full stream.
+    whole: bool
+    vocab_size: int
+    dtype: Literal["uint16", "uint32"]
+    documents: int
+    duplicates: int
+    train_tokens: int
+    train_bytes: int
+    valid_tokens: int
+    valid_bytes: int
+    tokenizer: StoredFile
+    held_out: StoredFile
+    shards: list[StoredFile]
+
+
+def is_cache(path: str | Path) -> bool:
+    folder = Path(path)
+    try:
+        return (folder / MANIFEST).is_file() and (
+            (folder / HELD_OUT).exists() or any(folder.glob("train-*.bin"))
+        )
+    except OSError:
+        return False
+
+
+def capacity_for(tokens: int, unseen_tokens: int, shard_tokens: int) -> int:
+    group = GROUP_SHARDS * shard_tokens
+    return (math.ceil(tokens / group) + math.ceil(unseen_tokens / group)) * group + min(
+        shard_tokens, _LOOK_AHEAD
+    )
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class TokenCache:
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+        self.settings, self.licences, self.whole = manifest.settings, manifest.licences, manifest.whole
+        self.vocab_size, self.documents = manifest.vocab_size, manifest.documents
+        self.train_tokens, self.valid_tokens = manifest.train_tokens, manifest.valid_tokens
+        self.bytes_per_token = manifest.train_bytes / max(manifest.train_tokens, 1)
+        self.shard_tokens = manifest.settings.shard_tokens or SHARD_TOKENS
+        self.token_bytes = 2 if manifest.dtype == "uint16" else 4
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        """Checks the format and the size of every file. `verify` checks their contents."""
+        path = Path(path).absolute()
+        if not is_cache(path):
+            raise OvernightError(f"{path} is not a token cache.", "Make one with `overnight prepare`.")
+        try:
+            fields = json.loads((path / MANIFEST).read_bytes())
+            if fields["format"] > FORMAT:
+                raise OvernightError(
+                    f"The cache {path} has format {fields['format']}, and this version reads {FORMAT}.",
+                    "Upgrade overnight, or prepare the text again.",
+                )
+            cache = cls(path, Manifest.model_validate(fields))
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+            raise _damaged(path, MANIFEST, "cannot be read") from None
+        full, rest = divmod(cache.train_tokens, cache.shard_tokens)
+        sizes = [shard.size / cache.token_bytes for shard in cache.manifest.shards]
+        if len(sizes) != full + bool(rest) or sizes != [cache.shard_tokens] * full + [rest] * bool(rest):
+            raise _damaged(path, MANIFEST, "lists shards that do not add up to its count of tokens")
+        for file in cache._files():
+            if not (path / file.name).is_file():
+                raise _damaged(path, file.name, "is missing")
+            if (size := (path / file.name).stat().st_size) != file.size:
+                raise _damaged(path, file.name, f"has {size:,} bytes instead of {file.size:,}")
+        return cache
+
+    def verify(self, reporter: Reporter) -> None:
+        with reporter.task("Checking the cache", sum(file.size for file in self._files()), "bytes") as task:
+            for file in self._files():
+                self._check(file)
+                task.advance(file.size)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        self._check(self.manifest.tokenizer)
+        return Tokenizer.load(self.path / TOKENIZER)
+
+    def fingerprint(self, tokens: int | None = None) -> str:
+        """Identifies the tokenizer, and the stream as far as the group that holds its first `tokens`."""
+        groups = None if tokens is None else max(1, math.ceil(tokens / (GROUP_SHARDS * self.shard_tokens)))
+        files = [self.manifest.tokenizer, *self.manifest.shards[: groups and groups * GROUP_SHARDS]]
+        return hashlib.sha256("".join(file.sha256 for file in files).encode()).hexdigest()
+
+    def held_out_documents(self) -> Iterator[str]:
+        try:
+            yield from read_held_out(self.path / HELD_OUT)
+        except ValueError:
+            raise _damaged(self.path, HELD_OUT, "cannot be read") from None
+
+    def _files(self) -> list[StoredFile]:
+        return [self.manifest.tokenizer, self.manifest.held_out, *self.manifest.shards]
+
+    def _check(self, file: StoredFile) -> None:
+        if file_sha256(self.path / file.name) != file.sha256:
+            raise _damaged(self.path, file.name, "does not match its checksum")
+
+
+def read_held_out(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        yield from map(json.loads, file)
+
+
+def check_settings(cache: TokenCache, settings: DataSettings) -> None:
+    """Refuse the settings that were given, and are not those that the cache was made with."""
+    from overnight.data.corpus import encoding_name, pinned_name, pinned_tokenizer
+
+    made = cache.settings
+    sources = [name for name in settings.sources if not is_cache(name)]
+    tokenizer = settings.tokenizer and pinned_tokenizer(settings.tokenizer)
+    given = {
+        "sources": _same_names([pinned_name(name) for name in sources], made.sources),
+        "valid": _same_names([pinned_name(name) for name in settings.valid], made.valid),
+        "tokenizer": None if tokenizer == str(cache.path / TOKENIZER) else tokenizer,
+        "vocab_size": None if settings.vocab_size == cache.vocab_size else settings.vocab_size,
+        "encoding": None if settings.encoding == "utf-8" else encoding_name(settings.encoding),
+        "text_field": settings.text_field,
+        "documents": settings.documents,
+        "shard_tokens": settings.shard_tokens,
+    }
+    differences = [
+        f"data.{key} is {_shown(getattr(made, key))}, not {_shown(value)}"
+        for key, value in given.items()
+        if value and value != getattr(made, key)
+    ]
+    if settings.train_tokens and settings.train_tokens > cache.train_tokens and not cache.whole:
+        differences.append(
+            f"it holds {format_count(cache.train_tokens)} tokens, not {format_count(settings.train_tokens)}"
+        )
+    if differences:
+        raise OvernightError(
+            f"The cache {cache.path} was made with other settings: {'; '.join(differences)}.",
+            "A cache never changes. Leave those settings out, or prepare another with a new --out.",
+        )
+
+
+def _same_names(given: list[str], made: list[str]) -> list[str]:
+    """`given` without repeats, and with a Hub source in the pinned form that the cache knows it by."""
+    if any(name.startswith("hf://") for name in given):
+        from overnight.data.hub import pins
+
+        given = [next((pinned for pinned in made if pins(pinned, name)), name) for name in given]
+    return list(dict.fromkeys(given))
+
+
+def _shown(value: object) -> str:
+    return " ".join(value) if value and isinstance(value, list) else str(value or "not set")
+
+
+def _damaged(path: Path, name: str, problem: str) -> OvernightError:
+    return OvernightError(
+        f"The cache {path} is damaged: {name} {problem}.", "Delete it, and prepare it again."
+    )

@@ -1,0 +1,164 @@
+"""From the names that the user gave to the files behind them."""
+
+import codecs
+import difflib
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from overnight.config import DataSettings
+from overnight.data import local
+from overnight.data.cache import GROUP_SHARDS, SHARD_TOKENS, capacity_for
+from overnight.data.catalogue import catalogue, catalogue_name
+from overnight.data.documents import whole_documents
+from overnight.data.estimate import estimate_text_bytes
+from overnight.data.formats.kinds import TABLES, kind_of
+from overnight.data.reading import Reading, trial_bytes
+from overnight.data.source import Source, slug
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+
+
+@dataclass(frozen=True)
+class Corpus:
+    sources: list[Source]
+    valid: list[Source]
+    absolute: DataSettings  # Paths are absolute, and Hub sources pinned to a commit.
+    text_bytes: int  # An estimate.
+
+    @property
+    def name(self) -> str:
+        return self.sources[0].name
+
+    @property
+    def vocab_size(self) -> int | None:
+        return self.sources[0].vocab_size if len(self.sources) == 1 else None
+
+    @property
+    def tokenizer(self) -> str | None:
+        return self.sources[0].tokenizer if len(self.sources) == 1 else None
+
+    @property
+    def licences(self) -> list[str]:
+        return [f"{source.name}: {source.licence}" for source in self.sources if source.licence]
+
+    @property
+    def remote(self) -> bool:
+        return any(source.download_count for source in self.sources)
+
+    def download_bytes(self, tokens: int | None) -> tuple[int, int]:
+        """An estimate of the files and bytes that training on `tokens` downloads. It needs no network."""
+        shard_tokens = self.absolute.shard_tokens or SHARD_TOKENS
+        is_trial = bool(self.absolute.documents or (tokens and tokens < GROUP_SHARDS * shard_tokens))
+        wanted = capacity_for(tokens, 0, shard_tokens) if tokens else math.inf
+        files = size = 0.0
+        for source in sorted(self.sources + self.valid, key=lambda source: source.streamed):
+            text_bytes = source.text_bytes or 1
+            if not source.streamed or source in self.valid:
+                files, size = files + source.download_count, size + source.download_size
+            elif is_trial:
+                text = self.text_bytes if self.absolute.documents else trial_bytes(tokens or 0)
+                files, size = files + 1, size + source.download_size * min(1, text / text_bytes)
+                break
+            elif wanted > 0:
+                held = source.tokens or text_bytes / 4
+                count = math.ceil(min(1, wanted / held) * source.download_count)
+                files += count + bool(source.valid_size)
+                size += source.download_size * count / source.download_count + source.valid_size
+                wanted -= held
+        return int(files), int(size)
+
+
+def resolve_corpus(settings: DataSettings, reporter: Reporter) -> Corpus:
+    if not settings.sources:
+        raise OvernightError(
+            "No text was given.", "Name files, a folder, or one of `overnight prepare --list`."
+        )
+    sources, valid = (_resolve_all(names, reporter) for names in (settings.sources, settings.valid))
+    absolute = settings.replace(
+        sources=[source.pinned for source in sources],
+        valid=[source.pinned for source in valid],
+        encoding=encoding_name(settings.encoding),
+        tokenizer=settings.tokenizer and pinned_tokenizer(settings.tokenizer),
+    )
+    _refuse_idle_options(sources + valid, absolute)
+    return Corpus(sources, valid, absolute, estimate_text_bytes(sources, absolute))
+
+
+def read_documents(corpus: Corpus, reporter: Reporter) -> Iterator[str]:
+    """All of the corpus's text, in order."""
+    with Reading(corpus.sources, corpus.absolute, reporter) as reading:
+        yield from whole_documents(reading.everything())
+        reading.report()
+
+
+def pinned_name(name: str) -> str:
+    """What `Corpus.absolute` calls a source, but for a Hub commit that only the network knows."""
+    if _is_address(name):
+        return name
+    return (not local.exists(name) and catalogue_name(name)) or local.pinned_path(name)
+
+
+def pinned_tokenizer(name: str) -> str:
+    if name.strip().lower() in ("bpe", "char"):
+        return name.strip().lower()
+    return str(local.absolute(name)) if local.exists(name) else name
+
+
+def encoding_name(name: str) -> str:
+    try:
+        "".encode(name)  # Unlike `codecs.lookup`, this refuses what is no text encoding.
+        return codecs.lookup(name).name
+    except (LookupError, ValueError):
+        raise OvernightError(
+            f"There is no encoding {name!r}.",
+            "Give --encoding a name such as utf-8, cp1252, latin-1 or utf-16.",
+        ) from None
+
+
+def _is_address(name: str) -> bool:
+    return bool(re.match(r"[a-zA-Z][a-zA-Z0-9]+://", name))
+
+
+def _resolve_all(names: list[str], reporter: Reporter) -> list[Source]:
+    sources = [_resolve(name, reporter) for name in names]
+    return list({source.pinned: source for source in sources}.values())
+
+
+def _resolve(name: str, reporter: Reporter) -> Source:
+    if not _is_address(name) and (local.exists(name) or local.is_glob(name)):
+        return local.local_source(name, reporter)
+    known = catalogue_name(name)
+    if known == "python-stdlib":
+        return Source(known, slug(known), local.standard_library, catalogue()[known].licence)
+    if known or _is_address(name):
+        from overnight.data import remote
+
+        return remote.catalogue_source(known, reporter) if known else remote.address_source(name, reporter)
+    folder = local.absolute(name).parent
+    beside = (
+        [str(Path(name).parent / each.name) for each in folder.glob("*")] if local.exists(str(folder)) else []
+    )
+    nearest = difflib.get_close_matches(name.lower(), catalogue(), 1)
+    nearest = nearest or difflib.get_close_matches(name, beside, 1, 0.8)
+    raise OvernightError(
+        f"{name} does not exist: it is no file, folder or catalogue name.",
+        f"Did you mean {nearest[0]}?" if nearest else "`overnight prepare --list` shows the catalogue.",
+    )
+
+
+def _refuse_idle_options(sources: list[Source], settings: DataSettings) -> None:
+    if not settings.text_field and settings.encoding == "utf-8":
+        return
+    theirs = (source for source in sources if source.pinned not in catalogue())
+    kinds = {kind_of(file.name) for source in theirs for file in source.files}
+    if settings.text_field and kinds.isdisjoint(TABLES):
+        raise OvernightError(
+            "--text-field names a column, but none of your files is a table.", "Leave it out."
+        )
+    if settings.encoding != "utf-8" and kinds <= {"parquet", "arrow"}:
+        raise OvernightError(
+            "--encoding is for text, JSON and CSV files, and none was given.", "Leave it out."
+        )

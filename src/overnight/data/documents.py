@@ -1,0 +1,137 @@
+"""How documents travel: in batches of about a megabyte of UTF-8, a long one piece by piece."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+PIECE_BYTES = 1 << 20
+_SEARCH_BYTES = 1 << 16
+LONGEST_PIECE = PIECE_BYTES + _SEARCH_BYTES
+# Places where our split and GPT-2's both end a word, so that a cut there changes no token.
+_BETWEEN_WORDS = re.compile(r"(?<=\S)(?= )|(?<=[^\W\d_])(?=[\n,.，。])")
+
+
+@dataclass
+class Batch:
+    """Whole documents, or else piece number `part` of one long document."""
+
+    texts: list[bytes]
+    part: int = 0
+    ends: bool = True
+    _digests: list[int] | None = None
+
+    @property
+    def whole(self) -> bool:
+        return self.ends and not self.part
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.texts))
+
+    @property
+    def digests(self) -> list[int]:
+        """64 bits of each text's SHA-256. The part is added, so that a document's pieces always differ."""
+        if self._digests is None:
+            hashes = (hashlib.sha256(text).digest()[:8] for text in self.texts)
+            self._digests = [(int.from_bytes(each, "big") + self.part) % 2**64 for each in hashes]
+        return self._digests
+
+
+def with_digests(batch: Batch) -> Batch:
+    """For worker threads: hashing releases the GIL."""
+    _ = batch.digests
+    return batch
+
+
+def cut_after(text: bytes, position: int) -> int:
+    """The first place from `position` on where `text` can be cut."""
+    while position < len(text) and text[position] & 0xC0 == 0x80:
+        position += 1
+    window = text[position : position + _SEARCH_BYTES - 4].decode(errors="ignore")
+    found = _BETWEEN_WORDS.search(window)
+    return position + (len(window[: found.start()].encode()) if found else 0)
+
+
+def pieces(text: bytes, part: int = 0) -> Iterator[Batch]:
+    """A document, or what is left of one from piece `part` on. The cuts depend on nothing but its text."""
+    start = 0
+    while len(text) - start > LONGEST_PIECE:
+        end = cut_after(text, start + PIECE_BYTES)
+        yield Batch([text[start:end]], part, ends=False)
+        start, part = end, part + 1
+    yield Batch([text[start:]], part)
+
+
+def batches_of(texts: Iterable[bytes]) -> Iterator[Batch]:
+    gathered: list[bytes] = []
+    size = 0
+    for text in texts:
+        if gathered and size + len(text) > PIECE_BYTES:
+            yield Batch(gathered)
+            gathered, size = [], 0
+        if len(text) > LONGEST_PIECE:
+            yield from pieces(text)
+        else:
+            gathered.append(text)
+            size += len(text)
+    if gathered:
+        yield Batch(gathered)
+
+
+def merged(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Join small batches, such as those of small files."""
+    gathered: list[bytes] = []
+    size = 0
+    for batch in batches:
+        if batch.whole:
+            gathered += batch.texts
+            size += batch.size
+        if gathered and (size >= PIECE_BYTES // 2 or not batch.whole):
+            yield Batch(gathered)
+            gathered, size = [], 0
+        if not batch.whole:
+            yield batch
+    if gathered:
+        yield Batch(gathered)
+
+
+def first_bytes(batches: Iterable[Batch], limit: int) -> Iterator[Batch]:
+    """Up to and including the document, or piece of one, in which `limit` falls."""
+    for batch in batches:
+        for index, text in enumerate(batch.texts):
+            limit -= len(text)
+            if limit <= 0:
+                yield Batch(batch.texts[: index + 1], batch.part)
+                return
+        yield batch
+
+
+def first_documents(batches: Iterable[Batch], count: int, *, different: bool) -> Iterator[Batch]:
+    """With `different`, repeats are left out. A long document is known by its first piece."""
+    seen: set[int] = set()
+    kept: list[bytes] = []
+    for batch in batches:
+        if not batch.part:
+            kept = []
+            for text, digest in zip(batch.texts, batch.digests, strict=True):
+                if len(kept) < count and not (different and digest in seen):
+                    seen.add(digest)
+                    kept.append(text)
+            count -= len(kept)
+        if kept:
+            yield Batch(kept) if batch.whole else batch
+        if not count and batch.ends:
+            return
+
+
+def whole_documents(batches: Iterable[Batch]) -> Iterator[str]:
+    begun: list[bytes] = []
+    for batch in batches:
+        if batch.whole:
+            yield from (text.decode() for text in batch.texts)
+            continue
+        begun += batch.texts
+        if batch.ends:
+            yield b"".join(begun).decode()
+            begun = []

@@ -1,0 +1,67 @@
+"""How much text there is, from reading little of it."""
+
+from pathlib import Path
+
+from overnight.config import DataSettings
+from overnight.data.formats import read_file
+from overnight.data.formats.kinds import TABLES, is_compressed, kind_of
+from overnight.data.reading import Reading, opened
+from overnight.data.source import Source, SourceFile
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+
+_SAMPLE_BYTES = 4_000_000
+_USUAL_DOCUMENT_BYTES = 4000
+
+
+def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
+    """Exact for a few megabytes of local text, so that its format makes no difference to a run."""
+    here = [source for source in sources if source.text_bytes is None]
+    elsewhere = sum(source.text_bytes or 0 for source in sources)
+    size = documents = 0
+    with Reading(here, settings.replace(workers=1), Reporter()) as reading:
+        for batch in reading.everything():
+            size, documents = size + batch.size, documents + len(batch.texts) * batch.ends
+            if size > _SAMPLE_BYTES:
+                break
+        else:
+            reading.report()
+    if not size and not elsewhere:
+        raise OvernightError(
+            f"There is no text in {', '.join(settings.sources)}.", "Give a file that is not empty."
+        )
+    total = elsewhere + size
+    if size > _SAMPLE_BYTES:
+        total = elsewhere + max(size, _extrapolated([file for each in here for file in each.files], settings))
+    if not settings.documents or (size and not documents):
+        return total
+    return min(total, int(settings.documents * (size / documents if size else _USUAL_DOCUMENT_BYTES)))
+
+
+def _extrapolated(files: list[SourceFile], settings: DataSettings) -> int:
+    """The largest file of each format stands for the rest."""
+    formats: dict[tuple[str | None, bool], list[SourceFile]] = {}
+    for file in files:
+        formats.setdefault((kind_of(file.name), is_compressed(file.name)), []).append(file)
+    total = 0.0
+    for (kind, compressed), alike in formats.items():
+        largest = max(alike, key=lambda file: file.size)
+        ratio = _text_per_byte(largest, settings) if compressed or kind in TABLES else 1
+        total += ratio * sum(file.size for file in alike)
+    return int(total)
+
+
+def _text_per_byte(file: SourceFile, settings: DataSettings) -> float:
+    size = 0
+    try:
+        with Path(file.name).open("rb") as raw:
+            if kind_of(file.name) == "parquet" and not is_compressed(file.name):
+                from overnight.data.formats.columnar import parquet_text_bytes
+
+                return parquet_text_bytes(opened(file, raw, settings)) / file.size
+            for batch in read_file(opened(file, raw, settings)):
+                if (size := size + batch.size) > 2 * _SAMPLE_BYTES:
+                    return size / raw.tell()
+    except (OvernightError, OSError):
+        return 0  # Reading in earnest says what is wrong with it.
+    return size / max(file.size, 1)

@@ -1,0 +1,45 @@
+"""One file in, its documents out."""
+
+import lzma
+import zlib
+from collections.abc import Iterator
+
+from overnight.data.documents import Batch, batches_of
+from overnight.data.formats.delimited import read_delimited
+from overnight.data.formats.json_records import read_json
+from overnight.data.formats.kinds import TABLES, Kind, kind_of
+from overnight.data.formats.opened import Opened, refuse_impostor
+from overnight.data.formats.text import read_text
+from overnight.data.parallel import Workers
+from overnight.errors import OvernightError
+
+
+def read_file(file: Opened, workers: Workers | None = None) -> Iterator[Batch]:
+    try:
+        if not (start := file.start()):
+            return
+        kind = kind_of(file.name) or _kind_by_content(start)
+        refuse_impostor(file.name, start, may_be_markup=kind not in TABLES)
+        if kind in TABLES:
+            yield from batches_of(file.filled(_cells(file, kind, workers)))
+        else:
+            yield from read_text(file, separated=kind == "plain")
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise OvernightError(
+            f"{file.name} cannot be read: {error}", "It may be damaged or cut short: fetch or save it again."
+        ) from None
+
+
+def _kind_by_content(start: bytes) -> Kind:
+    return "parquet" if start.startswith(b"PAR1\x15") else "plain"
+
+
+def _cells(file: Opened, kind: Kind, workers: Workers | None) -> Iterator[bytes | None]:
+    if kind == "json":
+        return read_json(file)
+    if kind == "csv":
+        return read_delimited(file)
+
+    from overnight.data.formats import columnar
+
+    return columnar.read_parquet(file, workers) if kind == "parquet" else columnar.read_arrow(file)

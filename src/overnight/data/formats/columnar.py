@@ -1,0 +1,102 @@
+"""Parquet and Arrow."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from overnight.data.formats.columns import text_column
+from overnight.data.formats.opened import Opened
+from overnight.data.parallel import Workers
+from overnight.errors import OvernightError
+
+_SLICE_BYTES = 4_000_000
+_SMALL_ROW_GROUP = 16_000_000
+
+
+def read_parquet(file: Opened, workers: Workers | None) -> Iterator[bytes | None]:
+    with _explained(file, "Parquet"):
+        source = file.decompressed()
+        on_disk = source is file.raw and isinstance(source, io.BufferedReader)
+        table = _open_parquet(source if source is file.raw else pa.BufferReader(source.read()))
+        column = _column(file, table.schema_arrow)
+        sizes = _row_group_sizes(table.metadata, column)
+
+        def row_group(parquet: pq.ParquetFile, number: int) -> Iterator[bytes | None]:
+            rows = parquet.metadata.row_group(number).num_rows * _SLICE_BYTES // max(sizes[number], 1)
+            for batch in parquet.iter_batches(min(max(rows, 1), 4096), [number], [column], use_threads=False):
+                yield from _cells(batch.column(0))
+
+        def in_a_thread(number: int) -> list[bytes | None]:
+            with Path(source.name).open("rb") as own:
+                return list(row_group(_open_parquet(own, table.metadata), number))
+
+        if workers and on_disk and max(sizes, default=0) <= _SMALL_ROW_GROUP:
+            for cells in workers.in_order(in_a_thread, range(len(sizes))):
+                yield from cells
+        else:
+            for number in range(len(sizes)):
+                yield from row_group(table, number)
+
+
+def parquet_text_bytes(file: Opened) -> int:
+    """From the footer alone. Repeated documents count once."""
+    with _explained(file, "Parquet"):
+        table = _open_parquet(file.raw)
+        return sum(_row_group_sizes(table.metadata, _column(file, table.schema_arrow)))
+
+
+def read_arrow(file: Opened) -> Iterator[bytes | None]:
+    with _explained(file, "Arrow"):
+        if file.start().startswith(b"ARROW1"):
+            reader = pa.ipc.open_file(file.raw)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = reader = pa.ipc.open_stream(file.decompressed())
+        column = _column(file, reader.schema)
+        for batch in batches:
+            for start in range(0, len(batch), 1024):
+                yield from _cells(batch.column(column).slice(start, 1024))
+
+
+def _open_parquet(source: Any, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
+    # With a buffer, a large row group is read bit by bit.
+    return pq.ParquetFile(
+        source, metadata=metadata, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+    )
+
+
+def _row_group_sizes(metadata: pq.FileMetaData, column: str) -> list[int]:
+    index = [metadata.schema.column(number).path for number in range(metadata.num_columns)].index(column)
+    return [
+        metadata.row_group(n).column(index).total_uncompressed_size for n in range(metadata.num_row_groups)
+    ]
+
+
+def _column(file: Opened, schema: pa.Schema) -> str:
+    kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in schema.types]
+    strings = [kind in (pa.string(), pa.large_string(), pa.string_view()) for kind in kinds]
+    if not any(strings):
+        strings = [kind in (pa.binary(), pa.large_binary(), pa.null()) for kind in kinds]
+    return schema.names[text_column(file, schema.names, strings)]
+
+
+def _cells(column: pa.Array) -> list[bytes | None]:
+    strings = column.cast(pa.large_string())
+    strings.validate(full=True)  # The encoder trusts its input to be UTF-8.
+    return strings.cast(pa.large_binary()).to_pylist()
+
+
+@contextmanager
+def _explained(file: Opened, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, UnicodeDecodeError) as error:
+        raise OvernightError(
+            f"{file.name} cannot be read as {kind}: {error}",
+            "It may be damaged or cut short: fetch it again.",
+        ) from None

@@ -1,0 +1,104 @@
+"""A file being read: its bytes decompressed, its text decoded, and what was left out of it."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from overnight.data.formats.kinds import not_text
+from overnight.errors import OvernightError
+
+MAX_RECORD = 100_000_000
+_CHUNK_BYTES = 1 << 20
+_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body|error)\b", re.I)
+
+
+@dataclass
+class Opened:
+    name: str
+    raw: Any  # A seekable binary file.
+    encoding: str = "utf-8"
+    text_field: str | None = None
+    notes: Counter[str] = field(default_factory=Counter)
+
+    def start(self) -> bytes:
+        self.raw.seek(0)
+        start = self.raw.read(512)
+        self.raw.seek(0)
+        return start
+
+    def decompressed(self) -> Any:
+        start = self.start()
+        if start.startswith(b"\x1f\x8b"):
+            return gzip.open(self.raw)
+        if re.match(rb"BZh\d(1AY&SY|\x17rE8P)", start):
+            return bz2.open(self.raw)
+        if start.startswith(b"\xfd7zXZ\0"):
+            return lzma.open(self.raw)
+        if re.match(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", start):
+            import pyarrow
+
+            return pyarrow.CompressedInputStream(self.raw, "zstd")
+        return self.raw
+
+    def chunks(self) -> Iterator[str]:
+        """The text, without a byte-order mark, and with every kind of line end as a newline."""
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.encoding)(), translate=True)
+        stream, offset = self.decompressed(), 0
+        while True:
+            block = stream.read(_CHUNK_BYTES)
+            try:
+                text = decoder.decode(block, final=not block)
+            except UnicodeError as error:
+                behind = (
+                    len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else len(block)
+                )
+                raise self._undecodable(f"the byte at offset {offset + len(block) - behind}") from None
+            if not offset and "\0" in text[:512]:
+                raise self._undecodable(f"a zero byte at offset {block.find(0)}")
+            yield text if offset else text.removeprefix("\ufeff")
+            if not block:
+                return
+            offset += len(block)
+
+    def filled(self, texts: Iterable[bytes | None]) -> Iterator[bytes]:
+        for text in texts:
+            if text and not text.isspace():
+                if len(text) > MAX_RECORD:
+                    raise self.too_long("A record")
+                yield text
+            else:
+                self.notes["empty"] += 1
+
+    def too_long(self, subject: str) -> OvernightError:
+        return OvernightError(
+            f"{subject} in {self.name} is over the limit of {MAX_RECORD // 10**6} MB.",
+            "Split it, or save it as a plain text file, which may have any size.",
+        )
+
+    def _undecodable(self, what: str) -> OvernightError:
+        return OvernightError(
+            f"{self.name} is not {self.encoding.upper()} text: see {what}.",
+            "If it is text, name its encoding with --encoding (such as cp1252, latin-1 or utf-16).",
+        )
+
+
+def refuse_impostor(name: str, start: bytes, *, may_be_markup: bool) -> None:
+    """Refuse what so often arrives in place of data."""
+    if start.startswith(b"version https://git-lfs"):
+        raise OvernightError(f"{name} is a Git LFS pointer, not the data.", "Fetch it with `git lfs pull`.")
+    if start.startswith(b"%PDF-"):
+        raise not_text(name, "pdf")
+    if start.startswith(b"PK\x03\x04"):
+        raise not_text(name, "zip")
+    if not may_be_markup and _WEB_PAGE.match(start):
+        raise OvernightError(
+            f"{name} is a web page, not the data: perhaps an error or a login page.",
+            "Check the address in a browser, and fetch it again.",
+        )

@@ -1,0 +1,35 @@
+"""Text files, of any size."""
+
+from collections.abc import Iterator
+
+from overnight.data.documents import LONGEST_PIECE, PIECE_BYTES, Batch, cut_after, pieces
+from overnight.data.formats.opened import Opened
+from overnight.data.tokenizer import END_OF_TEXT
+
+_SEPARATOR = END_OF_TEXT.encode()
+# Room for a separator, and the newlines before it, of which only the start has been read.
+_MARGIN = 1024
+
+
+def read_text(file: Opened, *, separated: bool) -> Iterator[Batch]:
+    """The file is one document, unless it is `separated`. Newlines beside a separator belong to it."""
+    pending, part, follows_separator = b"", 0, False
+    for chunk in file.chunks():
+        pending += chunk.encode()
+        segments = pending.split(_SEPARATOR) if separated else [pending]
+        for number, pending in enumerate(segments, 1):
+            if follows_separator and not part:
+                pending = pending.lstrip(b"\n")
+            if number < len(segments):
+                yield from _ending(pending.rstrip(b"\n"), part)
+                part, follows_separator = 0, True
+        while len(pending) > LONGEST_PIECE + _MARGIN:
+            end = cut_after(pending, PIECE_BYTES)
+            yield Batch([pending[:end]], part, ends=False)
+            pending, part = pending[end:], part + 1
+    yield from _ending(pending, part)
+
+
+def _ending(text: bytes, part: int) -> Iterator[Batch]:
+    if part or (text and not text.isspace()):
+        yield from pieces(text, part)

@@ -1,0 +1,173 @@
+"""Finding the cache that some text and settings call for, or else making it."""
+
+import hashlib
+import json
+import math
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from overnight import files
+from overnight.config import DataSettings
+from overnight.data.bpe import SMALLEST_VOCABULARY
+from overnight.data.build import SURVEY, Order, build, origins
+from overnight.data.cache import (
+    FORMAT,
+    GROUP_SHARDS,
+    SHARD_TOKENS,
+    TokenCache,
+    capacity_for,
+    check_settings,
+    is_cache,
+)
+from overnight.data.corpus import Corpus, pinned_tokenizer
+from overnight.data.disk import locked, require_space, writing
+from overnight.data.reading import trial_bytes
+from overnight.data.tokenizer import Tokenizer
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+from overnight.units import format_bytes, format_count
+
+_DEFAULT_VOCABULARY = 32_768
+
+
+def prepare_cache(
+    corpus: Corpus,
+    settings: DataSettings,
+    *,
+    tokens: int | None,
+    unseen_tokens: int = 0,
+    out: Path | None,
+    verify: bool,
+    reporter: Reporter,
+) -> TokenCache:
+    """A cache that holds `tokens` to train on and an unseen stretch, or all of the text if that is less."""
+    tokens = settings.train_tokens or tokens
+    if out and is_cache(out):
+        cache = _existing(out, corpus, settings, tokens)
+    else:
+        order = _order(corpus, settings, tokens, unseen_tokens)
+        identity = _identity(order)
+        out = out and out.absolute()
+        stem = out or files.home() / "caches" / f"{corpus.name}-{identity[:16]}"
+        if out and out.exists() and (not out.is_dir() or any(out.iterdir())) and not is_cache(out):
+            raise OvernightError(f"{out} holds something other than a token cache.", "Give another --out.")
+        with writing(stem), locked(stem, reporter):
+            # Another process may have made it in the meantime.
+            found = _existing(out, corpus, settings, tokens) if out and is_cache(out) else None
+            found = found or (None if out else _large_enough(stem, order.capacity))
+            if not found:
+                destination = out or stem.with_name(f"{stem.name}-{order.capacity or 'all'}")
+                with _work_folder(stem, identity) as work:
+                    _check_space(order, work)
+                    files.publish(build(order, work, reporter), destination)
+                return TokenCache.open(destination)
+        cache = found
+    if verify:
+        cache.verify(reporter)
+    return cache
+
+
+def _order(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_tokens: int) -> Order:
+    name = pinned_tokenizer(settings.tokenizer or corpus.tokenizer or "bpe")
+    vocab_size = settings.vocab_size or corpus.vocab_size or _DEFAULT_VOCABULARY
+    if name == "bpe" and vocab_size < SMALLEST_VOCABULARY:
+        raise OvernightError(
+            f"data.vocab_size cannot be {vocab_size}: 256 bytes, padding and end-of-text come first.",
+            f"Give {SMALLEST_VOCABULARY} or more, or use --tokenizer char.",
+        )
+    for source in corpus.sources:
+        if source.streamed and not (tokens or settings.documents or source.pinned.startswith("http")):
+            raise OvernightError(
+                f"All of {source.pinned} is {format_bytes(source.download_size)} to download.",
+                "Say how much of it you need, with --tokens, --documents or data.train_tokens.",
+            )
+    shard_tokens = settings.shard_tokens or SHARD_TOKENS
+    filled = corpus.absolute.replace(
+        tokenizer=name,
+        vocab_size=vocab_size if name == "bpe" else None,
+        shard_tokens=shard_tokens,
+        train_tokens=settings.train_tokens,
+        workers=settings.workers,
+    )
+    tokenizer = None if name in ("bpe", "char") else Tokenizer.named(name)
+    streams = any(source.streamed for source in corpus.sources) and not settings.documents
+    if streams and tokens and tokens < GROUP_SHARDS * shard_tokens:
+        return Order(corpus, filled, tokenizer, capacity_for(tokens, 0, shard_tokens), trial_bytes(tokens))
+    return Order(
+        corpus, filled, tokenizer, tokens and capacity_for(tokens, unseen_tokens, shard_tokens), None
+    )
+
+
+def _identity(order: Order) -> str:
+    """All that decides the stream of tokens."""
+    sources = order.corpus.sources + order.corpus.valid
+    facts = [
+        FORMAT,
+        order.settings.model_dump(exclude={"train_tokens", "workers"}),
+        order.tokenizer and order.tokenizer.to_json(),
+        order.trial,
+        [(file.name, file.size, file.version) for source in sources for file in source.files],
+    ]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def _large_enough(stem: Path, capacity: int | None) -> TokenCache | None:
+    made = [path for path in sorted(stem.parent.iterdir()) if path.name.startswith(f"{stem.name}-")]
+    enough = (
+        cache
+        for cache in map(TokenCache.open, made)
+        if cache.whole or cache.manifest.trial and not cache.settings.documents  # noqa: RUF021
+        or cache.train_tokens >= (capacity or math.inf)
+    )  # fmt: skip
+    return next(enough, None)
+
+
+def _existing(out: Path, corpus: Corpus, settings: DataSettings, tokens: int | None) -> TokenCache:
+    cache = TokenCache.open(out)
+    # The caller may have chosen the vocabulary itself, and a prepared cache fixes the tokenizer.
+    check_settings(cache, settings.replace(vocab_size=None))
+    remedy = "A cache never changes. Prepare another with a new --out, or delete this one."
+    made = cache.manifest
+    for sources, then in ((corpus.sources, made.train_files), (corpus.valid, made.valid_files)):
+        # Remote sources are pinned by the settings, and listing them might need the network.
+        now = origins(file for source in sources if not source.download_count for file in source.files)
+        changed = set(now) ^ {file for file in then if "://" not in file.name}
+        if sources and changed:
+            name = min(file.name for file in changed)
+            raise OvernightError(f"{name} has changed since the cache {cache.path} was made.", remedy)
+    all_that_is_asked = not tokens and any(source.streamed for source in corpus.sources)
+    if not (cache.whole or all_that_is_asked or cache.train_tokens >= (tokens or math.inf)):
+        wanted = f"{format_count(tokens)} are needed" if tokens else "its sources have more"
+        raise OvernightError(
+            f"The cache {cache.path} holds {format_count(cache.train_tokens)} tokens, and {wanted}.", remedy
+        )
+    return cache
+
+
+@contextmanager
+def _work_folder(stem: Path, identity: str) -> Iterator[Path]:
+    """Kept after a failure if it holds finished work, which the same identity can go on from."""
+    work = stem.with_name(f".{stem.name}.partial")
+    mark = work / identity
+    if not mark.exists():
+        files.remove(work)
+        work.mkdir()
+        mark.touch()
+    try:
+        yield work
+    except BaseException:
+        if not (work / SURVEY).exists():
+            shutil.rmtree(work)
+        raise
+    shutil.rmtree(work)
+
+
+def _check_space(order: Order, work: Path) -> None:
+    text_bytes = min(order.corpus.text_bytes, order.trial or math.inf)
+    tokens = min(text_bytes / (1 if order.settings.tokenizer == "char" else 4), order.capacity or math.inf)
+    width = 4 if order.tokenizer and order.tokenizer.vocab_size > 2**16 else 2
+    # Tokens are on disk twice until the shards are whole.
+    needed = 2 * tokens * width - sum(path.stat().st_size for path in work.rglob("*.bin"))
+    require_space(work.parent, int(needed), "The cache")

@@ -1,0 +1,117 @@
+"""Sources that are downloaded: catalogue entries, data sets on the Hub, and single files on the web."""
+
+import re
+from dataclasses import replace
+from functools import cache
+from urllib.parse import urlsplit
+
+from overnight.data.catalogue import catalogue
+from overnight.data.download import describe, remembered
+from overnight.data.formats.kinds import CONVERTERS, TABLES, is_compressed, kind_of, not_text, suffix_of
+from overnight.data.hub import Address, Listing, list_dataset
+from overnight.data.source import Source, SourceFile, slug
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+
+# A smaller file on the web is taken whole, like a local one.
+STREAMED_BYTES = 64_000_000
+_NOT_DATA = re.compile(r"(^|/)(\.|(readme|license|licence|dataset_infos?|dataset_dict|state)(\.\w+)?$)", re.I)
+_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.I)
+
+
+def catalogue_source(name: str, reporter: Reporter) -> Source:
+    entry = catalogue()[name]
+    if entry.url:
+        size = entry.size if entry.sha256 else 0
+        file = SourceFile(entry.url, size, url=entry.url, sha256=entry.sha256, title=entry.title, ours=True)
+        return Source(name, slug(name), lambda: [file], entry.licence, entry.size, 1, entry.size)
+
+    @cache
+    def listed(glob: str) -> list[SourceFile]:
+        listing = list_dataset(Address(entry.repository or "", entry.revision, glob), reporter)
+        return [replace(file, ours=True) for file in _data_files(listing, reporter)]
+
+    def valid() -> list[SourceFile]:
+        return listed(entry.valid) if entry.valid else []
+
+    return Source(
+        name,
+        slug(name),
+        lambda: [file for file in listed(entry.train) if file not in valid()],
+        entry.licence,
+        download_size=entry.size - entry.valid_size,
+        download_count=entry.train_files,
+        text_bytes=entry.text_bytes,
+        tokens=entry.tokens,
+        streamed=True,
+        list_valid=valid if entry.valid else None,
+        valid_documents=entry.valid_documents,
+        valid_size=entry.valid_size,
+        vocab_size=entry.vocab_size,
+        tokenizer=entry.tokenizer,
+    )
+
+
+def address_source(address: str, reporter: Reporter) -> Source:
+    if address.startswith("hf://"):
+        listing = list_dataset(Address.parse(address), reporter)
+        name = listing.address.repository.partition("/")[2]
+        return _source(
+            str(listing.address), name, _data_files(listing, reporter), listing.licence, streamed=True
+        )
+    try:
+        url = urlsplit(address)
+    except ValueError as error:
+        raise OvernightError(f"{address} is not an address: {error}.", "Check it.") from None
+    if url.scheme not in ("https", "http"):
+        raise OvernightError(f"{address} cannot be fetched.", "Give an https:// or hf://datasets/ address.")
+    if suffix_of(url.path) in CONVERTERS:
+        raise not_text(address, suffix_of(url.path))
+    (size, version, has_ranges), _ = remembered(address, lambda: describe(address))
+    file = SourceFile(f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}", size, version, address)
+    name = url.path.rpartition("/")[2].split(".")[0] or url.netloc
+    return _source(address, name, [file], None, streamed=has_ranges and size > STREAMED_BYTES)
+
+
+def _source(
+    pinned: str, name: str, files: list[SourceFile], licence: str | None, *, streamed: bool
+) -> Source:
+    size, text_bytes = (
+        sum(file.size for file in files),
+        sum(file.size * _usual_expansion(file) for file in files),
+    )
+    # A server that does not tell a size most likely makes the file as it goes, so it is small.
+    return Source(
+        pinned,
+        slug(name),
+        lambda: files,
+        licence,
+        size,
+        len(files),
+        int(text_bytes) or 10**6,
+        streamed=streamed,
+    )
+
+
+def _usual_expansion(file: SourceFile) -> float:
+    return 2.5 if is_compressed(file.name) else 1.7 if kind_of(file.name) == "parquet" else 1
+
+
+def _data_files(listing: Listing, reporter: Reporter) -> list[SourceFile]:
+    """A repository also holds a card, other splits, and often the same text in a second format."""
+    if listing.address.glob in listing.files:
+        return [listing.files[listing.address.glob]]
+    paths = [path for path in listing.files if kind_of(path) and not _NOT_DATA.search(path)]
+    if not paths:
+        raise OvernightError(f"{listing.address} has no text or table files.", "Check its page on the Hub.")
+    chosen = paths
+    if not re.search(r"[*?\[]", listing.address.glob):
+        kind = next(kind for kind in (*TABLES, "plain", "source") if kind in map(kind_of, paths))
+        chosen = [path for path in paths if kind_of(path) == kind]
+        chosen = [path for path in chosen if _TRAIN.search(path)] or chosen
+    if len(chosen) < len(paths):
+        reporter.info(
+            f"Taking {len(chosen)} of the {len(paths)} data files in {listing.address.repository}, "
+            f"from {chosen[0]} on. To choose others, end the address with a glob."
+        )
+    return [listing.files[path] for path in chosen]

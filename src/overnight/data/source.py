@@ -1,0 +1,46 @@
+"""What every kind of source comes down to: files in a fixed order."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str  # An absolute path, or what messages call a remote file.
+    size: int
+    version: str = ""  # A modification time, commit or ETag.
+    url: str | None = None
+    sha256: str | None = None
+    title: str | None = None  # Of a Project Gutenberg book.
+    in_folder: bool = False  # The user did not name it.
+    ours: bool = False  # From the catalogue, so --encoding and --text-field are not about it.
+
+
+@dataclass
+class Source:
+    """One SOURCE of the command line. Its files are listed late, since that may need the network."""
+
+    pinned: str  # Names the same text from any folder, and on any day.
+    name: str
+    list_files: Callable[[], list[SourceFile]]
+    licence: str | None = None
+    download_size: int = 0
+    download_count: int = 0
+    text_bytes: int | None = None  # An estimate for remote text. Local text is measured.
+    tokens: int | None = None
+    streamed: bool = False  # Too large to take whole: read from its start, as far as needed.
+    list_valid: Callable[[], list[SourceFile]] | None = None
+    valid_documents: int | None = None
+    valid_size: int = 0
+    vocab_size: int | None = None
+    tokenizer: str | None = None
+
+    @cached_property
+    def files(self) -> list[SourceFile]:
+        return self.list_files()
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[\W_]+", "-", name.lower()).strip("-")[:32] or "text"

@@ -1,0 +1,199 @@
+"""Text to ids and back. Every kind of tokenizer is a `tokenizer.json` that `tokenizers` loads."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import tokenizers
+
+from overnight import files
+from overnight.errors import OvernightError
+
+END_OF_TEXT = "<|endoftext|>"
+PADDING = "<|padding|>"
+# Llama 3's split, which llama.cpp knows as `dbrx`.
+SPLIT_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+_USUAL_END_TOKENS = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>")
+_CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
+_END_MARK = "end_of_text"
+_UNFINISHED = "\N{REPLACEMENT CHARACTER}"
+
+
+class Tokenizer:
+    def __init__(self, backend: tokenizers.Tokenizer, eot_id: int | None) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = True
+        if getattr(backend.model, "dropout", None):
+            backend.model.dropout = None
+        vocabulary = backend.get_vocab()
+        self.backend = backend
+        self.eot_id = eot_id
+        self.vocab_size: int = max(vocabulary.values()) + 1
+        self.kind = _kind(backend, vocabulary)
+        self.alphabet = frozenset(vocabulary) - {END_OF_TEXT} if self.kind == "char" else None
+        self.start_id: int = vocabulary.get("\n", 0) if eot_id is None else eot_id
+
+    @classmethod
+    def of_characters(cls, alphabet: Iterable[str], *, end_of_text: bool) -> Self:
+        vocabulary = {character: index for index, character in enumerate(sorted(alphabet))}
+        backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+        backend.decoder = tokenizers.decoders.Fuse()
+        backend.add_special_tokens([END_OF_TEXT] if end_of_text else [])
+        return cls(backend, backend.token_to_id(END_OF_TEXT))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Load a file that `save` wrote."""
+        backend = _read_backend(Path(path))
+        marked = _marked_end(backend)
+        return cls(backend, backend.token_to_id(END_OF_TEXT) if marked is None else marked)
+
+    @classmethod
+    def named(cls, name_or_path: str | Path) -> Self:
+        """Load a `tokenizer.json`, a folder that holds one, or `owner/name[@revision]` on the Hub."""
+        path, find = _locate(str(name_or_path))
+        backend = _read_backend(path)
+        eot_id = _marked_end(backend)
+        tokenizer = cls(backend, _configured_end(backend, find) if eot_id is None else eot_id)
+        if tokenizer.eot_id is None and tokenizer.kind != "char":
+            raise OvernightError(
+                f"The tokenizer {name_or_path} has no end token to put between documents.",
+                'Name one as "eos_token" in a tokenizer_config.json beside it, or use --tokenizer bpe.',
+            )
+        return tokenizer
+
+    def to_json(self) -> str:
+        text = self.backend.to_str()
+        if self.eot_id in (self.backend.token_to_id(END_OF_TEXT), _marked_end(self.backend), None):
+            return text
+        layout = json.loads(text)
+        _mark_end(layout, self.eot_id, self.backend.id_to_token(self.eot_id))
+        return tokenizers.Tokenizer.from_str(json.dumps(layout)).to_str()
+
+    def save(self, path: str | Path) -> None:
+        files.write_text(Path(path), self.to_json())
+
+    def encode(self, text: str) -> list[int]:
+        """A special token that is spelled out in `text` stays text."""
+        if self.alphabet is not None and not self.alphabet.issuperset(text):
+            raise unknown_character(next(each for each in text if each not in self.alphabet))
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise OvernightError(
+                f"The text holds {text[error.start]!r}, which is no Unicode character.", "Give it in UTF-8."
+            ) from None
+        return self.backend.encode(text, add_special_tokens=False).ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.backend.decode([int(each) for each in ids], skip_special_tokens=False)
+
+    def decode_stream(self, ids: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
+        """The text that `ids` add to the prompt `after`, as it comes, less an unfinished last character."""
+        window, shown_ids = list(after), len(after)
+        shown = self.decode(window).rstrip(_UNFINISHED)
+        for token in ids:
+            window.append(token)
+            text = self.decode(window)
+            if len(text) > len(shown) and not text.endswith(_UNFINISHED):
+                yield text[len(shown) :]
+                # Keep the last piece: what a token decodes to can depend on the one before it.
+                window = window[shown_ids:]
+                shown, shown_ids = self.decode(window), len(window)
+        if rest := self.decode(window)[len(shown) :].rstrip(_UNFINISHED):
+            yield rest
+
+
+def unknown_character(character: str) -> OvernightError:
+    return OvernightError(
+        f"The character {character!r} (U+{ord(character):04X}) is not in this tokenizer's vocabulary.",
+        "A char tokenizer knows only the characters of its text. Leave it out, or use --tokenizer bpe.",
+    )
+
+
+def _kind(backend: tokenizers.Tokenizer, vocabulary: dict[str, int]) -> Literal["bpe", "char", "external"]:
+    if backend.normalizer is not None or not isinstance(backend.model, tokenizers.models.BPE):
+        return "external"
+    if backend.pre_tokenizer is None:
+        return "char" if all(len(token) == 1 or token == END_OF_TEXT for token in vocabulary) else "external"
+    added = [token.content for _, token in sorted(backend.get_added_tokens_decoder().items())]
+    first_split = _layout(backend.pre_tokenizer).get("pretokenizers", [{}])[0]
+    ours = added == [PADDING, END_OF_TEXT] and first_split.get("pattern") == {"Regex": SPLIT_PATTERN}
+    return "bpe" if ours else "external"
+
+
+def _layout(component: Any) -> dict[str, Any]:
+    return json.loads(component.__getstate__())
+
+
+def _read_backend(path: Path) -> tokenizers.Tokenizer:
+    try:
+        return tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
+    except Exception as error:  # `tokenizers` raises nothing narrower.
+        raise OvernightError(
+            f"{path} cannot be read as a tokenizer: {error}", "Give a tokenizer.json that `tokenizers` loads."
+        ) from None
+
+
+def _locate(name: str) -> tuple[Path, Callable[[str], Path | None]]:
+    """The tokenizer's file, and a way to find the files beside it."""
+    path = Path(name).expanduser()
+    if path.exists():
+        path = path / "tokenizer.json" if path.is_dir() else path
+        return path, lambda other: path.with_name(other) if path.with_name(other).is_file() else None
+
+    from overnight.data import hub
+
+    found = hub.model_file(name, "tokenizer.json")
+    if found is None:
+        raise OvernightError(f"{name} has no tokenizer.json.", "Name a model that has one.")
+    return found, lambda other: hub.model_file(name, other)
+
+
+def _configured_end(backend: tokenizers.Tokenizer, find: Callable[[str], Path | None]) -> int | None:
+    for path in filter(None, map(find, _CONFIG_FILES)):
+        try:
+            config = dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise OvernightError(f"{path} is not a JSON object: {error}", "Correct or remove it.") from None
+        end = config.get("eos_token") or config.get("eos_token_id")
+        end = end[0] if isinstance(end, list) and end else end
+        end = end.get("content") if isinstance(end, dict) else end
+        end = backend.token_to_id(end) if isinstance(end, str) else end
+        if isinstance(end, int) and 0 <= end < backend.get_vocab_size():
+            return end
+    return next((end for end in map(backend.token_to_id, _USUAL_END_TOKENS) if end is not None), None)
+
+
+# tokenizer.json has no field for an end token, and `tokenizers` refuses unknown ones. So ours is
+# listed among the special tokens of a post-processing template, which never puts it to use.
+
+
+def _templates(processor: dict[str, Any] | None) -> list[dict[str, Any]]:
+    steps = processor.get("processors", [processor]) if processor else []
+    return [step for step in steps if step["type"] == "TemplateProcessing"]
+
+
+def _marked_end(backend: tokenizers.Tokenizer) -> int | None:
+    templates = _templates(backend.post_processor and _layout(backend.post_processor))
+    mark = templates[0]["special_tokens"].get(_END_MARK) if templates else None
+    return mark["ids"][0] if mark else None
+
+
+def _mark_end(layout: dict[str, Any], eot_id: int | None, token: str) -> None:
+    processor = layout["post_processor"]
+    if not _templates(processor):
+        steps = processor.get("processors", [processor]) if processor else []
+        unchanged = _layout(tokenizers.processors.TemplateProcessing(single="$A", pair="$A:0 $B:1"))
+        processor = layout["post_processor"] = {"type": "Sequence", "processors": [*steps, unchanged]}
+    _templates(processor)[0]["special_tokens"][_END_MARK] = {
+        "id": _END_MARK,
+        "ids": [eot_id],
+        "tokens": [token],
+    }
