@@ -135,3 +135,14 @@ def whole_documents(batches: Iterable[Batch]) -> Iterator[str]:
         if batch.ends:
             yield b"".join(begun).decode()
             begun = []
+
+
+def first_bytes(documents: Iterable[str], limit: int) -> Iterator[str]:
+    """The documents up to `limit` bytes of UTF-8, the last one cut between two characters."""
+    for document in documents:
+        encoded = document[:limit].encode()[:limit]
+        if text := encoded.decode(errors="ignore"):
+            yield text
+        limit -= len(encoded)
+        if limit == 0:
+            return
