@@ -1,1 +1,32 @@
-"""Turn text and a budget into the best language model that the budget buys."""
+"""Turn text and a budget into the best language model that the budget buys.
+
+The names here are the whole Python interface. Each is imported when first used, so torch loads late.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+
+if TYPE_CHECKING:
+    from overnight.api.data import prepare
+    from overnight.api.inspection import inspect
+    from overnight.api.model import load
+    from overnight.api.training import resume, train
+
+__all__ = ["OvernightError", "Reporter", "inspect", "load", "prepare", "resume", "train"]
+
+_MODULES = {
+    "inspect": "inspection",
+    "load": "model",
+    "prepare": "data",
+    "resume": "training",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'overnight' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"overnight.api.{_MODULES[name]}"), name)

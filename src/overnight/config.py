@@ -25,6 +25,14 @@ def _duration(value: Any) -> Any:
     return parse_duration(value) if isinstance(value, str) else value
 
 
+def _steps_or_duration(value: Any) -> int | str:
+    """A count of steps, or a duration kept as it was typed. `10m` is minutes here, not millions."""
+    text = str(value).strip()
+    if (int(text) if text.isdecimal() else parse_duration(text)) <= 0:
+        raise ValueError("it must be above zero")
+    return int(text) if text.isdecimal() else text
+
+
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -54,6 +62,10 @@ class Budget(Section):
     steps: Count | None = None
     epochs: Positive | None = None
 
+    @property
+    def given(self) -> bool:
+        return any(value is not None for _, value in self)
+
 
 class DataSettings(Section):
     sources: Strings = []
@@ -81,6 +93,8 @@ class TrainingSettings(Section):
     batch_tokens: Count | None = None
     micro_batch: Count | None = None
     learning_rate: Positive | None = None
+    embedding_learning_rate: Positive | None = None
+    head_learning_rate: Positive | None = None
     weight_decay: Annotated[float, Field(ge=0)] | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     tokens_per_parameter: Positive | None = None
@@ -88,6 +102,10 @@ class TrainingSettings(Section):
     device: Annotated[Literal["cpu", "cuda", "mps"] | None, AnyCase] = None
     precision: Annotated[Literal["bf16", "fp16", "fp32"] | None, AnyCase] = None
     compile: bool | None = None
+    parallel: Annotated[Literal["ddp", "fsdp"] | None, AnyCase] = None
+    activation_checkpointing: bool | None = None
+    checkpoint_every: Annotated[int | str, BeforeValidator(_steps_or_duration)] | None = None
+    keep_checkpoints: Whole = 0
     prompt: str = ""
     valid_bytes: Count = 250_000
 
@@ -97,6 +115,7 @@ class AnalysisSettings(Section):
 
 
 class Settings(Section):
+    preset: Annotated[str | None, AnyCase] = None
     recipe: Annotated[Recipe, AnyCase] = "portable"
     budget: Budget = Budget()
     data: DataSettings = DataSettings()
@@ -113,18 +132,33 @@ class Settings(Section):
 
 
 def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """Defaults, then a preset or YAML file, then `overrides` by dotted key. A None override is not one."""
-    values = dict(_flatten(_read_config(config))) if config is not None else {}
-    given = {key: value for key, value in _flatten(overrides or {}) if value is not None}
-    if any(key.startswith("budget.") for key in given):
-        values = {key: value for key, value in values.items() if not key.startswith("budget.")}
-    return validate_settings(values | given)
+    """Defaults, then a preset, then a YAML file, then `overrides` by dotted key."""
+    values = dict(flatten(_read_config(config))) if config is not None else {}
+    given = {key: value for key, value in flatten(overrides or {}) if value is not None}
+    if any(_sets_budget(key) for key in given):
+        values = {key: value for key, value in values.items() if not _sets_budget(key)}
+    values = {key: None if _means_automatic(key, value) else value for key, value in (values | given).items()}
+    if (preset := validate_settings(values).preset) is not None:
+        if preset not in presets():
+            raise OvernightError(
+                f"{preset!r} is neither a settings file nor a preset.", suggest(preset, presets())
+            )
+        values = dict(flatten(presets()[preset]["settings"])) | values
+    return validate_settings(values)
+
+
+def _sets_budget(key: str) -> bool:
+    return key.startswith("budget.") or key == "training.tokens_per_parameter"
+
+
+def _means_automatic(key: str, value: Any) -> bool:
+    return _lower(value) == "auto" and key.startswith(("model.", "training.")) and key != "training.prompt"
 
 
 def validate_settings(values: Mapping[str, Any]) -> Settings:
-    known = [key for key, _ in _flatten(Settings().model_dump())]
+    known = [key for key, _ in flatten(Settings().model_dump())]
     nested: dict[str, Any] = {}
-    for key, value in _flatten(values):
+    for key, value in flatten(values):
         if key not in known:
             in_a_section = [name for name in known if name.endswith(f".{key}")]
             raise OvernightError(f"There is no setting {key!r}.", suggest((*in_a_section, key)[0], known))
@@ -167,18 +201,13 @@ class _StrictLoader(yaml.SafeLoader):
 
 
 def _read_config(config: str | Path) -> dict[str, Any]:
-    if Path(config).is_file():
-        return read_yaml(Path(config))
-    known = presets()
-    if (name := str(config).lower()) not in known:
-        raise OvernightError(f"--config {config} is neither a file nor a preset.", suggest(name, known))
-    return known[name]
+    return read_yaml(Path(config)) if Path(config).is_file() else {"preset": str(config)}
 
 
-def _flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         name = prefix + str(key).strip().lower().replace("-", "_")
         if isinstance(value, Mapping) and not prefix:
-            yield from _flatten(value, f"{name}.")
+            yield from flatten(value, f"{name}.")
         elif value is not None or prefix or "." in name:
             yield name, value

@@ -18,6 +18,22 @@ class OvernightError(Exception):
         return f"{self.cause}\n{self.remedy}".strip()
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal ended training early, after the run was saved. The command exits with 128 plus its number."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal
+
+
+class JobFailed(RuntimeError):
+    """Processes that we started have failed, and have said why. The command exits with their status."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"The job's processes exited with status {status}.")
+        self.status = status
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not known: the nearest one, or else all of them."""
     choices = sorted(known)

@@ -1,10 +1,18 @@
 """Parse, call, print. Commands import the rest of the package when they run, so that `--help` is quick."""
 
+import os
 import sys
+import time
 
 import typer
 
-from overnight.errors import OvernightError
+from overnight.cli.inspect import inspect
+from overnight.cli.prepare import prepare
+from overnight.cli.resume import resume
+from overnight.cli.sample import sample
+from overnight.cli.train import train
+from overnight.errors import JobFailed, OvernightError
+from overnight.launch import STARTED_VARIABLE
 
 app = typer.Typer(
     help="Turn text and a budget into the best language model that the budget buys.",
@@ -14,16 +22,27 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in ():
+for command in (train, resume, prepare, inspect, sample):
     app.command()(command)
 
 
 def main() -> None:
+    # Nothing has waited yet, so the CPU time used is the age of the process.
+    os.environ.setdefault(STARTED_VARIABLE, str(time.time() - time.process_time()))
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="overnight")
     except OvernightError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error))
     except OSError as error:
-        print(f"error: {error}\nCheck the path, its permissions and the free disk space.", file=sys.stderr)
-        sys.exit(2)
+        _fail(f"{error}\nCheck the path, its permissions and the free disk space.")
+    except JobFailed as error:
+        sys.exit(error.status)
+
+
+def _fail(message: str) -> None:
+    from overnight.cli.terminal import printable
+
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(2)

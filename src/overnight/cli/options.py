@@ -7,16 +7,16 @@ import typer
 from overnight.errors import OvernightError
 
 
-def _option(name: str, metavar: str, description: str) -> Any:
+def option(name: str, metavar: str, description: str) -> Any:
     return typer.Option(name, metavar=metavar, help=description, show_default=False)
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
-Time = Annotated[str | None, _option("--time", "8h", "Budget: the time for the whole command.")]
-Tokens = Annotated[str | None, _option("--tokens", "2B", "Budget: tokens to train on.")]
-Steps = Annotated[str | None, _option("--steps", "N", "Budget: optimizer steps.")]
-Epochs = Annotated[str | None, _option("--epochs", "N", "Budget: passes over the text.")]
+Time = Annotated[str | None, option("--time", "8h", "Budget: the time for the whole command.")]
+Tokens = Annotated[str | None, option("--tokens", "2B", "Budget: tokens to train on.")]
+Steps = Annotated[str | None, option("--steps", "N", "Budget: optimizer steps.")]
+Epochs = Annotated[str | None, option("--epochs", "N", "Budget: passes over the text.")]
 
 Sources = Annotated[
     list[str] | None,
@@ -26,17 +26,16 @@ Sources = Annotated[
         show_default=False,
     ),
 ]
-Valid = Annotated[list[str] | None, _option("--valid", "SOURCE", "Held-out text [default: a part of SOURCE]")]
-Tokenizer = Annotated[
-    str | None, _option("--tokenizer", "NAME", "bpe (default), char, a path or a Hub name.")
-]
-Encoding = Annotated[str | None, _option("--encoding", "NAME", "Encoding of text files [default: utf-8]")]
-TextField = Annotated[str | None, _option("--text-field", "NAME", "The column or key that holds the text.")]
-Documents = Annotated[str | None, _option("--documents", "N", "Take only the first N documents.")]
+Valid = Annotated[list[str] | None, option("--valid", "SOURCE", "Held-out text [default: a part of SOURCE]")]
+Tokenizer = Annotated[str | None, option("--tokenizer", "NAME", "bpe (default), char, a path or a Hub name.")]
+Encoding = Annotated[str | None, option("--encoding", "NAME", "Encoding of text files [default: utf-8]")]
+TextField = Annotated[str | None, option("--text-field", "NAME", "The column or key that holds the text.")]
+Documents = Annotated[str | None, option("--documents", "N", "Take only the first N documents.")]
 
-Recipe = Annotated[str | None, _option("--recipe", "NAME", "portable (default) or classic.")]
-Config = Annotated[str | None, _option("--config", "PRESET|YAML", "20m, 50m, 90m, 110m or a settings file.")]
-Set = Annotated[list[str] | None, _option("--set", "KEY=VALUE", "Change a setting, such as model.layers=4.")]
+Recipe = Annotated[str | None, option("--recipe", "NAME", "portable (default) or classic.")]
+Config = Annotated[str | None, option("--config", "PRESET|YAML", "20m, 50m, 90m, 110m or a settings file.")]
+Set = Annotated[list[str] | None, option("--set", "KEY=VALUE", "Change a setting, such as model.layers=4.")]
+Procs = Annotated[int | None, option("--procs", "N", "Processes to train on [default: one a GPU]")]
 
 
 def parse_set(assignments: list[str] | None) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Any
 from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from overnight.reporter import Reporter, Task, Unit
@@ -32,6 +32,13 @@ def print_json(result: Any) -> None:
     if dataclasses.is_dataclass(result) and not isinstance(result, type):
         result = dataclasses.asdict(result)
     print(json.dumps(result, default=str))
+
+
+def print_table(headings: list[str], rows: list[list[str]]) -> None:
+    table = Table(*(Column(Text(printable(heading)), overflow="fold") for heading in headings), box=None)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
 class _Bar(Task):
@@ -60,7 +67,7 @@ class _Bar(Task):
 
 
 class Terminal(Reporter):
-    """Live bars on a terminal; elsewhere, a plain line now and then. Drawing happens off the working thread."""
+    """Live bars on a terminal; elsewhere, a plain line now and then. Another thread does the drawing."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)

@@ -1,0 +1,72 @@
+"""`prepare`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from overnight.api.options import Sources, settings_from
+from overnight.data.cache import TokenCache, check_settings, is_cache
+from overnight.errors import OvernightError
+from overnight.planning.choices import choose, vocabulary_for_text
+from overnight.planning.speed import Machine
+from overnight.planning.supply import Supply, refuse_short_cache
+from overnight.reporter import Reporter
+
+_TOKENS_A_PARAMETER = 20
+
+
+@dataclass(frozen=True)
+class PrepareResult:
+    cache: str
+    vocab_size: int
+    documents: int
+    train_tokens: int
+    valid_tokens: int
+    bytes_per_token: float
+
+    @classmethod
+    def of(cls, cache: TokenCache) -> "PrepareResult":
+        counts = cache.vocab_size, cache.documents, cache.train_tokens, cache.valid_tokens
+        return cls(str(cache.path), *counts, cache.bytes_per_token)
+
+
+def prepare(
+    sources: Sources | None = None,
+    *,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    reporter: Reporter | None = None,
+    **options: Any,
+) -> PrepareResult:
+    """Build a token cache, or verify one that exists. `options` and `settings` are as for `train`."""
+    reporter, out = reporter or Reporter(), None if out is None else Path(out)
+    asked = settings_from(sources, config, settings, options)
+    if asked.budget.given and asked.budget.tokens is None:
+        raise OvernightError(
+            "A cache is sized in tokens, not in time, steps or epochs.", "Give --tokens instead."
+        )
+    supply = Supply(asked.data, reporter)
+    if supply.prepared:
+        if out is not None and out.absolute() != supply.prepared.path:
+            raise OvernightError(
+                f"{supply.prepared.path} is a cache already.", "Leave out --out to verify it."
+            )
+        refuse_short_cache(supply.prepared, asked, asked.budget.tokens or 0)
+        supply.prepared.verify(reporter)
+        return PrepareResult.of(supply.prepared)
+    if out is not None and is_cache(out):
+        check_settings(TokenCache.open(out), supply.absolute)
+    text, tokens, unseen = supply.text(), asked.budget.tokens, asked.analysis.tokens
+    if asked.model.layers and asked.model.width:
+        ratio = None if tokens else asked.training.tokens_per_parameter or _TOKENS_A_PARAMETER
+        choice = choose(
+            asked.replace(training=asked.training.replace(tokens_per_parameter=ratio)), text, Machine()
+        )
+        tokens, unseen = tokens or choice.tokens, choice.settings.analysis.tokens
+    elif unseen is None:
+        unseen = (tokens or 0) // (2 * _TOKENS_A_PARAMETER)
+    # The vocabulary must not follow from --tokens here, or a smaller cache would be no prefix of a larger one.
+    vocab_size = vocabulary_for_text(asked, text)
+    return PrepareResult.of(supply.cache(vocab_size, tokens, unseen or 0, out, verify=True))

@@ -1,0 +1,105 @@
+"""`inspect`: what a cache, or a run's tokenizer, makes of text."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from overnight.api.data import PrepareResult
+from overnight.config import DataSettings
+from overnight.data.cache import TokenCache, is_cache
+from overnight.data.corpus import read_documents, resolve_corpus
+from overnight.data.documents import first_bytes
+from overnight.data.stream import SequenceStream
+from overnight.data.tokenizer import Tokenizer
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+from overnight.run import Run
+
+_ROWS, _CONTEXT = 4, 8
+_COMPARED_BYTES = 2_000_000
+
+
+def inspect(
+    path: str | Path,
+    *,
+    encode: str | None = None,
+    compare: Sequence[str] = (),
+    text: str | Path | None = None,
+    reporter: Reporter | None = None,
+) -> dict[str, Any]:
+    """Describe a cache or a run, `encode` a string, or `compare` other tokenizers with its own on a `text`."""
+    tokenizer, cache = _open(Path(path))
+    if encode is not None:
+        if compare or text:
+            raise OvernightError("--encode does not go with --compare or --text.", "Give one or the other.")
+        ids = tokenizer.encode(encode)
+        return {"ids": ids, "pieces": _pieces(tokenizer, ids)}
+    if compare or text:
+        documents = _documents_to_compare(cache, text, reporter or Reporter())
+        tokenizers = {str(path): tokenizer} | {name: Tokenizer.named(name) for name in compare}
+        return {"comparison": [_measure(name, each, documents) for name, each in tokenizers.items()]}
+    facts: dict[str, Any] = {"tokenizer": tokenizer.kind, "vocab_size": tokenizer.vocab_size}
+    if cache is not None:
+        facts |= dataclasses.asdict(PrepareResult.of(cache)) | _batch(cache)
+    return facts | {"vocabulary": _pieces(tokenizer, range(tokenizer.vocab_size))}
+
+
+def _open(path: Path) -> tuple[Tokenizer, TokenCache | None]:
+    """A run's cache may be gone, or on another machine."""
+    if is_cache(path):
+        cache = TokenCache.open(path)
+        return cache.tokenizer, cache
+    if not Run.is_run(path):
+        raise OvernightError(f"{path} is neither a cache nor a run.", "Make one with `prepare` or `train`.")
+    run = Run.open(path)
+    if run.plan is None:
+        raise OvernightError(f"{path} has no tokenizer yet.", "Let it train, or use `overnight resume`.")
+    home = run.plan.text.cache
+    return Tokenizer.load(run.tokenizer_path), TokenCache.open(home) if is_cache(home) else None
+
+
+def _pieces(tokenizer: Tokenizer, ids: Iterable[int]) -> list[str]:
+    return [tokenizer.decode([token]) for token in ids]
+
+
+def _batch(cache: TokenCache) -> dict[str, Any]:
+    decode = cache.tokenizer.decode
+    rows = SequenceStream(cache, min(_CONTEXT, cache.train_tokens - 1), seed=0).read(0, _ROWS).tolist()
+    return {
+        "batch": [
+            {
+                "inputs": row[:-1],
+                "targets": row[1:],
+                "input_text": decode(row[:-1]),
+                "target_text": decode(row[1:]),
+            }
+            for row in rows
+        ],
+        "examples": [
+            {"context": decode(rows[0][:end]), "next": decode([rows[0][end]])}
+            for end in range(1, len(rows[0]))
+        ],
+    }
+
+
+def _documents_to_compare(cache: TokenCache | None, text: str | Path | None, reporter: Reporter) -> list[str]:
+    if text is not None:
+        documents = read_documents(resolve_corpus(DataSettings(sources=[str(text)]), reporter), reporter)
+    elif cache is not None:
+        documents = cache.held_out_documents()
+    else:
+        raise OvernightError(
+            "This run's cache is gone, and its held-out text with it.", "Name one with --text."
+        )
+    return list(first_bytes(documents, _COMPARED_BYTES))
+
+
+def _measure(name: str, tokenizer: Tokenizer, documents: list[str]) -> dict[str, Any]:
+    tokens = sum(len(tokenizer.encode(document)) for document in documents)
+    return {
+        "tokenizer": name,
+        "vocab_size": tokenizer.vocab_size,
+        "tokens": tokens,
+        "characters_per_token": sum(map(len, documents)) / tokens,
+    }

@@ -1,0 +1,43 @@
+"""From the keywords of a command to its settings."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from overnight.config import Budget, Settings, load_settings
+from overnight.errors import OvernightError, suggest
+
+Sources = str | Path | Sequence[str | Path]
+
+BUDGET_OPTIONS = {name: f"budget.{name}" for name in Budget.model_fields}
+DATA_OPTIONS = {
+    name: f"data.{name}" for name in ("valid", "tokenizer", "encoding", "text_field", "documents")
+}
+
+
+def overrides_from(
+    options: Mapping[str, Any], known: Mapping[str, str], settings: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Each option is short for one setting."""
+    overrides = dict(settings or {})
+    for name, value in options.items():
+        if name not in known:
+            raise OvernightError(f"There is no option {name!r}.", suggest(name, known))
+        if value is None or value == []:
+            continue
+        if known[name] in overrides:
+            raise OvernightError(
+                f"{known[name]} is given both as an option and as a setting.", "Give it once."
+            )
+        overrides[known[name]] = str(value) if isinstance(value, Path) else value
+    return overrides
+
+
+def settings_from(
+    sources: Sources | None,
+    config: str | Path | None,
+    settings: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+) -> Settings:
+    known = BUDGET_OPTIONS | DATA_OPTIONS | {"sources": "data.sources", "recipe": "recipe"}
+    return load_settings(config, overrides_from({**options, "sources": sources}, known, settings))

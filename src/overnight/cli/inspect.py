@@ -1,0 +1,70 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import overnight
+from overnight.cli import options as o
+
+_SHOWN_TOKENS = 128
+
+
+def inspect(
+    path: Annotated[Path, typer.Argument(metavar="CACHE_OR_RUN", help="A token cache or a run.")],
+    encode: Annotated[str | None, o.option("--encode", "TEXT", "Show the tokens of this text.")] = None,
+    compare: Annotated[
+        list[str] | None, o.option("--compare", "TOKENIZER", "Another one to compare with.")
+    ] = None,
+    text: Annotated[
+        str | None, o.option("--text", "SOURCE", "What to compare on [default: held-out text]")
+    ] = None,
+    json: o.Json = False,
+) -> None:
+    """Show a vocabulary, a cache's sizes and what a batch looks like."""
+    from overnight.cli.terminal import Terminal, print_json, print_table
+
+    facts = overnight.inspect(path, encode=encode, compare=compare or (), text=text, reporter=Terminal())
+    if json:
+        print_json(facts)
+    elif "ids" in facts:
+        print(facts["ids"], facts["pieces"], sep="\n")
+    elif "comparison" in facts:
+        print_table(
+            ["Tokenizer", "Vocabulary", "Tokens", "Characters a token"],
+            [
+                [
+                    row["tokenizer"],
+                    f"{row['vocab_size']:,}",
+                    f"{row['tokens']:,}",
+                    f"{row['characters_per_token']:.3f}",
+                ]
+                for row in facts["comparison"]
+            ],
+        )
+    else:
+        _describe(facts)
+
+
+def _describe(facts: dict[str, Any]) -> None:
+    vocabulary = facts["vocabulary"]
+    stride = -(-len(vocabulary) // _SHOWN_TOKENS)
+    print(
+        f"Vocabulary: {facts['vocab_size']:,} tokens ({facts['tokenizer']})"
+        + f"; one in {stride}:" * (stride > 1)
+    )
+    print(" ".join(map(repr, vocabulary[::stride])))
+    if "cache" not in facts:
+        print("\nThe run's cache is not on this machine, so there is no batch to show.")
+        return
+    print(
+        f"\nCache: {facts['cache']}\n{facts['documents']:,} documents, {facts['train_tokens']:,} training tokens,"
+        f" {facts['valid_tokens']:,} held out, {facts['bytes_per_token']:.2f} bytes a token"
+    )
+    print("\nA batch. The targets are the inputs, one token on:")
+    for row in facts["batch"]:
+        print(
+            f"  inputs  {row['inputs']} {row['input_text']!r}\n  targets {row['targets']} {row['target_text']!r}"
+        )
+    print("\nIts first row holds these examples, as context -> next token:")
+    for example in facts["examples"]:
+        print(f"  {example['context']!r} -> {example['next']!r}")

@@ -1,0 +1,75 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import overnight
+from overnight.cli import options as o
+from overnight.errors import OvernightError
+from overnight.units import format_bytes
+
+
+def prepare(
+    sources: o.Sources = None,
+    tokens: Annotated[
+        str | None, o.option("--tokens", "2B", "Tokens needed [default: all local text]")
+    ] = None,
+    out: Annotated[
+        Path | None, o.option("--out", "CACHE", "Its folder [default: under OVERNIGHT_HOME]")
+    ] = None,
+    valid: o.Valid = None,
+    tokenizer: o.Tokenizer = None,
+    encoding: o.Encoding = None,
+    text_field: o.TextField = None,
+    documents: o.Documents = None,
+    recipe: o.Recipe = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    listing: Annotated[bool, typer.Option("--list", help="List the catalogue of named sources.")] = False,
+    json: o.Json = False,
+) -> None:
+    """Turn text into a token cache, or verify one that exists."""
+    from overnight.cli.terminal import Terminal, print_json
+
+    shared = {"valid": valid, "tokenizer": tokenizer, "encoding": encoding, "text_field": text_field}
+    options = {"tokens": tokens, "documents": documents, "recipe": recipe, **shared}
+    if listing:
+        if any([sources, out, config, assignments, *options.values()]):
+            raise OvernightError("--list prepares nothing.", "Give it alone, or leave it out.")
+        _list_catalogue(json)
+        return
+    result = overnight.prepare(
+        sources, out=out, config=config, settings=o.parse_set(assignments), reporter=Terminal(), **options
+    )
+    if json:
+        print_json(result)
+    else:
+        print(
+            f"{result.cache}\n{result.documents:,} documents: {result.train_tokens:,} tokens to train on and"
+            f" {result.valid_tokens:,} held out. Vocabulary {result.vocab_size:,},"
+            f" {result.bytes_per_token:.2f} bytes a token."
+        )
+
+
+def _list_catalogue(json: bool) -> None:
+    from overnight.cli.terminal import print_json, print_table
+    from overnight.data.catalogue import catalogue
+
+    entries = catalogue().items()
+    if json:
+        fields = ("description", "size", "licence")
+        print_json(
+            {
+                "catalogue": [
+                    {"name": name} | {f: getattr(entry, f) for f in fields} for name, entry in entries
+                ]
+            }
+        )
+    else:
+        print_table(
+            ["Name", "Download", "Licence", "What it is"],
+            [
+                [name, format_bytes(e.size) if e.size else "none", e.licence, e.description]
+                for name, e in entries
+            ],
+        )

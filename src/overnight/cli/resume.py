@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import overnight
+from overnight.cli import options as o
+from overnight.cli.train import show_training
+
+
+def resume(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")],
+    time: o.Time = None,
+    tokens: o.Tokens = None,
+    steps: o.Steps = None,
+    epochs: o.Epochs = None,
+    assignments: o.Set = None,
+    procs: o.Procs = None,
+    json: o.Json = False,
+) -> None:
+    """Carry a run on. A budget extends it, and is the new total."""
+    show_training(
+        lambda reporter: overnight.resume(
+            run,
+            settings=o.parse_set(assignments),
+            procs=procs,
+            reporter=reporter,
+            time=time,
+            tokens=tokens,
+            steps=steps,
+            epochs=epochs,
+        ),
+        json,
+    )

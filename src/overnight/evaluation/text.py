@@ -1,0 +1,79 @@
+"""Loss on plain text, counted so that it is fair across tokenizers: every byte is scored once."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from overnight.data.tokenizer import Tokenizer
+from overnight.models.loading import LoadedModel
+
+_UNSCORED = -100
+_TOKENS_A_PASS = 4096
+_LOGITS_AT_ONCE = 2**21
+
+
+@dataclass(frozen=True)
+class TextScore:
+    nats: float
+    tokens: int
+    bytes: int
+    characters: int
+
+    @property
+    def loss(self) -> float:
+        return self.nats / self.tokens
+
+    @property
+    def bits_per_byte(self) -> float:
+        return self.nats / math.log(2) / self.bytes
+
+    @property
+    def bits_per_character(self) -> float:
+        return self.nats / math.log(2) / self.characters
+
+
+class PackedText:
+    """Documents laid end to end as in training, each after a start token that is given, not scored."""
+
+    def __init__(self, documents: Iterable[str], tokenizer: Tokenizer) -> None:
+        self.tokens = self.bytes = self.characters = 0
+        inputs, targets = [], []
+        for document in documents:
+            ids = tokenizer.encode(document)
+            inputs.append(np.array([tokenizer.start_id, *ids], dtype=np.int32))
+            targets.append(np.array([*ids, _UNSCORED], dtype=np.int32))
+            self.tokens += len(ids)
+            self.bytes += len(document.encode())
+            self.characters += len(document)
+        self._pairs = torch.from_numpy(np.stack([np.concatenate(inputs), np.concatenate(targets)]))
+
+    def score(self, nats: float) -> TextScore:
+        return TextScore(nats, self.tokens, self.bytes, self.characters)
+
+    @torch.no_grad()
+    def nats(self, model: LoadedModel, part: int = 0, parts: int = 1) -> float:
+        """The summed loss, in windows of the model's context that do not overlap.
+
+        With `parts`, of one share of the windows. Every share takes the same number of passes, as the
+        ranks of a sharded model must.
+        """
+        network = model.network
+        length = self._pairs.size(1)
+        context = min(network.context, length)
+        padding = -length % (context * parts)
+        inputs = F.pad(self._pairs[0], (0, padding)).view(-1, context)[part::parts]
+        targets = F.pad(self._pairs[1], (0, padding), value=_UNSCORED).view(-1, context)[part::parts]
+        rows = max(1, _TOKENS_A_PASS // context)
+        chunk = max(256, _LOGITS_AT_ONCE // network.vocab_size)
+        sums = []
+        for batch in zip(inputs.split(rows), targets.split(rows), strict=True):
+            ids, wanted = (tensor.to(model.device.where, torch.int64) for tensor in batch)
+            with model.device.autocast():
+                hidden = network.hidden(ids).flatten(0, 1)
+                for states, answers in zip(hidden.split(chunk), wanted.flatten().split(chunk), strict=True):
+                    sums.append(F.cross_entropy(network.logits(states).float(), answers, reduction="sum"))
+        return math.fsum(torch.stack(sums).tolist())

@@ -1,0 +1,62 @@
+"""Several processes on this machine, through torchrun's own launcher."""
+
+import logging
+import os
+import sys
+import tempfile
+import uuid
+
+from overnight.data.parallel import allowed_cores
+from overnight.errors import JobFailed, OvernightError, Stopped
+from overnight.launch import STARTED_VARIABLE
+
+# torchrun kills its workers 30 s after a signal, which is too soon to save a large model.
+_SECONDS_TO_SAVE = 600
+
+
+def default_processes(device: str | None) -> int:
+    import torch
+
+    return max(1, torch.cuda.device_count()) if device in (None, "cuda") else 1
+
+
+def run_on_ranks(arguments: list[str], processes: int, started: float) -> None:
+    """Run `overnight ARGUMENTS` in each process. Their stderr is ours; their stdout is dropped."""
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException, Std
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+    # A worker that fails says why itself; the launcher would add pages that do not.
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    logging.getLogger("torch.distributed.launcher").setLevel(logging.CRITICAL)
+    environment = dict(os.environ)
+    os.environ[STARTED_VARIABLE] = str(started)
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, allowed_cores() // processes)))
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(_SECONDS_TO_SAVE))
+    try:
+        with tempfile.TemporaryDirectory() as logs:
+            config = LaunchConfig(
+                min_nodes=1,
+                max_nodes=1,
+                nproc_per_node=processes,
+                run_id=uuid.uuid4().hex,
+                rdzv_backend="c10d",
+                rdzv_endpoint="127.0.0.1:0",
+                local_addr="127.0.0.1",
+                max_restarts=0,
+                logs_specs=DefaultLogsSpecs(log_dir=logs, redirects=Std.OUT),
+            )
+            elastic_launch(config, sys.executable)("-m", "overnight", *arguments)
+    except SignalException as error:
+        raise Stopped(error.sigval) from None
+    except ChildFailedError as error:
+        rank, failure = min(error.failures.items(), key=lambda item: item[1].exitcode >= 0)
+        if failure.exitcode < 0 and not any(other.exitcode == 2 for other in error.failures.values()):
+            raise OvernightError(
+                f"Rank {rank} was killed by {failure.signal_name()}.",
+                "SIGKILL often means too little memory. `overnight resume` carries on from the last checkpoint.",
+            ) from None
+        raise JobFailed(max(other.exitcode for other in error.failures.values())) from None
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)

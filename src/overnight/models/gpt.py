@@ -1,0 +1,185 @@
+"""The GPT, in both recipes.
+
+`classic` is Llama's block with tied embeddings. `portable` is Qwen3's: queries and keys are normalised and
+the head is untied. Its norms have no learned gain, and export as Qwen3 norms with a constant one.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from overnight.models import kernels
+from overnight.models.interface import LanguageModel
+from overnight.models.shape import ROPE_BASE, Shape
+
+_DROPOUT_MASKS = 4099
+
+
+class KVCache:
+    """Keys and values of the tokens seen so far, in buffers that are allocated once."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.length = 0
+        self._buffers: dict[nn.Module, Tensor] = {}
+
+    def extend(self, layer: nn.Module, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        batch, heads, added, size = k.shape
+        if layer not in self._buffers:
+            self._buffers[layer] = k.new_empty(2, batch, heads, self.capacity, size)
+        keys, values = self._buffers[layer][:, :, :, : self.length + added]
+        keys[:, :, self.length :], values[:, :, self.length :] = k, v
+        return keys, values
+
+
+class RMSNorm(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(shape.width)) if shape.recipe == "classic" else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = kernels.rms_norm(x)
+        return x if self.weight is None else x * self.weight.to(x.dtype)
+
+
+def rotate(x: Tensor, rope: Tensor) -> Tensor:
+    """RoPE, pairing each channel of a head's first half with its twin in the second."""
+    cos, signed_sin = rope[:, :, : x.size(2)].to(x.dtype)
+    swapped = x.unflatten(-1, (2, -1)).flip(-2).flatten(-2)
+    return torch.addcmul(x * cos, swapped, signed_sin)
+
+
+class Attention(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.head_size = shape.head_size
+        self.qk_norm = shape.recipe == "portable"
+        self.query = nn.Linear(shape.width, shape.width, bias=False)
+        self.key = nn.Linear(shape.width, shape.kv_heads * shape.head_size, bias=False)
+        self.value = nn.Linear(shape.width, shape.kv_heads * shape.head_size, bias=False)
+        self.output = nn.Linear(shape.width, shape.width, bias=False)
+
+    def forward(self, x: Tensor, rope: Tensor, mask: Tensor | None, cache: KVCache | None) -> Tensor:
+        q, k, v = (
+            project(x).unflatten(-1, (-1, self.head_size)) for project in (self.query, self.key, self.value)
+        )
+        if self.qk_norm:
+            q, k = kernels.rms_norm(q), kernels.rms_norm(k)
+        q, k, v = (t.transpose(1, 2) for t in (rotate(q, rope), rotate(k, rope), v))
+        if cache is not None:
+            k, v = cache.extend(self, k, v)
+        return self.output(kernels.attention(q, k, v, mask).transpose(1, 2).flatten(2))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.gate = nn.Linear(shape.width, shape.ffn_width, bias=False)
+        self.up = nn.Linear(shape.width, shape.ffn_width, bias=False)
+        self.down = nn.Linear(shape.ffn_width, shape.width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(F.silu(self.gate(x)) * self.up(x))
+
+
+class Block(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.attention_norm = RMSNorm(shape)
+        self.attention = Attention(shape)
+        self.feed_forward_norm = RMSNorm(shape)
+        self.feed_forward = FeedForward(shape)
+
+    def forward(
+        self, x: Tensor, rope: Tensor, mask: Tensor | None, cache: KVCache | None, keep: Tensor | None
+    ) -> Tensor:
+        update = self.attention(self.attention_norm(x), rope, mask, cache)
+        x = x + (update if keep is None else update * keep[0])
+        update = self.feed_forward(self.feed_forward_norm(x))
+        return x + (update if keep is None else update * keep[1])
+
+
+class GPT(LanguageModel):
+    rope: Tensor
+    dropout_masks: Tensor
+
+    def __init__(self, shape: Shape, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.shape = shape
+        self.context, self.vocab_size = shape.context, shape.vocab_size
+        self.flops_per_token = shape.flops_per_token
+        self.embedding = nn.Embedding(shape.vocab_size, shape.width)
+        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
+        self.norm = RMSNorm(shape)
+        self.head = None if shape.tied else nn.Linear(shape.width, shape.vocab_size, bias=False)
+        self._initialise()
+        self.register_buffer("rope", _rope_table(shape), persistent=False)
+        # Each token's noise picks masks from a fixed table. That is quicker than drawing them, and
+        # gives the same masks however a batch is divided among micro-batches and ranks.
+        masks = torch.rand(_DROPOUT_MASKS if dropout else 0, shape.width) >= dropout
+        self.register_buffer("dropout_masks", masks / (1 - dropout), persistent=False)
+
+    def _initialise(self) -> None:
+        shape = self.shape
+        # GPT-2's 0.02 at its width. Kept at 0.02, a narrow model stalls for hundreds of steps.
+        std = 0.02 * (768 / shape.width) ** 0.5
+        if shape.recipe == "classic":
+            stds = {"embedding": 1.5 * std, "output": std / (2 * shape.layers) ** 0.5}
+        else:
+            stds = {"embedding": 0.8, "output": 0.0, "head": 0.001}
+        stds["down"] = stds["output"]
+        for name, module in self.named_modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                nn.init.normal_(module.weight, std=stds.get(name.rpartition(".")[2], std))
+
+    @property
+    def head_weight(self) -> Tensor:
+        return (self.embedding if self.head is None else self.head).weight
+
+    def hidden(self, ids: Tensor, cache: KVCache | None = None, noise: Tensor | None = None) -> Tensor:
+        x = self.embedding(ids)
+        device = ids.device.type
+        # A bf16 residual stream halves the memory traffic; an fp16 one could overflow.
+        if torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16:
+            x = x.bfloat16()
+        start = 0 if cache is None else cache.length
+        end = start + ids.size(1)
+        mask = ids.new_ones(end - start, end, dtype=torch.bool).tril(start) if start else None
+        rope = self.rope[:, start:end].to(x.dtype)
+        keeps = self._dropout(noise, x.dtype)
+        if keeps is not None:
+            x = x * keeps[-1]
+        for index, block in enumerate(self.blocks):
+            x = block(x, rope, mask, cache, None if keeps is None else keeps[2 * index : 2 * index + 2])
+        if cache is not None:
+            cache.length = end
+        return self.norm(x)
+
+    def _dropout(self, noise: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+        """A mask for each token at each site: two in every block, and the embedding."""
+        if noise is None:
+            return None
+        sites = torch.arange(2 * len(self.blocks) + 1, device=noise.device).view(-1, 1, 1)
+        rows = (noise + sites * (1 + noise // _DROPOUT_MASKS)) % _DROPOUT_MASKS
+        return F.embedding(rows, self.dropout_masks.to(dtype))
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return F.linear(hidden, self.head_weight)
+
+    def forward(self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None) -> Tensor:
+        return kernels.head_loss(self.hidden(inputs, noise=noise), self.head_weight, targets)
+
+    def new_cache(self) -> KVCache:
+        return KVCache(self.context)
+
+    def transformer_blocks(self) -> list[nn.Module]:
+        return list(self.blocks)
+
+
+def _rope_table(shape: Shape) -> Tensor:
+    """Cosines and signed sines, as [2, context, heads, head size]: broadcasting over heads is slower."""
+    frequencies = ROPE_BASE ** -(torch.arange(0, shape.head_size, 2) / shape.head_size)
+    angles = torch.outer(torch.arange(shape.context), frequencies)
+    cos, sin = angles.cos(), angles.sin()
+    table = torch.stack([torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)])
+    return table.unsqueeze(2).repeat(1, 1, shape.heads, 1)

@@ -1,0 +1,93 @@
+"""Norm, attention and loss, each by the quickest route for the device at hand.
+
+A short CPU run cannot repay `torch.compile`, and torch's eager bf16 norm and attention are 4 to 8 times
+slower there than the routes below. Every other case takes the plain definition, which the compiler fuses.
+"""
+
+import functools
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from overnight.models.shape import NORM_EPSILON
+
+# Beyond this, keeping each layer's attention weights costs more memory than it is worth.
+_LONGEST_PLAIN_ATTENTION = 1024
+
+
+def _eager_cpu_bf16(x: Tensor) -> bool:
+    return x.dtype == torch.bfloat16 and x.is_cpu and not torch.compiler.is_compiling()
+
+
+@functools.lru_cache(maxsize=16)
+def _row_lengths(rows: int, length: float) -> Tensor:
+    return torch.full((rows, 1), length, dtype=torch.bfloat16)
+
+
+@functools.lru_cache(maxsize=4)
+def _causal_bias(length: int) -> Tensor:
+    return torch.full((length, length), -math.inf, dtype=torch.bfloat16).triu(1)
+
+
+def rms_norm(x: Tensor) -> Tensor:
+    size = x.size(-1)
+    if _eager_cpu_bf16(x):
+        # Weight normalisation is the same sum in one fused kernel, less an epsilon that bf16 rounds away.
+        rows = x.reshape(-1, size)
+        return torch._weight_norm(rows, _row_lengths(len(rows), size**0.5), 0).view_as(x)
+    return F.rms_norm(x, (size,), eps=NORM_EPSILON).to(x.dtype)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+    """Scaled attention over [batch, heads, time, size], causal unless `mask` says what each query sees."""
+    batch, heads, length, size = q.shape
+    groups = heads // k.size(1)
+    if mask is not None or length > _LONGEST_PLAIN_ATTENTION or not _eager_cpu_bf16(q):
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, enable_gqa=groups > 1)
+    bias = _causal_bias(length) if groups == 1 else _causal_bias(length).repeat(groups, 1)
+    q, k, v = q.reshape(-1, groups * length, size), k.flatten(0, 1), v.flatten(0, 1)
+    weights = torch.baddbmm(bias, q, k.mT, alpha=size**-0.5).softmax(-1)
+    return torch.bmm(weights, v).view(batch, heads, length, size)
+
+
+def head_loss(hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
+    """Mean cross-entropy of `hidden @ head.T`, without ever holding all the logits in fp32."""
+    hidden, targets = hidden.flatten(0, -2), targets.flatten()
+    if torch.compiler.is_compiling():
+        return F.cross_entropy(F.linear(hidden, head).float(), targets)
+    return _ChunkedHeadLoss.apply(hidden, head, targets)
+
+
+class _ChunkedHeadLoss(torch.autograd.Function):
+    """Takes the gradients during the forward pass, while each chunk of logits is still at hand."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
+        rows = max(1024, (2**22 if hidden.is_cpu else 2**27) // len(head))
+        # fp16 would flush small probabilities to zero.
+        softmax_dtype = torch.float32 if hidden.dtype == torch.float16 else hidden.dtype
+        weight = head.to(hidden.dtype)
+        hidden_grad = torch.empty_like(hidden)
+        head_grad = torch.zeros_like(head)
+        likelihoods = []
+        for x, x_grad, ids in zip(*(t.split(rows) for t in (hidden, hidden_grad, targets)), strict=True):
+            probabilities = (x @ weight.T).softmax(-1, dtype=softmax_dtype)
+            # Indexing, because scatter_ would copy the whole chunk to fp32 and back.
+            correct = torch.arange(len(ids), device=ids.device), ids
+            likelihoods.append(probabilities[correct])
+            probabilities[correct] = likelihoods[-1] - 1
+            logits_grad = probabilities.to(hidden.dtype)
+            torch.mm(logits_grad, weight, out=x_grad)
+            head_grad += logits_grad.T @ x
+        ctx.save_for_backward(hidden_grad, head_grad)
+        return -torch.cat(likelihoods).float().clamp_min(1e-37).log().mean()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, loss_grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        hidden_grad, head_grad = ctx.saved_tensors
+        scale = loss_grad / len(hidden_grad)
+        return hidden_grad * scale, head_grad * scale, None

@@ -1,0 +1,82 @@
+"""Source and budget in, finished run out."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from overnight.config import Settings
+from overnight.data.cache import TokenCache
+from overnight.models.device import Device
+from overnight.models.shape import Shape
+from overnight.planning import freeze
+from overnight.planning.choices import total_steps
+from overnight.planning.hardware import recognise_gpu
+from overnight.planning.memory import Footprint, Layout, lay_out
+from overnight.planning.speed import Machine
+from overnight.reporter import Reporter
+from overnight.run import Plan, Run, TrainResult
+from overnight.training import loop
+from overnight.training.budget import Stopwatch
+from overnight.training.checkpoints import last_sound_checkpoint, read_position
+from overnight.training.job import Job
+from overnight.training.ranks import Ranks
+
+
+def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:
+    """Take a run from wherever it stands to the end of its budget. Every rank calls this."""
+    ranks = Ranks.current()
+    with ExitStack() as held:
+        ranks.on_first(lambda: held.enter_context(run.locked()))
+        checkpoint = ranks.on_first(lambda: last_sound_checkpoint(run, reporter))
+        if checkpoint is not None:
+            stopwatch.add(read_position(checkpoint).seconds)
+        job = _set_up(run, checkpoint, ranks, stopwatch, reporter)
+        result = loop.train(job, checkpoint, after_evaluation=lambda: None)
+        ranks.on_first(lambda: run.write_result(result))
+        return result
+
+
+def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatch, reporter: Reporter) -> Job:
+    asked = ranks.on_first(lambda: run.settings)
+    device = Device.find(asked.training.device, asked.training.precision, ranks.local_rank)
+    machine = Machine(device.kind, ranks.count * device.measure_matrix_rate())
+    hardware = device.name if ranks.count == 1 else f"{ranks.count} x {device.name}"
+    memory = -int(ranks.highest(-device.memory)[0])
+
+    def seconds_left() -> float:
+        return (asked.budget.time or 0) - stopwatch.read()
+
+    def fit(settings: Settings, shape: Shape) -> Layout:
+        return lay_out(Footprint.of(shape, device.precision), settings, device.kind, memory, ranks.count)
+
+    def plan_run() -> tuple[Settings, Plan | None]:
+        if run.plan is None:
+            freeze.freeze(run, machine, hardware, seconds_left, fit, reporter)
+        else:
+            freeze.refresh(run, machine, asked.budget.time or 0, reporter)
+        return run.settings, run.plan
+
+    settings, plan = ranks.on_first(plan_run)
+    assert plan is not None and settings.training.batch_tokens is not None
+    cache = TokenCache.open(plan.text.cache)
+    layout = fit(settings, Shape.of(settings, plan.vocab_size))
+    if ranks.first:
+        freeze.describe(run, cache, reporter)
+        manners = [hardware, device.precision, "compiled" if settings.training.compile else "not compiled"]
+        manners += ["FSDP2"] * layout.sharded + ["activation checkpointing"] * layout.recompute
+        reporter.info(f"Device    {', '.join(manners)}, micro-batch {layout.micro_batch}")
+        if checkpoint is not None:
+            reporter.info(f"Resuming from {checkpoint.name}.")
+    gpu = recognise_gpu(device.name)
+    return Job(
+        run=run,
+        settings=settings,
+        cache=cache,
+        layout=layout,
+        total_steps=total_steps(settings.budget, settings.training.batch_tokens, cache.train_tokens),
+        expected_tokens=plan.expected_tokens,
+        peak_flops=ranks.count * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0,
+        device=device,
+        ranks=ranks,
+        stopwatch=stopwatch,
+        reporter=reporter,
+    )

@@ -1,0 +1,240 @@
+"""The automatic choices: vocabulary, shape, context, batch and rates, from the budget and the text.
+
+docs/training.md says where the numbers come from.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from overnight.config import Budget, Settings, presets
+from overnight.errors import OvernightError
+from overnight.models.shape import Shape
+from overnight.planning.rates import choose_rates
+from overnight.planning.speed import Machine
+from overnight.units import format_duration
+
+LARGEST_VOCABULARY = 32_768
+_SMALLEST_VOCABULARY = 512
+_SMALLEST_BATCH = 256
+# Layers and width. From 8 layers on, width is 64 times the depth.
+_LADDER = [(2, 64), (2, 96), (2, 128), (3, 128), (3, 192), (4, 192), (4, 256), (6, 256), (6, 320), (7, 384)]
+_LADDER += [(8, 448)] + [(layers, 64 * layers) for layers in range(8, 66, 2)]
+_TOKENS_A_MATRIX_PARAMETER = {"portable": 10.5, "classic": 20.0}
+# Repeating text is worth less each time: all the repeats together are worth this many fresh passes.
+_WORTH_OF_REPEATS = 15
+_SHARE_OF_TIME_IN_STEPS = 0.92
+
+
+@dataclass(frozen=True)
+class Text:
+    """What is known of the training text. Its tokens are counted once it has been prepared."""
+
+    bytes: float
+    vocab_size: int | None = None
+    bytes_per_token: float | None = None
+    largest_vocabulary: int | None = None
+
+    def tokens(self, vocab_size: int) -> int:
+        # The estimate follows English: 3 bytes a token with 2,048 tokens, 4.4 with 32,768.
+        return round(self.bytes / (self.bytes_per_token or max(1.0, 0.35 * math.log2(vocab_size) - 0.85)))
+
+
+@dataclass(frozen=True)
+class Choice:
+    settings: Settings
+    """With nothing left open but what depends on the device."""
+    shape: Shape
+    tokens: int
+    """To be trained on: exact, except under a time budget."""
+
+
+def require_budget(settings: Settings) -> None:
+    if not settings.budget.given and settings.training.tokens_per_parameter is None:
+        raise OvernightError(
+            "Training needs a budget.",
+            "Give one of --time 30m, --tokens 100M, --steps 2000, --epochs 3"
+            " or --set training.tokens_per_parameter=20.",
+        )
+
+
+def vocabulary_for_text(settings: Settings, text: Text) -> int:
+    """The tokens to learn when the budget does not limit them. Each needs text enough to be learned from."""
+    if settings.data.vocab_size is not None:
+        return settings.data.vocab_size
+    if settings.preset is not None:
+        return presets()[settings.preset]["vocab_size"]
+    return text.largest_vocabulary or _vocabulary_near(text.bytes / 700)
+
+
+def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float = 0.0) -> Choice:
+    """Fill in the open settings. `seconds_left` and the machine's speed count only under a time budget."""
+    require_budget(settings)
+    ratio = settings.training.tokens_per_parameter
+    if ratio and settings.budget.given and settings.model.layers and settings.model.width:
+        raise OvernightError(
+            "With the model's size fixed, training.tokens_per_parameter is a second budget.", "Give only one."
+        )
+    timed = settings.budget.time is not None
+    if not timed:
+        machine = Machine(machine.kind)
+    compiled = settings.training.compile
+    if timed:
+        compiled = machine.repays_compiling(seconds_left) if compiled is None else compiled
+        seconds_left = max(seconds_left - compiled * machine.compile_seconds, seconds_left / 2)
+
+    def misfit(candidate: tuple[Shape, int, int]) -> float:
+        shape, _, tokens = candidate
+        fresh = max(1, text.tokens(shape.vocab_size))
+        if not settings.budget.given:
+            return abs(math.log(tokens / fresh))
+        if ratio:
+            return abs(math.log(tokens / shape.parameters / ratio))
+        repeats = max(0.0, tokens / fresh - 1)
+        worth = min(tokens, fresh) * (1 + _WORTH_OF_REPEATS * (1 - math.exp(-repeats / _WORTH_OF_REPEATS)))
+        return abs(math.log(worth / shape.matrix_parameters / _TOKENS_A_MATRIX_PARAMETER[settings.recipe]))
+
+    shapes = [_shape(settings, text, layers, width) for layers, width in _LADDER]
+    candidates = [
+        (shape, *_batch_and_tokens(settings, shape, text, machine, seconds_left)) for shape in shapes
+    ]
+    shape, batch, tokens = min(candidates, key=misfit)
+    _check(settings, shape, text, batch, tokens, machine, seconds_left)
+    if compiled is None:
+        compiled = machine.repays_compiling(tokens / batch * machine.step_seconds(shape, batch))
+    training = settings.training.replace(batch_tokens=batch, compile=compiled, tokens_per_parameter=None)
+    dimensions: dict[str, Any] = {name: getattr(shape, name) for name, _ in settings.model}
+    unseen = settings.analysis.tokens
+    frozen = settings.replace(
+        budget=settings.budget if settings.budget.given else Budget(tokens=tokens),
+        model=settings.model.replace(**dimensions),
+        training=choose_rates(training, shape, tokens, text.tokens(shape.vocab_size)),
+        analysis=settings.analysis.replace(tokens=shape.parameters // 2 if unseen is None else unseen),
+    )
+    return Choice(frozen, shape, tokens // batch * batch)
+
+
+def expected_tokens(settings: Settings, shape: Shape, text: Text, machine: Machine, seconds: float) -> int:
+    """What a new budget buys a run whose other settings are frozen."""
+    return _batch_and_tokens(settings, shape, text, machine, seconds)[1]
+
+
+def total_steps(budget: Budget, batch_tokens: int, text_tokens: int) -> int | None:
+    """The whole steps that fit inside a budget, or None for a time budget."""
+    if budget.epochs is not None:
+        return int(budget.epochs * text_tokens) // batch_tokens
+    return budget.tokens // batch_tokens if budget.tokens is not None else budget.steps
+
+
+def _shape(settings: Settings, text: Text, layers: int, width: int) -> Shape:
+    """One rung of the ladder, bent around whatever the user has fixed."""
+    model = settings.model
+    unit = 2 * (model.heads or model.kv_heads or 1)
+    width = model.width or unit * math.ceil(width / unit)
+    fitting = [
+        heads for heads in range(1, width) if width % (2 * heads) == 0 and heads % (model.kv_heads or 1) == 0
+    ]
+    heads = model.heads or min(
+        fitting,
+        key=lambda heads: abs(math.log(width / heads / _head_size(width))),
+        default=model.kv_heads or 1,
+    )
+    vocab_size = text.vocab_size or vocabulary_for_text(settings, text)
+    if not (text.vocab_size or settings.data.vocab_size or settings.preset):
+        # The head is a large share of a narrow model's cost.
+        vocab_size = min(vocab_size, _vocabulary_near(1.1 * width**1.55))
+    room = max(16, _power_of_two(max(1, text.tokens(vocab_size)) / 32))
+    batch = settings.training.batch_tokens
+    context = min(_power_of_two(1.2 * width), 2048, room)
+    if batch is not None:
+        context = next(length for length in range(context, 0, -1) if batch % length == 0)
+    return Shape(
+        recipe=settings.recipe,
+        vocab_size=vocab_size,
+        layers=model.layers or layers,
+        width=width,
+        heads=heads,
+        kv_heads=model.kv_heads or heads,
+        ffn_width=model.ffn_width or 64 * math.ceil(8 * width / 3 / 64),
+        context=model.context or context,
+    )
+
+
+def _head_size(width: int) -> int:
+    return 32 if width < 128 else 64 if width < 768 else 128
+
+
+def _batch_and_tokens(
+    settings: Settings, shape: Shape, text: Text, machine: Machine, seconds: float
+) -> tuple[int, int]:
+    """The best batch grows with the tokens, which under two kinds of budget depend on the batch."""
+    budget, text_tokens = settings.budget, text.tokens(shape.vocab_size)
+    batch, tokens = settings.training.batch_tokens or max(shape.context, _SMALLEST_BATCH), 0.0
+    for _ in range(6):
+        if budget.time is not None:
+            tokens = batch * seconds * _SHARE_OF_TIME_IN_STEPS / machine.step_seconds(shape, batch)
+        elif budget.steps is not None:
+            tokens = batch * budget.steps
+        elif budget.epochs is not None:
+            tokens = budget.epochs * text_tokens
+        else:
+            tokens = budget.tokens or (settings.training.tokens_per_parameter or 0) * shape.parameters
+        tokens = max(1, tokens)
+        if settings.training.batch_tokens is None:
+            # A step budget must not buy ever more work by way of the batch.
+            horizon = min(tokens, 1000 * budget.steps**1.5) if budget.steps else tokens
+            wanted = min(
+                _best_batch(settings, horizon), text_tokens / 8, tokens / 8 if not budget.steps else math.inf
+            )
+            batch = shape.context * _round_rows(max(wanted, _SMALLEST_BATCH) / shape.context)
+    return batch, int(batch * budget.steps if budget.steps else tokens)
+
+
+def _best_batch(settings: Settings, tokens: float) -> float:
+    """A floor that keeps a CPU busy, then a steady count of steps, then nanochat's power law."""
+    steady, power_law = tokens / 1400, 2**19 * (tokens / 1.32e9) ** 0.383
+    batch = 1024 + 1 / (1 / steady + 1 / power_law)
+    return batch if settings.recipe == "portable" else 768 + batch / 5
+
+
+def _check(
+    settings: Settings, shape: Shape, text: Text, batch: int, tokens: int, machine: Machine, seconds: float
+) -> None:
+    if batch % shape.context:
+        raise OvernightError(
+            f"training.batch_tokens={batch} is not a whole number of sequences of model.context={shape.context}.",
+            f"Use a multiple of the context, such as {shape.context * max(1, round(batch / shape.context))}.",
+        )
+    text_tokens = text.tokens(shape.vocab_size)
+    if text_tokens <= batch and text.bytes_per_token is not None:
+        raise OvernightError(
+            f"There is too little text: {text_tokens:,} tokens to train on, and one batch takes {batch + 1:,}.",
+            "Add text, or set a smaller training.batch_tokens and model.context.",
+        )
+    if settings.budget.time is not None:
+        needed = 2 + 5 * machine.step_seconds(shape, batch)
+        if seconds < needed:
+            enough = format_duration(math.ceil(1.5 * (settings.budget.time - seconds + needed)))
+            raise OvernightError(
+                f"The budget of {format_duration(settings.budget.time)} is too small to start:"
+                " it also covers loading, preparing, evaluating and saving.",
+                f"Give at least --time {enough}, or a budget in --steps.",
+            )
+    elif tokens < batch and (text.bytes_per_token is not None or settings.budget.epochs is None):
+        raise OvernightError(
+            f"The budget is too small to start: {tokens:,} tokens, and one batch takes {batch:,}.",
+            "Give a larger budget, or a smaller training.batch_tokens.",
+        )
+
+
+def _vocabulary_near(size: float) -> int:
+    return min(_power_of_two(max(size, _SMALLEST_VOCABULARY)), LARGEST_VOCABULARY)
+
+
+def _power_of_two(value: float) -> int:
+    return 2 ** max(0, round(math.log2(value)))
+
+
+def _round_rows(rows: float) -> int:
+    """The nearest of 1, 2, 3, 4, 6, 8, 12, ..., which divide well among ranks and micro-batches."""
+    return min(_power_of_two(rows), 3 * _power_of_two(rows / 3), key=lambda near: abs(math.log(near / rows)))

@@ -1,0 +1,93 @@
+"""Make the automatic choices, prepare the text for them, and write both into the run folder."""
+
+import dataclasses
+from collections.abc import Callable
+
+from overnight.config import Settings
+from overnight.data.cache import TokenCache
+from overnight.models.shape import Shape
+from overnight.planning.choices import Text, choose, expected_tokens
+from overnight.planning.speed import Machine
+from overnight.planning.supply import (
+    Supply,
+    grow_cache,
+    record_text,
+    recover_cache,
+    refuse_short_cache,
+    suffices,
+    tokens_needed,
+)
+from overnight.reporter import Reporter
+from overnight.run import Plan, Run
+from overnight.units import format_count
+
+_EPOCHS_WORTH_A_WARNING = 4
+
+
+def freeze(
+    run: Run,
+    machine: Machine,
+    hardware: str,
+    seconds_left: Callable[[], float],
+    check_memory: Callable[[Settings, Shape], object],
+    reporter: Reporter,
+) -> None:
+    """Choose twice: from estimates, to know what to prepare, and again from the tokens and time there are."""
+    settings = run.settings
+    supply = Supply(settings.data, reporter)
+    guess = choose(settings, supply.text(), machine, seconds_left())
+    check_memory(guess.settings, guess.shape)
+    cache = supply.cache_for(guess, guess.shape.vocab_size)
+    choice = choose(settings, supply.text(cache), machine, seconds_left())
+    needed = tokens_needed(guess.settings, guess.tokens)
+    if supply.prepared:
+        refuse_short_cache(cache, choice.settings, choice.tokens)
+        needed = None if cache.whole else cache.train_tokens
+    elif not suffices(cache, settings, choice.tokens):
+        needed = tokens_needed(choice.settings, choice.tokens)
+        cache = supply.cache_for(choice, guess.shape.vocab_size)
+    cache.tokenizer.encode(settings.training.prompt)
+    cache.tokenizer.save(run.tokenizer_path)
+    data = cache.settings.replace(train_tokens=settings.data.train_tokens, workers=settings.data.workers)
+    run.write_settings(choice.settings.replace(data=data))
+    parameters = dataclasses.replace(choice.shape, vocab_size=cache.vocab_size).parameters
+    text = record_text(cache, needed)
+    run.write_plan(Plan(choice.settings.budget, cache.vocab_size, parameters, choice.tokens, hardware, text))
+
+
+def refresh(run: Run, machine: Machine, seconds: float, reporter: Reporter) -> None:
+    """For a run that has been frozen: find its cache again, and grow it if the budget has grown."""
+    plan, settings = run.plan, run.settings
+    assert plan is not None
+    cache, requested, tokens = recover_cache(run, reporter), plan.text.requested_tokens, plan.expected_tokens
+    if plan.budget != settings.budget:
+        text = Text(cache.train_tokens * cache.bytes_per_token, cache.vocab_size, cache.bytes_per_token)
+        tokens = expected_tokens(settings, Shape.of(settings, plan.vocab_size), text, machine, seconds)
+        if (needed := tokens_needed(settings, tokens)) and not suffices(cache, settings, needed):
+            cache, requested = grow_cache(run, cache, needed, reporter), needed
+            run.write_settings(settings.replace(data=cache.settings))
+    text_record = record_text(cache, requested)
+    run.write_plan(
+        dataclasses.replace(plan, budget=settings.budget, expected_tokens=tokens, text=text_record)
+    )
+
+
+def describe(run: Run, cache: TokenCache, reporter: Reporter) -> None:
+    plan, settings = run.plan, run.settings
+    assert plan is not None
+    model, training, epochs = settings.model, settings.training, plan.expected_tokens / cache.train_tokens
+    reporter.info(
+        f"Run       {run.path}\n"
+        f"Text      {format_count(cache.train_tokens)} tokens; vocabulary {cache.vocab_size:,}"
+        f" ({cache.tokenizer.kind}), {cache.bytes_per_token:.2f} bytes a token\n"
+        f"Model     {settings.recipe}, {format_count(plan.parameters)} parameters: {model.layers} layers,"
+        f" width {model.width}, {model.heads} heads, context {model.context}\n"
+        f"Training  {'about ' if settings.budget.time else ''}{format_count(plan.expected_tokens)} tokens"
+        f" ({epochs:.3g} epochs), batch {training.batch_tokens:,}, learning rate {training.learning_rate:g}"
+        + (f", dropout {training.dropout:g}" if training.dropout else "")
+    )
+    if epochs > _EPOCHS_WORTH_A_WARNING:
+        reporter.warn(
+            f"The budget covers this text about {epochs:,.0f} times, so the best weights are kept, not the last."
+            " More text would help."
+        )

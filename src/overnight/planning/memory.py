@@ -1,0 +1,72 @@
+"""How much memory training takes, and how to lay a step out so that it fits."""
+
+import math
+from dataclasses import dataclass
+
+from overnight.config import Settings
+from overnight.errors import OvernightError
+from overnight.models.shape import Shape
+from overnight.units import format_bytes
+
+_USABLE_SHARE = 0.85
+# Past these, a larger micro-batch gains nothing: on a CPU it falls out of the caches.
+_MOST_TOKENS_A_PASS = {"cpu": 4096, "mps": 16384, "cuda": 65536}
+
+
+@dataclass(frozen=True)
+class Layout:
+    micro_batch: int
+    sharded: bool
+    recompute: bool
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Estimated bytes: of weights, gradients and optimizer together, and of one token's activations."""
+
+    state: int
+    per_token: int
+    per_recomputed_token: int
+
+    @classmethod
+    def of(cls, shape: Shape, precision: str) -> "Footprint":
+        # Weights, gradients and two moments in fp32, and a cast copy. Muon's second moment is work space.
+        state = 18 * shape.parameters
+        value = 4 if precision == "fp32" else 2
+        block, logits = 10 * shape.width + 4 * shape.ffn_width, shape.vocab_size
+        recomputed = shape.layers * shape.width + 2 * block + logits
+        return cls(state, value * (shape.layers * block + 2 * logits), value * recomputed)
+
+
+def lay_out(footprint: Footprint, settings: Settings, kind: str, memory: int, ranks: int) -> Layout:
+    """The quickest layout that fits devices of `memory` bytes, as far as the settings leave it open."""
+    training, context = settings.training, settings.model.context
+    assert training.batch_tokens is not None and context is not None
+    usable = _USABLE_SHARE * memory
+    fits_one = footprint.state + context * footprint.per_recomputed_token <= usable
+    shard = training.parallel == "fsdp" or (training.parallel is None and not fits_one and ranks > 1)
+    if shard:
+        refuse_sharded_muon(settings)
+    sharded = shard and ranks > 1
+    state = footprint.state // (ranks if sharded else 1)
+    if state > memory:
+        raise OvernightError(
+            f"Weights and optimizer need about {format_bytes(state)}; the device has {format_bytes(memory)}.",
+            "Choose a smaller model, or shard it over more GPUs with --procs and --recipe classic.",
+        )
+    recompute = training.activation_checkpointing
+    if recompute is None:
+        recompute = sharded or state + context * footprint.per_token > usable
+    per_token = footprint.per_recomputed_token if recompute else footprint.per_token
+    share = math.ceil(training.batch_tokens / context / ranks)
+    most = max(1, int(min((usable - state) / per_token, _MOST_TOKENS_A_PASS[kind]) // context))
+    even = math.ceil(share / math.ceil(share / most))
+    return Layout(min(training.micro_batch or even, share), sharded, recompute)
+
+
+def refuse_sharded_muon(settings: Settings) -> None:
+    if settings.recipe == "portable":
+        raise OvernightError(
+            "This run would be sharded with FSDP2, but Muon, which `portable` uses, needs whole matrices.",
+            "Use --recipe classic, which has AdamW, or a model that fits one device with training.parallel=ddp.",
+        )

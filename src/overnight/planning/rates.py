@@ -1,0 +1,33 @@
+"""Learning rates and regularisation, from the shape, the batch and how often the text is repeated."""
+
+import math
+
+from overnight.config import TrainingSettings
+from overnight.errors import OvernightError
+from overnight.models.shape import Shape
+
+
+def choose_rates(training: TrainingSettings, shape: Shape, tokens: int, text_tokens: int) -> TrainingSettings:
+    """Fill in those that are open. The embedding's and the head's follow `learning_rate`."""
+    assert training.batch_tokens is not None
+    steps = max(1.0, tokens / training.batch_tokens)
+    epochs = tokens / max(1, text_tokens)
+    if shape.recipe == "portable":
+        rate = training.learning_rate or 0.03 * (shape.width / 128) ** -0.25
+        # Weights remember about 1 / (rate * decay) steps, which should not fall below a fraction of the run.
+        decay = min(0.05, 4 / (rate * steps))
+        chosen = {
+            "embedding_learning_rate": rate * 7 * (shape.width / 128) ** 0.25,
+            "head_learning_rate": rate * 0.4 * (shape.width / 128) ** -0.25,
+        }
+    else:
+        if training.embedding_learning_rate or training.head_learning_rate:
+            raise OvernightError("`classic` has one learning rate.", "Set training.learning_rate alone.")
+        rate = training.learning_rate or 0.005 * (shape.width / 128) ** -0.7
+        decay, chosen = 0.1, {}
+    # Up to about four passes, repeated text is nearly as good as fresh (Muennighoff et al. 2023).
+    repetition = max(0.0, math.log2(max(epochs, 1) / 4))
+    chosen |= {"learning_rate": rate, "weight_decay": decay, "dropout": min(0.3, 0.08 * repetition)}
+    return training.replace(
+        **{name: float(f"{value:.3g}") for name, value in chosen.items() if getattr(training, name) is None}
+    )

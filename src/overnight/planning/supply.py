@@ -1,0 +1,173 @@
+"""The text behind a run: a prepared cache, or sources from which one is made, rebuilt or grown."""
+
+from pathlib import Path
+
+from overnight.config import DataSettings, Settings
+from overnight.data.cache import GROUP_SHARDS, TokenCache, check_settings, is_cache
+from overnight.data.corpus import resolve_corpus
+from overnight.data.prepare import prepare_cache
+from overnight.data.tokenizer import Tokenizer
+from overnight.errors import OvernightError
+from overnight.planning.choices import Choice, Text
+from overnight.reporter import Reporter
+from overnight.run import Run, TextRecord
+from overnight.units import format_count
+
+# A time budget may go faster than expected, and should not run out of fresh text if it does.
+_SPARE_FOR_TIME = 1.5
+_USUAL_ALPHABET = 128
+
+
+class Supply:
+    def __init__(self, data: DataSettings, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self.prepared = _prepared_cache(data)
+        if self.prepared:
+            self.name, self.absolute = (
+                self.prepared.path.name,
+                data.replace(sources=[str(self.prepared.path)]),
+            )
+            return
+        self.corpus = resolve_corpus(data, reporter)
+        self.name, self.absolute = self.corpus.name, self.corpus.absolute
+        self._tokenizer = self.absolute.tokenizer or self.corpus.tokenizer or "bpe"
+        if data.vocab_size is not None and self._tokenizer != "bpe":
+            raise OvernightError(
+                f"data.vocab_size is for a tokenizer that is learned, and this one is {self._tokenizer}.",
+                "Leave it out, or use --tokenizer bpe.",
+            )
+
+    def text(self, cache: TokenCache | None = None) -> Text:
+        """Estimates at first, and counts once there is a cache."""
+        cache = cache or self.prepared
+        if cache is not None:
+            held = cache.train_tokens * cache.bytes_per_token
+            all_there_is = self.prepared or cache.whole or self.absolute.train_tokens
+            size = held if all_there_is else max(held, self.corpus.text_bytes)
+            return Text(size, cache.vocab_size, cache.bytes_per_token)
+        if self._tokenizer == "bpe":
+            return Text(self.corpus.text_bytes, largest_vocabulary=self.corpus.vocab_size)
+        size = _USUAL_ALPHABET if self._tokenizer == "char" else Tokenizer.named(self._tokenizer).vocab_size
+        return Text(self.corpus.text_bytes, size)
+
+    def cache(
+        self,
+        vocab_size: int | None,
+        tokens: int | None,
+        unseen: int,
+        out: Path | None = None,
+        verify: bool = False,
+    ) -> TokenCache:
+        """A cache with `tokens` to train on and `unseen` more, or with all the text if there is less."""
+        if self.prepared:
+            return self.prepared
+        data = self.absolute.replace(vocab_size=vocab_size if self._tokenizer == "bpe" else None)
+        return prepare_cache(
+            self.corpus,
+            data,
+            tokens=tokens,
+            unseen_tokens=unseen,
+            out=out,
+            verify=verify,
+            reporter=self._reporter,
+        )
+
+    def cache_for(self, choice: Choice, vocab_size: int) -> TokenCache:
+        needed = tokens_needed(choice.settings, choice.tokens)
+        return self.cache(vocab_size, needed, choice.settings.analysis.tokens or 0)
+
+
+def tokens_needed(settings: Settings, expected_tokens: int) -> int | None:
+    """What a cache should hold for a budget. None is all of the text."""
+    if settings.budget.epochs is not None:
+        return None
+    return round(expected_tokens * (_SPARE_FOR_TIME if settings.budget.time else 1))
+
+
+def suffices(cache: TokenCache, settings: Settings, needed: int | None) -> bool:
+    return bool(cache.whole or settings.data.train_tokens or (needed or 0) <= cache.train_tokens)
+
+
+def refuse_short_cache(cache: TokenCache, settings: Settings, tokens: int) -> None:
+    """Text would be repeated in silence, although its sources have more."""
+    if settings.budget.time is None and not suffices(cache, settings, tokens_needed(settings, tokens)):
+        raise OvernightError(
+            f"The cache {cache.path} holds {format_count(cache.train_tokens)} tokens, a part of its sources,"
+            f" and the budget needs {format_count(tokens)}.",
+            f"Prepare a larger one with --tokens {tokens}, or give the budget in --epochs to repeat this one.",
+        )
+
+
+def record_text(cache: TokenCache, requested_tokens: int | None) -> TextRecord:
+    # A larger cache has the same whole groups, but not the same look-ahead after them.
+    group = GROUP_SHARDS * cache.shard_tokens
+    covered = cache.train_tokens if cache.whole else cache.train_tokens // group * group or cache.train_tokens
+    return TextRecord(
+        cache=str(cache.path),
+        documents=cache.documents,
+        tokens=cache.train_tokens,
+        requested_tokens=requested_tokens,
+        fingerprint=cache.fingerprint(covered),
+        fingerprinted_tokens=covered,
+        licences=cache.licences,
+    )
+
+
+def recover_cache(run: Run, reporter: Reporter) -> TokenCache:
+    """The cache that a run was trained on: where it was, where the settings point now, or built again."""
+    assert run.plan is not None
+    record, data = run.plan.text, run.settings.data
+    for path in filter(is_cache, [record.cache, *data.sources]):
+        cache = TokenCache.open(path)
+        if cache.fingerprint(record.fingerprinted_tokens) == record.fingerprint:
+            return cache
+    reporter.info(f"The cache {record.cache} is gone or changed: building it again from its sources.")
+    cache = _rebuild(run, data, record.requested_tokens, reporter)
+    _refuse_other_text(cache, record)
+    return cache
+
+
+def grow_cache(run: Run, cache: TokenCache, needed: int, reporter: Reporter) -> TokenCache:
+    assert run.plan is not None
+    if cache.manifest.trial:
+        reporter.warn(
+            "The run began on a trial sample. The larger cache has another order, so some text may recur."
+        )
+        return _rebuild(run, cache.settings.replace(tokenizer=str(run.tokenizer_path)), needed, reporter)
+    grown = _rebuild(run, cache.settings, needed, reporter)
+    _refuse_other_text(grown, run.plan.text)
+    return grown
+
+
+def _rebuild(run: Run, data: DataSettings, tokens: int | None, reporter: Reporter) -> TokenCache:
+    if data.tokenizer not in ("bpe", "char"):
+        data = data.replace(tokenizer=str(run.tokenizer_path), vocab_size=None)
+    try:
+        supply = Supply(data, reporter)
+    except OvernightError as error:
+        raise OvernightError(
+            f"The run's text cannot be read again: {error.cause}",
+            "If it or its cache has moved, say where: overnight resume RUN --set data.sources=PATH",
+        ) from None
+    return supply.cache(data.vocab_size, tokens, run.settings.analysis.tokens or 0)
+
+
+def _refuse_other_text(cache: TokenCache, record: TextRecord) -> None:
+    if cache.fingerprint(record.fingerprinted_tokens) != record.fingerprint:
+        raise OvernightError(
+            f"The text in {', '.join(cache.settings.sources)} is no longer what this run was trained on.",
+            "Put the old text or its cache back, or start a new run.",
+        )
+
+
+def _prepared_cache(data: DataSettings) -> TokenCache | None:
+    paths = [Path(source).expanduser() for source in data.sources]
+    if not any(map(is_cache, paths)):
+        return None
+    if len(paths) > 1:
+        raise OvernightError(
+            "A prepared cache cannot be mixed with other sources.", "Prepare them all together."
+        )
+    cache = TokenCache.open(paths[0])
+    check_settings(cache, data.replace(sources=[]))
+    return cache

@@ -1,0 +1,203 @@
+"""The run folder, which holds all there is to know of a run."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from overnight import files
+from overnight.config import Budget, Settings, read_yaml, validate_settings
+from overnight.errors import OvernightError
+
+FORMAT_VERSION = 1
+# Long enough for the workers of a launcher that was just killed to notice, and save.
+_LOCK_WAIT_SECONDS = 3
+
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True)
+class TextRecord:
+    """Enough of a token cache to find it again, or to know that a rebuilt one is the same."""
+
+    cache: str
+    documents: int
+    tokens: int
+    requested_tokens: int | None
+    fingerprint: str
+    fingerprinted_tokens: int
+    licences: list[str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the frozen settings came to, on this text and machine."""
+
+    budget: Budget
+    vocab_size: int
+    parameters: int
+    expected_tokens: int
+    hardware: str
+    text: TextRecord
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """What `train` and `resume` return."""
+
+    run: str
+    ranks: int
+    steps: int
+    tokens: int
+    parameters: int
+    seconds: float
+    train_seconds: float
+    valid_loss: float
+    valid_bits_per_byte: float
+    valid_bytes: int
+    sample: str
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    format: int = FORMAT_VERSION
+    plan: Plan | None = None
+    result: TrainResult | None = None
+    finished_budget: Budget | None = None
+
+
+class Run:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config_path = self.path / "config.yaml"
+        self.tokenizer_path = self.path / "tokenizer.json"
+        self.model_path = self.path / "model.safetensors"
+        self.metrics_path = self.path / "metrics.jsonl"
+        self.checkpoints_path = self.path / "checkpoints"
+        self._manifest_path = self.path / "run.json"
+
+    @staticmethod
+    def is_run(path: str | Path) -> bool:
+        return Path(path, "run.json").is_file()
+
+    @classmethod
+    def open(cls, path: str | Path) -> "Run":
+        if not cls.is_run(path):
+            cause = "is not a run folder" if Path(path).exists() else "does not exist"
+            raise OvernightError(f"{path} {cause}.", "Give the folder that `overnight train` printed.")
+        run = cls(path)
+        run._manifest()
+        return run
+
+    @classmethod
+    def create(cls, path: Path, settings: Settings) -> "Run":
+        if cls.is_run(path):
+            raise OvernightError(
+                f"{path} already holds a run.",
+                "Carry it on with `overnight resume`, or choose another --out.",
+            )
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise OvernightError(
+                f"{path} already holds something else.", "Choose a new or empty --out folder."
+            )
+        run = cls(path)
+        path.mkdir(parents=True, exist_ok=True)
+        run.config_path.touch(exist_ok=False)  # Of two processes that want this folder, one fails here.
+        run.write_settings(settings)
+        run._write_manifest(_Manifest())
+        return run
+
+    def discard(self) -> None:
+        """Undo `create`, for a run that could not be planned. The folder goes too, if that empties it."""
+        for path in (self._manifest_path, self.config_path, self.tokenizer_path, self.path / ".lock"):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the right to train this run. The system frees it when the process dies."""
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=_LOCK_WAIT_SECONDS)
+        except filelock.Timeout:
+            raise OvernightError(
+                f"Another process is training {self.path}.", "Wait for it to end, or stop it."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @property
+    def settings(self) -> Settings:
+        return validate_settings(read_yaml(self.config_path))
+
+    @property
+    def plan(self) -> Plan | None:
+        """None until the automatic choices have been made."""
+        return self._manifest().plan
+
+    @property
+    def result(self) -> TrainResult | None:
+        """The result of the last budget that was spent to its end."""
+        result = self._manifest().result
+        return result and dataclasses.replace(result, run=str(self.path))
+
+    @property
+    def finished(self) -> bool:
+        return self._manifest().finished_budget == self.settings.budget
+
+    def write_settings(self, settings: Settings) -> None:
+        values = settings.model_dump(exclude_none=True)
+        files.write_text(self.config_path, yaml.safe_dump(values, sort_keys=False))
+
+    def write_plan(self, plan: Plan) -> None:
+        self._write_manifest(dataclasses.replace(self._manifest(), plan=plan))
+
+    def write_result(self, result: TrainResult) -> None:
+        budget = self.settings.budget
+        self._write_manifest(dataclasses.replace(self._manifest(), result=result, finished_budget=budget))
+
+    def metrics(self) -> Iterator[dict[str, Any]]:
+        """A row for each step so far. A line that a crash or a write in progress cut short ends them."""
+        if self.metrics_path.exists():
+            with self.metrics_path.open("rb") as lines:
+                for line in lines:
+                    try:
+                        yield json.loads(line)
+                    except ValueError:
+                        return
+
+    def _manifest(self) -> _Manifest:
+        version = read_record(self._manifest_path, dict).get("format")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise OvernightError(
+                f"{self.path} is a run of format {version}; this overnight reads up to format {FORMAT_VERSION}.",
+                "Upgrade overnight.",
+            )
+        return read_record(self._manifest_path, _Manifest)
+
+    def _write_manifest(self, manifest: _Manifest) -> None:
+        files.write_text(self._manifest_path, record_json(manifest))
+
+
+def record_json(record: Any) -> str:
+    return TypeAdapter(type(record)).dump_json(record, indent=2).decode() + "\n"
+
+
+def read_record(path: Path, kind: type[Record]) -> Record:
+    """Read a JSON file that we wrote, checking its types: a run may come from a stranger's machine."""
+    try:
+        return TypeAdapter(kind).validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise OvernightError(
+            f"{path} is damaged: {error.errors()[0]['msg']}.", "Restore it from a copy, or train again."
+        ) from None

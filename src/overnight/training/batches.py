@@ -1,0 +1,48 @@
+"""This rank's share of each batch, on the device."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from overnight.config import Settings
+from overnight.data.cache import TokenCache
+from overnight.data.stream import SequenceStream
+from overnight.models.device import Device
+from overnight.training.ranks import Ranks
+
+
+class Batches:
+    def __init__(self, cache: TokenCache, settings: Settings, device: Device, ranks: Ranks) -> None:
+        training, context = settings.training, settings.model.context
+        assert training.batch_tokens is not None and context is not None
+        self.rows = training.batch_tokens // context
+        self._stream = SequenceStream(cache, context, training.seed)
+        self._context, self._training, self._device = context, training, device
+        self._share = ranks.share(self.rows)
+        # On a CPU a second thread would only take a core from the step.
+        self._reader = None if device.kind == "cpu" else ThreadPoolExecutor(1)
+        self._ahead: dict[int, Future[Tensor]] = {}
+
+    def take(self, first: int) -> Tensor:
+        """Inputs, targets and, with dropout, noise, stacked: of the batch that begins at sequence `first`."""
+        if self._reader is None:
+            return self._read(first)
+        batch = self._ahead[first].result() if first in self._ahead else self._read(first)
+        self._ahead = {first + self.rows: self._reader.submit(self._read, first + self.rows)}
+        return batch.to(self._device.where, non_blocking=self._device.kind == "cuda")
+
+    def _read(self, first: int) -> Tensor:
+        # A rank with no share still has to take part in the step: it gets a row that counts for nothing.
+        share = self._share or range(1)
+        tokens = self._stream.read(first + share.start, len(share))
+        planes = [tokens[:, :-1], tokens[:, 1:]]
+        if self._training.dropout:
+            generator = np.random.default_rng([self._training.seed, first])
+            planes.append(generator.integers(2**24, size=(self.rows, self._context))[share])
+        batch = torch.from_numpy(np.stack(planes))
+        if self._device.kind != "cuda":
+            return batch
+        with torch.cuda.device(self._device.where):  # Each thread has a current GPU of its own.
+            return batch.pin_memory()

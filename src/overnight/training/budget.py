@@ -1,0 +1,93 @@
+"""One clock: every budget becomes a progress from 0 to 1, and schedules read only that."""
+
+import threading
+import time
+from dataclasses import dataclass
+
+from overnight.config import Budget
+
+_HEARTBEAT_SECONDS = 0.5
+_SLEEP_SECONDS = 3.0
+
+
+@dataclass
+class Position:
+    """How far a run has come. With the tensors, this is all of its state: randomness follows from the seed."""
+
+    budget: Budget
+    step: int = 0
+    sequence: int = 0
+    progress: float = 0.0
+    seconds: float = 0.0
+    train_seconds: float = 0.0
+    extended: bool = False
+    divergences: int = 0
+    best_loss: float | None = None
+    best_step: int | None = None
+
+
+class Stopwatch:
+    """The seconds that a run has been charged. Time asleep or suspended is left out.
+
+    A heartbeat reads it twice a second, so a long gap in which the process used no CPU was sleep.
+    """
+
+    def __init__(self, started: float) -> None:
+        self._seconds = max(0.0, time.time() - started)
+        self._last = time.monotonic(), time.process_time()
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+
+    def __enter__(self) -> "Stopwatch":
+        threading.Thread(target=self._beat, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+
+    def add(self, seconds: float) -> None:
+        with self._lock:
+            self._seconds += seconds
+
+    def read(self) -> float:
+        with self._lock:
+            now = time.monotonic(), time.process_time()
+            wall, cpu = now[0] - self._last[0], now[1] - self._last[1]
+            slept = wall > _SLEEP_SECONDS and cpu < wall / 2
+            self._seconds += min(wall, _HEARTBEAT_SECONDS) if slept else wall
+            self._last = now
+            return self._seconds
+
+    def _beat(self) -> None:
+        while not self._stopped.wait(_HEARTBEAT_SECONDS):
+            self.read()
+
+
+class Clock:
+    """Says how far the next step takes the run: an equal share of what is left, and 1 at the last step."""
+
+    def __init__(self, position: Position, total_steps: int | None, stopwatch: Stopwatch) -> None:
+        self._position, self._total_steps, self._stopwatch = position, total_steps, stopwatch
+        self._step_seconds = 0.0
+        self._steps_timed = 0
+        self.closing_seconds = 0.0
+        """What the last evaluation and save are expected to take."""
+
+    def record_step(self, seconds: float) -> None:
+        # The first step compiles and warms up, which says nothing of the later ones.
+        if self._steps_timed:
+            self._step_seconds += (seconds - self._step_seconds) / min(self._steps_timed, 20)
+        self._steps_timed += 1
+
+    def next_progress(self) -> float:
+        progress, steps_left = self._position.progress, self._steps_left()
+        return 1.0 if steps_left < 2 else progress + (1 - progress) / steps_left
+
+    def _steps_left(self) -> float:
+        if self._total_steps is not None:
+            return self._total_steps - self._position.step
+        allowed = self._position.budget.time
+        assert allowed is not None
+        margin = min(1 + allowed / 100, 30)  # For the exit, and for a machine whose speed drifts.
+        seconds_left = allowed - margin - 1.25 * self.closing_seconds - self._stopwatch.read()
+        return seconds_left / (self._step_seconds or 1e-3)

@@ -1,0 +1,48 @@
+"""Everything that one process needs to train a run, and how it is taken up from a checkpoint."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from overnight.config import Settings
+from overnight.data.cache import TokenCache
+from overnight.models.device import Device
+from overnight.models.gpt import GPT
+from overnight.models.shape import Shape
+from overnight.planning.memory import Layout
+from overnight.reporter import Reporter
+from overnight.run import Run
+from overnight.training.budget import Stopwatch
+from overnight.training.checkpoints import load_into
+from overnight.training.learner import Learner
+from overnight.training.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    settings: Settings
+    cache: TokenCache
+    layout: Layout
+    total_steps: int | None
+    """None for a time budget."""
+    expected_tokens: int
+    peak_flops: float
+    """Of all the ranks together: what MFU is a share of."""
+    device: Device
+    ranks: Ranks
+    stopwatch: Stopwatch
+    reporter: Reporter
+
+    def learner(self, checkpoint: Path | None) -> Learner:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.settings.training.seed)
+            network = GPT(
+                Shape.of(self.settings, self.cache.vocab_size), self.settings.training.dropout or 0.0
+            )
+        learner = Learner(network, self.settings, self.layout, self.device, self.ranks, self.reporter)
+        if checkpoint is not None:
+            load_into(learner.weights(), checkpoint / "model.safetensors", self.ranks)
+            load_into(learner.optimizer_state(), checkpoint / "optimizer.safetensors", self.ranks)
+        return learner

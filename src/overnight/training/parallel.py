@@ -1,0 +1,78 @@
+"""Compiling, recomputing, DDP and FSDP2, all applied from outside the model."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from overnight.models.device import Device
+from overnight.models.interface import LanguageModel
+from overnight.planning.memory import Layout
+from overnight.reporter import Reporter
+from overnight.training.ranks import Ranks
+
+
+class Engine:
+    """The network as the training step calls it."""
+
+    def __init__(
+        self, network: LanguageModel, layout: Layout, compiled: bool, device: Device, ranks: Ranks
+    ) -> None:
+        self.sharded = layout.sharded
+        self.replicated = ranks.count > 1 and not layout.sharded
+        if layout.recompute:
+            _recompute_blocks(network)
+        if self.sharded:
+            _shard(network, device, ranks)
+        self._module: Any = network.to(device.where)
+        if self.replicated:
+            self._module = torch.nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+        self.loss: Callable[..., Tensor] = (
+            torch.compile(self._module, dynamic=False) if compiled else self._module
+        )
+
+    def syncing(self, last_pass: bool) -> AbstractContextManager[None]:
+        """DDP syncs gradients once a step. FSDP syncs at every pass, as it has no room for whole ones."""
+        return self._module.no_sync() if self.replicated and not last_pass else nullcontext()
+
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        """Scoring and sampling bypass `forward`, whose hook would gather FSDP's embedding and head."""
+        self._module.eval()
+        if self.sharded:
+            self._module.unshard()
+        yield
+        if self.sharded:
+            self._module.reshard()
+        self._module.train()
+
+
+def compiler_works(device: Device, reporter: Reporter) -> bool:
+    try:
+        torch.compile(lambda x: x * x + 1)(torch.ones(64, device=device.where))
+    except RuntimeError as error:
+        reason = str(error).strip().splitlines()[0]
+        reporter.warn(f"Training without torch.compile, which needs a working C++ compiler ({reason}).")
+        return False
+    return True
+
+
+def _recompute_blocks(network: LanguageModel) -> None:
+    from torch.utils.checkpoint import checkpoint
+
+    for block in network.transformer_blocks():
+        block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
+
+
+def _shard(network: LanguageModel, device: Device, ranks: Ranks) -> None:
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+    mesh = init_device_mesh(device.kind, (ranks.count,))
+    gathered = torch.bfloat16 if device.precision == "bf16" else None
+    policy = MixedPrecisionPolicy(gathered, reduce_dtype=torch.float32, cast_forward_inputs=False)
+    for module in [*network.transformer_blocks(), network]:
+        fully_shard(module, mesh=mesh, mp_policy=policy)

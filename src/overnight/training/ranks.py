@@ -1,0 +1,83 @@
+"""The processes of one job, as torchrun started them. A lone process is a job of one, and needs no torch."""
+
+import atexit
+import functools
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from overnight.errors import OvernightError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Value = TypeVar("Value")
+
+
+def under_torchrun() -> bool:
+    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
+class Ranks:
+    def __init__(self, rank: int = 0, count: int = 1, local_rank: int = 0) -> None:
+        self.rank, self.count, self.local_rank = rank, count, local_rank
+        if count > 1:
+            import torch
+            import torch.distributed as dist
+
+            dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+            atexit.register(dist.destroy_process_group)
+            # Preparing can take hours. A peer that dies is still noticed at once, by its closed socket.
+            self._patient = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+
+    @staticmethod
+    @functools.cache
+    def current() -> "Ranks":
+        if not under_torchrun():
+            return Ranks()
+        return Ranks(*(int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+
+    @property
+    def first(self) -> bool:
+        """The rank that prepares, writes and speaks."""
+        return self.rank == 0
+
+    def on_first(self, work: Callable[[], Value]) -> Value:
+        """Do the work on the first rank alone, and give every rank its result or its error."""
+        if self.count == 1:
+            return work()
+        import torch.distributed as dist
+
+        outcome: list[Any] = [None]
+        if self.first:
+            try:
+                outcome = [work()]
+            except (OvernightError, OSError) as error:
+                outcome = [error]
+        dist.broadcast_object_list(outcome, src=0, group=self._patient)
+        if isinstance(outcome[0], OvernightError | OSError):
+            raise outcome[0]
+        return outcome[0]
+
+    def highest(self, *values: float) -> list[float]:
+        """The highest of each value over the ranks. It travels by CPU, so it never waits for a GPU."""
+        if self.count == 1:
+            return list(values)
+        import torch
+        import torch.distributed as dist
+
+        tensor = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, self._patient)
+        return tensor.tolist()
+
+    def total(self, tensor: "Tensor") -> "Tensor":
+        if self.count > 1:
+            import torch.distributed as dist
+
+            dist.all_reduce(tensor)
+        return tensor
+
+    def share(self, rows: int) -> range:
+        """This rank's rows of a batch. Shares differ by one where the batch does not divide evenly."""
+        return range(rows * self.rank // self.count, rows * (self.rank + 1) // self.count)

@@ -1,0 +1,66 @@
+"""What may change when a run is resumed: its total budget, and how it is run, but not what it learns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from overnight.config import Settings, flatten, load_settings
+from overnight.errors import OvernightError
+from overnight.planning.choices import total_steps
+from overnight.run import Run
+from overnight.units import format_count, format_duration
+
+_REVISABLE = (
+    "budget.",
+    "data.sources",
+    "data.valid",
+    "data.workers",
+    "training.activation_checkpointing",
+    "training.checkpoint_every",
+    "training.compile",
+    "training.device",
+    "training.keep_checkpoints",
+    "training.micro_batch",
+    "training.parallel",
+    "training.precision",
+)
+_SHORTEST_EXTENSION_SECONDS = 5
+
+
+def revise(run: Run, overrides: Mapping[str, Any]) -> None:
+    with run.locked():
+        old, new = run.settings, load_settings(run.config_path, overrides)
+        before = dict(flatten(old.model_dump()))
+        for key, value in flatten(new.model_dump()):
+            if value != before.get(key) and not key.startswith(_REVISABLE):
+                raise OvernightError(
+                    f"{key} is fixed once a run has begun.", "Leave it out, or start a new run with it."
+                )
+        if new.budget != old.budget:
+            _refuse_spent_budget(run, new)
+        run.write_settings(new)
+
+
+def _refuse_spent_budget(run: Run, settings: Settings) -> None:
+    from overnight.training.checkpoints import read_position, saved_checkpoints
+
+    plan, batch = run.plan, settings.training.batch_tokens
+    if plan is None or batch is None:
+        return
+    checkpoints = list(saved_checkpoints(run).values())
+    if not checkpoints and run.result is not None:
+        raise OvernightError(
+            f"{run.path} has no checkpoint left to extend it from.", "Put its checkpoints folder back."
+        )
+    position = read_position(checkpoints[-1]) if checkpoints else None
+    step, seconds = (position.step, position.seconds) if position else (0, 0.0)
+    steps = total_steps(settings.budget, batch, plan.text.tokens)
+    if (
+        steps <= step
+        if steps is not None
+        else (settings.budget.time or 0) < seconds + _SHORTEST_EXTENSION_SECONDS
+    ):
+        raise OvernightError(
+            f"A budget is the run's total, and this one leaves nothing to add to the {step:,} steps,"
+            f" {format_count(step * batch)} tokens and {format_duration(seconds)} already spent.",
+            "Give a larger one.",
+        )

@@ -1,0 +1,62 @@
+"""Held-out scores and samples during a run, at a cost of about a twentieth of it."""
+
+import math
+import time
+
+import torch
+
+from overnight.config import Settings
+from overnight.data.cache import TokenCache
+from overnight.data.documents import first_bytes
+from overnight.evaluation.text import PackedText, TextScore
+from overnight.models.generation import Continuation, Sampling
+from overnight.models.loading import LoadedModel
+from overnight.training.learner import Learner
+from overnight.training.ranks import Ranks
+
+_SAMPLE_TOKENS = 32
+# A scored token costs about two fifths of a trained one; the samples take the rest of the 5%.
+_SCORED_TOKENS_A_TRAINED_ONE = 0.08
+_FEWEST_BYTES = 8000
+
+
+class Validator:
+    def __init__(self, cache: TokenCache, settings: Settings, expected_tokens: int, ranks: Ranks) -> None:
+        training = settings.training
+        assert training.batch_tokens is not None
+        self._tokenizer, self._training, self._ranks = cache.tokenizer, training, ranks
+        self.intervals = min(max(2, round(math.sqrt(expected_tokens / training.batch_tokens) / 6)), 40)
+        affordable = (
+            expected_tokens * _SCORED_TOKENS_A_TRAINED_ONE * cache.bytes_per_token / (self.intervals + 1)
+        )
+        documents = list(first_bytes(cache.held_out_documents(), training.valid_bytes))
+        self._whole = PackedText(documents, cache.tokenizer)
+        self._part = PackedText(first_bytes(documents, max(_FEWEST_BYTES, int(affordable))), cache.tokenizer)
+        self.closing_seconds = 0.0
+        """What one more interim evaluation and the final one are expected to take."""
+
+    def due(self, before: float, after: float) -> bool:
+        """Whether a step from one progress to the other is the first, or ends an interval."""
+        return before == 0 or int(after * self.intervals + 1e-9) > int(before * self.intervals + 1e-9)
+
+    def interim(self, learner: Learner) -> tuple[TextScore, str]:
+        return self._evaluate(learner, self._part, _SAMPLE_TOKENS)
+
+    def final(self, learner: Learner) -> tuple[TextScore, str]:
+        return self._evaluate(learner, self._whole, 3 * _SAMPLE_TOKENS)
+
+    def _evaluate(self, learner: Learner, text: PackedText, sample_tokens: int) -> tuple[TextScore, str]:
+        model = LoadedModel(learner.network, self._tokenizer, learner.device)
+        started = time.perf_counter()
+        with learner.engine.inference():
+            share = text.nats(model, self._ranks.rank, self._ranks.count)
+            score = text.score(self._ranks.total(torch.tensor(share, dtype=torch.float64)).item())
+            scored = time.perf_counter()
+            sample = ""
+            # A sharded model runs only if every rank runs it. The seed makes them all write the same.
+            if math.isfinite(score.nats) and (self._ranks.first or learner.engine.sharded):
+                sampling = Sampling(sample_tokens, seed=self._training.seed)
+                sample = "".join(Continuation(model, self._training.prompt, sampling))
+        scoring = (scored - started) * (1 + self._whole.tokens / text.tokens)
+        self.closing_seconds = scoring + 4 * (time.perf_counter() - scored)
+        return score, sample
