@@ -21,7 +21,7 @@ _SPELLING = {byte: 256 + index for index, byte in enumerate(sorted(set(range(256
 
 def sample_bytes(vocab_size: int) -> int:
     """How much text the merges are learned from. The rarest token's share falls as the vocabulary grows."""
-    return min(max(vocab_size**2 // 4, 2_000_000), 256_000_000)
+    return max(int(256_000_000 * min(vocab_size / 32_768, 1) ** 2.5), 2_000_000)
 
 
 def learn_bpe(texts: Iterable[str], vocab_size: int) -> Tokenizer:

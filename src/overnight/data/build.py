@@ -24,7 +24,7 @@ from overnight.data.cache import (
     read_held_out,
 )
 from overnight.data.corpus import Corpus
-from overnight.data.documents import Batch, batches_of, first_bytes, first_documents
+from overnight.data.documents import Batch, batches_of, batches_up_to, first_documents
 from overnight.data.encoder import Encoder, bulk_encoder
 from overnight.data.held_out import Census, HeldOut, hold_out_all
 from overnight.data.reading import HEAD_BYTES, Reading
@@ -125,6 +125,7 @@ class _Build:
             train_files=origins(file for source in self.corpus.sources for file in source.files),
             valid_files=origins(self.valid_files),
             trial=self.order.in_part,
+            trial_bytes=self.order.trial,
             whole=written.whole and not self.reading.cut_short,
             vocab_size=tokenizer.vocab_size,
             dtype=dtype.name,
@@ -193,7 +194,7 @@ class _Build:
             batches = reading.read(self.valid_files, in_part=in_part)
             if self.official and self.official.valid_documents:
                 batches = first_documents(batches, self.official.valid_documents, different=False)
-            held = hold_out_all(first_bytes(batches, _TRIAL_VALID_BYTES) if in_part else batches, path)
+            held = hold_out_all(batches_up_to(batches, _TRIAL_VALID_BYTES) if in_part else batches, path)
             if not held.texts:
                 raise OvernightError(
                     f"There is no text in {self.valid_files[0].name}.", "Give --valid other text."

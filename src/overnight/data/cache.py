@@ -45,6 +45,7 @@ class Manifest(Section):
     train_files: list[Origin]
     valid_files: list[Origin]
     trial: bool  # Made from the first parts of remote files, and so no prefix of their full stream.
+    trial_bytes: int | None  # The text that a small budget took of them.
     whole: bool
     vocab_size: int
     dtype: Literal["uint16", "uint32"]

@@ -1,9 +1,12 @@
 """Room on the disk, and taking turns at it."""
 
 import errno
+import os
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from overnight.errors import OvernightError
@@ -41,13 +44,26 @@ def locked(path: Path, reporter: Reporter) -> Iterator[None]:
     """One process at a time makes `path`."""
     import filelock
 
-    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        with reporter.task(f"Waiting for another process that is making {path.name}"):
-            lock.acquire()
+    lock_path = path.with_name(f".{path.name}.lock")
+    lock = filelock.FileLock(lock_path)
+    with ExitStack() as waiting:
+        for tries in count():
+            lock_path.touch()
+            with suppress(filelock.Timeout, FileNotFoundError):
+                before = lock_path.stat()
+                lock.acquire(timeout=0)
+                # Its last holder deletes the file, and a lock on a deleted file keeps no one out.
+                if os.path.samestat(before, lock_path.stat()):
+                    break
+            lock.release()
+            if not tries:
+                waiting.enter_context(
+                    reporter.task(f"Waiting for another process that is making {path.name}")
+                )
+            time.sleep(0.1)
     try:
         yield
     finally:
+        with suppress(OSError):  # Windows deletes no open file.
+            lock_path.unlink()
         lock.release()

@@ -96,7 +96,7 @@ def merged(batches: Iterable[Batch]) -> Iterator[Batch]:
         yield Batch(gathered)
 
 
-def first_bytes(batches: Iterable[Batch], limit: int) -> Iterator[Batch]:
+def batches_up_to(batches: Iterable[Batch], limit: int) -> Iterator[Batch]:
     """Up to and including the document, or piece of one, in which `limit` falls."""
     for batch in batches:
         for index, text in enumerate(batch.texts):

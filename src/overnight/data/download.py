@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import math
 import re
 import threading
 import time
@@ -61,7 +62,7 @@ def with_retries(attempt: Callable[[], Result], progress: Callable[[], int] = in
 
 def remembered(question: str, ask: Callable[[], Any]) -> tuple[Any, bool]:
     """A server's answer, kept so that it is asked only once; and whether that was just now."""
-    path = files.home() / "listings" / f"{_key(question)}.json"
+    path = _answer(question)
     if is_fresh := not path.exists():
         answer = ask()
         with writing(path):
@@ -104,7 +105,10 @@ def download(file: SourceFile, reporter: Reporter, stop: threading.Event | None 
             _check(file, partial)
         except OvernightError:
             partial.unlink()
+            _answer(file.url or "").unlink(missing_ok=True)  # It may have described an error page.
             raise
+        finally:
+            files.remove(_blocks(path))
         files.publish(partial, path)
     return path
 
@@ -149,6 +153,7 @@ class _Parts(io.RawIOBase):
 
     def __init__(self, file: SourceFile) -> None:
         self._file, self._folder, self._position = file, _blocks(_place(file)), 0
+        self._fetched_blocks = 0
 
     def readable(self) -> bool:
         return True
@@ -176,6 +181,13 @@ class _Parts(io.RawIOBase):
         return end - start
 
     def _fetch(self, numbers: list[int]) -> None:
+        # Each request costs a round trip, so a reader that has come far is served further ahead.
+        limit = min(
+            numbers[0] + min(self._fetched_blocks // 4, 32), math.ceil(self._file.size / _BLOCK_BYTES)
+        )
+        while numbers[-1] + 1 < limit and not (self._folder / str(numbers[-1] + 1)).exists():
+            numbers.append(numbers[-1] + 1)
+        self._fetched_blocks += len(numbers)
         start, end = numbers[0] * _BLOCK_BYTES, min((numbers[-1] + 1) * _BLOCK_BYTES, self._file.size)
 
         def attempt() -> bytes:
@@ -280,6 +292,10 @@ def _refuse_web_page(file: SourceFile, start: bytes) -> None:
 
 def _key(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _answer(question: str) -> Path:
+    return files.home() / "listings" / f"{_key(question)}.json"
 
 
 def _place(file: SourceFile) -> Path:

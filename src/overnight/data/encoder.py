@@ -40,8 +40,7 @@ def code_points(text: str) -> np.ndarray:
 
 def _character_encoder(alphabet: frozenset[str], tokenizer: Tokenizer) -> Encoder:
     table = np.full(max(map(ord, alphabet)) + 2, -1, np.int32)
-    for character in alphabet:
-        table[ord(character)] = tokenizer.backend.token_to_id(character)
+    table[list(map(ord, alphabet))] = tokenizer.encode("".join(alphabet))
 
     def encode(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
         decoded = [text.decode() for text in texts]

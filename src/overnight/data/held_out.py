@@ -70,7 +70,8 @@ class Census:
         )
         share = min(0.1, most / max(total, 1))
 
-        held, chosen = HeldOut(), {}
+        held = HeldOut()
+        chosen: dict[int, bytes] = {}
         size, short_bytes = 0, total - long_bytes
         for digest, text in candidates:
             wanted = short_bytes * (share if len(chosen) >= _FEWEST_DOCUMENTS else 0.1)

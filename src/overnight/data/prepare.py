@@ -49,14 +49,14 @@ def prepare_cache(
     else:
         order = _order(corpus, settings, tokens, unseen_tokens)
         identity = _identity(order)
-        out = out and out.absolute()
+        out = out and out.resolve()
         stem = out or files.home() / "caches" / f"{corpus.name}-{identity[:16]}"
         if out and out.exists() and (not out.is_dir() or any(out.iterdir())) and not is_cache(out):
             raise OvernightError(f"{out} holds something other than a token cache.", "Give another --out.")
         with writing(stem), locked(stem, reporter):
             # Another process may have made it in the meantime.
             found = _existing(out, corpus, settings, tokens) if out and is_cache(out) else None
-            found = found or (None if out else _large_enough(stem, order.capacity))
+            found = found or (None if out else _large_enough(stem, order))
             if not found:
                 destination = out or stem.with_name(f"{stem.name}-{order.capacity or 'all'}")
                 with _work_folder(stem, identity) as work:
@@ -113,15 +113,12 @@ def _identity(order: Order) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
-def _large_enough(stem: Path, capacity: int | None) -> TokenCache | None:
+def _large_enough(stem: Path, order: Order) -> TokenCache | None:
     made = [path for path in sorted(stem.parent.iterdir()) if path.name.startswith(f"{stem.name}-")]
-    enough = (
-        cache
-        for cache in map(TokenCache.open, made)
-        if cache.whole or cache.manifest.trial and not cache.settings.documents  # noqa: RUF021
-        or cache.train_tokens >= (capacity or math.inf)
-    )  # fmt: skip
-    return next(enough, None)
+    for cache in map(TokenCache.open, made):
+        if cache.whole or order.trial or cache.train_tokens >= (order.capacity or math.inf):
+            return cache
+    return None
 
 
 def _existing(out: Path, corpus: Corpus, settings: DataSettings, tokens: int | None) -> TokenCache:
@@ -137,8 +134,12 @@ def _existing(out: Path, corpus: Corpus, settings: DataSettings, tokens: int | N
         if sources and changed:
             name = min(file.name for file in changed)
             raise OvernightError(f"{name} has changed since the cache {cache.path} was made.", remedy)
-    all_that_is_asked = not tokens and any(source.streamed for source in corpus.sources)
-    if not (cache.whole or all_that_is_asked or cache.train_tokens >= (tokens or math.inf)):
+    # Without a budget, streamed text is never all wanted: the command only checks the cache.
+    only_checking = not tokens and any(source.streamed for source in corpus.sources)
+    same_trial = (
+        tokens and made.trial_bytes == trial_bytes(tokens) and tokens < GROUP_SHARDS * cache.shard_tokens
+    )
+    if not (cache.whole or only_checking or same_trial or cache.train_tokens >= (tokens or math.inf)):
         wanted = f"{format_count(tokens)} are needed" if tokens else "its sources have more"
         raise OvernightError(
             f"The cache {cache.path} holds {format_count(cache.train_tokens)} tokens, and {wanted}.", remedy

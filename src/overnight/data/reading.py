@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from overnight.config import DataSettings
-from overnight.data.documents import Batch, first_bytes, first_documents, merged, with_digests
+from overnight.data.documents import Batch, batches_up_to, first_documents, merged, with_digests
 from overnight.data.formats import read_file
 from overnight.data.formats.columns import NoTextColumn
 from overnight.data.formats.json_records import BrokenJson
@@ -32,7 +32,7 @@ _NOTES = {
 
 def trial_bytes(tokens: int) -> int:
     """The text that a small budget takes from a streamed source. Powers of two let budgets share caches."""
-    return 1 << max(5 * tokens, HEAD_BYTES).bit_length()
+    return 1 << max(6 * tokens, HEAD_BYTES).bit_length()
 
 
 def opened(file: SourceFile, raw: Any, settings: DataSettings) -> Opened:
@@ -64,7 +64,7 @@ class Reading:
 
         def files(streamed: bool) -> list[SourceFile]:
             listed = (file for source in sources if source.streamed == streamed for file in source.files)
-            return list({file.name: file for file in listed}.values())
+            return list({file.url or file.name: file for file in listed}.values())
 
         whole, streamed = files(False), files(True)
         if settings.documents:
@@ -128,7 +128,7 @@ class Reading:
                 if size >= HEAD_BYTES:
                     return
 
-        return first_bytes(first_files(), limit)
+        return batches_up_to(first_files(), limit)
 
     def read(self, files: list[SourceFile], *, in_part: bool = False) -> Iterator[Batch]:
         for file in files:
@@ -166,7 +166,7 @@ class Reading:
 
     def _cut(self, batches: Iterable[Batch], limit: int) -> Iterator[Batch]:
         size = 0
-        for batch in first_bytes(batches, limit):
+        for batch in batches_up_to(batches, limit):
             size += batch.size
             self.cut_short |= size >= limit
             yield batch

@@ -27,7 +27,7 @@ Reference = tuple[int, int, int]
 class Spool:
     def __init__(self, folder: Path, dtype: np.dtype) -> None:
         self._progress, self._width = folder / "progress.json", dtype.itemsize
-        saved = json.loads(self._progress.read_bytes()) if self._progress.exists() else [0, 0, 0]
+        saved: list[int] = json.loads(self._progress.read_bytes()) if self._progress.exists() else [0, 0, 0]
         self.stages, self.tokens, self.documents = saved
         self._ids, self._index = (folder / "spool.bin").open("ab"), (folder / "index.bin").open("a+b")
         self._ids.truncate(self.tokens * self._width)

@@ -6,6 +6,7 @@ shards in order, and through the sequences of each group at random.
 
 import mmap
 import threading
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -18,7 +19,7 @@ class SequenceStream:
     def __init__(self, cache: TokenCache, context: int, seed: int) -> None:
         if cache.train_tokens <= context:
             raise OvernightError(
-                f"The text has only {cache.train_tokens} tokens to train on; one sequence needs {context + 1}.",
+                f"Only {cache.train_tokens} tokens are there to train on; a sequence needs {context + 1}.",
                 "Give more text, or a shorter model.context.",
             )
         self._cache, self._context, self._seed = cache, context, seed
@@ -30,7 +31,7 @@ class SequenceStream:
         self._offsets = min(context, room - self.sequences_per_epoch * context + 1)
         self._order = lru_cache(4)(self._shuffle)
         self._shard = lru_cache(4 * GROUP_SHARDS)(self._map)
-        self._prefetched: set[int] = set()
+        self._prefetch = lru_cache(3)(self._start_reading)
 
     def read(self, first: int, count: int) -> np.ndarray:
         """int64 of shape [count, context + 1]: inputs are `[:, :-1]`, and targets `[:, 1:]`."""
@@ -41,7 +42,6 @@ class SequenceStream:
         for shard in set(shards.tolist()):
             chosen = inside & (shards == shard)
             rows[chosen] = self._shard(shard)[1][starts[chosen]]
-            self._prefetch(shard // GROUP_SHARDS + 1)
         for row in np.flatnonzero(~inside):
             rows[row] = self._across_shards(int(shards[row]), int(starts[row]))
         return rows
@@ -69,6 +69,8 @@ class SequenceStream:
         return min(-(-group * self._group_tokens // self._context), self.sequences_per_epoch)
 
     def _shuffle(self, epoch: int, group: int) -> np.ndarray:
+        self._prefetch(group)
+        self._prefetch(group + 1 if self._first_of(group + 1) < self.sequences_per_epoch else 0)
         # NumPy promises that a generator's raw bits stay the same, but not what `permutation` makes of them.
         offset = np.random.PCG64([self._seed, epoch, 0]).random_raw() % self._offsets
         first, end = self._first_of(group), self._first_of(group + 1)
@@ -92,18 +94,13 @@ class SequenceStream:
             shard, start, missing = shard + 1, 0, missing - len(parts[-1])
         return np.concatenate(parts)
 
-    def _prefetch(self, group: int) -> None:
-        """Get this group, and the one before it, into memory before they are read at random."""
-        if group in self._prefetched:
-            return
-        first = group if group - 1 in self._prefetched else group - 1
-        self._prefetched = {group - 1, group}
-        shards = self._cache.manifest.shards[first * GROUP_SHARDS : (group + 1) * GROUP_SHARDS]
+    def _start_reading(self, group: int) -> None:
+        """Get a group into the system's memory in one sweep, before it is read at random."""
 
         def read_through() -> None:
             buffer = bytearray(1 << 22)
-            for shard in shards:
-                with (self._cache.path / shard.name).open("rb", buffering=0) as file:
+            for shard in self._cache.manifest.shards[group * GROUP_SHARDS : (group + 1) * GROUP_SHARDS]:
+                with suppress(OSError), (self._cache.path / shard.name).open("rb", buffering=0) as file:
                     while file.readinto(buffer):
                         pass
 

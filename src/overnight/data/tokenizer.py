@@ -19,7 +19,7 @@ SPLIT_PATTERN = (
 )
 
 _USUAL_END_TOKENS = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>")
-_CONFIG_FILES = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
+_CONFIG_FILES = ("tokenizer_config.json", "config.json", "special_tokens_map.json")
 _END_MARK = "end_of_text"
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 
@@ -186,7 +186,7 @@ def _marked_end(backend: tokenizers.Tokenizer) -> int | None:
     return mark["ids"][0] if mark else None
 
 
-def _mark_end(layout: dict[str, Any], eot_id: int | None, token: str) -> None:
+def _mark_end(layout: dict[str, Any], eot_id: int | None, token: str | None) -> None:
     processor = layout["post_processor"]
     if not _templates(processor):
         steps = processor.get("processors", [processor]) if processor else []

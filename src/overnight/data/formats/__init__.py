@@ -1,6 +1,7 @@
 """One file in, its documents out."""
 
 import lzma
+import re
 import zlib
 from collections.abc import Iterator
 
@@ -18,8 +19,8 @@ def read_file(file: Opened, workers: Workers | None = None) -> Iterator[Batch]:
     try:
         if not (start := file.start()):
             return
-        kind = kind_of(file.name) or _kind_by_content(start)
-        refuse_impostor(file.name, start, may_be_markup=kind not in TABLES)
+        refuse_impostor(file.name, start, may_be_markup=kind_of(file.name) not in TABLES)
+        kind = kind_of(file.name) or _kind_by_content(file)
         if kind in TABLES:
             yield from batches_of(file.filled(_cells(file, kind, workers)))
         else:
@@ -30,8 +31,14 @@ def read_file(file: Opened, workers: Workers | None = None) -> Iterator[Batch]:
         ) from None
 
 
-def _kind_by_content(start: bytes) -> Kind:
-    return "parquet" if start.startswith(b"PAR1\x15") else "plain"
+def _kind_by_content(file: Opened) -> Kind:
+    """For a name that says nothing, such as `part-00000`."""
+    start = file.start()
+    if start.startswith(b"PAR1\x15"):
+        return "parquet"
+    if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return "arrow"
+    return "json" if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', next(file.chunks())) else "plain"
 
 
 def _cells(file: Opened, kind: Kind, workers: Workers | None) -> Iterator[bytes | None]:

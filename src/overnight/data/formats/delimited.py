@@ -86,7 +86,8 @@ def _lines(file: Opened) -> Iterator[str]:
 
 
 def _first_lines(lines: Iterator[str]) -> list[str]:
-    sample, size = [], 0
+    sample: list[str] = []
+    size = 0
     for line in lines:
         sample.append("\n" if not sample and re.fullmatch(r'"?sep=."?\n', line) else line)  # Excel's hint.
         size += len(line)

@@ -19,6 +19,18 @@ _CHUNK_BYTES = 1 << 20
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body|error)\b", re.I)
 
 
+class _KeptOpen:
+    """pyarrow closes the file that it is given, which may have to be read again."""
+
+    closed = False
+
+    def __init__(self, raw: Any) -> None:
+        self.read = raw.read
+
+    def close(self) -> None:
+        pass
+
+
 @dataclass
 class Opened:
     name: str
@@ -44,7 +56,7 @@ class Opened:
         if re.match(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", start):
             import pyarrow
 
-            return pyarrow.CompressedInputStream(self.raw, "zstd")
+            return pyarrow.CompressedInputStream(_KeptOpen(self.raw), "zstd")
         return self.raw
 
     def chunks(self) -> Iterator[str]:

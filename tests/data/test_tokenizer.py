@@ -1,0 +1,183 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tokenizers
+from data_support import refusal, write
+from hypothesis import example, given
+from hypothesis import strategies as st
+from support import public_data, stories
+
+from overnight.data.bpe import learn_bpe
+from overnight.data.encoder import _gigatoken_agrees, bulk_encoder
+from overnight.data.tokenizer import END_OF_TEXT, SPLIT_PATTERN, Tokenizer
+
+TRICKY = [
+    "I'LL",
+    "it's",
+    "'ſ",
+    " ",
+    "  ",
+    "\n",
+    "\r\n",
+    "\t",
+    "\u00a0",
+    "\u3000",
+    "\x85",
+    "\x1c",
+    "12345",
+    "٣",
+]
+TRICKY += [
+    "中文",
+    "👩‍👩‍👧",
+    "e\u0301",
+    "...",
+    END_OF_TEXT,
+    "<|padding|>",
+    "</s>",
+    "\0",
+    "\ufffd",
+    "the miller",
+]
+texts = st.lists(st.one_of(st.sampled_from(TRICKY), st.text(max_size=6)), max_size=20).map("".join)
+
+
+@pytest.fixture(scope="module")
+def ours():
+    return learn_bpe([*stories(200), *["".join(TRICKY), " ".join(TRICKY)] * 20], 600)
+
+
+@pytest.fixture(scope="module")
+def gpt2():
+    return Tokenizer.named("openai-community/gpt2")
+
+
+@pytest.fixture(scope="module")
+def llama_like(tmp_path_factory):
+    """Not byte-level: spaces become ▁, one is put in front, and rare characters fall back to bytes."""
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first")
+    fallback = [f"<0x{byte:02X}>" for byte in range(256)]
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=400, special_tokens=["<s>", "<stop>", *fallback])
+    backend.train_from_iterator(stories(50), trainer)
+    steps = tokenizers.decoders
+    backend.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)]
+    )
+    backend.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    layout = json.loads(backend.to_str())
+    layout["added_tokens"] = layout["added_tokens"][:2]
+    folder = tmp_path_factory.mktemp("llama")
+    write(folder / "tokenizer.json", json.dumps(layout))
+    write(folder / "tokenizer_config.json", '{"eos_token": {"content": "<stop>"}}')
+    return Tokenizer.named(folder)
+
+
+@pytest.fixture(scope="module", params=["ours", "gpt2", "llama_like"])
+def both_ways(request):
+    tokenizer = request.getfixturevalue(request.param)
+    return tokenizer, bulk_encoder(tokenizer)
+
+
+@given(st.lists(texts, min_size=1, max_size=5))
+@example(["", f"a{END_OF_TEXT}b", "<stop>"])
+def test_bulk_ids_equal_those_of_tokenizers(both_ways, documents):
+    tokenizer, encode = both_ways
+    ids, counts = encode([text.encode() for text in documents])
+    rows = [row.tolist() for row in np.split(ids, np.cumsum(counts)[:-1])]
+    assert rows == [tokenizer.encode(text) for text in documents]
+    assert tokenizer.eot_id not in ids
+
+
+def test_bulk_ids_are_equal_on_real_text(both_ways):
+    tokenizer, encode = both_ways
+    for name in ("books/journey-to-the-west.txt", "books/madame-bovary.txt", "fineweb-edu-150.csv"):
+        text = public_data(name).read_bytes().decode()[:30_000]
+        assert encode([text.encode()])[0].tolist() == tokenizer.encode(text)
+
+
+def test_only_proven_tokenizers_take_the_fast_path(ours, gpt2, llama_like):
+    layouts = [json.loads(each.backend.to_str()) for each in (ours, gpt2, llama_like)]
+    assert list(map(_gigatoken_agrees, layouts)) == [True, True, False]
+    assert not _gigatoken_agrees(layouts[0] | {"normalizer": {"type": "NFC"}})
+
+
+@given(texts)
+def test_any_unicode_comes_back_whole(ours, text):
+    assert ours.decode(ours.encode(text)) == text
+
+
+def test_vocabulary_is_bytes_merges_padding_and_end(ours):
+    assert (ours.kind, ours.start_id, ours.eot_id) == ("bpe", ours.vocab_size - 1, ours.vocab_size - 1)
+    assert [ours.decode([65]), ours.decode([ours.vocab_size - 2])] == ["A", "<|padding|>"]
+    assert learn_bpe(stories(200), 300).vocab_size == 300
+    assert learn_bpe(["abab"], 300).vocab_size == 256 + 2 + 2
+
+
+def test_recovered_merges_encode_as_rustbpe_does():
+    import rustbpe
+
+    documents = [*stories(100), "aaaaaaa aaaa abababab   \n\n\n"]
+    learner = rustbpe.Tokenizer()
+    learner.train_from_iterator(iter(documents), 398, pattern=SPLIT_PATTERN)
+    tokenizer = learn_bpe(documents, 400)
+    assert [tokenizer.encode(text) for text in documents] == learner.batch_encode(documents)
+
+
+def test_characters_are_sorted_with_the_end_last():
+    single = Tokenizer.of_characters("b\na中", end_of_text=False)
+    several = Tokenizer.of_characters("ba", end_of_text=True)
+    assert (single.kind, single.eot_id, single.start_id, single.encode("中a")) == ("char", None, 0, [3, 1])
+    assert (several.vocab_size, several.eot_id, several.alphabet) == (3, 2, frozenset("ab"))
+    assert "'é' (U+00E9)" in refusal(single.encode, "aé")
+    assert "'😀'" in refusal(bulk_encoder(single), ["a😀".encode()])
+
+
+def test_a_spelled_end_token_stays_characters():
+    tokenizer = Tokenizer.of_characters(set(END_OF_TEXT), end_of_text=True)
+    assert len(tokenizer.encode(END_OF_TEXT)) == len(END_OF_TEXT)
+
+
+def test_a_saved_file_brings_back_kind_and_end_token(ours, gpt2, llama_like, tmp_path):
+    odd_end = Tokenizer(tokenizers.Tokenizer.from_str(gpt2.to_json()), 198)
+    characters = Tokenizer.of_characters("The fox", end_of_text=False)
+    for tokenizer in (ours, gpt2, llama_like, odd_end, characters):
+        tokenizer.save(tmp_path / "tokenizer.json")
+        for loaded in (Tokenizer.load(tmp_path / "tokenizer.json"), Tokenizer.named(tmp_path)):
+            assert (loaded.kind, loaded.eot_id) == (tokenizer.kind, tokenizer.eot_id)
+            assert loaded.to_json() == tokenizer.to_json()
+        plain = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+        assert plain.encode("The fox").ids == tokenizer.backend.encode("The fox").ids
+    assert (gpt2.kind, gpt2.eot_id, llama_like.eot_id) == ("external", 50256, 1)
+
+
+def test_a_tokenizer_without_an_end_or_a_file_is_refused(llama_like, tmp_path):
+    assert "no end token" in refusal(Tokenizer.named, write(tmp_path / "t.json", llama_like.backend.to_str()))
+    assert "cannot be read as a tokenizer" in refusal(Tokenizer.named, write(tmp_path / "t.json", "{}"))
+    assert "does not exist" in refusal(Tokenizer.named, tmp_path / "missing.json")
+
+
+@given(prompt=texts, continuation=texts)
+def test_streaming_gives_whole_characters(both_ways, prompt, continuation):
+    tokenizer, _ = both_ways
+    prompt, continuation = (text.replace("\ufffd", "") for text in (prompt, continuation))
+    before, ids = tokenizer.encode(prompt), tokenizer.encode(continuation)
+    shown = list(tokenizer.decode_stream(iter(ids), before))
+    assert tokenizer.decode(before) + "".join(shown) == tokenizer.decode(before + ids)
+
+
+def test_streaming_is_prompt_and_drops_an_unfinished_character(ours):
+    assert list(ours.decode_stream([65, *"ж".encode(), 66, "ж".encode()[0]])) == ["A", "ж", "B"]
+
+
+def test_small_texts_need_no_heavy_library(ours, tmp_path):
+    ours.save(tmp_path / "t.json")
+    script = (
+        "import sys; from overnight.data import prepare, stream, tokenizer;"
+        "t = tokenizer.Tokenizer.load(sys.argv[1]); t.decode(t.encode('a'));"
+        "assert not {'torch', 'pyarrow', 'gigatoken', 'httpx', 'huggingface_hub'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "t.json"], check=True)
