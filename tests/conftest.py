@@ -7,6 +7,9 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 from hypothesis import settings
+from support import stories, tiny_settings, write_jsonl
+
+import overnight
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -15,6 +18,19 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True, scope="session")
 def _private_home(tmp_path_factory):
     os.environ["OVERNIGHT_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_jsonl(tmp_path_factory.mktemp("text") / "stories.jsonl", stories(400))
+
+
+@pytest.fixture(scope="session")
+def trained_run(corpus, tmp_path_factory):
+    """A finished tiny run, shared by many tests: copy it before changing it."""
+    out = tmp_path_factory.mktemp("trained") / "run"
+    overnight.train(corpus, steps=150, out=out, settings=tiny_settings())
+    return out
 
 
 @pytest.hookimpl(wrapper=True)

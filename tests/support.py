@@ -6,6 +6,7 @@ import random
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -79,3 +80,37 @@ class Recorder(Reporter):
     def task(self, description, total=None, unit="count"):
         self.tasks.append(description)
         yield Task()
+
+
+TINY = {
+    "data.vocab_size": 300,
+    "model.layers": 2,
+    "model.width": 32,
+    "model.heads": 2,
+    "model.context": 32,
+    "training.batch_tokens": 256,
+    "training.precision": "fp32",
+    "training.valid_bytes": 2000,
+}
+
+
+def tiny_flags(**changes):
+    """`--set` flags for a model whose step takes a few milliseconds. `a__b=1` sets `a.b`."""
+    return [flag for key, value in tiny_settings(**changes).items() for flag in ("--set", f"{key}={value}")]
+
+
+def tiny_settings(**changes):
+    settings = TINY | {key.replace("__", "."): value for key, value in changes.items()}
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def metrics(run):
+    return [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+
+
+def wait_for(condition, process=None, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None or condition(), "the process ended first"
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)

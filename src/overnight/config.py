@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
 
 from overnight.errors import OvernightError, suggest
 from overnight.units import parse_count, parse_duration
@@ -22,7 +30,12 @@ def _count(value: Any) -> Any:
 
 
 def _duration(value: Any) -> Any:
-    return parse_duration(value) if isinstance(value, str) else value
+    seconds = parse_duration(value) if isinstance(value, str) else value
+    return round(seconds, 3) if isinstance(seconds, float) else seconds
+
+
+def _duration_text(seconds: float) -> str:
+    return f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
 
 
 def _steps_or_duration(value: Any) -> int | str:
@@ -43,7 +56,7 @@ def _listed(value: Any) -> Any:
 
 Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
 Whole = Annotated[int, BeforeValidator(_count), Field(ge=0)]
-Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0)]
+Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0), PlainSerializer(_duration_text)]
 Positive = Annotated[float, Field(gt=0)]
 Strings = Annotated[list[str], BeforeValidator(_listed)]
 AnyCase = BeforeValidator(_lower)
@@ -133,7 +146,11 @@ class Settings(Section):
 
 def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
     """Defaults, then a preset, then a YAML file, then `overrides` by dotted key."""
-    values = dict(flatten(_read_config(config))) if config is not None else {}
+    values: dict[str, Any] = {}
+    for key, value in flatten({} if config is None else _read_config(config)):
+        if key in values:
+            raise OvernightError(f"{key} is given twice in {config}.", "Remove one.")
+        values[key] = value
     given = {key: value for key, value in flatten(overrides or {}) if value is not None}
     if any(_sets_budget(key) for key in given):
         values = {key: value for key, value in values.items() if not _sets_budget(key)}
@@ -209,5 +226,5 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
         name = prefix + str(key).strip().lower().replace("-", "_")
         if isinstance(value, Mapping) and not prefix:
             yield from flatten(value, f"{name}.")
-        elif value is not None or prefix or "." in name:
+        elif value is not None or not isinstance(getattr(Settings(), name, None), Section):
             yield name, value

@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_NUMBER = r"(?:\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})"
 _SECONDS = {
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
     **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
@@ -15,9 +15,10 @@ _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12
 
 def parse_duration(text: str) -> float:
     """Seconds in `90s`, `30m`, `1.5h` or `1h30m`. A bare number is refused: it could be any of these."""
-    part = rf"\s*({_NUMBER})\s*([a-z]+)\s*"
-    parts = re.findall(part, text.lower())
-    if not re.fullmatch(f"(?:{part})+", text.lower()) or any(unit not in _SECONDS for _, unit in parts):
+    part = rf"({_NUMBER}) ?([a-z]+) ?"
+    plain = " ".join(text.lower().split())
+    parts = re.findall(part, plain)
+    if not re.fullmatch(f"(?:{part})+", plain) or any(unit not in _SECONDS for _, unit in parts):
         raise ValueError(f"{text!r} is not a duration; give a number and a unit, such as 90s, 30m or 1h30m")
     return sum(float(number) * _SECONDS[unit] for number, unit in parts)
 
@@ -28,7 +29,9 @@ def parse_count(text: str) -> int:
     if re.fullmatch(r"\d{1,3}(,\d{3})+", plain):
         plain = plain.replace(",", "")
     match = re.fullmatch(rf"(-?{_NUMBER}(?:e\+?\d{{1,2}})?)\s*([kmbgt]?)", plain)
-    if match is None or (count := Decimal(match[1]) * _MULTIPLES[match[2]]) != int(count):
+    # Much of the world writes thirty-two thousand as 32.000.
+    unclear = re.fullmatch(r"\d+\.\d{3}", plain)
+    if match is None or unclear or (count := Decimal(match[1]) * _MULTIPLES[match[2]]) != int(count):
         raise ValueError(f"{text!r} is not a whole number, such as 2000, 500k, 30M or 2B")
     return int(count)
 

@@ -1,0 +1,72 @@
+import collections
+import shutil
+
+import pytest
+import torch
+
+import overnight
+from overnight.models.generation import Continuation, Sampling, _choose
+from overnight.models.loading import load_model
+
+
+def test_greedy_ids_equal_those_without_a_cache(trained_run):
+    model = load_model(trained_run)
+    ids = model.tokenizer.encode("A fox")
+    continuation = Continuation(model, "A fox", Sampling(max_tokens=20, temperature=0))
+    text, expected = "".join(continuation), []
+    for _ in range(20):
+        hidden = model.network.hidden(torch.tensor([ids + expected]))
+        expected.append(int(model.network.logits(hidden)[0, -1].argmax()))
+    assert continuation.ids == expected
+    assert text == model.tokenizer.decode(expected)
+
+
+def test_it_goes_on_past_the_context_and_takes_a_longer_prompt(trained_run):
+    continuation = overnight.load(trained_run).stream(
+        "The cook sold the map. " * 9, max_tokens=70, temperature=0
+    )
+    assert "." in "".join(continuation)
+    assert len(continuation.ids) == 70
+
+
+def test_it_stops_at_end_of_text(trained_run):
+    model = overnight.load(trained_run)
+    continuation = model.stream("The", max_tokens=5000, temperature=1, top_p=1, seed=0)
+    assert "endoftext" not in "".join(continuation)
+    assert 0 < len(continuation.ids) < 5000
+
+
+def test_a_seed_repeats_a_sample(trained_run):
+    model = overnight.load(trained_run)
+    samples = [model.generate("The", max_tokens=30, seed=seed) for seed in (1, 1, 2)]
+    assert samples[0] == samples[1] != samples[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "shares"),
+    [
+        ({"top_p": 1}, {0: 0.1, 1: 0.6, 2: 0.3}),
+        ({"top_p": 0.8}, {1: 2 / 3, 2: 1 / 3}),
+        ({"top_p": 1, "top_k": 2}, {1: 2 / 3, 2: 1 / 3}),
+        ({"top_p": 0.01}, {1: 1}),
+        ({"top_p": 1, "temperature": 0.5}, {0: 1 / 46, 1: 36 / 46, 2: 9 / 46}),
+    ],
+)
+def test_tokens_are_drawn_in_proportion(options, shares):
+    logits, generator = torch.tensor([0.1, 0.6, 0.3]).log(), torch.Generator().manual_seed(0)
+    sampling = Sampling(**{"temperature": 1} | options)
+    counts = collections.Counter(_choose(logits, sampling, generator) for _ in range(2000))
+    assert {token: count / 2000 for token, count in counts.items()} == pytest.approx(shares, abs=0.035)
+
+
+@pytest.mark.parametrize("options", [{"temperature": -1}, {"top_p": 0}, {"top_k": 0}, {"max_tokens": -1}])
+def test_impossible_options_are_refused(options):
+    with pytest.raises(overnight.OvernightError, match="out of range"):
+        Sampling(**options)
+
+
+def test_damaged_weights_are_named(trained_run, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    (run / "model.safetensors").write_bytes((run / "model.safetensors").read_bytes()[:5000])
+    with pytest.raises(overnight.OvernightError, match=r"model\.safetensors is damaged"):
+        overnight.load(run)

@@ -1,0 +1,109 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from overnight.config import load_settings
+from overnight.errors import OvernightError
+from overnight.planning.choices import Text, choose
+from overnight.planning.hardware import recognise_gpu
+from overnight.planning.memory import Footprint, lay_out
+from overnight.planning.speed import Machine
+
+WEB = Text(4e10)
+LAPTOP, RTX_4090 = Machine("cpu", 3e11), Machine("cuda", 1.6e14)
+
+
+def chosen(text=WEB, machine=LAPTOP, config=None, **settings):
+    settings = load_settings(config, {key.replace("__", "."): value for key, value in settings.items()})
+    return choose(settings, text, machine, settings.budget.time or 0)
+
+
+def test_more_time_buys_a_larger_model_vocabulary_and_batch():
+    choices = [chosen(budget__time=time) for time in ("20s", "5m", "8h")]
+    for size in (
+        lambda c: c.shape.parameters,
+        lambda c: c.shape.vocab_size,
+        lambda c: c.settings.training.batch_tokens,
+    ):
+        assert size(choices[0]) < size(choices[1]) < size(choices[2])
+    assert [choice.settings.training.compile for choice in choices] == [False, False, True]
+
+
+def test_a_night_on_a_gpu_gets_a_model_of_gpt2s_order():
+    choice = chosen(machine=RTX_4090, budget__time="8h")
+    assert 100e6 < choice.shape.parameters < 350e6
+    assert (choice.shape.vocab_size, choice.shape.context) == (32768, 1024)
+
+
+@pytest.mark.parametrize(
+    "budget", [{"budget__steps": 900}, {"budget__tokens": "2B"}, {"budget__epochs": 0.1}]
+)
+def test_only_a_time_budget_consults_the_speed(budget):
+    assert chosen(machine=Machine("cpu", 1e9), **budget) == chosen(machine=Machine("cpu", 1e15), **budget)
+
+
+def test_little_text_gets_a_small_regularised_model():
+    small, large = chosen(Text(2e5), budget__time="1h"), chosen(budget__time="1h")
+    assert small.shape.parameters < large.shape.parameters / 4
+    assert small.settings.training.dropout > large.settings.training.dropout == 0
+
+
+def test_tokens_a_parameter_is_a_budget():
+    choice = chosen(config="20m", recipe="classic", training__tokens_per_parameter=20)
+    assert choice.settings.budget.tokens == 20 * 20_403_520
+
+
+@given(
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "model__layers": st.integers(1, 5),
+            "model__context": st.sampled_from([1, 20, 100]),
+            "training__batch_tokens": st.sampled_from([100, 700, 3000]),
+            "recipe": st.just("classic"),
+        },
+    ),
+    st.sampled_from([{}, {"model__width": 100}, {"model__heads": 7}, {"model__kv_heads": 3}]),
+    st.integers(1, 10**5),
+)
+def test_choices_bend_around_what_is_given_and_stay_frozen(fixed, heads, steps):
+    choice = chosen(budget__steps=steps, **fixed, **heads)
+    values = choice.settings.model_dump()
+    for key, value in (fixed | heads).items():
+        section, _, name = key.partition("__")
+        assert (values[section][name] if name else values[section]) == value
+    assert choice.settings.training.batch_tokens % choice.shape.context == 0
+    assert (
+        choose(choice.settings, Text(WEB.bytes, choice.shape.vocab_size), LAPTOP).settings == choice.settings
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "teraflops"),
+    [
+        ("NVIDIA H100 80GB HBM3", 989),
+        ("NVIDIA H100 PCIe", 756),
+        ("NVIDIA A100-SXM4-40GB", 312),
+        ("NVIDIA L40S", 362),
+    ],
+)
+def test_gpus_are_recognised(name, teraflops):
+    assert recognise_gpu(name).teraflops == teraflops
+
+
+def layout(gigabytes, ranks=1, **settings):
+    choice = chosen(config="110m", budget__tokens="2B", **settings)
+    return lay_out(Footprint.of(choice.shape, "bf16"), choice.settings, "cuda", int(gigabytes * 1e9), ranks)
+
+
+def test_the_micro_batch_is_fitted_to_memory_and_divides_the_batch():
+    assert [layout(gigabytes).micro_batch for gigabytes in (8, 24, 80)] == [8, 32, 48]
+    assert layout(80, ranks=8).micro_batch == 12
+
+
+def test_a_model_too_large_for_one_device_is_sharded_or_refused():
+    assert layout(1.5, ranks=4, recipe="classic").sharded
+    with pytest.raises(OvernightError, match="--recipe classic"):
+        layout(1.5, ranks=4)
+    with pytest.raises(OvernightError, match="smaller model"):
+        layout(1.5, recipe="classic")

@@ -1,0 +1,82 @@
+import pytest
+
+from overnight.config import load_settings
+from overnight.errors import OvernightError
+from overnight.units import format_count, format_duration, parse_count, parse_duration
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90s", 90), ("30m", 1800), ("1.5H", 5400), ("1h30m", 5400), ("2 hours 5 min", 7500)],
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "30", "1h30", "-5m", "5 weeks", "1,5h", "1:30", pytest.param("1" * 5000 + "!", id="long")])
+def test_unclear_durations_are_refused(text):
+    with pytest.raises(ValueError, match="not a duration"):
+        parse_duration(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [("2B", 2 * 10**9), ("1.1m", 1_100_000), ("32,768", 32768), ("1e6", 10**6), ("5_000", 5000)],
+)
+def test_counts(text, count):
+    assert parse_count(text) == count
+
+
+@pytest.mark.parametrize("text", ["1,5M", "1.5", "many", "1e999", "nan", "32.000"])
+def test_unclear_counts_are_refused(text):
+    with pytest.raises(ValueError, match="not a whole number"):
+        parse_count(text)
+
+
+def test_formatting():
+    assert [format_count(n) for n in (999, 999_600, 3.64e9)] == ["999", "1M", "3.64B"]
+    assert [format_duration(s) for s in (1.25, 59.6, 28200)] == ["1.2s", "1m00s", "7h50m"]
+
+
+def test_a_file_overrides_its_preset_and_overrides_override_both(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text("preset: 20M\nmodel:\n  layers: 3\n  context: 64\nbudget: {time: 1h}\n")
+    settings = load_settings(path, {"model.context": "128", "budget.steps": "5"})
+    assert (settings.model.width, settings.model.layers, settings.model.context) == (320, 3, 128)
+    assert (settings.budget.time, settings.budget.steps) == (None, 5)
+
+
+def test_auto_reopens_a_choice():
+    assert load_settings("110m", {"training.batch_tokens": "auto"}).training.batch_tokens is None
+
+
+def test_a_file_as_windows_saves_it(tmp_path):
+    path = tmp_path / "mine.yaml"
+    text = "Training:\r\n  Learning_Rate: 1e-3\r\n  prompt: no\r\n  seed: 010\r\n\r\nrecipe: Classic\r\nmodel:\r\n"
+    path.write_bytes(text.encode("utf-8-sig"))
+    settings = load_settings(path)
+    assert (settings.training.learning_rate, settings.training.prompt) == (0.001, "no")
+    assert (settings.training.seed, settings.recipe) == (10, "classic")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("model: {layer: 2}", "Did you mean model.layers?"),
+        ("layers: 2", "Did you mean model.layers?"),
+        ("model: {layers: 0}", "model.layers cannot be '0'"),
+        ("model: {layers: 2, layers: 3}", "layers is given twice"),
+        ("model: {layers: 2}\nmodel.layers: 3", "layers is given twice"),
+        ("budget: {time: 30}", "not a duration"),
+        ("budget: {time: 1h, steps: 5}", "not --time and --steps"),
+        ("training: {learning_rate: .inf}", "training.learning_rate cannot be"),
+        ("- 1", "holds no settings"),
+        ("a: [", "is not YAML"),
+        ("preset: 110", "Did you mean 110m?"),
+    ],
+)
+def test_mistakes_in_a_file_are_named(tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(OvernightError) as error:
+        load_settings(tmp_path / "mine.yaml")
+    assert message in str(error.value)

@@ -1,0 +1,52 @@
+"""What only a GPU can show. `benchmarks/gpu.py` runs these."""
+
+import pytest
+import torch
+from support import tiny_settings
+
+import overnight
+from overnight.training.learner import Learner
+
+KIND = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+pytestmark = [pytest.mark.hardware, pytest.mark.skipif(KIND is None, reason="no GPU")]
+cuda_only = pytest.mark.skipif(KIND != "cuda", reason="no CUDA GPU")
+
+
+def train(corpus, out, steps=30, **changes):
+    return overnight.train(corpus, steps=steps, out=out, procs=1, settings=tiny_settings(**changes))
+
+
+@pytest.mark.parametrize("recipe", ["portable", "classic"])
+@pytest.mark.parametrize(
+    "precision", ["fp32", pytest.param("bf16", marks=cuda_only), pytest.param("fp16", marks=cuda_only)]
+)
+def test_the_gpu_learns_what_the_cpu_does(corpus, tmp_path, recipe, precision):
+    expected = train(corpus, tmp_path / "cpu", recipe=recipe, training__device="cpu")
+    found = train(corpus, tmp_path / "gpu", recipe=recipe, training__precision=precision)
+    assert found.valid_loss == pytest.approx(expected.valid_loss, abs=0.1)
+    assert overnight.load(found.run).generate("The", max_tokens=50, temperature=0)
+
+
+@cuda_only
+def test_compiled_training_matches_eager_and_resumes(corpus, tmp_path):
+    eager = train(corpus, tmp_path / "eager", training__precision="bf16")
+    compiled = train(corpus, tmp_path / "compiled", training__precision="bf16", training__compile=True)
+    assert compiled.valid_loss == pytest.approx(eager.valid_loss, abs=0.1)
+    assert overnight.resume(compiled.run, steps=90, procs=1).valid_loss < compiled.valid_loss
+
+
+@cuda_only
+@pytest.mark.parametrize("recipe", ["portable", "classic"])
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_step_never_waits_for_the_device(corpus, tmp_path, monkeypatch, recipe, precision):
+    step = Learner.step
+
+    def strict(*arguments, **keywords):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return step(*arguments, **keywords)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(Learner, "step", strict)
+    assert train(corpus, tmp_path / "run", recipe=recipe, training__precision=precision).steps == 30

@@ -1,0 +1,186 @@
+import json
+import math
+
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+from support import Recorder, metrics, public_data, stories, tiny_settings, write_jsonl
+
+import overnight
+from overnight.models.gpt import GPT
+
+
+def train(corpus, out, reporter=None, options=None, **changes):
+    options = options or {"steps": 20}
+    return overnight.train(corpus, out=out, settings=tiny_settings(**changes), reporter=reporter, **options)
+
+
+def test_a_run_learns_and_records_itself(trained_run):
+    rows = metrics(trained_run)
+    assert [row["step"] for row in rows] == list(range(1, 151))
+    assert rows[0]["loss"] == pytest.approx(math.log(300), abs=0.05)
+    assert rows[-1]["valid_loss"] < 1
+    assert rows[-1]["learning_rate"] == pytest.approx(0.05 * rows[0]["learning_rate"])
+    evaluations = [row for row in rows if "valid_loss" in row]
+    assert [row["step"] for row in evaluations] == [1, 75, 150]
+    assert all(
+        {"valid_bits_per_byte", "tokens_per_second", "mfu", "sample"} <= set(row) for row in evaluations
+    )
+
+
+def test_the_frozen_settings_repeat_the_run(corpus, tmp_path):
+    overnight.train(corpus, steps=10, out=tmp_path / "first")
+    frozen = yaml.safe_load((tmp_path / "first/config.yaml").read_text())
+    assert {"layers", "width", "heads", "context"} <= set(frozen["model"])
+    assert {"batch_tokens", "learning_rate"} <= set(frozen["training"])
+    overnight.train(config=tmp_path / "first/config.yaml", out=tmp_path / "again")
+    assert (tmp_path / "first/model.safetensors").read_bytes() == (
+        tmp_path / "again/model.safetensors"
+    ).read_bytes()
+
+
+def test_the_seed_changes_the_run(corpus, tmp_path):
+    assert len({train(corpus, tmp_path / str(seed), training__seed=seed).valid_loss for seed in (0, 1)}) == 2
+
+
+@pytest.mark.parametrize("recipe", ["portable", "classic"])
+def test_the_micro_batch_changes_only_rounding(corpus, tmp_path, recipe):
+    losses = [
+        train(
+            corpus, tmp_path / str(n), recipe=recipe, training__micro_batch=n, training__dropout=0.1
+        ).valid_loss
+        for n in (8, 3)
+    ]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-3)
+
+
+@pytest.mark.parametrize("recipe", ["portable", "classic"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"training__precision": "bf16"},
+        {"training__precision": "fp16"},
+        {"training__activation_checkpointing": True},
+    ],
+    ids=["bf16", "fp16", "recomputed"],
+)
+def test_other_arithmetic_learns_the_same(corpus, tmp_path, recipe, change):
+    plain = train(corpus, tmp_path / "plain", recipe=recipe)
+    other = train(corpus, tmp_path / "other", recipe=recipe, **change)
+    assert other.valid_loss == pytest.approx(plain.valid_loss, abs=0.1)
+    norms = [metrics(result.run)[0]["grad_norm"] for result in (plain, other)]
+    assert norms[0] == pytest.approx(norms[1], rel=0.05)
+
+
+def test_budgets_in_tokens_epochs_and_tokens_a_parameter(corpus, tmp_path):
+    text = overnight.prepare(corpus, settings={"data.vocab_size": 300}).train_tokens
+    assert train(corpus, tmp_path / "a", options={"tokens": "2k"}).tokens == 7 * 256
+    assert train(corpus, tmp_path / "b", options={"epochs": 0.1}).steps == text // 10 // 256
+    result = train(corpus, tmp_path / "c", options={"steps": None}, training__tokens_per_parameter=0.1)
+    assert result.steps == result.parameters // 10 // 256
+
+
+def test_a_time_budget_ends_with_the_rate_decayed(corpus, tmp_path):
+    result = train(corpus, tmp_path / "run", options={"time": "6s"})
+    rows = metrics(result.run)
+    assert rows[-1]["progress"] == 1
+    assert rows[-1]["learning_rate"] == pytest.approx(0.05 * rows[0]["learning_rate"])
+    assert 0 < result.train_seconds < result.seconds
+
+
+def test_the_final_score_covers_the_same_bytes_whatever_the_tokenizer(corpus, tmp_path):
+    by_pieces = train(corpus, tmp_path / "bpe")
+    by_characters = train(corpus, tmp_path / "char", data__vocab_size=None, data__tokenizer="char")
+    assert by_pieces.valid_bytes == by_characters.valid_bytes == 2000
+
+
+def test_the_final_score_is_the_saved_models(tmp_path):
+    train_text, held_out = tmp_path / "train.txt", tmp_path / "valid.txt"
+    train_text.write_text("\n".join(stories(50)), encoding="utf-8")
+    held_out.write_text(stories(1, seed=9)[0], encoding="utf-8")
+    result = train(train_text, tmp_path / "run", data__valid=str(held_out))
+    score = overnight.load(result.run).score(held_out.read_text(encoding="utf-8"))
+    assert (score.loss, score.bytes) == (pytest.approx(result.valid_loss, rel=1e-5), result.valid_bytes)
+
+
+def test_memorising_keeps_the_best_weights_and_says_so(tmp_path):
+    text = tmp_path / "little.txt"
+    text.write_text(public_data("shakespeare.txt").read_text()[:3000])
+    told = Recorder()
+    result = train(
+        text, tmp_path / "run", told, {"steps": 400}, training__dropout=0, training__weight_decay=0
+    )
+    losses = [row["valid_loss"] for row in metrics(result.run) if "valid_loss" in row]
+    assert result.valid_loss == pytest.approx(min(losses), rel=1e-5) and min(losses) < losses[-1] - 0.1
+    assert sum("More text would help" in warning for warning in told.warnings) == 2
+
+
+def test_without_a_compiler_it_warns_once_and_trains(corpus, tmp_path):
+    from support import overnight as command
+    from support import tiny_flags
+
+    environment = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
+    flags = tiny_flags(training__compile=True)
+    done = command(
+        "train", corpus, "--steps", 3, "--out", tmp_path / "run", "--json", *flags, env=environment
+    )
+    assert json.loads(done.stdout)["steps"] == 3
+    assert len([line for line in done.stderr.splitlines() if "C++ compiler" in line]) == 1
+
+
+def poison(monkeypatch, should_fail):
+    """Make the loss of some calls, counted from 1, not a number."""
+    forward, calls = GPT.forward, iter(range(1, 10**6))
+    monkeypatch.setattr(
+        GPT, "forward", lambda *given: forward(*given) * (torch.nan if should_fail(next(calls)) else 1)
+    )
+
+
+def test_a_loss_that_is_not_finite_goes_back_and_skips_those_batches(corpus, tmp_path, monkeypatch):
+    poison(monkeypatch, lambda call: call == 14)
+    told = Recorder()
+    result = train(corpus, tmp_path / "run", told, {"steps": 40}, training__checkpoint_every=10)
+    assert any("going back to step 10" in warning for warning in told.warnings)
+    assert [row["step"] for row in metrics(result.run)] == list(range(1, 41))
+    state = json.loads((tmp_path / "run/checkpoints/step-40/state.json").read_text())
+    assert state["position"]["sequence"] == (40 + 10) * 8
+    assert math.isfinite(result.valid_loss)
+
+
+def test_the_third_time_it_stops_and_good_weights_remain(corpus, tmp_path, monkeypatch):
+    poison(monkeypatch, lambda call: call > 13)
+    with pytest.raises(overnight.OvernightError, match=r"lower training\.learning_rate"):
+        train(corpus, tmp_path / "run", options={"steps": 40}, training__checkpoint_every=10)
+    assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "run/model.safetensors").values())
+    assert [path.name for path in (tmp_path / "run/checkpoints").iterdir()] == ["step-10"]
+
+
+def test_out_of_memory_halves_the_micro_batch_and_goes_on(corpus, tmp_path, monkeypatch):
+    expected, forward, told = train(corpus, tmp_path / "roomy"), GPT.forward, Recorder()
+
+    def cramped(model, inputs, *rest):
+        torch.empty(2**60 if len(inputs) > 2 else 1, dtype=torch.uint8)
+        return forward(model, inputs, *rest)
+
+    monkeypatch.setattr(GPT, "forward", cramped)
+    assert train(corpus, tmp_path / "cramped", told).valid_loss == pytest.approx(
+        expected.valid_loss, abs=1e-3
+    )
+    assert [warning[-2] for warning in told.warnings] == ["4", "2"]
+
+
+def test_a_prepared_cache_fixes_the_tokenizer_even_under_a_preset(corpus, tmp_path):
+    cache = overnight.prepare(corpus, tokenizer="char", out=tmp_path / "cache")
+    result = train(
+        cache.cache, tmp_path / "run", options={"steps": 2, "config": "20m"}, data__vocab_size=None
+    )
+    assert overnight.inspect(result.run)["vocab_size"] == cache.vocab_size
+
+
+def test_a_cache_that_holds_too_little_of_its_sources_is_refused(tmp_path):
+    corpus = write_jsonl(tmp_path / "many.jsonl", stories(600))
+    settings = {"data.vocab_size": 300, "data.shard_tokens": 2048}
+    cache = overnight.prepare(corpus, tokens=3000, out=tmp_path / "cache", settings=settings)
+    with pytest.raises(overnight.OvernightError, match="--tokens 25600"):
+        train(cache.cache, tmp_path / "run", options={"steps": 100})
