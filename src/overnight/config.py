@@ -16,6 +16,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     ValidationError,
+    field_serializer,
     model_validator,
 )
 
@@ -46,6 +47,10 @@ def _steps_or_duration(value: Any) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
+def _dollars(value: Any) -> Any:
+    return value.strip().removeprefix("$") if isinstance(value, str) else value
+
+
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -58,6 +63,7 @@ Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
 Whole = Annotated[int, BeforeValidator(_count), Field(ge=0)]
 Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0), PlainSerializer(_duration_text)]
 Positive = Annotated[float, Field(gt=0)]
+Dollars = Annotated[float, BeforeValidator(_dollars), Field(gt=0, le=1e12)]
 Strings = Annotated[list[str], BeforeValidator(_listed)]
 AnyCase = BeforeValidator(_lower)
 
@@ -71,6 +77,8 @@ class Section(BaseModel):
 
 class Budget(Section):
     time: Seconds | None = None
+    """Settings with a cost and a price fill this in."""
+    cost: Dollars | None = None
     tokens: Count | None = None
     steps: Count | None = None
     epochs: Positive | None = None
@@ -130,6 +138,8 @@ class AnalysisSettings(Section):
 class Settings(Section):
     preset: Annotated[str | None, AnyCase] = None
     recipe: Annotated[Recipe, AnyCase] = "portable"
+    price: Dollars | None = None
+    """Of the machine, an hour."""
     budget: Budget = Budget()
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
@@ -142,6 +152,19 @@ class Settings(Section):
         if len(given) > 1:
             raise ValueError(f"give one budget, not {' and '.join(given)}")
         return self
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _dollars_become_time(cls, values: Any, validate: Any) -> Self:
+        settings = validate(values)
+        if settings.budget.cost is None or settings.price is None:
+            return settings
+        seconds = max(0.001, round(3600 * settings.budget.cost / settings.price, 3))
+        return settings.replace(budget=settings.budget.replace(time=seconds))
+
+    @field_serializer("budget")
+    def _budget_as_given(self, budget: Budget) -> Budget:
+        return budget if budget.cost is None else budget.replace(time=None)
 
 
 def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:

@@ -9,7 +9,7 @@ from overnight.errors import OvernightError, suggest
 
 Sources = str | Path | Sequence[str | Path]
 
-BUDGET_OPTIONS = {name: f"budget.{name}" for name in Budget.model_fields}
+BUDGET_OPTIONS = {name: f"budget.{name}" for name in Budget.model_fields} | {"price": "price"}
 DATA_OPTIONS = {
     name: f"data.{name}" for name in ("valid", "tokenizer", "encoding", "text_field", "documents")
 }

@@ -14,6 +14,8 @@ def option(name: str, metavar: str, description: str) -> Any:
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 Time = Annotated[str | None, option("--time", "8h", "Budget: the time for the whole command.")]
+Cost = Annotated[str | None, option("--cost", "4", "Budget: dollars, at the machine's price.")]
+Price = Annotated[str | None, option("--price", "0.45", "What the machine costs, in dollars an hour.")]
 Tokens = Annotated[str | None, option("--tokens", "2B", "Budget: tokens to train on.")]
 Steps = Annotated[str | None, option("--steps", "N", "Budget: optimizer steps.")]
 Epochs = Annotated[str | None, option("--epochs", "N", "Budget: passes over the text.")]

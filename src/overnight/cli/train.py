@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 def train(
     sources: o.Sources = None,
     time: o.Time = None,
+    cost: o.Cost = None,
     tokens: o.Tokens = None,
     steps: o.Steps = None,
     epochs: o.Epochs = None,
+    price: o.Price = None,
     out: Annotated[
         Path | None, o.option("--out", "RUN", "A new folder for the run [default: under runs/]")
     ] = None,
@@ -44,6 +46,8 @@ def train(
             procs=procs,
             reporter=reporter,
             time=time,
+            cost=cost,
+            price=price,
             tokens=tokens,
             steps=steps,
             epochs=epochs,

@@ -20,7 +20,6 @@ _SMALLEST_BATCH = 256
 # Layers and width. From 8 layers on, width is 64 times the depth.
 _LADDER = [(2, 64), (2, 96), (2, 128), (3, 128), (3, 192), (4, 192), (4, 256), (6, 256), (6, 320), (7, 384)]
 _LADDER += [(8, 448)] + [(layers, 64 * layers) for layers in range(8, 66, 2)]
-_TOKENS_A_MATRIX_PARAMETER = {"portable": 10.5, "classic": 20.0}
 # Repeating text is worth less each time: all the repeats together are worth this many fresh passes.
 _WORTH_OF_REPEATS = 15
 _SHARE_OF_TIME_IN_STEPS = 0.92
@@ -50,10 +49,15 @@ class Choice:
 
 
 def require_budget(settings: Settings) -> None:
+    if settings.budget.cost is not None and settings.price is None:
+        raise OvernightError(
+            "--cost needs the machine's price, to turn dollars into time.",
+            "Add --price with the dollars an hour, or rent a machine with --on vast.",
+        )
     if not settings.budget.given and settings.training.tokens_per_parameter is None:
         raise OvernightError(
             "Training needs a budget.",
-            "Give one of --time 30m, --tokens 100M, --steps 2000, --epochs 3"
+            "Give one of --time 30m, --cost 4, --tokens 100M, --steps 2000, --epochs 3"
             " or --set training.tokens_per_parameter=20.",
         )
 
@@ -92,7 +96,7 @@ def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float
             return abs(math.log(tokens / shape.parameters / ratio))
         repeats = max(0.0, tokens / fresh - 1)
         worth = min(tokens, fresh) * (1 + _WORTH_OF_REPEATS * (1 - math.exp(-repeats / _WORTH_OF_REPEATS)))
-        return abs(math.log(worth / shape.matrix_parameters / _TOKENS_A_MATRIX_PARAMETER[settings.recipe]))
+        return abs(math.log(worth / shape.matrix_parameters / _tokens_a_matrix_parameter(shape)))
 
     shapes = [_shape(settings, text, layers, width) for layers, width in _LADDER]
     candidates = [
@@ -142,10 +146,10 @@ def _shape(settings: Settings, text: Text, layers: int, width: int) -> Shape:
     vocab_size = text.vocab_size or vocabulary_for_text(settings, text)
     if not (text.vocab_size or settings.data.vocab_size or settings.preset):
         # The head is a large share of a narrow model's cost.
-        vocab_size = min(vocab_size, _vocabulary_near(1.1 * width**1.55))
+        vocab_size = min(vocab_size, _vocabulary_near(4096 * (width / 128) ** 1.16))
     room = max(16, _power_of_two(max(1, text.tokens(vocab_size)) / 32))
     batch = settings.training.batch_tokens
-    context = min(_power_of_two(1.2 * width), 2048, room)
+    context = min(_power_of_two(110 * (width / 128) ** 1.15), 2048, room)
     if batch is not None:
         context = next(length for length in range(context, 0, -1) if batch % length == 0)
     return Shape(
@@ -155,9 +159,15 @@ def _shape(settings: Settings, text: Text, layers: int, width: int) -> Shape:
         width=width,
         heads=heads,
         kv_heads=model.kv_heads or heads,
-        ffn_width=model.ffn_width or 64 * math.ceil(8 * width / 3 / 64),
+        ffn_width=model.ffn_width or max(2 * width, 8 * width // 3 // 128 * 128),
         context=model.context or context,
     )
+
+
+def _tokens_a_matrix_parameter(shape: Shape) -> float:
+    """nanochat's optimum and Chinchilla's for large models. The smallest do best with a third of that."""
+    size = shape.matrix_parameters
+    return (10.5 if shape.recipe == "portable" else 20) * (size / (size + 3e7)) ** 0.27
 
 
 def _head_size(width: int) -> int:
@@ -181,20 +191,18 @@ def _batch_and_tokens(
             tokens = budget.tokens or (settings.training.tokens_per_parameter or 0) * shape.parameters
         tokens = max(1, tokens)
         if settings.training.batch_tokens is None:
-            # A step budget must not buy ever more work by way of the batch.
-            horizon = min(tokens, 1000 * budget.steps**1.5) if budget.steps else tokens
             wanted = min(
-                _best_batch(settings, horizon), text_tokens / 8, tokens / 8 if not budget.steps else math.inf
+                _best_batch(settings, tokens), text_tokens / 8, tokens / 8 if not budget.steps else math.inf
             )
             batch = shape.context * _round_rows(max(wanted, _SMALLEST_BATCH) / shape.context)
     return batch, int(batch * budget.steps if budget.steps else tokens)
 
 
 def _best_batch(settings: Settings, tokens: float) -> float:
-    """A floor that keeps a CPU busy, then a steady count of steps, then nanochat's power law."""
-    steady, power_law = tokens / 1400, 2**19 * (tokens / 1.32e9) ** 0.383
-    batch = 1024 + 1 / (1 / steady + 1 / power_law)
-    return batch if settings.recipe == "portable" else 768 + batch / 5
+    """A floor that keeps a CPU busy, then the growth measured on small runs, then nanochat's law."""
+    small, large = tokens**0.75 / 25, 2**19 * (tokens / 1.32e9) ** 0.383
+    batch = 1024 + 1 / (1 / small + 1 / large)
+    return batch if settings.recipe == "portable" else 1024 + batch / 4
 
 
 def _check(
@@ -218,7 +226,9 @@ def _check(
             raise OvernightError(
                 f"The budget of {format_duration(settings.budget.time)} is too small to start:"
                 " it also covers loading, preparing, evaluating and saving.",
-                f"Give at least --time {enough}, or a budget in --steps.",
+                f"Give at least --time {enough}, or a budget in --steps."
+                if settings.budget.cost is None
+                else f"Give a --cost that buys at least {enough}.",
             )
     elif tokens < batch and (text.bytes_per_token is not None or settings.budget.epochs is None):
         raise OvernightError(

@@ -5,7 +5,7 @@ from typing import Any
 
 from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
-from overnight.planning.choices import total_steps
+from overnight.planning.choices import require_budget, total_steps
 from overnight.run import Run
 from overnight.units import format_count, format_duration
 
@@ -30,12 +30,15 @@ def revise(run: Run, overrides: Mapping[str, Any]) -> None:
     with run.locked():
         old, new = run.settings, load_settings(run.config_path, overrides)
         before = dict(flatten(old.model_dump()))
+        if old.price is None:  # Once given it is fixed: the time spent so far was paid for at that price.
+            before["price"] = new.price
         for key, value in flatten(new.model_dump()):
             if value != before.get(key) and not key.startswith(_REVISABLE):
                 raise OvernightError(
                     f"{key} is fixed once a run has begun.", "Leave it out, or start a new run with it."
                 )
         if new.budget != old.budget:
+            require_budget(new)
             _refuse_spent_budget(run, new)
         run.write_settings(new)
 
