@@ -21,6 +21,35 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class ModelSize:
+    """What memory depends on, in a model that someone else has trained."""
+
+    parameters: int
+    layers: int
+    width: int
+    vocab_size: int
+
+    @property
+    def block_parameters(self) -> int:
+        # Whether the head is tied is not known here. It is in small models, where it matters.
+        return max(0, self.parameters - self.vocab_size * self.width)
+
+    @property
+    def ffn_width(self) -> int:
+        attention = 3 * self.width**2  # Between grouped heads and full ones.
+        return max(self.width, (self.block_parameters // self.layers - attention) // (3 * self.width))
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a trained model is trained further. The default trains every weight."""
+
+    lora_rank: int | None = None
+    eight_bit_optimizer: bool = False
+    eight_bit_base: bool = False
+
+
+@dataclass(frozen=True)
 class Footprint:
     """Estimated bytes: of weights, gradients and optimizer together, and of one token's activations."""
 
@@ -37,13 +66,34 @@ class Footprint:
         recomputed = shape.layers * shape.width + 2 * block + logits
         return cls(state, value * (shape.layers * block + 2 * logits), value * recomputed)
 
+    @classmethod
+    def continuing(cls, model: ModelSize, method: Method, precision: str) -> "Footprint":
+        """Of continued pretraining. Trained weights are held in fp32, and frozen ones in `precision`."""
+        value = 4 if precision == "fp32" else 2
+        moments, cast_copy = 2 if method.eight_bit_optimizer else 8, 0 if precision == "fp32" else 2
+        a_trained_weight = 4 + 4 + moments + cast_copy
+        if method.lora_rank is None:
+            state = a_trained_weight * model.parameters
+        else:
+            adapters = method.lora_rank * model.layers * (10 * model.width + 3 * model.ffn_width)
+            shrunk = model.block_parameters if method.eight_bit_base else 0
+            state = a_trained_weight * adapters + shrunk + value * (model.parameters - shrunk)
+        # `transformers` keeps its norms, the residual stream and the loss in fp32.
+        block = value * (10 * model.width + 4 * model.ffn_width) + 16 * model.width
+        logits = (value + 8) * model.vocab_size
+        return cls(state, model.layers * block + logits, 4 * model.layers * model.width + 2 * block + logits)
+
+    def least(self, context: int, shards: int = 1) -> int:
+        """The smallest device that trains it: one sequence at a time, with activations recomputed."""
+        return round((self.state / shards + context * self.per_recomputed_token) / _USABLE_SHARE)
+
 
 def lay_out(footprint: Footprint, settings: Settings, kind: str, memory: int, ranks: int) -> Layout:
     """The quickest layout that fits devices of `memory` bytes, as far as the settings leave it open."""
     training, context = settings.training, settings.model.context
     assert training.batch_tokens is not None and context is not None
     usable = _USABLE_SHARE * memory
-    fits_one = footprint.state + context * footprint.per_recomputed_token <= usable
+    fits_one = footprint.least(context) <= memory
     shard = training.parallel == "fsdp" or (training.parallel is None and not fits_one and ranks > 1)
     if shard:
         refuse_sharded_muon(settings)
