@@ -32,6 +32,17 @@ def overnight(*arguments, status=0, env=None, **options):
     return done
 
 
+@contextmanager
+def running(*arguments, **options):
+    """The real command in the background. Whatever is left of it is killed on the way out."""
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "encoding": "utf-8"} | options
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 def overnight_json(*arguments, **options):
     return json.loads(overnight(*arguments, "--json", **options).stdout)
 

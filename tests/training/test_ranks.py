@@ -5,10 +5,11 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import psutil
 import pytest
-from support import COMMAND, metrics, overnight_json, tiny_flags, tiny_settings, wait_for
+from support import metrics, overnight_json, running, tiny_flags, tiny_settings, wait_for
 from support import overnight as command
 
 import overnight
@@ -17,13 +18,12 @@ from overnight.run import Run
 ON_CPU = {"training__device": "cpu", "training__dropout": 0.1}
 
 
+@contextmanager
 def start(corpus, run, steps, *arguments, **changes):
-    flags = ["train", corpus, "--steps", steps, "--out", run, *arguments, *tiny_flags(**ON_CPU | changes)]
-    process = subprocess.Popen(
-        [*COMMAND, *map(str, flags)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    )
-    wait_for(lambda: any(row["step"] > 10 for row in Run(run).metrics()), process)
-    return process
+    flags = ["--steps", steps, "--out", run, *arguments, *tiny_flags(**ON_CPU | changes)]
+    with running("train", corpus, *flags) as process:
+        wait_for(lambda: any(row["step"] > 10 for row in Run(run).metrics()), process)
+        yield process
 
 
 def alone(corpus, out, steps, **changes):
@@ -53,7 +53,7 @@ def test_a_signal_saves_all_ranks_and_the_run_goes_on_under_fsdp_and_alone(corpu
     expected, run = alone(corpus, tmp_path / "one", 120, recipe="classic"), tmp_path / "run"
     with start(corpus, run, 120, "--procs", 2, recipe="classic") as process:
         process.terminate()
-        said = process.stderr.read()
+        _, said = process.communicate(timeout=120)
     assert process.returncode == 143 and said.count("Saved at step") == 1 and "Traceback" not in said
     result = overnight_json("resume", run, "--procs", 2, "--set", "training.parallel=fsdp")
     assert result["valid_loss"] == pytest.approx(expected.valid_loss, abs=0.01)

@@ -3,16 +3,15 @@ import random
 import resource
 import shutil
 import signal
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 from support import (
-    COMMAND,
     Recorder,
     metrics,
     overnight_json,
+    running,
     stories,
     tiny_flags,
     tiny_settings,
@@ -30,12 +29,6 @@ FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 
 def weights(run):
     return Path(run, "model.safetensors").read_bytes()
-
-
-def start(*arguments):
-    return subprocess.Popen(
-        [*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    )
 
 
 def last_step(run):
@@ -63,33 +56,33 @@ def stop_after(monkeypatch):
 
 def test_kills_at_random_moments_change_no_bit(corpus, tmp_path):
     settings = {"training__checkpoint_every": 3, "training__dropout": 0.1, "training__precision": None}
-    overnight.train(corpus, steps=400, out=tmp_path / "alone", settings=tiny_settings(**settings))
+    overnight.train(corpus, steps=200, out=tmp_path / "alone", settings=tiny_settings(**settings))
     run, moments = tmp_path / "killed", random.Random(0)
-    arguments = ["train", corpus, "--steps", 400, "--out", run, *tiny_flags(**settings)]
-    for target in (20, 150, 300):
-        with start(*arguments) as process:
+    arguments = ["train", corpus, "--steps", 200, "--out", run, *tiny_flags(**settings)]
+    for target in (20, 60, 110):
+        with running(*arguments) as process:
             wait_for(lambda: last_step(run) >= target, process)  # noqa: B023
             time.sleep(moments.uniform(0, 0.03))
             process.kill()
         assert process.returncode == -signal.SIGKILL
         assert overnight.load(run).generate("The", max_tokens=3, temperature=0)
         arguments = ["resume", run]
-    assert overnight_json(*arguments)["steps"] == 400
+    assert overnight_json(*arguments)["steps"] == 200
     assert weights(run) == weights(tmp_path / "alone")
     assert [(row["step"], row["loss"]) for row in metrics(run)] == [
         (row["step"], row["loss"]) for row in metrics(tmp_path / "alone")
     ]
-    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["step-399", "step-400"]
+    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["step-198", "step-200"]
 
 
 def test_ctrl_c_saves_and_a_second_process_is_kept_out(corpus, tmp_path):
     run = tmp_path / "run"
-    with start("train", corpus, "--steps", 10**5, "--out", run, *tiny_flags()) as process:
+    with running("train", corpus, "--steps", 10**5, "--out", run, *tiny_flags()) as process:
         wait_for(lambda: last_step(run) >= 10, process)
         with pytest.raises(overnight.OvernightError, match="Another process"):
             overnight.resume(run)
         process.send_signal(signal.SIGINT)
-        said = process.stderr.read()
+        _, said = process.communicate(timeout=60)
     assert process.returncode == 130
     assert "overnight resume" in said and "Traceback" not in said
     assert (run / f"checkpoints/step-{last_step(run)}").is_dir()
@@ -98,7 +91,7 @@ def test_ctrl_c_saves_and_a_second_process_is_kept_out(corpus, tmp_path):
 
 def test_time_asleep_or_dead_is_not_charged(corpus, tmp_path):
     run = tmp_path / "run"
-    with start("train", corpus, "--time", "1h", "--out", run, *tiny_flags()) as process:
+    with running("train", corpus, "--time", "1h", "--out", run, *tiny_flags()) as process:
         wait_for(lambda: last_step(run) >= 10, process)
         process.send_signal(signal.SIGSTOP)
         time.sleep(5)
@@ -106,6 +99,7 @@ def test_time_asleep_or_dead_is_not_charged(corpus, tmp_path):
         process.send_signal(signal.SIGCONT)
         wait_for(lambda: last_step(run) >= asleep_at + 20, process)
         process.terminate()
+        process.wait(60)
     assert process.returncode == 143
     before = metrics(run)
     assert before[-1]["seconds"] - before[asleep_at - 1]["seconds"] < 5

@@ -15,7 +15,7 @@ def choose_rates(training: TrainingSettings, shape: Shape, tokens: int, text_tok
     if shape.recipe == "portable":
         rate = training.learning_rate or 0.03 * (shape.width / 128) ** -0.25
         # Weights remember about 1 / (rate * decay) steps, which should not fall below a fraction of the run.
-        decay = min(0.05, 4 / (rate * steps))
+        decay = min(0.02 * (shape.width / 128) ** 0.5, 4 / (rate * steps))
         chosen = {
             "embedding_learning_rate": rate * 7 * (shape.width / 128) ** 0.25,
             "head_learning_rate": rate * 0.4 * (shape.width / 128) ** -0.25,

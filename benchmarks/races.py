@@ -1,0 +1,134 @@
+"""The CPU races of docs/performance.md. Run one with `python benchmarks/races.py NAME`, on an idle machine."""
+
+import argparse
+import itertools
+import statistics
+import subprocess
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+from command import COMMAND, public_data, train
+
+SHAKESPEARE_LOSS = 1.88
+WIKI_SHAPE = {
+    "data.vocab_size": 2048,
+    "model.layers": 2,
+    "model.width": 128,
+    "model.heads": 2,
+    "model.ffn_width": 384,
+    "model.context": 256,
+    "training.batch_tokens": 2048,
+}
+
+
+def shakespeare() -> None:
+    """Time to a held-out loss of 1.88, against nanoGPT's CPU recipe."""
+    import baselines
+    import torch
+
+    path = public_data("shakespeare.txt")
+    ids = torch.from_numpy(np.unique(np.frombuffer(path.read_bytes(), np.uint8), return_inverse=True)[1])
+    seconds, loss = baselines.train_gpt2(*ids.tensor_split([int(0.9 * len(ids))]))
+    print(f"GPT-2 class: loss {loss:.3f} after {seconds:.1f} s")
+    for budget in itertools.count(8, 2):
+        ours = train(path, "--tokenizer", "char", "--time", f"{budget}s", settings={"model.context": 64})
+        ratio = seconds / ours["train_seconds"]
+        print(
+            f"--time {budget}s: loss {ours['valid_loss']:.3f} after {ours['train_seconds']:.1f} s, 1/{ratio:.1f}"
+        )
+        if ours["valid_loss"] <= SHAKESPEARE_LOSS:
+            return
+
+
+def _recipes(*source: Any) -> None:
+    for recipe, budget in ("portable", "1m"), ("classic", "2m"):
+        result = train(*source, "--recipe", recipe, "--time", budget)
+        waits = [row["data_wait"] for row in result["metrics"] if "data_wait" in row]
+        print(
+            f"{recipe} --time {budget}: {result['valid_bits_per_byte']:.3f} bits a byte, {result['tokens']:,} tokens,"
+            f" {result['train_seconds']:.1f} s of steps in {result['wall']:.1f} s,"
+            f" MFU {statistics.median(row['mfu'] for row in result['metrics'] if 'mfu' in row):.0%},"
+            f" loading {statistics.mean(waits):.1%} of a step"
+        )
+
+
+def recipes_wiki() -> None:
+    """`portable` in one minute against `classic` in two, all choices automatic."""
+    _recipes(public_data("wiki-train.parquet"), "--valid", public_data("wiki-valid.parquet"))
+
+
+def recipes_python() -> None:
+    """The same on Python source, on which nothing was tuned."""
+    _recipes("python-stdlib")
+
+
+def _wiki_race(recipe: str, steps: int) -> dict[str, Any]:
+    """The first 2,500 articles, scored on the first 131,072 held-out tokens."""
+    import overnight
+    from overnight.data.cache import TokenCache
+
+    source, valid = public_data("wiki-train.parquet"), public_data("wiki-valid.parquet")
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/cache"
+        overnight.prepare(source, valid=valid, documents=2500, out=path, settings={"data.vocab_size": 2048})
+        cache = TokenCache.open(path)
+        ids = [token for text in cache.held_out_documents() for token in cache.tokenizer.encode(text)]
+        scored = {"training.valid_bytes": len(cache.tokenizer.decode(ids[:131_072]).encode())}
+        result = train(path, "--recipe", recipe, "--steps", steps, settings=WIKI_SHAPE | scored)
+    print(f"{recipe}, {steps} steps: {result['valid_bits_per_byte']:.3f} bits a byte")
+    return result
+
+
+def wiki() -> None:
+    """Bits a byte in 1,200 steps, and the time of a step against stock Qwen3's with torch's Muon."""
+    import baselines
+    import torch
+
+    rows = torch.randint(2048, (8, 257))
+    # The quicker precision of the two, before and after, so that drift cannot favour us.
+    stock = min(baselines.seconds_a_step(baselines.qwen3(bf16), rows, 30) for bf16 in (True, False))
+    ours = _wiki_race("portable", 1200)["train_seconds"] / 1200
+    stock = min(stock, baselines.seconds_a_step(baselines.qwen3(bf16=True), rows))
+    print(f"A step: ours {ours * 1e3:.1f} ms, stock {stock * 1e3:.1f} ms, ratio {ours / stock:.2f}")
+
+
+def classic_loss() -> None:
+    """`classic` in the wiki race. Nothing is timed."""
+    for steps in 1200, 2400, 3600:
+        _wiki_race("classic", steps)
+
+
+def classic_step() -> None:
+    """A step of `classic` against one of nanoGPT's CPU recipe, at its shape."""
+    import baselines
+    import torch
+
+    shape = {"model.layers": 4, "model.width": 128, "model.heads": 4, "model.context": 64}
+    # Three matrices of 344 hold as many weights as GPT-2's two of 512.
+    shape |= {"model.ffn_width": 344, "training.batch_tokens": 768}
+    arguments = [public_data("shakespeare.txt"), "--tokenizer", "char", "--recipe", "classic", "--steps", 200]
+    stock = baselines.seconds_a_step(baselines.gpt2(65)[1], torch.randint(65, (12, 65)), 150)
+    ours = train(*arguments, settings=shape)["train_seconds"] / 200
+    print(f"A step: ours {ours * 1e3:.1f} ms, stock {stock * 1e3:.1f} ms, ratio {ours / stock:.2f}")
+
+
+def start_up() -> None:
+    """How long `--help` takes."""
+    timings = []
+    for _ in range(9):
+        started = time.perf_counter()
+        subprocess.run([*COMMAND, "--help"], check=True, capture_output=True)
+        timings.append(time.perf_counter() - started)
+    print(f"--help: {statistics.median(timings):.2f} s")
+
+
+if __name__ == "__main__":
+    races = [shakespeare, recipes_wiki, recipes_python, wiki, classic_loss, classic_step, start_up]
+    by_name = {race.__name__.replace("_", "-"): race for race in races}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=by_name)
+    for name in parser.parse_args().names:
+        print(f"{name}: {by_name[name].__doc__}", flush=True)
+        by_name[name]()
