@@ -220,7 +220,8 @@ def _check(
             "Add text, or set a smaller training.batch_tokens and model.context.",
         )
     if settings.budget.time is not None:
-        needed = 2 + 5 * machine.step_seconds(shape, batch)
+        scored = min(text_tokens / 9, settings.training.valid_bytes * text_tokens / max(1, text.bytes))
+        needed = 2 + 5 * machine.step_seconds(shape, batch) + machine.step_seconds(shape, int(scored)) / 2
         if seconds < needed:
             enough = format_duration(math.ceil(1.5 * (settings.budget.time - seconds + needed)))
             raise OvernightError(
