@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from overnight.models import kernels
-from overnight.models.interface import LanguageModel
+from overnight.models.interface import LanguageModel, Tree
 from overnight.models.shape import ROPE_BASE, Shape
 
 _DROPOUT_MASKS = 4099
@@ -44,7 +44,7 @@ class RMSNorm(nn.Module):
 
 def rotate(x: Tensor, rope: Tensor) -> Tensor:
     """RoPE, pairing each channel of a head's first half with its twin in the second."""
-    cos, signed_sin = rope[:, :, : x.size(2)].to(x.dtype)
+    cos, signed_sin = rope[..., : x.size(2), :].to(x.dtype)
     swapped = x.unflatten(-1, (2, -1)).flip(-2).flatten(-2)
     return torch.addcmul(x * cos, swapped, signed_sin)
 
@@ -108,6 +108,7 @@ class GPT(LanguageModel):
         self.shape = shape
         self.context, self.vocab_size = shape.context, shape.vocab_size
         self.flops_per_token = shape.flops_per_token
+        self.largest_tree = max(shape.context, 1024)
         self.embedding = nn.Embedding(shape.vocab_size, shape.width)
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
         self.norm = RMSNorm(shape)
@@ -153,6 +154,12 @@ class GPT(LanguageModel):
             x = block(x, rope, mask, cache, None if keeps is None else keeps[2 * index : 2 * index + 2])
         if cache is not None:
             cache.length = end
+        return self.norm(x)
+
+    def tree_hidden(self, ids: Tensor, tree: Tree) -> Tensor:
+        x, rope = self.embedding(ids), self.rope[:, tree.positions]
+        for block in self.blocks:
+            x = block(x, rope, tree.visible, None, None)
         return self.norm(x)
 
     def _dropout(self, noise: Tensor | None, dtype: torch.dtype) -> Tensor | None:

@@ -1,10 +1,32 @@
 """What the trainer, the evaluators and the sampler know of a model."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Rows in which texts that begin alike share their first tokens. A token sees only its ancestors."""
+
+    positions: Tensor  # [batch, time]
+    visible: Tensor  # [batch, 1, time, time]
+
+    @classmethod
+    def of(cls, parents: Sequence[Sequence[int]], device: torch.device) -> Self:
+        """From the index of each token's parent, which comes before it, or -1. Short rows are padded."""
+        visible = np.tile(np.eye(max(map(len, parents)), dtype=bool), (len(parents), 1, 1))
+        for sees, row in zip(visible, parents, strict=True):
+            for token, parent in enumerate(row):
+                if parent >= 0:
+                    sees[token, : parent + 1] = sees[parent, : parent + 1]
+        mask = torch.from_numpy(visible).to(device)
+        return cls(mask.sum(-1) - 1, mask[:, None])
 
 
 class LanguageModel(nn.Module, ABC):
@@ -13,10 +35,15 @@ class LanguageModel(nn.Module, ABC):
     context: int
     vocab_size: int
     flops_per_token: int
+    largest_tree = 0  # The longest rows that `tree_hidden` takes.
 
     @abstractmethod
     def hidden(self, ids: Tensor, cache: Any = None) -> Tensor:
         """The last hidden state for ids of [batch, time], which follow whatever `cache` has seen."""
+
+    @abstractmethod
+    def tree_hidden(self, ids: Tensor, tree: Tree) -> Tensor:
+        """What `hidden` gives each token when its ancestors alone come before it."""
 
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor: ...
