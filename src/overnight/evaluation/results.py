@@ -1,0 +1,56 @@
+"""Scores, and the ones that are kept in a run folder. Nothing here needs torch."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import filelock
+
+from overnight import files
+from overnight.run import Run, read_record, record_json
+
+_FILE = "eval.json"
+_MARKED_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Result:
+    model: str
+    task: str  # A task's name, or `text:NAME`.
+    metric: str
+    value: float
+    stderr: float | None  # None when there is a single sample.
+    n: int
+    chance: float | None = None  # What guessing scores.
+
+
+@dataclass(frozen=True)
+class _Saved:
+    results: list[Result] = field(default_factory=list)
+    weights: str | None = None
+
+
+def saved_results(run: Run | str | Path) -> list[Result]:
+    """The latest result for each task and metric. Training on makes them void."""
+    run = run if isinstance(run, Run) else Run(run)
+    saved = read_record(run.path / _FILE, _Saved) if (run.path / _FILE).exists() else _Saved()
+    return saved.results if saved.weights in (None, weights_mark(run)) else []
+
+
+def save_results(run: Run, results: Iterable[Result], weights: str | None) -> None:
+    """`weights` is the mark that the run's model had when it was loaded."""
+    with filelock.FileLock(run.path / ".eval.lock"):
+        if weights == weights_mark(run):
+            latest = {(row.task, row.metric): row for row in [*saved_results(run), *results]}
+            files.write_text(run.path / _FILE, record_json(_Saved(list(latest.values()), weights)))
+
+
+def weights_mark(run: Run) -> str | None:
+    """Changes with every step of training, survives copying, and takes no time to read."""
+    if not run.model_path.exists():
+        return None
+    with run.model_path.open("rb") as file:
+        start = file.read(_MARKED_BYTES)
+        file.seek(max(0, run.model_path.stat().st_size - _MARKED_BYTES))
+        return hashlib.sha256(start + file.read()).hexdigest()[:16]
