@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import pytest
 
-from overnight.config import load_settings
+from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
 from overnight.units import format_count, format_duration, parse_count, parse_duration
 
@@ -80,3 +82,8 @@ def test_mistakes_in_a_file_are_named(tmp_path, text, message):
     with pytest.raises(OvernightError) as error:
         load_settings(tmp_path / "mine.yaml")
     assert message in str(error.value)
+
+
+def test_every_setting_is_documented():
+    manual = "".join(page.read_text("utf-8") for page in Path(__file__).parents[1].glob("docs/*.md"))
+    assert [key for key, _ in flatten(Settings().model_dump()) if f"`{key}`" not in manual] == []

@@ -22,7 +22,7 @@ _LADDER = [(2, 64), (2, 96), (2, 128), (3, 128), (3, 192), (4, 192), (4, 256), (
 _LADDER += [(8, 448)] + [(layers, 64 * layers) for layers in range(8, 66, 2)]
 # Repeating text is worth less each time: all the repeats together are worth this many fresh passes.
 _WORTH_OF_REPEATS = 15
-_SHARE_OF_TIME_IN_STEPS = 0.92
+SHARE_OF_TIME_IN_STEPS = 0.92
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def _shape(settings: Settings, text: Text, layers: int, width: int) -> Shape:
     vocab_size = text.vocab_size or vocabulary_for_text(settings, text)
     if not (text.vocab_size or settings.data.vocab_size or settings.preset):
         # The head is a large share of a narrow model's cost.
-        vocab_size = min(vocab_size, _vocabulary_near(4096 * (width / 128) ** 1.16))
+        vocab_size = min(vocab_size, _vocabulary_near(4096 * max(1, width / 128) ** 1.16))
     room = max(16, _power_of_two(max(1, text.tokens(vocab_size)) / 32))
     batch = settings.training.batch_tokens
     context = min(_power_of_two(110 * (width / 128) ** 1.15), 2048, room)
@@ -182,7 +182,7 @@ def _batch_and_tokens(
     batch, tokens = settings.training.batch_tokens or max(shape.context, _SMALLEST_BATCH), 0.0
     for _ in range(6):
         if budget.time is not None:
-            tokens = batch * seconds * _SHARE_OF_TIME_IN_STEPS / machine.step_seconds(shape, batch)
+            tokens = batch * seconds * SHARE_OF_TIME_IN_STEPS / machine.step_seconds(shape, batch)
         elif budget.steps is not None:
             tokens = batch * budget.steps
         elif budget.epochs is not None:
