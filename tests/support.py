@@ -100,6 +100,7 @@ TINY = {
     "model.heads": 2,
     "model.context": 32,
     "training.batch_tokens": 256,
+    "training.compile": False,
     "training.precision": "fp32",
     "training.valid_bytes": 2000,
 }

@@ -46,7 +46,7 @@ def test_three_ranks_with_an_uneven_batch_match_one(corpus, tmp_path, changes):
     assert three["valid_loss"] == pytest.approx(one.valid_loss, abs=1e-3)
     for ours, theirs in zip(metrics(one.run), metrics(three["run"]), strict=True):
         assert theirs["loss"] == pytest.approx(ours["loss"], abs=1e-3)
-        assert theirs.get("grad_norm") == pytest.approx(ours.get("grad_norm"), rel=1e-2)
+        assert theirs.get("grad_norm", 0) == pytest.approx(ours.get("grad_norm", 0), rel=1e-2)
 
 
 def test_a_signal_saves_all_ranks_and_the_run_goes_on_under_fsdp_and_alone(corpus, tmp_path):

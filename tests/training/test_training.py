@@ -5,7 +5,8 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file
-from support import Recorder, metrics, public_data, stories, tiny_settings, write_jsonl
+from support import Recorder, metrics, program, public_data, stories, tiny_flags, tiny_settings, write_jsonl
+from support import overnight as command
 
 import overnight
 from overnight.models.gpt import GPT
@@ -116,10 +117,16 @@ def test_memorising_keeps_the_best_weights_and_says_so(tmp_path):
     assert sum("More text would help" in warning for warning in told.warnings) == 2
 
 
-def test_without_a_compiler_it_warns_once_and_trains(corpus, tmp_path):
-    from support import overnight as command
-    from support import tiny_flags
+def test_compiling_changes_only_rounding(corpus, tmp_path):
+    program("g++")
+    told = Recorder()
+    eager = train(corpus, tmp_path / "eager", model__layers=1)
+    compiled = train(corpus, tmp_path / "compiled", told, model__layers=1, training__compile=True)
+    assert compiled.valid_loss == pytest.approx(eager.valid_loss, abs=1e-3)
+    assert not told.warnings
 
+
+def test_without_a_compiler_it_warns_once_and_trains(corpus, tmp_path):
     environment = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
     flags = tiny_flags(training__compile=True)
     done = command(

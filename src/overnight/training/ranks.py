@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from overnight.errors import OvernightError
+from overnight.errors import JobFailed, OvernightError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -44,7 +44,7 @@ class Ranks:
         return self.rank == 0
 
     def on_first(self, work: Callable[[], Value]) -> Value:
-        """Do the work on the first rank alone, and give every rank its result or its error."""
+        """Do the work on the first rank alone, and give every rank its result. If it fails, they all do."""
         if self.count == 1:
             return work()
         import torch.distributed as dist
@@ -57,7 +57,7 @@ class Ranks:
                 outcome = [error]
         dist.broadcast_object_list(outcome, src=0, group=self._patient)
         if isinstance(outcome[0], OvernightError | OSError):
-            raise outcome[0]
+            raise outcome[0] if self.first else JobFailed(2)
         return outcome[0]
 
     def highest(self, *values: float) -> list[float]:
