@@ -96,6 +96,9 @@ def test_documents_takes_the_first_that_differ(tmp_path):
     first, second = write_jsonl(tmp_path / "a.jsonl", "aaba"), write_jsonl(tmp_path / "b.jsonl", "bcde")
     assert read(first, second, documents=4) == list("abcd")
     assert resolve(first, second, documents=4).text_bytes == 4
+    reporter = Recorder()
+    prepare(write_jsonl(tmp_path / "c.jsonl", stories(20) * 2), documents=30, reporter=reporter)
+    assert reporter.warnings == ["The sources hold only 20 different documents."]
 
 
 @pytest.mark.parametrize("form", ["jsonl.gz", "parquet"])

@@ -63,7 +63,7 @@ SAME_DOCUMENTS = {
     "stream.arrow": arrow(pa.ipc.new_stream, pa.array(TEXTS, pa.large_string())),
     "file.arrow": arrow(pa.ipc.new_file),
     "separated.txt": "\n<|endoftext|>\n".join([*TEXTS, ""]).replace("\n", "\r\n"),
-    "a.txt.gz": gzip.compress(("\ufeff" + "<|endoftext|>".join(TEXTS)).encode()),
+    "a.txt.gz": gzip.compress(("\ufeff" + "<|endoftext|>".join(TEXTS) + "\n").encode()),
 }
 
 

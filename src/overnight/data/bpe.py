@@ -13,6 +13,8 @@ SMALLEST_VOCABULARY = 256 + 2
 _LONGEST_TOKEN = 128
 _SPARE_MERGES = 64
 _NEVER = 2**32
+# The same split. In one group, the branches without look-ahead are matched in a single fast pass.
+_GROUPED_SPLIT = "(?:" + SPLIT_PATTERN.replace(r"|\s+(?!", r")|\s+(?!")
 
 # Byte-level tokenizers spell each byte as a printable character.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -30,7 +32,7 @@ def learn_bpe(texts: Iterable[str], vocab_size: int) -> Tokenizer:
 
     learner = rustbpe.Tokenizer()
     learner.train_from_iterator(
-        iter(texts), vocab_size + _SPARE_MERGES, buffer_size=2048, pattern=SPLIT_PATTERN
+        iter(texts), vocab_size + _SPARE_MERGES, buffer_size=2048, pattern=_GROUPED_SPLIT
     )
     ranked = [bytes(token) for token, _ in learner.get_mergeable_ranks() if len(token) <= _LONGEST_TOKEN]
     spelled = [token.decode("latin-1").translate(_SPELLING) for token in ranked[: vocab_size - 2]]

@@ -38,6 +38,7 @@ from overnight.reporter import Reporter, Task
 
 SURVEY = "survey.json"
 _TRIAL_VALID_BYTES = 1_000_000
+_ALPHABET_BYTES = 1 << 30  # Of streamed text. It covers the largest trial.
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class _Build:
             )
         self.reading.report()
         if not written.tokens:
+            (self.work / SURVEY).unlink()  # There is nothing to go on from.
             raise OvernightError(
                 f"All of the text in {', '.join(self.settings.sources)} is held out: none is left.",
                 "Give --valid other text than the training text." if self.valid_files else "Give more text.",
@@ -145,8 +147,8 @@ class _Build:
     def _survey(self) -> None:
         """Writes the held-out text and the tokenizer. Neither depends on the capacity."""
         reading, tokenizer, vocab_size = self.reading, self.order.tokenizer, self.settings.vocab_size or 0
-        sample_bytes = bpe.sample_bytes(vocab_size or 2**15)
         by_characters = self.settings.tokenizer == "char"
+        sample_bytes = _ALPHABET_BYTES if by_characters else bpe.sample_bytes(vocab_size)
         sample = None if tokenizer else Alphabet() if by_characters else MergeSample(sample_bytes)
         census = Census()
         total = None if reading.whole_stages < len(reading.stages) else self.corpus.text_bytes
@@ -170,6 +172,8 @@ class _Build:
                 f"There is no text in {', '.join(self.settings.sources)}.", "Give other sources."
             )
 
+        if census.documents < (self.settings.documents or 0):
+            self.reporter.warn(f"The sources hold only {census.documents:,} different documents.")
         held = self._hold_out(census)
         if isinstance(sample, MergeSample):
             with self.reporter.task("Learning the tokenizer"):

@@ -6,14 +6,11 @@ import json
 import math
 import re
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from overnight import files
 from overnight.data.cache import file_sha256
@@ -22,42 +19,12 @@ from overnight.data.formats.kinds import kind_of
 from overnight.data.formats.opened import refuse_impostor
 from overnight.data.gutenberg import unwrap
 from overnight.data.source import SourceFile
+from overnight.data.web import Transient, request, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter, Task
 
-if TYPE_CHECKING:
-    import httpx
-
-Result = TypeVar("Result")
-
-LOG_IN = "If it needs a login, accept its terms on its page, then run `hf auth login` or set HF_TOKEN."
-RETRY_SECONDS = (0.5, 1.0, 2.0, 4.0, 8.0)
 _AT_A_TIME = 4
 _BLOCK_BYTES = 1 << 18
-
-
-class Transient(OvernightError):
-    """A failure that another try may get past."""
-
-    wait = 0.0
-
-
-def with_retries(attempt: Callable[[], Result], progress: Callable[[], int] = int) -> Result:
-    """Tries that get further than any before them do not count."""
-    failures, furthest = 0, progress()
-    while True:
-        try:
-            return attempt()
-        except Transient as error:
-            if progress() > furthest:
-                failures, furthest = 0, progress()
-            if failures == len(RETRY_SECONDS):
-                raise OvernightError(
-                    f"{error.cause.rstrip('.')}, after {failures + 1} tries.",
-                    "Check the network, and run the command again: finished work is kept.",
-                ) from None
-            time.sleep(max(RETRY_SECONDS[failures], error.wait))
-            failures += 1
 
 
 def remembered(question: str, ask: Callable[[], Any]) -> tuple[Any, bool]:
@@ -68,24 +35,6 @@ def remembered(question: str, ask: Callable[[], Any]) -> tuple[Any, bool]:
         with writing(path):
             files.write_text(path, json.dumps(answer))
     return json.loads(path.read_bytes()), is_fresh
-
-
-def describe(url: str) -> tuple[int, str, bool]:
-    """A file's size (0 if the server does not say), its version, and whether parts of it can be fetched."""
-
-    def ask() -> tuple[int, str, bool]:
-        with _get(SourceFile(url, 0, url=url), "0-0") as response:
-            version = response.headers.get("etag") or response.headers.get("last-modified", "")
-            total = response.headers.get("content-range", "").rpartition("/")[2]
-            if response.status_code == 206 and total.isdigit():
-                return int(total), version, True
-            return (
-                int(response.headers.get("content-length", 0)) * (response.status_code == 200),
-                version,
-                False,
-            )
-
-    return with_retries(ask)
 
 
 def download(file: SourceFile, reporter: Reporter, stop: threading.Event | None = None) -> Path:
@@ -191,7 +140,7 @@ class _Parts(io.RawIOBase):
         start, end = numbers[0] * _BLOCK_BYTES, min((numbers[-1] + 1) * _BLOCK_BYTES, self._file.size)
 
         def attempt() -> bytes:
-            with _get(self._file, f"{start}-{end - 1}") as response:
+            with request(self._file, f"{start}-{end - 1}") as response:
                 # A server that ignores the range sends the file from its start.
                 skipped, data = 0 if response.status_code == 206 else start, bytearray()
                 for chunk in response.iter_bytes():
@@ -211,50 +160,13 @@ class _Parts(io.RawIOBase):
                 draft.write_bytes(data[index * _BLOCK_BYTES : (index + 1) * _BLOCK_BYTES])
 
 
-@cache
-def _client() -> "httpx.Client":
-    import httpx
-
-    # httpx drops the Authorization header when a redirect leads to another host.
-    return httpx.Client(follow_redirects=True, timeout=30, headers={"Accept-Encoding": "identity"})
-
-
-@contextmanager
-def _get(file: SourceFile, byte_range: str | None) -> Iterator["httpx.Response"]:
-    import httpx
-
-    headers = {"Range": f"bytes={byte_range}"} if byte_range else {}
-    on_hub = file.name.startswith("hf://")
-    if on_hub:
-        from huggingface_hub.utils import build_hf_headers
-
-        headers |= build_hf_headers(library_name="overnight")
-    try:
-        with _client().stream("GET", file.url or "", headers=headers) as response:
-            status = response.status_code
-            problem = f"{file.name} cannot be fetched: HTTP {status} {response.reason_phrase}"
-            if status in (408, 429) or status >= 500:
-                error, wait = Transient(problem), response.headers.get("retry-after", "")
-                error.wait = min(int(wait), 60) if wait.isdigit() else 0
-                raise error
-            if status >= 300:
-                raise OvernightError(
-                    f"{problem}.", LOG_IN if on_hub and status in (401, 403) else "Check the address."
-                )
-            yield response
-    except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
-        raise OvernightError(f"{file.name} cannot be fetched: {error}", "Check the address.") from None
-    except httpx.HTTPError as error:
-        raise Transient(f"{file.name} cannot be fetched: {str(error) or type(error).__name__}") from None
-
-
 def _continue(file: SourceFile, partial: Path, task: Task, stop: threading.Event | None) -> None:
     # Only a checksum or a commit can show that two tries fetched the same file.
-    have = _size(partial) if file.sha256 or file.name.startswith("hf://") else 0
+    have = _size(partial) if file.sha256 or file.on_hub else 0
     if have and have >= file.size:
         return
     with (
-        _get(file, f"{have}-" if have else None) as response,
+        request(file, f"{have}-" if have else None) as response,
         partial.open("ab" if response.status_code == 206 else "wb") as output,
     ):
         for chunk in response.iter_bytes():
@@ -300,7 +212,8 @@ def _answer(question: str) -> Path:
 
 def _place(file: SourceFile) -> Path:
     name = re.sub(r"[^\w.-]", "_", file.name.rpartition("/")[2])[-80:]
-    return files.home() / "downloads" / f"{_key(file.sha256 or f'{file.url} {file.version}')}-{name}"
+    origin = file.name if file.on_hub else f"{file.url} {file.version}"
+    return files.home() / "downloads" / f"{_key(file.sha256 or origin)}-{name}"
 
 
 def _partial(path: Path) -> Path:

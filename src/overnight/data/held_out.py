@@ -105,26 +105,31 @@ def hold_out_all(batches: Iterable[Batch], path: Path) -> HeldOut:
 def _tails(batches: Iterable[Batch], share: float, total: int, trainable: dict[int, int]) -> dict[int, bytes]:
     """The last `share` of each long document's characters."""
     tails = {}
-    recent: deque[tuple[int, str]] = deque()
+    recent: deque[tuple[Batch, int]] = deque()  # The pieces that the tail may begin in, with their lengths.
     characters = 0
     for batch in batches:
-        for index, text in enumerate(batch.texts):
-            if batch.whole and 10 * len(text) <= total:
-                continue
-            recent.append((batch.digests[index], text.decode()))
-            characters += len(recent[-1][1])
-            while sum(len(piece) for _, piece in recent) - len(recent[0][1]) > characters * share + 1:
+        long = [Batch([text]) for text in batch.texts if 10 * len(text) > total] if batch.whole else [batch]
+        for piece in long:
+            recent.append((piece, _characters(piece.texts[0])))
+            characters += recent[-1][1]
+            while sum(length for _, length in recent) - recent[0][1] > characters * share + 1:
                 recent.popleft()
-            if batch.ends:
+            if piece.ends:
                 wanted, tail = characters - int(characters * (1 - share) + 1e-6), b""
-                for digest, piece in reversed(recent):
+                for earlier, length in reversed(recent):
                     if wanted > 0:
-                        trainable[digest] = len(piece[:-wanted].encode())
-                        tail, wanted = piece[-wanted:].encode() + tail, wanted - len(piece)
-                tails[batch.digests[index]] = tail
+                        (text,), (digest,) = earlier.texts, earlier.digests
+                        trainable[digest] = len(text.decode()[:-wanted].encode())
+                        tail, wanted = text[trainable[digest] :] + tail, wanted - length
+                tails[piece.digests[0]] = tail
                 recent.clear()
                 characters = 0
     return tails
+
+
+def _characters(text: bytes) -> int:
+    """In UTF-8, every byte but those from 0x80 to 0xBF begins a character."""
+    return int(np.count_nonzero(np.frombuffer(text, np.int8) >= -0x40))
 
 
 def _fair_order(texts: dict[int, bytes]) -> list[bytes]:

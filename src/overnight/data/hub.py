@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
-from overnight.data.download import LOG_IN, Transient, download, remembered, with_retries
+from overnight.data.download import download, remembered
 from overnight.data.source import SourceFile
+from overnight.data.web import LOG_IN, Transient, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
@@ -71,19 +72,17 @@ def pins(pinned: str, name: str) -> bool:
 def list_dataset(address: Address, reporter: Reporter) -> Listing:
     """The Hub is asked once. After that the same address gives the same commit, without the network."""
     commit = address.revision
-    head, is_fresh = remembered(f"{_endpoint()} {address.repository}@{commit}", lambda: _ask_head(address))
+    head, is_fresh = remembered(f"{address.repository}@{commit}", lambda: _ask_head(address))
     if not _COMMIT.fullmatch(commit):
         commit = head["commit"]
-        remembered(f"{_endpoint()} {address.repository}@{commit}", lambda: head)
+        remembered(f"{address.repository}@{commit}", lambda: head)
         if not is_fresh:
             reporter.info(
                 f"Using {address.repository} at {commit[:12]}, as before. Name a newer commit after an @."
             )
     pinned = Address(address.repository, commit, address.glob)
     folder = re.split(r"[*?\[]", address.glob)[0].rpartition("/")[0]
-    tree, _ = remembered(
-        f"{_endpoint()} {address.repository}@{commit}/{folder}/", lambda: _ask_tree(pinned, folder)
-    )
+    tree, _ = remembered(f"{address.repository}@{commit}/{folder}/", lambda: _ask_tree(pinned, folder))
     files = {
         path: SourceFile(
             str(Address(address.repository, commit, path)),

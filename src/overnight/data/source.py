@@ -17,6 +17,10 @@ class SourceFile:
     in_folder: bool = False  # The user did not name it.
     ours: bool = False  # From the catalogue, so --encoding and --text-field are not about it.
 
+    @property
+    def on_hub(self) -> bool:
+        return self.name.startswith("hf://")
+
 
 @dataclass
 class Source:

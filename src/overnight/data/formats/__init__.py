@@ -4,6 +4,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from overnight.data.documents import Batch, batches_of
 from overnight.data.formats.delimited import read_delimited
@@ -16,22 +17,28 @@ from overnight.errors import OvernightError
 
 
 def read_file(file: Opened, workers: Workers | None = None) -> Iterator[Batch]:
-    try:
+    with explained_damage(file):
         if not (start := file.start()):
             return
         refuse_impostor(file.name, start, may_be_markup=kind_of(file.name) not in TABLES)
-        kind = kind_of(file.name) or _kind_by_content(file)
+        kind = kind_of(file.name) or kind_by_content(file)
         if kind in TABLES:
             yield from batches_of(file.filled(_cells(file, kind, workers)))
         else:
             yield from read_text(file, separated=kind == "plain")
+
+
+@contextmanager
+def explained_damage(file: Opened) -> Iterator[None]:
+    try:
+        yield
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise OvernightError(
             f"{file.name} cannot be read: {error}", "It may be damaged or cut short: fetch or save it again."
         ) from None
 
 
-def _kind_by_content(file: Opened) -> Kind:
+def kind_by_content(file: Opened) -> Kind:
     """For a name that says nothing, such as `part-00000`."""
     start = file.start()
     if start.startswith(b"PAR1\x15"):

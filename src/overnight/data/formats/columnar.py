@@ -52,15 +52,29 @@ def parquet_text_bytes(file: Opened) -> int:
 
 def read_arrow(file: Opened) -> Iterator[bytes | None]:
     with _explained(file, "Arrow"):
-        if file.start().startswith(b"ARROW1"):
-            reader = pa.ipc.open_file(file.raw)
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        else:
-            batches = reader = pa.ipc.open_stream(file.decompressed())
-        column = _column(file, reader.schema)
+        schema, batches = _open_arrow(file)
+        column = _column(file, schema)
         for batch in batches:
             for start in range(0, len(batch), 1024):
                 yield from _cells(batch.column(column).slice(start, 1024))
+
+
+def columnar_rows(file: Opened, *, is_parquet: bool) -> Iterator[dict[str, Any]]:
+    with _explained(file, "Parquet" if is_parquet else "Arrow"):
+        if is_parquet:
+            batches = _open_parquet(pa.BufferReader(file.decompressed().read())).iter_batches(1024)
+        else:
+            _, batches = _open_arrow(file)
+        for batch in batches:
+            yield from batch.to_pylist()
+
+
+def _open_arrow(file: Opened) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    if file.start().startswith(b"ARROW1"):
+        reader = pa.ipc.open_file(file.raw)
+        return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+    reader = pa.ipc.open_stream(file.decompressed())
+    return reader.schema, reader
 
 
 def _open_parquet(source: Any, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:

@@ -41,16 +41,29 @@ class _Layout:
 
 
 def read_delimited(file: Opened) -> Iterator[bytes | None]:
+    header, first_rows, rows = delimited_rows(file, wanted_names(file))
+    if header:
+        column = _column(file, header, first_rows)
+        yield from (row[column].encode() if column < len(row) else None for _, row in rows)
+
+
+def delimited_rows(
+    file: Opened, wanted: list[str]
+) -> tuple[list[str], list[list[str]], Iterator[tuple[int, list[str]]]]:
+    """The header, which may hold a `wanted` name; the first rows below it; and all of them, with their lines."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     lines = _lines(file)
     sample = _first_lines(lines)
     if not any(line.strip(_DELIMITERS + ' "\n') for line in sample):
-        return
-    layout = _find_layout(file, sample)
-    header_number = layout.header(wanted_names(file))
+        return [], [], iter(())
+    layout = _find_layout(sample, wanted)
+    header_number = layout.header(wanted)
     header = layout.rows[header_number]
-    column = _column(file, header, layout.rows[header_number + 1 :])
     reader = csv.reader(chain(sample, lines), **layout.dialect)
+    return header, layout.rows[header_number + 1 :], _rows_below(file, header, reader)
+
+
+def _rows_below(file: Opened, header: list[str], reader: Any) -> Iterator[tuple[int, list[str]]]:
     line, below_header = 1, False
     try:
         for row in reader:
@@ -59,7 +72,7 @@ def read_delimited(file: Opened) -> Iterator[bytes | None]:
             elif below_header and row:
                 if _filled(row[len(header) :]):
                     raise csv.Error(f"it has {len(row)} cells, and the header {len(header)}")
-                yield row[column].encode() if column < len(row) else None
+                yield line, row
             line = reader.line_num + 1
         if not below_header:
             raise csv.Error("no header was found")
@@ -96,9 +109,7 @@ def _first_lines(lines: Iterator[str]) -> list[str]:
     return sample
 
 
-def _find_layout(file: Opened, sample: list[str]) -> _Layout:
-    wanted = wanted_names(file)
-
+def _find_layout(sample: list[str], wanted: list[str]) -> _Layout:
     def merit(layout: _Layout) -> tuple[bool, bool, float]:
         number = layout.header(wanted)
         header, body = layout.rows[number], layout.rows[number:]

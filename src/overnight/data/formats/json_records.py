@@ -12,7 +12,7 @@ from overnight.errors import OvernightError
 
 MAX_NESTING = 200
 _NOT_SPACE = re.compile(r"[^ \t\n\ufeff]")  # Files that were joined keep their byte-order marks.
-_DECODER = json.JSONDecoder(parse_int=float)  # `int` refuses very long numbers, and we use none.
+_DECODER = json.JSONDecoder(parse_int=float)  # `int` refuses very long numbers.
 
 
 class BrokenJson(OvernightError):
@@ -20,10 +20,10 @@ class BrokenJson(OvernightError):
 
 
 def read_json(file: Opened) -> Iterator[bytes | None]:
-    records = _Parser(file).records()
+    records = json_values(file)
     first = _first_records(records)
     if len(first) == 1:
-        first = _unwrapped(file, *first[0])
+        first = unwrapped(wanted_names(file), *first[0])
     key = _text_key(file, [record for _, record in first if isinstance(record, dict)])
     for line, record in chain(first, records):
         text = record
@@ -42,6 +42,11 @@ def read_json(file: Opened) -> Iterator[bytes | None]:
             )
 
 
+def json_values(file: Opened) -> Iterator[tuple[int, Any]]:
+    """Each with the line that it starts on. Every number is a float."""
+    return _Parser(file).records()
+
+
 def _first_records(records: Iterator[tuple[int, Any]]) -> list[tuple[int, Any]]:
     """Enough to show the columns, which the very first record may leave null."""
     first, size = [], 0
@@ -53,9 +58,9 @@ def _first_records(records: Iterator[tuple[int, Any]]) -> list[tuple[int, Any]]:
     return first
 
 
-def _unwrapped(file: Opened, line: int, record: Any) -> list[tuple[int, Any]]:
+def unwrapped(wanted: list[str], line: int, record: Any) -> list[tuple[int, Any]]:
     """The records of a file such as {"data": [...]}."""
-    if isinstance(record, dict) and not any(plain(key) in wanted_names(file) for key in record):
+    if isinstance(record, dict) and not any(plain(key) in wanted for key in record):
         tables = [
             rows for rows in record.values() if rows and isinstance(rows, list) and isinstance(rows[0], dict)
         ]

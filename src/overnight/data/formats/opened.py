@@ -72,8 +72,8 @@ class Opened:
                     len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else len(block)
                 )
                 raise self._undecodable(f"the byte at offset {offset + len(block) - behind}") from None
-            if not offset and "\0" in text[:512]:
-                raise self._undecodable(f"a zero byte at offset {block.find(0)}")
+            if not offset and text.count("\0", 0, 512) > 1:  # Binary, or UTF-16 without its mark.
+                raise self._undecodable(f"the zero bytes from offset {block.find(0)}")
             yield text if offset else text.removeprefix("\ufeff")
             if not block:
                 return

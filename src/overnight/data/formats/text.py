@@ -12,7 +12,7 @@ _MARGIN = 1024
 
 
 def read_text(file: Opened, *, separated: bool) -> Iterator[Batch]:
-    """The file is one document, unless it is `separated`. Newlines beside a separator belong to it."""
+    """The file is one document, unless it is `separated`. Then newlines around documents are dropped."""
     pending, part, follows_separator = b"", 0, False
     for chunk in file.chunks():
         pending += chunk.encode()
@@ -27,7 +27,7 @@ def read_text(file: Opened, *, separated: bool) -> Iterator[Batch]:
             end = cut_after(pending, PIECE_BYTES)
             yield Batch([pending[:end]], part, ends=False)
             pending, part = pending[end:], part + 1
-    yield from _ending(pending, part)
+    yield from _ending(pending.rstrip(b"\n") if follows_separator else pending, part)
 
 
 def _ending(text: bytes, part: int) -> Iterator[Batch]:

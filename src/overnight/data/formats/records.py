@@ -1,0 +1,64 @@
+"""Whole rows of a table, for files that hold more than text: a benchmark's questions, say."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from overnight.data.formats import explained_damage, kind_by_content
+from overnight.data.formats.columns import plain
+from overnight.data.formats.delimited import delimited_rows
+from overnight.data.formats.json_records import json_values, unwrapped
+from overnight.data.formats.kinds import TABLES, kind_of
+from overnight.data.formats.opened import Opened, refuse_impostor
+from overnight.errors import OvernightError
+
+_Rows = Iterator[tuple[str, Iterable[tuple[str, Any]]]]
+
+
+def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each row that is not empty: its place, and its fields by their names in lower case.
+
+    A header is recognised by one of the `known` names.
+    """
+    with explained_damage(file):
+        if not (start := file.start()):
+            return
+        refuse_impostor(file.name, start, may_be_markup=False)
+        kind = kind_of(file.name) if kind_of(file.name) in TABLES else kind_by_content(file)
+        if kind not in TABLES:
+            raise OvernightError(
+                f"{file.name} is not a table.", "Give JSON Lines, Parquet, Arrow, or a file named .csv or .tsv."
+            )
+        rows = _json(file, known) if kind == "json" else _csv(file, known) if kind == "csv" else _arrow(file, kind)
+        for place, cells in rows:
+            fields: dict[str, Any] = {}
+            for name, value in cells:
+                if plain(name) in fields and plain(name):
+                    raise OvernightError(f"{place} of {file.name} has {plain(name)!r} twice.", "Rename one.")
+                fields[plain(name)] = value
+            if any(value is not None and str(value).strip() for value in fields.values()):
+                yield place, fields
+
+
+def _json(file: Opened, known: list[str]) -> _Rows:
+    values = json_values(file)
+    first = list(islice(values, 2))
+    if len(first) == 1:
+        first = unwrapped(known, *first[0])
+    for line, value in chain(first, values):
+        if not isinstance(value, dict):
+            raise OvernightError(f"Line {line} of {file.name} is not a JSON object.", "Write each row as {...}.")
+        yield f"Line {line}", value.items()
+
+
+def _csv(file: Opened, known: list[str]) -> _Rows:
+    header, _, rows = delimited_rows(file, known)
+    for line, row in rows:
+        yield f"Line {line}", zip(header, row, strict=False)
+
+
+def _arrow(file: Opened, kind: str) -> _Rows:
+    from overnight.data.formats.columnar import columnar_rows
+
+    for number, row in enumerate(columnar_rows(file, is_parquet=kind == "parquet"), 1):
+        yield f"Row {number}", row.items()
