@@ -11,17 +11,32 @@ from overnight.reporter import Reporter
 
 if TYPE_CHECKING:
     from overnight.api.data import prepare
+    from overnight.api.elsewhere import fetch, status, stop
     from overnight.api.inspection import inspect
     from overnight.api.model import load
     from overnight.api.training import resume, train
 
-__all__ = ["OvernightError", "Reporter", "inspect", "load", "prepare", "resume", "train"]
+__all__ = [
+    "OvernightError",
+    "Reporter",
+    "fetch",
+    "inspect",
+    "load",
+    "prepare",
+    "resume",
+    "status",
+    "stop",
+    "train",
+]
 
 _MODULES = {
+    "fetch": "elsewhere",
     "inspect": "inspection",
     "load": "model",
     "prepare": "data",
     "resume": "training",
+    "status": "elsewhere",
+    "stop": "elsewhere",
     "train": "training",
 }
 

@@ -3,6 +3,7 @@
 A setting left at None is chosen automatically, and frozen in the run's `config.yaml`.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
@@ -59,12 +60,26 @@ def _listed(value: Any) -> Any:
     return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
 
 
+def _slurm_time(value: Any) -> Any:
+    """Slurm's own `12:00:00` and `2-00:00:00` are clear enough, too."""
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(value).strip())
+    return "{}d{}h{}m{}s".format(*match.groups("0")) if match else value
+
+
+def _sbatch_options(value: Any) -> list[str]:
+    options = " ".join(_listed(value)).split()
+    if not all(re.fullmatch(r"""--[a-z][a-z-]*(=[^"'#\\]+)?""", option) for option in options):
+        raise ValueError("write each option as --name or --name=value, without quotes or spaces")
+    return options
+
+
 Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
 Whole = Annotated[int, BeforeValidator(_count), Field(ge=0)]
 Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0), PlainSerializer(_duration_text)]
 Positive = Annotated[float, Field(gt=0)]
 Dollars = Annotated[float, BeforeValidator(_dollars), Field(gt=0, le=1e12)]
 Strings = Annotated[list[str], BeforeValidator(_listed)]
+SlurmName = Annotated[str, Field(pattern=r"^[\w.,:@+-]+$")]
 AnyCase = BeforeValidator(_lower)
 
 
@@ -135,6 +150,17 @@ class AnalysisSettings(Section):
     tokens: Whole | None = None
 
 
+class SlurmSettings(Section):
+    nodes: Count | None = None
+    gpus: Whole | None = None
+    cpus: Count | None = None
+    partition: SlurmName | None = None
+    account: SlurmName | None = None
+    time: Annotated[Seconds, BeforeValidator(_slurm_time)] | None = None
+    save_ahead: Annotated[Seconds, Field(le=65_535)] | None = None
+    options: Annotated[list[str], BeforeValidator(_sbatch_options)] | None = None
+
+
 class Settings(Section):
     preset: Annotated[str | None, AnyCase] = None
     recipe: Annotated[Recipe, AnyCase] = "portable"
@@ -145,6 +171,7 @@ class Settings(Section):
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     analysis: AnalysisSettings = AnalysisSettings()
+    slurm: SlurmSettings = SlurmSettings()
 
     @model_validator(mode="after")
     def _at_most_one_budget(self) -> Self:

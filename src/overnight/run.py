@@ -81,6 +81,7 @@ class Run:
         self.model_path = self.path / "model.safetensors"
         self.metrics_path = self.path / "metrics.jsonl"
         self.checkpoints_path = self.path / "checkpoints"
+        self.lock_path = self.path / ".lock"
         self._manifest_path = self.path / "run.json"
 
     @staticmethod
@@ -116,7 +117,7 @@ class Run:
 
     def discard(self) -> None:
         """Undo `create`, for a run that could not be planned. The folder goes too, if that empties it."""
-        for path in (self._manifest_path, self.config_path, self.tokenizer_path, self.path / ".lock"):
+        for path in (self._manifest_path, self.config_path, self.tokenizer_path, self.lock_path):
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()
@@ -124,7 +125,7 @@ class Run:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the right to train this run. The system frees it when the process dies."""
-        lock = filelock.FileLock(self.path / ".lock")
+        lock = filelock.FileLock(self.lock_path)
         try:
             lock.acquire(timeout=_LOCK_WAIT_SECONDS)
         except filelock.Timeout:
@@ -135,6 +136,15 @@ class Run:
             yield
         finally:
             lock.release()
+
+    @property
+    def in_use(self) -> bool:
+        """Whether a process holds the right to train this run."""
+        try:
+            with filelock.FileLock(self.lock_path, timeout=0):
+                return False
+        except OSError as error:  # Or else the folder is read-only.
+            return isinstance(error, filelock.Timeout)
 
     @property
     def settings(self) -> Settings:

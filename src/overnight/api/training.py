@@ -7,10 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from overnight.api import elsewhere
 from overnight.api.options import BUDGET_OPTIONS, Sources, overrides_from, settings_from
 from overnight.config import Settings
 from overnight.errors import OvernightError
-from overnight.launch import STARTED_VARIABLE, torchrun
+from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places, torchrun
+from overnight.launch.here import Here
+from overnight.launch.place import Order, Status
 from overnight.planning.choices import choose
 from overnight.planning.memory import refuse_sharded_muon
 from overnight.planning.speed import Machine
@@ -29,22 +32,31 @@ def train(
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     procs: int | None = None,
+    on: str = "here",
+    dry_run: bool = False,
     reporter: Reporter | None = None,
     **options: Any,
-) -> TrainResult:
+) -> TrainResult | Status | str:
     """Prepare the text if need be, train within the budget, score and sample.
 
     `options` are the command's flags, such as `time="30m"` or `tokenizer="char"`; `settings` is its `--set`.
+    A run that is left training `on` another place gives its status, and a dry run the text of what would be done.
     """
     started, reporter = _started(), reporter or Reporter()
     asked = settings_from(sources, config, settings, options)
+    place = elsewhere.checked_place(places.named(on), settings, procs)
+    if dry_run:
+        path, asked = _request(asked, out, reporter)
+        return place.preview(Order(Run(path), asked, {}, procs, reporter))
     ranks = Ranks.current()
     with Stopwatch(started) as stopwatch:
-        run = Run(ranks.on_first(lambda: _create(asked, out, reporter)))
+        run = Run(ranks.on_first(lambda: Run.create(*_request(asked, out, reporter)).path))
         try:
+            if not isinstance(place, Here):
+                return elsewhere.start(place, Order(run, run.settings, {}, procs, reporter))
             return _launch(run, procs, stopwatch, reporter)
         except BaseException:
-            if ranks.first and run.plan is None:
+            if ranks.first and run.plan is None and not places.is_recorded(run):
                 run.discard()
             raise
 
@@ -54,13 +66,24 @@ def resume(
     *,
     settings: Mapping[str, Any] | None = None,
     procs: int | None = None,
+    on: str | None = None,
+    dry_run: bool = False,
     reporter: Reporter | None = None,
     **budget: Any,
-) -> TrainResult:
-    """Carry a run on. A budget, such as `steps=2000`, is the new total."""
+) -> TrainResult | Status | str:
+    """Carry a run on, where it is or else `on` another place. A budget, such as `steps=2000`, is the new total."""
     started, reporter = _started(), reporter or Reporter()
     folder = Run.open(run)
     overrides = overrides_from(budget, BUDGET_OPTIONS, settings)
+    if IN_PLACE_VARIABLE not in os.environ:
+        if on is None and under_torchrun():
+            on = "here"
+        place = places.recorded(folder) if on is None else places.named(on)
+        elsewhere.checked_place(place, settings, procs)
+        if outcome := Ranks.current().on_first(
+            lambda: elsewhere.resume_at(folder, place, overrides, procs, dry_run, reporter)
+        ):
+            return outcome
 
     def finished_result() -> TrainResult | None:
         if overrides:
@@ -79,8 +102,8 @@ def _started() -> float:
     return float(os.environ.pop(STARTED_VARIABLE, time.time()))
 
 
-def _create(settings: Settings, out: str | Path | None, reporter: Reporter) -> Path:
-    """Record the request in a new folder, once all that can be checked quickly has been."""
+def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> tuple[Path, Settings]:
+    """The new run's folder and what to record there, once all that can be checked quickly has been."""
     supply = Supply(settings.data, reporter)
     choose(settings, supply.text(), Machine(matrix_rate=float("inf")), settings.budget.time or 0)
     if settings.training.parallel == "fsdp":
@@ -88,7 +111,7 @@ def _create(settings: Settings, out: str | Path | None, reporter: Reporter) -> P
     stem = f"{supply.name}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (Path("runs", stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
     path = Path(out) if out is not None else next(name for name in names if not name.exists())
-    return Run.create(path, settings.replace(data=supply.absolute)).path
+    return path, settings.replace(data=supply.absolute)
 
 
 def _launch(run: Run, procs: int | None, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:

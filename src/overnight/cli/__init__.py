@@ -6,6 +6,7 @@ import time
 
 import typer
 
+from overnight.cli.elsewhere import fetch, status, stop
 from overnight.cli.inspect import inspect
 from overnight.cli.prepare import prepare
 from overnight.cli.resume import resume
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, resume, prepare, inspect, sample):
+for command in (train, resume, prepare, inspect, sample, status, fetch, stop):
     app.command()(command)
 
 

@@ -18,6 +18,8 @@ def resume(
     price: o.Price = None,
     assignments: o.Set = None,
     procs: o.Procs = None,
+    on: o.On = None,
+    dry_run: o.DryRun = False,
     json: o.Json = False,
 ) -> None:
     """Carry a run on. A budget extends it, and is the new total."""
@@ -26,6 +28,8 @@ def resume(
             run,
             settings=o.parse_set(assignments),
             procs=procs,
+            on=on,
+            dry_run=dry_run,
             reporter=reporter,
             time=time,
             cost=cost,

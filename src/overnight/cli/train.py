@@ -6,11 +6,13 @@ import typer
 
 import overnight
 from overnight.cli import options as o
+from overnight.cli.elsewhere import show_status
 from overnight.errors import Stopped
 from overnight.reporter import Reporter
 from overnight.units import format_count, format_duration
 
 if TYPE_CHECKING:
+    from overnight.launch.place import Status
     from overnight.run import TrainResult
 
 
@@ -34,6 +36,8 @@ def train(
     config: o.Config = None,
     assignments: o.Set = None,
     procs: o.Procs = None,
+    on: o.On = None,
+    dry_run: o.DryRun = False,
     json: o.Json = False,
 ) -> None:
     """Train a model on text, within a budget."""
@@ -44,6 +48,8 @@ def train(
             config=config,
             settings=o.parse_set(assignments),
             procs=procs,
+            on="here" if on is None else on,
+            dry_run=dry_run,
             reporter=reporter,
             time=time,
             cost=cost,
@@ -62,11 +68,12 @@ def train(
     )
 
 
-def show_training(work: "Callable[[Reporter], TrainResult]", json: bool) -> None:
+def show_training(work: "Callable[[Reporter], TrainResult | Status | str]", json: bool) -> None:
     """Of a job's ranks, only the first speaks."""
     import shlex
 
     from overnight.cli.terminal import Terminal, print_json, printable
+    from overnight.launch.place import Status
     from overnight.training.ranks import Ranks
 
     first = Ranks.current().first
@@ -74,7 +81,13 @@ def show_training(work: "Callable[[Reporter], TrainResult]", json: bool) -> None
         result = work(Terminal() if first else Reporter())
     except Stopped as stop:
         raise typer.Exit(128 + stop.signal) from None
-    if first and json:
+    if isinstance(result, Status):
+        show_status(result, json)
+    elif isinstance(result, str) and json:
+        print_json({"preview": result})
+    elif isinstance(result, str):
+        print(printable(result).rstrip("\n"))
+    elif first and json:
         print_json(result)
     elif first:
         print(

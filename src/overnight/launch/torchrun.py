@@ -11,7 +11,7 @@ from overnight.errors import JobFailed, OvernightError, Stopped
 from overnight.launch import STARTED_VARIABLE
 
 # torchrun kills its workers 30 s after a signal, which is too soon to save a large model.
-_SECONDS_TO_SAVE = 600
+SECONDS_TO_SAVE = 600
 
 
 def default_processes(device: str | None) -> int:
@@ -32,7 +32,7 @@ def run_on_ranks(arguments: list[str], processes: int, started: float) -> None:
     environment = dict(os.environ)
     os.environ[STARTED_VARIABLE] = str(started)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, allowed_cores() // processes)))
-    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(_SECONDS_TO_SAVE))
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(SECONDS_TO_SAVE))
     try:
         with tempfile.TemporaryDirectory() as logs:
             config = LaunchConfig(

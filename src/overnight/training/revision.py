@@ -14,6 +14,7 @@ _REVISABLE = (
     "data.sources",
     "data.valid",
     "data.workers",
+    "slurm.",
     "training.activation_checkpointing",
     "training.checkpoint_every",
     "training.compile",

@@ -1,0 +1,112 @@
+"""`status`, `stop` and `fetch`, and the part of `train` and `resume` that hands a run to another place."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from overnight.config import Settings, flatten, load_settings
+from overnight.errors import OvernightError
+from overnight.launch import places
+from overnight.launch.here import Here
+from overnight.launch.place import Order, Place, Status, Unreachable
+from overnight.reporter import Reporter
+from overnight.run import Run, TrainResult
+from overnight.training.ranks import under_torchrun
+from overnight.training.revision import revise
+
+_LONGEST_PAUSE_SECONDS = 30
+
+
+def status(run: str | Path, *, follow: bool = False, reporter: Reporter | None = None) -> Status:
+    """Where a run is and how far it has come. To `follow` is to report on it until it ends."""
+    folder = Run.open(run)
+    now = _status(folder)
+    return _follow(folder, now, reporter or Reporter()) if follow and now.active else now
+
+
+def stop(run: str | Path, *, reporter: Reporter | None = None) -> Status:
+    """Have a run save and stop, wherever it is."""
+    folder, reporter = Run.open(run), reporter or Reporter()
+    with reporter.task("Stopping"):
+        places.recorded(folder).stop(folder, reporter)
+    return _status(folder)
+
+
+def fetch(run: str | Path, *, reporter: Reporter | None = None) -> Status:
+    """Bring a run's folder up to date with the machine that trains it."""
+    folder = Run.open(run)
+    places.recorded(folder).fetch(folder, reporter or Reporter())
+    return _status(folder)
+
+
+def checked_place(place: Place, settings: Mapping[str, Any] | None, procs: int | None) -> Place:
+    """Refuse what this place would ignore. A settings file may well serve several places."""
+    kind = places.kind_of(place)
+    for key, _ in flatten(settings or {}):
+        section = key.partition(".")[0]
+        if section in ("slurm", "ssh") and section != kind and key in dict(flatten(Settings().model_dump())):
+            raise OvernightError(f"{key} is for a run --on {section}.", "Give that, or leave it out.")
+    if kind != "here" and under_torchrun():
+        raise OvernightError("--on starts its own processes.", "Run the command without torchrun.")
+    if kind != "here" and procs is not None and procs < 1:
+        raise OvernightError(f"--procs cannot be {procs}.", "Give 1 or more.")
+    return place
+
+
+def start(place: Place, order: Order) -> TrainResult | Status:
+    return place.start(order) or _status(order.run)
+
+
+def resume_at(
+    run: Run, place: Place, changes: Mapping[str, Any], procs: int | None, dry_run: bool, reporter: Reporter
+) -> TrainResult | Status | str | None:
+    """Carry a run on where it is, or else move it first. None leaves it to the caller, to train here."""
+
+    def order(unapplied: Mapping[str, Any]) -> Order:
+        return Order(run, load_settings(run.config_path, unapplied), unapplied, procs, reporter)
+
+    asked, old = order(changes), places.recorded(run)
+    if dry_run:
+        return place.preview(asked)
+    if isinstance(old, Here) and isinstance(place, Here):
+        return None
+    if (now := old.status(run)).active:
+        raise OvernightError(
+            f"{run.path} is already {now.state} ({now.place}).", "Wait for it to end, or `overnight stop` it."
+        )
+    if place == old:
+        if now.state != "finished" or asked.settings.budget != run.settings.budget:
+            return start(old, asked)
+        old.fetch(run, reporter)
+    else:
+        old.leave(run, reporter)
+        places.forget(run)
+        if isinstance(place, Here):
+            return None
+        revise(run, changes)
+        if not run.finished:
+            return start(place, order({}))
+    reporter.info(f"{run.path} has already finished. A larger budget would extend it.")
+    return run.result
+
+
+def _status(run: Run) -> Status:
+    return places.recorded(run).status(run)
+
+
+def _follow(run: Run, now: Status, reporter: Reporter) -> Status:
+    pause, told = 0.5, ""
+    with reporter.task("Training", unit="fraction") as task:
+        while now.active:
+            score = "" if now.valid_loss is None else f", held-out loss {now.valid_loss:.3f}"
+            if (news := f"{now.state.capitalize()} ({now.place}){score}.") != told:
+                reporter.info(told := news)
+            doing = now.log.rpartition("\n")[2] if now.loss is None else f"loss {now.loss:.3f}"
+            task.update(now.progress, ", ".join(filter(None, [doing, now.note])))
+            time.sleep(pause := min(1.2 * pause, _LONGEST_PAUSE_SECONDS))
+            try:
+                now = _status(run)
+            except Unreachable as error:
+                reporter.warn(f"{error.cause} Still trying.")
+    return now

@@ -1,0 +1,121 @@
+"""What the places that a run can train in have in common."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol, Self
+
+from overnight.config import Settings
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+from overnight.run import Run, TrainResult
+
+State = Literal["queued", "running", "stopped", "failed", "finished"]
+
+LOG = "job.log"
+"""In the run folder: the output of a job that has no terminal."""
+_LOG_LINES, _LOG_BYTES = 12, 8192
+
+
+class Unreachable(OvernightError):
+    """The place does not answer, which says nothing of the run."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """What `status`, `stop` and `fetch` return, and `train` and `resume` when they leave a run elsewhere."""
+
+    run: str
+    place: str
+    state: State
+    steps: int = 0
+    tokens: int = 0
+    progress: float = 0.0
+    loss: float | None = None
+    valid_loss: float | None = None
+    log: str = ""
+    note: str = ""
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("queued", "running")
+
+
+@dataclass(frozen=True)
+class Order:
+    """A run that a place is to take to the end of its budget."""
+
+    run: Run
+    """In a dry run of `train`, the folder does not exist."""
+    settings: Settings
+    """With the changes."""
+    changes: Mapping[str, Any]
+    """What `resume` was given, for the place to apply where the run is."""
+    procs: int | None
+    reporter: Reporter
+
+
+class Place(Protocol):
+    """A frozen dataclass, whose fields are all that it takes to find the run again.
+
+    One that equals the place that `--on` names is resumed as it stands, so ids are left out of comparisons.
+    """
+
+    @classmethod
+    def named(cls, address: str) -> Self:
+        """From the text after `--on`."""
+
+    def preview(self, order: Order) -> str:
+        """What `start` would do."""
+
+    def start(self, order: Order) -> TrainResult | None:
+        """Record the place in the run folder, and begin or carry on. None: the run goes on by itself."""
+
+    def status(self, run: Run) -> Status: ...
+
+    def stop(self, run: Run, reporter: Reporter) -> None:
+        """Return once the run has saved and stopped."""
+
+    def fetch(self, run: Run, reporter: Reporter) -> None:
+        """Bring the run folder up to date."""
+
+    def leave(self, run: Run, reporter: Reporter) -> None:
+        """Bring home all there is, and let go: the run is moving."""
+
+
+def folder_status(run: Run, place: str, state: State) -> Status:
+    """How far the folder says that the run has come."""
+    last: dict[str, Any] = {}
+    for row in run.metrics():
+        last |= row
+    status = Status(
+        run=str(run.path),
+        place=place,
+        state=state,
+        steps=last.get("step", 0),
+        tokens=last.get("tokens", 0),
+        progress=last.get("progress", 0.0),
+        loss=last.get("loss"),
+        valid_loss=last.get("valid_loss"),
+        log=_last_lines(run.path / LOG),
+    )
+    if not status.active and run.finished and (result := run.result):
+        return dataclasses.replace(
+            status,
+            state="finished",
+            steps=result.steps,
+            tokens=result.tokens,
+            progress=1.0,
+            valid_loss=result.valid_loss,
+        )
+    return status
+
+
+def _last_lines(path: Path) -> str:
+    if not path.exists():
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
+        return "\n".join(file.read().decode(errors="replace").splitlines()[-_LOG_LINES:])

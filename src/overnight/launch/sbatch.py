@@ -1,0 +1,130 @@
+"""The batch script of a Slurm job."""
+
+import math
+import re
+import shlex
+import sys
+
+from overnight import files
+from overnight.config import SlurmSettings
+from overnight.errors import OvernightError
+from overnight.launch import IN_PLACE_VARIABLE
+from overnight.launch.place import LOG, Order
+from overnight.launch.torchrun import SECONDS_TO_SAVE
+
+# Marks in the run folder. The first is left by a job that failed; the second has a line for each
+# job in a row that saved nothing.
+FAILED, IDLE = ".job-failed", ".idle-jobs"
+STOP_SIGNAL = "USR2"
+
+_CPUS_A_GPU = 4
+_SAVE_AHEAD_SECONDS = 180
+# Beside the directives below, these would break the job or leave `status` unable to find it.
+_NOT_THE_USERS = {"array", "chdir", "error", "no-requeue", "ntasks", "wait", "wrap"}
+
+_SCRIPT = """\
+#!/bin/bash
+{directives}
+
+# Written by overnight, for `sbatch` in the run's folder. Each job carries on from the last checkpoint.
+cd {folder} || exit
+exec >>{log} 2>&1
+export OVERNIGHT_HOME={home}
+export {in_place}=1  # Train in this job, rather than submit another.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT={seconds_to_save}
+rm -f {failed}
+saved=$(ls checkpoints 2>/dev/null)
+
+{command} &
+trainer=$!
+
+save_and_exit() {{ {terminate}; }}
+trap 'asked=${{asked:-requeue}}; save_and_exit' USR1 TERM  # The time limit is near, or the job is preempted.
+trap 'asked=stop; save_and_exit' {stop_signal}  # overnight stop
+
+# A signal cuts `wait` short.
+while kill -0 $trainer 2>/dev/null; do wait $trainer; done
+wait $trainer
+status=$?
+
+if [ $status = 0 ] || [ "$asked" = stop ]; then exit 0; fi
+if [ -z "$asked" ]; then touch {failed}; exit $status; fi
+# Slurm itself requeues a job that it has taken off its nodes, and a cancelled job must stay cancelled.
+[ "$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T)" = RUNNING ] || exit 0
+
+if [ "$(ls checkpoints 2>/dev/null)" = "$saved" ]; then echo >>{idle}; else : >{idle}; fi
+if [ "$(wc -l <{idle})" -ge 3 ]; then
+    echo "Three jobs in a row ended before they could save. Resume with a longer slurm.time."
+    touch {failed}
+    exit 1
+fi
+scontrol requeue "$SLURM_JOB_ID" || touch {failed}
+"""
+
+
+def script(order: Order) -> str:
+    slurm = order.settings.slurm
+    python, folder = shlex.quote(sys.executable), shlex.quote(str(order.run.path.resolve()))
+    resume = '-m overnight resume "$PWD"'
+    if (slurm.nodes or 1) == 1:
+        # Without srun, which answers the SIGTERM of a preemption by killing its tasks, on some clusters.
+        command = f"{python} {resume}" + (f" --procs {order.procs}" if order.procs else "")
+        terminate = "kill -TERM $trainer"
+    else:
+        command = (
+            'srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \\\n'
+            f"    {python} -m torch.distributed.run --nnodes={slurm.nodes}"
+            f" --nproc-per-node={order.procs or slurm.gpus or 1} \\\n"
+            '    --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID"'
+            ' --rdzv-endpoint="$(hostname):$((20000 + SLURM_JOB_ID % 10000))" \\\n'
+            f"    {resume}"
+        )
+        terminate = 'scancel --signal=TERM "$SLURM_JOB_ID"'
+    return _SCRIPT.format(
+        directives="\n".join(f"#SBATCH {flag}" for flag in _flags(order)),
+        folder=folder,
+        log=LOG,
+        home=shlex.quote(str(files.home())),
+        in_place=IN_PLACE_VARIABLE,
+        seconds_to_save=SECONDS_TO_SAVE,
+        command=command,
+        terminate=terminate,
+        stop_signal=STOP_SIGNAL,
+        failed=FAILED,
+        idle=IDLE,
+    )
+
+
+def _flags(order: Order) -> list[str]:
+    """sbatch has its own rules for quotes, so nothing here needs any: the log's path is relative."""
+    slurm = order.settings.slurm
+    values = {
+        "job-name": "overnight-" + re.sub(r"[^\w.-]+", "-", order.run.path.resolve().name, flags=re.ASCII),
+        "partition": slurm.partition,
+        "account": slurm.account,
+        "nodes": slurm.nodes or 1,
+        "ntasks-per-node": 1,
+        "gpus-per-node": slurm.gpus,
+        "cpus-per-task": slurm.cpus or _CPUS_A_GPU * (slurm.gpus or 0) or order.procs,
+        "time": slurm.time and "{}:{:02}:00".format(*divmod(math.ceil(slurm.time / 60), 60)),
+        "signal": f"B:USR1@{_seconds_ahead(slurm)}",
+        # Slurm's own remarks, unless it would take the folder's name for a pattern and fail to open the file.
+        "output": "/dev/null" if re.search(r"[%\\]", str(order.run.path.resolve())) else LOG,
+        "open-mode": "append",
+    }
+    ours = {name: value for name, value in values.items() if value}
+    for option in slurm.options or []:
+        if option[2:].partition("=")[0] in {*ours, *_NOT_THE_USERS}:
+            raise OvernightError(
+                f"slurm.options cannot hold {option}: the script settles that itself.",
+                "Leave it out, or use the slurm.* setting for it.",
+            )
+    return [*(f"--{name}={value}" for name, value in ours.items()), "--requeue", *(slurm.options or [])]
+
+
+def _seconds_ahead(slurm: SlurmSettings) -> int:
+    limit = slurm.time or math.inf
+    ahead = slurm.save_ahead or min(_SAVE_AHEAD_SECONDS, limit / 4)
+    if ahead >= limit:
+        raise OvernightError("slurm.save_ahead leaves none of slurm.time to train in.", "Make it shorter.")
+    return math.ceil(ahead)

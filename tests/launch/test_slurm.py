@@ -1,0 +1,206 @@
+import re
+import shutil
+import subprocess
+import time
+
+import pytest
+from slurm_cluster import cluster, slurm
+from support import Recorder, metrics, overnight_json, tiny_flags, tiny_settings, wait_for
+from support import overnight as command
+
+import overnight
+from overnight import OvernightError
+from overnight.launch import STARTED_VARIABLE
+from overnight.run import Run
+
+AWKWARD = """a "run's" $(touch hacked) `touch hacked` %j \\ #1"""
+
+
+@pytest.fixture(scope="module")
+def _cluster():
+    with cluster():
+        yield
+
+
+@pytest.fixture
+def queue(_cluster):
+    yield
+    slurm("scancel", "--user=root")
+
+
+def job_of(status):
+    return status.place.split()[-1]
+
+
+def log(run):
+    return (run / "job.log").read_text()
+
+
+def wait_for_state(run, state):
+    deadline = time.monotonic() + 120
+    while (now := overnight.status(run)).state != state:
+        assert now.active and time.monotonic() < deadline, now
+        time.sleep(0.2)
+    return now
+
+
+def wait_for_steps(run, beyond=0):
+    deadline = time.monotonic() + 120
+    while (now := overnight.status(run)).steps <= beyond:
+        assert now.active and time.monotonic() < deadline, now
+        time.sleep(0.1)
+
+
+def skip_requeue_delay(job):
+    wait_for(lambda: slurm("squeue", "--noheader", f"--jobs={job}", "--format=%T") == "PENDING")
+    time.sleep(1.1)  # slurmd refuses a credential from the second in which it revoked the last.
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+
+def preview(corpus, out, procs=None, **changes):
+    settings = tiny_settings(**changes)
+    return overnight.train(
+        corpus, steps=10, out=out, settings=settings, procs=procs, on="slurm", dry_run=True
+    )
+
+
+def test_a_job_saves_and_requeues_itself_and_ends_with_the_bits_of_a_run_left_alone(queue, corpus, tmp_path):
+    run, settings = tmp_path / AWKWARD, tiny_settings(slurm__time="10m", slurm__partition="night")
+    job = job_of(overnight.train(corpus, steps=300, out=run, settings=settings, on="slurm"))
+    assert "TimeLimit=00:10:00" in slurm("scontrol", "show", "job", job)
+    wait_for_steps(run)
+    slurm("scancel", "--batch", "--signal=USR1", job)  # What Slurm sends ahead of the time limit.
+    skip_requeue_delay(job)
+    reporter = Recorder()
+    end = overnight.status(run, follow=True, reporter=reporter)
+
+    assert (end.state, end.steps, job_of(end)) == ("finished", 300, job)
+    assert any(line.startswith("Running") for line in reporter.infos)
+    assert "Restarts=1" in slurm("scontrol", "show", "job", job)
+    assert f"Resuming from step-{re.search(r'Saved at step (.+?)[.]', log(run))[1]}." in log(run)
+    assert [row["step"] for row in metrics(run)] == list(range(1, 301))
+    overnight.train(corpus, steps=300, out=tmp_path / "alone", settings=tiny_settings())
+    assert Run(run).model_path.read_bytes() == Run(tmp_path / "alone").model_path.read_bytes()
+    assert not list(tmp_path.rglob("hacked"))
+    assert overnight.resume(run).steps == 300
+    assert slurm("squeue", "--noheader") == ""
+
+
+def test_preemption_and_stop_both_save_and_the_queue_is_not_charged(queue, corpus, tmp_path):
+    run = tmp_path / "run"
+    flags = ["--time", "1h", "--out", run, "--on", "slurm", *tiny_flags()]
+    long_ago = {STARTED_VARIABLE: str(time.time() - 1800)}
+    job = overnight_json("train", corpus, *flags, env=long_ago)["place"].split()[-1]
+    wait_for_steps(run)
+    assert metrics(run)[0]["seconds"] < 300
+    with pytest.raises(OvernightError, match="already running"):
+        overnight.resume(run)
+    copy = shutil.copytree(run, tmp_path / "copy")
+    assert overnight.stop(copy).state == "stopped"
+    assert overnight.status(run).state == "running"
+
+    slurm("scontrol", "requeue", job)  # As preemption does.
+    skip_requeue_delay(job)
+    assert log(run).count("Saved at step") == 1
+    wait_for_steps(run, beyond=overnight.status(run).steps)
+    stopped = overnight.stop(run)
+    assert stopped.state == "stopped"
+    assert (run / "checkpoints" / f"step-{stopped.steps}").is_dir()
+    assert slurm("squeue", "--noheader") == ""
+
+
+def test_two_nodes_train_as_one_job_and_save_together(queue, corpus, tmp_path):
+    run = tmp_path / "run"
+    overnight.train(corpus, steps=100_000, out=run, settings=tiny_settings(slurm__nodes=2), on="slurm")
+    wait_for_steps(run)
+    stopped = overnight.stop(run)
+    assert "Device    2 x " in log(run)
+    assert stopped.state == "stopped"
+    assert (run / "checkpoints" / f"step-{stopped.steps}").is_dir()
+
+
+def test_a_queued_run_is_stopped_submitted_again_and_brought_here(queue, corpus, tmp_path):
+    run, settings = tmp_path / "run", tiny_settings(slurm__partition="closed")
+    first = overnight.train(corpus, steps=5, out=run, settings=settings, on="slurm")
+    assert first.state == "queued" and "PENDING" in first.note
+    assert overnight.stop(run).state == "stopped"
+    second = overnight.resume(run, steps=8, settings={"slurm.time": "1:30:00"})
+    assert second.state == "queued" and job_of(second) != job_of(first)
+    assert "TimeLimit=01:30:00" in slurm("scontrol", "show", "job", job_of(second))
+    with pytest.raises(OvernightError, match="already queued"):
+        overnight.resume(run, on="here")
+    overnight.stop(run)
+    assert overnight.resume(run, on="here").steps == 8
+    assert overnight.status(run).place == "here"
+
+
+def test_a_failed_job_is_not_requeued_and_shows_its_error(queue, corpus, tmp_path):
+    run = tmp_path / "run"
+    text = shutil.copy(corpus, tmp_path / "text.jsonl")
+    overnight.train(text, steps=5, out=run, settings=tiny_settings(), on="slurm")
+    text.unlink()
+    wait_for_state(run, "failed")
+    assert "text.jsonl does not exist" in command("status", run, "--follow", status=1).stdout
+    assert slurm("squeue", "--noheader") == ""
+
+
+def test_a_job_that_never_gets_to_save_gives_up(queue, corpus, tmp_path):
+    run = tmp_path / "run"
+    job = job_of(overnight.train(corpus, steps=5, out=run, settings=tiny_settings(), on="slurm"))
+    (run / ".idle-jobs").write_text("\n\n")
+    wait_for((run / ".lock").exists)
+    slurm("scancel", "--batch", "--signal=USR1", job)
+    assert "longer slurm.time" in wait_for_state(run, "failed").log
+
+
+def test_a_refused_job_leaves_no_folder(queue, corpus, tmp_path):
+    settings = tiny_settings(slurm__partition="absent")
+    with pytest.raises(OvernightError, match="invalid partition"):
+        overnight.train(corpus, steps=5, out=tmp_path / "run", settings=settings, on="slurm")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_dry_run_prints_the_script_and_makes_nothing(corpus, tmp_path):
+    wanted = {"nodes": 2, "gpus": 4, "partition": "gpu", "account": "lab", "time": "1-01:30:00"}
+    flags = tiny_flags(
+        **{f"slurm__{key}": value for key, value in wanted.items()}, slurm__options="--qos=low"
+    )
+    script = command("train", corpus, "--time=30h", "--on=Slurm", "--dry-run", *flags, cwd=tmp_path).stdout
+    assert set(re.findall(r"^#SBATCH (.+)", script, re.MULTILINE)) >= {
+        "--nodes=2",
+        "--gpus-per-node=4",
+        "--cpus-per-task=16",
+        "--partition=gpu",
+        "--account=lab",
+        "--time=25:30:00",
+        "--signal=B:USR1@180",
+        "--qos=low",
+    }
+    assert "--nnodes=2 --nproc-per-node=4" in script
+    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"slurm__partition": "a\nrm -rf x"}, "slurm.partition cannot be"),
+        ({"slurm__account": "a b"}, "slurm.account cannot be"),
+        ({"slurm__time": "90"}, "not a duration"),
+        ({"slurm__time": "1:30"}, "not a duration"),
+        ({"slurm__time": "5m", "slurm__save_ahead": "5m"}, "leaves none"),
+        ({"slurm__options": "--mem 4G"}, "--name=value"),
+        ({"slurm__options": "--output=x"}, "settles that itself"),
+        ({"procs": 0}, "--procs cannot be 0"),
+    ],
+)
+def test_bad_settings_are_refused(corpus, tmp_path, changes, cause):
+    with pytest.raises(OvernightError, match=cause):
+        preview(corpus, tmp_path / "run", **changes)
+
+
+def test_without_slurm_the_remedy_is_named(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(OvernightError, match="login node"):
+        overnight.train(corpus, steps=5, out=tmp_path / "run", settings=tiny_settings(), on="slurm")
+    assert not (tmp_path / "run").exists()
