@@ -127,6 +127,11 @@ def model_file(name: str, filename: str) -> Path | None:
             )
         except errors.RemoteEntryNotFoundError:
             return None
+        except errors.LocalEntryNotFoundError as error:
+            # A mirror may answer with a bare 404, which the client takes for a fault of the network.
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404:
+                raise
+            return None
 
 
 def _endpoint() -> str:
