@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from overnight.api.elsewhere import fetch, status, stop
     from overnight.api.inspection import inspect
     from overnight.api.model import load
+    from overnight.api.planning import plan
     from overnight.api.training import resume, train
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "fetch",
     "inspect",
     "load",
+    "plan",
     "prepare",
     "resume",
     "status",
@@ -33,6 +35,7 @@ _MODULES = {
     "fetch": "elsewhere",
     "inspect": "inspection",
     "load": "model",
+    "plan": "planning",
     "prepare": "data",
     "resume": "training",
     "status": "elsewhere",

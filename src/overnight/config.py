@@ -5,6 +5,7 @@ A setting left at None is chosen automatically, and frozen in the run's `config.
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -240,6 +241,7 @@ def validate_settings(values: Mapping[str, Any]) -> Settings:
         raise OvernightError(f"{subject}: {problem['msg'].removeprefix('Value error, ')}.") from None
 
 
+@cache
 def presets() -> dict[str, dict[str, Any]]:
     return yaml.safe_load(resources.files("overnight").joinpath("presets.yaml").read_text("utf-8"))
 

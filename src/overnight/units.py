@@ -54,6 +54,10 @@ def format_bytes(size: float) -> str:
     return _with_prefix(size, [" bytes", " kB", " MB", " GB", " TB"])
 
 
+def format_dollars(dollars: float) -> str:
+    return f"${dollars:,.{0 if dollars >= 999.5 else 3 if 0 < dollars < 0.1 else 2}f}"
+
+
 def _with_prefix(value: float, names: list[str]) -> str:
     for name in names[:-1]:
         if value < 999.5:

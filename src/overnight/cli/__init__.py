@@ -8,6 +8,7 @@ import typer
 
 from overnight.cli.elsewhere import fetch, status, stop
 from overnight.cli.inspect import inspect
+from overnight.cli.plan import plan
 from overnight.cli.prepare import prepare
 from overnight.cli.resume import resume
 from overnight.cli.sample import sample
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, resume, prepare, inspect, sample, status, fetch, stop):
+for command in (train, resume, plan, prepare, inspect, sample, status, fetch, stop):
     app.command()(command)
 
 

@@ -98,7 +98,7 @@ def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float
         worth = min(tokens, fresh) * (1 + _WORTH_OF_REPEATS * (1 - math.exp(-repeats / _WORTH_OF_REPEATS)))
         return abs(math.log(worth / shape.matrix_parameters / _tokens_a_matrix_parameter(shape)))
 
-    shapes = [_shape(settings, text, layers, width) for layers, width in _LADDER]
+    shapes = dict.fromkeys(_shape(settings, text, layers, width) for layers, width in _LADDER)
     candidates = [
         (shape, *_batch_and_tokens(settings, shape, text, machine, seconds_left)) for shape in shapes
     ]
@@ -135,9 +135,8 @@ def _shape(settings: Settings, text: Text, layers: int, width: int) -> Shape:
     model = settings.model
     unit = 2 * (model.heads or model.kv_heads or 1)
     width = model.width or unit * math.ceil(width / unit)
-    fitting = [
-        heads for heads in range(1, width) if width % (2 * heads) == 0 and heads % (model.kv_heads or 1) == 0
-    ]
+    group = model.kv_heads or 1
+    fitting = [heads for heads in range(group, min(width, 257), group) if width % (2 * heads) == 0]
     heads = model.heads or min(
         fitting,
         key=lambda heads: abs(math.log(width / heads / _head_size(width))),

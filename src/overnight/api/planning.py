@@ -1,0 +1,194 @@
+"""`plan`."""
+
+import dataclasses
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from overnight.api.options import Sources, settings_from
+from overnight.config import Settings
+from overnight.errors import OvernightError
+from overnight.planning.forecast import Work
+from overnight.planning.hardware import GPUS, PRICES_DATE, Gpu, gpu_named
+from overnight.planning.machines import machine_at
+from overnight.planning.quote import Continuing, Seller, quote, ways_to_continue
+from overnight.planning.request import USUAL_SOURCE, WORDS_A_PAGE, WORDS_A_TOKEN, Request, work_for
+from overnight.planning.speed import Machine
+from overnight.reporter import Reporter
+from overnight.units import format_count, parse_count
+
+_USUAL_GPU = "RTX 4090"
+
+
+@dataclass(frozen=True)
+class GpuRow:
+    gpu: str
+    gpus: int
+    mfu: float
+    price: float
+    parameters: int
+    tokens: int
+    hours: float
+    cost: float
+    fits: bool
+
+
+@dataclass(frozen=True)
+class PlanResult:
+    parameters: int
+    tokens: int
+    hours: float
+    cost: float | None
+    price: float | None
+    hours_by_stage: dict[str, float]
+    tokens_per_parameter: float
+    tokens_per_second: float
+    machine: str
+    layers: int
+    width: int
+    context: int
+    vocab_size: int
+    download_files: int
+    download_bytes: int
+    disk_bytes: int
+    memory_bytes: int | None
+    """On each device. None if the model does not fit it, or if no device is known."""
+    basis: dict[str, str]
+    """For each figure: given, measured, quoted or estimated, and how."""
+    comparison: list[GpuRow]
+    continuing: list[Continuing]
+
+
+def plan(
+    sources: Sources | None = None,
+    *,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    reporter: Reporter | None = None,
+    **options: Any,
+) -> PlanResult:
+    """What a budget buys, or what a model costs. `options` are the command's flags, such as `gpu="h100"`."""
+    request = _take_request(options)
+    if request.parameters and not (options.get("recipe") or config or "recipe" in (settings or {})):
+        options["recipe"] = "classic"  # Like most models that are known by their size, it can be sharded.
+    asked = settings_from(sources, config, settings, options)
+    work, exact = work_for(request, asked, reporter or Reporter())
+    comparison = _compare(work, exact, request)
+    name, seller, basis = _seller(request, asked, comparison)
+    offer = quote(work, exact, seller)
+    made, shape = offer.forecast, offer.forecast.choice.shape
+    parameters = request.parameters or shape.parameters
+    return PlanResult(
+        parameters=parameters,
+        tokens=offer.tokens,
+        hours=sum(offer.hours.values()),
+        cost=offer.cost,
+        price=seller.price,
+        hours_by_stage=offer.hours,
+        tokens_per_parameter=offer.tokens / parameters,
+        tokens_per_second=offer.tokens / offer.hours["training"] / 3600,
+        machine=name,
+        layers=shape.layers,
+        width=shape.width,
+        context=shape.context,
+        vocab_size=shape.vocab_size,
+        download_files=made.download_files,
+        download_bytes=made.download_bytes,
+        disk_bytes=made.disk_bytes,
+        memory_bytes=offer.memory_bytes,
+        basis=_basis(request, asked, seller, offer.memory_bytes is not None) | basis,
+        comparison=comparison,
+        continuing=ways_to_continue(shape, request.gpus or 1) if request.parameters else [],
+    )
+
+
+def _take_request(options: dict[str, Any]) -> Request:
+    """Beside --epochs, --tokens is the size of the text. Otherwise it is the budget, as for `train`."""
+    names = [name for name in Request.model_fields if name != "tokens" or options.get("epochs") is not None]
+    given = {name: value for name in names if (value := options.pop(name, None)) is not None}
+    with suppress(KeyError, ValueError):
+        given["tokens_per_second"] = parse_count(str(given["tokens_per_second"]))
+    try:
+        request = Request(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        flag, why = str(problem["loc"][0]).replace("_", "-"), problem["msg"].removeprefix("Value error, ")
+        raise OvernightError(f"--{flag} cannot be {problem['input']!r}: {why}.") from None
+    if request.measure and (request.gpu or request.tokens_per_second):
+        raise OvernightError("--measure takes the speed from this machine.", "Give no other speed or GPU.")
+    return request
+
+
+def _compare(work: Work, exact: int | None, request: Request) -> list[GpuRow]:
+    rows, count = [], request.gpus or 1
+    for gpu in reversed(GPUS):
+        with suppress(OvernightError):  # The budget may be too small for this one.
+            offer = quote(work, exact, Seller.of(gpu, count))
+            parameters = request.parameters or offer.forecast.choice.shape.parameters
+            figures = offer.tokens, sum(offer.hours.values()), offer.cost or 0, offer.memory_bytes is not None
+            rows.append(GpuRow(gpu.name, count, gpu.mfu, count * gpu.price, parameters, *figures))
+    return rows
+
+
+def _seller(request: Request, asked: Settings, rows: list[GpuRow]) -> tuple[str, Seller, dict[str, str]]:
+    """The machine of the plan's first lines, and where its speed and price come from."""
+    count, basis = request.gpus or 1, {"price": "given"} if asked.price else {}
+    if request.measure:
+        name, seller = _this_machine(asked, request.gpus)
+        rate = format_count((seller.machine.matrix_rate or 0) / 1e9)
+        return name, seller, basis | {"speed": f"estimated from a measured {rate} GFLOP/s of matrix products"}
+    if request.tokens_per_second and not request.gpu:
+        name, seller = "a machine of that speed", Seller(Machine(), "cuda", count, None, None, rented=False)
+    else:
+        gpu = gpu_named(request.gpu) if request.gpu else _usual_gpu(rows)
+        name, seller = f"{count} x {gpu.name}", Seller.of(gpu, count)
+        basis = {
+            "speed": f"estimated at up to {gpu.mfu:.0%} MFU of a quoted {gpu.teraflops:g} TFLOP/s a GPU",
+            "price": f"estimated, as of {PRICES_DATE}",
+        } | basis
+    if request.tokens_per_second:
+        seller = dataclasses.replace(seller, machine=machine_at(request.tokens_per_second), prepares=False)
+        basis["speed"] = "given"
+    return name, dataclasses.replace(seller, price=asked.price or seller.price), basis
+
+
+def _usual_gpu(rows: list[GpuRow]) -> Gpu:
+    fitting = [row for row in rows if row.fits]
+    if not fitting or any(row.gpu == _USUAL_GPU for row in fitting):
+        return gpu_named(_USUAL_GPU)
+    return gpu_named(min(fitting, key=lambda row: row.cost / row.tokens).gpu)
+
+
+def _this_machine(asked: Settings, count: int | None) -> tuple[str, Seller]:
+    from overnight.launch.torchrun import default_processes
+    from overnight.models.device import Device
+
+    device = Device.find(asked.training.device, asked.training.precision)
+    if count and device.kind != "cuda":
+        raise OvernightError("--gpus counts GPUs, and this machine trains without.", "Leave it out.")
+    count = count or default_processes(device.kind)
+    machine = Machine(device.kind, count * device.measure_matrix_rate())
+    name = device.name if count == 1 else f"{count} x {device.name}"
+    return name, Seller(machine, device.kind, count, device.memory, asked.price, rented=False)
+
+
+def _basis(request: Request, asked: Settings, seller: Seller, fits: bool) -> dict[str, str]:
+    budget, sized = asked.budget, asked.model.layers and asked.model.width
+    tokens = "given" if budget.tokens or request.tokens else "estimated"
+    if (request.words or request.pages) and not (budget.time or budget.cost or budget.tokens or budget.steps):
+        tokens += (
+            f" at {f'{WORDS_A_PAGE} words a page and ' * bool(request.pages)}{WORDS_A_TOKEN} words a token"
+        )
+    own_text = asked.data.sources or request.tokens or request.words or request.pages
+    parameters = "given; the shape is estimated" if request.parameters else "given" if sized else "estimated"
+    return {
+        "parameters": parameters,
+        "tokens": tokens,
+        "hours": "given" if budget.time and not (budget.cost or seller.rented) else "estimated",
+        "cost": "given" if budget.cost else "estimated",
+        "disk": "estimated" if own_text else f"estimated for web text like {USUAL_SOURCE}",
+    } | ({"memory": "estimated" if fits else "estimated: it does not fit"} if seller.memory else {})
