@@ -28,5 +28,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-with-extras: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[hf,dev]"
+	$(INSTALL) ".[hf,tensorboard,dev]"
 	touch $@ .venv/installed

@@ -10,16 +10,19 @@ from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
 if TYPE_CHECKING:
+    from overnight.api.analysis import analyze
     from overnight.api.data import prepare
     from overnight.api.elsewhere import fetch, status, stop
     from overnight.api.inspection import inspect
     from overnight.api.model import load
     from overnight.api.planning import plan
+    from overnight.api.reporting import write_report
     from overnight.api.training import resume, train
 
 __all__ = [
     "OvernightError",
     "Reporter",
+    "analyze",
     "fetch",
     "inspect",
     "load",
@@ -29,9 +32,11 @@ __all__ = [
     "status",
     "stop",
     "train",
+    "write_report",
 ]
 
 _MODULES = {
+    "analyze": "analysis",
     "fetch": "elsewhere",
     "inspect": "inspection",
     "load": "model",
@@ -41,6 +46,7 @@ _MODULES = {
     "status": "elsewhere",
     "stop": "elsewhere",
     "train": "training",
+    "write_report": "reporting",
 }
 
 

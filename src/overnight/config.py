@@ -145,6 +145,7 @@ class TrainingSettings(Section):
     keep_checkpoints: Whole = 0
     prompt: str = ""
     valid_bytes: Count = 250_000
+    tensorboard: bool = False
 
 
 class AnalysisSettings(Section):

@@ -12,11 +12,13 @@ from overnight.planning.choices import total_steps
 from overnight.planning.hardware import recognise_gpu
 from overnight.planning.memory import Footprint, Layout, lay_out
 from overnight.planning.speed import Machine
+from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run, TrainResult
 from overnight.training import loop
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_position
+from overnight.training.events import Events
 from overnight.training.job import Job
 from overnight.training.ranks import Ranks
 
@@ -30,13 +32,18 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
         if checkpoint is not None:
             stopwatch.add(read_position(checkpoint).seconds)
         job = _set_up(run, checkpoint, ranks, stopwatch, reporter)
-        result = loop.train(job, checkpoint, after_evaluation=lambda: None)
+        page = RunPage(run, reporter)
+        if ranks.first:
+            held.callback(page.refresh)  # However the run ends.
+        result = loop.train(job, checkpoint, after_evaluation=page.refresh)
         ranks.on_first(lambda: run.write_result(result))
         return result
 
 
 def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatch, reporter: Reporter) -> Job:
     asked = ranks.on_first(lambda: run.settings)
+    if asked.training.tensorboard:
+        Events()  # A missing extra is refused before the text is prepared.
     device = Device.find(asked.training.device, asked.training.precision, ranks.local_rank)
     machine = Machine(device.kind, ranks.count * device.measure_matrix_rate())
     hardware = device.name if ranks.count == 1 else f"{ranks.count} x {device.name}"

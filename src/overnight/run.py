@@ -80,6 +80,8 @@ class Run:
         self.tokenizer_path = self.path / "tokenizer.json"
         self.model_path = self.path / "model.safetensors"
         self.metrics_path = self.path / "metrics.jsonl"
+        self.report_path = self.path / "report.html"
+        self.analysis_path = self.path / "analysis.json"
         self.checkpoints_path = self.path / "checkpoints"
         self.lock_path = self.path / ".lock"
         self._manifest_path = self.path / "run.json"
@@ -130,7 +132,8 @@ class Run:
             lock.acquire(timeout=_LOCK_WAIT_SECONDS)
         except filelock.Timeout:
             raise OvernightError(
-                f"Another process is training {self.path}.", "Wait for it to end, or stop it."
+                f"Another process is training {self.path}, or analyzing it.",
+                "Wait for it to end, or stop it.",
             ) from None
         try:
             yield

@@ -6,10 +6,12 @@ import time
 
 import typer
 
+from overnight.cli.analyze import analyze
 from overnight.cli.elsewhere import fetch, status, stop
 from overnight.cli.inspect import inspect
 from overnight.cli.plan import plan
 from overnight.cli.prepare import prepare
+from overnight.cli.report import report
 from overnight.cli.resume import resume
 from overnight.cli.sample import sample
 from overnight.cli.train import train
@@ -24,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, resume, plan, prepare, inspect, sample, status, fetch, stop):
+for command in (train, resume, plan, prepare, inspect, sample, report, analyze, status, fetch, stop):
     app.command()(command)
 
 

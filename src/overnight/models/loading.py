@@ -32,8 +32,12 @@ def load_model(name: str | Path, device: Device | None = None) -> LoadedModel:
     """`name` is a run folder, a `transformers` folder or `owner/name[@revision]` on the Hub."""
     device = device or Device.for_inference()
     if Run.is_run(name):
-        return _load_run(Run.open(name), device)
+        return _load_run(run := Run.open(name), run.model_path, device)
     return _load_pretrained(folders.find_folder(name), str(name), device)
+
+
+def load_checkpoint(run: Run, checkpoint: Path, device: Device) -> LoadedModel:
+    return _load_run(run, checkpoint / run.model_path.name, device)
 
 
 def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:
@@ -48,17 +52,17 @@ def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:
     return LoadedModel(network, tokenizer, device, tuple(opening))
 
 
-def _load_run(run: Run, device: Device) -> LoadedModel:
-    if run.plan is None or not run.model_path.exists():
+def _load_run(run: Run, weights: Path, device: Device) -> LoadedModel:
+    if run.plan is None or not weights.exists():
         raise OvernightError(
             f"{run.path} has saved no model yet.", "Let it train, or use `overnight resume`."
         )
     network = GPT(Shape.of(run.settings, run.plan.vocab_size))
     try:
-        network.load_state_dict(load_file(run.model_path))
+        network.load_state_dict(load_file(weights))
     except (SafetensorError, RuntimeError) as error:
         raise OvernightError(
-            f"{run.model_path} is damaged, or does not match config.yaml: {error}",
+            f"{weights} is damaged, or does not match config.yaml: {error}",
             "Restore them from a copy.",
         ) from None
     return LoadedModel(network.to(device.where).eval(), Tokenizer.load(run.tokenizer_path), device)

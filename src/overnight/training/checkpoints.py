@@ -84,7 +84,7 @@ def last_sound_checkpoint(run: Run, reporter: Reporter) -> Path | None:
     """The newest checkpoint whose checksums hold. Newer, damaged ones are set aside, and named aloud."""
     damaged: list[Path] = []
     for folder in reversed(saved_checkpoints(run).values()):
-        if _is_sound(folder):
+        if is_sound(folder):
             for bad in damaged:
                 reporter.warn(f"{bad} is damaged: going back to {folder.name}.")
                 files.remove(aside := bad.with_name(f"damaged-{bad.name}"))
@@ -99,7 +99,7 @@ def last_sound_checkpoint(run: Run, reporter: Reporter) -> Path | None:
     return None
 
 
-def _is_sound(folder: Path) -> bool:
+def is_sound(folder: Path) -> bool:
     try:
         sha256 = read_record(folder / "state.json", _State).sha256
         return sha256 == {path.name: _checksum(path) for path in folder.glob("*.safetensors")}

@@ -92,6 +92,8 @@ class _Loop:
         self.window: list[tuple[Row, Tensor]] = []
         self.window_seconds = self.loading_seconds = self.reporting_seconds = 0.0
         self.marks: Row = {"resumed": True} if checkpoint else {}
+        if skipped := position.sequence // self.batches.rows - position.step:
+            self.marks["skipped_batches"] = skipped
 
     def run(self) -> TrainResult:
         job, position = self.job, self.position

@@ -23,6 +23,7 @@ _REVISABLE = (
     "training.micro_batch",
     "training.parallel",
     "training.precision",
+    "training.tensorboard",
 )
 _SHORTEST_EXTENSION_SECONDS = 5
 

@@ -1,0 +1,159 @@
+"""The two stretches of text that a checkpoint is measured on: one that training saw, and one that it did not."""
+
+import hashlib
+import math
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from overnight.data.cache import GROUP_SHARDS, TokenCache
+from overnight.data.documents import first_bytes
+from overnight.data.stream import SequenceStream
+from overnight.errors import OvernightError
+from overnight.planning.supply import recover_cache
+from overnight.reporter import Reporter
+from overnight.run import Run
+from overnight.training.budget import Position
+from overnight.units import format_count
+
+# Noise is a batch's gradient less the mean, so one batch has none.
+_FEWEST_BATCHES = 2
+
+
+@dataclass(frozen=True)
+class Stretch:
+    name: Literal["seen", "unseen"]
+    source: Literal["training", "held-out"]
+    batches: int
+    batch: Callable[[int], np.ndarray]
+    """The ids of one optimizer batch, as [sequences, context + 1]."""
+
+    def identity(self) -> str:
+        ends = self.batch(0).tobytes() + self.batch(self.batches - 1).tobytes()
+        return f"{self.batches} {hashlib.sha256(ends).hexdigest()}"
+
+
+def find_stretches(
+    run: Run, last: Position, tokens: int, larger_cache: Path | None, reporter: Reporter
+) -> list[Stretch]:
+    """Stretches of one length, in whole batches, for a run that has been trained as far as `last`."""
+    text = _Text(run, recover_cache(run, reporter))
+    wanted = max(_FEWEST_BATCHES, tokens // text.batch_tokens)
+    batches = min(wanted, last.step, text.stream.sequences_per_epoch // text.rows)
+    if batches < _FEWEST_BATCHES:
+        raise OvernightError(
+            f"{run.path} has trained on fewer than {_FEWEST_BATCHES} different batches: there is no noise yet.",
+            "Train for longer, or with more text or a smaller training.batch_tokens.",
+        )
+    unseen = _unseen(text, last.sequence, batches, larger_cache, reporter)
+    if unseen.batches < _FEWEST_BATCHES:
+        reporter.warn(
+            f"The held-out text is less than {_FEWEST_BATCHES} batches, so only the seen stretch is measured."
+        )
+        return [text.seen(batches)]
+    if unseen.batches < wanted:
+        reporter.warn(
+            f"There is text for stretches of {unseen.batches * text.batch_tokens:,} tokens, not of {tokens:,}."
+        )
+    return [text.seen(unseen.batches), unseen]
+
+
+class _Text:
+    """A cache, read in a run's order and batches."""
+
+    def __init__(self, run: Run, cache: TokenCache) -> None:
+        settings = run.settings
+        assert settings.training.batch_tokens is not None and settings.model.context is not None
+        self.run, self.cache, self.seed = run, cache, settings.training.seed
+        self.batch_tokens, self.context = settings.training.batch_tokens, settings.model.context
+        self.rows = self.batch_tokens // self.context
+        self.stream = SequenceStream(cache, self.context, self.seed)
+
+    def seen(self, batches: int) -> Stretch:
+        skipped = np.zeros(batches, np.int64)
+        for _, row in zip(range(batches), self.run.metrics(), strict=False):
+            if "skipped_batches" in row:
+                skipped[row["step"] - 1 :] = row["skipped_batches"]
+        starts = (np.arange(batches) + skipped) * self.rows
+        return Stretch("seen", "training", batches, lambda i: self.stream.read(int(starts[i]), self.rows))
+
+    def past(self, sequences_trained: int, batches: int) -> Stretch:
+        """As many of `batches` as there are after the last shuffle group that training touched."""
+        end = self.stream.sequences_per_epoch
+        start = self.stream.unseen_start(sequences_trained) or end
+        batches = min(batches, (end - start) // self.rows)
+        return Stretch(
+            "unseen", "training", batches, lambda i: self.stream.read(start + i * self.rows, self.rows)
+        )
+
+    def held_out(self, batches: int) -> Stretch:
+        """Laid end to end and shuffled, as training text is."""
+        tokenizer, tokens = self.cache.tokenizer, batches * self.batch_tokens
+        end = [] if tokenizer.eot_id is None else [tokenizer.eot_id]
+        ample = math.ceil(2 * tokens * self.cache.bytes_per_token)
+        documents = first_bytes(self.cache.held_out_documents(), ample)
+        ids = np.concatenate([np.array(tokenizer.encode(each) + end, np.int64) for each in documents])
+        batches = min(batches, (len(ids) - 1) // self.batch_tokens)
+        order = np.random.default_rng(self.seed).permutation(batches * self.rows)
+        starts = self.context * order.reshape(batches, self.rows, 1)
+        return Stretch("unseen", "held-out", batches, lambda i: ids[starts[i] + np.arange(self.context + 1)])
+
+
+def _unseen(text: _Text, trained: int, batches: int, larger: Path | None, reporter: Reporter) -> Stretch:
+    if text.stream.unseen_start(trained) is None:
+        # Each epoch begins at another offset, so any token of this cache may have been read.
+        trained = text.cache.train_tokens // text.context + 1
+    if larger is not None:
+        text = _Text(text.run, _continuation(text.cache, TokenCache.open(larger)))
+    fresh = text.past(trained, batches)
+    if fresh.batches == batches:
+        return fresh
+    if text.cache.manifest.trial:
+        reason = "The run's cache is a trial sample of its sources, which no larger cache continues"
+    elif not text.cache.whole:
+        raise _too_small(text, trained, fresh.batches, batches)
+    elif fresh.batches >= max(_FEWEST_BATCHES, text.cache.valid_tokens // text.batch_tokens):
+        return fresh
+    elif fresh.batches:
+        reason = "Training drew from nearly all of its text"
+    else:
+        reason = "Training drew from all of its text"
+    reporter.warn(f"{reason}, so only held-out text is unseen.")
+    return text.held_out(batches)
+
+
+def _continuation(cache: TokenCache, larger: TokenCache) -> TokenCache:
+    """`larger`, if its stream of tokens begins with the whole of `cache`'s."""
+    last = len(cache.manifest.shards) - 1
+
+    def beginning(of: TokenCache) -> tuple[object, ...]:
+        with (of.path / of.manifest.shards[last].name).open("rb") as shard:
+            tail = shard.read(cache.manifest.shards[last].size)
+        return of.manifest.tokenizer.sha256, of.shard_tokens, of.manifest.shards[:last], tail
+
+    if len(larger.manifest.shards) <= last or beginning(larger) != beginning(cache):
+        raise OvernightError(
+            f"The cache {larger.path} does not begin with the text that the run was trained on.",
+            "Leave --cache out: if a larger one is needed, you are told how to prepare it.",
+        )
+    return larger
+
+
+def _too_small(text: _Text, trained: int, found: int, batches: int) -> OvernightError:
+    run, group = text.run, GROUP_SHARDS * text.cache.shard_tokens
+    touched = ((trained - 1) * text.context // group + 1) * group
+    out = str(run.path.resolve()) + f"-cache-{touched + batches * text.batch_tokens}"
+    prepare = ["overnight", "prepare", "--config", str(run.config_path), "--tokens", str(touched)]
+    # The batch to spare covers the sequences that a stream gives up at its end.
+    prepare += ["--set", f"analysis.tokens={(batches + 1) * text.batch_tokens}", "--out", out]
+    if run.settings.data.train_tokens:
+        prepare += ["--set", f"data.train_tokens={touched}"]
+    return OvernightError(
+        f"The cache {text.cache.path} holds {format_count(found * text.batch_tokens)} tokens that training"
+        f" cannot have seen, and the unseen stretch needs {format_count(batches * text.batch_tokens)}.",
+        f"Prepare a larger one, then add --cache {shlex.quote(out)} to this command:\n  {shlex.join(prepare)}",
+    )

@@ -1,0 +1,42 @@
+"""`analyze`."""
+
+from pathlib import Path
+
+from overnight.analysis.results import Analysis
+from overnight.config import load_settings
+from overnight.errors import OvernightError
+from overnight.report import RunPage
+from overnight.reporter import Reporter
+from overnight.run import Run
+
+
+def analyze(
+    run: str | Path,
+    *,
+    tokens: int | str | None = None,
+    directions: int = 32,
+    exact: bool = False,
+    cache: str | Path | None = None,
+    reporter: Reporter | None = None,
+) -> Analysis:
+    """Measure how gradient noise lines up with the Hessian at each kept checkpoint, on seen and unseen text.
+
+    `tokens` is the length of each stretch, by default the run's `analysis.tokens`. `cache` is a larger cache
+    of the run's text. Work that an earlier call finished is not done again.
+    """
+    folder, reporter = Run.open(run), reporter or Reporter()
+    length = load_settings(folder.config_path, {"analysis.tokens": tokens}).analysis.tokens
+    if folder.plan is None:
+        raise OvernightError(f"{run} has not begun to train.", "Let it train, or use `overnight resume`.")
+    if not length:
+        raise OvernightError("The stretches cannot be 0 tokens long.", "Give a length, such as --tokens 1M.")
+    if directions < 2:
+        raise OvernightError(f"--directions cannot be {directions}.", "A standard error needs 2 or more.")
+    from overnight.analysis.survey import survey
+
+    # Training would delete checkpoints, and read on into the unseen stretch.
+    with folder.locked():
+        try:
+            return survey(folder, length, directions, exact, None if cache is None else Path(cache), reporter)
+        finally:
+            RunPage(folder, reporter).refresh()

@@ -1,0 +1,88 @@
+"""The numbers that the page's script draws, thinned so that a long run's page is as light as a short one's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from overnight.report.history import History
+from overnight.report.subject import Subject
+
+Series = dict[str, Any]
+Chart = dict[str, Any]
+
+_POINTS = 200
+_TRAINING_CHARTS = {
+    "learning_rate": "Learning rate",
+    "grad_norm": "Gradient norm",
+    "tokens_per_second": "Tokens a second",
+    "mfu": "MFU",
+}
+_ANALYSIS_CHARTS = {
+    "Loss on each stretch": {"loss": ""},
+    "Gradient and noise norms": {"noise_norm": "noise", "gradient_norm": "mean gradient"},
+    "Curvature": {"noise_curvature": "along the noise", "random_curvature": "random"},
+    "Gradient noise scale, in tokens": {"noise_scale": ""},
+}
+
+
+def training_charts(subjects: Sequence[Subject]) -> list[Chart]:
+    def curves(column: str, **manner: Any) -> list[Series]:
+        return [{"run": i, **_curve(each.history, column), **manner} for i, each in enumerate(subjects)]
+
+    losses = curves("loss", label="training", faint=True) + curves("valid_loss", label="held-out", dots=True)
+    charts = [{"id": "loss", "title": "Loss, in nats a token", "series": losses}]
+    if len(subjects) > 1:
+        title = "Held-out bits a byte, which is fair across tokenizers"
+        charts.append({"id": "bits", "title": title, "series": curves("valid_bits_per_byte", dots=True)})
+    return charts + [
+        {"id": column, "title": title, "series": curves(column)} for column, title in _TRAINING_CHARTS.items()
+    ]
+
+
+def resumes(history: History) -> Series:
+    steps = history.having("resumed")
+    return {axis: history[axis][steps].tolist() for axis in ("tokens", "seconds")}
+
+
+def analysis_charts(subjects: Sequence[Subject]) -> list[Chart]:
+    charts = []
+    for title, columns in _ANALYSIS_CHARTS.items():
+        series = [
+            {
+                "run": index,
+                "label": f"{name}, {stretch}" if name else stretch,
+                "dots": True,
+                "dashed": stretch == "seen",
+                "hollow": second,
+                "tokens": [row.tokens for row in rows],
+                "seconds": [row.seconds for row in rows],
+                "y": [getattr(row, column) for row in rows],
+            }
+            for index, subject in enumerate(subjects)
+            if subject.analysis
+            for second, (column, name) in zip((False, True), columns.items(), strict=False)
+            for stretch in ("seen", "unseen")
+            if (rows := [row for row in subject.analysis.measurements if row.stretch == stretch])
+        ]
+        if series:
+            charts.append({"id": f"analysis-{next(iter(columns))}", "title": title, "series": series})
+    return charts
+
+
+def _curve(history: History, column: str) -> Series:
+    """Means over runs of steps. Their extremes go along, so that no spike is averaged away."""
+    steps = history.having(column)
+    if not len(steps):
+        return {"tokens": [], "seconds": [], "y": []}
+    # Finer at the start, which a logarithmic axis spreads out.
+    starts = np.unique((np.linspace(0, 1, _POINTS, endpoint=False) ** 1.5 * len(steps)).astype(int))
+    if len(steps) <= _POINTS:
+        starts = np.arange(len(steps))
+    sizes = np.diff(starts, append=len(steps))
+    columns = {"tokens": "tokens", "seconds": "seconds", "y": column}
+    curve = {key: np.add.reduceat(history[name][steps], starts) / sizes for key, name in columns.items()}
+    if len(starts) < len(steps) and column in ("loss", "grad_norm"):
+        values = history[column][steps]
+        curve |= {"low": np.minimum.reduceat(values, starts), "high": np.maximum.reduceat(values, starts)}
+    return {key: [float(f"{value:.6g}") for value in values.tolist()] for key, values in curve.items()}

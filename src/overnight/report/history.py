@@ -1,0 +1,98 @@
+"""`metrics.jsonl` as columns. Each refresh reads only the lines that are new, so a long run's costs no more."""
+
+import math
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, TypeAdapter, ValidationError
+
+from overnight.errors import OvernightError
+
+_Number = Annotated[float, Field(ge=0, le=1e300)]
+
+
+@dataclass(slots=True)
+class _Row:
+    step: _Number
+    tokens: _Number
+    seconds: _Number
+    loss: Annotated[float, Field(allow_inf_nan=False)]
+    progress: _Number = math.nan
+    learning_rate: _Number = math.nan
+    grad_norm: _Number = math.nan
+    tokens_per_second: _Number = math.nan
+    mfu: _Number = math.nan
+    data_wait: _Number = math.nan
+    valid_loss: _Number = math.nan
+    valid_bits_per_byte: _Number = math.nan
+    skipped_batches: _Number = math.nan
+    resumed: _Number = math.nan
+    sample: str | None = None
+
+
+_ROW = TypeAdapter(_Row)
+_COLUMNS = [field.name for field in fields(_Row) if field.name != "sample"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    step: int | None
+    """None for the finished model, whose weights may be those of an earlier step."""
+    loss: float
+    text: str
+
+
+class History:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._forget()
+
+    def __len__(self) -> int:
+        return len(self["step"])
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """A value for every step: NaN where its row has none."""
+        return self._columns[name]
+
+    def having(self, name: str) -> np.ndarray:
+        """The indices of the steps with a value."""
+        return np.flatnonzero(~np.isnan(self[name]))
+
+    def catch_up(self) -> None:
+        rows = []
+        try:
+            with self._path.open("rb") as file:
+                # After a divergence the file is cut back, and grows again with other lines.
+                file.seek(self._offset - len(self._last_line))
+                if file.read(len(self._last_line)) != self._last_line:
+                    self._forget()
+                    file.seek(0)
+                # A line without its end is being written, or was cut short by a crash.
+                lines = [line for line in file if line.endswith(b"\n")]
+        except FileNotFoundError:
+            self._forget()
+            return
+        for number, line in enumerate(lines, len(self) + 1):
+            try:
+                rows.append(_ROW.validate_json(line))
+            except ValidationError as error:
+                problem = error.errors()[0]
+                where = " ".join([f"line {number:,}", *map(str, problem["loc"])])
+                raise OvernightError(
+                    f"{self._path} is damaged at {where}: {problem['msg']}.", "Correct or delete that line."
+                ) from None
+        for name, column in self._columns.items():
+            self._columns[name] = np.append(column, [getattr(row, name) for row in rows])
+        self.samples += [
+            Sample(int(row.step), row.valid_loss, row.sample) for row in rows if row.sample is not None
+        ]
+        if lines:
+            self._offset, self._last_line = self._offset + sum(map(len, lines)), lines[-1]
+
+    def _forget(self) -> None:
+        self._columns = {name: np.empty(0) for name in _COLUMNS}
+        self.samples: list[Sample] = []
+        self._offset: int = 0
+        self._last_line: bytes = b""

@@ -1,0 +1,114 @@
+"""Put the page together, with its script, style and plotting library inside it."""
+
+import functools
+import importlib.util
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+
+from overnight import files
+from overnight.errors import OvernightError
+from overnight.report import charts, tables
+from overnight.report.findings import Finding, findings
+from overnight.report.history import History
+from overnight.report.subject import Subject
+from overnight.reporter import Reporter
+from overnight.run import Run
+
+_GENERATOR = b'<meta name="generator" content="overnight">'
+_LIBRARY_GOES_HERE = b"<!-- plotly.js -->"
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `write_report` returns."""
+
+    report: str
+    findings: list[Finding]
+
+
+def write_report(runs: Sequence[Run], out: Path) -> Report:
+    """One page for all of `runs`. It replaces an earlier report, and no other file."""
+    if out.exists() and out not in [run.report_path for run in runs] and not _is_report(out):
+        raise OvernightError(f"{out} already holds something other than a report.", "Choose another --out.")
+    named = zip(_names(runs), runs, strict=True)
+    return _write([Subject.read(name, run, History(run.metrics_path)) for name, run in named], out)
+
+
+class RunPage:
+    """A run's own `report.html`, for work that goes on whether or not the page can be written."""
+
+    def __init__(self, run: Run, reporter: Reporter) -> None:
+        self._run, self._reporter = run, reporter
+        self._history = History(run.metrics_path)
+        self._warned = False
+
+    def refresh(self) -> None:
+        run = self._run
+        try:
+            _write([Subject.read(_names([run])[0], run, self._history)], run.report_path)
+        except Exception as error:  # Not even a fault of ours is worth a night's training.
+            if not self._warned:
+                self._reporter.warn(f"{run.report_path} could not be written: {error}")
+            self._warned = True
+
+
+def _write(subjects: list[Subject], out: Path) -> Report:
+    found = [finding for subject in subjects for finding in findings(subject)]
+    benchmarks = tables.benchmarks(subjects)
+    drawn = {
+        "runs": [
+            {"name": each.name, "price": each.settings.price, "resumes": charts.resumes(each.history)}
+            for each in subjects
+        ],
+        "training": charts.training_charts(subjects),
+        "analysis": charts.analysis_charts(subjects),
+        "benchmarks": benchmarks.chart,
+    }
+    page = _template().render(
+        subjects=subjects, findings=found, benchmarks=benchmarks, drawn=drawn, tables=tables
+    )
+    # A file's name need not be Unicode.
+    before, _, after = page.encode(errors="replace").rpartition(_LIBRARY_GOES_HERE)
+    with files.publishing(out) as draft, draft.open("wb") as file:
+        file.writelines([before, b"<script>", _plotly_path().read_bytes(), b"</script>", after])
+    return Report(str(out), found)
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    """The folders' names, with as much of their paths as tells them apart."""
+    paths = [Path(os.path.abspath(run.path)) for run in runs]  # noqa: PTH100 (a link keeps its own name)
+    depth = 1
+    while len({path.parts[-depth:] for path in paths}) < len(set(paths)):
+        depth += 1
+    return [Path(*path.parts[-depth:]).as_posix() for path in paths]
+
+
+def _is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(500)
+    return not start or _GENERATOR in start
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    folder = resources.files("overnight.report")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    inlined = {name: folder.joinpath(f"page.{name}").read_text("utf-8") for name in ("css", "js")}
+    return environment.from_string(folder.joinpath("page.html").read_text("utf-8"), inlined)
+
+
+def _plotly_path() -> Path:
+    """Found without importing plotly, of which only the JavaScript is used."""
+    package = importlib.util.find_spec("plotly")
+    if package is None or package.origin is None:
+        raise OvernightError(
+            "The report needs plotly.", "In the overnight project's folder, run pip install ."
+        )
+    return Path(package.origin).with_name("package_data") / "plotly.min.js"

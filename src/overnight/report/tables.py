@@ -1,0 +1,163 @@
+"""The page's figures and facts as text, with a column for each run."""
+
+import math
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from overnight.config import flatten
+from overnight.evaluation.quoted import GPT2_SMALL
+from overnight.evaluation.results import Result
+from overnight.report.history import Sample
+from overnight.report.subject import Subject
+from overnight.units import format_count, format_dollars, format_duration
+
+Table = dict[str, list[str]]
+"""The cells of each row, by its heading."""
+
+_MISSING = "–"
+_TEXT = "text:"
+_TEXT_METRICS = {"bits_per_byte": "bits a byte", "bits_per_character": "bits a character", "loss": "loss"}
+_SAMPLES_SHOWN = 5
+
+
+def side_by_side(column_of: Callable[[Subject], dict[str, str]], subjects: Sequence[Subject]) -> Table:
+    columns = [column_of(subject) for subject in subjects]
+    headings = dict.fromkeys(heading for column in columns for heading in column)
+    return {heading: [column.get(heading, _MISSING) for column in columns] for heading in headings}
+
+
+def headline(subject: Subject) -> dict[str, str]:
+    result, plan, price = subject.result, subject.plan, subject.settings.price
+    loss = result.valid_loss if result else subject.latest("valid_loss")
+    bits = result.valid_bits_per_byte if result else subject.latest("valid_bits_per_byte")
+    figures = {
+        "Held-out loss": _MISSING if loss is None else f"{loss:.3f}",
+        "Bits a byte": _MISSING if bits is None else f"{bits:.3f}",
+        "Parameters": format_count(plan.parameters) if plan else _MISSING,
+        "Tokens": format_count(subject.tokens),
+        "Time": format_duration(subject.seconds),
+    }
+    return figures | ({"Cost": format_dollars(price * subject.seconds / 3600)} if price else {})
+
+
+def state(subject: Subject) -> str:
+    if subject.result:
+        return f"Finished after {subject.result.steps:,} steps"
+    if not len(subject.history):
+        return "No steps yet"
+    return f"Unfinished, at step {subject.latest('step'):,.0f} and {subject.latest('progress') or 0:.0%} of its budget"
+
+
+def facts(subject: Subject) -> dict[str, str]:
+    settings, plan = subject.settings, subject.plan
+    rows = {"State": state(subject), "Sources": "\n".join(settings.data.sources)}
+    rows["Held-out text"] = "\n".join(settings.data.valid) or "A part of the sources"
+    if plan:
+        rows["Text"] = (
+            f"{plan.text.documents:,} documents, {format_count(plan.text.tokens)} tokens,"
+            f" read {subject.epochs:.3g} times"
+        )
+        if plan.text.licences:
+            rows["Licences"] = "\n".join(plan.text.licences)
+        rows["Vocabulary"] = (
+            f"{plan.vocab_size:,} tokens. Guessing among them has a loss of {math.log(max(1, plan.vocab_size)):.2f}"
+        )
+        rows["Hardware"] = plan.hardware
+    if settings.price:
+        rows["Price"] = f"${settings.price:g} an hour"
+    return rows | {
+        "To repeat it": shlex.join(["overnight", "train", "--config", str(subject.run.config_path)])
+    }
+
+
+def settings_in_force(subject: Subject) -> dict[str, str]:
+    return {
+        key: "\n".join(value) if isinstance(value, list) else str(value)
+        for key, value in flatten(subject.settings.model_dump(exclude_none=True))
+        if value not in ([], "")
+    }
+
+
+def samples(subject: Subject) -> tuple[list[Sample], list[Sample]]:
+    """A few from the first step to the last, and all of them. The last is the finished model's."""
+    every, result = list(subject.history.samples), subject.result
+    if result:
+        text = result.sample.removeprefix(subject.settings.training.prompt)
+        every = [each for each in every if each.step != result.steps] + [
+            Sample(None, result.valid_loss, text)
+        ]
+    if len(every) <= _SAMPLES_SHOWN:
+        return every, []
+    return [every[i * (len(every) - 1) // (_SAMPLES_SHOWN - 1)] for i in range(_SAMPLES_SHOWN)], every
+
+
+@dataclass(frozen=True)
+class Benchmarks:
+    table: Table
+    """With two more columns: GPT-2 small and guessing."""
+    chart: list[dict[str, Any]]
+
+
+def benchmarks(subjects: Sequence[Subject]) -> Benchmarks:
+    by_run = [
+        {(row.task, row.metric): row for row in subject.scores if not row.task.startswith(_TEXT)}
+        for subject in subjects
+    ]
+    quoted_tasks = {task for task, _ in GPT2_SMALL}
+    table, chart = {}, []
+    for task, metric in dict.fromkeys(key for scores in by_run for key in scores):
+        rows, quoted = [scores.get((task, metric)) for scores in by_run], GPT2_SMALL.get((task, metric))
+        chance = next(row for row in rows if row).chance
+        others = [_MISSING if value is None else _score(metric, value) for value in (quoted, chance)]
+        table[f"{task} {metric}"] = [_score_with_error(row) if row else _MISSING for row in rows] + others
+        if _is_share(metric) and (quoted is not None or task not in quoted_tasks):
+            scores = [row and {"value": row.value, "stderr": row.stderr} for row in rows]
+            chart.append(
+                {"task": task, "metric": metric, "scores": scores, "quoted": quoted, "chance": chance}
+            )
+    return Benchmarks(table, chart)
+
+
+def bits(subjects: Sequence[Subject]) -> Table:
+    def column(subject: Subject) -> dict[str, str]:
+        cells = {"Its own held-out text: bits a byte": headline(subject)["Bits a byte"]}
+        for row in subject.scores:
+            if row.task.startswith(_TEXT) and row.metric in _TEXT_METRICS:
+                error = "" if row.stderr is None else f" ± {row.stderr:.3f}"
+                cells[f"{row.task.removeprefix(_TEXT)}: {_TEXT_METRICS[row.metric]}"] = (
+                    f"{row.value:.3f}{error}"
+                )
+        return cells
+
+    return side_by_side(column, subjects)
+
+
+def batch_hint(subject: Subject) -> str:
+    analysis = subject.analysis
+    assert analysis is not None
+    held_out = any(row.source == "held-out" for row in analysis.measurements)
+    scale = (
+        "too large to measure on them"
+        if analysis.noise_scale is None
+        else f"about {format_count(analysis.noise_scale)} tokens: batches well below that waste few tokens,"
+        " and larger ones save few steps"
+    )
+    return (
+        f"Stretches of {format_count(analysis.stretch_tokens)} tokens{'; the unseen one is held-out text' * held_out}."
+        f" The gradient noise scale is {scale}. The run's batch is {analysis.batch_tokens:,} tokens."
+    )
+
+
+def _is_share(metric: str) -> bool:
+    return "acc" in metric.split("_")
+
+
+def _score(metric: str, value: float) -> str:
+    return f"{value:.2%}" if _is_share(metric) else f"{value:,.2f}"
+
+
+def _score_with_error(row: Result) -> str:
+    error = "" if row.stderr is None else f" ± {_score(row.metric, row.stderr).rstrip('%')}"
+    return f"{_score(row.metric, row.value)}{error} (n = {row.n:,})"
