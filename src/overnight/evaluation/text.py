@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from overnight.data.tokenizer import Tokenizer
+from overnight.evaluation.arithmetic import logit_rows
 from overnight.models.loading import LoadedModel
 
-_UNSCORED = -100
-_TOKENS_A_PASS = 4096
-_LOGITS_AT_ONCE = 2**21
+UNSCORED = -100
+TOKENS_A_PASS = 4096
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class PackedText:
         for document in documents:
             ids = tokenizer.encode(document)
             inputs.append(np.array([tokenizer.start_id, *ids], dtype=np.int32))
-            targets.append(np.array([*ids, _UNSCORED], dtype=np.int32))
+            targets.append(np.array([*ids, UNSCORED], dtype=np.int32))
             self.tokens += len(ids)
             self.bytes += len(document.encode())
             self.characters += len(document)
@@ -66,14 +67,19 @@ class PackedText:
         context = min(network.context, length)
         padding = -length % (context * parts)
         inputs = F.pad(self._pairs[0], (0, padding)).view(-1, context)[part::parts]
-        targets = F.pad(self._pairs[1], (0, padding), value=_UNSCORED).view(-1, context)[part::parts]
-        rows = max(1, _TOKENS_A_PASS // context)
-        chunk = max(256, _LOGITS_AT_ONCE // network.vocab_size)
-        sums = []
-        for batch in zip(inputs.split(rows), targets.split(rows), strict=True):
-            ids, wanted = (tensor.to(model.device.where, torch.int64) for tensor in batch)
-            with model.device.autocast():
-                hidden = network.hidden(ids).flatten(0, 1)
-                for states, answers in zip(hidden.split(chunk), wanted.flatten().split(chunk), strict=True):
-                    sums.append(F.cross_entropy(network.logits(states).float(), answers, reduction="sum"))
-        return math.fsum(torch.stack(sums).tolist())
+        targets = F.pad(self._pairs[1], (0, padding), value=UNSCORED).view(-1, context)[part::parts]
+        rows = max(1, TOKENS_A_PASS // context)
+        passes = zip(inputs.split(rows), targets.split(rows), strict=True)
+        with model.device.autocast():
+            return math.fsum(torch.cat([window_nats(model, *batch) for batch in passes]).tolist())
+
+
+def window_nats(model: LoadedModel, inputs: Tensor, targets: Tensor) -> Tensor:
+    """The summed loss of each row."""
+    ids, wanted = (tensor.to(model.device.where, torch.int64) for tensor in (inputs, targets))
+    hidden, size = model.network.hidden(ids).flatten(0, 1), logit_rows(model)
+    losses = [
+        F.cross_entropy(model.network.logits(states).float(), answers, reduction="none")
+        for states, answers in zip(hidden.split(size), wanted.flatten().split(size), strict=True)
+    ]
+    return torch.cat(losses).view_as(wanted).sum(1)

@@ -27,9 +27,16 @@ def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str
         kind = kind_of(file.name) if kind_of(file.name) in TABLES else kind_by_content(file)
         if kind not in TABLES:
             raise OvernightError(
-                f"{file.name} is not a table.", "Give JSON Lines, Parquet, Arrow, or a file named .csv or .tsv."
+                f"{file.name} is not a table.",
+                "Give JSON Lines, Parquet, Arrow, or a file named .csv or .tsv.",
             )
-        rows = _json(file, known) if kind == "json" else _csv(file, known) if kind == "csv" else _arrow(file, kind)
+        rows = (
+            _json(file, known)
+            if kind == "json"
+            else _csv(file, known)
+            if kind == "csv"
+            else _arrow(file, kind)
+        )
         for place, cells in rows:
             fields: dict[str, Any] = {}
             for name, value in cells:
@@ -47,7 +54,9 @@ def _json(file: Opened, known: list[str]) -> _Rows:
         first = unwrapped(known, *first[0])
     for line, value in chain(first, values):
         if not isinstance(value, dict):
-            raise OvernightError(f"Line {line} of {file.name} is not a JSON object.", "Write each row as {...}.")
+            raise OvernightError(
+                f"Line {line} of {file.name} is not a JSON object.", "Write each row as {...}."
+            )
         yield f"Line {line}", value.items()
 
 

@@ -1,0 +1,97 @@
+"""Score text of any length as it is read, packed into windows as `PackedText` does."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from overnight.data.documents import Batch
+from overnight.evaluation.alphabet import Lacking, price
+from overnight.evaluation.arithmetic import scoring
+from overnight.evaluation.results import Result
+from overnight.evaluation.statistics import Ratio
+from overnight.evaluation.text import TOKENS_A_PASS, UNSCORED, TextScore, window_nats
+from overnight.models.loading import LoadedModel
+from overnight.reporter import Task
+
+# Some models allow a million tokens, and attention over that many would take hours.
+LONGEST_WINDOW = 8192
+
+
+class TextScorer:
+    def __init__(self, model: LoadedModel) -> None:
+        self._model, self._lacking = model, Lacking(model.tokenizer)
+        self._window = min(model.network.context, LONGEST_WINDOW) - len(model.opening)
+        self._start = model.opening[-1] if model.opening else model.tokenizer.start_id
+        # Ids that are yet to be scored, after the last one that was. UNSCORED stands for a start token.
+        self._pending: list[int] = []
+        self._nats = 0.0
+        self._tokens = self._bytes = self._characters = self._altered = 0
+        self._ratios = {"loss": Ratio(), "bits_per_character": Ratio(), "bits_per_byte": Ratio()}
+
+    def read(self, batches: Iterable[Batch], progress: Task) -> TextScore:
+        full_pass = self._window * max(1, TOKENS_A_PASS // self._window)
+        for batch in batches:
+            for text in batch.texts:
+                self._add(text, begins=not batch.part)
+                while len(self._pending) > full_pass:
+                    self._score(full_pass, progress)
+        if len(self._pending) > 1:
+            self._score(len(self._pending) - 1, progress)
+        return self.score
+
+    @property
+    def score(self) -> TextScore:
+        return TextScore(self._nats, self._tokens, self._bytes, self._characters)
+
+    @property
+    def notes(self) -> list[str]:
+        altered = (
+            f"The tokenizer alters {self._altered:,} of the documents (their case or accents, say),"
+            " so the model is scored on a text that may be easier."
+        )
+        return self._lacking.notes() + [altered] * bool(self._altered)
+
+    def results(self, model: str, task: str) -> Iterator[Result]:
+        """The standard errors take the windows as samples."""
+        counts = {"loss": self._tokens, "bits_per_character": self._characters, "bits_per_byte": self._bytes}
+        for metric, ratio in self._ratios.items():
+            error = ratio.error and ratio.error / (1 if metric == "loss" else math.log(2))
+            yield Result(model, task, metric, getattr(self.score, metric), error, counts[metric])
+
+    def _add(self, encoded: bytes, begins: bool) -> None:
+        tokenizer = self._model.tokenizer
+        known, lacked = self._lacking.split(encoded.decode())
+        ids = tokenizer.encode(known)
+        if tokenizer.kind == "external" and tokenizer.decode(ids).strip() != known.strip():
+            self._altered += 1
+        self._pending += [UNSCORED] * begins + ids
+        self._nats += price(lacked)
+        self._tokens += len(ids) + len(lacked)
+        self._bytes += len(encoded)
+        self._characters += len(known) + len(lacked)
+
+    def _score(self, count: int, progress: Task) -> None:
+        opening, inputs, targets = self._model.opening, [], []
+        length = min(count, self._window) + len(opening)
+        for start in range(0, count, self._window):
+            ids = self._pending[start : min(start + self._window, count) + 1]
+            # A model that expects a start token is lost without one, in the middle of a document too.
+            lead = opening[:-1] if ids[0] == UNSCORED else opening
+            padding = length - len(lead) - len(ids) + 1
+            inputs.append(
+                [*lead, *(self._start if each == UNSCORED else each for each in ids[:-1])] + [0] * padding
+            )
+            targets.append([UNSCORED] * len(lead) + ids[1:] + [UNSCORED] * padding)
+        del self._pending[:count]
+        with scoring(self._model.device):
+            sums = window_nats(self._model, torch.tensor(inputs), torch.tensor(targets)).tolist()
+        for nats, window in zip(sums, targets, strict=True):
+            ids = [each for each in window if each != UNSCORED]
+            text = self._model.tokenizer.decode(ids)
+            for ratio, size in zip(
+                self._ratios.values(), (len(ids), len(text), len(text.encode())), strict=True
+            ):
+                ratio.add(nats, size)
+            self._nats += nats
+            progress.advance(len(text.encode()))

@@ -1,0 +1,63 @@
+"""The texts that `eval` scores. Each can be read again for every model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from overnight.config import DataSettings
+from overnight.data.cache import TokenCache, is_cache
+from overnight.data.corpus import resolve_corpus
+from overnight.data.documents import Batch, batches_of, first_documents
+from overnight.data.estimate import estimate_text_bytes
+from overnight.data.reading import Reading
+from overnight.data.source import Source
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+
+
+@dataclass(frozen=True)
+class Text:
+    name: str
+    size: int | None  # An estimate, in bytes.
+    read: Callable[[], Iterator[Batch]]
+
+
+def held_out_text(name: str, cache: TokenCache, limit: int | None) -> Text:
+    def read() -> Iterator[Batch]:
+        return batches_of(document.encode() for document in islice(cache.held_out_documents(), limit))
+
+    return Text(name, None if limit else cache.manifest.valid_bytes, read)
+
+
+def open_texts(
+    names: Sequence[str], limit: int | None, settings: DataSettings, reporter: Reporter
+) -> list[Text]:
+    """A prepared cache stands for its held-out text. `settings` say how files are read."""
+    names = list(dict.fromkeys(names))
+    short = [Path(name).name or name for name in names]
+    labels = dict(zip(names, short if len({*short, "held-out"}) > len(names) else names, strict=True))
+    caches = [name for name in names if is_cache(Path(name).expanduser())]
+    texts = {
+        name: held_out_text(labels[name], TokenCache.open(Path(name).expanduser()), limit) for name in caches
+    }
+    if others := [name for name in names if name not in caches]:
+        corpus = resolve_corpus(settings.replace(sources=others), reporter)
+        if len(corpus.sources) < len(others):
+            raise OvernightError("--text names one source twice.", "Give each once.")
+        for name, source in zip(others, corpus.sources, strict=True):
+            if source.streamed and limit is None:
+                raise OvernightError(
+                    f"{name} may be too large to score whole.", "Add --limit, such as --limit 1000."
+                )
+            size = None if limit else estimate_text_bytes([source], corpus.absolute)
+            texts[name] = Text(labels[name], size, partial(_read, source, corpus.absolute, limit, reporter))
+    return [texts[name] for name in names]
+
+
+def _read(source: Source, settings: DataSettings, limit: int | None, reporter: Reporter) -> Iterator[Batch]:
+    with Reading([source], settings, reporter) as reading:
+        batches = reading.read(source.files, in_part=limit is not None)
+        yield from batches if limit is None else first_documents(batches, limit, different=False)
+        reading.report()

@@ -1,0 +1,45 @@
+"""Standard errors, and the paired test."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def mean_and_error(samples: np.ndarray) -> tuple[float, float | None]:
+    error = float(samples.std(ddof=1)) / math.sqrt(len(samples)) if len(samples) > 1 else None
+    return float(samples.mean()), error
+
+
+def paired_p_value(only_first: int, only_second: int) -> float:
+    """McNemar's exact test, two-sided, from the examples that one model gets right and the other wrong."""
+    n = only_first + only_second
+    tail = (
+        math.exp(math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1) - n * math.log(2))
+        for k in range(min(only_first, only_second) + 1)
+    )
+    return min(1.0, 2 * math.fsum(tail))
+
+
+@dataclass
+class Ratio:
+    """The standard error of one total over another, from samples of both that are not kept."""
+
+    n: int = 0
+    x: float = 0
+    y: float = 0
+    xx: float = 0
+    xy: float = 0
+    yy: float = 0
+
+    def add(self, x: float, y: float) -> None:
+        self.n, self.x, self.y = self.n + 1, self.x + x, self.y + y
+        self.xx, self.xy, self.yy = self.xx + x * x, self.xy + x * y, self.yy + y * y
+
+    @property
+    def error(self) -> float | None:
+        if self.n < 2 or not self.y:
+            return None
+        ratio = self.x / self.y
+        residuals = max(0.0, self.xx - 2 * ratio * self.xy + ratio**2 * self.yy)
+        return math.sqrt(residuals * self.n / (self.n - 1)) / self.y
