@@ -13,15 +13,13 @@ from overnight.api.options import Sources, settings_from
 from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.planning.forecast import Work
-from overnight.planning.hardware import GPUS, PRICES_DATE, Gpu, gpu_named
+from overnight.planning.hardware import GPUS, PRICES_DATE, USUAL_GPU, Gpu, gpu_named
 from overnight.planning.machines import machine_at
 from overnight.planning.quote import Continuing, Seller, quote, ways_to_continue
 from overnight.planning.request import USUAL_SOURCE, WORDS_A_PAGE, WORDS_A_TOKEN, Request, work_for
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.units import format_count, parse_count
-
-_USUAL_GPU = "RTX 4090"
 
 
 @dataclass(frozen=True)
@@ -158,8 +156,8 @@ def _seller(request: Request, asked: Settings, rows: list[GpuRow]) -> tuple[str,
 
 def _usual_gpu(rows: list[GpuRow]) -> Gpu:
     fitting = [row for row in rows if row.fits]
-    if not fitting or any(row.gpu == _USUAL_GPU for row in fitting):
-        return gpu_named(_USUAL_GPU)
+    if not fitting or any(row.gpu == USUAL_GPU for row in fitting):
+        return gpu_named(USUAL_GPU)
     return gpu_named(min(fitting, key=lambda row: row.cost / row.tokens).gpu)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from overnight.errors import OvernightError, suggest
 
 PRICES_DATE = "June 2026"
+USUAL_GPU = "RTX 4090"
 # The share of the peak that whole runs of GPT-2 small have reached: on an RTX 4090, and on H100s with llm.c.
 _GEFORCE, _DATA_CENTRE = 0.6, 0.4
 
