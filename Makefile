@@ -28,5 +28,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-with-extras: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[hf,tensorboard,dev]"
+	$(INSTALL) ".[hf,gguf,tensorboard,dev]"
 	touch $@ .venv/installed

@@ -35,3 +35,26 @@ def save_model(model, folder, run, **options):
     model.save_pretrained(folder, **options)
     shutil.copy(run / "tokenizer.json", folder)
     return folder
+
+
+@torch.no_grad()
+def assert_same_model(name, folder, stock=None):
+    """Plain `transformers` gives the ids, logits and greedy text from `folder` that we give from `name`."""
+    import transformers
+
+    from overnight.models.generation import Sampling, draw_samples
+    from overnight.models.loading import load_model
+
+    ours, prompt = load_model(name), "Zoë sold 12 apples"
+    stock = stock or transformers.AutoModelForCausalLM.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    inputs = tokenizer(prompt, return_tensors="pt")
+    ids = inputs["input_ids"]
+    assert ids[0].tolist() == ours.tokenizer.encode(prompt)
+    assert tokenizer.decode(ids[0]) == prompt
+    logits = ours.network.logits(ours.network.hidden(ids))
+    torch.testing.assert_close(stock(**inputs).logits, logits, atol=1e-4, rtol=0)
+    greedy = draw_samples(ours, prompt, Sampling(max_tokens=12, temperature=0), 1)[0].ids
+    theirs = stock.generate(**inputs, max_new_tokens=12)[0, ids.size(1) :].tolist()
+    assert greedy and theirs[: len(greedy)] == greedy
+    return stock

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from overnight.api.analysis import analyze
     from overnight.api.data import prepare
     from overnight.api.elsewhere import fetch, status, stop
+    from overnight.api.export import export_model
     from overnight.api.inspection import inspect
     from overnight.api.model import load
     from overnight.api.planning import plan
@@ -23,6 +24,7 @@ __all__ = [
     "OvernightError",
     "Reporter",
     "analyze",
+    "export_model",
     "fetch",
     "inspect",
     "load",
@@ -37,6 +39,7 @@ __all__ = [
 
 _MODULES = {
     "analyze": "analysis",
+    "export_model": "export",
     "fetch": "elsewhere",
     "inspect": "inspection",
     "load": "model",

@@ -145,6 +145,11 @@ class TrainingSettings(Section):
     keep_checkpoints: Whole = 0
     prompt: str = ""
     valid_bytes: Count = 250_000
+    lora: Count | None = None
+    optimizer_bits: Annotated[Literal[8, 32] | None, BeforeValidator(_count)] = None
+    base_bits: Annotated[Literal[8] | None, BeforeValidator(_count)] = None
+    replay: Strings | None = None
+    replay_share: Annotated[float, Field(ge=0, lt=1)] | None = None
     tensorboard: bool = False
 
 
@@ -166,6 +171,8 @@ class SlurmSettings(Section):
 class Settings(Section):
     preset: Annotated[str | None, AnyCase] = None
     recipe: Annotated[Recipe, AnyCase] = "portable"
+    base: Annotated[str, Field(min_length=1)] | None = None
+    """The trained model to start from."""
     price: Dollars | None = None
     """Of the machine, an hour."""
     budget: Budget = Budget()
@@ -180,6 +187,20 @@ class Settings(Section):
         given = [f"--{name}" for name, value in self.budget if value is not None]
         if len(given) > 1:
             raise ValueError(f"give one budget, not {' and '.join(given)}")
+        return self
+
+    @model_validator(mode="after")
+    def _nothing_idle(self) -> Self:
+        training = self.training
+        for given, needed, problem in [
+            (training.lora, self.base, "--lora needs --from"),
+            (training.replay, self.base, "--replay needs --from"),
+            (training.optimizer_bits, self.base, "training.optimizer_bits needs --from"),
+            (training.base_bits, training.lora, "training.base_bits needs --lora, which freezes the base"),
+            (training.replay_share, training.replay, "training.replay_share needs --replay"),
+        ]:
+            if given is not None and not needed:
+                raise ValueError(problem)
         return self
 
     @model_validator(mode="wrap")

@@ -5,12 +5,15 @@ from pathlib import Path
 
 from overnight.config import Settings
 from overnight.data.cache import TokenCache
+from overnight.models.base import fetch_weights
 from overnight.models.device import Device
 from overnight.models.shape import Shape
 from overnight.planning import freeze
 from overnight.planning.choices import total_steps
+from overnight.planning.continuing import describe_continuing, lay_out_continued
 from overnight.planning.hardware import recognise_gpu
 from overnight.planning.memory import Footprint, Layout, lay_out
+from overnight.planning.replay import recover_replay
 from overnight.planning.speed import Machine
 from overnight.report import RunPage
 from overnight.reporter import Reporter
@@ -53,11 +56,18 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
         return (asked.budget.time or 0) - stopwatch.read()
 
     def fit(settings: Settings, shape: Shape) -> Layout:
+        if run.base:
+            return lay_out_continued(run.base, settings, device.precision, device.kind, memory, ranks.count)
         return lay_out(Footprint.of(shape, device.precision), settings, device.kind, memory, ranks.count)
+
+    def admit(settings: Settings, shape: Shape) -> None:
+        fit(settings, shape)
+        if run.base:  # Only now is it known to be worth the download.
+            fetch_weights(run, reporter)
 
     def plan_run() -> tuple[Settings, Plan | None]:
         if run.plan is None:
-            freeze.freeze(run, machine, hardware, seconds_left, fit, reporter)
+            freeze.freeze(run, machine, hardware, seconds_left, admit, reporter)
         else:
             freeze.refresh(run, machine, asked.budget.time or 0, reporter)
         return run.settings, run.plan
@@ -65,9 +75,12 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
     settings, plan = ranks.on_first(plan_run)
     assert plan is not None and settings.training.batch_tokens is not None
     cache = TokenCache.open(plan.text.cache)
+    replay = ranks.on_first(lambda: recover_replay(run, reporter))
     layout = fit(settings, Shape.of(settings, plan.vocab_size))
     if ranks.first:
         freeze.describe(run, cache, reporter)
+        if settings.base:
+            reporter.info(describe_continuing(settings))
         manners = [hardware, device.precision, "compiled" if settings.training.compile else "not compiled"]
         manners += ["FSDP2"] * layout.sharded + ["activation checkpointing"] * layout.recompute
         reporter.info(f"Device    {', '.join(manners)}, micro-batch {layout.micro_batch}")
@@ -86,4 +99,5 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
         ranks=ranks,
         stopwatch=stopwatch,
         reporter=reporter,
+        replay=TokenCache.open(replay) if replay else None,
     )

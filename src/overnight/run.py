@@ -49,6 +49,20 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class BaseRecord:
+    """The trained model that a run started from, and how it scored before the run."""
+
+    foreign: bool
+    """Whether it is a model of `transformers`, not our GPT."""
+    parameters: int
+    vocab_size: int
+    licence: str | None = None
+    replay: TextRecord | None = None
+    valid_bits_per_byte: float | None = None
+    general_bits_per_byte: float | None = None
+
+
+@dataclass(frozen=True)
 class TrainResult:
     """What `train` and `resume` return."""
 
@@ -63,6 +77,10 @@ class TrainResult:
     valid_bits_per_byte: float
     valid_bytes: int
     sample: str
+    # Only of a run that started from a trained model. The general text is the one that it replays.
+    valid_bits_per_byte_before: float | None = None
+    general_bits_per_byte_before: float | None = None
+    general_bits_per_byte: float | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +102,8 @@ class Run:
         self.analysis_path = self.path / "analysis.json"
         self.checkpoints_path = self.path / "checkpoints"
         self.lock_path = self.path / ".lock"
+        self.base_path = self.path / "base"
+        self._base_record_path = self.path / "base.json"
         self._manifest_path = self.path / "run.json"
 
     @staticmethod
@@ -121,6 +141,8 @@ class Run:
         """Undo `create`, for a run that could not be planned. The folder goes too, if that empties it."""
         for path in (self._manifest_path, self.config_path, self.tokenizer_path, self.lock_path):
             path.unlink(missing_ok=True)
+        files.remove(self.base_path)
+        files.remove(self._base_record_path)
         with suppress(OSError):
             self.path.rmdir()
 
@@ -159,6 +181,13 @@ class Run:
         return self._manifest().plan
 
     @property
+    def base(self) -> BaseRecord | None:
+        """None for a run from scratch."""
+        if self.settings.base is None:
+            return None
+        return read_record(self._base_record_path, BaseRecord)
+
+    @property
     def result(self) -> TrainResult | None:
         """The result of the last budget that was spent to its end."""
         result = self._manifest().result
@@ -171,6 +200,9 @@ class Run:
     def write_settings(self, settings: Settings) -> None:
         values = settings.model_dump(exclude_none=True)
         files.write_text(self.config_path, yaml.safe_dump(values, sort_keys=False))
+
+    def write_base(self, base: BaseRecord) -> None:
+        files.write_text(self._base_record_path, record_json(base))
 
     def write_plan(self, plan: Plan) -> None:
         self._write_manifest(dataclasses.replace(self._manifest(), plan=plan))

@@ -1,6 +1,7 @@
 import collections
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
@@ -53,10 +54,26 @@ def test_a_seed_repeats_a_sample(trained_run):
     ],
 )
 def test_tokens_are_drawn_in_proportion(options, shares):
-    logits, generator = torch.tensor([0.1, 0.6, 0.3]).log(), torch.Generator().manual_seed(0)
+    logits, generator = np.log([0.1, 0.6, 0.3]), np.random.default_rng(0)
     sampling = Sampling(**{"temperature": 1} | options)
     counts = collections.Counter(_choose(logits, sampling, generator) for _ in range(2000))
     assert {token: count / 2000 for token, count in counts.items()} == pytest.approx(shares, abs=0.035)
+
+
+def test_equal_tokens_are_equally_likely_and_top_k_still_counts():
+    logits, generator = np.array([1.0, 0.0, 1.0, 1.0]), np.random.default_rng(0)
+    counts = collections.Counter(_choose(logits, Sampling(top_k=2, top_p=1), generator) for _ in range(1000))
+    assert counts == pytest.approx({0: 500, 2: 500}, abs=50)
+    assert _choose(np.array([1.0, 2.0]), Sampling(temperature=1e-320), generator) == 1
+
+
+def test_samples_side_by_side_equal_those_written_alone(trained_run):
+    model, options = overnight.load(trained_run), {"max_tokens": 300, "temperature": 1, "seed": 3}
+    samples = model.samples("The", 18, **options)
+    assert len({sample.text for sample in samples}) == 18
+    assert len({len(sample.ids) for sample in samples}) > 1, "each row ends by itself"
+    assert samples[0].text == model.generate("The", **options)
+    assert samples[:3] == model.samples("The", 3, **options)
 
 
 @pytest.mark.parametrize("options", [{"temperature": -1}, {"top_p": 0}, {"top_k": 0}, {"max_tokens": -1}])

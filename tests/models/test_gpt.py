@@ -4,22 +4,12 @@ import torch.nn.functional as F
 import transformers
 
 from overnight.config import load_settings
+from overnight.export.stock import stock_config, stock_weights
 from overnight.models import kernels
 from overnight.models.gpt import GPT
-from overnight.models.shape import NORM_EPSILON, ROPE_BASE, Shape
+from overnight.models.shape import Shape
 
 RECIPES = pytest.mark.parametrize("recipe", ["portable", "classic"])
-STOCK_NAMES = {
-    "blocks": "model.layers",
-    "attention_norm": "input_layernorm",
-    "feed_forward_norm": "post_attention_layernorm",
-    "attention": "self_attn",
-    "feed_forward": "mlp",
-    "embedding": "model.embed_tokens",
-    "norm": "model.norm",
-    "head": "lm_head",
-} | {name: f"{stock}_proj" for name, stock in zip(["query", "key", "value", "output"], "qkvo", strict=True)}
-STOCK_NAMES |= {name: f"{name}_proj" for name in ("gate", "up", "down")}
 
 
 def random_gpt(recipe, kv_heads=2, dropout=0.0):
@@ -35,27 +25,11 @@ def random_gpt(recipe, kv_heads=2, dropout=0.0):
 @pytest.mark.parametrize("kv_heads", [4, 2])
 def test_logits_equal_the_stock_class(recipe, kv_heads):
     ours = random_gpt(recipe, kv_heads)
-    family = {"portable": "qwen3", "classic": "llama"}[recipe]
-    config = transformers.AutoConfig.for_model(
-        family,
-        vocab_size=97,
-        num_hidden_layers=2,
-        hidden_size=64,
-        num_attention_heads=4,
-        num_key_value_heads=kv_heads,
-        head_dim=16,
-        intermediate_size=96,
-        rms_norm_eps=NORM_EPSILON,
-        rope_parameters={"rope_type": "default", "rope_theta": ROPE_BASE},
-        tie_word_embeddings=recipe == "classic",
-    )
-    stock = transformers.AutoModelForCausalLM.from_config(config).eval()
-    renamed = {
-        ".".join(STOCK_NAMES.get(p, p) for p in name.split(".")): w for name, w in ours.state_dict().items()
-    }
-    missing, unexpected = stock.load_state_dict(renamed, strict=False)
-    assert not unexpected
-    assert all("norm" in name if recipe == "portable" else name == "lm_head.weight" for name in missing)
+    stock = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(**stock_config(ours.shape))
+    ).eval()
+    missing, unexpected = stock.load_state_dict(stock_weights(ours), strict=False)
+    assert (missing, unexpected) == (["lm_head.weight"] * ours.shape.tied, [])
     ids = torch.randint(97, (3, 24))
     torch.testing.assert_close(ours.logits(ours.hidden(ids)), stock(ids).logits, atol=1e-4, rtol=0)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from overnight.errors import OvernightError
 from overnight.evaluation.text import PackedText, TextScore
-from overnight.models.generation import Continuation, Sampling
+from overnight.models.generation import Continuation, Sample, Sampling, draw_samples
 from overnight.models.loading import LoadedModel, load_model
 
 
@@ -21,6 +21,10 @@ class Model:
         """The continuation alone, without the prompt. Takes what `stream` takes."""
         return "".join(self.stream(prompt, **sampling))
 
+    def samples(self, prompt: str, count: int, **sampling: Any) -> list[Sample]:
+        """Several continuations at once, each with its `text` and `ids`. Takes what `stream` takes."""
+        return draw_samples(self._loaded, prompt, Sampling(**sampling), count)
+
     def score(self, text: str) -> TextScore:
         """Its `loss` in nats a token, `bits_per_byte` and `bits_per_character`."""
         if not text:
@@ -30,4 +34,5 @@ class Model:
 
 
 def load(model: str | Path) -> Model:
+    """Open a run's folder, a `transformers` folder or a name on the Hub."""
     return Model(load_model(model))

@@ -38,6 +38,15 @@ def settings_from(
     config: str | Path | None,
     settings: Mapping[str, Any] | None,
     options: Mapping[str, Any],
+    continuing: bool = False,
 ) -> Settings:
     known = BUDGET_OPTIONS | DATA_OPTIONS | {"sources": "data.sources", "recipe": "recipe"}
-    return load_settings(config, overrides_from({**options, "sources": sources}, known, settings))
+    if continuing:
+        known |= {"base": "base", "lora": "training.lora", "replay": "training.replay"}
+    asked = load_settings(config, overrides_from({**options, "sources": sources}, known, settings))
+    if asked.base and not continuing:
+        raise OvernightError(
+            "Only `train` starts from a model.",
+            "`prepare` takes its tokenizer with --tokenizer, and `plan` its size with --parameters.",
+        )
+    return asked

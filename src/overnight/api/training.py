@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from overnight.api import elsewhere
 from overnight.api.options import BUDGET_OPTIONS, Sources, overrides_from, settings_from
@@ -15,6 +15,7 @@ from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places, torchr
 from overnight.launch.here import Here
 from overnight.launch.place import Order, Status
 from overnight.planning.choices import choose
+from overnight.planning.continuing import adopt
 from overnight.planning.memory import refuse_sharded_muon
 from overnight.planning.speed import Machine
 from overnight.planning.supply import Supply
@@ -23,6 +24,9 @@ from overnight.run import Run, TrainResult
 from overnight.training.budget import Stopwatch
 from overnight.training.ranks import Ranks, under_torchrun
 from overnight.training.revision import revise
+
+if TYPE_CHECKING:
+    from overnight.training.adoption import Base
 
 
 def train(
@@ -40,17 +44,18 @@ def train(
     """Prepare the text if need be, train within the budget, score and sample.
 
     `options` are the command's flags, such as `time="30m"` or `tokenizer="char"`; `settings` is its `--set`.
+    `base` is its `--from`.
     A run that is left training `on` another place gives its status, and a dry run the text of what would be done.
     """
     started, reporter = _started(), reporter or Reporter()
-    asked = settings_from(sources, config, settings, options)
+    asked = settings_from(sources, config, settings, options, continuing=True)
     place = elsewhere.checked_place(places.named(on), settings, procs)
     if dry_run:
-        path, asked = _request(asked, out, reporter)
+        path, asked = _request(_with_base(asked, reporter)[0], out, reporter)
         return place.preview(Order(Run(path), asked, {}, procs, reporter))
     ranks = Ranks.current()
     with Stopwatch(started) as stopwatch:
-        run = Run(ranks.on_first(lambda: Run.create(*_request(asked, out, reporter)).path))
+        run = Run(ranks.on_first(lambda: _create(asked, out, reporter)))
         try:
             if not isinstance(place, Here):
                 return elsewhere.start(place, Order(run, run.settings, {}, procs, reporter))
@@ -100,6 +105,27 @@ def resume(
 def _started() -> float:
     """A time budget runs from the start of the command, which may be another process's."""
     return float(os.environ.pop(STARTED_VARIABLE, time.time()))
+
+
+def _create(asked: Settings, out: str | Path | None, reporter: Reporter) -> Path:
+    settings, base = _with_base(asked, reporter)
+    run = Run.create(*_request(settings, out, reporter))
+    try:
+        if base:
+            base.move_into(run)
+    except BaseException:
+        run.discard()
+        raise
+    return run.path
+
+
+def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | None]":
+    if asked.base is None:
+        return asked, None
+    from overnight.training.adoption import Base
+
+    base = Base.find(asked)
+    return adopt(asked, base.outline, reporter), base
 
 
 def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> tuple[Path, Settings]:

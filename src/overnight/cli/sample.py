@@ -1,14 +1,30 @@
-from typing import Annotated
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import overnight
 from overnight.cli import options as o
+from overnight.errors import OvernightError
+
+if TYPE_CHECKING:
+    from overnight.api.model import Model
 
 
 def sample(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A run's folder.")],
-    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="The text to continue.")] = "",
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A run, a transformers folder or a name on the Hub.")
+    ],
+    prompt: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="PROMPT",
+            help="The text to continue. Left out, it is read from standard input, or asked for again and again.",
+            show_default=False,
+        ),
+    ] = None,
+    samples: Annotated[int, typer.Option(metavar="N", min=1, help="How many continuations to write.")] = 1,
     max_tokens: Annotated[int, typer.Option(metavar="N", help="The most tokens to write.")] = 200,
     temperature: Annotated[float, typer.Option(metavar="T", help="0 is greedy; higher is wilder.")] = 0.8,
     top_k: Annotated[int | None, o.option("--top-k", "K", "Draw from the K likeliest tokens.")] = None,
@@ -19,15 +35,64 @@ def sample(
     json: o.Json = False,
 ) -> None:
     """Continue a prompt with a trained model."""
-    from overnight.cli.terminal import print_json, printable
+    from dataclasses import asdict
 
-    continuation = overnight.load(model).stream(
-        prompt, max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
-    )
+    from overnight.cli.terminal import print_json
+    from overnight.models.generation import Sampling
+
+    sampling = asdict(Sampling(max_tokens, temperature, top_k, top_p, seed))
+    loaded = overnight.load(model)
+    if prompt == "-" or (prompt is None and sys.stdin and not sys.stdin.isatty()):
+        prompt = _read_prompt()
     if json:
-        print_json({"text": "".join(continuation), "ids": continuation.ids})
+        written = [asdict(each) for each in loaded.samples(prompt or "", samples, **sampling)]
+        print_json(written[0] | {"samples": written})
+    elif prompt is None and sys.stdin:
+        _converse(loaded, samples, sampling)
+    else:
+        _show(loaded, prompt or "", samples, sampling)
+
+
+def _read_prompt() -> str:
+    """Less the last line break, which `echo` and editors add."""
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
+    except UnicodeDecodeError as error:
+        raise OvernightError(
+            f"Standard input is not UTF-8: see byte {error.start:,}.", "Convert it, with iconv for example."
+        ) from None
+
+
+def _show(model: "Model", prompt: str, count: int, sampling: dict[str, Any]) -> None:
+    from overnight.cli.terminal import printable
+
+    if count > 1:
+        texts = (printable(prompt + each.text) for each in model.samples(prompt, count, **sampling))
+        print(*texts, sep="\n---\n", flush=True)
         return
-    print(prompt, end="", flush=True)
+    continuation = model.stream(prompt, **sampling)
+    print(printable(prompt), end="", flush=True)
     for piece in continuation:
         print(printable(piece), end="", flush=True)
-    print()
+    print(flush=True)
+
+
+def _converse(model: "Model", count: int, sampling: dict[str, Any]) -> None:
+    from overnight.cli.terminal import Terminal
+
+    with suppress(ImportError):  # Gives `input` line editing and a history, where there is one.
+        import readline  # noqa: F401
+    terminal = Terminal()
+    terminal.info("Type a prompt and press Enter. Ctrl-C cuts a sample short, and Ctrl-D leaves.")
+    while True:
+        try:
+            prompt = input("> " if sys.stdout.isatty() else "")
+        except (EOFError, KeyboardInterrupt):
+            terminal.info("")
+            return
+        try:
+            _show(model, prompt, count, sampling)
+        except KeyboardInterrupt:
+            print()
+        except OvernightError as error:
+            terminal.warn(str(error))

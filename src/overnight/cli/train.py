@@ -33,6 +33,13 @@ def train(
     text_field: o.TextField = None,
     documents: o.Documents = None,
     recipe: o.Recipe = None,
+    base: Annotated[
+        str | None, o.option("--from", "MODEL", "Start from a run, a transformers folder or a Hub name.")
+    ] = None,
+    lora: Annotated[str | None, o.option("--lora", "RANK", "With --from: train only adapters.")] = None,
+    replay: Annotated[
+        list[str] | None, o.option("--replay", "SOURCE", "With --from: mix in 5% of this general text.")
+    ] = None,
     config: o.Config = None,
     assignments: o.Set = None,
     procs: o.Procs = None,
@@ -63,6 +70,9 @@ def train(
             text_field=text_field,
             documents=documents,
             recipe=recipe,
+            base=base,
+            lora=lora,
+            replay=replay,
         ),
         json,
     )
@@ -94,5 +104,17 @@ def show_training(work: "Callable[[Reporter], TrainResult | Status | str]", json
             f"\n{printable(result.sample.strip())}\n\n"
             f"Held-out loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits a byte,"
             f" after {format_count(result.tokens)} tokens and {format_duration(result.seconds)}.\n"
-            f"Try it: overnight sample {shlex.quote(result.run)} PROMPT"
+            f"{_before_and_after(result)}Try it: overnight sample {shlex.quote(result.run)} PROMPT"
         )
+
+
+def _before_and_after(result: "TrainResult") -> str:
+    pairs = {
+        "Your text:   ": (result.valid_bits_per_byte_before, result.valid_bits_per_byte),
+        "General text:": (result.general_bits_per_byte_before, result.general_bits_per_byte),
+    }
+    return "".join(
+        f"{text} {before:.3f} bits a byte before, {after:.3f} after.\n"
+        for text, (before, after) in pairs.items()
+        if before is not None
+    )

@@ -57,7 +57,7 @@ def read_config(folder: Path, name: str) -> Any:
             f"{name} needs code of its own, which overnight never runs.",
             "Choose a model whose architecture is part of `transformers`.",
         )
-    with _reading(name):
+    with reading(name):
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise OvernightError(
@@ -81,12 +81,8 @@ def read_network(
 ) -> Pretrained:
     """On the CPU, and not yet examined."""
     config = read_config(folder, name)
-    if not all(file.endswith(".safetensors") and (folder / file).is_file() for file in _weight_files(folder)):
-        raise OvernightError(
-            f"{name} lacks its weights as safetensors, the only format that overnight loads.",
-            "Choose a copy that has them: other formats are pickles, which can run code.",
-        )
-    with _reading(name):
+    stored_weights(folder, name)
+    with reading(name):
         model, report = import_extra("transformers", "hf").AutoModelForCausalLM.from_pretrained(
             folder,
             config=config,
@@ -103,6 +99,17 @@ def read_network(
     return Pretrained(model, context)
 
 
+def stored_weights(folder: Path, name: str) -> list[str]:
+    """The names of the files that hold the weights, and of their index."""
+    shards = _weight_files(folder)
+    if not all(re.fullmatch(r"[\w.-]+\.safetensors", file) and (folder / file).is_file() for file in shards):
+        raise OvernightError(
+            f"{name} lacks its weights as safetensors, the only format that overnight loads.",
+            "Choose a copy that has them: other formats are pickles, which can run code.",
+        )
+    return shards if (folder / _WEIGHTS).is_file() else [*shards, _INDEX]
+
+
 def _weight_files(folder: Path) -> list[str]:
     if (folder / _WEIGHTS).is_file() or not (folder / _INDEX).is_file():
         return [_WEIGHTS]
@@ -110,9 +117,23 @@ def _weight_files(folder: Path) -> list[str]:
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
-    """Keep `transformers` off the terminal, and turn its complaints into ours."""
+def reading(name: str) -> Iterator[None]:
+    """Turn the complaints of `transformers` into ours."""
     from huggingface_hub.errors import StrictDataclassError
+
+    try:
+        with quietly():
+            yield
+    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError, StrictDataclassError) as error:
+        raise OvernightError(
+            f"`transformers` cannot load {name}: {str(error).strip().splitlines()[0]}",
+            "Check that its files are whole, and that `transformers` is new enough for it.",
+        ) from None
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Keep `transformers` off the terminal."""
     from transformers.utils import logging
 
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -120,11 +141,6 @@ def _reading(name: str) -> Iterator[None]:
     logging.disable_progress_bar()
     try:
         yield
-    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError, StrictDataclassError) as error:
-        raise OvernightError(
-            f"`transformers` cannot load {name}: {str(error).strip().splitlines()[0]}",
-            "Check that its files are whole, and that `transformers` is new enough for it.",
-        ) from None
     finally:
         logging.set_verbosity(verbosity)
         if bars:

@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from overnight.errors import OvernightError
 from overnight.models.loading import LoadedModel
+
+# Each row has a KV cache of its own.
+_ROWS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -31,44 +34,96 @@ class Sampling:
                 raise OvernightError(f"{flag} is out of range.", f"It must be {rule}.")
 
 
+@dataclass(frozen=True)
+class Sample:
+    """A continuation, without its prompt."""
+
+    text: str
+    ids: list[int]
+
+
 class Continuation:
     """Iterate over it for the text as it is written; `ids` fills as it goes."""
 
     def __init__(self, model: LoadedModel, prompt: str, sampling: Sampling) -> None:
         self.ids: list[int] = []
-        self._model, self._sampling = model, sampling
-        self._prompt = model.tokenizer.encode(prompt) or [model.tokenizer.start_id]
+        self._model, self._sampling, self._prompt = model, sampling, _prompt_ids(model, prompt)
 
     def __iter__(self) -> Iterator[str]:
         return self._model.tokenizer.decode_stream(self._generate(), after=self._prompt)
 
     def _generate(self) -> Iterator[int]:
-        network, tokenizer, sampling = self._model.network, self._model.tokenizer, self._sampling
-        generator = torch.Generator()
-        generator.manual_seed(generator.seed() if sampling.seed is None else sampling.seed)
-        window = unseen = self._prompt[-network.context :]
-        cache = network.new_cache()
-        for _ in range(sampling.max_tokens):
-            with torch.no_grad(), self._model.device.autocast():
-                hidden = network.hidden(torch.tensor([unseen], device=self._model.device.where), cache)
-                logits = network.logits(hidden[0, -1])[: tokenizer.vocab_size]
-            token = _choose(logits.float().cpu(), sampling, generator)
-            if token == tokenizer.eot_id:
-                return
+        self.ids.clear()
+        for _, token in _write(self._model, self._prompt, self._sampling, [_generator(self._sampling, 0)]):
             self.ids.append(token)
             yield token
-            window, unseen = [*window, token], [token]
-            if len(window) > network.context:
-                # Sliding by one token would void the cache at every step, so drop a quarter at once.
-                window = unseen = window[-max(1, network.context * 3 // 4) :]
-                cache = network.new_cache()
 
 
-def _choose(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> int:
+def draw_samples(model: LoadedModel, prompt: str, sampling: Sampling, count: int) -> list[Sample]:
+    """Several continuations, written side by side. Each has random numbers of its own."""
+    if count < 1:
+        raise OvernightError("--samples is out of range.", "It must be 1 or more.")
+    ids, samples = _prompt_ids(model, prompt), []
+    for first in range(0, count, _ROWS_AT_ONCE):
+        generators = [
+            _generator(sampling, number) for number in range(first, min(count, first + _ROWS_AT_ONCE))
+        ]
+        rows: list[list[int]] = [[] for _ in generators]
+        for row, token in _write(model, ids, sampling, generators):
+            rows[row].append(token)
+        samples += [Sample("".join(model.tokenizer.decode_stream(row, after=ids)), row) for row in rows]
+    return samples
+
+
+def _prompt_ids(model: LoadedModel, prompt: str) -> list[int]:
+    return [*model.opening, *model.tokenizer.encode(prompt)] or [model.tokenizer.start_id]
+
+
+def _generator(sampling: Sampling, number: int) -> np.random.Generator:
+    return np.random.default_rng(None if sampling.seed is None else [sampling.seed, number])
+
+
+def _write(
+    model: LoadedModel, prompt: list[int], sampling: Sampling, generators: list[np.random.Generator]
+) -> Iterator[tuple[int, int]]:
+    """A row's number and its next token, until every row has ended. There is a row for each generator."""
+    network, tokenizer = model.network, model.tokenizer
+    windows = [prompt[-network.context :] for _ in generators]
+    unseen, cache, ended = windows, network.new_cache(), set()
+    for _ in range(sampling.max_tokens):
+        with torch.no_grad(), model.device.autocast():
+            hidden = network.hidden(torch.tensor(unseen, device=model.device.where), cache)
+            logits = network.logits(hidden[:, -1])[:, : tokenizer.vocab_size].float().cpu().numpy()
+        tokens = [
+            _choose(scores, sampling, generator) for scores, generator in zip(logits, generators, strict=True)
+        ]
+        for row, token in enumerate(tokens):
+            windows[row].append(token)
+            if token == tokenizer.eot_id:
+                ended.add(row)
+            elif row not in ended:
+                yield row, token
+        if len(ended) == len(generators):
+            return
+        unseen = [[token] for token in tokens]
+        if len(windows[0]) > network.context:
+            # Sliding by one token would void the cache at every step, so drop a quarter at once.
+            windows = unseen = [window[-max(1, network.context * 3 // 4) :] for window in windows]
+            cache = network.new_cache()
+
+
+def _choose(logits: np.ndarray, sampling: Sampling, generator: np.random.Generator) -> int:
     if sampling.temperature == 0:
         return int(logits.argmax())
-    logits, ids = logits.topk(min(sampling.top_k or len(logits), len(logits)))
-    cumulative = ((logits - logits[0]).double() / sampling.temperature).softmax(-1).cumsum(-1)
-    last = min(int(torch.searchsorted(cumulative, sampling.top_p)), len(ids) - 1)
-    draw = torch.rand((), generator=generator, dtype=torch.float64) * cumulative[last]
-    return int(ids[min(int(torch.searchsorted(cumulative, draw)), last)])
+    # Sorting the values alone, and looking one of them up, is many times quicker than sorting ids.
+    ranked = np.sort(logits)[::-1][: sampling.top_k]
+    with np.errstate(over="ignore"):
+        cumulative = np.exp((ranked - ranked[0]).astype(np.float64) / sampling.temperature).cumsum()
+    last = cumulative.searchsorted(sampling.top_p * cumulative[-1])
+    rank = cumulative.searchsorted(generator.random() * cumulative[last])
+    equals = np.flatnonzero(logits == ranked[rank])
+    if not len(equals):
+        raise OvernightError(
+            "The model's output is not a number.", "Its weights are damaged or have diverged."
+        )
+    return int(equals[rank - np.count_nonzero(logits > ranked[rank])])

@@ -71,7 +71,7 @@ class _ChunkedHeadLoss(torch.autograd.Function):
         softmax_dtype = torch.float32 if hidden.dtype == torch.float16 else hidden.dtype
         weight = head.to(hidden.dtype)
         hidden_grad = torch.empty_like(hidden)
-        head_grad = torch.zeros_like(head)
+        head_grad = torch.zeros_like(head) if ctx.needs_input_grad[1] else None
         likelihoods = []
         for x, x_grad, ids in zip(*(t.split(rows) for t in (hidden, hidden_grad, targets)), strict=True):
             probabilities = (x @ weight.T).softmax(-1, dtype=softmax_dtype)
@@ -81,13 +81,14 @@ class _ChunkedHeadLoss(torch.autograd.Function):
             probabilities[correct] = likelihoods[-1] - 1
             logits_grad = probabilities.to(hidden.dtype)
             torch.mm(logits_grad, weight, out=x_grad)
-            head_grad += logits_grad.T @ x
+            if head_grad is not None:
+                head_grad += logits_grad.T @ x
         ctx.save_for_backward(hidden_grad, head_grad)
         return -torch.cat(likelihoods).float().clamp_min(1e-37).log().mean()
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, loss_grad: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, loss_grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
         hidden_grad, head_grad = ctx.saved_tensors
         scale = loss_grad / len(hidden_grad)
-        return hidden_grad * scale, head_grad * scale, None
+        return hidden_grad * scale, None if head_grad is None else head_grad * scale, None

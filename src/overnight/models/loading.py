@@ -4,17 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
-from overnight.models import folders
+from overnight.models import base, folders
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
+from overnight.models.lora import add_adapters
 from overnight.models.shape import Shape
-from overnight.run import Run
+from overnight.run import Plan, Run
 
 
 @dataclass(frozen=True)
@@ -47,22 +46,41 @@ def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:
     )
     tokenizer = folders.read_tokenizer(folder, name)
     network.to(device.where).eval().examine(name)
+    return LoadedModel(network, tokenizer, device, _opening(tokenizer))
+
+
+def _opening(tokenizer: Tokenizer) -> tuple[int, ...]:
     marked = tokenizer.backend.encode("a", add_special_tokens=True)
-    opening = marked.ids[: [*marked.special_tokens_mask, 0].index(0)]
-    return LoadedModel(network, tokenizer, device, tuple(opening))
+    return tuple(marked.ids[: [*marked.special_tokens_mask, 0].index(0)])
 
 
 def _load_run(run: Run, weights: Path, device: Device) -> LoadedModel:
-    if run.plan is None or not weights.exists():
+    network, tokenizer = read_network(run, weights), Tokenizer.load(run.tokenizer_path)
+    if not base.is_foreign(run):
+        return LoadedModel(network.to(device.where).eval(), tokenizer, device)
+    if device.precision == "bf16":
+        for weight in network.parameters():
+            weight.data = weight.data.bfloat16()
+    return LoadedModel(network.to(device.where).eval(), tokenizer, device, _opening(tokenizer))
+
+
+def require_model(run: Run, weights: Path | None = None) -> Plan:
+    if run.plan is None or not (weights or run.model_path).exists():
         raise OvernightError(
             f"{run.path} has saved no model yet.", "Let it train, or use `overnight resume`."
         )
-    network = GPT(Shape.of(run.settings, run.plan.vocab_size))
-    try:
-        network.load_state_dict(load_file(weights))
-    except (SafetensorError, RuntimeError) as error:
-        raise OvernightError(
-            f"{weights} is damaged, or does not match config.yaml: {error}",
-            "Restore them from a copy.",
-        ) from None
-    return LoadedModel(network.to(device.where).eval(), Tokenizer.load(run.tokenizer_path), device)
+    return run.plan
+
+
+def read_network(run: Run, weights: Path) -> LanguageModel:
+    """A run's network with its model's or a checkpoint's `weights`: on the CPU, in fp32, with LoRA merged."""
+    plan, settings = require_model(run, weights), run.settings
+    if base.is_foreign(run) or settings.training.lora:
+        network = base.read_base(run, torch.float32)
+    else:
+        network = GPT(Shape.of(settings, plan.vocab_size))
+    adapters = add_adapters(network, settings.training.lora) if settings.training.lora else None
+    base.load_weights(network, weights)
+    if adapters is not None:
+        adapters.merge_and_unload().requires_grad_(True)
+    return network

@@ -113,6 +113,12 @@ class Pretrained(LanguageModel):
             hidden = hidden.to(torch.get_autocast_dtype(device))
         return kernels.head_loss(hidden, self._head_weight, targets)
 
+    def freeze_unused(self) -> None:
+        """Leave only the body and the head to train: text never reaches a tower for images or sound."""
+        self.model.requires_grad_(False)
+        self._body.requires_grad_(True)
+        self.model.get_output_embeddings().requires_grad_(True)
+
     def new_cache(self) -> _Cache:
         return _Cache()
 

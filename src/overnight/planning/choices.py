@@ -7,10 +7,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from overnight.config import Budget, Settings, presets
+from overnight.config import Budget, Settings, TrainingSettings, presets
 from overnight.errors import OvernightError
 from overnight.models.shape import Shape
-from overnight.planning.rates import choose_rates
+from overnight.planning.rates import choose_rates, continuing_rates
 from overnight.planning.speed import Machine
 from overnight.units import format_duration
 
@@ -103,6 +103,10 @@ def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float
         (shape, *_batch_and_tokens(settings, shape, text, machine, seconds_left)) for shape in shapes
     ]
     shape, batch, tokens = min(candidates, key=misfit)
+    if settings.base and timed and settings.training.valid_bytes == TrainingSettings().valid_bytes:
+        # The model's size was not chosen for this budget, and it is scored before as well as after.
+        affordable = min(settings.training.valid_bytes, max(2000, tokens // 3))
+        settings = settings.replace(training=settings.training.replace(valid_bytes=affordable))
     _check(settings, shape, text, batch, tokens, machine, seconds_left)
     if compiled is None:
         compiled = machine.repays_compiling(tokens / batch * machine.step_seconds(shape, batch))
@@ -112,7 +116,9 @@ def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float
     frozen = settings.replace(
         budget=settings.budget if settings.budget.given else Budget(tokens=tokens),
         model=settings.model.replace(**dimensions),
-        training=choose_rates(training, shape, tokens, text.tokens(shape.vocab_size)),
+        training=continuing_rates(training, shape.width)
+        if settings.base
+        else choose_rates(training, shape, tokens, text.tokens(shape.vocab_size)),
         analysis=settings.analysis.replace(tokens=shape.parameters // 2 if unseen is None else unseen),
     )
     return Choice(frozen, shape, tokens // batch * batch)

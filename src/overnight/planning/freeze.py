@@ -7,6 +7,7 @@ from overnight.config import Settings
 from overnight.data.cache import TokenCache
 from overnight.models.shape import Shape
 from overnight.planning.choices import Text, choose, expected_tokens
+from overnight.planning.replay import prepare_replay
 from overnight.planning.speed import Machine
 from overnight.planning.supply import (
     Supply,
@@ -38,6 +39,8 @@ def freeze(
     guess = choose(settings, supply.text(), machine, seconds_left())
     check_memory(guess.settings, guess.shape)
     cache = supply.cache_for(guess, guess.shape.vocab_size)
+    if settings.training.replay:
+        prepare_replay(run, guess.settings, cache, guess.tokens, reporter)
     choice = choose(settings, supply.text(cache), machine, seconds_left())
     needed = tokens_needed(guess.settings, guess.tokens)
     if supply.prepared:
@@ -50,7 +53,7 @@ def freeze(
     cache.tokenizer.save(run.tokenizer_path)
     data = cache.settings.replace(train_tokens=settings.data.train_tokens, workers=settings.data.workers)
     run.write_settings(choice.settings.replace(data=data))
-    parameters = dataclasses.replace(choice.shape, vocab_size=cache.vocab_size).parameters
+    parameters = (run.base or dataclasses.replace(choice.shape, vocab_size=cache.vocab_size)).parameters
     text = record_text(cache, needed)
     run.write_plan(Plan(choice.settings.budget, cache.vocab_size, parameters, choice.tokens, hardware, text))
 

@@ -73,7 +73,8 @@ class Footprint:
         moments, cast_copy = 2 if method.eight_bit_optimizer else 8, 0 if precision == "fp32" else 2
         a_trained_weight = 4 + 4 + moments + cast_copy
         if method.lora_rank is None:
-            state = a_trained_weight * model.parameters
+            # The embedding's moments are never rounded.
+            state = a_trained_weight * model.parameters + (8 - moments) * model.vocab_size * model.width
         else:
             adapters = method.lora_rank * model.layers * (10 * model.width + 3 * model.ffn_width)
             shrunk = model.block_parameters if method.eight_bit_base else 0
@@ -115,7 +116,7 @@ def lay_out(footprint: Footprint, settings: Settings, kind: str, memory: int, ra
 
 
 def refuse_sharded_muon(settings: Settings) -> None:
-    if settings.recipe == "portable":
+    if settings.recipe == "portable" and settings.base is None:
         raise OvernightError(
             "This run would be sharded with FSDP2, but Muon, which `portable` uses, needs whole matrices.",
             "Use --recipe classic, which has AdamW, or a model that fits one device with training.parallel=ddp.",

@@ -7,6 +7,14 @@ from overnight.errors import OvernightError
 from overnight.models.shape import Shape
 
 
+def continuing_rates(training: TrainingSettings, width: int) -> TrainingSettings:
+    """For a trained model: AdamW at about a tenth of what such a model is first trained at."""
+    if training.embedding_learning_rate or training.head_learning_rate:
+        raise OvernightError("With --from there is one learning rate.", "Set training.learning_rate alone.")
+    rate = min(1e-3, 2e-4 * (width / 576) ** -1.15) * (5 if training.lora else 1)
+    return _filled(training, {"learning_rate": rate, "weight_decay": 0.01, "dropout": 0.0})
+
+
 def choose_rates(training: TrainingSettings, shape: Shape, tokens: int, text_tokens: int) -> TrainingSettings:
     """Fill in those that are open. The embedding's and the head's follow `learning_rate`."""
     assert training.batch_tokens is not None
@@ -28,6 +36,10 @@ def choose_rates(training: TrainingSettings, shape: Shape, tokens: int, text_tok
     # Up to about four passes, repeated text is nearly as good as fresh (Muennighoff et al. 2023).
     repetition = max(0.0, math.log2(max(epochs, 1) / 4))
     chosen |= {"learning_rate": rate, "weight_decay": decay, "dropout": min(0.3, 0.08 * repetition)}
+    return _filled(training, chosen)
+
+
+def _filled(training: TrainingSettings, chosen: dict[str, float]) -> TrainingSettings:
     return training.replace(
         **{name: float(f"{value:.3g}") for name, value in chosen.items() if getattr(training, name) is None}
     )

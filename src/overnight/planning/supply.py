@@ -21,7 +21,7 @@ _USUAL_ALPHABET = 128
 class Supply:
     def __init__(self, data: DataSettings, reporter: Reporter) -> None:
         self._reporter = reporter
-        self.prepared = _prepared_cache(data)
+        self.prepared = prepared_cache(data)
         if self.prepared:
             self.name, self.absolute = (
                 self.prepared.path.name,
@@ -160,7 +160,7 @@ def _refuse_other_text(cache: TokenCache, record: TextRecord) -> None:
         )
 
 
-def _prepared_cache(data: DataSettings) -> TokenCache | None:
+def prepared_cache(data: DataSettings) -> TokenCache | None:
     paths = [Path(source).expanduser() for source in data.sources]
     if not any(map(is_cache, paths)):
         return None

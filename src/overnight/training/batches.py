@@ -8,17 +8,28 @@ from torch import Tensor
 
 from overnight.config import Settings
 from overnight.data.cache import TokenCache
+from overnight.data.mixing import MixedStream
 from overnight.data.stream import SequenceStream
 from overnight.models.device import Device
 from overnight.training.ranks import Ranks
 
 
 class Batches:
-    def __init__(self, cache: TokenCache, settings: Settings, device: Device, ranks: Ranks) -> None:
+    def __init__(
+        self,
+        cache: TokenCache,
+        settings: Settings,
+        device: Device,
+        ranks: Ranks,
+        replay: TokenCache | None = None,
+    ) -> None:
         training, context = settings.training, settings.model.context
         assert training.batch_tokens is not None and context is not None
         self.rows = training.batch_tokens // context
-        self._stream = SequenceStream(cache, context, training.seed)
+        self._stream: SequenceStream | MixedStream = SequenceStream(cache, context, training.seed)
+        if replay and training.replay_share:
+            general = SequenceStream(replay, context, training.seed)
+            self._stream = MixedStream(self._stream, general, training.replay_share)
         self._context, self._training, self._device = context, training, device
         self._share = ranks.share(self.rows)
         # On a CPU a second thread would only take a core from the step.

@@ -7,8 +7,11 @@ import torch
 
 from overnight.config import Settings
 from overnight.data.cache import TokenCache
+from overnight.models.base import read_base
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
+from overnight.models.interface import LanguageModel
+from overnight.models.lora import add_adapters, shrink_base
 from overnight.models.shape import Shape
 from overnight.planning.memory import Layout
 from overnight.reporter import Reporter
@@ -34,15 +37,25 @@ class Job:
     ranks: Ranks
     stopwatch: Stopwatch
     reporter: Reporter
+    replay: TokenCache | None = None
 
     def learner(self, checkpoint: Path | None) -> Learner:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.settings.training.seed)
-            network = GPT(
-                Shape.of(self.settings, self.cache.vocab_size), self.settings.training.dropout or 0.0
-            )
+            network = self._first_network()
         learner = Learner(network, self.settings, self.layout, self.device, self.ranks, self.reporter)
         if checkpoint is not None:
             load_into(learner.weights(), checkpoint / "model.safetensors", self.ranks)
             load_into(learner.optimizer_state(), checkpoint / "optimizer.safetensors", self.ranks)
         return learner
+
+    def _first_network(self) -> LanguageModel:
+        training = self.settings.training
+        if self.settings.base is None:
+            return GPT(Shape.of(self.settings, self.cache.vocab_size), training.dropout or 0.0)
+        network = read_base(self.run, context=self.settings.model.context)
+        if training.lora:
+            add_adapters(network, training.lora)
+        if training.base_bits == 8:
+            shrink_base(network)
+        return network

@@ -36,7 +36,7 @@ class Learner:
         self._parameters = [p for p in network.parameters() if p.requires_grad]
         self._rows = settings.training.batch_tokens // network.context
         self._ranks, self._reporter = ranks, reporter
-        self._clipped = settings.recipe == "classic"
+        self._clipped = settings.recipe == "classic" or settings.base is not None
         self._loss_scale = torch.tensor(2.0**14, device=device.where)
         self._warm = not self.engine.replicated
         self._syncing = False

@@ -83,9 +83,9 @@ class _Loop:
     ) -> None:
         self.job, self.position, self.stop, self.after_evaluation = job, position, stop, after_evaluation
         self.learner = job.learner(checkpoint)
-        self.batches = Batches(job.cache, job.settings, job.device, job.ranks)
+        self.batches = Batches(job.cache, job.settings, job.device, job.ranks, job.replay)
         self.batch_tokens = self.batches.rows * self.learner.network.context
-        self.validator = Validator(job.cache, job.settings, job.expected_tokens, job.ranks)
+        self.validator = Validator(job.cache, job.settings, job.expected_tokens, job.ranks, job.replay)
         self.keeper = Keeper(job, self.learner, position, checkpoint)
         self.clock = Clock(position, job.total_steps, job.stopwatch)
         self.log = MetricsLog(job.run, position.step, job.reporter) if job.ranks.first else None
@@ -97,6 +97,8 @@ class _Loop:
 
     def run(self) -> TrainResult:
         job, position = self.job, self.position
+        if job.settings.base and position.step == 0:
+            self._score_base()
         with job.reporter.task("Training", unit="fraction") as task:
             while position.progress < 1:
                 progress, saving, signal = self._agree_on_next_step()
@@ -123,6 +125,14 @@ class _Loop:
                     self.reporting_seconds = time.perf_counter() - started
         return self._finish()
 
+    def _score_base(self) -> None:
+        job = self.job
+        with job.reporter.task("Scoring the model as it is"):
+            own, general = self.validator.own_bits(self.learner), self.validator.general_bits(self.learner)
+        assert job.run.base is not None
+        scored = dataclasses.replace(job.run.base, valid_bits_per_byte=own, general_bits_per_byte=general)
+        job.ranks.on_first(lambda: job.run.write_base(scored))
+
     def _agree_on_next_step(self) -> tuple[float, bool, int]:
         """The first rank's clock is everyone's, and a signal to any rank stops them all."""
         self.clock.closing_seconds = (
@@ -140,7 +150,9 @@ class _Loop:
         started, loading_started = job.stopwatch.read(), time.perf_counter()
         batch = self.batches.take(position.sequence)
         self.loading_seconds += time.perf_counter() - loading_started
-        factor = rate_factor(job.settings.recipe, progress, trained=position.extended)
+        factor = rate_factor(
+            job.settings.recipe, progress, trained=position.extended or bool(job.settings.base)
+        )
         loss, norm = self.learner.step(batch, factor, progress, measure=closes_window)
         if closes_window:
             job.device.synchronize()
@@ -195,17 +207,21 @@ class _Loop:
         job, position = self.job, self.position
         self.keeper.adopt_best()
         score, sample = self.validator.final(self.learner)
+        general, base = self.validator.general_bits(self.learner), job.run.base
         self.keeper.publish_model()
         return TrainResult(
             run=str(job.run.path),
             ranks=job.ranks.count,
             steps=position.step,
             tokens=position.step * self.batch_tokens,
-            parameters=sum(p.numel() for p in self.learner.network.parameters()),
+            parameters=base.parameters if base else sum(p.numel() for p in self.learner.network.parameters()),
             seconds=round(job.stopwatch.read(), 3),
             train_seconds=round(position.train_seconds, 3),
             valid_loss=score.loss,
             valid_bits_per_byte=score.bits_per_byte,
             valid_bytes=score.bytes,
             sample=job.settings.training.prompt + sample,
+            valid_bits_per_byte_before=base.valid_bits_per_byte if base else None,
+            general_bits_per_byte_before=base.general_bits_per_byte if base else None,
+            general_bits_per_byte=general,
         )

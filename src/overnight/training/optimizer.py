@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from overnight.config import Settings
+from overnight.models.interface import LanguageModel
+from overnight.training.eight_bit import SMALLEST_TENSOR, EightBitAdamW
 from overnight.training.schedule import muon_momentum
 
 # Odd quintics that together take singular values in [0.01, 1] and [0.001, 1] close to 1, each the minimax
@@ -137,15 +139,28 @@ def orthogonalise(
     return x
 
 
-def build_optimizers(network: nn.Module, settings: Settings, dtype: torch.dtype) -> list[Optimizer]:
+def _take_for_eight_bits(
+    network: LanguageModel, parameters: dict[str, nn.Parameter]
+) -> dict[str, nn.Parameter]:
+    """The blocks' matrices. In an embedding, a common token's moments would round a rare one's to zero."""
+    in_blocks = {p for block in network.transformer_blocks() for p in block.parameters()}
+    names = [
+        n for n, p in parameters.items() if p in in_blocks and p.dim() > 1 and p.numel() >= SMALLEST_TENSOR
+    ]
+    return {name: parameters.pop(name) for name in names}
+
+
+def build_optimizers(network: LanguageModel, settings: Settings, dtype: torch.dtype) -> list[Optimizer]:
     training = settings.training
     rate, decay = training.learning_rate, training.weight_decay
     assert rate is not None and decay is not None and training.batch_tokens is not None
     parameters = {name: p for name, p in network.named_parameters() if p.requires_grad}
-    if settings.recipe == "classic":
+    if settings.recipe == "classic" or settings.base:
+        rounded = _take_for_eight_bits(network, parameters) if training.optimizer_bits == 8 else {}
         matrices = {name: p for name, p in parameters.items() if p.dim() > 1}
-        gains = {name: p for name, p in parameters.items() if p.dim() == 1}
-        return [AdamW(matrices, rate, (0.9, 0.95), decay), AdamW(gains, rate, (0.9, 0.95), 0.0)]
+        gains = {name: p for name, p in parameters.items() if p.dim() <= 1}
+        groups: list[Any] = [(AdamW, matrices, decay), (AdamW, gains, 0.0), (EightBitAdamW, rounded, decay)]
+        return [kind(group, rate, (0.9, 0.95), own_decay) for kind, group, own_decay in groups if group]
     assert training.embedding_learning_rate is not None and training.head_learning_rate is not None
     optimizers: list[Optimizer] = [
         AdamW({name: parameters.pop(name)}, own_rate, (0.8, 0.99), 0.0)

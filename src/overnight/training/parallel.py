@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from overnight.models.device import Device
 from overnight.models.interface import LanguageModel
@@ -27,6 +27,8 @@ class Engine:
             _recompute_blocks(network)
         if self.sharded:
             _shard(network, device, ranks)
+        _hold_for_training(network, device)
+        self._device, self._root_has_run = device, False
         self._module: Any = network.to(device.where)
         if self.replicated:
             self._module = torch.nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
@@ -43,11 +45,20 @@ class Engine:
         """Scoring and sampling bypass `forward`, whose hook would gather FSDP's embedding and head."""
         self._module.eval()
         if self.sharded:
+            self._run_root_once()
             self._module.unshard()
         yield
         if self.sharded:
             self._module.reshard()
         self._module.train()
+
+    def _run_root_once(self) -> None:
+        """FSDP takes the first module that runs for its root, and a trained model is scored before any step."""
+        if not self._root_has_run:
+            ids = torch.zeros(1, 2, dtype=torch.int64, device=self._device.where)
+            with torch.no_grad(), self._device.autocast():
+                self._module(ids, ids)
+            self._root_has_run = True
 
 
 def compiler_works(device: Device, reporter: Reporter) -> bool:
@@ -58,6 +69,17 @@ def compiler_works(device: Device, reporter: Reporter) -> bool:
         reporter.warn(f"Training without torch.compile, which needs a working C++ compiler ({reason}).")
         return False
     return True
+
+
+def _hold_for_training(module: nn.Module, device: Device) -> None:
+    """Weights that train go to fp32, and frozen ones to the precision of the arithmetic.
+
+    A trained model arrives mapped from its files, and takes up memory only from here on.
+    """
+    for weight in module.parameters():
+        dtype = torch.float32 if weight.requires_grad else device.dtype
+        if weight.dtype != dtype:
+            weight.data = weight.data.to(device.where, dtype)
 
 
 def _recompute_blocks(network: LanguageModel) -> None:
@@ -75,4 +97,5 @@ def _shard(network: LanguageModel, device: Device, ranks: Ranks) -> None:
     gathered = torch.bfloat16 if device.precision == "bf16" else None
     policy = MixedPrecisionPolicy(gathered, reduce_dtype=torch.float32, cast_forward_inputs=False)
     for module in [*network.transformer_blocks(), network]:
+        _hold_for_training(module, device)  # One block at a time, so no rank ever holds the whole model.
         fully_shard(module, mesh=mesh, mp_policy=policy)

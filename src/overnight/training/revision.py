@@ -35,7 +35,8 @@ def revise(run: Run, overrides: Mapping[str, Any]) -> None:
         if old.price is None:  # Once given it is fixed: the time spent so far was paid for at that price.
             before["price"] = new.price
         for key, value in flatten(new.model_dump()):
-            if value != before.get(key) and not key.startswith(_REVISABLE):
+            moved = key == "training.replay" and value and before.get(key)
+            if value != before.get(key) and not (moved or key.startswith(_REVISABLE)):
                 raise OvernightError(
                     f"{key} is fixed once a run has begun.", "Leave it out, or start a new run with it."
                 )

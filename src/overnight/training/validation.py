@@ -21,7 +21,14 @@ _FEWEST_BYTES = 8000
 
 
 class Validator:
-    def __init__(self, cache: TokenCache, settings: Settings, expected_tokens: int, ranks: Ranks) -> None:
+    def __init__(
+        self,
+        cache: TokenCache,
+        settings: Settings,
+        expected_tokens: int,
+        ranks: Ranks,
+        replay: TokenCache | None = None,
+    ) -> None:
         training = settings.training
         assert training.batch_tokens is not None
         self._tokenizer, self._training, self._ranks = cache.tokenizer, training, ranks
@@ -32,6 +39,8 @@ class Validator:
         documents = list(first_bytes(cache.held_out_documents(), training.valid_bytes))
         self._whole = PackedText(documents, cache.tokenizer)
         self._part = PackedText(first_bytes(documents, max(_FEWEST_BYTES, int(affordable))), cache.tokenizer)
+        general = first_bytes(replay.held_out_documents(), training.valid_bytes) if replay else None
+        self._general = None if general is None else PackedText(general, cache.tokenizer)
         self.closing_seconds = 0.0
         """What one more interim evaluation and the final one are expected to take."""
 
@@ -45,18 +54,35 @@ class Validator:
     def final(self, learner: Learner) -> tuple[TextScore, str]:
         return self._evaluate(learner, self._whole, 3 * _SAMPLE_TOKENS)
 
+    def own_bits(self, learner: Learner) -> float:
+        """Bits a byte, on the text of the final score."""
+        with learner.engine.inference():
+            return self._score(learner, self._whole).bits_per_byte
+
+    def general_bits(self, learner: Learner) -> float | None:
+        """Bits a byte, on the held-out part of the text that is replayed."""
+        if self._general is None:
+            return None
+        with learner.engine.inference():
+            return self._score(learner, self._general).bits_per_byte
+
+    def _score(self, learner: Learner, text: PackedText) -> TextScore:
+        model = LoadedModel(learner.network, self._tokenizer, learner.device)
+        share = text.nats(model, self._ranks.rank, self._ranks.count)
+        return text.score(self._ranks.total(torch.tensor(share, dtype=torch.float64)).item())
+
     def _evaluate(self, learner: Learner, text: PackedText, sample_tokens: int) -> tuple[TextScore, str]:
         model = LoadedModel(learner.network, self._tokenizer, learner.device)
         started = time.perf_counter()
         with learner.engine.inference():
-            share = text.nats(model, self._ranks.rank, self._ranks.count)
-            score = text.score(self._ranks.total(torch.tensor(share, dtype=torch.float64)).item())
+            score = self._score(learner, text)
             scored = time.perf_counter()
             sample = ""
             # A sharded model runs only if every rank runs it. The seed makes them all write the same.
             if math.isfinite(score.nats) and (self._ranks.first or learner.engine.sharded):
                 sampling = Sampling(sample_tokens, seed=self._training.seed)
                 sample = "".join(Continuation(model, self._training.prompt, sampling))
-        scoring = (scored - started) * (1 + self._whole.tokens / text.tokens)
+        final_tokens = self._whole.tokens + (self._general.tokens if self._general else 0)
+        scoring = (scored - started) * (1 + final_tokens / text.tokens)
         self.closing_seconds = scoring + 4 * (time.perf_counter() - scored)
         return score, sample

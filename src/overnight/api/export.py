@@ -1,0 +1,99 @@
+"""`export`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from overnight.errors import OvernightError, suggest
+from overnight.export import destination
+from overnight.export.card import model_card
+from overnight.export.gguf import write_gguf
+from overnight.export.hf import write_adapter, write_model
+from overnight.models import folders
+from overnight.models.base import is_foreign
+from overnight.models.device import Device
+from overnight.models.loading import LoadedModel, load_model, require_model
+from overnight.reporter import Reporter
+from overnight.run import Run
+
+_GGUF_TYPES = ("f32", "f16", "q8_0")
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    path: str
+    format: str
+    """hf, adapter or gguf."""
+    dtype: str
+    bytes: int
+
+
+def export_model(
+    model: str | Path,
+    *,
+    hf: str | Path | None = None,
+    gguf: str | Path | None = None,
+    dtype: str | None = None,
+    adapter: bool = False,
+    overwrite: bool = False,
+    reporter: Reporter | None = None,
+) -> ExportResult:
+    """Write a model as a `transformers` folder, `hf`, or as a `gguf` file whose `dtype` is f32, f16 or q8_0.
+
+    LoRA is merged into the weights, unless the `adapter` alone is asked for.
+    """
+    reporter = reporter or Reporter()
+    target = hf or gguf
+    if not target or (hf and gguf):
+        raise OvernightError("An export needs one format.", "Give either --hf DIR or --gguf FILE.")
+    if hf and dtype is not None:
+        raise OvernightError("--dtype is for --gguf: a `transformers` folder is in fp32.", "Leave it out.")
+    if gguf and adapter:
+        raise OvernightError("--adapter is for --hf: a GGUF file holds the whole model.", "Leave it out.")
+    path = Path(target).expanduser().resolve()
+    run = Run.open(model) if Run.is_run(model) else None
+    if run and not run.finished and run.model_path.exists():
+        reporter.warn(f"{model} has not spent its budget: this exports the weights that it last saved.")
+    with reporter.task("Exporting"):
+        if gguf:
+            return _export_gguf(model, path, (dtype or "f16").strip().lower(), overwrite)
+        return _export_folder(model, run, path, adapter, overwrite)
+
+
+def _export_gguf(model: str | Path, path: Path, dtype: str, overwrite: bool) -> ExportResult:
+    if dtype not in _GGUF_TYPES:
+        raise OvernightError(f"--dtype cannot be {dtype!r}.", suggest(dtype, _GGUF_TYPES))
+    destination.check_file(path, overwrite)
+    loaded = _load(model)
+    with destination.new_file(path, overwrite) as draft:
+        write_gguf(loaded, path.stem, dtype, draft)
+    return ExportResult(str(path), "gguf", dtype, path.stat().st_size)
+
+
+def _export_folder(
+    model: str | Path, run: Run | None, path: Path, adapter: bool, overwrite: bool
+) -> ExportResult:
+    if adapter and not (run and run.settings.training.lora):
+        raise OvernightError(f"{model} is not a run that was trained with --lora.", "Leave out --adapter.")
+    if path in (Path(model).expanduser().resolve(), run and run.base_path.resolve()):
+        raise OvernightError(f"{path} holds the model that is being exported.", "Choose another folder.")
+    destination.check_folder(path, overwrite)
+    if run:
+        require_model(run)
+        origin = run.base_path if is_foreign(run) else None
+    else:
+        origin = folders.find_folder(model)
+    with destination.new_folder(path, overwrite) as draft:
+        if run and adapter:
+            write_adapter(run, draft)
+        else:
+            write_model(_load(model), origin, draft)
+        if run:
+            (draft / "README.md").write_text(model_card(run, path.name, adapter), encoding="utf-8")
+    size = sum(file.stat().st_size for file in path.iterdir())
+    return ExportResult(str(path), "adapter" if adapter else "hf", "f32", size)
+
+
+def _load(model: str | Path) -> LoadedModel:
+    return load_model(model, Device(torch.device("cpu"), "fp32"))

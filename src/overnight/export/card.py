@@ -1,0 +1,124 @@
+"""The model card: what a run was trained on, for how long, and how it scores."""
+
+import re
+from pathlib import Path
+
+import yaml
+
+from overnight.config import Settings
+from overnight.evaluation.results import saved_results
+from overnight.run import Run
+from overnight.units import format_count, format_duration
+
+_LOAD_MODEL = """from transformers import AutoModelForCausalLM, AutoTokenizer
+
+model = AutoModelForCausalLM.from_pretrained(FOLDER)
+tokenizer = AutoTokenizer.from_pretrained(FOLDER)
+ids = model.generate(**tokenizer("The", return_tensors="pt"), max_new_tokens=20)
+print(tokenizer.decode(ids[0]))"""
+
+_LOAD_ADAPTER = """from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(BASE), FOLDER)"""
+
+
+def model_card(run: Run, name: str, adapter: bool) -> str:
+    settings = run.settings
+    header = {"library_name": "peft" if adapter else "transformers", "pipeline_tag": "text-generation"}
+    if settings.base and not Path(settings.base).is_absolute():
+        header["base_model"] = settings.base.partition("@")[0]
+    sections = [
+        f"---\n{yaml.safe_dump(header)}---",
+        f"# {_code(name)}",
+        f"{'A LoRA adapter for a' if adapter else 'A'} language model, trained with overnight."
+        " It continues text, and may repeat its training text or state what is false.",
+        "## Training",
+        _table(["", ""], _training_facts(run)),
+        "## Scores",
+        _table(["Task", "Metric", "Value", "Standard error"], _scores(run)),
+        "## Use",
+        f"```python\n{_LOAD_ADAPTER if adapter else _LOAD_MODEL}\n```",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _training_facts(run: Run) -> list[list[str]]:
+    settings, plan, base, result = run.settings, run.plan, run.base, run.result
+    assert plan is not None
+    model, training = settings.model, settings.training
+    facts = [["Model", f"{plan.parameters:,} parameters, {model.layers} layers, width {model.width}"]]
+    if base and settings.base:
+        facts += [
+            ["Started from", _code(_public_name(settings.base))],
+            ["Licence of that model", _code(base.licence) if base.licence else "not recorded"],
+            ["Trained", f"LoRA of rank {training.lora}" if training.lora else "all weights"],
+        ]
+    else:
+        facts.append(["Recipe", settings.recipe])
+    facts += _text_facts("Data", settings.data.sources, plan.text.licences)
+    if base and base.replay and training.replay:
+        facts += _text_facts(
+            f"Replayed data ({training.replay_share:.0%})", training.replay, base.replay.licences
+        )
+    facts += [["Budget", _budget(settings)], ["Sequence length", f"{model.context:,} tokens"]]
+    if result:
+        spent = f"{format_count(result.tokens)} tokens in {format_duration(result.seconds)}"
+        facts.append(["Spent", f"{spent}, on {_code(plan.hardware)}"])
+    return facts
+
+
+def _text_facts(label: str, sources: list[str], licences: list[str]) -> list[list[str]]:
+    return [
+        [label, ", ".join(_code(_public_name(source)) for source in sources)],
+        [
+            "Licence of that data",
+            ", ".join(map(_code, licences)) or "not recorded: ask whoever owns the text",
+        ],
+    ]
+
+
+def _budget(settings: Settings) -> str:
+    budget = settings.budget
+    if budget.cost is not None:
+        return f"${budget.cost:g}"
+    if budget.time is not None:
+        return format_duration(budget.time)
+    return next(f"{amount:,} {unit}" for unit, amount in budget if amount is not None)
+
+
+def _scores(run: Run) -> list[list[str]]:
+    rows = []
+    if result := run.result:
+        figures = [
+            ("held-out text", "loss, nats a token", result.valid_loss),
+            ("held-out text", "bits a byte", result.valid_bits_per_byte),
+            ("held-out text", "bits a byte before training", result.valid_bits_per_byte_before),
+            ("general text", "bits a byte", result.general_bits_per_byte),
+            ("general text", "bits a byte before training", result.general_bits_per_byte_before),
+        ]
+        rows += [[task, metric, f"{value:.4f}", ""] for task, metric, value in figures if value is not None]
+    for row in saved_results(run):
+        error = "" if row.stderr is None else f"{row.stderr:.4f}"
+        rows.append(
+            [_code(re.sub(r"[:=].*[/\\]", ":", row.task)), _code(row.metric), f"{row.value:.4f}", error]
+        )
+    return rows
+
+
+def _public_name(source: str) -> str:
+    """A card gets published, and the folders of its author's machine, or a URL's secrets, should not."""
+    if Path(source).is_absolute():
+        return Path(source).name
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", source) if source.startswith("http") else source
+
+
+def _code(text: str) -> str:
+    """Markdown reads nothing in a code span, but a table still splits at a bar."""
+    return "`" + " ".join(text.replace("`", "'").replace("|", "\\|").split()) + "`"
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    if not rows:
+        return "None yet."
+    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])

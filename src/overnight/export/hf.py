@@ -1,0 +1,86 @@
+"""A folder that plain `transformers` loads, or one that peft loads."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load_file
+
+from overnight.data.tokenizer import PADDING, Tokenizer
+from overnight.export.stock import stock_config, stock_name, stock_weights
+from overnight.models import base, folders
+from overnight.models.gpt import GPT
+from overnight.models.loading import LoadedModel
+from overnight.models.lora import lora_config
+from overnight.run import Run
+from overnight.training.checkpoints import save_tensors
+
+# These store their matrices transposed. peft would find that out, but with a warning.
+_TRANSPOSED = ("gpt2", "openai-gpt")
+
+
+def write_model(model: LoadedModel, origin: Path | None, folder: Path) -> None:
+    """`origin` is the `transformers` folder that the model came from, if it is not our GPT."""
+    network, tokenizer = model.network, model.tokenizer
+    if isinstance(network, GPT):
+        ends = {"bos_token_id": tokenizer.start_id, "eos_token_id": tokenizer.eot_id}
+        padding = tokenizer.backend.token_to_id(_padding_token(tokenizer) or PADDING)
+        save_tensors(stock_weights(network), folder / "model.safetensors")
+        _write_json(folder / "config.json", stock_config(network.shape) | ends)
+        _write_json(folder / "generation_config.json", ends | {"pad_token_id": padding})
+    else:
+        assert origin is not None
+        base.save_pretrained(network, origin, folder)
+    _write_missing_tokenizer_files(tokenizer, network.context, folder)
+
+
+def write_adapter(run: Run, folder: Path) -> None:
+    """For a base that is one of our runs, the adapter fits that run's own export."""
+    settings, foreign = run.settings, base.is_foreign(run)
+    assert settings.training.lora is not None
+    weights = {
+        (name.removeprefix("model.") if foreign else stock_name(name)).replace(".default.", "."): weight
+        for name, weight in load_file(run.model_path).items()
+    }
+    targets = sorted({name.partition(".lora_")[0] for name in weights})
+    config = lora_config(settings.training.lora, targets, task_type="CAUSAL_LM", inference_mode=True)
+    if foreign and settings.base:
+        local = Path(settings.base).is_absolute()
+        name, _, revision = (settings.base, "", "") if local else settings.base.partition("@")
+        config.base_model_name_or_path, config.revision = name, revision or None
+        config.fan_in_fan_out = folders.read_config(run.base_path, name).model_type in _TRANSPOSED
+        base.copy_files(base.TOKENIZER_FILES, run.base_path, folder)
+    config.save_pretrained(folder)
+    prefixed = {f"base_model.model.{name}": weight for name, weight in weights.items()}
+    save_tensors(prefixed, folder / "adapter_model.safetensors")
+    _write_missing_tokenizer_files(Tokenizer.load(run.tokenizer_path), settings.model.context, folder)
+
+
+def _write_missing_tokenizer_files(tokenizer: Tokenizer, context: int | None, folder: Path) -> None:
+    if not (folder / "tokenizer.json").exists():
+        # A borrowed tokenizer may add a start token, which this model has never seen there.
+        _write_json(folder / "tokenizer.json", json.loads(tokenizer.to_json()) | {"post_processor": None})
+    if not (folder / "tokenizer_config.json").exists():
+        end = _end_token(tokenizer)
+        config = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "bos_token": end,
+            "eos_token": end,
+            "pad_token": _padding_token(tokenizer),
+            "model_max_length": context,
+            "model_input_names": ["input_ids", "attention_mask"],
+            "clean_up_tokenization_spaces": False,
+        }
+        _write_json(folder / "tokenizer_config.json", config)
+
+
+def _end_token(tokenizer: Tokenizer) -> str | None:
+    return None if tokenizer.eot_id is None else tokenizer.backend.id_to_token(tokenizer.eot_id)
+
+
+def _padding_token(tokenizer: Tokenizer) -> str | None:
+    return PADDING if tokenizer.kind == "bpe" else _end_token(tokenizer)
+
+
+def _write_json(path: Path, values: dict[str, Any]) -> None:
+    path.write_text(json.dumps(values, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")

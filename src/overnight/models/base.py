@@ -1,0 +1,118 @@
+"""The model that a run starts from. The run keeps it in `base/`, so that it needs nothing outside its folder.
+
+That is a `transformers` folder or, for our GPT, the weights alone: its shape is in the run's settings.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from overnight.data import hub
+from overnight.errors import OvernightError
+from overnight.models import folders
+from overnight.models.gpt import GPT
+from overnight.models.interface import LanguageModel
+from overnight.models.pretrained import Pretrained
+from overnight.models.shape import Shape
+from overnight.reporter import Reporter
+from overnight.run import Run
+
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "tokenizer.model",  # llama.cpp's converter reads this one.
+)
+SMALL_FILES = ("config.json", "generation_config.json", *TOKENIZER_FILES)
+
+
+def is_foreign(run: Run) -> bool:
+    """Whether the run's network is one of `transformers`, not our GPT."""
+    return run.base is not None and run.base.foreign
+
+
+def read_base(run: Run, dtype: torch.dtype | None = None, context: int | None = None) -> LanguageModel:
+    """On the CPU. Without a `dtype`, a `transformers` model's weights stay mapped from their files, as stored."""
+    assert run.base is not None
+    settings = run.settings
+    if not run.base_path.is_dir():
+        raise OvernightError(f"{run.base_path} is missing.", f"Put it back: it held {settings.base}.")
+    if not run.base.foreign:
+        gpt = GPT(Shape.of(settings, run.base.vocab_size), settings.training.dropout or 0.0)
+        load_weights(gpt, run.base_path / "model.safetensors")
+        return gpt
+    name = str(settings.base)
+    dtype = dtype or folders.read_config(run.base_path, name).dtype or torch.float32
+    network = folders.read_network(run.base_path, name, dtype, context)
+    network.examine(name)
+    network.freeze_unused()
+    return network
+
+
+@torch.no_grad()
+def load_weights(network: LanguageModel, path: Path) -> None:
+    """Fill the weights that train, which are the ones that a run stores."""
+    trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+    try:
+        stored = load_file(path)
+        found, wanted = ({(name, t.shape) for name, t in each.items()} for each in (stored, trained))
+        problem = f"see {min(found ^ wanted)[0]}" if found != wanted else ""
+    except SafetensorError as error:
+        problem = str(error)
+    if problem:
+        raise OvernightError(
+            f"{path} is damaged, or does not match config.yaml: {problem}", "Restore them from a copy."
+        )
+    for name, weight in trained.items():
+        weight.copy_(stored[name])
+
+
+def fetch_weights(run: Run, reporter: Reporter) -> None:
+    """Complete `base/` for a model on the Hub, of which only the small files were taken at first."""
+    name = str(run.settings.base)
+    if not Path(name).is_absolute():
+        with reporter.task(f"Fetching {name.partition('@')[0]}"):
+            link_weights(folders.find_folder(name), name, run.base_path)
+
+
+def fetch_small_files(name: str) -> None:
+    for filename in (*SMALL_FILES, "README.md"):
+        hub.model_file(name, filename)
+
+
+def link_weights(folder: Path, name: str, destination: Path) -> None:
+    for filename in folders.stored_weights(folder, name):
+        link(folder / filename, destination / filename)
+
+
+def link(file: Path, destination: Path) -> None:
+    """A hard link takes no room and no time. Where there can be none, copy."""
+    destination.unlink(missing_ok=True)
+    try:
+        os.link(file.resolve(), destination)
+    except OSError:
+        shutil.copyfile(file, destination)
+
+
+def copy_files(names: tuple[str, ...], folder: Path, destination: Path) -> None:
+    for name in names:
+        if (folder / name).is_file():
+            shutil.copyfile(folder / name, destination / name)
+
+
+def save_pretrained(network: LanguageModel, origin: Path, destination: Path) -> None:
+    """As a `transformers` folder, with the tokenizer of the folder that it came from."""
+    assert isinstance(network, Pretrained)
+    # The original generation config is copied, because `transformers` refuses to save many that it loads.
+    generation = network.model.generation_config
+    network.model.generation_config = type(generation).from_model_config(network.model.config)
+    with folders.quietly():
+        network.model.save_pretrained(destination)
+    copy_files(("generation_config.json", *TOKENIZER_FILES), origin, destination)
+    for file in destination.iterdir():
+        file.chmod(destination.stat().st_mode & 0o666)  # safetensors makes its files private.

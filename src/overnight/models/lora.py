@@ -1,0 +1,87 @@
+"""Low-rank adapters on every matrix of the blocks, through peft, and an 8-bit base beneath them."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from overnight.errors import OvernightError, import_extra
+from overnight.models.interface import LanguageModel
+
+# With a fixed alpha, the best learning rate hardly depends on the rank.
+_ALPHA = 32
+
+
+def lora_config(rank: int, targets: list[str], **options: Any) -> Any:
+    return import_extra("peft", "hf").LoraConfig(r=rank, lora_alpha=_ALPHA, target_modules=targets, **options)
+
+
+def add_adapters(network: LanguageModel, rank: int) -> Any:
+    """Change `network` in place, so that only its adapters train. Returns peft's handle on them."""
+    peft = import_extra("peft", "hf")
+    from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer, stored transposed.
+
+    inside = {module for block in network.transformer_blocks() for module in block.modules()}
+    targets = {
+        name: module
+        for name, module in network.named_modules()
+        if module in inside and isinstance(module, nn.Linear | Conv1D)
+    }
+    if not targets:
+        raise OvernightError("This model's blocks have no linear layer to adapt.", "Leave out --lora.")
+    transposed = any(isinstance(module, Conv1D) for module in targets.values())
+    tuner = peft.LoraModel(network, lora_config(rank, list(targets), fan_in_fan_out=transposed), "default")
+    for layer in _adapted_layers(network):
+        layer.cast_input_dtype_enabled = False  # Autocast would only cast it back.
+        layer.lora_A.float(), layer.lora_B.float()
+    return tuner
+
+
+def shrink_base(network: LanguageModel) -> None:
+    """Hold the frozen matrices under the adapters in 8 bits, converting one at a time."""
+    for layer in _adapted_layers(network):
+        weight = layer.base_layer.weight
+        layer.base_layer = _EightBitLinear(
+            weight.T if layer.fan_in_fan_out else weight, layer.base_layer.bias
+        )
+
+
+def _adapted_layers(network: LanguageModel) -> list[Any]:
+    return [module for module in network.modules() if hasattr(module, "lora_A")]
+
+
+class _EightBitLinear(nn.Module):
+    """Only the weights are rounded. bitsandbytes' own layer also rounds activations, by way of fp16."""
+
+    codes: Tensor
+    scales: Tensor
+
+    def __init__(self, weight: Tensor, bias: nn.Parameter | None) -> None:
+        super().__init__()
+        functional = import_extra("bitsandbytes.functional", "hf")
+        codes, scales, _ = functional.int8_vectorwise_quant(weight.detach().float().contiguous())
+        self.register_buffer("codes", codes)
+        self.register_buffer("scales", scales)
+        self.bias = bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        product = _EightBitProduct.apply(x, self.codes, self.scales)
+        return product if self.bias is None else product + self.bias.to(product.dtype)
+
+
+class _EightBitProduct(torch.autograd.Function):
+    """Widens the matrix again for the backward pass, where autograd would keep the wide copy."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
+        ctx.save_for_backward(codes, scales)
+        return F.linear(x, _widened(codes, scales).to(x.dtype))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient @ _widened(*ctx.saved_tensors).to(gradient.dtype), None, None
+
+
+def _widened(codes: Tensor, scales: Tensor) -> Tensor:
+    return torch.ops.bitsandbytes.int8_vectorwise_dequant(codes, scales)

@@ -1,0 +1,73 @@
+"""The general text that `--replay` mixes in: a second token cache, with the same tokenizer."""
+
+import dataclasses
+from pathlib import Path
+
+from overnight.config import DataSettings, Settings, TrainingSettings
+from overnight.data.cache import TOKENIZER, TokenCache, is_cache
+from overnight.data.tokenizer import Tokenizer
+from overnight.errors import OvernightError
+from overnight.planning.supply import Supply, record_text
+from overnight.reporter import Reporter
+from overnight.run import Run
+
+_USUAL_SHARE = 0.05
+# For a time budget that goes faster than expected, and for a run that is extended.
+_SPARE = 2
+
+
+def pin_replay(training: TrainingSettings, tokenizer: Tokenizer, reporter: Reporter) -> TrainingSettings:
+    """Check that the text is there, and name it in a way that holds from any folder."""
+    if not training.replay:
+        return training
+    supply = Supply(DataSettings(sources=training.replay), reporter)
+    if supply.prepared and supply.prepared.tokenizer.to_json() != tokenizer.to_json():
+        raise OvernightError(
+            f"The cache {supply.prepared.path} was made with another tokenizer than the model's.",
+            "Give --replay the text itself, or prepare it with --tokenizer MODEL.",
+        )
+    share = _USUAL_SHARE if training.replay_share is None else training.replay_share
+    return training.replace(replay=supply.absolute.sources, replay_share=share)
+
+
+def prepare_replay(
+    run: Run, settings: Settings, main: TokenCache, expected_tokens: int, reporter: Reporter
+) -> None:
+    assert run.base is not None
+    needed = max(1, round(_SPARE * expected_tokens * (settings.training.replay_share or 0)))
+    cache = _build(run, main.path / TOKENIZER, needed, reporter)
+    if cache.train_tokens <= (settings.model.context or 0):
+        raise OvernightError(
+            f"There is too little text to replay: {cache.train_tokens:,} tokens, which is less than one sequence.",
+            "Give --replay more text.",
+        )
+    run.write_base(dataclasses.replace(run.base, replay=record_text(cache, needed)))
+
+
+def recover_replay(run: Run, reporter: Reporter) -> Path | None:
+    """The cache that the run replays: where it was, or built again."""
+    if run.base is None or (record := run.base.replay) is None:
+        return None
+
+    def is_the_same(cache: TokenCache) -> bool:
+        return cache.fingerprint(record.fingerprinted_tokens) == record.fingerprint
+
+    if is_cache(record.cache) and is_the_same(TokenCache.open(record.cache)):
+        return Path(record.cache)
+    remedy = "If it has moved, say where: overnight resume RUN --set training.replay=PATH"
+    try:
+        cache = _build(run, run.tokenizer_path, record.requested_tokens, reporter)
+    except OvernightError as error:
+        raise OvernightError(f"The replayed text cannot be read again: {error.cause}", remedy) from None
+    if not is_the_same(cache):
+        raise OvernightError("The replayed text is no longer what this run was trained on.", remedy)
+    run.write_base(dataclasses.replace(run.base, replay=dataclasses.replace(record, cache=str(cache.path))))
+    return cache.path
+
+
+def _build(run: Run, tokenizer: Path, tokens: int | None, reporter: Reporter) -> TokenCache:
+    settings = run.settings
+    data = DataSettings(sources=settings.training.replay or [], workers=settings.data.workers)
+    if not any(map(is_cache, data.sources)):
+        data = data.replace(tokenizer=str(tokenizer))
+    return Supply(data, reporter).cache(None, tokens, 0)

@@ -1,0 +1,122 @@
+"""`--from`: find out what a model is without reading its weights, and put it into a new run's folder."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from huggingface_hub.repocard import metadata_load
+from yaml import YAMLError
+
+from overnight.config import ModelSettings, Settings
+from overnight.data.tokenizer import Tokenizer
+from overnight.errors import OvernightError, import_extra
+from overnight.models import base, folders
+from overnight.models.loading import read_network, require_model
+from overnight.models.pretrained import context_of
+from overnight.planning.continuing import Outline
+from overnight.run import BaseRecord, Run
+from overnight.training.checkpoints import save_tensors
+
+
+@dataclass(frozen=True)
+class Base:
+    outline: Outline
+    folder: Path
+    """A run, a `transformers` folder, or the Hub's cache, which may still lack the weights."""
+
+    @classmethod
+    def find(cls, settings: Settings) -> "Base":
+        name, training = str(settings.base), settings.training
+        if training.lora:
+            import_extra("peft", "hf")
+        if 8 in (training.optimizer_bits, training.base_bits):
+            import_extra("bitsandbytes", "hf")
+        path = Path(name).expanduser().absolute()
+        if Run.is_run(path):
+            return cls(_outline_of_run(Run.open(path)), path)
+        folder = folders.find_folder(name, weights=False).absolute()
+        if path.exists():
+            folders.stored_weights(folder, name)
+            return cls(_outline_of_folder(folder, str(folder)), folder)
+        pinned = f"{name.partition('@')[0]}@{folder.name}"
+        base.fetch_small_files(pinned)
+        return cls(dataclasses.replace(_outline_of_folder(folder, pinned), tokenizer=pinned), folder)
+
+    def move_into(self, run: Run) -> None:
+        """Weights on the Hub are left there until it is known that the machine can train them."""
+        destination = run.base_path
+        destination.mkdir()
+        earlier = Run(self.folder)
+        if not Run.is_run(self.folder):
+            base.copy_files(base.SMALL_FILES, self.folder, destination)
+            if Path(self.outline.name).is_absolute():
+                base.link_weights(self.folder, self.outline.name, destination)
+        elif base.is_foreign(earlier):
+            base.save_pretrained(read_network(earlier, earlier.model_path), earlier.base_path, destination)
+        elif earlier.settings.training.lora:
+            merged = read_network(earlier, earlier.model_path)
+            save_tensors(merged.state_dict(), destination / "model.safetensors")
+        else:
+            base.link(earlier.model_path, destination / "model.safetensors")
+        run.write_base(self.outline.record)
+
+
+def _outline_of_run(run: Run) -> Outline:
+    plan, settings, earlier = require_model(run), run.settings, run.base
+    name, tokenizer = str(run.path), str(run.tokenizer_path)
+    if earlier and earlier.foreign:
+        outline = _outline_of_folder(run.base_path, name)
+        record = dataclasses.replace(outline.record, licence=earlier.licence)
+        return dataclasses.replace(outline, record=record, tokenizer=tokenizer)
+    record = BaseRecord(foreign=False, parameters=plan.parameters, vocab_size=plan.vocab_size)
+    return Outline(name, tokenizer, settings.recipe, settings.model, record)
+
+
+def _outline_of_folder(folder: Path, name: str) -> Outline:
+    config, tokenizer = folders.read_config(folder, name), folders.read_tokenizer(folder, name)
+    if getattr(config, "quantization_config", None):
+        raise OvernightError(
+            f"{name} is quantised, and its weights cannot be trained.",
+            "Give the model that it was made from. --lora with training.base_bits=8 holds that in 8 bits.",
+        )
+    with torch.device("meta"), folders.reading(name):
+        empty = import_extra("transformers", "hf").AutoModelForCausalLM.from_config(
+            config, trust_remote_code=False
+        )
+    rows, width = empty.get_input_embeddings().weight.shape
+    _refuse_larger_tokenizer(tokenizer, rows, name)
+    text = config.get_text_config(decoder=True)
+    keys = {
+        "heads": "num_attention_heads",
+        "kv_heads": "num_key_value_heads",
+        "ffn_width": "intermediate_size",
+    }
+    sizes = {ours: size for ours, key in keys.items() if isinstance(size := getattr(text, key, None), int)}
+    model = ModelSettings(
+        layers=text.num_hidden_layers,
+        width=getattr(text, "hidden_size", width),
+        context=context_of(config),
+        **sizes,
+    )
+    parameters = sum(weight.numel() for weight in empty.parameters())
+    record = BaseRecord(foreign=True, parameters=parameters, vocab_size=rows, licence=_licence(folder))
+    # `classic` has the nearest arithmetic, and the same optimizer.
+    return Outline(name, str(folder / "tokenizer.json"), "classic", model, record)
+
+
+def _refuse_larger_tokenizer(tokenizer: Tokenizer, rows: int, name: str) -> None:
+    """Special tokens beyond the embedding do no harm: no text is encoded as one."""
+    if max(tokenizer.backend.get_vocab_size(with_added_tokens=False) - 1, tokenizer.start_id) >= rows:
+        raise OvernightError(
+            f"The tokenizer of {name} has {tokenizer.vocab_size:,} tokens, and its embedding only {rows:,}.",
+            "Put the model's own tokenizer.json in its folder.",
+        )
+
+
+def _licence(folder: Path) -> str | None:
+    try:
+        licence = (metadata_load(folder / "README.md") or {}).get("license")
+    except (OSError, ValueError, YAMLError):
+        return None
+    return licence if isinstance(licence, str) else None

@@ -1,0 +1,266 @@
+import json
+import os
+import random
+import shutil
+import signal
+
+import peft
+import pytest
+import torch
+import transformers
+from pretrained_support import assert_same_model, save_model, tiny_model
+from safetensors.torch import load_file
+from support import Recorder, metrics, write_jsonl
+from support import overnight as command
+
+import overnight
+from overnight.errors import Stopped
+from overnight.models.device import Device
+from overnight.run import Run
+
+QUICK = {
+    "model.context": 32,
+    "training.batch_tokens": 256,
+    "training.precision": "fp32",
+    "training.valid_bytes": 2000,
+}
+LORA = {"training.lora": 4}
+EIGHT_BIT_OPTIMIZER = {"training.optimizer_bits": 8}
+EIGHT_BIT_BASE = LORA | {"training.base_bits": 8}
+
+
+@pytest.fixture(scope="module")
+def recipes(tmp_path_factory):
+    """Text of another kind than the stories that `trained_run` knows."""
+    choose = random.Random(0).choice
+    words = [["Stir", "Boil", "Whisk", "Chop"], ["two", "six", "ten"], ["eggs", "plums", "onions", "beans"]]
+    documents = ["\n".join(" ".join(map(choose, words)) + "!" for _ in range(12)) for _ in range(200)]
+    return write_jsonl(tmp_path_factory.mktemp("recipes") / "recipes.jsonl", documents)
+
+
+@pytest.fixture(scope="module")
+def bases(trained_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bases")
+    sizes = {"vocab_size": 300, "hidden_size": 64, "intermediate_size": 96}
+    llama = tiny_model(tie_word_embeddings=True, **sizes).bfloat16()
+    return {
+        "ours": trained_run,
+        "llama": save_model(llama, folder / "llama", trained_run, max_shard_size="50kB"),
+        "gpt2": save_model(tiny_model("gpt2", **sizes), folder / "gpt2", trained_run),
+    }
+
+
+def carry_on(text, base, out, settings=None, steps=12, **options):
+    return overnight.train(
+        text, base=base, out=out, steps=steps, settings=QUICK | (settings or {}), **options
+    )
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*.safetensors")}
+
+
+@pytest.mark.parametrize("kind", ["ours", "llama", "gpt2"])
+@pytest.mark.parametrize("method", [{}, LORA], ids=["full", "lora"])
+def test_it_learns_and_exports_after_everything_has_moved(bases, recipes, tmp_path, kind, method):
+    base = shutil.copytree(bases[kind], tmp_path / "base")
+    original = contents(base)
+    result = carry_on(recipes, base, tmp_path / "run", method)
+    assert contents(base) == original, "the base is linked, so nothing may write to it"
+    assert result.valid_bits_per_byte < 0.97 * result.valid_bits_per_byte_before
+    assert result.general_bits_per_byte is None
+    overnight.export_model(base, hf=tmp_path / "stock base")
+    shutil.rmtree(base)
+    run = (tmp_path / "run").rename(tmp_path / "moved")
+    overnight.export_model(run, hf=tmp_path / "model")
+    stock = assert_same_model(run, tmp_path / "model")
+    before = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "stock base")
+    assert type(stock) is type(before) and stock.num_parameters() == before.num_parameters()
+    assert not torch.allclose(
+        stock(torch.tensor([[5, 6]])).logits, before(torch.tensor([[5, 6]])).logits, atol=0.01
+    )
+    if method:
+        assert all("lora_" in name for name in load_file(run / "model.safetensors"))
+        overnight.export_model(run, hf=tmp_path / "adapter", adapter=True)
+        assert_same_model(
+            run, tmp_path / "adapter", peft.PeftModel.from_pretrained(before, tmp_path / "adapter")
+        )
+
+
+def test_before_is_the_score_of_the_base_and_the_rate_is_low_warmed_and_decayed(
+    trained_run, corpus, tmp_path
+):
+    result, first = carry_on(corpus, trained_run, tmp_path / "run", steps=60), Run(trained_run).result
+    assert result.valid_bits_per_byte_before == pytest.approx(first.valid_bits_per_byte, rel=1e-5)
+    assert result.parameters == first.parameters
+    rates = [row["learning_rate"] for row in metrics(result.run)]
+    assert rates[0] < max(rates) / 2 and rates[-1] < max(rates) / 5 and max(rates) <= 1e-3
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [
+        ("llama", EIGHT_BIT_OPTIMIZER),
+        ("llama", EIGHT_BIT_BASE),
+        ("gpt2", EIGHT_BIT_BASE),
+        ("ours", EIGHT_BIT_BASE),
+    ],
+)
+def test_eight_bits_learn_about_as_much_as_32(bases, recipes, tmp_path, kind, method):
+    plain = carry_on(recipes, bases[kind], tmp_path / "plain", LORA if "training.lora" in method else {})
+    small = carry_on(recipes, bases[kind], tmp_path / "small", method)
+    gain = plain.valid_bits_per_byte_before - plain.valid_bits_per_byte
+    assert 0 < abs(small.valid_bits_per_byte - plain.valid_bits_per_byte) < 0.1 * gain
+    if method is EIGHT_BIT_OPTIMIZER:
+        state = load_file(tmp_path / "small/checkpoints/step-12/optimizer.safetensors")
+        assert state["model.model.layers.0.mlp.up_proj.weight.variance"].dtype == torch.uint8
+
+
+class StopsAtOnce(Recorder):
+    def info(self, message):
+        if "step 6:" in message:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        EIGHT_BIT_OPTIMIZER,
+        EIGHT_BIT_BASE | {"training.precision": "bf16", "training.activation_checkpointing": True},
+    ],
+    ids=["8-bit optimizer", "8-bit base"],
+)
+def test_a_moved_run_resumes_exactly_with_replay(bases, recipes, corpus, tmp_path, monkeypatch, method):
+    settings = method | {"training.replay_share": 0.25}
+    whole = carry_on(recipes, bases["llama"], tmp_path / "whole", settings, replay=corpus)
+    base, general = (
+        shutil.copytree(bases["llama"], tmp_path / "base"),
+        shutil.copy(corpus, tmp_path / "general.jsonl"),
+    )
+    monkeypatch.setenv("OVERNIGHT_HOME", str(tmp_path / "home"))
+    with pytest.raises(Stopped):
+        carry_on(recipes, base, tmp_path / "run", settings, replay=general, reporter=StopsAtOnce())
+    shutil.rmtree(base), shutil.rmtree(tmp_path / "home"), general.unlink()
+    run = (tmp_path / "run").rename(tmp_path / "moved")
+    with pytest.raises(overnight.OvernightError, match=r"training\.replay=PATH"):
+        overnight.resume(run)
+    resumed = overnight.resume(run, settings={"training.replay": str(corpus)})
+    assert (run / "model.safetensors").read_bytes() == (tmp_path / "whole/model.safetensors").read_bytes()
+    assert resumed.general_bits_per_byte_before == whole.general_bits_per_byte_before
+    assert overnight.resume(run, steps=14).valid_bits_per_byte_before == whole.valid_bits_per_byte_before
+
+
+def test_replay_forgets_less(trained_run, recipes, corpus, tmp_path):
+    rate = {"training.learning_rate": 0.005}
+    without = carry_on(
+        recipes, trained_run, tmp_path / "0", rate | {"training.replay_share": 0}, 60, replay=corpus
+    )
+    mixed = carry_on(recipes, trained_run, tmp_path / "5", rate, 60, replay=corpus)
+    assert Run(mixed.run).settings.training.replay_share == 0.05
+    assert without.general_bits_per_byte_before == mixed.general_bits_per_byte_before
+    assert (
+        mixed.general_bits_per_byte_before < mixed.general_bits_per_byte < 0.9 * without.general_bits_per_byte
+    )
+
+
+@pytest.mark.parametrize("kind", ["ours", "llama"])
+def test_a_continued_run_can_be_continued(bases, recipes, tmp_path, kind):
+    first = carry_on(recipes, bases[kind], tmp_path / "first", LORA)
+    second = carry_on(recipes, first.run, tmp_path / "second", steps=2)
+    assert second.valid_bits_per_byte_before == pytest.approx(first.valid_bits_per_byte, rel=1e-4)
+
+
+def test_ids_above_65535(recipes, trained_run, tmp_path):
+    layout = json.loads((trained_run / "tokenizer.json").read_text())
+    vocabulary = {token: index + 66_000 for token, index in layout["model"]["vocab"].items()}
+    layout["model"]["vocab"] = {f"unused{index}": index for index in range(66_000)} | vocabulary
+    for token in layout["added_tokens"]:
+        token["id"] += 66_000
+    (tmp_path / "tokenizer.json").write_text(json.dumps(layout))
+    base = save_model(tiny_model(vocab_size=66_300, hidden_size=16), tmp_path / "base", tmp_path)
+    settings = {"training.batch_tokens": 64, "training.valid_bytes": 200, "training.weight_decay": 0}
+    result = carry_on(recipes, base, tmp_path / "run", settings, steps=2)
+    before = load_file(base / "model.safetensors")["model.embed_tokens.weight"]
+    after = load_file(Run(result.run).model_path)["model.model.embed_tokens.weight"]
+    assert (before != after).any(1).nonzero().min() >= 66_000
+
+
+@pytest.mark.parametrize("method", [[], ["--lora", 4]], ids=["full", "lora"])
+def test_fsdp_on_two_ranks_trains_as_one_does(bases, recipes, corpus, tmp_path, method):
+    flags = [flag for key, value in QUICK.items() for flag in ("--set", f"{key}={value}")]
+    flags += ["--set", "training.parallel=fsdp", "--procs", 2, "--replay", corpus, "--steps", 12, *method]
+    done = command("train", recipes, "--from", bases["llama"], "--out", tmp_path / "two", *flags)
+    one = carry_on(recipes, bases["llama"], tmp_path / "one", LORA if method else {}, replay=corpus)
+    assert "FSDP2" in done.stderr and "activation checkpointing" in done.stderr
+    assert f"General text: {one.general_bits_per_byte_before:.3f} bits a byte before" in done.stdout
+    weights = (load_file(tmp_path / name / "model.safetensors") for name in ("two", "one"))
+    torch.testing.assert_close(*weights, atol=2e-4, rtol=0)
+
+
+def test_the_base_stays_mapped_from_its_files_until_it_is_sharded(bases, recipes, tmp_path):
+    import psutil
+
+    from overnight.models.base import read_base
+
+    run = Run(carry_on(recipes, bases["llama"], tmp_path / "run", steps=1).run)
+    network = read_base(run)
+    files = [
+        each for each in psutil.Process().memory_maps(grouped=False) if each.path.endswith(".safetensors")
+    ]
+    spans = [range(*(int(address, 16) for address in each.addr.split("-"))) for each in files]
+    assert all(any(weight.data_ptr() in span for span in spans) for weight in network.parameters())
+
+
+def test_what_cannot_fit_is_refused_before_the_download_with_what_would(recipes, tmp_path, monkeypatch):
+    monkeypatch.setattr(Device, "memory", property(lambda _: 12 * 10**8))
+    monkeypatch.setattr("overnight.pipeline.fetch_weights", lambda *_: pytest.fail("it downloaded"))
+    with pytest.raises(
+        overnight.OvernightError, match=r"(?s)needs about 2\.\d+ GB.*would fit with --lora 16\."
+    ):
+        carry_on(recipes, "HuggingFaceTB/SmolLM2-135M", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tokenizer": "char"}, "keeps the tokenizer"),
+        ({"recipe": "portable"}, "--recipe would change"),
+        ({"config": "20m"}, "a preset would change"),
+        ({"settings": {"model.layers": 3}}, "model.layers would change"),
+        ({"settings": {"model.context": 128}}, "longer than the 64"),
+        ({"settings": {"training.dropout": 0.1}}, "without dropout"),
+        ({"settings": {"training.head_learning_rate": 0.1}}, "one learning rate"),
+        ({"settings": {"training.base_bits": 8}}, "needs --lora"),
+        ({"settings": {"training.optimizer_bits": 4}}, "8 or 32"),
+        ({"settings": {"training.replay_share": 0.1}}, "needs --replay"),
+        ({"settings": EIGHT_BIT_OPTIMIZER | {"training.parallel": "fsdp"}}, "does not shard 8-bit"),
+        ({"replay": "missing.txt"}, "missing.txt does not exist"),
+        ({"base": None, "lora": 4}, "--lora needs --from"),
+        ({"base": "./missing"}, "does not exist"),
+    ],
+)
+def test_what_would_be_ignored_is_refused(bases, recipes, tmp_path, options, message):
+    with pytest.raises(overnight.OvernightError, match=message):
+        overnight.train(recipes, steps=2, out=tmp_path / "run", **{"base": bases["llama"]} | options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_neither_a_pickle_nor_remote_code_is_loaded(bases, recipes, tmp_path):
+    base = shutil.copytree(bases["gpt2"], tmp_path / "base")
+    (base / "model.safetensors").rename(base / "pytorch_model.bin")
+    with pytest.raises(overnight.OvernightError, match="safetensors"):
+        carry_on(recipes, base, tmp_path / "run")
+    (base / "pytorch_model.bin").rename(base / "model.safetensors")
+    (base / "config.json").write_text(
+        json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}})
+    )
+    with pytest.raises(overnight.OvernightError, match="never runs"):
+        carry_on(recipes, base, tmp_path / "run")
+
+
+def test_a_prepared_cache_must_have_the_tokenizer_of_the_base(bases, recipes, tmp_path):
+    fitting = overnight.prepare(recipes, tokenizer=bases["llama"]).cache
+    assert carry_on(fitting, bases["llama"], tmp_path / "run", steps=2, replay=fitting).steps == 2
+    with pytest.raises(overnight.OvernightError, match="another tokenizer"):
+        carry_on(overnight.prepare(recipes).cache, bases["llama"], tmp_path / "other")
