@@ -57,6 +57,10 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _commas(value: Any) -> Any:
+    return [name.strip() for item in _listed(value) for name in item.split(",") if name.strip()]
+
+
 def _listed(value: Any) -> Any:
     return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
 
@@ -168,6 +172,24 @@ class SlurmSettings(Section):
     options: Annotated[list[str], BeforeValidator(_sbatch_options)] | None = None
 
 
+class SshSettings(Section):
+    python: Annotated[str, Field(min_length=1)] | None = None
+
+
+class VastSettings(Section):
+    gpu: Annotated[list[str], BeforeValidator(_commas)] = []
+    gpus: Count = 1
+    verified: bool = True
+    reliability: Annotated[float, Field(ge=0, lt=1)] = 0.99
+    memory: Whole = 30
+    download: Whole = 500
+    disk: Count | None = None
+    image: Annotated[str, Field(min_length=1)] = "vastai/pytorch:cuda-12.8.1-auto"
+    cuda: Positive = 12.8
+    checkpoints: bool = True
+    send_hub_token: bool = False
+
+
 class Settings(Section):
     preset: Annotated[str | None, AnyCase] = None
     recipe: Annotated[Recipe, AnyCase] = "portable"
@@ -181,6 +203,8 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     analysis: AnalysisSettings = AnalysisSettings()
     slurm: SlurmSettings = SlurmSettings()
+    ssh: SshSettings = SshSettings()
+    vast: VastSettings = VastSettings()
 
     @model_validator(mode="after")
     def _at_most_one_budget(self) -> Self:

@@ -34,9 +34,9 @@ def publishing(destination: Path) -> Iterator[Path]:
 def publish(draft: Path, destination: Path) -> None:
     """Sync a finished file or folder to disk, then rename it."""
     for path in [*draft.rglob("*"), draft]:
-        _sync(path)
+        sync(path)
     draft.replace(destination)
-    _sync(destination.parent)
+    sync(destination.parent)
 
 
 def write_text(destination: Path, text: str) -> None:
@@ -52,7 +52,7 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     if os.name == "nt" and path.is_dir():
         return  # Windows cannot open a folder.
     descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)

@@ -47,7 +47,7 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
     asked = ranks.on_first(lambda: run.settings)
     if asked.training.tensorboard:
         Events()  # A missing extra is refused before the text is prepared.
-    device = Device.find(asked.training.device, asked.training.precision, ranks.local_rank)
+    device = Device.find(asked.training.device, asked.training.precision, ranks.local_rank, ranks.count == 1)
     machine = Machine(device.kind, ranks.count * device.measure_matrix_rate())
     hardware = device.name if ranks.count == 1 else f"{ranks.count} x {device.name}"
     memory = -int(ranks.highest(-device.memory)[0])
@@ -74,6 +74,8 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
 
     settings, plan = ranks.on_first(plan_run)
     assert plan is not None and settings.training.batch_tokens is not None
+    if settings.training.compile is None:
+        settings = settings.replace(training=settings.training.replace(compile=plan.repays_compiling))
     cache = TokenCache.open(plan.text.cache)
     replay = ranks.on_first(lambda: recover_replay(run, reporter))
     layout = fit(settings, Shape.of(settings, plan.vocab_size))
@@ -84,6 +86,8 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
         manners = [hardware, device.precision, "compiled" if settings.training.compile else "not compiled"]
         manners += ["FSDP2"] * layout.sharded + ["activation checkpointing"] * layout.recompute
         reporter.info(f"Device    {', '.join(manners)}, micro-batch {layout.micro_batch}")
+        if settings.training.parallel == "fsdp" and not layout.sharded:
+            reporter.warn("FSDP has nothing to shard over in one process. Give --procs 2 or more.")
         if checkpoint is not None:
             reporter.info(f"Resuming from {checkpoint.name}.")
     gpu = recognise_gpu(device.name)

@@ -46,6 +46,7 @@ class Plan:
     expected_tokens: int
     hardware: str
     text: TextRecord
+    repays_compiling: bool = False
 
 
 @dataclass(frozen=True)
@@ -198,8 +199,7 @@ class Run:
         return self._manifest().finished_budget == self.settings.budget
 
     def write_settings(self, settings: Settings) -> None:
-        values = settings.model_dump(exclude_none=True)
-        files.write_text(self.config_path, yaml.safe_dump(values, sort_keys=False))
+        files.write_text(self.config_path, settings_yaml(settings))
 
     def write_base(self, base: BaseRecord) -> None:
         files.write_text(self._base_record_path, record_json(base))
@@ -232,6 +232,11 @@ class Run:
 
     def _write_manifest(self, manifest: _Manifest) -> None:
         files.write_text(self._manifest_path, record_json(manifest))
+
+
+def settings_yaml(settings: Settings) -> str:
+    values = settings.model_dump(exclude_none=True) | {"vast": settings.vast.model_dump(exclude_defaults=True)}
+    return yaml.safe_dump(values, sort_keys=False)
 
 
 def record_json(record: Any) -> str:

@@ -19,7 +19,7 @@ def chosen(text=WEB, machine=LAPTOP, config=None, **settings):
 
 
 def test_more_time_buys_a_larger_model_vocabulary_and_batch():
-    choices = [chosen(budget__time=time) for time in ("20s", "5m", "8h")]
+    choices = [chosen(budget__time=time) for time in ("20s", "15m", "8h")]
     for size in (
         lambda c: c.shape.parameters,
         lambda c: c.shape.vocab_size,
@@ -48,6 +48,16 @@ def test_little_text_gets_a_small_regularised_model():
     assert small.settings.training.dropout > large.settings.training.dropout == 0
 
 
+def test_a_budget_in_steps_does_not_run_away_with_the_batch():
+    assert chosen(Text(1e6), budget__steps=5000).settings.training.batch_tokens < 2048
+    assert chosen(budget__steps=10_000).tokens < 3e8
+
+
+def test_an_awkward_batch_is_refused_rather_than_shrinking_the_context():
+    with pytest.raises(OvernightError, match="whole number of sequences"):
+        chosen(budget__steps=100, training__batch_tokens=4099)
+
+
 def test_tokens_a_parameter_is_a_budget():
     choice = chosen(config="20m", recipe="classic", training__tokens_per_parameter=20)
     assert choice.settings.budget.tokens == 20 * 20_403_520
@@ -59,7 +69,7 @@ def test_tokens_a_parameter_is_a_budget():
         optional={
             "model__layers": st.integers(1, 5),
             "model__context": st.sampled_from([1, 20, 100]),
-            "training__batch_tokens": st.sampled_from([100, 700, 3000]),
+            "training__batch_tokens": st.sampled_from([1600, 3200, 6400]),
             "recipe": st.just("classic"),
         },
     ),

@@ -52,9 +52,9 @@ def test_three_ranks_with_an_uneven_batch_match_one(corpus, tmp_path, changes):
 def test_a_signal_saves_all_ranks_and_the_run_goes_on_under_fsdp_and_alone(corpus, tmp_path):
     expected, run = alone(corpus, tmp_path / "one", 120, recipe="classic"), tmp_path / "run"
     with start(corpus, run, 120, "--procs", 2, recipe="classic") as process:
-        process.terminate()
+        process.send_signal(signal.SIGHUP)
         _, said = process.communicate(timeout=120)
-    assert process.returncode == 143 and said.count("Saved at step") == 1 and "Traceback" not in said
+    assert process.returncode == 129 and said.count("Saved at step") == 1 and "Traceback" not in said
     result = overnight_json("resume", run, "--procs", 2, "--set", "training.parallel=fsdp")
     assert result["valid_loss"] == pytest.approx(expected.valid_loss, abs=0.01)
     assert [row["step"] for row in metrics(run)] == list(range(1, 121))

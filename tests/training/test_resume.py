@@ -145,6 +145,25 @@ def test_a_damaged_checkpoint_falls_back_aloud(stop_after, corpus, tmp_path, vic
     assert weights(run) == weights(tmp_path / "alone")
 
 
+def test_a_signal_does_not_cost_an_evaluation_or_the_best_weights(stop_after, tmp_path):
+    text = write_jsonl(tmp_path / "little.jsonl", stories(10))
+    overnight.train(text, steps=120, out=tmp_path / "alone", settings=tiny_settings())
+    stop_after(59, text, steps=120, out=tmp_path / "run", settings=tiny_settings())
+    overnight.resume(tmp_path / "run")
+    scores = [[row.get("valid_loss") for row in metrics(tmp_path / run)] for run in ("run", "alone")]
+    assert scores[0] == scores[1] and scores[0][59] is not None
+    assert weights(tmp_path / "run") == weights(tmp_path / "alone")
+
+
+def test_extending_by_epochs_takes_all_of_the_text(tmp_path):
+    corpus, run = write_jsonl(tmp_path / "text.jsonl", stories(150, seed=7)), tmp_path / "run"
+    settings = tiny_settings(data__shard_tokens=2048, analysis__tokens=0)
+    overnight.train(corpus, steps=10, out=run, settings=settings)
+    whole = overnight.prepare(corpus, settings={"data.vocab_size": 300}).train_tokens
+    assert Run(run).plan.text.tokens < whole / 4
+    assert overnight.resume(run, epochs=0.5).steps == whole // 2 // 256
+
+
 def test_a_finished_run_says_so(trained_run):
     told, before = Recorder(), weights(trained_run)
     assert overnight.resume(trained_run, reporter=told).steps == 150
@@ -170,7 +189,11 @@ def test_extending_warms_again_grows_the_cache_and_keeps_the_finished_model(tmp_
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"steps": 100}, "total"), ({"settings": {"model.layers": 3}}, "model.layers is fixed")],
+    [
+        ({"steps": 100}, "total"),
+        ({"settings": {"model.layers": 3}}, "model.layers is fixed"),
+        ({"settings": {"data.sources": "absent.txt"}}, "absent.txt does not exist"),
+    ],
 )
 def test_what_cannot_change_is_refused(trained_run, change, message):
     before = (trained_run / "config.yaml").read_text()
@@ -198,7 +221,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(stop_after, corpus, tmp_path
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert any("last good one is kept" in warning for warning in told.warnings)
-    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["step-10", "step-15"]
+    assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["step-15"]
     assert weights(overnight.resume(run).run) == weights(tmp_path / "alone")
 
 

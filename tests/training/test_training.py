@@ -41,6 +41,13 @@ def test_the_frozen_settings_repeat_the_run(corpus, tmp_path):
     ).read_bytes()
 
 
+def test_a_run_inside_its_source_folder_is_not_read_as_text(tmp_path):
+    for number, story in enumerate(stories(30)):
+        (tmp_path / f"{number}.txt").write_text(story, encoding="utf-8")
+    result = train(tmp_path, tmp_path / "runs/first", options={"steps": 1})
+    assert overnight.inspect(result.run)["documents"] == 30
+
+
 def test_the_seed_changes_the_run(corpus, tmp_path):
     assert len({train(corpus, tmp_path / str(seed), training__seed=seed).valid_loss for seed in (0, 1)}) == 2
 

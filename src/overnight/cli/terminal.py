@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich.console import Console
@@ -76,10 +76,14 @@ class Terminal(Reporter):
         self._live: Live | None = None
 
     def info(self, message: str) -> None:
-        self._console.print(printable(message))
+        self._print(message)
 
     def warn(self, message: str) -> None:
-        self._console.print(f"warning: {printable(message)}", style="yellow")
+        self._print(f"warning: {message}", style="yellow")
+
+    def _print(self, message: str, style: str | None = None) -> None:
+        with suppress(OSError):  # A terminal that was closed must not cost the run its save.
+            self._console.print(printable(message), style=style)
 
     def confirm(self, question: str) -> bool:
         self._console.print(f"{printable(question)} [y/N] ", end="")

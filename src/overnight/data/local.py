@@ -74,9 +74,7 @@ def _walk(top: Path) -> Iterator[Path]:
     visited = set()
     for name, folders, names in os.walk(top, onerror=_unreadable, followlinks=True):
         folder = Path(name)
-        is_run = {"config.yaml", "metrics.jsonl"} <= set(names) or {"config.yaml", "tokenizer.json"} <= set(
-            names
-        )
+        is_run = {"config.yaml", "run.json"} <= set(names)
         if folder.resolve() in visited or is_run or is_cache(folder) or "pyvenv.cfg" in names:
             folders.clear()
             continue

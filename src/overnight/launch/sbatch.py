@@ -10,7 +10,6 @@ from overnight.config import SlurmSettings
 from overnight.errors import OvernightError
 from overnight.launch import IN_PLACE_VARIABLE
 from overnight.launch.place import LOG, Order
-from overnight.launch.torchrun import SECONDS_TO_SAVE
 
 # Marks in the run folder. The first is left by a job that failed; the second has a line for each
 # job in a row that saved nothing.
@@ -19,6 +18,8 @@ STOP_SIGNAL = "USR2"
 
 _CPUS_A_GPU = 4
 _SAVE_AHEAD_SECONDS = 180
+# torchrun kills its workers 30 s after a signal, which is too soon to save a large model.
+_SECONDS_TO_SAVE = 600
 # Beside the directives below, these would break the job or leave `status` unable to find it.
 _NOT_THE_USERS = {"array", "chdir", "error", "no-requeue", "ntasks", "wait", "wrap"}
 
@@ -86,7 +87,7 @@ def script(order: Order) -> str:
         log=LOG,
         home=shlex.quote(str(files.home())),
         in_place=IN_PLACE_VARIABLE,
-        seconds_to_save=SECONDS_TO_SAVE,
+        seconds_to_save=_SECONDS_TO_SAVE,
         command=command,
         terminate=terminate,
         stop_signal=STOP_SIGNAL,

@@ -2,22 +2,48 @@
 
 import logging
 import os
+import signal
 import sys
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
 
 from overnight.data.parallel import allowed_cores
 from overnight.errors import JobFailed, OvernightError, Stopped
 from overnight.launch import STARTED_VARIABLE
-
-# torchrun kills its workers 30 s after a signal, which is too soon to save a large model.
-SECONDS_TO_SAVE = 600
+from overnight.training.signals import stop_signals
 
 
 def default_processes(device: str | None) -> int:
     import torch
 
     return max(1, torch.cuda.device_count()) if device in (None, "cuda") else 1
+
+
+@contextmanager
+def _passing_signals_on(received: list[int]) -> Iterator[None]:
+    """Left to torch 2.11's launcher, a signal gives the workers 30 s, with no way to ask for more."""
+
+    others = set(psutil.Process().children())
+
+    def pass_on(number: int, _frame: object) -> None:
+        received.append(number)
+        workers = set(psutil.Process().children()) - others
+        if not workers:
+            raise Stopped(number)
+        for worker in workers:
+            with suppress(psutil.NoSuchProcess):
+                worker.send_signal(number)
+
+    previous = {number: signal.signal(number, pass_on) for number in stop_signals()}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def run_on_ranks(arguments: list[str], processes: int, started: float) -> None:
@@ -32,9 +58,9 @@ def run_on_ranks(arguments: list[str], processes: int, started: float) -> None:
     environment = dict(os.environ)
     os.environ[STARTED_VARIABLE] = str(started)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, allowed_cores() // processes)))
-    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(SECONDS_TO_SAVE))
+    received: list[int] = []
     try:
-        with tempfile.TemporaryDirectory() as logs:
+        with tempfile.TemporaryDirectory() as logs, _passing_signals_on(received):
             config = LaunchConfig(
                 min_nodes=1,
                 max_nodes=1,
@@ -44,12 +70,15 @@ def run_on_ranks(arguments: list[str], processes: int, started: float) -> None:
                 rdzv_endpoint="127.0.0.1:0",
                 local_addr="127.0.0.1",
                 max_restarts=0,
+                signals_to_handle="SIGQUIT",
                 logs_specs=DefaultLogsSpecs(log_dir=logs, redirects=Std.OUT),
             )
             elastic_launch(config, sys.executable)("-m", "overnight", *arguments)
     except SignalException as error:
         raise Stopped(error.sigval) from None
     except ChildFailedError as error:
+        if received:
+            raise Stopped(received[0]) from None
         rank, failure = min(error.failures.items(), key=lambda item: item[1].exitcode >= 0)
         if failure.exitcode < 0 and not any(other.exitcode == 2 for other in error.failures.values()):
             raise OvernightError(

@@ -20,9 +20,15 @@ class Device:
     precision: str
 
     @classmethod
-    def find(cls, kind: str | None = None, precision: str | None = None, index: int = 0) -> "Device":
-        """The device for training: the best kind there is, unless one is named."""
-        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    def find(
+        cls, kind: str | None = None, precision: str | None = None, index: int = 0, alone: bool = True
+    ) -> "Device":
+        """The device for training: the best kind there is, unless one is named. Ranks cannot share MPS."""
+        present = {
+            "cuda": torch.cuda.is_available(),
+            "mps": alone and torch.backends.mps.is_available(),
+            "cpu": True,
+        }
         kind = kind or next(name for name, found in present.items() if found)
         if not present[kind]:
             raise OvernightError(f"torch finds no {kind} device here.", "Leave training.device out.")

@@ -58,6 +58,8 @@ def head_loss(hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
     hidden, targets = hidden.flatten(0, -2), targets.flatten()
     if torch.compiler.is_compiling():
         return F.cross_entropy(F.linear(hidden, head).float(), targets)
+    if torch.is_autocast_enabled(hidden.device.type):
+        hidden = hidden.to(torch.get_autocast_dtype(hidden.device.type))
     return _ChunkedHeadLoss.apply(hidden, head, targets)
 
 

@@ -156,7 +156,10 @@ def _shape(settings: Settings, text: Text, layers: int, width: int) -> Shape:
     batch = settings.training.batch_tokens
     context = min(_power_of_two(110 * (width / 128) ** 1.15), 2048, room)
     if batch is not None:
-        context = next(length for length in range(context, 0, -1) if batch % length == 0)
+        context = min(context, batch)
+        context = next(
+            (length for length in range(context, context // 2, -1) if batch % length == 0), context
+        )
     return Shape(
         recipe=settings.recipe,
         vocab_size=vocab_size,
@@ -196,9 +199,12 @@ def _batch_and_tokens(
             tokens = budget.tokens or (settings.training.tokens_per_parameter or 0) * shape.parameters
         tokens = max(1, tokens)
         if settings.training.batch_tokens is None:
-            wanted = min(
-                _best_batch(settings, tokens), text_tokens / 8, tokens / 8 if not budget.steps else math.inf
-            )
+            most = tokens / 8
+            if (
+                budget.steps
+            ):  # Here a larger batch buys more work, which must not run away or outrun the text.
+                most = 1024 + min(2 * budget.steps, 2 * text_tokens / budget.steps)
+            wanted = min(_best_batch(settings, tokens), text_tokens / 8, most)
             batch = shape.context * _round_rows(max(wanted, _SMALLEST_BATCH) / shape.context)
     return batch, int(batch * budget.steps if budget.steps else tokens)
 

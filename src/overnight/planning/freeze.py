@@ -52,27 +52,48 @@ def freeze(
     cache.tokenizer.encode(settings.training.prompt)
     cache.tokenizer.save(run.tokenizer_path)
     data = cache.settings.replace(train_tokens=settings.data.train_tokens, workers=settings.data.workers)
-    run.write_settings(choice.settings.replace(data=data))
+    # Compiling stays open if it was, because an extension may repay it.
+    training = choice.settings.training
+    run.write_settings(
+        choice.settings.replace(data=data, training=training.replace(compile=settings.training.compile))
+    )
     parameters = (run.base or dataclasses.replace(choice.shape, vocab_size=cache.vocab_size)).parameters
     text = record_text(cache, needed)
-    run.write_plan(Plan(choice.settings.budget, cache.vocab_size, parameters, choice.tokens, hardware, text))
+    run.write_plan(
+        Plan(
+            choice.settings.budget,
+            cache.vocab_size,
+            parameters,
+            choice.tokens,
+            hardware,
+            text,
+            bool(training.compile),
+        )
+    )
 
 
 def refresh(run: Run, machine: Machine, seconds: float, reporter: Reporter) -> None:
     """For a run that has been frozen: find its cache again, and grow it if the budget has grown."""
     plan, settings = run.plan, run.settings
     assert plan is not None
-    cache, requested, tokens = recover_cache(run, reporter), plan.text.requested_tokens, plan.expected_tokens
+    cache, requested = recover_cache(run, reporter), plan.text.requested_tokens
     if plan.budget != settings.budget:
-        text = Text(cache.train_tokens * cache.bytes_per_token, cache.vocab_size, cache.bytes_per_token)
-        tokens = expected_tokens(settings, Shape.of(settings, plan.vocab_size), text, machine, seconds)
-        if (needed := tokens_needed(settings, tokens)) and not suffices(cache, settings, needed):
+        shape, batch = Shape.of(settings, plan.vocab_size), settings.training.batch_tokens or 1
+
+        def tokens_from(cache: TokenCache) -> int:
+            text = Text(cache.train_tokens * cache.bytes_per_token, cache.vocab_size, cache.bytes_per_token)
+            return expected_tokens(settings, shape, text, machine, seconds)
+
+        needed = tokens_needed(settings, tokens_from(cache))
+        if not suffices(cache, settings, needed):
             cache, requested = grow_cache(run, cache, needed, reporter), needed
             run.write_settings(settings.replace(data=cache.settings))
-    text_record = record_text(cache, requested)
-    run.write_plan(
-        dataclasses.replace(plan, budget=settings.budget, expected_tokens=tokens, text=text_record)
-    )
+        tokens, typical = tokens_from(cache), Machine(machine.kind)
+        repays = typical.repays_compiling(seconds or tokens / batch * typical.step_seconds(shape, batch))
+        plan = dataclasses.replace(
+            plan, budget=settings.budget, expected_tokens=tokens, repays_compiling=repays
+        )
+    run.write_plan(dataclasses.replace(plan, text=record_text(cache, requested)))
 
 
 def describe(run: Run, cache: TokenCache, reporter: Reporter) -> None:

@@ -29,6 +29,13 @@ class ModelSize:
     width: int
     vocab_size: int
 
+    @classmethod
+    def of(cls, shape: Shape) -> "ModelSize":
+        return cls(shape.parameters, shape.layers, shape.width, shape.vocab_size)
+
+    def adapter_parameters(self, rank: int) -> int:
+        return rank * self.layers * (10 * self.width + 3 * self.ffn_width)
+
     @property
     def block_parameters(self) -> int:
         # Whether the head is tied is not known here. It is in small models, where it matters.
@@ -76,7 +83,7 @@ class Footprint:
             # The embedding's moments are never rounded.
             state = a_trained_weight * model.parameters + (8 - moments) * model.vocab_size * model.width
         else:
-            adapters = method.lora_rank * model.layers * (10 * model.width + 3 * model.ffn_width)
+            adapters = model.adapter_parameters(method.lora_rank)
             shrunk = model.block_parameters if method.eight_bit_base else 0
             state = a_trained_weight * adapters + shrunk + value * (model.parameters - shrunk)
         # `transformers` keeps its norms, the residual stream and the loss in fp32.
@@ -103,7 +110,8 @@ def lay_out(footprint: Footprint, settings: Settings, kind: str, memory: int, ra
     if state > memory:
         raise OvernightError(
             f"Weights and optimizer need about {format_bytes(state)}; the device has {format_bytes(memory)}.",
-            "Choose a smaller model, or shard it over more GPUs with --procs and --recipe classic.",
+            "Choose a smaller model, with --config 110m or model.layers and model.width,"
+            " or shard it over more GPUs with --procs and --recipe classic.",
         )
     recompute = training.activation_checkpointing
     if recompute is None:
@@ -111,7 +119,9 @@ def lay_out(footprint: Footprint, settings: Settings, kind: str, memory: int, ra
     per_token = footprint.per_recomputed_token if recompute else footprint.per_token
     share = math.ceil(training.batch_tokens / context / ranks)
     most = max(1, int(min((usable - state) / per_token, _MOST_TOKENS_A_PASS[kind]) // context))
-    even = math.ceil(share / math.ceil(share / most))
+    # Unequal parts would each be compiled, so prefer a divisor.
+    divisors = (rows for rows in range(most, most // 2, -1) if share % rows == 0)
+    even = next(divisors, math.ceil(share / math.ceil(share / most)))
     return Layout(min(training.micro_batch or even, share), sharded, recompute)
 
 

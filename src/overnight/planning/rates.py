@@ -6,6 +6,8 @@ from overnight.config import TrainingSettings
 from overnight.errors import OvernightError
 from overnight.models.shape import Shape
 
+_EPOCHS_FOR_DROPOUT_ALONE = 50
+
 
 def continuing_rates(training: TrainingSettings, width: int) -> TrainingSettings:
     """For a trained model: AdamW at about a tenth of what such a model is first trained at."""
@@ -18,15 +20,19 @@ def continuing_rates(training: TrainingSettings, width: int) -> TrainingSettings
 def choose_rates(training: TrainingSettings, shape: Shape, tokens: int, text_tokens: int) -> TrainingSettings:
     """Fill in those that are open. The embedding's and the head's follow `learning_rate`."""
     assert training.batch_tokens is not None
+    epochs = max(1.0, tokens / max(1, text_tokens))
+    # Endless repeats must not lower rate and decay, as fresh text does: both also fight memorising.
+    tokens = max(1, min(tokens, _EPOCHS_FOR_DROPOUT_ALONE * text_tokens))
     steps = max(1.0, tokens / training.batch_tokens)
-    epochs = tokens / max(1, text_tokens)
     if shape.recipe == "portable":
-        rate = training.learning_rate or 0.03 * (shape.width / 128) ** -0.25
+        # A larger batch bears a higher rate, and a longer run wants a lower one.
+        fitted = 0.02 * (training.batch_tokens / 2048) ** 0.5 * (tokens / 2.5e6) ** -0.35
+        rate = training.learning_rate or min(fitted, 0.035) * (shape.width / 128) ** -0.25
         # Weights remember about 1 / (rate * decay) steps, which should not fall below a fraction of the run.
-        decay = min(0.02 * (shape.width / 128) ** 0.5, 4 / (rate * steps))
+        decay = min(0.05, 4 / (rate * steps))
         chosen = {
-            "embedding_learning_rate": rate * 7 * (shape.width / 128) ** 0.25,
-            "head_learning_rate": rate * 0.4 * (shape.width / 128) ** -0.25,
+            "embedding_learning_rate": rate * 9 * (shape.width / 128) ** 0.25,
+            "head_learning_rate": rate * 0.3,
         }
     else:
         if training.embedding_learning_rate or training.head_learning_rate:
@@ -34,7 +40,8 @@ def choose_rates(training: TrainingSettings, shape: Shape, tokens: int, text_tok
         rate = training.learning_rate or 0.005 * (shape.width / 128) ** -0.7
         decay, chosen = 0.1, {}
     # Up to about four passes, repeated text is nearly as good as fresh (Muennighoff et al. 2023).
-    repetition = max(0.0, math.log2(max(epochs, 1) / 4))
+    repetition = max(0.0, math.log2(epochs / 4))
+    decay = min(1.0, decay * max(1.0, epochs / _EPOCHS_FOR_DROPOUT_ALONE))
     chosen |= {"learning_rate": rate, "weight_decay": decay, "dropout": min(0.3, 0.08 * repetition)}
     return _filled(training, chosen)
 

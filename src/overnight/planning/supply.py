@@ -85,12 +85,15 @@ def tokens_needed(settings: Settings, expected_tokens: int) -> int | None:
 
 
 def suffices(cache: TokenCache, settings: Settings, needed: int | None) -> bool:
-    return bool(cache.whole or settings.data.train_tokens or (needed or 0) <= cache.train_tokens)
+    return bool(
+        cache.whole or settings.data.train_tokens or (needed is not None and needed <= cache.train_tokens)
+    )
 
 
 def refuse_short_cache(cache: TokenCache, settings: Settings, tokens: int) -> None:
     """Text would be repeated in silence, although its sources have more."""
-    if settings.budget.time is None and not suffices(cache, settings, tokens_needed(settings, tokens)):
+    counted = settings.budget.time is None and settings.budget.epochs is None
+    if counted and not suffices(cache, settings, tokens):
         raise OvernightError(
             f"The cache {cache.path} holds {format_count(cache.train_tokens)} tokens, a part of its sources,"
             f" and the budget needs {format_count(tokens)}.",
@@ -127,7 +130,7 @@ def recover_cache(run: Run, reporter: Reporter) -> TokenCache:
     return cache
 
 
-def grow_cache(run: Run, cache: TokenCache, needed: int, reporter: Reporter) -> TokenCache:
+def grow_cache(run: Run, cache: TokenCache, needed: int | None, reporter: Reporter) -> TokenCache:
     assert run.plan is not None
     if cache.manifest.trial:
         reporter.warn(

@@ -22,6 +22,8 @@ class Position:
     train_seconds: float = 0.0
     extended: bool = False
     divergences: int = 0
+    interim_bytes: int | None = None
+    """Of held-out text, in each evaluation. An extension keeps it, so that its scores compare with `best_loss`."""
     best_loss: float | None = None
     best_step: int | None = None
 

@@ -4,10 +4,9 @@ Tensors are stored whole and by name, so a checkpoint loads on any number of ran
 """
 
 import copy
-import hashlib
-import shutil
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from overnight import files
+from overnight.data.cache import file_sha256
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import Run, read_record, record_json
@@ -25,7 +25,7 @@ from overnight.training.ranks import Ranks
 
 Tensors = dict[str, Tensor]
 
-_ASSUMED_BYTES_A_SECOND = 100e6
+_ASSUMED_BYTES_A_SECOND = 200e6
 
 
 @dataclass(frozen=True)
@@ -102,14 +102,9 @@ def last_sound_checkpoint(run: Run, reporter: Reporter) -> Path | None:
 def is_sound(folder: Path) -> bool:
     try:
         sha256 = read_record(folder / "state.json", _State).sha256
-        return sha256 == {path.name: _checksum(path) for path in folder.glob("*.safetensors")}
+        return sha256 == {path.name: file_sha256(path) for path in folder.glob("*.safetensors")}
     except (OvernightError, OSError):
         return False
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class CheckpointWriter:
@@ -144,29 +139,36 @@ class CheckpointWriter:
 
     def _write(self, position: Position, parts: dict[str, Tensors]) -> None:
         started = time.monotonic()
-        folder = self._run.checkpoints_path / f"step-{position.step}"
-        with files.publishing(folder) as draft:
+        try:
+            try:
+                self._write_folder(position, parts)
+            except OSError:
+                self._prune(last=1)  # There may be room for two checkpoints, though not for three.
+                self._write_folder(position, parts)
+            self._prune(last=2)
+        finally:
+            if self._run.result is None:  # A finished model stays until a newer one is finished.
+                with files.publishing(self._run.model_path) as draft:
+                    save_tensors(parts["model"], draft)
+        self.seconds = time.monotonic() - started
+
+    def _write_folder(self, position: Position, parts: dict[str, Tensors]) -> None:
+        files.sync(self._run.metrics_path)  # Or a power cut could leave steps that have no line.
+        with files.publishing(self._run.checkpoints_path / f"step-{position.step}") as draft:
             draft.mkdir()
             for name, tensors in parts.items():
                 save_tensors(tensors, draft / f"{name}.safetensors")
-            sha256 = {path.name: _checksum(path) for path in draft.iterdir()}
+            sha256 = {path.name: file_sha256(path) for path in draft.iterdir()}
             (draft / "state.json").write_text(record_json(_State(position, sha256)), encoding="utf-8")
-        self._prune()
-        if self._run.result is None:  # A finished model stays until a newer one is finished.
-            with files.publishing(self._run.model_path) as draft:
-                shutil.copyfile(folder / "model.safetensors", draft)
-        self.seconds = time.monotonic() - started
 
-    def _prune(self) -> None:
-        """Keep the last two and, on request, the first in each of that many equal parts of the run."""
+    def _prune(self, last: int) -> None:
+        """Keep the `last` few and, on request, the first in each of that many equal parts of the run."""
         folders = saved_checkpoints(self._run)
-        kept = set(list(folders)[-2:])
-        if self._spread:
-            parts = {}
-            for step, folder in folders.items():
-                if (folder / "state.json").exists():
-                    parts.setdefault(int(read_position(folder).progress * self._spread + 1e-9), step)
-            kept |= {step for part, step in parts.items() if part > 0}
+        parts: dict[int, int] = {}
+        for step, folder in folders.items() if self._spread else ():
+            with suppress(OvernightError, OSError):
+                parts.setdefault(int(read_position(folder).progress * self._spread + 1e-9), step)
+        kept = {*list(folders)[-last:], *(step for part, step in parts.items() if part > 0)}
         for step in folders.keys() - kept:
             # Renamed first, so that a kill cannot leave half of one under its proper name.
             files.remove(folders[step].rename(folders[step].with_name(f".old-{step}.partial")))

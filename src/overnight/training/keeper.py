@@ -30,7 +30,10 @@ class Keeper:
             tensors = [*learner.weights().values(), *learner.optimizer_state().values()]
             self._writer = CheckpointWriter(job.run, 4 * sum(t.numel() for t in tensors), job.reporter)
             if checkpoint is not None and position.best_step is not None:
-                self._best = load_file(checkpoint / "best.safetensors", device="cpu")
+                # Copied, since a file that is still mapped cannot be deleted everywhere.
+                self._best = {
+                    name: t.clone() for name, t in load_file(checkpoint / "best.safetensors").items()
+                }
 
     @property
     def closing_seconds(self) -> float:

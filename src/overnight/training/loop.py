@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import math
+import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from overnight.errors import OvernightError, Stopped
+from overnight.models.device import is_out_of_memory
 from overnight.run import TrainResult
 from overnight.training.batches import Batches
 from overnight.training.budget import Clock, Position
@@ -38,12 +40,23 @@ def train(job: Job, checkpoint: Path | None, after_evaluation: Callable[[], None
                 return loop.run()
             except Diverged:
                 pass
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise OvernightError(
+                    "Out of memory while updating, scoring or saving the model.",
+                    f"Free some, or use a larger device, then: {_resume_command(job)}",
+                ) from None
             finally:
                 loop.keeper.settle()
             del loop
             gc.collect()  # Its tensors must leave the device before the next one's arrive.
             checkpoint = job.ranks.on_first(lambda: last_sound_checkpoint(job.run, job.reporter))
             position = _after_divergence(position, _position_at(checkpoint, job), job)
+
+
+def _resume_command(job: Job) -> str:
+    return shlex.join(["overnight", "resume", str(job.run.path)])
 
 
 def _position_at(checkpoint: Path | None, job: Job) -> Position:
@@ -85,7 +98,7 @@ class _Loop:
         self.learner = job.learner(checkpoint)
         self.batches = Batches(job.cache, job.settings, job.device, job.ranks, job.replay)
         self.batch_tokens = self.batches.rows * self.learner.network.context
-        self.validator = Validator(job.cache, job.settings, job.expected_tokens, job.ranks, job.replay)
+        self.validator = Validator(job, position)
         self.keeper = Keeper(job, self.learner, position, checkpoint)
         self.clock = Clock(position, job.total_steps, job.stopwatch)
         self.log = MetricsLog(job.run, position.step, job.reporter) if job.ranks.first else None
@@ -102,7 +115,7 @@ class _Loop:
         with job.reporter.task("Training", unit="fraction") as task:
             while position.progress < 1:
                 progress, saving, signal = self._agree_on_next_step()
-                evaluating = self.validator.due(position.progress, progress) and not signal
+                evaluating = self.validator.due(progress)
                 closes_window = evaluating or saving or (position.step + 1) % _STEPS_A_WINDOW == 0
                 rows = self._step(progress, closes_window)
                 if rows:
@@ -116,7 +129,7 @@ class _Loop:
                     self.keeper.save(wait=bool(signal) or progress == 1)
                 if signal:
                     job.reporter.info(
-                        f"Saved at step {position.step:,}. Carry on with: overnight resume {job.run.path}"
+                        f"Saved at step {position.step:,}. Carry on with: {_resume_command(job)}"
                     )
                     raise Stopped(signal)
                 if evaluating and job.ranks.first and progress < 1:

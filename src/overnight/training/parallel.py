@@ -23,6 +23,10 @@ class Engine:
     ) -> None:
         self.sharded = layout.sharded
         self.replicated = ranks.count > 1 and not layout.sharded
+        self._compiled_by_block = compiled and layout.sharded
+        if self._compiled_by_block:  # FSDP's hooks around each block would keep the compiler out of it.
+            for block in network.transformer_blocks():
+                block.forward = torch.compile(block.forward, dynamic=False)
         if layout.recompute:
             _recompute_blocks(network)
         if self.sharded:
@@ -44,10 +48,11 @@ class Engine:
     def inference(self) -> Iterator[None]:
         """Scoring and sampling bypass `forward`, whose hook would gather FSDP's embedding and head."""
         self._module.eval()
-        if self.sharded:
-            self._run_root_once()
-            self._module.unshard()
-        yield
+        with torch.compiler.set_stance("force_eager") if self._compiled_by_block else nullcontext():
+            if self.sharded:
+                self._run_root_once()
+                self._module.unshard()
+            yield
         if self.sharded:
             self._module.reshard()
         self._module.train()

@@ -22,11 +22,13 @@ def under_torchrun() -> bool:
 class Ranks:
     def __init__(self, rank: int = 0, count: int = 1, local_rank: int = 0) -> None:
         self.rank, self.count, self.local_rank = rank, count, local_rank
+        self.launcher = os.getppid() if under_torchrun() else None
         if count > 1:
             import torch
             import torch.distributed as dist
 
-            dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+            nccl = torch.cuda.is_available() and dist.is_nccl_available()
+            dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
             atexit.register(dist.destroy_process_group)
             # Preparing can take hours. A peer that dies is still noticed at once, by its closed socket.
             self._patient = dist.new_group(backend="gloo", timeout=timedelta(days=7))

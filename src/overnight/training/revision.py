@@ -1,4 +1,4 @@
-"""What may change when a run is resumed: its total budget, and how it is run, but not what it learns."""
+"""What may change when a run is resumed: its total budget, how it is run and regularised, but no more."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
 from overnight.planning.choices import require_budget, total_steps
+from overnight.planning.supply import Supply
+from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.units import format_count, format_duration
 
@@ -15,20 +17,25 @@ _REVISABLE = (
     "data.valid",
     "data.workers",
     "slurm.",
+    "ssh.",
     "training.activation_checkpointing",
     "training.checkpoint_every",
     "training.compile",
     "training.device",
+    "training.dropout",
     "training.keep_checkpoints",
     "training.micro_batch",
     "training.parallel",
     "training.precision",
     "training.tensorboard",
+    "vast.",
+    "training.weight_decay",
 )
 _SHORTEST_EXTENSION_SECONDS = 5
 
 
-def revise(run: Run, overrides: Mapping[str, Any]) -> None:
+def revise(run: Run, overrides: Mapping[str, Any], reporter: Reporter | None = None) -> None:
+    reporter = reporter or Reporter()
     with run.locked():
         old, new = run.settings, load_settings(run.config_path, overrides)
         before = dict(flatten(old.model_dump()))
@@ -42,24 +49,30 @@ def revise(run: Run, overrides: Mapping[str, Any]) -> None:
                 )
         if new.budget != old.budget:
             require_budget(new)
-            _refuse_spent_budget(run, new)
+            _refuse_spent_budget(run, new, reporter)
+        if (new.data.sources, new.data.valid) != (old.data.sources, old.data.valid):
+            new = new.replace(data=Supply(new.data, reporter).absolute)
         run.write_settings(new)
 
 
-def _refuse_spent_budget(run: Run, settings: Settings) -> None:
-    from overnight.training.checkpoints import read_position, saved_checkpoints
+def _refuse_spent_budget(run: Run, settings: Settings, reporter: Reporter) -> None:
+    from overnight.training.checkpoints import last_sound_checkpoint, read_position
 
     plan, batch = run.plan, settings.training.batch_tokens
     if plan is None or batch is None:
         return
-    checkpoints = list(saved_checkpoints(run).values())
-    if not checkpoints and run.result is not None:
+    checkpoint = last_sound_checkpoint(run, reporter)
+    if checkpoint is None and run.result is not None:
         raise OvernightError(
             f"{run.path} has no checkpoint left to extend it from.", "Put its checkpoints folder back."
         )
-    position = read_position(checkpoints[-1]) if checkpoints else None
+    position = read_position(checkpoint) if checkpoint else None
+    if position and position.budget == settings.budget:
+        return  # An extension that never began is being taken back.
     step, seconds = (position.step, position.seconds) if position else (0, 0.0)
     steps = total_steps(settings.budget, batch, plan.text.tokens)
+    if settings.budget.epochs and plan.text.fingerprinted_tokens < plan.text.tokens:
+        return  # The cache holds only a part of the text, so an epoch is longer than it can say.
     if (
         steps <= step
         if steps is not None

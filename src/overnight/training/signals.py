@@ -1,4 +1,4 @@
-"""Turn SIGINT and SIGTERM into a request to save and stop."""
+"""Turn SIGINT, SIGTERM and SIGHUP into a request to save and stop."""
 
 import os
 import signal
@@ -6,19 +6,26 @@ import threading
 from types import FrameType
 from typing import Any
 
-from overnight.training.ranks import under_torchrun
+from overnight.training.ranks import Ranks
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Under `nohup` a hang-up stays ignored. Only the main thread can handle any."""
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    hang_up = getattr(signal, "SIGHUP", None)
+    heard = hang_up is not None and signal.getsignal(hang_up) != signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if heard else [])]
 
 
 class StopRequest:
     def __init__(self) -> None:
         self._signal = 0
         self._previous: dict[int, Any] = {}
-        self._launcher = os.getppid() if under_torchrun() else None
+        self._launcher = Ranks.current().launcher
 
     def __enter__(self) -> "StopRequest":
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._handle)
+        self._previous = {number: signal.signal(number, self._handle) for number in stop_signals()}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -33,5 +40,5 @@ class StopRequest:
 
     def _handle(self, number: int, _frame: FrameType | None) -> None:
         if number == self._signal == signal.SIGINT:
-            raise KeyboardInterrupt  # A second Ctrl-C does not wait for the save.
+            raise KeyboardInterrupt  # A second Ctrl-C gives up the step and its save.
         self._signal = number

@@ -5,14 +5,13 @@ import time
 
 import torch
 
-from overnight.config import Settings
-from overnight.data.cache import TokenCache
 from overnight.data.documents import first_bytes
 from overnight.evaluation.text import PackedText, TextScore
 from overnight.models.generation import Continuation, Sampling
 from overnight.models.loading import LoadedModel
+from overnight.training.budget import Position
+from overnight.training.job import Job
 from overnight.training.learner import Learner
-from overnight.training.ranks import Ranks
 
 _SAMPLE_TOKENS = 32
 # A scored token costs about two fifths of a trained one; the samples take the rest of the 5%.
@@ -21,32 +20,44 @@ _FEWEST_BYTES = 8000
 
 
 class Validator:
-    def __init__(
-        self,
-        cache: TokenCache,
-        settings: Settings,
-        expected_tokens: int,
-        ranks: Ranks,
-        replay: TokenCache | None = None,
-    ) -> None:
-        training = settings.training
+    def __init__(self, job: Job, position: Position) -> None:
+        cache, replay, training, expected_tokens = (
+            job.cache,
+            job.replay,
+            job.settings.training,
+            job.expected_tokens,
+        )
         assert training.batch_tokens is not None
-        self._tokenizer, self._training, self._ranks = cache.tokenizer, training, ranks
+        self._tokenizer, self._training, self._ranks = cache.tokenizer, training, job.ranks
+        self._position, self._epochs_a_step = position, training.batch_tokens / cache.train_tokens
         self.intervals = min(max(2, round(math.sqrt(expected_tokens / training.batch_tokens) / 6)), 40)
         affordable = (
             expected_tokens * _SCORED_TOKENS_A_TRAINED_ONE * cache.bytes_per_token / (self.intervals + 1)
         )
+        position.interim_bytes = position.interim_bytes or max(_FEWEST_BYTES, int(affordable))
         documents = list(first_bytes(cache.held_out_documents(), training.valid_bytes))
         self._whole = PackedText(documents, cache.tokenizer)
-        self._part = PackedText(first_bytes(documents, max(_FEWEST_BYTES, int(affordable))), cache.tokenizer)
+        self._part = PackedText(first_bytes(documents, position.interim_bytes), cache.tokenizer)
         general = first_bytes(replay.held_out_documents(), training.valid_bytes) if replay else None
         self._general = None if general is None else PackedText(general, cache.tokenizer)
         self.closing_seconds = 0.0
         """What one more interim evaluation and the final one are expected to take."""
 
-    def due(self, before: float, after: float) -> bool:
-        """Whether a step from one progress to the other is the first, or ends an interval."""
-        return before == 0 or int(after * self.intervals + 1e-9) > int(before * self.intervals + 1e-9)
+    def due(self, progress: float) -> bool:
+        """Whether the coming step is the first, ends an interval, or ends epoch 4, 8, 16 and so on.
+
+        With little text, the best weights can come long before the first interval ends.
+        """
+        position = self._position
+        intervals = [int(at * self.intervals + 1e-9) for at in (position.progress, progress)]
+        doublings = [
+            int(step * self._epochs_a_step / 4).bit_length() for step in (position.step, position.step + 1)
+        ]
+        # A resumed time budget has to measure again what its last evaluation will take.
+        unmeasured = position.budget.time is not None and not self.closing_seconds
+        return (
+            position.progress == 0 or unmeasured or intervals[1] > intervals[0] or doublings[1] > doublings[0]
+        )
 
     def interim(self, learner: Learner) -> tuple[TextScore, str]:
         return self._evaluate(learner, self._part, _SAMPLE_TOKENS)
