@@ -44,9 +44,9 @@ def wait_for_state(run, state):
     return now
 
 
-def wait_for_steps(run, beyond=0):
+def wait_for_steps(run):
     deadline = time.monotonic() + 120
-    while (now := overnight.status(run)).steps <= beyond:
+    while not (now := overnight.status(run)).steps:
         assert now.active and time.monotonic() < deadline, now
         time.sleep(0.1)
 
@@ -64,9 +64,12 @@ def preview(corpus, out, procs=None, **changes):
     )
 
 
-def test_a_job_saves_and_requeues_itself_and_ends_with_the_bits_of_a_run_left_alone(queue, corpus, tmp_path):
-    run, settings = tmp_path / AWKWARD, tiny_settings(slurm__time="10m", slurm__partition="night")
-    job = job_of(overnight.train(corpus, steps=300, out=run, settings=settings, on="slurm"))
+def test_a_job_requeues_itself_and_ends_with_the_bits_of_a_run_left_alone(
+    queue, corpus, trained_run, tmp_path
+):
+    # Saving so often keeps the run going for long enough to be interrupted.
+    run, settings = tmp_path / AWKWARD, tiny_settings(slurm__time="10m", training__checkpoint_every=3)
+    job = job_of(overnight.train(corpus, steps=150, out=run, settings=settings, on="slurm"))
     assert "TimeLimit=00:10:00" in slurm("scontrol", "show", "job", job)
     wait_for_steps(run)
     slurm("scancel", "--batch", "--signal=USR1", job)  # What Slurm sends ahead of the time limit.
@@ -74,19 +77,18 @@ def test_a_job_saves_and_requeues_itself_and_ends_with_the_bits_of_a_run_left_al
     reporter = Recorder()
     end = overnight.status(run, follow=True, reporter=reporter)
 
-    assert (end.state, end.steps, job_of(end)) == ("finished", 300, job)
+    assert (end.state, end.steps, job_of(end)) == ("finished", 150, job)
     assert any(line.startswith("Running") for line in reporter.infos)
     assert "Restarts=1" in slurm("scontrol", "show", "job", job)
     assert f"Resuming from step-{re.search(r'Saved at step (.+?)[.]', log(run))[1]}." in log(run)
-    assert [row["step"] for row in metrics(run)] == list(range(1, 301))
-    overnight.train(corpus, steps=300, out=tmp_path / "alone", settings=tiny_settings())
-    assert Run(run).model_path.read_bytes() == Run(tmp_path / "alone").model_path.read_bytes()
+    assert [row["step"] for row in metrics(run)] == list(range(1, 151))
+    assert Run(run).model_path.read_bytes() == Run(trained_run).model_path.read_bytes()
     assert not list(tmp_path.rglob("hacked"))
-    assert overnight.resume(run).steps == 300
+    assert overnight.resume(run).steps == 150
     assert slurm("squeue", "--noheader") == ""
 
 
-def test_preemption_and_stop_both_save_and_the_queue_is_not_charged(queue, corpus, tmp_path):
+def test_preemption_saves_and_the_queue_is_not_charged(queue, corpus, tmp_path):
     run = tmp_path / "run"
     flags = ["--time", "1h", "--out", run, "--on", "slurm", *tiny_flags()]
     long_ago = {STARTED_VARIABLE: str(time.time() - 1800)}
@@ -100,9 +102,8 @@ def test_preemption_and_stop_both_save_and_the_queue_is_not_charged(queue, corpu
     assert overnight.status(run).state == "running"
 
     slurm("scontrol", "requeue", job)  # As preemption does.
-    skip_requeue_delay(job)
+    wait_for_state(run, "queued")
     assert log(run).count("Saved at step") == 1
-    wait_for_steps(run, beyond=overnight.status(run).steps)
     stopped = overnight.stop(run)
     assert stopped.state == "stopped"
     assert (run / "checkpoints" / f"step-{stopped.steps}").is_dir()

@@ -78,7 +78,7 @@ def resume_at(
     if place == old:
         if now.state != "finished" or asked.settings.budget != run.settings.budget:
             return start(old, asked)
-        old.fetch(run, reporter)
+        old.leave(run, reporter)
     else:
         old.leave(run, reporter)
         places.forget(run)

@@ -30,10 +30,11 @@ class Here:
         """There is nothing to arrange: the caller trains."""
 
     def status(self, run: Run) -> Status:
-        return folder_status(run, "here", "running" if run.in_use else "stopped")
+        # What holds a finished run is `analyze`.
+        return folder_status(run, "here", "running" if run.in_use and not run.finished else "stopped")
 
     def stop(self, run: Run, reporter: Reporter) -> None:
-        if not run.in_use:
+        if not run.in_use or run.finished:
             return
         with suppress(psutil.NoSuchProcess):
             trainer = _trainer(run)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,13 @@ State = Literal["queued", "running", "stopped", "failed", "finished"]
 
 LOG = "job.log"
 """In the run folder: the output of a job that has no terminal."""
+RECORD = "place.json"
+_NAME = r"\w[\w.+-]*"
+_RUN_FILE = re.compile(
+    rf"((?!damaged-){_NAME}/){{0,2}}"
+    rf"({_NAME}\.(html|jinja|json|jsonl|log|md|model|safetensors|txt|yaml)|events\.out\.{_NAME}|LICENSE|NOTICE)",
+    re.ASCII,
+)
 _LOG_LINES, _LOG_BYTES = 12, 8192
 
 
@@ -111,6 +119,18 @@ def folder_status(run: Run, place: str, state: State) -> Status:
             valid_loss=result.valid_loss,
         )
     return status
+
+
+def travels(name: str) -> bool:
+    """Whether a path may be copied between machines: data inside the run folder, not code, keys or its place."""
+    return bool(_RUN_FILE.fullmatch(name)) and name.lower() != RECORD
+
+
+def run_files(run: Run) -> list[str]:
+    """What another machine needs of a run folder, with the manifest last."""
+    paths = (Path(folder, name) for folder, _, names in os.walk(run.path, followlinks=True) for name in names)
+    names = filter(travels, (path.relative_to(run.path).as_posix() for path in paths))
+    return sorted(names, key=lambda name: (name == "run.json", name))
 
 
 def _last_lines(path: Path) -> str:

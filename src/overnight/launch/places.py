@@ -9,13 +9,13 @@ from pydantic import TypeAdapter
 from overnight import files
 from overnight.errors import OvernightError, suggest
 from overnight.launch.here import Here
-from overnight.launch.place import Place
+from overnight.launch.place import RECORD, Place
 from overnight.run import Run, read_record
 
-RECORD = "place.json"
 _KINDS = {
     "here": ("overnight.launch.here", "Here"),
     "slurm": ("overnight.launch.slurm", "Slurm"),
+    "ssh": ("overnight.launch.ssh.place", "Ssh"),
 }
 
 

@@ -1,0 +1,183 @@
+"""Copy a snapshot of a run home: over several connections, from where a break left off, and checked."""
+
+import shlex
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from overnight import files
+from overnight.data.cache import file_sha256
+from overnight.data.disk import require_space
+from overnight.errors import OvernightError
+from overnight.launch.place import Unreachable, travels
+from overnight.launch.ssh.host import Host
+from overnight.launch.ssh.parcel import with_own_paths
+from overnight.reporter import Reporter, Task
+from overnight.run import Run
+
+CONNECTIONS = 8
+_SMALLEST_PIECE = 1 << 18
+_BLOCK = 1 << 16
+_TRIES = 3
+_PAUSE_SECONDS = 1
+_SETTINGS, _MANIFEST = "config.yaml", "run.json"
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One file of a snapshot, in the words of a host that may be a stranger's."""
+
+    name: str
+    size: Annotated[int, Field(ge=0)]
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    sha256: str
+    start: int
+    size: int
+    path: Path
+
+    @property
+    def missing(self) -> int:
+        return max(0, self.size - (self.path.stat().st_size if self.path.exists() else 0))
+
+
+def fetch(host: Host, folder: str, listing: list[Listed], run: Run, reporter: Reporter) -> None:
+    """Nothing in the run changes until every file has arrived and matches its checksum."""
+    names = {file.name for file in listing}
+    if not names >= {_SETTINGS, _MANIFEST} or not all(map(travels, names)):
+        raise OvernightError(f"What {host} lists is not a run's files, so nothing was fetched.")
+    wanted = [file for file in listing if file.name in (_SETTINGS, _MANIFEST) or not _holds(run.path, file)]
+    staging = run.path / ".fetching"
+    staging.mkdir(exist_ok=True)
+    checksums = {file.sha256: file for file in wanted}
+    for leftover in staging.iterdir():
+        if leftover.name.partition(".")[0] not in checksums:
+            files.remove(leftover)
+    sizes = [file.size for file in wanted]
+    arrived = sum(path.stat().st_size for path in staging.iterdir())
+    require_space(staging, sum(sizes) + max(sizes) // CONNECTIONS - arrived, "The run")
+    with reporter.task("Fetching", sum(file.size for file in checksums.values()), "bytes") as task:
+        _download(host, folder, list(checksums.values()), staging, task)
+    _publish(wanted, staging, run)
+    _drop_pruned_checkpoints(run, names)
+    files.remove(staging)
+
+
+def _holds(folder: Path, file: Listed) -> bool:
+    path = folder / file.name
+    return path.is_file() and path.stat().st_size == file.size and file_sha256(path) == file.sha256
+
+
+def _download(host: Host, folder: str, wanted: list[Listed], staging: Path, task: Task) -> None:
+    total = sum(file.size for file in wanted)
+    for _ in range(_TRIES):
+        wanted = [file for file in wanted if not (staging / file.sha256).exists()]
+        pieces = [piece for file in wanted for piece in _pieces(file, staging)]
+        task.update(total - sum(piece.missing for piece in pieces))
+        _copy_pieces(host, folder, pieces, task)
+        wanted = [file for file in wanted if not _join(file, staging)]
+        if not wanted:
+            return
+    raise OvernightError(
+        f"{wanted[0].name} arrived from {host} with the wrong SHA-256, {_TRIES} times.",
+        "The run is as it was, here and there. Fetch it again, or check the host's disk.",
+    )
+
+
+def _pieces(file: Listed, staging: Path) -> list[_Piece]:
+    step = max(_SMALLEST_PIECE, -(-file.size // CONNECTIONS))
+    return [
+        _Piece(file.sha256, start, min(step, file.size - start), staging / f"{file.sha256}.{start}")
+        for start in range(0, file.size, step)
+    ]
+
+
+def _copy_pieces(host: Host, folder: str, pieces: list[_Piece], task: Task) -> None:
+    """Breaks are forgiven for as long as each try brings something."""
+    fruitless = 0
+    while missing := sum(piece.missing for piece in pieces):
+        shares: list[list[_Piece]] = [[] for _ in range(min(CONNECTIONS, -(-missing // _SMALLEST_PIECE)))]
+        for piece in sorted(pieces, key=lambda piece: -piece.missing):
+            if piece.missing:
+                min(shares, key=lambda share: sum(each.missing for each in share)).append(piece)
+        # A host that wants a second factor lets in only the connection that the user's ssh shares.
+        own = fruitless == 0
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            copies = [pool.submit(_copy, host, folder, share, task, own) for share in shares if share]
+        cause = f"{host} does not send the files that it lists."
+        for copy in copies:
+            try:
+                copy.result()
+            except Unreachable as error:
+                cause = error.cause
+        fruitless = fruitless + 1 if sum(piece.missing for piece in pieces) == missing else 0
+        if fruitless == _TRIES:
+            raise Unreachable(cause, "What has arrived is kept: `overnight fetch` carries on from there.")
+        time.sleep(fruitless * _PAUSE_SECONDS)
+
+
+def _copy(host: Host, folder: str, pieces: list[_Piece], task: Task, own_connection: bool) -> None:
+    script = (
+        f"cd {shlex.quote(folder)}/outbox && while read -r name start size; do"
+        ' touch ../fetching; tail -c "+$start" "$name" | head -c "$size"; done'
+    )
+    ranges = [
+        f"{each.sha256} {each.start + each.size - each.missing + 1} {each.missing}\n" for each in pieces
+    ]
+    with host.output_of(script, "".join(ranges).encode(), own_connection=own_connection) as output:
+        for piece in pieces:
+            missing = piece.missing
+            with piece.path.open("ab") as file:
+                while missing and (block := output.read(min(missing, _BLOCK))):
+                    missing -= file.write(block)
+                    task.advance(len(block))
+
+
+def _join(file: Listed, staging: Path) -> bool:
+    """Whether the pieces make the file. Either way they are used up."""
+    whole = staging / f"{file.sha256}.whole"
+    with whole.open("wb") as joined:
+        for piece in _pieces(file, staging):
+            with piece.path.open("rb") as part:
+                shutil.copyfileobj(part, joined)
+            piece.path.unlink()
+    if file_sha256(whole) != file.sha256:
+        return False
+    whole.replace(staging / file.sha256)
+    return True
+
+
+def _publish(wanted: list[Listed], staging: Path, run: Run) -> None:
+    """The manifest goes last, since it is what says that the run is finished."""
+    checksums = {file.name: file.sha256 for file in wanted}
+    for name in (_SETTINGS, _MANIFEST):
+        shutil.copyfile(staging / checksums.pop(name), staging / name)
+    settings = with_own_paths(Run.open(staging).settings, run.settings)
+    while checksums:
+        name, sha256 = checksums.popitem()
+        source = staging / sha256
+        if sha256 in checksums.values():
+            source = shutil.copyfile(source, staging / "twin")
+        (run.path / name).parent.mkdir(parents=True, exist_ok=True)
+        files.publish(source, run.path / name)
+    run.write_settings(settings)
+    files.publish(staging / _MANIFEST, run.path / _MANIFEST)
+
+
+def _drop_pruned_checkpoints(run: Run, names: set[str]) -> None:
+    """Those from earlier fetches, which the host has since replaced with later ones."""
+    folders = {
+        int(path.name[5:]): path for path in run.checkpoints_path.glob("step-*") if path.name[5:].isdecimal()
+    }
+    listed = {step for step, path in folders.items() if f"checkpoints/{path.name}/state.json" in names}
+    for step in folders.keys() - listed:
+        if step < max(listed, default=0):
+            files.remove(folders[step])

@@ -1,0 +1,154 @@
+"""What is sent to a host: this package, and a run with all that it needs from this machine."""
+
+import glob
+import gzip
+import io
+import re
+import tarfile
+import time
+from importlib import metadata
+from pathlib import Path
+from typing import IO
+
+from overnight.config import DataSettings, Settings
+from overnight.data import local
+from overnight.data.cache import TokenCache, is_cache
+from overnight.data.tokenizer import Tokenizer
+from overnight.launch.place import run_files
+from overnight.reporter import Reporter, Task
+from overnight.run import Run, settings_yaml
+
+_PACKAGE = Path(__file__).parents[2]
+
+
+class Parcel:
+    """Files, by their paths in the workspace."""
+
+    def __init__(self) -> None:
+        self.contents: dict[str, Path | bytes] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(map(_size, self.contents.values()))
+
+    def write(self, stream: IO[bytes], task: Task) -> None:
+        """As a gzipped tar archive, in which a link is the file that it leads to."""
+        with (
+            gzip.GzipFile(fileobj=stream, mode="wb", compresslevel=1) as zipped,
+            tarfile.open(fileobj=zipped, mode="w|") as archive,
+        ):
+            for name, content in self.contents.items():
+                entry = tarfile.TarInfo(name)
+                entry.size, entry.mtime = _size(content), int(time.time())
+                with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+                    archive.addfile(entry, _Counted(file, task))
+
+
+def package() -> Parcel:
+    """The files that are running now. The name `overnight` on a package index is someone else's."""
+    parcel = Parcel()
+    for path in sorted(_PACKAGE.rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts:
+            parcel.contents[f"package/overnight/{path.relative_to(_PACKAGE).as_posix()}"] = path
+    return parcel
+
+
+def requirements(settings: Settings) -> list[str]:
+    """Our dependencies, with the extras that these settings use."""
+    extras = {"hf": settings.base, "tensorboard": settings.training.tensorboard}
+    wanted = []
+    for line in metadata.requires("overnight") or []:
+        extra = re.search(r"""extra == ['"](.+?)['"]""", line)
+        if extra is None or extras.get(extra[1]):
+            wanted.append(line.partition(";")[0].strip())
+    return wanted
+
+
+def run_parcel(run: Run, settings: Settings, folder: str) -> Parcel:
+    """The run and its local text, with settings that name the text by its paths under `folder`."""
+    parcel = Parcel()
+
+    def sent(sources: list[str]) -> list[str]:
+        return [_add_source(parcel, source, folder) for source in sources]
+
+    data = _with_cache(run, settings.data)
+    if any(map(is_cache, data.sources)):
+        data = data.replace(valid=[], tokenizer=None if _is_new(run) else data.tokenizer)
+    if _is_new(run) and data.tokenizer and Path(data.tokenizer).is_absolute():
+        parcel.contents["tokenizer.json"] = Tokenizer.named(data.tokenizer).to_json().encode()
+        data = data.replace(tokenizer=f"{folder}/tokenizer.json")
+    settings = settings.replace(
+        data=data.replace(sources=sent(data.sources), valid=sent(data.valid)),
+        training=settings.training.replace(replay=sent(settings.training.replay or []) or None),
+    )
+    parcel.contents["run/config.yaml"] = settings_yaml(settings).encode()
+    for name in run_files(run):
+        parcel.contents.setdefault(f"run/{name}", run.path / name)
+    return parcel
+
+
+def with_own_paths(fetched: Settings, own: Settings) -> Settings:
+    """Undo `run_parcel`. This also keeps a host from naming files of this machine, to be sent next time."""
+    tokenizer = own.data.tokenizer or fetched.data.tokenizer
+    return fetched.replace(
+        base=own.base,
+        data=fetched.data.replace(sources=own.data.sources, valid=own.data.valid, tokenizer=tokenizer),
+        training=fetched.training.replace(replay=own.training.replay),
+        ssh=own.ssh,
+        vast=own.vast,
+    )
+
+
+def _is_new(run: Run) -> bool:
+    return not Run.is_run(run.path) or run.plan is None
+
+
+def _with_cache(run: Run, data: DataSettings) -> DataSettings:
+    """A run that has begun takes its cache along, unless the host can download the text or must grow it."""
+    plan = None if _is_new(run) else run.plan
+    if plan is None or not is_cache(plan.text.cache):
+        return data
+    cache = TokenCache.open(plan.text.cache)
+    downloaded = all("://" in file.name for file in cache.manifest.train_files)
+    if downloaded or (not cache.whole and all(map(_is_here, data.sources))):
+        return data
+    return data.replace(sources=[str(cache.path)])
+
+
+def _is_here(source: str) -> bool:
+    return Path(source).is_absolute() and (local.exists(source) or local.is_glob(source))
+
+
+def _add_source(parcel: Parcel, source: str, folder: str) -> str:
+    """Only the files that training would read. They keep their paths, and so their order."""
+    if not Path(source).is_absolute():
+        return source  # The host downloads it.
+    if is_cache(source):
+        paths = sorted(path for path in Path(source).iterdir() if path.is_file())
+    else:
+        paths = [Path(file.name) for file in local.local_source(source, _Quiet()).files]
+    parcel.contents.update({_mirrored(path): path for path in paths})
+    return f"{glob.escape(folder) if local.is_glob(source) else folder}/{_mirrored(Path(source))}"
+
+
+def _mirrored(path: Path) -> str:
+    return f"text/{path.as_posix().lstrip('/')}"
+
+
+def _size(content: Path | bytes) -> int:
+    return len(content) if isinstance(content, bytes) else content.stat().st_size
+
+
+class _Quiet(Reporter):
+    def warn(self, message: str) -> None:
+        """The files that are skipped were named when the run was made."""
+
+
+class _Counted:
+    def __init__(self, file: IO[bytes], task: Task) -> None:
+        self._file, self._task = file, task
+
+    def read(self, size: int = -1) -> bytes:
+        block = self._file.read(size)
+        self._task.advance(len(block))
+        return block

@@ -1,0 +1,108 @@
+"""`--on ssh://[USER@]HOST[:PORT][/FOLDER]`: a machine that the user already has."""
+
+import dataclasses
+import re
+import shlex
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from overnight.data.source import slug
+from overnight.errors import OvernightError
+from overnight.launch import places
+from overnight.launch.place import RECORD, Order, Status, Unreachable, folder_status
+from overnight.launch.ssh import parcel
+from overnight.launch.ssh.host import Host
+from overnight.launch.ssh.workspace import Workspace, shell_path
+from overnight.reporter import Reporter
+from overnight.run import Run
+from overnight.units import format_bytes
+
+_ADDRESS = r"(?i)ssh://(?:([^/]+)@)?(?:\[([^/\]]+)\]|([^/:@]+))(?::(\d{1,5}))?(/.*)?"
+
+
+@dataclass(frozen=True)
+class Ssh:
+    host: Host
+    parent: str = "~/overnight"
+    folder: str | None = dataclasses.field(default=None, compare=False)
+    fetched: bool = dataclasses.field(default=False, compare=False)
+    """The run is finished and all home, so nothing more depends on the host."""
+
+    @classmethod
+    def named(cls, address: str) -> Self:
+        match = re.fullmatch(_ADDRESS, address)
+        if match is None or not 0 < int(match[4] or 22) < 65536:
+            raise OvernightError(f"--on cannot be {address!r}.", "Write ssh://[USER@]HOST[:PORT][/FOLDER].")
+        host = Host(match[2] or match[3], match[1], int(match[4]) if match[4] else None)
+        path = re.sub(r"^/~(/|$)", "~/", match[5] or "/")
+        return cls(host) if path == "/" else cls(host, path)
+
+    def preview(self, order: Order) -> str:
+        if self.folder:
+            return f"Carry on in {self.folder} on {self.host}."
+        sent = parcel.run_parcel(order.run, order.settings, self.parent)
+        text = [f"  {path!s}" for name, path in sent.contents.items() if name.startswith("text/")]
+        needed = " ".join(parcel.requirements(order.settings))
+        return "\n".join(
+            [
+                f"In a new folder under {self.parent} on {self.host}:",
+                f"Send this package, and install what the host lacks of: {needed}",
+                f"Send the run and {len(text):,} files of text, {format_bytes(sent.size)} in all.",
+                *text,
+                "Start `overnight resume` there, detached.",
+            ]
+        )
+
+    def start(self, order: Order) -> None:
+        place = dataclasses.replace(self, folder=self.folder or self._move_in(order), fetched=False)
+        if self.folder:
+            place._workspace.set_up(order.settings, order.reporter)
+        places.record(order.run, place)  # First, in case the reply to the start is lost.
+        place._workspace.start(order.procs, order.changes)
+
+    def status(self, run: Run) -> Status:
+        if self.fetched:
+            return folder_status(run, str(self.host), "stopped")
+        try:
+            return dataclasses.replace(self._workspace.status(run), note=f"Its folder there is {self.folder}")
+        except OvernightError as error:
+            giving_up = f"If the run there is gone for good, delete {run.path / RECORD}."
+            raise type(error)(error.cause, f"{error.remedy} {giving_up}".strip()) from None
+
+    def stop(self, run: Run, reporter: Reporter) -> None:
+        if not self.fetched:
+            self._workspace.stop()
+
+    def fetch(self, run: Run, reporter: Reporter) -> None:
+        self._workspace.fetch(run, reporter)
+        if run.finished:
+            places.record(run, dataclasses.replace(self, fetched=True))
+            reporter.info(f"The run is all here. {self.folder} on {self.host} is yours to delete.")
+
+    def leave(self, run: Run, reporter: Reporter) -> None:
+        if not self.fetched:
+            self.fetch(run, reporter)
+
+    @property
+    def _workspace(self) -> Workspace:
+        if self.folder is None:
+            raise OvernightError(f"{RECORD} names no folder on {self.host}.", "Restore it, or delete it.")
+        return Workspace(self.host, self.folder)
+
+    def _move_in(self, order: Order) -> str:
+        """Make and fill a new folder. If that fails, nothing is left on the host."""
+        parent = shell_path(self.parent)
+        absolute = self.host.run(f"mkdir -p {parent} && cd {parent} && pwd").removesuffix("\n").rstrip("/")
+        workspace = Workspace(
+            self.host, f"{absolute}/{slug(order.run.path.resolve().name)}-{uuid.uuid4().hex[:8]}"
+        )
+        try:
+            workspace.set_up(order.settings, order.reporter)
+            workspace.send(order.run, order.reporter)
+        except BaseException:
+            with suppress(Unreachable):
+                self.host.run(f"rm -rf {shlex.quote(workspace.folder)}")
+            raise
+        return workspace.folder

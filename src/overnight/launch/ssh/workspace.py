@@ -1,0 +1,110 @@
+"""One run's folder on a host.
+
+It holds `package/` and `venv/`, the `text/` that was sent, and the `run/` itself. For a watchdog, `ended`
+appears when training does, and `fetching` is touched while a copy is under way.
+"""
+
+import dataclasses
+import json
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from overnight.config import Settings
+from overnight.errors import OvernightError
+from overnight.launch.place import Status, Unreachable
+from overnight.launch.ssh import fetching, parcel
+from overnight.launch.ssh.host import Host
+from overnight.reporter import Reporter
+from overnight.run import Run
+
+Reply = TypeVar("Reply")
+
+# The first is where Vast.ai's images keep torch. Then a login's own, whose PATH a command over ssh lacks.
+_TRY_USUAL_PYTHONS = (
+    "try /venv/main/bin/python; try python3; try python; try /opt/conda/bin/python;"
+    """ try "$("$SHELL" -lc 'command -v python3' | tail -n 1)\""""
+)
+_IS_RECENT = "import sys; assert sys.version_info >= (3, 11)"
+_HAS_TORCH = f"{_IS_RECENT}; import importlib.util; assert importlib.util.find_spec('torch')"
+_NO_PYTHON = "No Python 3.11 or newer was found. Name one with --set ssh.python=PATH."
+
+
+@dataclass(frozen=True)
+class Workspace:
+    host: Host
+    folder: str
+    """An absolute path."""
+
+    def set_up(self, settings: Settings, reporter: Reporter, timeout: float | None = None) -> None:
+        """Send this package, and install beside the host's Python whatever that lacks."""
+        self._unpack(parcel.package(), "Sending overnight", reporter, timeout, replacing="package")
+        bootstrap = shlex.join(["package/overnight/launch/ssh/bootstrap.py", *parcel.requirements(settings)])
+        tries = f"try {shell_path(settings.ssh.python)}" if settings.ssh.python else _TRY_USUAL_PYTHONS
+        script = (
+            f'try() {{ "$1" -c "$test" 2>/dev/null && exec "$1" -P {bootstrap}; }};'
+            f" for test in {shlex.join([_HAS_TORCH, _IS_RECENT])}; do {tries}; done;"
+            f" echo {shlex.quote(_NO_PYTHON)} >&2; exit 1"
+        )
+        with reporter.task("Setting up"):
+            self._run(script, timeout=timeout)
+
+    def send(self, run: Run, reporter: Reporter) -> None:
+        self._unpack(parcel.run_parcel(run, run.settings, self.folder), "Sending the run", reporter, None)
+
+    def start(
+        self,
+        procs: int | None = None,
+        changes: Mapping[str, Any] | None = None,
+        spent: float = 0.0,
+        stop_after: float | None = None,
+        secrets: Mapping[str, str] | None = None,
+    ) -> None:
+        """Begin or carry on, detached, with `spent` seconds on the clock. `secrets` join its environment."""
+        request = {"procs": procs, "spent": spent, "stop_after": stop_after}
+        self._ask("start", type(None), **request, changes=dict(changes or {}), secrets=dict(secrets or {}))
+
+    def status(self, run: Run) -> Status:
+        return dataclasses.replace(self._ask("status", Status), run=str(run.path), place=str(self.host))
+
+    def stop(self) -> None:
+        self._ask("stop", type(None), timeout=None)
+
+    def fetch(self, run: Run, reporter: Reporter, checkpoints: bool = True) -> None:
+        """Returns only once all of it is home and checked."""
+        with run.locked():
+            listing = self._ask("snapshot", list[fetching.Listed], timeout=None, checkpoints=checkpoints)
+            fetching.fetch(self.host, self.folder, listing, run, reporter)
+            with suppress(Unreachable):
+                self._run("rm -rf outbox")
+
+    def _unpack(
+        self, sent: parcel.Parcel, what: str, reporter: Reporter, timeout: float | None, replacing: str = ""
+    ) -> None:
+        folder = shlex.quote(self.folder)
+        script = f"umask 077 && mkdir -p {folder} && cd {folder} && rm -rf {replacing} && tar xzof -"
+        with reporter.task(what, sent.size, "bytes") as task:
+            self.host.run(script, lambda stream: sent.write(stream, task), timeout)
+
+    def _ask(self, verb: str, kind: type[Reply], timeout: float | None = 120, **request: Any) -> Reply:
+        script = f"exec venv/bin/python -P -m overnight.launch.ssh.agent {verb}"
+        reply = self._run(script, json.dumps(request, default=str).encode(), timeout)
+        try:
+            return TypeAdapter(kind).validate_json(reply)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise OvernightError(
+                f"The reply of {self.host} was refused, at {problem['input']!r:.80}: {problem['msg']}."
+            ) from None
+
+    def _run(self, script: str, input: bytes = b"", timeout: float | None = 120) -> str:
+        return self.host.run(f"cd {shlex.quote(self.folder)} || exit; {script}", input, timeout)
+
+
+def shell_path(path: str) -> str:
+    """A path as one word of a script, in which only a leading `~/` means anything."""
+    return '"$HOME"/' + shlex.quote(path[2:]) if path.startswith("~/") else shlex.quote(path)

@@ -1,0 +1,199 @@
+import dataclasses
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from daemons import free_ports
+from support import metrics, overnight_json, stories, tiny_flags, tiny_settings, wait_for, write_jsonl
+
+import overnight
+from overnight import OvernightError, Reporter
+from overnight.api.options import settings_from
+from overnight.config import Settings, SshSettings
+from overnight.launch import places
+from overnight.launch.place import Unreachable
+from overnight.launch.ssh import parcel
+from overnight.launch.ssh.host import Host
+from overnight.launch.ssh.place import Ssh
+from overnight.launch.ssh.workspace import Workspace
+from overnight.run import Run
+
+AWKWARD = """a "b's" $(touch hacked) [x] %h"""
+
+
+def there(run):
+    return Path(places.recorded(Run(run)).folder)
+
+
+def wait_for_steps(run, beyond=0):
+    folder = there(run)
+    wait_for(lambda: sum(1 for _ in Run(folder / "run").metrics()) > beyond or (folder / "ended").exists())
+
+
+def test_a_run_trains_detached_and_comes_home_with_the_bits_of_a_local_one(server, trained_run, tmp_path):
+    run, text = tmp_path / AWKWARD, tmp_path / f"{AWKWARD} text"
+    (text / "part").mkdir(parents=True)
+    write_jsonl(text / "part" / "stories.jsonl", stories(200))
+    (text / "part" / ".env").write_text("a secret")
+    settings = tiny_settings(data__vocab_size=None, training__prompt=AWKWARD)
+    valid = write_jsonl(tmp_path / "valid.jsonl", stories(10, seed=1))
+    asked = {"steps": 20, "tokenizer": trained_run / "tokenizer.json", "valid": valid, "settings": settings}
+    sources = tmp_path / "*text" / "**"
+
+    started = overnight.train(sources, out=run, on=f"ssh://box/~/{AWKWARD}", **asked)
+    assert (started.state, started.place) == ("running", "ssh://box")
+    assert there(run).parent == server.home / AWKWARD
+    overnight.train(sources, out=tmp_path / "local", **asked)
+    text.rename(tmp_path / "closed laptop")
+    assert overnight.status(run, follow=True).state == "finished"
+    assert (there(run) / "ended").read_text() == "finished"
+    assert not Run(run).model_path.exists()
+
+    assert overnight_json("fetch", run)["steps"] == 20
+    assert Run(run).model_path.read_bytes() == Run(tmp_path / "local").model_path.read_bytes()
+    assert Run(run).result.sample.startswith(AWKWARD)
+    assert Run(run).settings.data == Run(tmp_path / "local").settings.data
+    sent = [path.name for path in (there(run) / "text").rglob("*") if path.is_file()]
+    assert sorted(sent) == ["stories.jsonl", "valid.jsonl"]
+    assert not [*server.folder.rglob("hacked"), *tmp_path.rglob("hacked")]
+
+    shutil.rmtree(there(run))
+    assert overnight.status(run).state == "finished"
+    assert overnight.resume(run).steps == 20
+
+
+def test_a_run_moves_to_a_host_is_stopped_resumed_and_moved_back(server, trained_run, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    overnight.resume(run, steps=100_000, on="ssh://box")
+    wait_for_steps(run, beyond=150)
+    with pytest.raises(OvernightError, match="already running"):
+        overnight.resume(run)
+    assert overnight.fetch(run).state == "running"
+    assert len(metrics(run)) > 150
+    stopped = overnight.stop(run)
+    assert stopped.state == (there(run) / "ended").read_text() == "stopped"
+    assert (there(run) / "run" / "checkpoints" / f"step-{stopped.steps}").is_dir()
+
+    folder = there(run)
+    with pytest.raises(OvernightError, match=r"On ssh://box: training\.seed is fixed"):
+        overnight.resume(run, settings={"training.seed": 5})
+    assert overnight.resume(run, on="ssh://box", settings={"training.micro_batch": 4}).state == "running"
+    assert there(run) == folder
+    server.kill_sessions()
+    assert overnight.status(run).state == "stopped"
+
+    assert overnight.resume(run, on="here", steps=stopped.steps + 3).steps == stopped.steps + 3
+    assert [row["step"] for row in metrics(run)] == list(range(1, stopped.steps + 4))
+    assert (overnight.status(run).place, Run(run).settings.training.micro_batch) == ("here", 4)
+
+
+def test_a_failure_is_marked_and_shown_and_a_deadline_stops_the_run(server, corpus, tmp_path):
+    run = Run.create(tmp_path / "run", settings_from(corpus, None, tiny_settings(), {"steps": "1M"}))
+    workspace, ended = Workspace(server.host, str(tmp_path / "there")), tmp_path / "there" / "ended"
+    workspace.set_up(run.settings, Reporter())
+    workspace.send(run, Reporter())
+    workspace.start(stop_after=1, secrets={"HF_TOKEN": "hf_secret"})
+    wait_for(ended.exists)
+    assert ended.read_text() == workspace.status(run).state == "stopped"
+    workspace.start(procs=-1)
+    wait_for(ended.exists)
+    failed = workspace.status(run)
+    assert ended.read_text() == failed.state == "failed"
+    assert "--procs cannot be -1" in failed.log
+    assert subprocess.run(["grep", "-rq", "hf_secret", tmp_path]).returncode == 1
+
+
+def host_python(folder, torch):
+    """A virtual environment that has a `torch`, and through which our own pip can be seen."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    [libraries] = folder.glob("lib/python*/site-packages")
+    (libraries / f"torch-{torch}.dist-info").mkdir()
+    (libraries / f"torch-{torch}.dist-info" / "METADATA").write_text(f"Name: torch\nVersion: {torch}\n")
+    ours = Path(pytest.__file__).parents[1]
+    for path in [ours / "pip", *ours.glob("pip-*.dist-info")]:
+        (libraries / path.name).symlink_to(path)
+    return Settings(ssh=SshSettings(python=str(folder / "bin" / "python"))), libraries
+
+
+def write_wheel(folder, name, version, requires=""):
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        record = f"{name}-{version}.dist-info"
+        wheel.writestr(f"{name}.py", "")
+        wheel.writestr(
+            f"{record}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}"
+        )
+        wheel.writestr(f"{record}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{record}/RECORD", "")
+
+
+def test_set_up_installs_what_is_missing_and_keeps_the_hosts_torch(server, tmp_path, monkeypatch):
+    settings, libraries = host_python(tmp_path / "main", torch="2.11.0+cu128")
+    before = sorted(libraries.iterdir())
+    write_wheel(tmp_path, "torch", "9.0")
+    write_wheel(tmp_path, "wanted", "1.0")
+    write_wheel(tmp_path, "wanted", "2.0", "Requires-Dist: torch>=9\n")
+    monkeypatch.setattr(
+        parcel, "requirements", lambda _: ["torch>=2.11", "wanted", f"--find-links={tmp_path}"]
+    )
+    Workspace(server.host, str(tmp_path / "there")).set_up(settings, Reporter())
+
+    code = "import overnight as o, importlib.metadata as m; print(m.version('torch'), m.version('wanted'), o.__file__)"
+    found = subprocess.check_output([tmp_path / "there/venv/bin/python", "-Ic", code], text=True).split()
+    assert found == ["2.11.0+cu128", "1.0", f"{tmp_path}/there/package/overnight/__init__.py"]
+    assert sorted(libraries.iterdir()) == before
+
+
+def test_a_set_up_that_fails_says_why_and_leaves_nothing(server, corpus, tmp_path):
+    old = host_python(tmp_path / "old", torch="2.4.1")[0].ssh.python
+    for python, cause in [(old, r"has torch 2\.4\.1"), ("/absent", r"No Python 3\.11")]:
+        with pytest.raises(OvernightError, match=cause):
+            settings = tiny_settings(ssh__python=python)
+            overnight.train(
+                corpus, steps=5, out=tmp_path / "run", settings=settings, on=f"ssh://box{tmp_path}/on"
+            )
+        assert not (tmp_path / "run").exists() and not any((tmp_path / "on").iterdir())
+
+
+def test_a_host_that_is_down_or_hangs_is_unreachable(server):
+    with pytest.raises(Unreachable, match="refused"):
+        dataclasses.replace(server.host, port=free_ports(1)[0]).run("true")
+    with pytest.raises(Unreachable, match="timed out"):
+        server.host.run("sleep 60", timeout=0.3)
+
+
+def test_key_files_may_have_any_name(server, tmp_path):
+    identity = shutil.copy(server.identity, tmp_path / AWKWARD)
+    host = dataclasses.replace(server.host, identity=str(identity), known_hosts=f"{identity} hosts")
+    assert host.run("cat", b"hello") == "hello"
+    assert "ssh-ed25519" in Path(host.known_hosts).read_text()
+
+
+def test_a_dry_run_lists_what_would_be_sent_and_does_not_connect(server, corpus, tmp_path):
+    logins = server.log.read_text().count("Accepted")
+    flags = ["--steps=5", "--on=ssh://box", "--dry-run", *tiny_flags()]
+    preview = overnight_json("train", corpus, *flags, cwd=tmp_path)["preview"]
+    assert str(corpus) in preview and "torch>=" in preview
+    assert not any(tmp_path.iterdir()) and server.log.read_text().count("Accepted") == logins
+
+
+@pytest.mark.parametrize(
+    ("address", "place"),
+    [
+        ("ssh://Box/", Ssh(Host("Box"))),
+        ("SSH://me@corp@10.0.0.1:2222/data/runs", Ssh(Host("10.0.0.1", "me@corp", 2222), "/data/runs")),
+        ("ssh://[::1]:22/~", Ssh(Host("::1", port=22), "~/")),
+    ],
+)
+def test_addresses(address, place):
+    assert places.named(address) == place
+
+
+@pytest.mark.parametrize(
+    "address", ["ssh", "ssh://", "ssh://-oProxyCommand=x", "ssh://a b", "ssh://a:0", "me@box"]
+)
+def test_what_is_no_address_is_refused(address):
+    with pytest.raises(OvernightError, match="ssh://"):
+        places.named(address)
