@@ -15,7 +15,9 @@ def test_durations(text, seconds):
     assert parse_duration(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "30", "1h30", "-5m", "5 weeks", "1,5h", "1:30", pytest.param("1" * 5000 + "!", id="long")])
+@pytest.mark.parametrize(
+    "text", ["", "30", "1h30", "-5m", "5 weeks", "1,5h", "1:30", pytest.param("1" * 5000 + "!", id="long")]
+)
 def test_unclear_durations_are_refused(text):
     with pytest.raises(ValueError, match="not a duration"):
         parse_duration(text)

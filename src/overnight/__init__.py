@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from overnight.api.analysis import analyze
     from overnight.api.data import prepare
     from overnight.api.elsewhere import fetch, status, stop
+    from overnight.api.evaluation import evaluate
     from overnight.api.export import export_model
     from overnight.api.inspection import inspect
     from overnight.api.model import load
@@ -24,6 +25,7 @@ __all__ = [
     "OvernightError",
     "Reporter",
     "analyze",
+    "evaluate",
     "export_model",
     "fetch",
     "inspect",
@@ -39,6 +41,7 @@ __all__ = [
 
 _MODULES = {
     "analyze": "analysis",
+    "evaluate": "evaluation",
     "export_model": "export",
     "fetch": "elsewhere",
     "inspect": "inspection",

@@ -235,7 +235,9 @@ class Run:
 
 
 def settings_yaml(settings: Settings) -> str:
-    values = settings.model_dump(exclude_none=True) | {"vast": settings.vast.model_dump(exclude_defaults=True)}
+    values = settings.model_dump(exclude_none=True) | {
+        "vast": settings.vast.model_dump(exclude_defaults=True)
+    }
     return yaml.safe_dump(values, sort_keys=False)
 
 

@@ -20,7 +20,9 @@ QUICK = {"tokens": 1024, "directions": 3}
 @pytest.fixture(scope="module")
 def kept(corpus, tmp_path_factory):
     out = tmp_path_factory.mktemp("kept") / "run"
-    overnight.train(corpus, steps=30, out=out, settings=tiny_settings(training__keep_checkpoints=3))
+    overnight.train(
+        corpus, steps=30, out=out, settings=tiny_settings(training__keep_checkpoints=3, model__layers=1)
+    )
     return out
 
 
@@ -67,21 +69,25 @@ def test_each_kept_checkpoint_is_measured_into_json_csv_and_the_report(run):
 
 
 def test_the_cost_is_said_before_any_work(run, draws):
+    draws.until = 1
+
     class Listener(Recorder):
         def info(self, message):
             self.infos.append((message, draws.made))
 
-    overnight.analyze(run, **QUICK, reporter=(said := Listener()))
-    [(message, made)] = said.infos
+    with pytest.raises(KeyboardInterrupt):
+        overnight.analyze(run, **QUICK, reporter=(said := Listener()))
+    message, made = said.infos[0]
     assert "6 of 6 pairs" in message and "about" in message and made == 0
 
 
 def test_a_stopped_analysis_carries_on_to_the_same_figures(run, kept, tmp_path, draws):
     draws.until = 7
     assert command(run).exit_code == 130
-    assert len(json.loads((run / "analysis.json").read_text())["measurements"]) == 2
+    partial = json.loads((run / "analysis.json").read_text())
+    assert len(partial["measurements"]) == 2 and not partial["finished"]
     carried_on = overnight.analyze(run, **QUICK)
-    assert draws.made == 18
+    assert draws.made == 18 and carried_on.finished
     at_once = overnight.analyze(shutil.copytree(kept, tmp_path / "other"), **QUICK)
     assert carried_on == dataclasses.replace(at_once, run=str(run))
 

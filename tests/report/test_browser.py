@@ -70,7 +70,12 @@ def test_samples_and_names_stay_text(tab):
 
 def test_scores_have_error_bars_and_stand_beside_the_quoted_ones(tab):
     cells = tab.locator("#scores tr", has_text="hellaswag").locator("td").all_text_contents()
-    assert cells == ["27.00% ± 1.40 (n = 1,000)", "–", "29.55%", "25.00%"]
+    assert [" ".join(cell.split()) for cell in cells] == [
+        "27.00% ± 1.40 (n = 1,000)",
+        "–",
+        "29.55%",
+        "25.00%",
+    ]
     assert plot(tab, "benchmarks", "plot.data.map(trace => trace.x[0])") == [0.2955, 0.25, 0.27, None]
     assert plot(tab, "benchmarks", "plot.data[2].error_x.array[0]") == 0.014
     assert tab.locator("#benchmarks .xerror").count() >= 1

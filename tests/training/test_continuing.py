@@ -3,6 +3,8 @@ import os
 import random
 import shutil
 import signal
+import subprocess
+import sys
 
 import peft
 import pytest
@@ -11,7 +13,6 @@ import transformers
 from pretrained_support import assert_same_model, save_model, tiny_model
 from safetensors.torch import load_file
 from support import Recorder, metrics, write_jsonl
-from support import overnight as command
 
 import overnight
 from overnight.errors import Stopped
@@ -185,16 +186,39 @@ def test_ids_above_65535(recipes, trained_run, tmp_path):
     assert (before != after).any(1).nonzero().min() >= 66_000
 
 
-@pytest.mark.parametrize("method", [[], ["--lora", 4]], ids=["full", "lora"])
-def test_fsdp_on_two_ranks_trains_as_one_does(bases, recipes, corpus, tmp_path, method):
-    flags = [flag for key, value in QUICK.items() for flag in ("--set", f"{key}={value}")]
-    flags += ["--set", "training.parallel=fsdp", "--procs", 2, "--replay", corpus, "--steps", 12, *method]
-    done = command("train", recipes, "--from", bases["llama"], "--out", tmp_path / "two", *flags)
-    one = carry_on(recipes, bases["llama"], tmp_path / "one", LORA if method else {}, replay=corpus)
-    assert "FSDP2" in done.stderr and "activation checkpointing" in done.stderr
-    assert f"General text: {one.general_bits_per_byte_before:.3f} bits a byte before" in done.stdout
-    weights = (load_file(tmp_path / name / "model.safetensors") for name in ("two", "one"))
-    torch.testing.assert_close(*weights, atol=2e-4, rtol=0)
+# Importing takes longer than training, so one pair of ranks runs both commands.
+TWO_COMMANDS = """
+import sys
+from overnight.cli import app
+for flags in (["--out", "full"], ["--out", "lora", "--lora", "4"]):
+    app(sys.argv[1:] + flags, standalone_mode=False)
+"""
+
+
+def test_fsdp_on_two_ranks_trains_as_one_does(bases, recipes, corpus, tmp_path):
+    (tmp_path / "commands.py").write_text(TWO_COMMANDS)
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        2,
+        "--rdzv-backend",
+        "c10d",
+    ]
+    torchrun += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "--", "commands.py"]
+    flags = ["train", recipes, "--from", bases["llama"], "--replay", corpus, "--steps", 12]
+    flags += [f"--set={key}={value}" for key, value in (QUICK | {"training.parallel": "fsdp"}).items()]
+    done = subprocess.run(
+        list(map(str, torchrun + flags)), cwd=tmp_path, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("FSDP2, activation checkpointing") == 2
+    for name, method in {"full": {}, "lora": LORA}.items():
+        one = carry_on(recipes, bases["llama"], tmp_path / f"{name} alone", method, replay=corpus)
+        assert f"General text: {one.general_bits_per_byte_before:.3f} bits a byte before" in done.stdout
+        weights = (load_file(Run(run).model_path) for run in (tmp_path / name, one.run))
+        torch.testing.assert_close(*weights, atol=2e-4, rtol=0)
 
 
 def test_the_base_stays_mapped_from_its_files_until_it_is_sharded(bases, recipes, tmp_path):

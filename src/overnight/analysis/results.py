@@ -30,6 +30,7 @@ class Measurement:
 @dataclass(frozen=True)
 class Analysis:
     run: str
+    finished: bool
     stretch_tokens: int
     batch_tokens: int
     directions: int

@@ -1,6 +1,7 @@
 """The two stretches of text that a checkpoint is measured on: one that training saw, and one that it did not."""
 
 import hashlib
+import itertools
 import math
 import shlex
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import numpy as np
 
 from overnight.data.cache import GROUP_SHARDS, TokenCache
 from overnight.data.documents import first_bytes
+from overnight.data.mixing import others_before
 from overnight.data.stream import SequenceStream
 from overnight.errors import OvernightError
 from overnight.planning.supply import recover_cache
@@ -43,23 +45,23 @@ def find_stretches(
     """Stretches of one length, in whole batches, for a run that has been trained as far as `last`."""
     text = _Text(run, recover_cache(run, reporter))
     wanted = max(_FEWEST_BATCHES, tokens // text.batch_tokens)
-    batches = min(wanted, last.step, text.stream.sequences_per_epoch // text.rows)
-    if batches < _FEWEST_BATCHES:
+    trained = text.first_trained(last.step, wanted)
+    if len(trained) < _FEWEST_BATCHES:
         raise OvernightError(
             f"{run.path} has trained on fewer than {_FEWEST_BATCHES} different batches: there is no noise yet.",
             "Train for longer, or with more text or a smaller training.batch_tokens.",
         )
-    unseen = _unseen(text, last.sequence, batches, larger_cache, reporter)
+    unseen = _unseen(text, last.sequence, len(trained), larger_cache, reporter)
     if unseen.batches < _FEWEST_BATCHES:
         reporter.warn(
             f"The held-out text is less than {_FEWEST_BATCHES} batches, so only the seen stretch is measured."
         )
-        return [text.seen(batches)]
+        return [text.seen(trained)]
     if unseen.batches < wanted:
         reporter.warn(
             f"There is text for stretches of {unseen.batches * text.batch_tokens:,} tokens, not of {tokens:,}."
         )
-    return [text.seen(unseen.batches), unseen]
+    return [text.seen(trained[: unseen.batches]), unseen]
 
 
 class _Text:
@@ -73,13 +75,25 @@ class _Text:
         self.rows = self.batch_tokens // self.context
         self.stream = SequenceStream(cache, self.context, self.seed)
 
-    def seen(self, batches: int) -> Stretch:
-        skipped = np.zeros(batches, np.int64)
-        for _, row in zip(range(batches), self.run.metrics(), strict=False):
+    def first_trained(self, steps: int, batches: int) -> np.ndarray:
+        """The numbers of the first sequences that were trained on, as up to `batches` whole batches."""
+        share = self.run.settings.training.replay_share or 0
+        steps = min(steps, math.ceil((batches + 1) / (1 - share)))
+        skipped = np.zeros(steps, np.int64)
+        for row in itertools.islice(self.run.metrics(), steps):
             if "skipped_batches" in row:
                 skipped[row["step"] - 1 :] = row["skipped_batches"]
-        starts = (np.arange(batches) + skipped) * self.rows
-        return Stretch("seen", "training", batches, lambda i: self.stream.read(int(starts[i]), self.rows))
+        mixed = (np.arange(steps) + skipped)[:, None] * self.rows + np.arange(self.rows)
+        replayed = others_before(mixed, share)
+        own = (mixed - replayed)[others_before(mixed + 1, share) == replayed]
+        batches = min(batches, min(len(own), self.stream.sequences_per_epoch) // self.rows)
+        return own[: batches * self.rows].reshape(batches, self.rows)
+
+    def seen(self, sequences: np.ndarray) -> Stretch:
+        def batch(index: int) -> np.ndarray:
+            return np.concatenate([self.stream.read(number, 1) for number in sequences[index].tolist()])
+
+        return Stretch("seen", "training", len(sequences), batch)
 
     def past(self, sequences_trained: int, batches: int) -> Stretch:
         """As many of `batches` as there are after the last shuffle group that training touched."""

@@ -166,6 +166,7 @@ class _Survey:
         median = statistics.median_low(scales or [math.inf])
         analysis = Analysis(
             run=str(self.run.path),
+            finished=len(rows) == len(self.pieces),
             stretch_tokens=self.batches * self.batch_tokens,
             batch_tokens=self.batch_tokens,
             directions=self.directions,

@@ -3,23 +3,42 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
-from overnight.config import Settings, flatten, load_settings
+from overnight.config import Settings, flatten, load_settings, validate_settings
 from overnight.errors import OvernightError
 from overnight.launch import places
 from overnight.launch.here import Here
 from overnight.launch.place import Order, Place, Status, Unreachable
+from overnight.planning.hardware import USUAL_GPU, gpu_named
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
 from overnight.training.ranks import under_torchrun
 from overnight.training.revision import revise
 
+if TYPE_CHECKING:
+    from overnight.launch.vast.ledger import Rentals
+
 _LONGEST_PAUSE_SECONDS = 30
 
 
-def status(run: str | Path, *, follow: bool = False, reporter: Reporter | None = None) -> Status:
-    """Where a run is and how far it has come. To `follow` is to report on it until it ends."""
+@overload
+def status(run: str | Path, *, follow: bool = False, reporter: Reporter | None = None) -> Status: ...
+@overload
+def status(run: None = None, *, follow: bool = False) -> "Rentals": ...
+def status(
+    run: str | Path | None = None, *, follow: bool = False, reporter: Reporter | None = None
+) -> "Status | Rentals":
+    """Where a run is and how far it has come. To `follow` is to report on it until it ends.
+
+    With no run, every rental of ours that still costs money.
+    """
+    if run is None:
+        from overnight.launch.vast.ledger import open_rentals
+
+        if follow:
+            raise OvernightError("--follow follows one run.", "Name its folder.")
+        return open_rentals()
     folder = Run.open(run)
     now = _status(folder)
     return _follow(folder, now, reporter or Reporter()) if follow and now.active else now
@@ -45,7 +64,8 @@ def checked_place(place: Place, settings: Mapping[str, Any] | None, procs: int |
     kind = places.kind_of(place)
     for key, _ in flatten(settings or {}):
         section = key.partition(".")[0]
-        if section in ("slurm", "ssh") and section != kind and key in dict(flatten(Settings().model_dump())):
+        unused = {"slurm", "ssh", "vast"} - ({kind, "ssh"} if kind == "vast" else {kind})
+        if section in unused and key in dict(flatten(Settings().model_dump())):
             raise OvernightError(f"{key} is for a run --on {section}.", "Give that, or leave it out.")
     if kind != "here" and under_torchrun():
         raise OvernightError("--on starts its own processes.", "Run the command without torchrun.")
@@ -54,17 +74,41 @@ def checked_place(place: Place, settings: Mapping[str, Any] | None, procs: int |
     return place
 
 
+def check_renting(place: Place, priced: bool, yes: bool) -> None:
+    rents = places.kind_of(place) == "vast"
+    if rents and priced:
+        raise OvernightError(
+            "With --on vast the offer sets the price.", "Leave out --price; --cost is the cap."
+        )
+    if yes and not rents:
+        raise OvernightError("--yes answers the question that --on vast asks.", "Leave it out.")
+
+
+def with_likely_price(place: Place, settings: Settings) -> Settings:
+    """Until there is an offer, so that a request in dollars can be checked like any other."""
+    if places.kind_of(place) != "vast" or settings.budget.cost is None:
+        return settings
+    likely = validate_settings({"budget.cost": settings.budget.cost, "price": gpu_named(USUAL_GPU).price})
+    return settings.replace(budget=likely.budget, price=likely.price)
+
+
 def start(place: Place, order: Order) -> TrainResult | Status:
     return place.start(order) or _status(order.run)
 
 
 def resume_at(
-    run: Run, place: Place, changes: Mapping[str, Any], procs: int | None, dry_run: bool, reporter: Reporter
+    run: Run,
+    place: Place,
+    changes: Mapping[str, Any],
+    procs: int | None,
+    dry_run: bool,
+    yes: bool,
+    reporter: Reporter,
 ) -> TrainResult | Status | str | None:
     """Carry a run on where it is, or else move it first. None leaves it to the caller, to train here."""
 
     def order(unapplied: Mapping[str, Any]) -> Order:
-        return Order(run, load_settings(run.config_path, unapplied), unapplied, procs, reporter)
+        return Order(run, load_settings(run.config_path, unapplied), unapplied, procs, reporter, yes)
 
     asked, old = order(changes), places.recorded(run)
     if dry_run:
@@ -84,6 +128,8 @@ def resume_at(
         places.forget(run)
         if isinstance(place, Here):
             return None
+        if places.kind_of(place) == "vast":
+            return start(place, order(changes))  # What its dollars buy depends on the offer.
         revise(run, changes)
         if not run.finished:
             return start(place, order({}))

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from overnight.api import elsewhere
 from overnight.api.options import BUDGET_OPTIONS, Sources, overrides_from, settings_from
 from overnight.config import Settings
-from overnight.errors import OvernightError
+from overnight.errors import OvernightError, Stopped
 from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places, torchrun
 from overnight.launch.here import Here
 from overnight.launch.place import Order, Status
@@ -38,6 +39,7 @@ def train(
     procs: int | None = None,
     on: str = "here",
     dry_run: bool = False,
+    yes: bool = False,
     reporter: Reporter | None = None,
     **options: Any,
 ) -> TrainResult | Status | str:
@@ -50,6 +52,8 @@ def train(
     started, reporter = _started(), reporter or Reporter()
     asked = settings_from(sources, config, settings, options, continuing=True)
     place = elsewhere.checked_place(places.named(on), settings, procs)
+    elsewhere.check_renting(place, asked.price is not None, yes)
+    asked = elsewhere.with_likely_price(place, asked)
     if dry_run:
         path, asked = _request(_with_base(asked, reporter)[0], out, reporter)
         return place.preview(Order(Run(path), asked, {}, procs, reporter))
@@ -58,10 +62,11 @@ def train(
         run = Run(ranks.on_first(lambda: _create(asked, out, reporter)))
         try:
             if not isinstance(place, Here):
-                return elsewhere.start(place, Order(run, run.settings, {}, procs, reporter))
+                return elsewhere.start(place, Order(run, run.settings, {}, procs, reporter, yes))
             return _launch(run, procs, stopwatch, reporter)
-        except BaseException:
-            if ranks.first and run.plan is None and not places.is_recorded(run):
+        except BaseException as error:
+            preempted = isinstance(error, Stopped) and error.signal != signal.SIGINT
+            if ranks.first and run.plan is None and not preempted and not places.is_recorded(run):
                 run.discard()
             raise
 
@@ -73,6 +78,7 @@ def resume(
     procs: int | None = None,
     on: str | None = None,
     dry_run: bool = False,
+    yes: bool = False,
     reporter: Reporter | None = None,
     **budget: Any,
 ) -> TrainResult | Status | str:
@@ -85,14 +91,15 @@ def resume(
             on = "here"
         place = places.recorded(folder) if on is None else places.named(on)
         elsewhere.checked_place(place, settings, procs)
+        elsewhere.check_renting(place, "price" in overrides, yes)
         if outcome := Ranks.current().on_first(
-            lambda: elsewhere.resume_at(folder, place, overrides, procs, dry_run, reporter)
+            lambda: elsewhere.resume_at(folder, place, overrides, procs, dry_run, yes, reporter)
         ):
             return outcome
 
     def finished_result() -> TrainResult | None:
         if overrides:
-            revise(folder, overrides)
+            revise(folder, overrides, reporter)
         return folder.result if folder.finished else None
 
     with Stopwatch(started) as stopwatch:

@@ -8,6 +8,7 @@ import typer
 
 from overnight.cli.analyze import analyze
 from overnight.cli.elsewhere import fetch, status, stop
+from overnight.cli.eval import eval
 from overnight.cli.export import export
 from overnight.cli.inspect import inspect
 from overnight.cli.plan import plan
@@ -27,7 +28,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train, resume, plan, prepare, inspect, sample, export, report, analyze, status, fetch, stop):
+for command in (
+    train,
+    resume,
+    plan,
+    prepare,
+    inspect,
+    sample,
+    eval,
+    export,
+    report,
+    analyze,
+    status,
+    fetch,
+    stop,
+):
     app.command()(command)
 
 

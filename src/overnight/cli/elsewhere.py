@@ -6,6 +6,7 @@ import typer
 
 import overnight
 from overnight.cli import options as o
+from overnight.cli.rentals import show_rentals
 from overnight.units import format_count
 
 if TYPE_CHECKING:
@@ -15,15 +16,18 @@ RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder
 
 
 def status(
-    run: RunFolder,
+    run: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="The run's folder.")] = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Keep reporting until it ends; exit 1 if it fails.")
     ] = False,
     json: o.Json = False,
 ) -> None:
-    """Say where a run is and how far it has come."""
+    """Say where a run is and how far it has come. With no run, list the rentals that still cost money."""
     from overnight.cli.terminal import Terminal
 
+    if run is None:
+        show_rentals(overnight.status(follow=follow), json)
+        return
     now = overnight.status(run, follow=follow, reporter=Terminal())
     show_status(now, json)
     if follow and now.state == "failed":

@@ -38,8 +38,9 @@ Recipe = Annotated[str | None, option("--recipe", "NAME", "portable (default) or
 Config = Annotated[str | None, option("--config", "PRESET|YAML", "20m, 50m, 90m, 110m or a settings file.")]
 Set = Annotated[list[str] | None, option("--set", "KEY=VALUE", "Change a setting, such as model.layers=4.")]
 Procs = Annotated[int | None, option("--procs", "N", "Processes to train on [default: one a GPU]")]
-On = Annotated[str | None, option("--on", "PLACE", "Where to train: here, slurm or ssh://HOST.")]
+On = Annotated[str | None, option("--on", "PLACE", "Where to train: here, slurm, ssh://HOST or vast.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what --on would do, and do nothing.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="With --on vast: rent without asking.")]
 
 
 def parse_set(assignments: list[str] | None) -> dict[str, str]:

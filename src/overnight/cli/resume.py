@@ -20,6 +20,7 @@ def resume(
     procs: o.Procs = None,
     on: o.On = None,
     dry_run: o.DryRun = False,
+    yes: o.Yes = False,
     json: o.Json = False,
 ) -> None:
     """Carry a run on. A budget extends it, and is the new total."""
@@ -30,6 +31,7 @@ def resume(
             procs=procs,
             on=on,
             dry_run=dry_run,
+            yes=yes,
             reporter=reporter,
             time=time,
             cost=cost,

@@ -45,6 +45,7 @@ def train(
     procs: o.Procs = None,
     on: o.On = None,
     dry_run: o.DryRun = False,
+    yes: o.Yes = False,
     json: o.Json = False,
 ) -> None:
     """Train a model on text, within a budget."""
@@ -57,6 +58,7 @@ def train(
             procs=procs,
             on="here" if on is None else on,
             dry_run=dry_run,
+            yes=yes,
             reporter=reporter,
             time=time,
             cost=cost,
@@ -104,7 +106,8 @@ def show_training(work: "Callable[[Reporter], TrainResult | Status | str]", json
             f"\n{printable(result.sample.strip())}\n\n"
             f"Held-out loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits a byte,"
             f" after {format_count(result.tokens)} tokens and {format_duration(result.seconds)}.\n"
-            f"{_before_and_after(result)}Try it: overnight sample {shlex.quote(result.run)} PROMPT"
+            f"{_before_and_after(result)}Report: {Path(result.run, 'report.html')}\n"
+            f"Try it: overnight sample {shlex.quote(result.run)} PROMPT"
         )
 
 

@@ -134,6 +134,11 @@ def model_file(name: str, filename: str) -> Path | None:
             return None
 
 
+def model_url(name: str, filename: str) -> str:
+    repository, _, revision = name.partition("@")
+    return f"{_endpoint()}/{repository}/resolve/{quote(revision or 'main', safe='')}/{filename}"
+
+
 def _endpoint() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 

@@ -63,6 +63,8 @@ class Order:
     """What `resume` was given, for the place to apply where the run is."""
     procs: int | None
     reporter: Reporter
+    yes: bool = False
+    """Rent without asking."""
 
 
 class Place(Protocol):

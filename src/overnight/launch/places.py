@@ -16,6 +16,7 @@ _KINDS = {
     "here": ("overnight.launch.here", "Here"),
     "slurm": ("overnight.launch.slurm", "Slurm"),
     "ssh": ("overnight.launch.ssh.place", "Ssh"),
+    "vast": ("overnight.launch.vast.place", "Vast"),
 }
 
 

@@ -38,12 +38,15 @@ def find_folder(name: str | Path, *, weights: bool = True) -> Path:
     except OvernightError as error:
         raise OvernightError(f"{name} does not exist as a folder. {error.cause}", error.remedy) from None
     if config is None:
-        raise OvernightError(f"{name} is not a `transformers` model: it has no config.json.", _MODEL_REMEDY)
+        raise OvernightError(
+            f"{name} does not exist as a folder, or on the Hub as a model with a config.json.", _MODEL_REMEDY
+        )
     # The Hub's cache has a folder for each commit, and every file must come from this one.
     pinned = f"{name.partition('@')[0]}@{config.parent.name}"
-    for filename in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"):
+    for filename in ("tokenizer.json", "tokenizer_config.json"):
         hub.model_file(pinned, filename)
-    if weights and hub.model_file(pinned, _WEIGHTS) is None and hub.model_file(pinned, _INDEX):
+    is_sharded = (config.parent / _INDEX).is_file()
+    if weights and (is_sharded or (not hub.model_file(pinned, _WEIGHTS) and hub.model_file(pinned, _INDEX))):
         for shard in _weight_files(config.parent):
             hub.model_file(pinned, shard)
     return config.parent

@@ -49,6 +49,7 @@ class Pretrained(LanguageModel):
     def __init__(self, model: Any, context: int | None = None) -> None:
         super().__init__()
         self.model = model.eval()
+        _fuse_gelu(model)
         config = model.config.get_text_config(decoder=True)
         self.context = context or context_of(config)
         self.vocab_size = len(self._head_weight)
@@ -161,6 +162,13 @@ class Pretrained(LanguageModel):
 def context_of(config: Any) -> int:
     """The longest sequence that a `transformers` configuration allows."""
     return next(iter(_limits(config.get_text_config(decoder=True), _CONTEXT_KEYS)), _USUAL_CONTEXT)
+
+
+def _fuse_gelu(model: nn.Module) -> None:
+    """GPT-2's activation is spelled out in eight operations, and torch has the same function in one."""
+    for name, module in list(model.named_modules()):
+        if type(module).__name__ == "NewGELUActivation":
+            model.set_submodule(name, nn.GELU("tanh"))
 
 
 def _limits(config: Any, keys: tuple[str, ...]) -> list[int]:

@@ -6,7 +6,8 @@ from overnight.config import Settings
 from overnight.data.corpus import Corpus
 from overnight.errors import OvernightError
 from overnight.planning.choices import LARGEST_VOCABULARY, SHARE_OF_TIME_IN_STEPS, Choice, Text, choose
-from overnight.planning.memory import Footprint, lay_out
+from overnight.planning.continuing import method_of
+from overnight.planning.memory import Footprint, ModelSize, lay_out
 from overnight.planning.speed import Machine
 from overnight.planning.supply import Supply, tokens_needed
 
@@ -47,7 +48,13 @@ class Forecast:
 
     @property
     def model_bytes(self) -> int:
-        return 4 * self.choice.shape.parameters
+        """Of the weights that train, which are all that a run saves."""
+        shape, rank = self.choice.shape, self.choice.settings.training.lora
+        return 4 * (ModelSize.of(shape).adapter_parameters(rank) if rank else shape.parameters)
+
+    @property
+    def base_bytes(self) -> int:
+        return 4 * self.choice.shape.parameters if self.choice.settings.base else 0
 
     @property
     def run_bytes(self) -> int:
@@ -67,7 +74,10 @@ class Forecast:
     def memory_bytes(self, kind: str, memory: float, count: int) -> int | None:
         """The peak on each of `count` devices of `memory` bytes, or None if the run does not fit them."""
         settings, context = self.choice.settings, self.choice.shape.context
-        footprint = Footprint.of(self.choice.shape, settings.training.precision or "bf16")
+        precision = settings.training.precision or "bf16"
+        footprint = Footprint.of(self.choice.shape, precision)
+        if settings.base:
+            footprint = Footprint.continuing(ModelSize.of(self.choice.shape), method_of(settings), precision)
         try:
             layout = lay_out(footprint, settings, kind, int(memory), count)
         except OvernightError:

@@ -105,7 +105,7 @@ class Continuing:
 
 
 def ways_to_continue(shape: Shape, gpus: int) -> list[Continuing]:
-    model = ModelSize(shape.parameters, shape.layers, shape.width, shape.vocab_size)
+    model = ModelSize.of(shape)
     ways = [
         ("full", Method(), 1),
         ("full, 8-bit optimizer", Method(eight_bit_optimizer=True), 1),

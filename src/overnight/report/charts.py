@@ -30,11 +30,12 @@ def training_charts(subjects: Sequence[Subject]) -> list[Chart]:
     def curves(column: str, **manner: Any) -> list[Series]:
         return [{"run": i, **_curve(each.history, column), **manner} for i, each in enumerate(subjects)]
 
-    losses = curves("loss", label="training", faint=True) + curves("valid_loss", label="held-out", dots=True)
+    scored = {"dots": True, "firstApart": True}
+    losses = curves("loss", label="training", faint=True) + curves("valid_loss", label="held-out", **scored)
     charts = [{"id": "loss", "title": "Loss, in nats a token", "series": losses}]
     if len(subjects) > 1:
         title = "Held-out bits a byte, which is fair across tokenizers"
-        charts.append({"id": "bits", "title": title, "series": curves("valid_bits_per_byte", dots=True)})
+        charts.append({"id": "bits", "title": title, "series": curves("valid_bits_per_byte", **scored)})
     return charts + [
         {"id": column, "title": title, "series": curves(column)} for column, title in _TRAINING_CHARTS.items()
     ]

@@ -90,8 +90,7 @@ def _memorising(subject: Subject) -> tuple[str, str] | None:
 
 def _too_few_tokens(subject: Subject) -> tuple[str, str] | None:
     plan, settings = subject.plan, subject.settings
-    # A pretrained model has no shape in the settings, and brings tokens of its own.
-    if plan is None or any(value is None for _, value in settings.model):
+    if plan is None or settings.base:  # A trained model brings tokens of its own.
         return None
     tokens = subject.tokens if subject.result else plan.expected_tokens
     weights = Shape.of(settings, plan.vocab_size).matrix_parameters

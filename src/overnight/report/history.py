@@ -45,6 +45,11 @@ class Sample:
 
 
 class History:
+    samples: list[Sample]
+    _columns: dict[str, np.ndarray]
+    _offset: int
+    _last_line: bytes
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._forget()
@@ -93,6 +98,5 @@ class History:
 
     def _forget(self) -> None:
         self._columns = {name: np.empty(0) for name in _COLUMNS}
-        self.samples: list[Sample] = []
-        self._offset: int = 0
-        self._last_line: bytes = b""
+        self.samples = []
+        self._offset, self._last_line = 0, b""

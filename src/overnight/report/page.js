@@ -45,12 +45,14 @@ function draw(id, traces, { xaxis, yaxis, ...layout }) {
 
 function tracesOf(series, axis, firstOfItsKind) {
   const run = drawn.runs[series.run];
-  const x = axis.of(series, run);
+  const [x, y] = [[...axis.of(series, run)], [...series.y]];
+  // A straight line from the first step's score would pass far above the truth.
+  if (series.firstApart && x.length > 1) for (const values of [x, y]) values.splice(1, 0, null);
   // With one run, colour is free to tell its curves apart.
   const color = runColour(several ? series.run : Number(series.label === "held-out" || series.hollow === true));
   const curve = {
     x,
-    y: series.y,
+    y,
     name: series.label ?? "",
     legendgroup: series.label,
     showlegend: firstOfItsKind && Boolean(series.label),

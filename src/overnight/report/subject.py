@@ -26,6 +26,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Analysed:
+    finished: bool
     stretch_tokens: int
     batch_tokens: int
     noise_scale: float | None

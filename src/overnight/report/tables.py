@@ -53,6 +53,8 @@ def state(subject: Subject) -> str:
 def facts(subject: Subject) -> dict[str, str]:
     settings, plan = subject.settings, subject.plan
     rows = {"State": state(subject), "Sources": "\n".join(settings.data.sources)}
+    if settings.base:
+        rows["Started from"] = settings.base
     rows["Held-out text"] = "\n".join(settings.data.valid) or "A part of the sources"
     if plan:
         rows["Text"] = (
@@ -123,6 +125,13 @@ def benchmarks(subjects: Sequence[Subject]) -> Benchmarks:
 def bits(subjects: Sequence[Subject]) -> Table:
     def column(subject: Subject) -> dict[str, str]:
         cells = {"Its own held-out text: bits a byte": headline(subject)["Bits a byte"]}
+        if result := subject.result:
+            continued = {
+                "Its own held-out text, before the run: bits a byte": result.valid_bits_per_byte_before,
+                "General text: bits a byte": result.general_bits_per_byte,
+                "General text, before the run: bits a byte": result.general_bits_per_byte_before,
+            }
+            cells |= {heading: f"{value:.3f}" for heading, value in continued.items() if value is not None}
         for row in subject.scores:
             if row.task.startswith(_TEXT) and row.metric in _TEXT_METRICS:
                 error = "" if row.stderr is None else f" ± {row.stderr:.3f}"
@@ -147,6 +156,8 @@ def batch_hint(subject: Subject) -> str:
     return (
         f"Stretches of {format_count(analysis.stretch_tokens)} tokens{'; the unseen one is held-out text' * held_out}."
         f" The gradient noise scale is {scale}. The run's batch is {analysis.batch_tokens:,} tokens."
+        + " The analysis is unfinished."
+        * (not analysis.finished)
     )
 
 
@@ -155,9 +166,10 @@ def _is_share(metric: str) -> bool:
 
 
 def _score(metric: str, value: float) -> str:
-    return f"{value:.2%}" if _is_share(metric) else f"{value:,.2f}"
+    return f"{value:.2%}" if _is_share(metric) else f"{value:.4g}"
 
 
 def _score_with_error(row: Result) -> str:
     error = "" if row.stderr is None else f" ± {_score(row.metric, row.stderr).rstrip('%')}"
-    return f"{_score(row.metric, row.value)}{error} (n = {row.n:,})"
+    parts = f"{_score(row.metric, row.value)}{error}", f"(n = {row.n:,})"
+    return " ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts)

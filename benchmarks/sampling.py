@@ -1,0 +1,85 @@
+"""`python benchmarks/sampling.py speed`, on an idle machine, or `python benchmarks/sampling.py perplexity [MODEL]`.
+
+`speed` races `transformers`' `generate` on the exported model. `perplexity` needs llama.cpp on the PATH.
+"""
+
+import argparse
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from command import public_data
+
+import overnight
+
+PROMPT, TOKENS, ROUNDS = "ROMEO:\nBut soft, what light", 100, 3
+SMALL = {"model.layers": 4, "model.width": 256, "model.context": 256, "data.vocab_size": 4096}
+# Speed does not depend on what the weights have learned.
+BARELY_TRAINED = {"model.context": 256, "training.batch_tokens": 256, "training.valid_bytes": 300}
+
+
+def speed(folder: Path) -> None:
+    models = {
+        "4 layers of 256": {"settings": SMALL | BARELY_TRAINED},
+        "20m": {"config": "20m", "settings": BARELY_TRAINED},
+    }
+    for name, options in models.items():
+        result = overnight.train(public_data("shakespeare.txt"), steps=1, out=folder / name, **options)
+        exported = overnight.export_model(result.run, hf=folder / f"{name} exported").path
+        for temperature in (0, 0.8):
+            ours, theirs = _race(result.run, exported, temperature)
+            print(
+                f"{name}, {result.parameters:,} parameters, temperature {temperature}:"
+                f" {ours:.0f} tokens/s, generate {theirs:.0f}: {ours / theirs:.2f} times"
+            )
+
+
+def _race(run: str, exported: str, temperature: float) -> tuple[float, float]:
+    """The best round of each, in tokens a second."""
+    import transformers
+
+    model, stock = overnight.load(run), transformers.AutoModelForCausalLM.from_pretrained(exported)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(exported)
+    drawing = (
+        {"do_sample": True, "temperature": temperature, "top_p": 0.95, "top_k": None} if temperature else {}
+    )
+
+    def ours() -> int:
+        return len(model.samples(PROMPT, 1, max_tokens=TOKENS, temperature=temperature)[0].ids)
+
+    def theirs() -> int:
+        inputs = tokenizer(PROMPT, return_tensors="pt")
+        written = stock.generate(**inputs, max_new_tokens=TOKENS, **drawing)[0, inputs.input_ids.size(1) :]
+        tokenizer.decode(written)
+        return len(written)
+
+    best = {ours: 0.0, theirs: 0.0}
+    for _ in range(ROUNDS):
+        for write in best:
+            started = time.perf_counter()
+            best[write] = max(best[write], write() / (time.perf_counter() - started))
+    return best[ours], best[theirs]
+
+
+def perplexity(folder: Path, model: str | None) -> None:
+    """On the end of Shakespeare, which a run on that file holds out."""
+    text = public_data("shakespeare.txt")
+    model = model or overnight.train(text, steps=150, out=folder / "run", settings=SMALL).run
+    (folder / "text.txt").write_bytes(text.read_bytes()[-12_000:])
+    for dtype in ("f32", "f16", "q8_0"):
+        file = overnight.export_model(model, gguf=folder / f"{dtype}.gguf", dtype=dtype)
+        command = ["llama-perplexity", "-m", file.path, "-f", folder / "text.txt", "-c", "256", "-t", "1"]
+        # The last chunk's running figure: the closing line is sometimes lost when the program exits.
+        output = subprocess.run([*command, "-b", "256"], capture_output=True, text=True, check=True).stdout
+        figure = output.rpartition("]")[2].partition(",")[0]
+        print(f"{dtype}: {file.bytes / 1e6:.1f} MB, perplexity {figure} over {output.count(']')} chunks")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["speed", "perplexity"])
+    parser.add_argument("model", nargs="?", help="for perplexity; by default a small run is trained")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        speed(Path(scratch)) if options.what == "speed" else perplexity(Path(scratch), options.model)

@@ -1,0 +1,212 @@
+"""`evaluate`: models side by side, on tasks and on texts."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from overnight.api.options import Sources
+from overnight.config import DataSettings
+from overnight.data.cache import TokenCache
+from overnight.data.corpus import encoding_name
+from overnight.errors import OvernightError
+from overnight.evaluation.choices import sit
+from overnight.evaluation.long_text import TextScorer
+from overnight.evaluation.results import Result, save_results, weights_mark
+from overnight.evaluation.sources import Text, held_out_text, open_texts
+from overnight.evaluation.statistics import paired_p_value
+from overnight.evaluation.tasks import Task, load_task
+from overnight.models.device import Device
+from overnight.models.folders import find_folder
+from overnight.models.loading import load_model
+from overnight.planning.supply import recover_cache
+from overnight.report import RunPage
+from overnight.reporter import Reporter
+from overnight.run import Run
+
+_HELD_OUT = "held-out"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two models on the same examples. `p_value` is how often chance alone gives so large a difference."""
+
+    task: str
+    metric: str
+    first: str
+    second: str
+    difference: float  # The first's accuracy less the second's.
+    p_value: float
+
+
+@dataclass(frozen=True)
+class EvalResult:
+    results: list[Result]
+    comparisons: list[Comparison]
+
+
+@dataclass
+class _Sheet:
+    """One model's scores, and for each task and metric the examples that it got right."""
+
+    model: str
+    results: list[Result] = field(default_factory=list)
+    marks: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
+
+
+def evaluate(
+    models: Sources,
+    *,
+    tasks: str | Sequence[str] = (),
+    texts: Sources = (),
+    limit: int | None = None,
+    encoding: str | None = None,
+    text_field: str | None = None,
+    reporter: Reporter | None = None,
+) -> EvalResult:
+    """Score each model on each task (NAME or NAME=FILE) and text, or else on the runs' held-out text."""
+    reporter = reporter or Reporter()
+    names, specs, sources = _listed(models), _listed(tasks), _listed(texts)
+    _check_options(names, specs, sources, limit, encoding, text_field)
+    reading = DataSettings(encoding=encoding_name(encoding or "utf-8"), text_field=text_field)
+    for name in names:
+        if not Run.is_run(name):
+            find_folder(name, weights=False)  # A mistyped name is refused before any work is done.
+    loaded_tasks = [load_task(spec, limit, reading.encoding, reporter) for spec in specs]
+    if len({task.name for task in loaded_tasks}) < len(specs):
+        raise OvernightError("Two tasks have the same name.", "Give each name once.")
+    if specs or sources:
+        opened, own_texts = open_texts(sources, limit, reading, reporter), dict[str, str]()
+    else:
+        opened, own_texts = _held_out_texts(names, limit, reporter)
+    sheets = []
+    for name in names:
+        weights = weights_mark(Run(name)) if Run.is_run(name) else None
+        sheets.append(_score(name, loaded_tasks, opened, reporter))
+        if weights:
+            _keep(Run(name), sheets[-1].results, own_texts.get(name), weights, reporter)
+    comparisons = [each for first, second in combinations(sheets, 2) for each in _compare(first, second)]
+    return EvalResult([result for sheet in sheets for result in sheet.results], comparisons)
+
+
+def _listed(given: Sources) -> list[str]:
+    return [str(each) for each in ([given] if isinstance(given, str | Path) else given)]
+
+
+def _check_options(
+    models: list[str],
+    tasks: list[str],
+    texts: list[str],
+    limit: int | None,
+    encoding: str | None,
+    text_field: str | None,
+) -> None:
+    if not models:
+        raise OvernightError(
+            "No model was given.", "Name a run folder, a `transformers` folder or a Hub model."
+        )
+    if limit is not None and not 0 < limit < 2**63:
+        raise OvernightError("--limit is out of range.", "It must be 1 or more.")
+    if text_field and not texts:
+        raise OvernightError("--text-field names a column of --text, and none was given.", "Leave it out.")
+    if encoding and not (texts or any("=" in task for task in tasks)):
+        raise OvernightError("--encoding is for files of your own, and none was given.", "Leave it out.")
+
+
+def _held_out_texts(
+    models: list[str], limit: int | None, reporter: Reporter
+) -> tuple[list[Text], dict[str, str]]:
+    """The different held-out texts of the runs, and the name of each run's own."""
+    runs = {name: Run.open(name) for name in models if Run.is_run(name)}
+    if not runs:
+        raise OvernightError(
+            "There is nothing to score: only a run has held-out text.", "Add --task or --text."
+        )
+    caches: dict[str, TokenCache] = {}
+    first_with: dict[str, str] = {}
+    for name, run in runs.items():
+        if run.plan is None or not run.model_path.exists():
+            raise OvernightError(
+                f"{name} has saved no model yet.", "Let it train, or use `overnight resume`."
+            )
+        caches[name] = recover_cache(run, reporter)
+        first_with.setdefault(caches[name].manifest.held_out.sha256, name)
+    labels = {digest: f"{_HELD_OUT} of {name}" for digest, name in first_with.items()}
+    if len(labels) == 1:
+        labels = dict.fromkeys(labels, _HELD_OUT)
+    else:
+        reporter.warn("The runs hold out different texts, so one may have trained on what another held out.")
+    texts = [held_out_text(labels[digest], caches[name], limit) for digest, name in first_with.items()]
+    return texts, {name: labels[cache.manifest.held_out.sha256] for name, cache in caches.items()}
+
+
+def _score(name: str, tasks: list[Task], texts: list[Text], reporter: Reporter) -> _Sheet:
+    with reporter.task(f"Loading {name}"):
+        model = load_model(name, _device_for(name, reporter))
+    sheet = _Sheet(name)
+
+    def note(subject: str, nats: float, notes: list[str]) -> None:
+        if not math.isfinite(nats):
+            raise OvernightError(
+                f"{name} gives a loss that is not a number on {subject}.", "Its training may have diverged."
+            )
+        for each in notes:
+            reporter.warn(f"{name} on {subject}: {each}")
+
+    for task in tasks:
+        for exam in task.exams:
+            subject = ", ".join(filter(None, [task.name, exam.manner]))
+            with reporter.task(f"{name} on {subject}", unit="fraction") as progress:
+                answers = sit(model, exam, progress)
+            note(subject, answers.nats.sum(), answers.notes)
+            sheet.results += answers.results(name, task.name)
+            sheet.marks |= {(task.name, metric): right for metric, right in answers.marks().items()}
+    for text in texts:
+        scorer = TextScorer(model)
+        with reporter.task(f"{name} on {text.name}", text.size, "bytes") as progress:
+            score = scorer.read(text.read(), progress)
+        if not score.tokens:
+            raise OvernightError(f"{text.name} holds no text to score.", "Give at least one character.")
+        note(text.name, score.nats, scorer.notes)
+        sheet.results += scorer.results(name, f"text:{text.name}")
+    return sheet
+
+
+def _device_for(name: str, reporter: Reporter) -> Device:
+    """fp32 wherever it fits: bf16 rounds GPT-2's logits, which are near -100, to halves."""
+    device = Device.for_inference()
+    if device.kind == "cuda" and device.precision == "bf16":
+        torch.cuda.empty_cache()
+        folder = Path(name) if Run.is_run(name) else find_folder(name)
+        stored = [*folder.glob("*.safetensors"), *folder.glob("base/*.safetensors")]
+        # Weights are usually stored in 16 bits, and scoring needs room beside them.
+        if 3 * sum(path.stat().st_size for path in stored) > device.memory:
+            reporter.info(f"{name} is scored in bf16, because it may not fit in fp32.")
+            return device
+    return Device(device.where, "fp32")
+
+
+def _keep(run: Run, results: list[Result], own_text: str | None, weights: str, reporter: Reporter) -> None:
+    renamed = [
+        dataclasses.replace(result, task=f"text:{_HELD_OUT}") if result.task == f"text:{own_text}" else result
+        for result in results
+    ]
+    try:
+        save_results(run, renamed, weights)
+    except (OSError, OvernightError) as error:
+        reporter.warn(f"The scores could not be kept in {run.path}: {error}")
+    else:
+        RunPage(run, reporter).refresh()
+
+
+def _compare(first: _Sheet, second: _Sheet) -> Iterable[Comparison]:
+    for (task, metric), mine in first.marks.items():
+        theirs = second.marks[task, metric]
+        wins, losses = int((mine & ~theirs).sum()), int((theirs & ~mine).sum())
+        difference = (wins - losses) / len(mine)
+        yield Comparison(task, metric, first.model, second.model, difference, paired_p_value(wins, losses))

@@ -1,0 +1,113 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import overnight
+from overnight.cli import options as o
+
+if TYPE_CHECKING:
+    from overnight.api.evaluation import Comparison
+    from overnight.evaluation.results import Result
+
+_SIGNIFICANT = 0.05
+_TEXT_METRICS = {
+    "bits_per_byte": "bits a byte",
+    "bits_per_character": "bits a character",
+    "loss": "loss a token",
+}
+
+
+def eval(
+    models: Annotated[
+        list[str],
+        typer.Argument(metavar="MODEL...", help="Run folders, `transformers` folders or names on the Hub."),
+    ],
+    tasks: Annotated[
+        list[str] | None,
+        o.option("--task", "NAME[=FILE]", "hellaswag, arc-easy, arc-challenge, piqa, lambada, or your own."),
+    ] = None,
+    texts: Annotated[list[str] | None, o.option("--text", "SOURCE", "Text to score in bits a byte.")] = None,
+    limit: Annotated[
+        int | None, o.option("--limit", "N", "Only the first N rows of a task or documents of a text.")
+    ] = None,
+    encoding: o.Encoding = None,
+    text_field: o.TextField = None,
+    json: o.Json = False,
+) -> None:
+    """Score models side by side: on tasks, on texts, or else on a run's held-out text."""
+    from overnight.cli.terminal import Terminal, print_json
+
+    result = overnight.evaluate(
+        models,
+        tasks=tasks or (),
+        texts=texts or (),
+        limit=limit,
+        encoding=encoding,
+        text_field=text_field,
+        reporter=Terminal(),
+    )
+    if json:
+        print_json(result)
+        return
+    by_metric: dict[tuple[str, str], list[Result]] = {}
+    for row in result.results:
+        by_metric.setdefault((row.task, row.metric), []).append(row)
+    on_tasks = [rows for (task, _), rows in by_metric.items() if not task.startswith("text:")]
+    on_texts = [
+        by_metric[task, metric]
+        for metric in _TEXT_METRICS
+        for task, other in by_metric
+        if task.startswith("text:") and other == metric
+    ]
+    tables = [
+        (["Task", "Metric", "Examples", "Guessing", *models], [_task_line(rows) for rows in on_tasks]),
+        (["Text", "Lower is better", *models], [_text_line(rows) for rows in on_texts]),
+        (["Task", "Metric", "Paired test", "p", ""], [_comparison_line(each) for each in result.comparisons]),
+    ]
+    _print_tables([table for table in tables if table[1]])
+    if on_texts and len(models) > 1:
+        print("\nCompare models by their bits: the loss a token depends on the tokenizer.")
+
+
+def _print_tables(tables: list[tuple[list[str], list[list[str]]]]) -> None:
+    from overnight.cli.terminal import print_table
+
+    for number, (headings, lines) in enumerate(tables):
+        if number:
+            print()
+        print_table(headings, lines)
+
+
+def _task_line(rows: list["Result"]) -> list[str]:
+    first = rows[0]
+    if first.chance is None:
+        return [first.task, first.metric, f"{first.n:,}", "", *(_figure(row, ",.2f") for row in rows)]
+    return [
+        first.task,
+        first.metric,
+        f"{first.n:,}",
+        f"{first.chance:.1%}",
+        *(_figure(row, ".2%") for row in rows),
+    ]
+
+
+def _text_line(rows: list["Result"]) -> list[str]:
+    name = rows[0].task.removeprefix("text:")
+    return [name, _TEXT_METRICS[rows[0].metric], *(_figure(row, ".4f") for row in rows)]
+
+
+def _figure(row: "Result", style: str) -> str:
+    style = ".2e" if row.value >= 1e7 else style
+    return f"{row.value:{style}}" + ("" if row.stderr is None else f" ± {row.stderr:{style}}")
+
+
+def _comparison_line(pair: "Comparison") -> list[str]:
+    ahead, behind = (pair.first, pair.second) if pair.difference >= 0 else (pair.second, pair.first)
+    lead = f"{ahead} leads {behind} by {abs(pair.difference) * 100:.2f} points"
+    return [
+        pair.task,
+        pair.metric,
+        lead if pair.difference else f"{ahead} ties with {behind}",
+        f"{pair.p_value:.2g}",
+        "more than chance" if pair.p_value < _SIGNIFICANT else "could be chance",
+    ]

@@ -1,0 +1,50 @@
+"""Whether the rented machine needs the user's Hub token, and whether it may have it."""
+
+from pathlib import Path
+
+import httpx
+
+from overnight.data.hub import model_url
+from overnight.errors import OvernightError
+from overnight.planning.forecast import Work
+from overnight.reporter import Reporter
+
+
+def secrets_for(work: Work, reporter: Reporter) -> dict[str, str]:
+    locked = [name for name, url in _hub_files(work).items() if _needs_a_token(url)]
+    if not locked:
+        return {}
+    from huggingface_hub import get_token
+
+    token, subject = get_token(), f"{locked[0]} is gated or private"
+    if token is None:
+        raise OvernightError(f"{subject}, and there is no Hub token here.", "Run `hf auth login`.")
+    question = f"{subject}. Send your Hub token to the rented machine, whose owner could read it?"
+    if not (work.settings.vast.send_hub_token or reporter.confirm(question)):
+        raise OvernightError(
+            f"{subject}, so nothing was rented.",
+            "Allow the token with --set vast.send_hub_token=true, or download the files and name those.",
+        )
+    return {"HF_TOKEN": token}
+
+
+def _hub_files(work: Work) -> dict[str, str]:
+    """One file of each thing that the machine will take from the Hub. The catalogue's are all open."""
+    settings = work.settings
+    sources = [*work.corpus.sources, *work.corpus.valid] if work.corpus else []
+    urls = {
+        source.pinned: source.files[0].url or "" for source in sources if source.pinned.startswith("hf://")
+    }
+    for name, file in ((settings.data.tokenizer, "tokenizer.json"), (settings.base, "config.json")):
+        if name and name not in ("bpe", "char") and not Path(name).is_absolute():
+            urls[name] = model_url(name, file)
+    return urls
+
+
+def _needs_a_token(url: str) -> bool:
+    try:
+        return httpx.head(url, follow_redirects=True, timeout=30).status_code in (401, 403, 404)
+    except httpx.HTTPError as error:
+        raise OvernightError(
+            f"The Hub does not answer: {error}", "Check the network, and try again."
+        ) from None

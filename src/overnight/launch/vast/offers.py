@@ -1,0 +1,230 @@
+"""Which machines would do, and how much training each gives for the money."""
+
+import dataclasses
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from overnight.config import Budget, VastSettings
+from overnight.errors import OvernightError
+from overnight.launch.vast.bill import PARKED_HOURS, Terms
+from overnight.launch.vast.client import Client
+from overnight.launch.vast.ledger import HOURS_A_MONTH
+from overnight.planning.forecast import SET_UP_SECONDS, Forecast, Work, forecast
+from overnight.planning.hardware import Gpu, gpu_named, recognise_gpu
+from overnight.planning.machines import machine_with
+from overnight.units import format_dollars
+
+_PRICED_GIGABYTES = 8
+_IMAGE_BYTES, _PACKAGE_BYTES = 12e9, 2e9
+_UPLOAD_BYTES_A_SECOND = 1e6
+# The machine chooses the model from its own measured speed, and so may want more than was forecast.
+_SPARE = 1.5
+_SHORTEST_TRAINING_SECONDS = 300
+_OLDEST_COMPUTE_CAPABILITY = 750
+
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Offer(BaseModel):
+    """One that leaves out a price is no offer."""
+
+    id: int
+    machine_id: int | None = None
+    gpu_name: str
+    num_gpus: int
+    gpu_ram: float
+    dph_total: Annotated[Price, Field(gt=0)]
+    dph_base: Price | None = None
+    storage_cost: Price
+    inet_down_cost: Price
+    inet_up_cost: Price
+    inet_down: Annotated[float, Field(gt=0)]
+    reliability: float | None = None
+    reliability2: float | None = None
+    verification: str | None = None
+    cpu_ram: float
+    cpu_cores: float | None = None
+    cpu_cores_effective: float | None = None
+    cuda_max_good: float
+    disk_space: float
+    duration: float | None = None
+
+    @property
+    def gpu_hourly(self) -> float:
+        return max(
+            self.dph_base or 0, self.dph_total - _PRICED_GIGABYTES * self.storage_cost / HOURS_A_MONTH, 1e-3
+        )
+
+    def meets(self, wanted: VastSettings) -> bool:
+        """The service does not always keep to the filters. The machine's memory is shared as its cores are."""
+        share = min(1, (self.cpu_cores_effective or math.inf) / self.cpu_cores) if self.cpu_cores else 1
+        gpu = recognise_gpu(self.gpu_name)
+        named = [gpu_named(name).name for name in wanted.gpu]
+        return (
+            gpu is not None
+            and (not named or self.gpu.name in named)
+            and self.num_gpus == wanted.gpus
+            and (not wanted.verified or self.verification in (None, "verified"))
+            and (self.reliability or self.reliability2 or 0) > wanted.reliability
+            and self.cpu_ram * share >= 1000 * wanted.memory
+            and self.inet_down >= wanted.download
+            and self.cuda_max_good >= wanted.cuda
+        )
+
+    @property
+    def gpu(self) -> Gpu:
+        return gpu_named(self.gpu_name + " 80GB" * ("A100" in self.gpu_name and self.gpu_ram > 60_000))
+
+
+def search(client: Client, wanted: VastSettings) -> list[Offer]:
+    query: dict[str, Any] = {
+        **({"verified": {"eq": True}} if wanted.verified else {}),
+        "external": {"eq": False},
+        "rentable": {"eq": True},
+        "rented": {"eq": False},
+        "num_gpus": {"eq": wanted.gpus},
+        "reliability": {"gt": wanted.reliability},
+        "cpu_ram": {"gte": 1000 * wanted.memory},
+        "inet_down": {"gte": wanted.download},
+        "cuda_max_good": {"gte": wanted.cuda},
+        "compute_cap": {"gte": _OLDEST_COMPUTE_CAPABILITY},
+        "gpu_name": {"in": _listed_names(wanted)},
+        "type": "on-demand",
+        "allocated_storage": _PRICED_GIGABYTES,
+        "order": [["flops_per_dphtotal", "desc"]],
+        "limit": 256,
+    }
+    offers = []
+    for row in client.offers(query):
+        with suppress(ValidationError):
+            offers.append(Offer.model_validate(row))
+    return [offer for offer in offers if offer.meets(wanted)]
+
+
+def _listed_names(wanted: VastSettings) -> list[str]:
+    """As the service spells the GPUs whose speed we know."""
+    names = ["RTX 3090", "RTX 4090", "RTX 5090", "Tesla T4", "L4", "L40S", "A10", "A100 PCIE", "A100 SXM4"]
+    names += ["H100 SXM", "H100 PCIE", "H100 NVL", "H200", "H200 NVL", "B200"]
+    chosen = {gpu_named(name).name.removesuffix(" 80GB") for name in wanted.gpu}
+    return [name for name in names if not chosen or gpu_named(name).name in chosen]
+
+
+@dataclass(frozen=True)
+class Bid:
+    offer: Offer
+    terms: Terms
+    training_seconds: float
+    """What is expected. Under a budget of time or dollars, that is also the most."""
+    items: dict[str, float]
+    """The most that each part can cost."""
+    merit: float
+
+
+@dataclass
+class Appraiser:
+    """Prices one run on many offers."""
+
+    work: Work
+    upload_bytes: int
+    done_seconds: float
+    done_tokens: int
+    _forecasts: dict[tuple[Gpu, int, float | None], Forecast] = dataclasses.field(default_factory=dict)
+
+    def rank(self, offers: list[Offer], money: float | None) -> list[Bid]:
+        """Best first. `money` is what is left of the cap, if there is one yet."""
+        bids, refusals = [], []
+        for offer in sorted(offers, key=lambda offer: offer.dph_total):
+            try:
+                bids.append(self._bid(offer, money))
+            except OvernightError as error:
+                refusals.append(error)
+        if not bids and refusals:
+            raise OvernightError(f"No offer will do. The cheapest: {refusals[0].cause}", refusals[0].remedy)
+        return sorted(bids, key=lambda bid: -bid.merit)
+
+    def forecast(self, offer: Offer, training_seconds: float | None) -> Forecast:
+        """For a budget in dollars, give the time that it buys."""
+        if (key := (offer.gpu, offer.num_gpus, training_seconds)) not in self._forecasts:
+            settings = self.work.settings
+            if training_seconds is not None:
+                budget = Budget(time=self.done_seconds + training_seconds, cost=settings.budget.cost)
+                settings = settings.replace(budget=budget, price=offer.gpu_hourly)
+            work = dataclasses.replace(self.work, settings=settings)
+            self._forecasts[key] = forecast(work, machine_with(offer.gpu, offer.num_gpus))
+        return self._forecasts[key]
+
+    def _bid(self, offer: Offer, money: float | None) -> Bid:
+        budget, speed = self.work.settings.budget, offer.num_gpus * offer.gpu.mfu * offer.gpu.teraflops
+        if budget.cost is not None:
+            assert money is not None
+            made, terms, seconds = self._all_that_money_buys(offer, money)
+            items = terms.items(seconds)
+            merit = speed * (seconds - 8 * made.download_bytes / (1e6 * offer.inet_down))
+        else:
+            made = self.forecast(offer, None)
+            terms = self._terms(offer, made)
+            share_left = max(0.0, 1 - self.done_tokens / max(1, made.choice.tokens))
+            seconds = made.seconds - self.done_seconds if budget.time else made.seconds * share_left
+            items = terms.items(
+                seconds if budget.time else _SPARE * seconds + SET_UP_SECONDS, slow_start=True
+            )
+            if money is not None and (needed := sum(terms.items(seconds).values())) > money:
+                raise _too_little(offer, needed, money)
+            merit = (speed if budget.time else 1) / sum(terms.items(seconds).values())
+        if made.memory_bytes("cuda", offer.gpu_ram * 2**20, offer.num_gpus) is None:
+            raise OvernightError(
+                f"the model does not fit {terms.machine}.", "Choose a smaller model, or more vast.gpus."
+            )
+        if offer.disk_space < terms.disk_gigabytes:
+            raise OvernightError(f"it has no {terms.disk_gigabytes} GB of disk.", "Try again later.")
+        if (offer.duration or math.inf) < terms.seconds(items["training"]) + 3600 * (PARKED_HOURS + 2):
+            raise OvernightError("its host takes it back too soon.", "Try again later.")
+        return Bid(offer, terms, seconds, items, merit)
+
+    def _all_that_money_buys(self, offer: Offer, money: float) -> tuple[Forecast, Terms, float]:
+        # The run's size sets the reserves, and they set its time, so go round twice.
+        seconds = max(3600 * money / offer.gpu_hourly, _SHORTEST_TRAINING_SECONDS)
+        for _ in range(2):
+            # Rounded up to a scale, so that many offers share one forecast.
+            made = self.forecast(
+                offer, 1.2 ** math.ceil(math.log(max(seconds, _SHORTEST_TRAINING_SECONDS), 1.2))
+            )
+            terms = self._terms(offer, made)
+            seconds = terms.seconds(money - sum(terms.items(0).values()))
+        if seconds < _SHORTEST_TRAINING_SECONDS:
+            raise _too_little(offer, sum(terms.items(_SHORTEST_TRAINING_SECONDS).values()), money)
+        return made, terms, seconds
+
+    def _terms(self, offer: Offer, made: Forecast) -> Terms:
+        settings = self.work.settings
+        size_is_open = not (settings.model.layers and settings.model.width)
+        spare, kept = _SPARE if size_is_open else 1, settings.training.keep_checkpoints
+        run_bytes = spare * made.run_bytes * (1 + kept / 2)
+        inbound = _SPARE * made.download_bytes + made.base_bytes + self.upload_bytes + _PACKAGE_BYTES
+        needed = math.ceil((inbound + _SPARE * (2 * made.cache_bytes + run_bytes)) / 1e9) + 4
+        disk = settings.vast.disk or needed
+        disk_hourly = disk * offer.storage_cost / HOURS_A_MONTH
+        return Terms(
+            machine=f"{offer.num_gpus} x {offer.gpu_name}",
+            disk_gigabytes=disk,
+            hourly=offer.gpu_hourly + disk_hourly,
+            disk_hourly=disk_hourly,
+            inbound=(_IMAGE_BYTES + inbound) / 1e9 * offer.inet_down_cost,
+            outbound_a_byte=offer.inet_up_cost / 1e9,
+            model_bytes=round(spare * made.model_bytes),
+            run_bytes=round(run_bytes),
+            set_up_seconds=SET_UP_SECONDS + self.upload_bytes / _UPLOAD_BYTES_A_SECOND,
+            copying_seconds=made.copying_seconds,
+        )
+
+
+def _too_little(offer: Offer, needed: float, money: float) -> OvernightError:
+    return OvernightError(
+        f"{offer.gpu_name} needs {format_dollars(needed)} with its reserves,"
+        f" and {format_dollars(max(0, money))} of the cap is left.",
+        "Give a larger budget.",
+    )

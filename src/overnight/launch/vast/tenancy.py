@@ -1,0 +1,186 @@
+"""One run's hold on its instance: looking at it, reaching it, leasing, stopping and destroying it."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import filelock
+
+from overnight.errors import OvernightError
+from overnight.launch import places
+from overnight.launch.place import Unreachable
+from overnight.launch.ssh.host import Host
+from overnight.launch.ssh.workspace import Workspace
+from overnight.launch.vast import clock, ledger, watchdog
+from overnight.launch.vast.bill import Bill, Rental
+from overnight.launch.vast.client import BadKey, Client, Instance, Refused
+from overnight.reporter import Reporter
+from overnight.run import Run
+from overnight.units import format_dollars
+
+USER = "root"
+POLL_SECONDS = 10
+_APPEARING_SECONDS = 240
+_DESTROYING_SECONDS = 120
+_ROUNDING = 1e-6
+
+
+class Tenancy:
+    """The bill lives in the run's record of its place. Only the holder of the lock changes it."""
+
+    def __init__(self, place: Any, run: Run, reporter: Reporter) -> None:
+        self.run, self.reporter, self.client = run, reporter, Client()
+        self._place = place
+
+    @property
+    def bill(self) -> Bill:
+        return self._place.bill
+
+    @property
+    def rental(self) -> Rental:
+        assert self.bill.rental is not None
+        return self.bill.rental
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        lock = ledger.lock_of(self.run)
+        try:
+            lock.acquire(timeout=0.2)
+        except filelock.Timeout:
+            self.reporter.info("Waiting for another overnight, which is renting for this run or fetching it.")
+            lock.acquire()
+        try:
+            self.reload()
+            yield
+        finally:
+            lock.release()
+
+    def reload(self) -> None:
+        if isinstance(place := places.recorded(self.run), type(self._place)):
+            self._place = place
+
+    def save(self, **changes: Any) -> None:
+        self._place = dataclasses.replace(self._place, bill=self.bill.replace(**changes))
+        places.record(self.run, self._place)
+
+    def commit(self, rental: Rental, purpose: str, reserve: float = 0.0) -> None:
+        """Record a step that costs money, before it is taken. Only a person can let one pass the cap."""
+        cap, worst = self.bill.cap, self.bill.replace(rental=rental).worst + reserve
+        if worst > cap + _ROUNDING:
+            excess = (
+                f"{purpose} could pass the cap of {format_dollars(cap)} by {format_dollars(worst - cap)}."
+            )
+            if not self.reporter.confirm(f"{excess} Go on?"):
+                raise OvernightError(excess, "Run the command in a terminal, and answer yes.")
+            cap = worst
+        self.save(rental=rental, cap=cap)
+
+    def look(self) -> Instance | None:
+        """None only when the account that rented it has it neither under its id nor under its label."""
+        rental = self.rental
+        by_id = self.client.instance(rental.instance) if rental.instance is not None else None
+        if by_id and by_id.label == rental.label:
+            return by_id
+        if by_label := next(self.client.instances(rental.label), None):
+            return by_label
+        if by_id:
+            raise OvernightError(
+                f"Instance {by_id.id} does not bear this run's label, so it is left alone.",
+                f"If it is this run's, label it {rental.label} again.",
+            )
+        if self.client.user().id != rental.user:
+            raise BadKey("This run was rented with another account's key.", "Put that key in VAST_API_KEY.")
+        return None
+
+    def find(self) -> Instance | None:
+        """As `look`, but one whose request was never answered is given the time to appear."""
+        patience = 0 if self.rental.instance else self.rental.created + _APPEARING_SECONDS - clock.now()
+        return next(filter(None, (self.look() for _ in clock.polling(patience, POLL_SECONDS))), None)
+
+    def take_note(self, instance: Instance) -> None:
+        rental, now = self.rental.replace(instance=instance.id), clock.now()
+        if instance.stopped:
+            rental = rental.stopped(now)
+        elif instance.running:
+            rental = rental.replace(running_until=max(now, rental.running_until))
+        self.save(rental=rental)
+
+    def attach_key(self, instance: Instance) -> None:
+        public = ledger.ssh_key(self.rental.label)[1]
+        note = ledger.folder_of(self.rental.label) / "attached"
+        if not note.exists() or note.read_text("utf-8") != public:
+            with suppress(
+                Refused
+            ):  # It may be too early, or have been attached by a request whose reply was lost.
+                self.client.attach_key(instance.id, public)
+                note.write_text(public, "utf-8")
+
+    def connect(self, instance: Instance) -> tuple[Workspace, float | None]:
+        """The run's place on it, and the seconds that its watchdog has counted."""
+        self.attach_key(instance)
+        label, failure = self.rental.label, Unreachable(f"Instance {instance.id} has no ssh address.")
+        key, known_hosts = ledger.ssh_key(label)[0], ledger.folder_of(label) / "known_hosts"
+        for name, port in instance.addresses:
+            host = Host(name, USER, port, str(key), str(known_hosts))
+            try:
+                folder, ran = watchdog.greet(host, label)
+                return Workspace(host, folder), ran
+            except Unreachable as error:
+                failure = Unreachable(error.cause)
+        raise failure
+
+    def lease(self, workspace: Workspace, reserve: float, keep: bool) -> float:
+        """Let it run for as long as the cap allows, less `reserve` dollars. Returns the seconds."""
+        rental, now = self.rental.replace(only_copy=keep), clock.now()
+        seconds = max(0.0, self.bill.replace(rental=rental).longest_lease(now, reserve))
+        self.save(rental=rental.leased(now, seconds))
+        watchdog.instruct(workspace.host, rental.label, seconds, keep)
+        return seconds
+
+    def park(self) -> None:
+        """End the charge for the GPU, and keep the disk. If this fails, the watchdog does it."""
+        with suppress(OvernightError):
+            if instance := self.look():
+                self.take_note(instance)
+                self.client.set_state(instance.id, "stopped")
+                for _ in clock.polling(6 * POLL_SECONDS, POLL_SECONDS):
+                    if (instance := self.look()) and instance.stopped:
+                        return self.take_note(instance)
+
+    def destroy(self) -> None:
+        """Returns only once the service no longer has it."""
+        problem = "it is still listed"
+        for _ in clock.polling(_DESTROYING_SECONDS, POLL_SECONDS):
+            try:
+                if instance := self.look():
+                    self.take_note(instance)
+                    self.client.destroy(instance.id)
+                if instance is None or self.look() is None:
+                    return self.close()
+            except (Refused, Unreachable, BadKey) as error:
+                problem = error.cause.rstrip(".")
+        self.park()
+        rental, terms = self.rental, self.rental.terms
+        raise OvernightError(
+            f"Instance {rental.instance or rental.label} could not be destroyed: {problem}. It costs"
+            f" {format_dollars(terms.hourly)} an hour while it runs, and {format_dollars(terms.disk_hourly)} stopped.",
+            "Try `overnight stop` again, or destroy it at https://cloud.vast.ai/instances/.",
+        )
+
+    def close(self) -> None:
+        """Settle the bill of an instance that is gone."""
+        rental = self.rental
+        spent = rental.spent(clock.now()) if rental.instance is not None else rental.worst * self._is_stale()
+        self.save(rental=None, settled=self.bill.settled + spent)
+        ledger.strike(rental.label)
+        if rental.instance is not None:
+            self.reporter.info(f"Instance {rental.instance} is gone. {spent_so_far(self.bill)}")
+
+    def _is_stale(self) -> bool:
+        """Whether an instance that we never saw has had the time to run and destroy itself."""
+        return clock.now() > self.rental.created + self.rental.terms.longest_set_up_seconds
+
+
+def spent_so_far(bill: Bill) -> str:
+    return f"Spent up to {format_dollars(bill.spent(clock.now()))}, of a cap of {format_dollars(bill.cap)}."

@@ -1,0 +1,168 @@
+import dataclasses
+import json
+import math
+import shutil
+
+import pytest
+import tokenizers
+import torch
+from data_support import refusal, write
+from pretrained_support import save_model, tiny_model
+from safetensors.torch import load_file, save_file
+from support import Recorder, stories, tiny_settings, write_jsonl
+from typer.testing import CliRunner
+
+import overnight
+from overnight.cli import app
+from overnight.data.cache import TokenCache
+from overnight.data.documents import Batch, batches_of
+from overnight.evaluation.long_text import TextScorer
+from overnight.evaluation.results import saved_results
+from overnight.evaluation.text import PackedText
+from overnight.models.loading import load_model
+from overnight.reporter import Task
+
+
+@pytest.fixture
+def run(trained_run, tmp_path):
+    return shutil.copytree(trained_run, tmp_path / "run")
+
+
+@pytest.fixture
+def quiz(tmp_path):
+    """Which ending has its words in order? The rows are in HellaSwag's form, and in a user's."""
+    rows = []
+    for number, story in enumerate(stories(30, seed=5)):
+        words = story.partition(".")[0].split()
+        endings = [" ".join(words[2:]), " ".join(words[:1:-1])][:: -1 if number % 2 else 1]
+        start, source = " ".join(words[:2]), "wikihow~1" if number < 10 else "activitynet~1"
+        fields = {"activity_label": "A", "ctx_a": start, "ctx_b": "", "ctx": start, "source_id": source}
+        rows.append(json.dumps(fields | {"endings": endings, "label": number % 2}))
+    return write(tmp_path / "quiz.jsonl", "\n".join(rows))
+
+
+def values(rows):
+    return {(row.task, row.metric): row.value for row in rows}
+
+
+def test_a_trained_model_beats_a_random_one_by_more_than_chance(run, quiz, tmp_path):
+    random = save_model(tiny_model(), tmp_path / "random", run)
+    arguments = ["eval", str(run), str(random), "--task", f"hellaswag={quiz}", "--task", f"order={quiz}"]
+    output = json.loads(CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False).stdout)
+    rows = {(row["model"], row["task"], row["metric"]): row for row in output["results"]}
+    good, bad = rows[str(run), "order", "acc"], rows[str(random), "order", "acc"]
+    assert good["value"] == 1 and bad["value"] < 0.8 and (bad["n"], bad["chance"]) == (30, 0.5)
+    assert bad["stderr"] == pytest.approx(math.sqrt(bad["value"] * (1 - bad["value"]) / 29))
+    for metric in ("acc", "acc_token_norm", "harness_acc", "harness_acc_norm"):
+        whole, *parts = (
+            rows[str(random), "hellaswag", metric + end] for end in ("", "_wikihow", "_activitynet")
+        )
+        assert [part["n"] for part in parts] == [10, 20]
+        assert sum(part["n"] * part["value"] for part in parts) == pytest.approx(30 * whole["value"])
+    (pair,) = (each for each in output["comparisons"] if (each["task"], each["metric"]) == ("order", "acc"))
+    assert pair["p_value"] == pytest.approx(2 * 0.5 ** round(30 * (1 - bad["value"])))
+
+    table = CliRunner().invoke(app, [*arguments, "--text", str(write(tmp_path / "a.txt", "A fox."))]).stdout
+    assert all(
+        part in table for part in ("Guessing", "50.0%", "100.00% ± 0.00%", "more than chance", "bits a byte")
+    )
+
+
+def test_a_run_alone_is_scored_on_all_its_held_out_text(run):
+    rows = {row.metric: row for row in overnight.evaluate(run).results}
+    cache = json.loads((run / "run.json").read_text())["plan"]["text"]["cache"]
+    assert rows["bits_per_byte"].n == TokenCache.open(cache).manifest.valid_bytes > 2000
+    assert {row.task for row in rows.values()} == {"text:held-out"}
+    assert 0 < rows["loss"].stderr < rows["loss"].value / 10
+    assert [row.value for row in overnight.evaluate(run, texts=cache).results] == [
+        r.value for r in rows.values()
+    ]
+
+
+def test_the_latest_scores_are_kept_until_the_model_changes(run, quiz):
+    first = overnight.evaluate(run).results
+    page = (run / "report.html").read_text()
+    overnight.evaluate(run, tasks=f"order={quiz}")
+    latest = overnight.evaluate(run, tasks=f"order={quiz}", limit=7).results
+    assert saved_results(run) == first + latest and latest[0].n == 7
+    assert json.loads((run / "eval.json").read_text())["results"][0] == dataclasses.asdict(first[0])
+    assert (run / "report.html").read_text() != page
+    weights = {name: tensor * math.nan for name, tensor in load_file(run / "model.safetensors").items()}
+    save_file(weights, run / "model.safetensors")
+    assert saved_results(run) == []
+    assert "not a number" in refusal(overnight.evaluate, run, tasks=f"order={quiz}")
+
+
+def test_streamed_text_scores_as_in_training_and_is_not_read_ahead(run):
+    model, documents = load_model(run), stories(150)
+    packed, progress = PackedText(documents, model.tokenizer), Task()
+
+    def batches():
+        for document in documents:
+            head, space, tail = document.partition(" ")
+            yield from (Batch([head.encode()], ends=False), Batch([(space + tail).encode()], part=1))
+        assert progress.done > packed.bytes / 2
+
+    score = TextScorer(model).read(batches(), progress)
+    assert dataclasses.astuple(score) == pytest.approx(
+        dataclasses.astuple(packed.score(packed.nats(model))), 1e-6
+    )
+
+
+def test_each_window_begins_with_the_start_token_that_a_model_expects(run, tmp_path):
+    stock = tiny_model()
+    backend = tokenizers.Tokenizer.from_file(str(save_model(stock, tmp_path, run) / "tokenizer.json"))
+    backend.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 7)])
+    backend.save(str(tmp_path / "tokenizer.json"))
+    model, text = load_model(tmp_path), "q" * 100
+    ids = model.tokenizer.encode(text)
+    first, second = torch.tensor([[7, *ids[:63]]]), torch.tensor([[7, *ids[62:]]])
+    labels = second.clone().index_fill(1, torch.tensor([1]), -100)
+    expected = stock(first, labels=first).loss * 63 + stock(second, labels=labels).loss * 37
+    assert TextScorer(model).read(batches_of([text.encode()]), Task()).nats == pytest.approx(
+        expected.item(), 1e-5
+    )
+
+
+def test_characters_that_a_model_lacks_are_paid_for_and_counted(run, tmp_path):
+    char = tmp_path / "char"
+    other = write_jsonl(tmp_path / "other.jsonl", stories(100, seed=1))
+    overnight.train(other, steps=3, tokenizer="char", out=char, settings=tiny_settings(data__vocab_size=None))
+    texts = [write(tmp_path / "a" / "t.txt", "A fox."), write(tmp_path / "b" / "t.txt", "A 狐fox!.")]
+    task = write(tmp_path / "q.csv", "context,A,B,answer\nA 狐,fox!,fox,B\n")
+    rows = overnight.evaluate(char, texts=texts, tasks=f"q={task}", reporter=(reporter := Recorder())).results
+    plain, odd = (values(rows)[f"text:{path}", "bits_per_byte"] for path in texts)
+    assert odd * 10 == pytest.approx(plain * 6 + 4 * 8)
+    assert values(rows)["q", "acc"] == 1
+    assert ["2 characters, such as '狐', '!'" in warning for warning in reporter.warnings] == [True, True]
+
+    both = values(overnight.evaluate([char, run], reporter=reporter).results)
+    assert "different texts" in reporter.warnings[-1] and len(both) == 6
+    assert values(saved_results(run))["text:held-out", "loss"] == both[f"text:held-out of {run}", "loss"]
+
+
+def test_a_limit_takes_the_first_documents_of_a_text(run, tmp_path):
+    path = write(tmp_path / "a.csv", "title,story\nx,Zoë\ny,Zoë\nz,A fox\n")
+    rows = overnight.evaluate(run, texts=path, text_field="story", limit=2).results
+    assert [(row.task, row.n) for row in rows[1:]] == [("text:a.csv", 6), ("text:a.csv", 8)]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tasks": "helaswag"}, "Did you mean hellaswag?"),
+        ({"tasks": "piqa=absent.jsonl"}, "does not exist"),
+        ({"tasks": "piqa="}, "not understood"),
+        ({"texts": "absent.txt"}, "does not exist"),
+        ({"texts": "fineweb-edu"}, "--limit"),
+        ({"limit": 0}, "--limit"),
+        ({"text_field": "body"}, "--text-field"),
+        ({"encoding": "latin-1"}, "--encoding"),
+    ],
+)
+def test_a_mistake_is_refused(options, message, trained_run):
+    assert message in refusal(overnight.evaluate, trained_run, **options)
+
+
+def test_a_model_that_is_no_run_needs_something_to_score(trained_run, tmp_path):
+    assert "--task or --text" in refusal(overnight.evaluate, save_model(tiny_model(), tmp_path, trained_run))

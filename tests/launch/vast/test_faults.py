@@ -1,0 +1,219 @@
+"""After each fault, `Night.check` holds: inside the cap, nothing forgotten, no finished model lost."""
+
+import pytest
+from vast_stand_in import KEY, offer
+from vast_support import CAP, HOURS
+
+import overnight
+from overnight import OvernightError
+from overnight.launch.ssh import fetching
+from overnight.run import Run
+
+
+def creates(service):
+    return [path for method, path, *_ in service.requests if "/asks/" in path]
+
+
+def test_a_row_of_bad_offers_and_hosts_gives_way_inside_one_cap(night, service):
+    service.offers = [
+        offer(1, GONE=404),
+        offer(2, GONE=410),
+        offer(3, BOOT=10**9, BILLS_BOOT=True),
+        offer(4, machine_id=103),
+        offer(5, BOOTS_TO="exited"),
+        offer(6, PROXY_ONLY=True, BILLS_BOOT=True, BOOT=900),
+    ]
+    assert night.train().steps == 150
+    assert [each.offer["id"] for each in service.created] == [3, 5, 6]
+    assert service.bill > 0.7 * CAP
+    assert "Spent up to" in night.user.infos[-1]
+    night.check()
+
+
+def test_a_flaky_service_that_loses_the_reply_to_create_rents_once(night, service):
+    for number in range(60):
+        service.add_stranger(f"overnight-notes-{number}")
+    service.fail("PUT", "/asks/", 429, "Too Many Requests", times=2)
+    service.fail("PUT", "/asks/", None, times=1, anyway=True)
+    service.fail("POST", "/bundles/", 429, "API requests too frequent", times=2)
+    service.fail("GET", "/instances/", 502, "<html>Bad Gateway</html>", times=2)
+    service.fail("POST", "/ssh/", 400, {"success": False, "msg": "not ready"}, times=1)
+    service.fail("DELETE", "/instances/", 429, times=2)
+    night.train()
+    assert len(service.created) == 1 and len(creates(service)) == 3
+    assert any((night.run / "checkpoints").iterdir())
+    night.check()
+
+
+def test_a_create_that_is_never_answered_is_not_repeated(night, service):
+    service.fail("PUT", "/asks/", 504)
+    with pytest.raises(OvernightError, match="no other was rented"):
+        night.train()
+    assert len(creates(service)) == 1
+    overnight.stop(night.run)
+    assert (night.bill.rental, night.bill.settled) == (None, 0)
+    night.check()
+
+
+@pytest.mark.parametrize(
+    ("host", "cause"),
+    [
+        ({"BOOT": 10**9}, "does not boot"),
+        ({"NO_ONSTART": True}, "watchdog does not start"),
+        ({"REAL_PRICE": 9.0}, "price has risen"),
+        ({}, "No space left"),
+    ],
+)
+def test_hosts_that_fail_before_training_are_destroyed(night, service, monkeypatch, host, cause):
+    monkeypatch.setattr("overnight.launch.vast.renting.POLL_SECONDS", 150)
+    service.offers = [offer(number, **host) for number in range(1, 6)]
+    night.break_program("tar", "cat > /dev/null; echo No space left on device >&2; exit 2")
+    with pytest.raises(OvernightError, match="3 hosts failed"):
+        night.train()
+    assert sum(cause in warning for warning in night.user.warnings) == 3
+    night.check()
+
+
+def test_ctrl_c_before_training_destroys_the_instance(night, service):
+    def interrupt(_):
+        service.before_advancing = lambda seconds: seconds
+        raise KeyboardInterrupt
+
+    service.before_advancing = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        night.train()
+    assert len(service.created) == 1
+    night.check()
+
+
+@pytest.mark.parametrize("stage", ["vast.client.Client.create", "ssh.workspace.Workspace.send"])
+def test_killed_before_training_the_instance_destroys_itself(night, service, stage):
+    night.train_until_killed(stage)
+    night.check(kept=1)
+    assert "holds nothing" in overnight.status(night.run).note
+    night.leave_alone(1 * HOURS)
+    night.check()
+    assert service.bill < CAP / 3
+    overnight.stop(night.run)
+    night.check()
+
+
+def test_killed_as_training_is_about_to_start_the_instance_soon_stops(night, service):
+    night.train_until_killed("vast.tenancy.Tenancy.lease")
+    night.leave_alone(1 * HOURS)
+    assert service.ours[0].state == "exited" and service.bill < CAP / 6
+    night.check(kept=1)
+
+
+def test_killed_while_training_the_model_waits_two_days_inside_the_cap(night, service):
+    night.train_until_killed("ssh.workspace.Workspace.start")
+    night.leave_alone(49.5 * HOURS)
+    assert "overnight fetch" in overnight.status(night.run).note
+    assert overnight.status().rentals[0].price < 0.01
+    night.check(kept=1)
+
+    service.gpu_is_taken = True
+    with pytest.raises(OvernightError, match="someone else has its GPU"):
+        night.fetch()
+    night.user.answers = [False]
+    with pytest.raises(OvernightError, match="only copy"):
+        overnight.stop(night.run, reporter=night.user)
+    night.check(kept=1)
+
+    service.gpu_is_taken = False
+    assert night.fetch().state == "finished"
+    assert service.bill > 0.85 * CAP
+    night.check()
+
+
+def test_killed_while_copying_the_next_fetch_finishes(night):
+    night.train_until_killed("ssh.fetching._copy_pieces")
+    night.leave_alone(1 * HOURS)
+    night.check(kept=1)
+    assert night.resume().steps == 150
+    night.check()
+
+
+def test_killed_once_the_model_is_home_the_instance_destroys_itself(night):
+    night.train_until_killed("vast.returning._Homecoming._copy_checkpoints_with_what_is_left")
+    night.leave_alone(1 * HOURS)
+    night.check()
+    assert night.fetch().state == "finished" and night.bill.rental is None
+
+
+def test_a_crash_comes_home_and_is_resumed_inside_the_same_cap(night, service):
+    night.crashes_after = 600
+    with pytest.raises(OvernightError, match="illegal memory access"):
+        night.train()
+    assert service.bill < CAP / 6 and any((night.run / "checkpoints").iterdir())
+    night.check()
+    night.crashes_after = None
+    night.resume()
+    assert len(service.created) == 2 and night.bill.cap == CAP
+    night.check()
+
+
+def test_training_that_hangs_is_stopped_at_the_deadline_and_fetched_inside_the_cap(night, service):
+    night.hangs = True
+    night.train_until_killed("ssh.workspace.Workspace.start")
+    night.leave_alone(49.5 * HOURS)
+    assert service.ours[0].state == "exited"
+    assert night.fetch().state == "stopped" and Run(night.run).model_path.exists()
+    night.check()
+
+
+def test_without_a_watchdog_the_client_keeps_the_deadline(night, service):
+    night.hangs = True
+    night.when_training = lambda: service.kill_watchdog(service.ours[0])
+    with pytest.raises(OvernightError, match="before its budget"):
+        night.train()
+    assert (
+        "PUT",
+        f"/api/v0/instances/{service.created[0].id}/",
+        {"state": "stopped"},
+        KEY,
+    ) in service.requests
+    night.check()
+
+
+def test_a_corrupted_copy_keeps_the_instance_and_a_cut_one_carries_on(night, service, monkeypatch):
+    monkeypatch.setattr(fetching, "_PAUSE_SECONDS", 0)
+    night.break_program("head", '/usr/bin/head "$@" | tr a b; exit')
+    with pytest.raises(OvernightError, match=r"(?s)wrong SHA-256.*only copy"):
+        night.train()
+    assert service.ours[0].state == "exited" and not Run(night.run).model_path.exists()
+    night.check(kept=1)
+    night.break_program("head", 'rm "$HOME/head"; /usr/bin/head -c 10; kill -9 $PPID; exit')
+    assert night.fetch().state == "finished" and not (night.home / "head").exists()
+    night.check()
+
+
+def test_a_destroy_that_fails_names_the_instance_and_its_price(night, service, monkeypatch):
+    service.fail("DELETE", "/instances/", 200, {"success": True})
+    with pytest.raises(OvernightError, match=r"Instance 1001 could not be destroyed.*\$2\.01 an hour"):
+        night.train(settings={"vast.checkpoints": False})
+    assert service.ours[0].state == "exited" and not (night.run / "checkpoints").exists()
+    night.check(kept=1)
+
+    # None of these answers means that it is gone.
+    service.faults.clear()
+    with monkeypatch.context() as changed, pytest.raises(OvernightError, match="does not accept the key"):
+        changed.setenv("VAST_API_KEY", "revoked")
+        overnight.stop(night.run)
+    hidden, service.user = service.containers.pop(1001), 78
+    with pytest.raises(OvernightError, match="another account"):
+        overnight.stop(night.run)
+    service.containers[1001], service.user, label, hidden.label = hidden, 77, hidden.label, "mine now"
+    with pytest.raises(OvernightError, match="left alone"):
+        overnight.stop(night.run)
+    hidden.label = label
+
+    assert overnight.stop(night.run).state == "finished"
+    night.check()
+
+
+def test_an_instance_that_vanishes_is_reported(night, service):
+    night.when_training = lambda: setattr(night, "crashes_after", 60) or service.destroy(service.ours[0])
+    with pytest.raises(OvernightError, match="no longer exists"):
+        night.train()
+    night.check()

@@ -1,0 +1,171 @@
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import support
+from hub_stand_in import hub  # noqa: F401
+from hypothesis import given
+from hypothesis import strategies as st
+from vast_stand_in import KEY, offer
+from vast_support import User
+
+import overnight
+from overnight import OvernightError
+from overnight.config import load_settings
+from overnight.launch.vast.bill import STOPPING_SECONDS, Bill, Rental, Terms
+from overnight.launch.vast.client import find_key
+from overnight.launch.vast.hub_token import secrets_for
+from overnight.planning.forecast import Work
+from overnight.planning.supply import Supply
+
+
+def ranked(service, offers, **options):
+    service.offers = offers
+    preview = overnight.train("fineweb-edu", on="vast", dry_run=True, **(options or {"cost": 4}))
+    return [int(number) for number in re.findall(r"offer (\d+)", preview)]
+
+
+def test_offers_are_ranked_by_the_training_that_the_money_buys(service):
+    offers = [
+        offer(1, dph_base=0.20, gpu_name="Tesla T4", gpu_ram=15360),
+        offer(2, dph_base=0.36, inet_down_cost=0.04),
+        offer(3, dph_base=0.38, storage_cost=0.5),
+        offer(4, dph_base=0.45),
+    ]
+    assert ranked(service, offers)[0] == 4
+    assert ranked(service, [*offers, offer(5, dph_base=0.6, gpu_name="H100 SXM", gpu_ram=81559)])[0] == 5
+    assert ranked(service, offers, tokens="2B", config="110m")[0] == 4
+
+
+def test_the_filters_are_checked_again_here(service):
+    flaws = [
+        {"verification": "unverified"},
+        {"reliability": 0.98},
+        {"cpu_cores_effective": 4.0},
+        {"inet_down": 80},
+        {"cuda_max_good": 12.2},
+        {"disk_space": 12},
+        {"duration": 86400},
+        {"gpu_name": "GTX 1080"},
+        {"gpu_ram": 1000},
+        {"inet_up_cost": None},
+    ]
+    flawed = [offer(10 + n, dph_base=0.3, UNFILTERED=True, **flaw) for n, flaw in enumerate(flaws)]
+    assert ranked(service, [*flawed, offer(1, dph_base=0.45, cpu_cores=None)]) == [1]
+    assert ranked(service, flawed[:2], cost=4, settings={"vast.reliability": 0.9}) == [11]
+
+
+def test_a_dry_run_itemises_the_cap_and_leaves_nothing(service, tmp_path):
+    service.offers = [offer(1, dph_base=0.45)]
+    text = support.overnight(
+        "train", "fineweb-edu", "--cost", 4, "--on", "vast", "--dry-run", cwd=tmp_path
+    ).stdout
+    items = dict(re.findall(r"(?m)^ +\$([\d.]+)  (.*)", text))
+    assert sum(map(float, items)) == pytest.approx(4, abs=0.03)
+    assert {"48 hours of a stopped disk", "one restart to fetch", "bandwidth"} < set(items.values())
+    assert not service.created and not (tmp_path / "runs").exists()
+    assert support.overnight_json("status") == {"rentals": []}
+
+
+@pytest.mark.parametrize(
+    ("arrange", "options", "message"),
+    [
+        (lambda service: None, {"yes": False}, "Answer yes"),
+        (lambda service: setattr(service, "credit", 3.5), {}, r"credit of \$3.50"),
+        (lambda service: service.offers.clear(), {}, "no offer"),
+        (lambda service: None, {"cost": 0.5}, "larger budget"),
+        (lambda service: None, {"price": 1}, "offer sets the price"),
+        (lambda service: None, {"settings": {"vast.gpu": "rtx490"}}, "Did you mean"),
+        (
+            lambda service: service.fail("POST", "bundles", 429, {"error": "search_quota_exceeded"}),
+            {},
+            "midnight",
+        ),
+    ],
+)
+def test_refusals_rent_nothing_and_leave_no_folder(night, service, arrange, options, message):
+    arrange(service)
+    night.user = User(False)
+    with pytest.raises(OvernightError, match=message):
+        night.train(**options)
+    assert not service.created and not night.run.exists()
+    assert sum("bundles" in path for _, path, *_ in service.requests) <= 1
+
+
+def test_a_bad_key_answered_with_404_is_named_but_not_shown(night, monkeypatch):
+    monkeypatch.setenv("VAST_API_KEY", "an-old-key")
+    with pytest.raises(OvernightError, match="does not accept the key") as error:
+        night.train()
+    assert "an-old-key" not in str(error.value)
+
+
+def test_the_key_is_found_where_the_official_client_keeps_it(monkeypatch, tmp_path):
+    monkeypatch.delenv("VAST_API_KEY", raising=False)
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert find_key() is None
+    (tmp_path / ".config/vastai").mkdir(parents=True)
+    for name in (".vast_api_key", ".config/vastai/vast_api_key"):
+        (tmp_path / name).write_bytes(f"\ufeff{name}\r\n".encode())
+        assert find_key() == name
+
+
+def test_a_hub_token_travels_only_for_a_gated_source_and_with_consent(hub, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("HF_TOKEN", "hf_mine")
+    hub.add("some/open", {"train.txt": b"text"})
+    hub.add("some/gated", {"train.txt": b"more text"}, token="hf_mine")
+
+    def secrets(name, user, **settings):
+        asked = load_settings(overrides={"data.sources": f"hf://datasets/some/{name}", **settings})
+        return secrets_for(Work.of(asked, Supply(asked.data, user)), user)
+
+    assert secrets("open", User(), **{"vast.send_hub_token": True}) == {}
+    assert secrets("gated", User(True)) == {"HF_TOKEN": "hf_mine"}
+    assert secrets("gated", User(), **{"vast.send_hub_token": True}) == {"HF_TOKEN": "hf_mine"}
+    with pytest.raises(OvernightError, match="nothing was rented"):
+        secrets("gated", User(False))
+
+
+@given(st.floats(0.05, 50), st.floats(0, 0.05), st.floats(0, 3000), st.floats(0, 5), st.floats(300, 10**5))
+def test_the_longest_lease_two_parked_days_and_a_restart_come_to_no_more_than_the_cap(
+    gpu, disk, set_up, settled, training
+):
+    terms = Terms("", 40, gpu + disk, disk, 0.1, 1e-11, 10**9, 7 * 10**9, 900, 600)
+    cap = settled + sum(terms.items(training + set_up).values())
+    rental = Rental("overnight-0123456789abcdef", 1, terms, 0, 0, 0, only_copy=True).leased(0, 3000)
+    lease = Bill(cap, settled, rental).longest_lease(set_up, terms.restart)
+    assert lease >= training + terms.closing_seconds
+    back = set_up + lease + STOPPING_SECONDS + 48 * 3600
+    fetched = (
+        rental.leased(set_up, lease).leased(back, terms.restart_seconds).replace(copied_bytes=14 * 10**9)
+    )
+    assert Bill(cap, settled, fetched).spent(fetched.running_until) <= cap
+
+
+def test_the_official_client_accepts_the_stand_in(service, tmp_path):
+    python = Path(support.program("vastai")).resolve().with_name("python")
+    script = """if True:
+        from vastai import VastAI
+        vast = VastAI(retry=1)
+        assert vast.show_user()["credit"] == 25
+        offers = vast.search_offers("gpu_name=RTX_4090 reliability>0.99 cpu_ram>=30")
+        assert [offer["id"] for offer in offers] == [1, 2, 3, 4], offers
+        number = vast.create_instance(1, image="vastai/pytorch", disk=20, label="theirs")["new_contract"]
+        assert vast.show_instance(number)["label"] == "theirs"
+        assert len(vast.show_instances()) == 31
+        assert vast.attach_ssh(number, "ssh-ed25519 AAAA")["success"]
+        assert vast.stop_instance(number)["success"] and vast.start_instance(number)["success"]
+        assert vast.destroy_instance(number)["success"]
+        assert vast.show_instance(number) is None
+    """
+    for number in range(30):
+        service.add_stranger(f"other-{number}")
+    environment = {
+        "VAST_URL": service.url,
+        "VAST_API_KEY": KEY,
+        "VASTAI_NO_UPDATE_CHECK": "1",
+        "HOME": tmp_path,
+    }
+    subprocess.run([python, "-c", script], env=environment, check=True)
+    assert len(service.created) == 1 and not service.ours

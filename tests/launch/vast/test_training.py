@@ -1,0 +1,41 @@
+import pytest
+from support import stories, write_jsonl
+from vast_support import CAP, User
+
+import overnight
+from overnight import OvernightError
+from overnight.run import Run
+
+AWKWARD = """a "b's" $(touch hacked) `touch hacked`"""
+
+
+def test_a_real_run_is_bought_with_dollars_stopped_and_finished_on_a_second_rental(night, service, tmp_path):
+    (night.home / "real").touch()
+    night.run, night.corpus = tmp_path / AWKWARD, write_jsonl(tmp_path / f"{AWKWARD}.jsonl", stories(200))
+    night.user = User(True)
+
+    def interrupt_once_it_learns():
+        if any(Run(night.training_folder / "run").metrics()):
+            raise KeyboardInterrupt
+
+    night.when_training = interrupt_once_it_learns
+    with pytest.raises(KeyboardInterrupt):
+        night.train(yes=False, settings={"training.prompt": AWKWARD, "training.compile": False})
+    assert "at most $4.00" in night.user.questions[0] and "48 hours" in night.user.questions[0]
+    night.when_training = lambda: None
+    with pytest.raises(OvernightError, match="already running"):
+        night.resume()
+    assert night.fetch().state == "running"
+    night.check(kept=1)
+
+    stopped = overnight.stop(night.run, reporter=night.user)
+    settings = Run(night.run).settings
+    assert stopped.state == "stopped" and stopped.steps > 0
+    assert 0.7 * CAP < settings.budget.time / 3600 * settings.price < CAP
+    night.check()
+
+    result = night.resume(steps=stopped.steps + 5)
+    assert result.steps == stopped.steps + 5 and result.sample.startswith(AWKWARD)
+    assert overnight.load(night.run) and "Nothing is rented" in overnight.status(night.run).note
+    assert not [*night.home.rglob("hacked"), *tmp_path.rglob("hacked")]
+    night.check(cap=night.bill.cap)
