@@ -2,6 +2,7 @@
 
 import shutil
 
+import tokenizers
 import torch
 
 _SIZES = {
@@ -37,6 +38,16 @@ def save_model(model, folder, run, **options):
     return folder
 
 
+def add_start_token(folder, token, index):
+    """As the tokenizers of Llama and Gemma put one before any text."""
+    backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    backend.post_processor = tokenizers.processors.TemplateProcessing(
+        f"{token} $A", special_tokens=[(token, index)]
+    )
+    backend.save(str(folder / "tokenizer.json"))
+    return folder
+
+
 @torch.no_grad()
 def assert_same_model(name, folder, stock=None):
     """Plain `transformers` gives the ids, logits and greedy text from `folder` that we give from `name`."""
@@ -50,8 +61,8 @@ def assert_same_model(name, folder, stock=None):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     inputs = tokenizer(prompt, return_tensors="pt")
     ids = inputs["input_ids"]
-    assert ids[0].tolist() == ours.tokenizer.encode(prompt)
-    assert tokenizer.decode(ids[0]) == prompt
+    assert ids[0].tolist() == [*ours.opening, *ours.tokenizer.encode(prompt)]
+    assert tokenizer.decode(ids[0], skip_special_tokens=True) == prompt
     logits = ours.network.logits(ours.network.hidden(ids))
     torch.testing.assert_close(stock(**inputs).logits, logits, atol=1e-4, rtol=0)
     greedy = draw_samples(ours, prompt, Sampling(max_tokens=12, temperature=0), 1)[0].ids

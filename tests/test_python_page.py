@@ -18,3 +18,4 @@ def test_the_examples_run(corpus, tmp_path, monkeypatch, capsys):
 
 def test_the_page_names_the_whole_interface():
     assert [name for name in overnight.__all__ if not re.search(rf"`{name}[`(]", PAGE)] == []
+    assert all(callable(getattr(overnight, name)) for name in dir(overnight))

@@ -4,6 +4,7 @@ import subprocess
 import gguf
 import pytest
 import tokenizers
+import transformers
 from pretrained_support import save_model, tiny_model
 from support import program, stories, tiny_settings, write_jsonl
 
@@ -84,6 +85,8 @@ def test_the_other_proven_tokenizers(name, corpus, tmp_path):
 
 def test_a_transformers_folder_of_our_block_gives_the_same_file(run, tmp_path):
     overnight.export_model(run, hf=tmp_path / "folder")
+    stock = transformers.AutoTokenizer.from_pretrained(tmp_path / "folder")
+    assert stock(AWKWARD).input_ids == load_model(run).tokenizer.encode(AWKWARD)
     files = [tmp_path / "a" / "model.gguf", tmp_path / "b" / "model.gguf"]
     for model, file in zip((run, tmp_path / "folder"), files, strict=True):
         overnight.export_model(model, gguf=file)

@@ -5,7 +5,7 @@ import stat
 import pytest
 import torch
 import transformers
-from pretrained_support import assert_same_model, save_model, tiny_model
+from pretrained_support import add_start_token, assert_same_model, save_model, tiny_model
 from support import Recorder, overnight_json, stories, tiny_settings, write_jsonl
 
 import overnight
@@ -41,13 +41,8 @@ def test_both_recipes_with_grouped_heads(corpus, tmp_path, recipe, tokenizer):
 
 
 def test_a_borrowed_tokenizer_adds_no_start_token_that_the_model_never_saw(trained_run, corpus, tmp_path):
-    import tokenizers
-
-    borrowed = tokenizers.Tokenizer.from_file(str(trained_run / "tokenizer.json"))
-    borrowed.post_processor = tokenizers.processors.TemplateProcessing(
-        single="<|padding|> $A", special_tokens=[("<|padding|>", 298)]
-    )
-    borrowed.save(str(tmp_path / "tokenizer.json"))
+    shutil.copy(trained_run / "tokenizer.json", tmp_path)
+    add_start_token(tmp_path, "<|padding|>", 298)
     options = {"tokenizer": tmp_path / "tokenizer.json", "settings": tiny_settings(data__vocab_size=None)}
     overnight.train(corpus, steps=10, out=tmp_path / "run", **options)
     overnight.export_model(tmp_path / "run", hf=tmp_path / "model")
@@ -56,8 +51,10 @@ def test_a_borrowed_tokenizer_adds_no_start_token_that_the_model_never_saw(train
 
 def test_a_transformers_folder_is_a_model_too(trained_run, tmp_path):
     folder = save_model(tiny_model(vocab_size=300), tmp_path / "theirs", trained_run)
+    (folder / "README.md").write_text("Its own card")
     overnight.export_model(folder, hf=tmp_path / "model")
     assert_same_model(folder, tmp_path / "model")
+    assert (tmp_path / "model" / "README.md").read_text() == "Its own card"
     with pytest.raises(overnight.OvernightError, match="being exported"):
         overnight.export_model(folder, hf=folder, overwrite=True)
 
@@ -118,6 +115,7 @@ def test_a_failure_leaves_the_earlier_export_and_nothing_else(trained_run, tmp_p
         ({"gguf": "a", "adapter": True}, "--adapter is for --hf"),
         ({"hf": "a", "adapter": True}, "--lora"),
         ({"gguf": "."}, "is a folder"),
+        ({"hf": "."}, "current folder"),
     ],
 )
 def test_options_that_do_not_go_together(trained_run, tmp_path, monkeypatch, options, message):

@@ -82,6 +82,11 @@ def test_impossible_options_are_refused(options):
         Sampling(**options)
 
 
+def test_a_run_under_the_home_folder_loads(trained_run, monkeypatch):
+    monkeypatch.setenv("HOME", str(trained_run.parent))
+    assert overnight.load(f"~/{trained_run.name}").score("A fox").bytes == 5
+
+
 def test_damaged_weights_are_named(trained_run, tmp_path):
     run = shutil.copytree(trained_run, tmp_path / "run")
     (run / "model.safetensors").write_bytes((run / "model.safetensors").read_bytes()[:5000])

@@ -1,13 +1,12 @@
 import json
 
 import pytest
-import tokenizers
 import torch
 import torch.nn.functional as F
-from pretrained_support import save_model, tiny_model
+from pretrained_support import add_start_token, save_model, tiny_model
 from safetensors.torch import load_file, save_file
 
-from overnight import OvernightError
+from overnight import OvernightError, load
 from overnight.models.interface import Tree
 from overnight.models.loading import load_model
 
@@ -60,10 +59,22 @@ def test_shards_load_and_a_start_token_is_noticed(trained_run, tmp_path):
     save_model(tiny_model(), tmp_path, trained_run, max_shard_size="40KB")
     assert not (tmp_path / "model.safetensors").exists()
     assert load_model(tmp_path).opening == ()
-    backend = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-    backend.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 7)])
-    backend.save(str(tmp_path / "tokenizer.json"))
-    assert load_model(tmp_path).opening == (7,)
+    assert load_model(add_start_token(tmp_path, "<s>", 7)).opening == (7,)
+
+
+def test_scoring_and_sampling_give_a_model_its_start_token(trained_run, tmp_path):
+    stock = tiny_model(vocab_size=300)
+    model = load(add_start_token(save_model(stock, tmp_path, trained_run), "<s>", 7))
+    encode = load_model(trained_run).tokenizer.encode
+    ids = torch.tensor([[7, *encode("A fox")]])
+    assert model.score("A fox").loss == pytest.approx(stock(ids, labels=ids).loss.item(), abs=1e-4)
+
+    long = "The cook sold the map. " * 9
+    expected = []
+    for kept in (63, 47):  # A full context, and then three quarters of one.
+        window = [7, *(encode(long) + expected)[-kept:]]
+        expected.append(int(stock(torch.tensor([window])).logits[0, -1].argmax()))
+    assert model.samples(long, 1, max_tokens=2, temperature=0)[0].ids == expected
 
 
 def _pickled(folder):

@@ -10,14 +10,17 @@ import peft
 import pytest
 import torch
 import transformers
-from pretrained_support import assert_same_model, save_model, tiny_model
+from pretrained_support import add_start_token, assert_same_model, save_model, tiny_model
 from safetensors.torch import load_file
 from support import Recorder, metrics, write_jsonl
 
 import overnight
+from overnight.config import validate_settings
 from overnight.errors import Stopped
 from overnight.models.device import Device
-from overnight.run import Run
+from overnight.models.pretrained import Pretrained
+from overnight.planning.continuing import lay_out_continued
+from overnight.run import BaseRecord, Run
 
 QUICK = {
     "model.context": 32,
@@ -67,10 +70,13 @@ def test_it_learns_and_exports_after_everything_has_moved(bases, recipes, tmp_pa
     base = shutil.copytree(bases[kind], tmp_path / "base")
     original = contents(base)
     result = carry_on(recipes, base, tmp_path / "run", method)
-    assert contents(base) == original, "the base is linked, so nothing may write to it"
+    assert contents(base) == original, "nothing may write to the base"
     assert result.valid_bits_per_byte < 0.97 * result.valid_bits_per_byte_before
     assert result.general_bits_per_byte is None
     overnight.export_model(base, hf=tmp_path / "stock base")
+    if kind != "ours":
+        for file in original:
+            file.write_bytes(b"written over in place, as cp does")
     shutil.rmtree(base)
     run = (tmp_path / "run").rename(tmp_path / "moved")
     overnight.export_model(run, hf=tmp_path / "model")
@@ -171,6 +177,24 @@ def test_a_continued_run_can_be_continued(bases, recipes, tmp_path, kind):
     assert second.valid_bits_per_byte_before == pytest.approx(first.valid_bits_per_byte, rel=1e-4)
 
 
+def test_a_model_that_expects_a_start_token_is_trained_and_scored_with_it(
+    bases, recipes, tmp_path, monkeypatch
+):
+    base = add_start_token(shutil.copytree(bases["llama"], tmp_path / "base"), "<|padding|>", 298)
+    first_ids, hidden = {}, Pretrained.hidden
+
+    def watched(network, ids, cache=None):
+        if ids.size(1) == QUICK["model.context"]:
+            first_ids.setdefault(network.training, set()).update(ids[:, 0].tolist())
+        return hidden(network, ids, cache)
+
+    monkeypatch.setattr(Pretrained, "hidden", watched)
+    run = carry_on(recipes, base, tmp_path / "run", steps=2).run
+    assert first_ids == {True: {298}, False: {298}}
+    overnight.export_model(run, hf=tmp_path / "model")
+    assert_same_model(run, tmp_path / "model")
+
+
 def test_ids_above_65535(recipes, trained_run, tmp_path):
     layout = json.loads((trained_run / "tokenizer.json").read_text())
     vocabulary = {token: index + 66_000 for token, index in layout["model"]["vocab"].items()}
@@ -243,6 +267,24 @@ def test_what_cannot_fit_is_refused_before_the_download_with_what_would(recipes,
     ):
         carry_on(recipes, "HuggingFaceTB/SmolLM2-135M", tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("parallel", "kind", "gigabytes", "ranks", "remedy"),
+    [
+        (None, "cuda", 24, 1, "with --lora 16, or with 8 such GPUs"),
+        (None, "cuda", 16, 1, "with --lora 16 --set training.base_bits=8."),
+        ("ddp", "cuda", 16, 2, "with --lora 16 --set training.base_bits=8."),
+        (None, "mps", 16, 1, "choose a smaller model"),
+    ],
+)
+def test_the_remedy_is_one_that_this_machine_runs(parallel, kind, gigabytes, ranks, remedy):
+    base = BaseRecord(foreign=True, parameters=7 * 10**9, vocab_size=32_000)
+    shape = {"model.layers": 32, "model.width": 4096, "model.context": 2048}
+    settings = validate_settings(shape | {"base": "7b", "training.parallel": parallel})
+    with pytest.raises(overnight.OvernightError) as refusal:
+        lay_out_continued(base, settings, "bf16", kind, gigabytes * 10**9, ranks)
+    assert remedy in refusal.value.remedy
 
 
 @pytest.mark.parametrize(

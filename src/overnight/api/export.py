@@ -10,10 +10,9 @@ from overnight.export import destination
 from overnight.export.card import model_card
 from overnight.export.gguf import write_gguf
 from overnight.export.hf import write_adapter, write_model
-from overnight.models import folders
-from overnight.models.base import is_foreign
+from overnight.models import base
 from overnight.models.device import Device
-from overnight.models.loading import LoadedModel, load_model, require_model
+from overnight.models.loading import LoadedModel, load_model, require_model, run_named
 from overnight.reporter import Reporter
 from overnight.run import Run
 
@@ -52,7 +51,7 @@ def export_model(
     if gguf and adapter:
         raise OvernightError("--adapter is for --hf: a GGUF file holds the whole model.", "Leave it out.")
     path = Path(target).expanduser().resolve()
-    run = Run.open(model) if Run.is_run(model) else None
+    run = run_named(model)
     if run and not run.finished and run.model_path.exists():
         reporter.warn(f"{model} has not spent its budget: this exports the weights that it last saved.")
     with reporter.task("Exporting"):
@@ -81,9 +80,9 @@ def _export_folder(
     destination.check_folder(path, overwrite)
     if run:
         require_model(run)
-        origin = run.base_path if is_foreign(run) else None
+        origin = run.base_path if base.is_foreign(run) else None
     else:
-        origin = folders.find_folder(model)
+        origin = base.find_described_folder(model)[0]
     with destination.new_folder(path, overwrite) as draft:
         if run and adapter:
             write_adapter(run, draft)
@@ -91,6 +90,8 @@ def _export_folder(
             write_model(_load(model), origin, draft)
         if run:
             (draft / "README.md").write_text(model_card(run, path.name, adapter), encoding="utf-8")
+        elif origin:
+            base.copy_files(("README.md",), origin, draft)  # Its own card, which names its licence.
     size = sum(file.stat().st_size for file in path.iterdir())
     return ExportResult(str(path), "adapter" if adapter else "hf", "f32", size)
 

@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from overnight.data.documents import Batch
 from overnight.errors import OvernightError
-from overnight.evaluation.text import PackedText, TextScore
+from overnight.evaluation.long_text import TextScorer
+from overnight.evaluation.text import TextScore
 from overnight.models.generation import Continuation, Sample, Sampling, draw_samples
 from overnight.models.loading import LoadedModel, load_model
+from overnight.reporter import Task
 
 
 class Model:
@@ -26,11 +29,10 @@ class Model:
         return draw_samples(self._loaded, prompt, Sampling(**sampling), count)
 
     def score(self, text: str) -> TextScore:
-        """Its `loss` in nats a token, `bits_per_byte` and `bits_per_character`."""
-        if not text:
+        """As `eval --text` does: `loss` in nats a token, `bits_per_byte`, `bits_per_character` and `tokens`."""
+        if not self._loaded.tokenizer.encode(text):
             raise OvernightError("There is no text to score.", "Give at least one character.")
-        packed = PackedText([text], self._loaded.tokenizer)
-        return packed.score(packed.nats(self._loaded))
+        return TextScorer(self._loaded).read([Batch([text.encode()])], Task())
 
 
 def load(model: str | Path) -> Model:

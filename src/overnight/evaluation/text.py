@@ -66,7 +66,7 @@ class PackedText:
         length = self._pairs.size(1)
         context = min(network.context, length)
         padding = -length % (context * parts)
-        inputs = F.pad(self._pairs[0], (0, padding)).view(-1, context)[part::parts]
+        inputs = network.opened(F.pad(self._pairs[0], (0, padding)).view(-1, context)[part::parts])
         targets = F.pad(self._pairs[1], (0, padding), value=UNSCORED).view(-1, context)[part::parts]
         rows = max(1, TOKENS_A_PASS // context)
         passes = zip(inputs.split(rows), targets.split(rows), strict=True)

@@ -59,7 +59,7 @@ def _training_facts(run: Run) -> list[list[str]]:
     facts += _text_facts("Data", settings.data.sources, plan.text.licences)
     if base and base.replay and training.replay:
         facts += _text_facts(
-            f"Replayed data ({training.replay_share:.0%})", training.replay, base.replay.licences
+            f"Replayed data ({100 * (training.replay_share or 0):g}%)", training.replay, base.replay.licences
         )
     facts += [["Budget", _budget(settings)], ["Sequence length", f"{model.context:,} tokens"]]
     if result:

@@ -25,6 +25,12 @@ def check_file(path: Path, overwrite: bool) -> None:
 def check_folder(path: Path, overwrite: bool) -> None:
     if path.exists() and not path.is_dir():
         raise OvernightError(f"{path} is a file.", "Name a new or empty folder.")
+    # A folder appears by being renamed into place, which would leave a shell in one that is deleted.
+    if path == Path.cwd() or path.is_mount():
+        raise OvernightError(
+            f"{path} is the current folder or a mount point, and an export takes its folder's place.",
+            f"Name one inside it, such as {path / 'model'}.",
+        )
     if path.exists() and (entries := list(path.iterdir())):
         exported = any(entry.name.endswith("config.json") for entry in entries) and all(
             entry.is_file() and (entry.name in TOKENIZER_FILES or _EXPORTED_FILE.fullmatch(entry.name))

@@ -11,7 +11,9 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from overnight import files
 from overnight.data import hub
+from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.models import folders
 from overnight.models.gpt import GPT
@@ -48,7 +50,7 @@ def read_base(run: Run, dtype: torch.dtype | None = None, context: int | None = 
         return gpt
     name = str(settings.base)
     dtype = dtype or folders.read_config(run.base_path, name).dtype or torch.float32
-    network = folders.read_network(run.base_path, name, dtype, context)
+    network = folders.read_network(run.base_path, name, Tokenizer.load(run.tokenizer_path), dtype, context)
     network.examine(name)
     network.freeze_unused()
     return network
@@ -73,16 +75,29 @@ def load_weights(network: LanguageModel, path: Path) -> None:
 
 
 def fetch_weights(run: Run, reporter: Reporter) -> None:
-    """Complete `base/` for a model on the Hub, of which only the small files were taken at first."""
+    """Complete `base/`. So far it has only the small files of a model on the Hub, or links to a folder's."""
     name = str(run.settings.base)
     if not Path(name).is_absolute():
         with reporter.task(f"Fetching {name.partition('@')[0]}"):
             link_weights(folders.find_folder(name), name, run.base_path)
+    elif is_foreign(run):
+        # Unlike a run's files and the Hub's, these may be written over in place, and a link would follow.
+        with reporter.task("Copying the model"):
+            for filename in folders.stored_weights(run.base_path, name):
+                if (file := run.base_path / filename).stat().st_nlink > 1:
+                    with files.publishing(file) as draft:
+                        shutil.copyfile(file, draft)
 
 
-def fetch_small_files(name: str) -> None:
+def find_described_folder(name: str | Path) -> tuple[Path, str]:
+    """A `transformers` folder with all but perhaps its weights, and a name that will always mean this model."""
+    folder = folders.find_folder(name, weights=False).absolute()
+    if Path(name).expanduser().exists():
+        return folder, str(folder)
+    pinned = f"{str(name).partition('@')[0]}@{folder.name}"
     for filename in (*SMALL_FILES, "README.md"):
-        hub.model_file(name, filename)
+        hub.model_file(pinned, filename)
+    return folder, pinned
 
 
 def link_weights(folder: Path, name: str, destination: Path) -> None:

@@ -80,7 +80,7 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
 
 
 def read_network(
-    folder: Path, name: str, dtype: torch.dtype = torch.float32, context: int | None = None
+    folder: Path, name: str, tokenizer: Tokenizer, dtype: torch.dtype, context: int | None = None
 ) -> Pretrained:
     """On the CPU, and not yet examined."""
     config = read_config(folder, name)
@@ -99,7 +99,7 @@ def read_network(
             f"{name} lacks {len(missing)} of a causal language model's weights, such as {missing[0]}.",
             "Give a model that was saved whole, with its head.",
         )
-    return Pretrained(model, context)
+    return Pretrained(model, tokenizer, context)
 
 
 def stored_weights(folder: Path, name: str) -> list[str]:

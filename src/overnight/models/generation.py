@@ -88,7 +88,7 @@ def _write(
 ) -> Iterator[tuple[int, int]]:
     """A row's number and its next token, until every row has ended. There is a row for each generator."""
     network, tokenizer = model.network, model.tokenizer
-    windows = [prompt[-network.context :] for _ in generators]
+    windows = [_last(prompt, network.context, model.opening) for _ in generators]
     unseen, cache, ended = windows, network.new_cache(), set()
     for _ in range(sampling.max_tokens):
         with torch.no_grad(), model.device.autocast():
@@ -108,8 +108,13 @@ def _write(
         unseen = [[token] for token in tokens]
         if len(windows[0]) > network.context:
             # Sliding by one token would void the cache at every step, so drop a quarter at once.
-            windows = unseen = [window[-max(1, network.context * 3 // 4) :] for window in windows]
+            windows = unseen = [_last(window, network.context * 3 // 4, model.opening) for window in windows]
             cache = network.new_cache()
+
+
+def _last(ids: list[int], count: int, opening: tuple[int, ...]) -> list[int]:
+    """The end of `ids`, behind the opening that they begin with: a model is lost without that."""
+    return [*opening, *ids[len(opening) :][-max(1, count - len(opening)) :]]
 
 
 def _choose(logits: np.ndarray, sampling: Sampling, generator: np.random.Generator) -> int:

@@ -36,6 +36,7 @@ class LanguageModel(nn.Module, ABC):
     vocab_size: int
     flops_per_token: int
     largest_tree = 0  # The longest rows that `tree_hidden` takes.
+    opening: tuple[int, ...] = ()  # What it expects before any text: the start token of Llama or Gemma.
 
     @abstractmethod
     def hidden(self, ids: Tensor, cache: Any = None) -> Tensor:
@@ -59,6 +60,14 @@ class LanguageModel(nn.Module, ABC):
     @abstractmethod
     def transformer_blocks(self) -> list[nn.Module]:
         """The units that are compiled, sharded or recomputed one by one."""
+
+    def opened(self, windows: Tensor) -> Tensor:
+        """Windows of [batch, time] cut from packed text, with `opening` in place of their first ids."""
+        if self.opening:
+            windows = windows.clone()
+            for position, token in enumerate(self.opening[: windows.size(1)]):
+                windows[:, position] = token
+        return windows
 
     @property
     def device(self) -> torch.device:

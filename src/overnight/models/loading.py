@@ -23,16 +23,24 @@ class LoadedModel:
     network: LanguageModel
     tokenizer: Tokenizer
     device: Device
-    # What the model expects before any text: the start token of Llama or Gemma.
-    opening: tuple[int, ...] = ()
+
+    @property
+    def opening(self) -> tuple[int, ...]:
+        return self.network.opening
 
 
 def load_model(name: str | Path, device: Device | None = None) -> LoadedModel:
     """`name` is a run folder, a `transformers` folder or `owner/name[@revision]` on the Hub."""
     device = device or Device.for_inference()
-    if Run.is_run(name):
-        return _load_run(run := Run.open(name), run.model_path, device)
+    if run := run_named(name):
+        return _load_run(run, run.model_path, device)
     return _load_pretrained(folders.find_folder(name), str(name), device)
+
+
+def run_named(name: str | Path) -> Run | None:
+    """The run that a model's name stands for, unless it stands for a `transformers` model."""
+    path = Path(name).expanduser()
+    return Run.open(path) if Run.is_run(path) else None
 
 
 def load_checkpoint(run: Run, checkpoint: Path, device: Device) -> LoadedModel:
@@ -40,28 +48,20 @@ def load_checkpoint(run: Run, checkpoint: Path, device: Device) -> LoadedModel:
 
 
 def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:
-    # Nothing here trains, so weights need be no finer than the arithmetic.
-    network = folders.read_network(
-        folder, name, torch.bfloat16 if device.precision == "bf16" else torch.float32
-    )
     tokenizer = folders.read_tokenizer(folder, name)
+    # Nothing here trains, so weights need be no finer than the arithmetic.
+    dtype = torch.bfloat16 if device.precision == "bf16" else torch.float32
+    network = folders.read_network(folder, name, tokenizer, dtype)
     network.to(device.where).eval().examine(name)
-    return LoadedModel(network, tokenizer, device, _opening(tokenizer))
-
-
-def _opening(tokenizer: Tokenizer) -> tuple[int, ...]:
-    marked = tokenizer.backend.encode("a", add_special_tokens=True)
-    return tuple(marked.ids[: [*marked.special_tokens_mask, 0].index(0)])
+    return LoadedModel(network, tokenizer, device)
 
 
 def _load_run(run: Run, weights: Path, device: Device) -> LoadedModel:
     network, tokenizer = read_network(run, weights), Tokenizer.load(run.tokenizer_path)
-    if not base.is_foreign(run):
-        return LoadedModel(network.to(device.where).eval(), tokenizer, device)
-    if device.precision == "bf16":
+    if base.is_foreign(run) and device.precision == "bf16":
         for weight in network.parameters():
             weight.data = weight.data.bfloat16()
-    return LoadedModel(network.to(device.where).eval(), tokenizer, device, _opening(tokenizer))
+    return LoadedModel(network.to(device.where).eval(), tokenizer, device)
 
 
 def require_model(run: Run, weights: Path | None = None) -> Plan:

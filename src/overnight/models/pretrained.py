@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.models import kernels
 from overnight.models.interface import LanguageModel, Tree
@@ -46,9 +47,9 @@ class _GivenHidden:
 class Pretrained(LanguageModel):
     """`model` may still lack its weights. Call `examine` once it has them."""
 
-    def __init__(self, model: Any, context: int | None = None) -> None:
+    def __init__(self, model: Any, tokenizer: Tokenizer, context: int | None = None) -> None:
         super().__init__()
-        self.model = model.eval()
+        self.model, self.opening = model.eval(), _opening(tokenizer)
         _fuse_gelu(model)
         config = model.config.get_text_config(decoder=True)
         self.context = context or context_of(config)
@@ -107,6 +108,7 @@ class Pretrained(LanguageModel):
         return logits.view(*hidden.shape[:-1], -1)
 
     def forward(self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None) -> Tensor:
+        inputs = self.opened(inputs)
         if not self._plain_head:
             return F.cross_entropy(self._own_logits(inputs).flatten(0, 1).float(), targets.flatten())
         hidden, device = self.hidden(inputs), inputs.device.type
@@ -162,6 +164,11 @@ class Pretrained(LanguageModel):
 def context_of(config: Any) -> int:
     """The longest sequence that a `transformers` configuration allows."""
     return next(iter(_limits(config.get_text_config(decoder=True), _CONTEXT_KEYS)), _USUAL_CONTEXT)
+
+
+def _opening(tokenizer: Tokenizer) -> tuple[int, ...]:
+    marked = tokenizer.backend.encode("a", add_special_tokens=True)
+    return tuple(marked.ids[: [*marked.special_tokens_mask, 0].index(0)])
 
 
 def _fuse_gelu(model: nn.Module) -> None:

@@ -1,6 +1,5 @@
 """The choices for a run that starts from a trained model, and whether the machine can train it."""
 
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -105,7 +104,7 @@ def describe_continuing(settings: Settings) -> str:
     training = settings.training
     manners = [f"LoRA of rank {training.lora}" if training.lora else "all weights train"]
     manners += ["8-bit base"] * (training.base_bits == 8) + ["8-bit AdamW"] * (training.optimizer_bits == 8)
-    manners += [f"{training.replay_share:.0%} replay"] if training.replay else []
+    manners += [f"{100 * (training.replay_share or 0):g}% replay"] if training.replay else []
     return f"From      {settings.base}: {', '.join(manners)}"
 
 
@@ -131,35 +130,38 @@ def lay_out_continued(
         shards = 1 if way.eight_bit_optimizer or way.eight_bit_base else devices
         return Footprint.continuing(size, way, precision).least(context, shards)
 
-    if (needed := needs(method, 1 if parallel == "ddp" else ranks)) > memory:
-        fitting = [flags for flags, way in _smaller_methods(method) if needs(way, ranks) <= memory][:1]
+    devices = 1 if parallel == "ddp" else ranks
+    if (needed := needs(method, devices)) > memory:
+        smaller = _smaller_methods(method, eight_bits=kind != "mps" and parallel != "fsdp")
+        ways = {flags: needs(way, devices) for flags, way in smaller}
+        fitting = [flags for flags, least in ways.items() if least <= memory][:1]
         if kind == "cuda" and not eight_bits:
             counts = [
                 count for count in range(max(2, ranks), _MOST_GPUS + 1) if needs(method, count) <= memory
             ]
             fitting += [f"{count} such GPUs with training.parallel=fsdp" for count in counts[:1]]
-        smallest = needs(Method(method.lora_rank or _USUAL_LORA_RANK, eight_bit_base=True), 1)
         raise OvernightError(
             f"Training {settings.base} this way needs about {format_bytes(needed)} on each device,"
             f" and {format_bytes(memory)} can be used here.",
             f"It would fit with {', or with '.join(fitting)}."
             if fitting
-            else f"Even --lora with training.base_bits=8 needs {format_bytes(smallest)}:"
+            else f"The least it can take is {format_bytes(min(ways.values()))}:"
             " choose a smaller model, a shorter model.context or a larger device.",
         )
     return lay_out(Footprint.continuing(size, method, precision), settings, kind, memory, ranks)
 
 
-def _smaller_methods(method: Method) -> Iterator[tuple[str, Method]]:
+def _smaller_methods(method: Method, eight_bits: bool) -> Iterator[tuple[str, Method]]:
     """From the one that gives up least."""
-    if method.lora_rank is None:
+    if eight_bits and method.lora_rank is None:
         yield "--set training.optimizer_bits=8", Method(eight_bit_optimizer=True)
     lora = Method(method.lora_rank or _USUAL_LORA_RANK)
     yield f"--lora {lora.lora_rank}", lora
-    yield (
-        f"--lora {lora.lora_rank} --set training.base_bits=8",
-        dataclasses.replace(lora, eight_bit_base=True),
-    )
+    if eight_bits:
+        yield (
+            f"--lora {lora.lora_rank} --set training.base_bits=8",
+            Method(lora.lora_rank, eight_bit_base=True),
+        )
 
 
 def _refuse_sharded_eight_bits(method: Method) -> None:

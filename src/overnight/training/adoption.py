@@ -12,7 +12,7 @@ from overnight.config import ModelSettings, Settings
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError, import_extra
 from overnight.models import base, folders
-from overnight.models.loading import read_network, require_model
+from overnight.models.loading import read_network, require_model, run_named
 from overnight.models.pretrained import context_of
 from overnight.planning.continuing import Outline
 from overnight.run import BaseRecord, Run
@@ -32,15 +32,12 @@ class Base:
             import_extra("peft", "hf")
         if 8 in (training.optimizer_bits, training.base_bits):
             import_extra("bitsandbytes", "hf")
-        path = Path(name).expanduser().absolute()
-        if Run.is_run(path):
-            return cls(_outline_of_run(Run.open(path)), path)
-        folder = folders.find_folder(name, weights=False).absolute()
-        if path.exists():
+        if run := run_named(Path(name).expanduser().absolute()):
+            return cls(_outline_of_run(run), run.path)
+        folder, pinned = base.find_described_folder(name)
+        if Path(pinned).is_absolute():
             folders.stored_weights(folder, name)
-            return cls(_outline_of_folder(folder, str(folder)), folder)
-        pinned = f"{name.partition('@')[0]}@{folder.name}"
-        base.fetch_small_files(pinned)
+            return cls(_outline_of_folder(folder, pinned), folder)
         return cls(dataclasses.replace(_outline_of_folder(folder, pinned), tokenizer=pinned), folder)
 
     def move_into(self, run: Run) -> None:
