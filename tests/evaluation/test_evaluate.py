@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 import overnight
 from overnight.cli import app
+from overnight.config import Settings
 from overnight.data.cache import TokenCache
 from overnight.data.documents import Batch, batches_of
 from overnight.evaluation.long_text import TextScorer
@@ -21,6 +22,7 @@ from overnight.evaluation.results import saved_results
 from overnight.evaluation.text import PackedText
 from overnight.models.loading import load_model
 from overnight.reporter import Task
+from overnight.run import Run
 
 
 @pytest.fixture
@@ -82,8 +84,9 @@ def test_a_run_alone_is_scored_on_all_its_held_out_text(run):
 def test_the_latest_scores_are_kept_until_the_model_changes(run, quiz):
     first = overnight.evaluate(run).results
     page = (run / "report.html").read_text()
-    overnight.evaluate(run, tasks=f"order={quiz}")
-    latest = overnight.evaluate(run, tasks=f"order={quiz}", limit=7).results
+    overnight.evaluate(run, tasks=f"hellaswag={quiz}")
+    # These rows are all WikiHow's, so the figures for ActivityNet must go.
+    latest = overnight.evaluate(run, tasks=f"hellaswag={quiz}", limit=7).results
     assert saved_results(run) == first + latest and latest[0].n == 7
     assert json.loads((run / "eval.json").read_text())["results"][0] == dataclasses.asdict(first[0])
     assert (run / "report.html").read_text() != page
@@ -162,6 +165,14 @@ def test_a_limit_takes_the_first_documents_of_a_text(run, tmp_path):
 )
 def test_a_mistake_is_refused(options, message, trained_run):
     assert message in refusal(overnight.evaluate, trained_run, **options)
+
+
+def test_every_model_is_checked_before_the_first_is_scored(run, tmp_path):
+    unbegun = Run.create(tmp_path / "unbegun", Settings()).path
+    encoder = write(tmp_path / "t5" / "config.json", '{"model_type": "t5"}').parent
+    for last, message in [(unbegun, "no model yet"), (encoder, "not a causal")]:
+        assert message in refusal(overnight.evaluate, [run, last], texts=write(tmp_path / "a.txt", "A fox."))
+    assert saved_results(run) == []
 
 
 def test_a_model_that_is_no_run_needs_something_to_score(trained_run, tmp_path):

@@ -56,6 +56,10 @@ FORMS = {
     "letters.csv": 'question,A,B,C,answer\nWhat is red?,a rose,the sea,coal,A\n"Who, then?",nobody,Zoë,,b\n',
     "titled.csv": "My quiz;;;;\n\nQuestion;Choice 1;Choice 2;Choice 3;Answer\n;;;;\n"
     "What is red?;a rose;the sea;coal;A rose\nWho, then?;nobody;Zoë;;Zoë\n",
+    "from-one.csv": "question,option1,option2,option3,answer\nWhat is red?,a rose,the sea,coal,1\n"
+    '"Who, then?",nobody,Zoë,,2\n',
+    "from-zero.csv": "question,option1,option2,option3,answer\nWhat is red?,a rose,the sea,coal,0\n"
+    '"Who, then?",nobody,Zoë,,1\n',
     "lists.tsv": 'question\tchoices\tlabel\nWhat is red?\t["a rose", "the sea", "coal"]\t0\n'
     'Who, then?\t["nobody", "Zoë"]\t1.0\n',
 }
@@ -98,6 +102,10 @@ def test_answers_that_could_be_read_in_two_ways_are_not_guessed(tmp_path):
     assert "position or its text" in refusal(load, f"sums={path}")
     write(path, "question,A,B,answer\n3 - 2?,1,2,1\n3 + 2?,4,5,5\n")
     assert [example.answer for example in load(f"sums={path}").exams[0].examples] == [0, 1]
+    write(path, "question,choice1,choice2,choice3,answer\nRed?,rose,sea,coal,1\nBlue?,rose,sea,coal,2\n")
+    assert "column or its position" in refusal(load, f"quiz={path}")
+    write(path, "question,A,B,answer\nWhich is a vowel?,b,a,a\n")
+    assert "or its text" in (said := refusal(load, f"quiz={path}")) and "as positions" in said
     write(path, "question,A,B,answer\nRed?,rose,sea,1\n")
     load(f"quiz={path}", reporter=(reporter := Recorder()))
     assert "counted from 0" in reporter.warnings[0]

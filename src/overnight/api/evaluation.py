@@ -22,8 +22,8 @@ from overnight.evaluation.sources import Text, held_out_text, open_texts
 from overnight.evaluation.statistics import paired_p_value
 from overnight.evaluation.tasks import Task, load_task
 from overnight.models.device import Device
-from overnight.models.folders import find_folder
-from overnight.models.loading import load_model
+from overnight.models.folders import find_folder, read_config
+from overnight.models.loading import load_model, require_model
 from overnight.planning.supply import recover_cache
 from overnight.report import RunPage
 from overnight.reporter import Reporter
@@ -74,9 +74,11 @@ def evaluate(
     names, specs, sources = _listed(models), _listed(tasks), _listed(texts)
     _check_options(names, specs, sources, limit, encoding, text_field)
     reading = DataSettings(encoding=encoding_name(encoding or "utf-8"), text_field=text_field)
-    for name in names:
-        if not Run.is_run(name):
-            find_folder(name, weights=False)  # A mistyped name is refused before any work is done.
+    for name in names:  # A mistake in the last is refused before the first is scored.
+        if Run.is_run(name):
+            require_model(Run.open(name))
+        else:
+            read_config(find_folder(name, weights=False), name)
     loaded_tasks = [load_task(spec, limit, reading.encoding, reporter) for spec in specs]
     if len({task.name for task in loaded_tasks}) < len(specs):
         raise OvernightError("Two tasks have the same name.", "Give each name once.")
@@ -130,10 +132,6 @@ def _held_out_texts(
     caches: dict[str, TokenCache] = {}
     first_with: dict[str, str] = {}
     for name, run in runs.items():
-        if run.plan is None or not run.model_path.exists():
-            raise OvernightError(
-                f"{name} has saved no model yet.", "Let it train, or use `overnight resume`."
-            )
         caches[name] = recover_cache(run, reporter)
         first_with.setdefault(caches[name].manifest.held_out.sha256, name)
     labels = {digest: f"{_HELD_OUT} of {name}" for digest, name in first_with.items()}

@@ -86,8 +86,13 @@ class Terminal(Reporter):
             self._console.print(printable(message), style=style)
 
     def confirm(self, question: str) -> bool:
+        if live := self._live:  # A bar would draw over the question.
+            live.stop()
         self._console.print(f"{printable(question)} [y/N] ", end="")
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
+        answer = sys.stdin.readline()
+        if live:
+            live.start()
+        return answer.strip().lower() in ("y", "yes")
 
     @contextmanager
     def task(self, description: str, total: float | None = None, unit: Unit = "count") -> Iterator[Task]:

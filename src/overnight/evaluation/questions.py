@@ -5,6 +5,7 @@ import re
 import string
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from overnight.errors import OvernightError
@@ -13,7 +14,9 @@ QUESTION = ("question", "goal")
 CONTEXT = ("context", "ctx", "prompt")
 _CHOICES = ("choices", "endings", "options")
 _ANSWER = ("answer", "answerkey", "label")
-_CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|sol)[ _-]?(\d{1,3}|[a-z])|([a-z])")
+_CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|sol)[ _-]?0*(\d{1,3}|[a-z])")
+# The ways in which an answer may name a choice.
+_WAYS = ("label", "column", "letter", "position", "text")
 _FIELDS = "A row needs `question` or `context`, a list of `choices` (or columns A, B, ...) and the `answer`."
 
 
@@ -37,50 +40,60 @@ class Row:
         present = ", ".join(key[:40] for key in list(self.fields)[:30] if self.get(key) is not None)
         return self.fault(f"has no `{name}`; it has {present}", remedy)
 
-    def choices(self) -> tuple[list[str], list[str]]:
-        """Their texts and their labels."""
-        listed, labels = self.get(*_CHOICES), None
-        if isinstance(listed, str):
-            with suppress(ValueError, RecursionError):
-                listed = json.loads(listed, parse_int=str, parse_float=str)  # A list in a cell of a table.
-        if isinstance(listed, dict) and "text" in listed:  # ARC's form.
-            listed, labels = listed["text"], listed.get("label")
-        elif isinstance(listed, dict):
-            listed, labels = list(listed.values()), list(listed)
+    def choices(self) -> list[str]:
+        listed = self._listed()
+        if isinstance(listed, dict):
+            listed = listed["text"] if "text" in listed else list(listed.values())
         elif listed is None:
-            listed = [self.text(name) for name in self._choice_columns()]
+            listed = [self.text(name) for name in self._choice_columns().values()]
             while listed and not listed[-1].strip():
                 listed.pop()
             if not listed:
                 raise self.missing("choices")
         if not isinstance(listed, list) or len(listed) < 2:
             raise self.fault('does not have a list of two or more choices, such as ["yes", "no"]')
-        if not (isinstance(labels, list) and len(labels) == len(listed)):
-            labels = list(string.ascii_lowercase[: len(listed)])
-        return [self._spelled(each) for each in listed], [self._spelled(each).casefold() for each in labels]
+        return [self._spelled(each) for each in listed]
 
     def readings(self) -> dict[str, int]:
         """Each way in which the answer names one of the choices."""
-        texts, labels = self.choices()
-        if (answer := self.get(*_ANSWER)) is None:
+        texts = [text.strip() for text in self.choices()]
+        if not (answer := self.text(*_ANSWER).strip()):
             raise self.missing("answer")
-        spelled, found = self._spelled(answer).strip(), {}
-        if spelled.casefold() in labels:
-            found["label"] = labels.index(spelled.casefold())
-        if (number := re.fullmatch(r"(\d{1,6})(\.0)?", spelled)) and int(number[1]) < len(texts):
-            found["position"] = int(number[1])
+        key, found = re.sub(r"^0*(\d+)(\.0)?$", r"\1", answer.casefold()), {}
+        for way, names in self._names(len(texts)).items():
+            if key in names[: len(texts)]:
+                found[way] = names.index(key)
         for spell in (str.casefold, str):
-            if spell(spelled) in (stripped := [spell(text.strip()) for text in texts]):
-                found["text"] = stripped.index(spell(spelled))
+            if spell(answer) in (spelled := [spell(text) for text in texts]):
+                found["text"] = spelled.index(spell(answer))
         return found
 
-    def _choice_columns(self) -> list[str]:
+    def _names(self, count: int) -> dict[str, list[str]]:
+        """What the choices are called in each way, their text aside."""
+        names = {"letter": list(string.ascii_lowercase), "position": [str(each) for each in range(count)]}
+        listed = self._listed()
+        if isinstance(listed, dict):
+            labels = listed.get("label") if "text" in listed else list(listed)  # The first is ARC's form.
+            if isinstance(labels, list):
+                names["label"] = [self._spelled(each).strip().casefold() for each in labels]
+        # PIQA calls its columns sol1 and sol2, and counts its answers from 0.
+        elif listed is None and "sol1" not in self.fields:
+            names["column"] = list(self._choice_columns())
+        return names
+
+    def _listed(self) -> Any:
+        listed = self.get(*_CHOICES)
+        if isinstance(listed, str):  # A list in a cell of a table.
+            with suppress(ValueError, RecursionError):
+                return json.loads(listed, parse_int=str, parse_float=str)
+        return listed
+
+    def _choice_columns(self) -> dict[str, str]:
+        """Their names in order, by the number or letter that each ends in."""
         found = [match for name in self.fields if (match := _CHOICE_COLUMN.fullmatch(name))]
-        named = {match[1].zfill(3): match[0] for match in found if match[1]}
-        if named:
-            return [named[key] for key in sorted(named)]
-        lettered = next((n for n, each in enumerate(string.ascii_lowercase) if each not in self.fields), 26)
-        return list(string.ascii_lowercase[:lettered])
+        if found:
+            return {match[1]: match[0] for match in sorted(found, key=lambda match: match[1].zfill(3))}
+        return {letter: letter for letter in takewhile(self.fields.__contains__, string.ascii_lowercase)}
 
     def _spelled(self, value: Any) -> str:
         if isinstance(value, float) and value.is_integer():
@@ -93,7 +106,7 @@ class Row:
 def answers(rows: list[Row]) -> tuple[list[int], str]:
     """The position of each row's right choice, and the one way of naming it that fits the whole file."""
     readings = [row.readings() for row in rows]
-    ways = ["label", "position", "text"]
+    ways = list(_WAYS)
     for row, found in zip(rows, readings, strict=True):
         if not (ways := [way for way in ways if way in found]):
             problem = "is not written as those above it are" if found else "names none of its choices"
@@ -102,12 +115,16 @@ def answers(rows: list[Row]) -> tuple[list[int], str]:
                 "Give every answer in one way: as a position counted from 0, a letter, or the choice's text.",
             )
     for row, found in zip(rows, readings, strict=True):
-        # Labels are ARC's own, or letters. A number that is not in quotes is a position.
-        is_settled = ways[0] == "label" or not isinstance(row.get(*_ANSWER), str)
-        if not is_settled and len({found[way] for way in ways}) > 1:
+        # A row's own labels settle the matter, and a number that is not in quotes is hardly a text.
+        rivals = [way for way in ways if way != "text" or isinstance(row.get(*_ANSWER), str)]
+        other = next((way for way in rivals if found[way] != found[ways[0]]), None)
+        if other and ways[0] != "label":
+            answer = row.text(*_ANSWER).strip()
             raise row.fault(
-                f"has the answer {row.text(*_ANSWER)!r}, which may be a choice's position or its text",
-                "Give the answers as letters: A for the first choice.",
+                f"has the answer {answer!r}, which may be a choice's {ways[0]} or its {other}",
+                "Give the answers as positions: 0 for the first choice."
+                if answer.isalpha()
+                else "Give the answers as letters: A for the first choice.",
             )
     return [found[ways[0]] for found in readings], ways[0]
 

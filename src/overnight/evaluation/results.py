@@ -1,7 +1,6 @@
 """Scores, and the ones that are kept in a run folder. Nothing here needs torch."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,18 +31,19 @@ class _Saved:
 
 
 def saved_results(run: Run | str | Path) -> list[Result]:
-    """The latest result for each task and metric. Training on makes them void."""
+    """The latest results for each task. Training on makes them void."""
     run = run if isinstance(run, Run) else Run(run)
     saved = read_record(run.path / _FILE, _Saved) if (run.path / _FILE).exists() else _Saved()
     return saved.results if saved.weights in (None, weights_mark(run)) else []
 
 
-def save_results(run: Run, results: Iterable[Result], weights: str | None) -> None:
+def save_results(run: Run, results: list[Result], weights: str | None) -> None:
     """`weights` is the mark that the run's model had when it was loaded."""
     with filelock.FileLock(run.path / ".eval.lock"):
         if weights == weights_mark(run):
-            latest = {(row.task, row.metric): row for row in [*saved_results(run), *results]}
-            files.write_text(run.path / _FILE, record_json(_Saved(list(latest.values()), weights)))
+            tasks = {row.task for row in results}
+            others = [row for row in saved_results(run) if row.task not in tasks]
+            files.write_text(run.path / _FILE, record_json(_Saved(others + results, weights)))
 
 
 def weights_mark(run: Run) -> str | None:

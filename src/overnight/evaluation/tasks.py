@@ -52,7 +52,7 @@ def _hellaswag(rows: list[Row]) -> list[Exam]:
         for name in ("ctx_a", "activity_label"):
             if not row.text(name):
                 raise row.missing(name, "Give HellaSwag's own rows, or score these under a name of your own.")
-        endings, source = row.choices()[0], row.text("source_id").partition("~")[0].lower()
+        endings, source = row.choices(), row.text("source_id").partition("~")[0].lower()
         source = source if source in _HELLASWAG_SOURCES else ""
         context = row.text("ctx") or f"{row.text('ctx_a')} {row.text('ctx_b')}".strip()
         reference.append(Example(context, endings, answer, source))
@@ -80,7 +80,7 @@ def _questions(rows: list[Row], trim: Callable[[str], str] = str) -> list[Exam]:
         if not (context or question):
             raise row.missing("question")
         prompt = "\n".join(filter(None, [context, question and f"Question: {question}\nAnswer:"]))
-        examples.append(Example(prompt, [trim(choice) for choice in row.choices()[0]], answer))
+        examples.append(Example(prompt, [trim(choice) for choice in row.choices()], answer))
     return [Exam(examples, _HARNESS_METRICS)]
 
 
