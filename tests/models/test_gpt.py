@@ -18,7 +18,7 @@ def random_gpt(recipe, kv_heads=2, dropout=0.0):
     model = GPT(Shape(recipe, 97, 2, 64, 4, kv_heads, 96, 24), dropout)
     for weight in model.parameters():
         weight.data.normal_(1.0 if weight.dim() == 1 else 0.0, 0.15)
-    return model
+    return model.eval()
 
 
 @RECIPES
@@ -58,15 +58,16 @@ def test_the_cache_changes_nothing(recipe):
 
 @RECIPES
 @pytest.mark.parametrize("kv_heads", [4, 2])
-def test_the_bf16_kernels_agree_with_the_plain_definition(recipe, kv_heads):
+@pytest.mark.parametrize(("bf16", "tolerance"), [(True, 0.06), (False, 0.001)])
+def test_the_training_kernels_agree_with_the_plain_definition(recipe, kv_heads, bf16, tolerance):
     model, ids = random_gpt(recipe, kv_heads), torch.randint(97, (8, 25))
     plain = F.cross_entropy(model.logits(model.hidden(ids[:, :-1])).flatten(0, 1), ids[:, 1:].flatten())
-    with torch.autocast("cpu", torch.bfloat16):
-        quick = model(ids[:, :-1], ids[:, 1:])
-    assert quick.item() == pytest.approx(plain.item(), abs=0.01)
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        quick = model.train()(ids[:, :-1], ids[:, 1:])
+    assert quick.item() == pytest.approx(plain.item(), abs=tolerance / 6)
     gradients = (torch.autograd.grad(loss, list(model.parameters())) for loss in (plain, quick))
     for expected, found in zip(*gradients, strict=True):
-        assert (found - expected).norm() < 0.06 * expected.norm()
+        assert (found - expected).norm() < tolerance * expected.norm()
 
 
 def test_the_chunked_loss_is_cross_entropy():

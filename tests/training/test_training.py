@@ -10,6 +10,7 @@ from support import overnight as command
 
 import overnight
 from overnight.models.gpt import GPT
+from overnight.training.learner import Learner
 
 
 def train(corpus, out, reporter=None, options=None, **changes):
@@ -131,6 +132,36 @@ def test_compiling_changes_only_rounding(corpus, tmp_path):
     compiled = train(corpus, tmp_path / "compiled", told, model__layers=1, training__compile=True)
     assert compiled.valid_loss == pytest.approx(eager.valid_loss, abs=1e-3)
     assert not told.warnings
+
+
+class Waits(torch.overrides.TorchFunctionMode):
+    """Notes each call that would make the host wait for a GPU."""
+
+    NAMES = frozenset(
+        {"item", "tolist", "cpu", "numpy", "nonzero", "unique", "__bool__", "__float__", "__int__"}
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        self.calls.append(function.__name__)
+        return function(*arguments, **(keywords or {}))
+
+
+@pytest.mark.parametrize("recipe", ["portable", "classic"])
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_step_reads_no_value_from_the_device(corpus, tmp_path, monkeypatch, recipe, precision):
+    step, waits = Learner.step, Waits()
+
+    def watched(*arguments, **keywords):
+        with waits:
+            return step(*arguments, **keywords)
+
+    monkeypatch.setattr(Learner, "step", watched)
+    train(corpus, tmp_path / "run", options={"steps": 2}, recipe=recipe, training__precision=precision)
+    assert "_fused_adamw_" in waits.calls and not Waits.NAMES & set(waits.calls)
 
 
 def test_without_a_compiler_it_warns_once_and_trains(corpus, tmp_path):

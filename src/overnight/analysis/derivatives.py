@@ -27,7 +27,8 @@ class Derivatives:
     """A batch is [sequences, context + 1] ids. `on_pass` is called before each part of one."""
 
     def __init__(self, network: LanguageModel, on_pass: Callable[[], None] = lambda: None) -> None:
-        self._network, self._on_pass = network, on_pass
+        # The short cuts that training takes have no true second derivative.
+        self._network, self._on_pass = network.eval(), on_pass
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
         self._tokens_a_pass = _TOKENS_A_PASS[network.device.type]
 

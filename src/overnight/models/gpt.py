@@ -38,7 +38,7 @@ class RMSNorm(nn.Module):
         self.weight = nn.Parameter(torch.ones(shape.width)) if shape.recipe == "classic" else None
 
     def forward(self, x: Tensor) -> Tensor:
-        x = kernels.rms_norm(x)
+        x = kernels.rms_norm(x, self.training)
         return x if self.weight is None else x * self.weight.to(x.dtype)
 
 
@@ -64,11 +64,11 @@ class Attention(nn.Module):
             project(x).unflatten(-1, (-1, self.head_size)) for project in (self.query, self.key, self.value)
         )
         if self.qk_norm:
-            q, k = kernels.rms_norm(q), kernels.rms_norm(k)
+            q, k = kernels.rms_norm(q, self.training), kernels.rms_norm(k, self.training)
         q, k, v = (t.transpose(1, 2) for t in (rotate(q, rope), rotate(k, rope), v))
         if cache is not None:
             k, v = cache.extend(self, k, v)
-        return self.output(kernels.attention(q, k, v, mask).transpose(1, 2).flatten(2))
+        return self.output(kernels.attention(q, k, v, mask, self.training).transpose(1, 2).flatten(2))
 
 
 class FeedForward(nn.Module):
