@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo setup test lint
@@ -20,13 +20,13 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/python:
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+.venv/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	$(INSTALL) .
 	touch $@
 
-.venv/installed-with-extras: pyproject.toml constraints.txt | $(BIN)/python
+.venv/installed-with-extras: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	$(INSTALL) ".[hf,gguf,tensorboard,dev]"
 	touch $@ .venv/installed
