@@ -1,6 +1,7 @@
 """Continued pretraining of SmolLM2-135M on Madame Bovary: `python benchmarks/continuing.py [NAME...]`.
 
-Each method gives bits a byte before and after, and its peak memory. `speed` needs an idle machine.
+Each method gives bits a byte before and after, its peak memory and its speed. `trainer` gives the speed of
+`transformers`' Trainer on the work of `full`. Speeds need an idle machine.
 """
 
 import argparse
@@ -16,11 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from command import COMMAND, public_data, set_flags, train
+from command import COMMAND, public_data, set_flags
 
-MODEL = "HuggingFaceTB/SmolLM2-135M"
-CONTEXT, BATCH = 256, 512
-SHAPE = {"model.context": CONTEXT, "training.batch_tokens": BATCH}
+MODEL, BOOK = "HuggingFaceTB/SmolLM2-135M", "books/madame-bovary.txt"
+ROWS, TRAINER_STEPS = 2, 8
 METHODS: dict[str, dict[str, Any]] = {
     "full": {"training.replay_share": 0},  # Scores the general text, and mixes none of it in.
     "replay": {"training.replay_share": 0.05},
@@ -30,26 +30,35 @@ METHODS: dict[str, dict[str, Any]] = {
 }
 
 
-def method(name: str, steps: int, valid_bytes: int) -> None:
-    settings = SHAPE | METHODS[name] | {"training.valid_bytes": valid_bytes}
-    arguments = [public_data("books/madame-bovary.txt"), "--from", MODEL, "--steps", steps]
+def method(name: str, steps: int, context: int, valid_bytes: int) -> None:
+    settings = METHODS[name] | {
+        "model.context": context,
+        "training.batch_tokens": ROWS * context,
+        "training.valid_bytes": valid_bytes,
+    }
+    arguments = [public_data(BOOK), "--from", MODEL, "--steps", steps, *set_flags(settings)]
     if "training.replay_share" in settings:
         arguments += ["--replay", public_data("wiki-valid.parquet")]
     with tempfile.TemporaryDirectory() as folder:
-        command = [*COMMAND, "train", *map(str, arguments), *set_flags(settings), "--out", f"{folder}/run"]
-        process = psutil.Popen([*command, "--json"], stdout=subprocess.PIPE)
-        training, overall = _peaks(process, Path(folder, "run/metrics.jsonl"), steps)
+        metrics = Path(folder, "run/metrics.jsonl")
+        command = [*COMMAND, "train", *map(str, arguments), "--out", f"{folder}/run", "--json"]
+        process = psutil.Popen(command, stdout=subprocess.PIPE)
+        training, overall = _peaks(process, metrics, steps)
         if process.wait():
             sys.exit(f"{name} failed.")
         result = json.load(process.stdout)
-    line = (
-        f"{name}: held-out {result['valid_bits_per_byte_before']:.4f} -> {result['valid_bits_per_byte']:.4f}"
+        ends = [json.loads(line)["seconds"] for line in metrics.read_text().splitlines()]
+    scores = ", ".join(
+        f"{text} {result[f'{key}_before']:.4f} -> {result[key]:.4f}"
+        for text, key in [("held-out", "valid_bits_per_byte"), ("wiki", "general_bits_per_byte")]
+        if result[key]
     )
-    if result["general_bits_per_byte"]:
-        line += (
-            f", wiki {result['general_bits_per_byte_before']:.4f} -> {result['general_bits_per_byte']:.4f}"
-        )
-    print(f"{line} bits a byte; peak {training / 1e9:.2f} GB in training, {overall / 1e9:.2f} GB with saving")
+    print(
+        f"{name}: {scores} bits a byte after {result['tokens']:,} tokens;"
+        f" peak {training / 1e9:.2f} GB in training, {overall / 1e9:.2f} GB with saving;"
+        f" {_tokens_a_second(ends, context):.0f} tokens/s, {result['seconds']:.0f} s in all",
+        flush=True,
+    )
 
 
 def _peaks(process: psutil.Popen, metrics: Path, steps: int) -> tuple[int, int]:
@@ -65,55 +74,63 @@ def _peaks(process: psutil.Popen, metrics: Path, steps: int) -> tuple[int, int]:
     return training, overall
 
 
-def speed(steps: int = 8) -> None:
-    """The median step of each trainer: the same model, batch, precision, optimizer and clipping."""
+def trainer(context: int) -> None:
+    """The same model, batch, precision, optimizer and clipping as `full`."""
     import torch
     import transformers
-
-    from overnight.models.device import _fast_precision
-
-    book = public_data("books/madame-bovary.txt")
-    rows = train(book, "--from", MODEL, "--steps", steps, settings=SHAPE | {"training.valid_bytes": 300})[
-        "metrics"
-    ]
-    ours = _tokens_a_second([row["seconds"] for row in rows])
 
     ends: list[float] = []
 
     class Timer(transformers.TrainerCallback):
         def on_step_end(self, *_: Any, **__: Any) -> None:
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
             ends.append(time.perf_counter())
 
-    ids = transformers.AutoTokenizer.from_pretrained(MODEL)(book.read_text("utf-8-sig")[:60_000]).input_ids
-    sequences = torch.tensor(ids[: steps * BATCH]).view(-1, CONTEXT)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    tokens = TRAINER_STEPS * ROWS * context
+    text = public_data(BOOK).read_text("utf-8-sig")[: 8 * tokens]
+    ids = transformers.AutoTokenizer.from_pretrained(MODEL)(text).input_ids[:tokens]
+    examples = [{"input_ids": row, "labels": row} for row in torch.tensor(ids).view(-1, context)]
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, use_cache=False)
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
             folder,
-            max_steps=steps,
-            per_device_train_batch_size=BATCH // CONTEXT,
-            bf16=_fast_precision(device) == "bf16",
-            use_cpu=device.type == "cpu",
+            max_steps=TRAINER_STEPS,
+            per_device_train_batch_size=ROWS,
+            bf16=_our_precision() == "bf16",
+            use_cpu=not torch.cuda.is_available(),
             optim="adamw_torch_fused",
             save_strategy="no",
+            report_to="none",
             disable_tqdm=True,
         )
-        model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, use_cache=False)
-        examples = [{"input_ids": row, "labels": row} for row in sequences]
         transformers.Trainer(model, arguments, train_dataset=examples, callbacks=[Timer()]).train()
-    theirs = _tokens_a_second(ends)
-    print(f"speed: {ours:.0f} tokens/s, Trainer {theirs:.0f}: {ours / theirs:.2f} times")
+    print(f"trainer: {_tokens_a_second(ends, context):.0f} tokens/s", flush=True)
 
 
-def _tokens_a_second(ends: list[float]) -> float:
-    return BATCH / statistics.median(later - earlier for earlier, later in itertools.pairwise(ends))
+def _our_precision() -> str:
+    """Asked in another process, because finding the device also tunes the allocator."""
+    code = "from overnight.models.device import Device; print(Device.find().precision)"
+    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+
+
+def _tokens_a_second(ends: list[float], context: int) -> float:
+    """Of the median step."""
+    return ROWS * context / statistics.median(later - earlier for earlier, later in itertools.pairwise(ends))
 
 
 if __name__ == "__main__":
+    names = [*METHODS, "trainer"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*METHODS, "speed"]))
-    parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
+    parser.add_argument("--steps", type=int, default=32)
+    parser.add_argument("--context", type=int, default=256, help=f"a step takes {ROWS} sequences")
     parser.add_argument("--valid-bytes", type=int, default=8000)
     options = parser.parse_args()
-    for name in options.names or [*METHODS, "speed"]:
-        speed() if name == "speed" else method(name, options.steps, options.valid_bytes)
+    if unknown := set(options.names) - set(names):
+        parser.error(f"there is no {min(unknown)}")
+    for name in options.names or names:
+        if name == "trainer":
+            trainer(options.context)
+        else:
+            method(name, options.steps, options.context, options.valid_bytes)
