@@ -26,6 +26,7 @@ KbdInteractiveAuthentication no
 PermitUserRC no
 KexAlgorithms curve25519-sha256
 MaxStartups 100
+AcceptEnv SENT HF_TOKEN VAST_API_KEY
 SetEnv {environment}
 """
 

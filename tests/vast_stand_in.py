@@ -25,8 +25,8 @@ _IMAGE_GIGABYTES = 10
 _ON_OUR_CLOCK = "exec 8<&0 9>&1; date() { echo $NOW; }; sleep() { echo $1 >&9; read NOW <&8 || exit; }\n"
 _OPERATORS = {
     "eq": lambda value, wanted: value == wanted,
-    "gt": lambda value, wanted: value > wanted,
-    "gte": lambda value, wanted: value >= wanted,
+    "gt": lambda value, wanted: value > float(wanted),
+    "gte": lambda value, wanted: value >= float(wanted),
     "in": lambda value, wanted: value in wanted,
 }
 
@@ -181,7 +181,7 @@ class Service:
             return self._create(number, body)
         if route == ("GET", "/api/v1/instances/"):
             return self._list(query)
-        container = self.containers.get(number)
+        container = self._listed().get(number)
         if route == ("GET", "/api/v0/instances/N/"):
             return 200, {"instances": container and self._row(container)}
         if container is None:
@@ -201,6 +201,13 @@ class Service:
         else:
             return 400, {"success": False, "error": "invalid_args"}
         return 200, {"success": True}
+
+    def _listed(self):
+        return {
+            number: each
+            for number, each in self.containers.items()
+            if self.now >= each.created + each.offer.get("UNLISTED", 0)
+        }
 
     def _search(self, query):
         filters = {name: tests for name, tests in query.items() if isinstance(tests, dict)}
@@ -239,7 +246,7 @@ class Service:
         if (limit := int(query.get("limit", 25))) > 25:
             return 400, {"success": False, "error": "invalid_args"}
         label = json.loads(query.get("select_filters", "{}")).get("label", {}).get("eq")
-        rows = [self._row(each) for each in self.containers.values() if label in (None, each.label)]
+        rows = [self._row(each) for each in self._listed().values() if label in (None, each.label)]
         rows = [row for row in rows if row["id"] > int(query.get("after_token", 0))]
         return 200, {
             "instances": rows[:limit],

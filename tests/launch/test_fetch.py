@@ -80,6 +80,14 @@ def test_a_cut_copy_publishes_nothing_and_carries_on(workspace, run, fault, tmp_
     assert asked.read_text().split().count("424288") == 8
 
 
+def test_a_long_copy_keeps_telling_the_watchdog_of_itself(workspace, run, fault, tmp_path, monkeypatch):
+    monkeypatch.setattr(fetching, "_LONGEST_RANGE", 200_000)
+    told = tmp_path / "told"
+    fault(f'echo $2 >>{shlex.quote(str(told))}; exec /usr/bin/head "$@"')
+    workspace.fetch(run, Reporter(), checkpoints=False)
+    assert run.model_path.read_bytes() == WEIGHTS and max(map(int, told.read_text().split())) == 200_000
+
+
 def test_corrupted_bytes_are_never_published(workspace, run, fault):
     before = contents(run)
     fault('if [ $2 = 524288 ]; then /usr/bin/head "$@" | tr a b; else /usr/bin/head "$@"; fi')

@@ -164,6 +164,12 @@ def test_a_host_that_is_down_or_hangs_is_unreachable(server):
         server.host.run("sleep 60", timeout=0.3)
 
 
+def test_keys_stay_here_whatever_the_users_configuration_sends(server, monkeypatch):
+    for name in ("SENT", "HF_TOKEN", "VAST_API_KEY"):
+        monkeypatch.setenv(name, name)
+    assert Host("box").run("echo $SENT $HF_TOKEN $VAST_API_KEY") == "SENT\n"
+
+
 def test_key_files_may_have_any_name(server, tmp_path):
     identity = shutil.copy(server.identity, tmp_path / AWKWARD)
     host = dataclasses.replace(server.host, identity=str(identity), known_hosts=f"{identity} hosts")

@@ -25,7 +25,7 @@ def container(tmp_path_factory):
 
 @pytest.fixture
 def service(container, monkeypatch, tmp_path):
-    for name in ("tar", "head", "real"):
+    for name in ("tar", "head", "real", ".bashrc"):
         (container.home / name).unlink(missing_ok=True)
     with vast_stand_in.serve(container) as service:
         monkeypatch.setenv("VAST_URL", service.url)

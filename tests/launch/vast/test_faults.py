@@ -1,11 +1,13 @@
 """After each fault, `Night.check` holds: inside the cap, nothing forgotten, no finished model lost."""
 
+import shutil
+
 import pytest
 from vast_stand_in import KEY, offer
 from vast_support import CAP, HOURS
 
 import overnight
-from overnight import OvernightError
+from overnight import OvernightError, files
 from overnight.launch.ssh import fetching
 from overnight.run import Run
 
@@ -23,7 +25,8 @@ def test_a_row_of_bad_offers_and_hosts_gives_way_inside_one_cap(night, service):
         offer(5, BOOTS_TO="exited"),
         offer(6, PROXY_ONLY=True, BILLS_BOOT=True, BOOT=900),
     ]
-    assert night.train().steps == 150
+    result = night.train()
+    assert (result.steps, result.run) == (150, str(night.run))
     assert [each.offer["id"] for each in service.created] == [3, 5, 6]
     assert service.bill > 0.7 * CAP
     assert "Spent up to" in night.user.infos[-1]
@@ -31,8 +34,6 @@ def test_a_row_of_bad_offers_and_hosts_gives_way_inside_one_cap(night, service):
 
 
 def test_a_flaky_service_that_loses_the_reply_to_create_rents_once(night, service):
-    for number in range(60):
-        service.add_stranger(f"overnight-notes-{number}")
     service.fail("PUT", "/asks/", 429, "Too Many Requests", times=2)
     service.fail("PUT", "/asks/", None, times=1, anyway=True)
     service.fail("POST", "/bundles/", 429, "API requests too frequent", times=2)
@@ -43,6 +44,23 @@ def test_a_flaky_service_that_loses_the_reply_to_create_rents_once(night, servic
     assert len(service.created) == 1 and len(creates(service)) == 3
     assert any((night.run / "checkpoints").iterdir())
     night.check()
+
+
+@pytest.mark.parametrize("status", [200, 400])
+def test_a_create_that_is_denied_but_done_is_not_forgotten(night, service, status):
+    service.offers = [offer(1, BOOT=10**9)]
+    service.fail("PUT", "/asks/", status, {"success": False}, anyway=True)
+    with pytest.raises(OvernightError, match="No offer is left"):
+        night.train()
+    assert len(service.created) == 1
+    night.check()
+
+
+def test_a_taken_offer_does_not_give_way_to_one_that_the_cap_cannot_cover(night, service):
+    service.offers = [offer(1, GONE=410), offer(2, inet_down_cost=1.0)]
+    with pytest.raises(OvernightError, match="of the cap is left"):
+        night.train(cost=None, time="30m")
+    assert not service.created
 
 
 def test_a_create_that_is_never_answered_is_not_repeated(night, service):
@@ -74,7 +92,19 @@ def test_hosts_that_fail_before_training_are_destroyed(night, service, monkeypat
     night.check()
 
 
-def test_ctrl_c_before_training_destroys_the_instance(night, service):
+def test_a_host_whose_gpu_does_not_work_is_not_paid_to_train_on_its_cpu(night, service):
+    service.offers = [offer(1)]
+    (night.home / "nvidia-smi").touch(0o755)
+    (night.home / ".bashrc").write_text('export PATH="$PATH:$HOME" CUDA_VISIBLE_DEVICES=\n')
+    with pytest.raises(OvernightError, match="No offer is left"):
+        night.train()
+    assert "torch cannot use the GPU" in night.user.warnings[-1]
+    night.check()
+
+
+def test_ctrl_c_destroys_an_instance_that_is_not_even_listed_yet(night, service):
+    service.offers = [offer(1, UNLISTED=60)]
+
     def interrupt(_):
         service.before_advancing = lambda seconds: seconds
         raise KeyboardInterrupt
@@ -88,6 +118,8 @@ def test_ctrl_c_before_training_destroys_the_instance(night, service):
 
 @pytest.mark.parametrize("stage", ["vast.client.Client.create", "ssh.workspace.Workspace.send"])
 def test_killed_before_training_the_instance_destroys_itself(night, service, stage):
+    for number in range(60):  # Ours will be on the third page of the list.
+        service.add_stranger(f"overnight-notes-{number}")
     night.train_until_killed(stage)
     night.check(kept=1)
     assert "holds nothing" in overnight.status(night.run).note
@@ -96,6 +128,14 @@ def test_killed_before_training_the_instance_destroys_itself(night, service, sta
     assert service.bill < CAP / 3
     overnight.stop(night.run)
     night.check()
+
+
+def test_a_watchdog_whose_destroy_does_nothing_stops_the_instance(night, service):
+    night.train_until_killed("vast.client.Client.create")
+    service.fail("DELETE", "/instances/", 200, {"success": True})
+    night.leave_alone(3 * HOURS)
+    assert service.ours[0].state == "exited"
+    night.check(kept=1)
 
 
 def test_killed_as_training_is_about_to_start_the_instance_soon_stops(night, service):
@@ -112,6 +152,8 @@ def test_killed_while_training_the_model_waits_two_days_inside_the_cap(night, se
     assert overnight.status().rentals[0].price < 0.01
     night.check(kept=1)
 
+    night.run = night.run.rename(night.run.with_name("moved"))
+    shutil.rmtree(files.home() / "rentals")  # A cleared cache takes the ssh key with it.
     service.gpu_is_taken = True
     with pytest.raises(OvernightError, match="someone else has its GPU"):
         night.fetch()
@@ -209,6 +251,18 @@ def test_a_destroy_that_fails_names_the_instance_and_its_price(night, service, m
     hidden.label = label
 
     assert overnight.stop(night.run).state == "finished"
+    night.check()
+
+
+def test_a_service_that_is_down_at_the_end_costs_no_model(night, service):
+    night.when_training = lambda: service.fail("GET", "/instances/", 503)
+    with pytest.raises(OvernightError, match="does not answer"):
+        night.train()
+    assert "Instance 1001 is still rented" in night.user.warnings[-1]
+    night.leave_alone(8 * HOURS)
+    service.faults.clear()
+    night.check(kept=1)
+    assert night.fetch().state == "finished"
     night.check()
 
 

@@ -61,9 +61,9 @@ def test_a_dry_run_itemises_the_cap_and_leaves_nothing(service, tmp_path):
     text = support.overnight(
         "train", "fineweb-edu", "--cost", 4, "--on", "vast", "--dry-run", cwd=tmp_path
     ).stdout
-    items = dict(re.findall(r"(?m)^ +\$([\d.]+)  (.*)", text))
-    assert sum(map(float, items)) == pytest.approx(4, abs=0.03)
-    assert {"48 hours of a stopped disk", "one restart to fetch", "bandwidth"} < set(items.values())
+    items = {name: float(dollars) for dollars, name in re.findall(r"(?m)^ +\$([\d.]+)  (.*)", text)}
+    assert sum(items.values()) == pytest.approx(4, abs=0.03)
+    assert {"48 hours of a stopped disk", "one restart to fetch", "bandwidth"} < items.keys()
     assert not service.created and not (tmp_path / "runs").exists()
     assert support.overnight_json("status") == {"rentals": []}
 
@@ -125,6 +125,8 @@ def test_a_hub_token_travels_only_for_a_gated_source_and_with_consent(hub, monke
     assert secrets("gated", User(), **{"vast.send_hub_token": True}) == {"HF_TOKEN": "hf_mine"}
     with pytest.raises(OvernightError, match="nothing was rented"):
         secrets("gated", User(False))
+    replaying = {"base": "/a/model", "training.replay": "hf://datasets/some/gated"}
+    assert secrets("open", User(True), **replaying) == {"HF_TOKEN": "hf_mine"}
 
 
 @given(st.floats(0.05, 50), st.floats(0, 0.05), st.floats(0, 3000), st.floats(0, 5), st.floats(300, 10**5))
@@ -148,6 +150,7 @@ def test_the_official_client_accepts_the_stand_in(service, tmp_path):
     script = """if True:
         from vastai import VastAI
         vast = VastAI(retry=1)
+        assert vast.client.server_url.startswith("http://127.0.0.1:")
         assert vast.show_user()["credit"] == 25
         offers = vast.search_offers("gpu_name=RTX_4090 reliability>0.99 cpu_ram>=30")
         assert [offer["id"] for offer in offers] == [1, 2, 3, 4], offers

@@ -22,6 +22,8 @@ from overnight.run import Run
 
 CONNECTIONS = 8
 _SMALLEST_PIECE = 1 << 18
+_LONGEST_RANGE = 1 << 23
+"""Each range tells a watchdog that the copy goes on, so even on a slow line none may take long."""
 _BLOCK = 1 << 16
 _TRIES = 3
 _PAUSE_SECONDS = 1
@@ -130,7 +132,9 @@ def _copy(host: Host, folder: str, pieces: list[_Piece], task: Task, own_connect
         ' touch ../fetching; tail -c "+$start" "$name" | head -c "$size"; done'
     )
     ranges = [
-        f"{each.sha256} {each.start + each.size - each.missing + 1} {each.missing}\n" for each in pieces
+        f"{each.sha256} {each.start + done + 1} {min(_LONGEST_RANGE, each.size - done)}\n"
+        for each in pieces
+        for done in range(each.size - each.missing, each.size, _LONGEST_RANGE)
     ]
     with host.output_of(script, "".join(ranges).encode(), own_connection=own_connection) as output:
         for piece in pieces:

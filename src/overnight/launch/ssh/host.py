@@ -1,5 +1,6 @@
 """Running a shell script on a host."""
 
+import os
 import re
 import shlex
 import shutil
@@ -28,6 +29,8 @@ _OPTIONS = (
     "RequestTTY=no",
     "ServerAliveInterval=15",
 )
+# The user's `SendEnv` could otherwise hand these to the host.
+_SECRETS = ("HF_TOKEN", "VAST_API_KEY")
 # A login's start-up files may print anything, so our own output follows this line.
 _MARK = "overnight-output"
 _LONGEST_REPLY = 1 << 24
@@ -66,8 +69,11 @@ class Host:
     ) -> Iterator[IO[bytes]]:
         """The script's stdout, once it has taken its input. Leaving the block raises if it failed."""
         command = self._command(f"echo; echo {_MARK}; {script}", own_connection)
+        environment = {name: value for name, value in os.environ.items() if name not in _SECRETS}
         with tempfile.TemporaryFile() as errors:
-            ssh = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
+            ssh = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=environment
+            )
             assert ssh.stdin and ssh.stdout
             timer = threading.Timer(timeout or threading.TIMEOUT_MAX, ssh.kill)
             timer.daemon = True

@@ -31,6 +31,10 @@ _TRY_USUAL_PYTHONS = (
 )
 _IS_RECENT = "import sys; assert sys.version_info >= (3, 11)"
 _HAS_TORCH = f"{_IS_RECENT}; import importlib.util; assert importlib.util.find_spec('torch')"
+_USE_THE_GPU = """\
+try: import torch; torch.ones(2, device="cuda").sum().item()
+except Exception as error: raise SystemExit(f"torch cannot use the GPU: {error}")
+"""
 _NO_PYTHON = "No Python 3.11 or newer was found. Name one with --set ssh.python=PATH."
 
 
@@ -52,6 +56,10 @@ class Workspace:
         )
         with reporter.task("Setting up"):
             self._run(script, timeout=timeout)
+
+    def check_gpu(self) -> None:
+        """Where the driver is broken, training would take the CPU instead, at the GPU's price."""
+        self._run(f"! command -v nvidia-smi || venv/bin/python -Pc {shlex.quote(_USE_THE_GPU)}")
 
     def send(self, run: Run, reporter: Reporter) -> None:
         self._unpack(parcel.run_parcel(run, run.settings, self.folder), "Sending the run", reporter, None)

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import httpx
 
+from overnight.config import DataSettings
 from overnight.data.hub import model_url
 from overnight.errors import OvernightError
 from overnight.planning.forecast import Work
+from overnight.planning.supply import Supply
 from overnight.reporter import Reporter
 
 
@@ -32,6 +34,8 @@ def _hub_files(work: Work) -> dict[str, str]:
     """One file of each thing that the machine will take from the Hub. The catalogue's are all open."""
     settings = work.settings
     sources = [*work.corpus.sources, *work.corpus.valid] if work.corpus else []
+    if replayed := [name for name in settings.training.replay or [] if name.startswith("hf://")]:
+        sources += Supply(DataSettings(sources=replayed), Reporter()).corpus.sources
     urls = {
         source.pinned: source.files[0].url or "" for source in sources if source.pinned.startswith("hf://")
     }

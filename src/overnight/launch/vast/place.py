@@ -2,6 +2,8 @@
 
 import dataclasses
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -52,18 +54,12 @@ class Vast:
             settings = _revised(order)
             if run.finished and settings.budget == run.settings.budget:
                 return run.result
-            workspace = _rent(tenancy, order, settings)
-        try:
+            with _reminder(tenancy):
+                workspace = _rent(tenancy, order, settings)
+        with _reminder(tenancy):
             watch(tenancy, workspace)
             with tenancy.held():
                 collect(tenancy, halt=False)
-        except KeyboardInterrupt:
-            path = shlex.quote(str(run.path))
-            order.reporter.warn(
-                f"The instance is still rented, inside the cap. `overnight fetch {path}` brings the model home"
-                f" once it is trained, and `overnight stop {path}` does so now."
-            )
-            raise
         if run.finished:
             return run.result
         ending = folder_status(run, "", "stopped").log
@@ -119,6 +115,21 @@ class Vast:
 
     def leave(self, run: Run, reporter: Reporter) -> None:
         self.stop(run, reporter)
+
+
+@contextmanager
+def _reminder(tenancy: Tenancy) -> Iterator[None]:
+    """Whatever ends the command early, the user hears of an instance that is left behind."""
+    try:
+        yield
+    except BaseException as error:
+        if (rental := tenancy.bill.rental) and rental.only_copy and not isinstance(error, Stranded):
+            path = shlex.quote(str(tenancy.run.path))
+            tenancy.reporter.warn(
+                f"Instance {rental.instance} is still rented, inside the cap. `overnight fetch {path}` brings"
+                f" the model home once it is trained, and `overnight stop {path}` does so now."
+            )
+        raise
 
 
 def _revised(order: Order) -> Settings:

@@ -37,6 +37,7 @@ class Renting:
             bid, *bids = bids
             if not self._create(bid):
                 self._reporter.info(f"Offer {bid.offer.id} has been taken.")
+                bids = self._within_the_cap(bids)
                 continue
             try:
                 return self._move_in()
@@ -51,12 +52,16 @@ class Renting:
                     raise
             failures += 1
             host = bid.offer.machine_id
-            others = [other.offer for other in bids if host is None or other.offer.machine_id != host]
-            bids = self._quotation.appraiser.rank(others, tenancy.bill.cap - tenancy.bill.settled)
+            bids = self._within_the_cap([each for each in bids if not host or each.offer.machine_id != host])
         raise OvernightError(
             f"{failures} hosts failed to start the run." if failures > 1 else "No offer is left to try.",
             "Nothing is rented now. `overnight resume` tries again.",
         )
+
+    def _within_the_cap(self, bids: list[Bid]) -> list[Bid]:
+        """The cap may have been set by the first offer's prices, and a failure has used some of it."""
+        bill = self._tenancy.bill
+        return self._quotation.appraiser.rank([bid.offer for bid in bids], bill.cap - bill.settled)
 
     def _create(self, bid: Bid) -> bool:
         """Whether the offer was still there. It is on disk before the request leaves."""
@@ -81,7 +86,7 @@ class Renting:
             number = self._request(bid.offer.id, request)
         except (Refused, BadKey) as error:
             tenancy.close()
-            if isinstance(error, Refused) and (error.status == 410 or "no_such_ask" in error.message):
+            if isinstance(error, Refused) and _is_taken(error):
                 return False
             raise
         except KeyboardInterrupt:
@@ -99,18 +104,22 @@ class Renting:
             try:
                 return self._tenancy.client.create(offer, request)
             except Refused as error:
-                if error.status != 429 or not tries_left:
+                if _is_taken(error):
                     raise
+                if error.status < 400:  # A reply may deny success, and yet have made the instance.
+                    break
                 clock.sleep(POLL_SECONDS)
                 if instance := self._make_sure(self._tenancy.look):
                     return instance.id
+                if error.status != 429 or not tries_left:
+                    raise
             except Unreachable:
                 break
         if instance := self._make_sure(self._tenancy.find):
             return instance.id
         raise OvernightError(
-            "Vast.ai did not answer the request to rent, and shows no such instance. It may yet appear,"
-            " so no other was rented.",
+            "Vast.ai gave no clear answer to the request to rent, and shows no such instance."
+            " It may yet appear, so no other was rented.",
             "In a few minutes, `overnight resume` or `overnight stop` will destroy it if it has.",
         )
 
@@ -129,6 +138,7 @@ class Renting:
             workspace = self._connect(self._boot())
         terms = tenancy.rental.terms
         workspace.set_up(self._settings, self._reporter, timeout=terms.longest_set_up_seconds)
+        workspace.check_gpu()
         offered = self._write_budget()
         workspace.send(run, self._reporter)
         seconds = self._training_seconds()
@@ -194,3 +204,7 @@ class Renting:
         tenancy.save(bought_seconds=settings.budget.time if self._settings.budget.cost else None)
         tenancy.run.write_settings(settings.replace(price=round(tenancy.rental.terms.hourly, 4)))
         return seconds
+
+
+def _is_taken(error: Refused) -> bool:
+    return error.status == 410 or "no_such_ask" in error.message

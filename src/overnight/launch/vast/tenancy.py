@@ -52,6 +52,8 @@ class Tenancy:
             lock.acquire()
         try:
             self.reload()
+            if self.bill.rental:
+                ledger.enter(self.rental.label, self.run)  # The folder may have been moved.
             yield
         finally:
             lock.release()
@@ -94,8 +96,8 @@ class Tenancy:
         return None
 
     def find(self) -> Instance | None:
-        """As `look`, but one whose request was never answered is given the time to appear."""
-        patience = 0 if self.rental.instance else self.rental.created + _APPEARING_SECONDS - clock.now()
+        """As `look`, but one that has only just been asked for is given the time to appear."""
+        patience = self.rental.created + _APPEARING_SECONDS - clock.now()
         return next(filter(None, (self.look() for _ in clock.polling(patience, POLL_SECONDS))), None)
 
     def take_note(self, instance: Instance) -> None:
@@ -110,9 +112,8 @@ class Tenancy:
         public = ledger.ssh_key(self.rental.label)[1]
         note = ledger.folder_of(self.rental.label) / "attached"
         if not note.exists() or note.read_text("utf-8") != public:
-            with suppress(
-                Refused
-            ):  # It may be too early, or have been attached by a request whose reply was lost.
+            # It may be too early, or have been attached by a request whose reply was lost.
+            with suppress(Refused):
                 self.client.attach_key(instance.id, public)
                 note.write_text(public, "utf-8")
 
@@ -150,10 +151,11 @@ class Tenancy:
 
     def destroy(self) -> None:
         """Returns only once the service no longer has it."""
-        problem = "it is still listed"
+        problem, look = "it is still listed", self.find
         for _ in clock.polling(_DESTROYING_SECONDS, POLL_SECONDS):
             try:
-                if instance := self.look():
+                if instance := look():
+                    look = self.look
                     self.take_note(instance)
                     self.client.destroy(instance.id)
                 if instance is None or self.look() is None:

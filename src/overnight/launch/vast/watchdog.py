@@ -13,7 +13,7 @@ from overnight.launch.vast.client import service_url
 IDLE_SECONDS = 600
 """How long it waits for a fetch, once there is no training."""
 
-# A failed sum would end the shell, hence `number`.
+# A failed sum would end the shell, hence `number`. No answer is believed: it asks until it is dead.
 _SCRIPT = """\
 work="${{HOME:-/root}}/{label}"
 mkdir -p "$work.watchdog"
@@ -41,9 +41,8 @@ while :; do
     if [ -e disposable ] || [ -e "$work/supervisor.pid" ]; then seen=$now; fi
   fi
   if [ $now -ge $until ] || [ $now -ge $((seen + {idle_seconds})) ]; then
-    if [ -e disposable ]; then ask DELETE '{{}}' || ask PUT '{{"state": "stopped"}}'
-    else ask PUT '{{"state": "stopped"}}'
-    fi
+    if [ -e disposable ]; then ask DELETE '{{}}'; sleep 20; ask DELETE '{{}}'; fi
+    ask PUT '{{"state": "stopped"}}'
   fi
   sleep 20
 done
