@@ -1,6 +1,8 @@
 """Runs whose figures a test makes up."""
 
+import html
 import json
+import re
 import shutil
 
 import numpy as np
@@ -37,6 +39,12 @@ def drawn(page):
     """The numbers that a page hands to its script."""
     text = page.read_text("utf-8").partition('<script id="drawn" type="application/json">')[2]
     return json.loads(text.partition("</script>")[0])
+
+
+def table_rows(page):
+    """The cells of every table's rows, by their headings."""
+    rows = re.findall(r"<tr><th>(.*?)</th><td>(.*?)</td></tr>", written(page), re.DOTALL)
+    return {html.unescape(heading): html.unescape(cells).split("</td><td>") for heading, cells in rows}
 
 
 def written(page):

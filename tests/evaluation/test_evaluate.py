@@ -8,11 +8,13 @@ import tokenizers
 import torch
 from data_support import refusal, write
 from pretrained_support import save_model, tiny_model
+from report_support import table_rows
 from safetensors.torch import load_file, save_file
 from support import Recorder, stories, tiny_settings, write_jsonl
 from typer.testing import CliRunner
 
 import overnight
+from overnight.api import evaluation
 from overnight.cli import app
 from overnight.config import Settings
 from overnight.data.cache import TokenCache
@@ -94,6 +96,46 @@ def test_the_latest_scores_are_kept_until_the_model_changes(run, quiz):
     save_file(weights, run / "model.safetensors")
     assert saved_results(run) == []
     assert "not a number" in refusal(overnight.evaluate, run, tasks=f"order={quiz}")
+
+
+def test_the_report_shows_a_model_that_was_scored_beside_the_run(run, quiz, tmp_path):
+    other, text = save_model(tiny_model(), tmp_path / "other", run), write(tmp_path / "a.txt", "A fox.")
+    rows = overnight.evaluate([run, other], tasks=f"order={quiz}", texts=text).results
+    ours, theirs = (values(row for row in rows if row.model == str(model)) for model in (run, other))
+    assert values(saved_results(run)) == ours
+    shown = table_rows(run / "report.html")
+    assert shown[f"a.txt, 6 bytes: {other}"] == [
+        f"{theirs['text:a.txt', metric]:.3f}" for metric in ("bits_per_byte", "bits_per_character", "loss")
+    ]
+    assert shown["order acc"][1].startswith(f"{theirs['order', 'acc']:.2%}")
+    overnight.evaluate(run, texts=write(text, "Other words."))
+    assert [name for name in table_rows(run / "report.html") if "a.txt" in name] == ["a.txt, 12 bytes: run"]
+
+
+def test_finished_tasks_outlast_an_interruption(run, quiz, monkeypatch):
+    exams = []
+
+    def sit_until_the_third(*arguments, sit=evaluation.sit):
+        exams.append(arguments)
+        if len(exams) == 3:
+            raise KeyboardInterrupt
+        return sit(*arguments)
+
+    monkeypatch.setattr(evaluation, "sit", sit_until_the_third)
+    with pytest.raises(KeyboardInterrupt):
+        overnight.evaluate(run, tasks=[f"order={quiz}", f"hellaswag={quiz}"])
+    assert {row.task for row in saved_results(run)} == {"order"}
+
+
+def test_a_name_stays_text_and_a_row_stays_whole_in_a_pipe(run, quiz):
+    name = "[red]\x1b\x9b" + "q" * 250
+    table = CliRunner().invoke(app, ["eval", str(run), "--task", f"{name}={quiz}", "--limit", "2"]).stdout
+    assert table.splitlines()[1].split()[:2] == ["[red]␛\ufffd" + "q" * 250, "acc"]
+
+
+def test_a_run_may_be_named_from_the_home_folder(run, monkeypatch):
+    monkeypatch.setenv("HOME", str(run.parent))
+    assert overnight.evaluate("~/run", limit=1).results == saved_results(run) != []
 
 
 def test_streamed_text_scores_as_in_training_and_is_not_read_ahead(run):

@@ -60,6 +60,8 @@ FORMS = {
     '"Who, then?",nobody,Zoë,,2\n',
     "from-zero.csv": "question,option1,option2,option3,answer\nWhat is red?,a rose,the sea,coal,0\n"
     '"Who, then?",nobody,Zoë,,1\n',
+    "pandas.csv": ",question,choices,answer\n0,What is red?,\"['a rose', 'the sea', 'coal']\",0\n"
+    "1,\"Who, then?\",\"['nobody', 'Zoë']\",1\n",
     "lists.tsv": 'question\tchoices\tlabel\nWhat is red?\t["a rose", "the sea", "coal"]\t0\n'
     'Who, then?\t["nobody", "Zoë"]\t1.0\n',
 }
@@ -88,6 +90,8 @@ def test_a_context_is_given_as_it_is_and_an_encoding_is_obeyed(tmp_path):
         ({"question": ""}, "has no `question`"),
         ({"question": ["a"]}, "where text should be"),
         ({"choices": "yes or no"}, "two or more choices"),
+        ({"choices": "['yes' 'no']"}, "two or more choices"),
+        ({"choices": ["yes", "no \ud83d"]}, "half of a character"),
         ({"choices": ["yes", " "]}, "empty choice"),
     ],
 )
@@ -109,6 +113,21 @@ def test_answers_that_could_be_read_in_two_ways_are_not_guessed(tmp_path):
     write(path, "question,A,B,answer\nRed?,rose,sea,1\n")
     load(f"quiz={path}", reporter=(reporter := Recorder()))
     assert "counted from 0" in reporter.warnings[0]
+
+
+def test_a_bare_number_is_a_position_unless_the_choices_are_bare_too(tmp_path):
+    row = {"question": "3 - 2?", "choices": ["1", "2"], "answer": 1}
+    path = write(tmp_path / "a.jsonl", lines(row))
+    assert load(f"sums={path}").exams[0].examples[0].answer == 1
+    write(path, lines(row | {"choices": [1, 2]}))
+    assert "position or its text" in refusal(load, f"sums={path}")
+
+
+def test_hellaswag_without_lm_evals_fields_is_put_in_one_way_aloud(tmp_path):
+    path = write(tmp_path / "a.jsonl", lines({key: SWAG[key] for key in ("ctx", "endings", "label")}))
+    (exam,) = load(f"hellaswag={path}", reporter=(reporter := Recorder())).exams
+    assert list(exam.metrics) == ["acc", "acc_token_norm"] and "llm.c's way only" in reporter.warnings[0]
+    assert "has no `ctx`" in refusal(load, f"hellaswag={write(path, lines(*ROWS))}")
 
 
 def test_hellaswag_is_put_in_two_ways(tmp_path):

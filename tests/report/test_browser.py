@@ -79,7 +79,7 @@ def test_scores_have_error_bars_and_stand_beside_the_quoted_ones(tab):
     assert plot(tab, "benchmarks", "plot.data.map(trace => trace.x[0])") == [0.2955, 0.25, 0.27, None]
     assert plot(tab, "benchmarks", "plot.data[2].error_x.array[0]") == 0.014
     assert tab.locator("#benchmarks .xerror").count() >= 1
-    assert "1.234 ± 0.010" in tab.locator("#texts").text_content()
+    assert "1.234 ±\xa00.010" in tab.locator("#texts").text_content()
 
 
 def test_loss_and_resumes_against_tokens_time_and_dollars(tab):

@@ -5,6 +5,9 @@ import pytest
 from report_support import copy_of, healthy_rows, write_rows
 
 import overnight
+from overnight.config import Budget, Settings
+from overnight.planning.choices import Text, choose
+from overnight.planning.speed import Machine
 
 
 @pytest.fixture
@@ -34,6 +37,8 @@ def test_still_improving_names_the_command_that_doubles_the_budget(found, tmp_pa
     assert list(findings) == ["still improving"]
     assert "from 3.300 to 3.000 over the last 30%" in findings["still improving"].text
     assert findings["still improving"].advice.endswith(f"overnight resume {tmp_path / 'run'} --steps 300")
+    repeated = found(changed(healthy_rows(2000), "valid_loss", lambda row: 4 - row["progress"]), epochs=6)
+    assert repeated["still improving"].advice.startswith("Add text")
 
 
 def test_memorising_is_a_held_out_loss_that_rises_on_repeated_text(found):
@@ -52,7 +57,16 @@ def test_memorising_is_also_a_gap_that_grows_but_not_harder_held_out_text(found)
 
 
 def test_too_few_tokens_for_the_size(found):
-    assert "25.6k tokens" in found(healthy_rows(100))["too few tokens"].text
+    assert "5.12k tokens" in found(healthy_rows(20))["too few tokens"].text
+
+
+@pytest.mark.parametrize("tokens", [500_000, 5_000_000, 2_000_000_000])
+def test_the_size_that_a_budget_chooses_has_tokens_enough(tokens, trained_run, tmp_path):
+    run = copy_of(trained_run, tmp_path / "run")
+    choice = choose(Settings(budget=Budget(tokens=tokens)), Text(1e11), Machine("cpu"))
+    run.write_settings(choice.settings)
+    run.write_plan(dataclasses.replace(run.plan, vocab_size=choice.shape.vocab_size, expected_tokens=tokens))
+    assert "too few tokens" not in [each.kind for each in overnight.write_report(run.path).findings]
 
 
 def test_waiting_for_data_leaves_out_the_first_window(found):

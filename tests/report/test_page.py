@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 import support
-from report_support import copy_of, drawn, healthy_rows, write_rows, written
+from report_support import copy_of, drawn, healthy_rows, table_rows, write_rows, written
 from support import Recorder, metrics, tiny_settings
 from typer.testing import CliRunner
 
@@ -63,6 +63,22 @@ def test_the_command_on_the_page_repeats_the_run(corpus, tmp_path):
     arguments = [*shlex.split(html.unescape(command))[1:], "--out", str(tmp_path / "again")]
     assert CliRunner().invoke(app, arguments).exit_code == 0
     assert [row["loss"] for row in metrics(tmp_path / "again")] == [row["loss"] for row in metrics(first)]
+
+
+def test_an_extended_run_says_that_its_command_takes_another_course(run):
+    overnight.write_report(run.path)
+    assert "Extended" not in table_rows(run.report_path)
+    later = [row | {"step": row["step"] + 20, "tokens": row["tokens"] + 5120} for row in healthy_rows(10)]
+    write_rows(run, healthy_rows(20) + later)
+    overnight.write_report(run.path)
+    assert table_rows(run.report_path)["Extended"][0].startswith("After step 20.")
+
+
+def test_runs_on_different_texts_are_said_not_to_compare(run, trained_run, tmp_path):
+    for sources, warned in [(run.settings.data.sources, False), (["other.txt"], True)]:
+        run.write_settings(run.settings.replace(data=run.settings.data.replace(sources=sources)))
+        overnight.write_report([run.path, trained_run], out=tmp_path / "both.html")
+        assert ("do not compare" in written(tmp_path / "both.html")) == warned
 
 
 def test_a_page_that_cannot_be_written_costs_one_warning(corpus, tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ from overnight.evaluation.statistics import paired_p_value
 from overnight.evaluation.tasks import Task, load_task
 from overnight.models.device import Device
 from overnight.models.folders import find_folder, read_config
-from overnight.models.loading import load_model, require_model
+from overnight.models.loading import load_model, require_model, run_named
 from overnight.planning.supply import recover_cache
 from overnight.report import RunPage
 from overnight.reporter import Reporter
@@ -55,6 +55,8 @@ class _Sheet:
     """One model's scores, and for each task and metric the examples that it got right."""
 
     model: str
+    run: Run | None
+    weights: str | None = None  # The mark of the run's model when it was loaded.
     results: list[Result] = field(default_factory=list)
     marks: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
 
@@ -74,24 +76,25 @@ def evaluate(
     names, specs, sources = _listed(models), _listed(tasks), _listed(texts)
     _check_options(names, specs, sources, limit, encoding, text_field)
     reading = DataSettings(encoding=encoding_name(encoding or "utf-8"), text_field=text_field)
-    for name in names:  # A mistake in the last is refused before the first is scored.
-        if Run.is_run(name):
-            require_model(Run.open(name))
+    sheets = [_Sheet(name, run_named(name)) for name in names]
+    for sheet in sheets:  # A mistake in the last is refused before the first is scored.
+        if sheet.run:
+            require_model(sheet.run)
         else:
-            read_config(find_folder(name, weights=False), name)
+            read_config(find_folder(sheet.model, weights=False), sheet.model)
     loaded_tasks = [load_task(spec, limit, reading.encoding, reporter) for spec in specs]
     if len({task.name for task in loaded_tasks}) < len(specs):
         raise OvernightError("Two tasks have the same name.", "Give each name once.")
     if specs or sources:
         opened, own_texts = open_texts(sources, limit, reading, reporter), dict[str, str]()
     else:
-        opened, own_texts = _held_out_texts(names, limit, reporter)
-    sheets = []
-    for name in names:
-        weights = weights_mark(Run(name)) if Run.is_run(name) else None
-        sheets.append(_score(name, loaded_tasks, opened, reporter))
-        if weights:
-            _keep(Run(name), sheets[-1].results, own_texts.get(name), weights, reporter)
+        opened, own_texts = _held_out_texts(sheets, limit, reporter)
+    try:
+        for sheet in sheets:
+            _score(sheet, loaded_tasks, opened, reporter)
+    finally:  # Ctrl-C or a fault in the last text must not cost an hour's scores.
+        for sheet in sheets:
+            _keep(sheet, sheets, own_texts.get(sheet.model), reporter)
     comparisons = [each for first, second in combinations(sheets, 2) for each in _compare(first, second)]
     return EvalResult([result for sheet in sheets for result in sheet.results], comparisons)
 
@@ -121,10 +124,10 @@ def _check_options(
 
 
 def _held_out_texts(
-    models: list[str], limit: int | None, reporter: Reporter
+    sheets: list[_Sheet], limit: int | None, reporter: Reporter
 ) -> tuple[list[Text], dict[str, str]]:
     """The different held-out texts of the runs, and the name of each run's own."""
-    runs = {name: Run.open(name) for name in models if Run.is_run(name)}
+    runs = {sheet.model: sheet.run for sheet in sheets if sheet.run}
     if not runs:
         raise OvernightError(
             "There is nothing to score: only a run has held-out text.", "Add --task or --text."
@@ -143,10 +146,10 @@ def _held_out_texts(
     return texts, {name: labels[cache.manifest.held_out.sha256] for name, cache in caches.items()}
 
 
-def _score(name: str, tasks: list[Task], texts: list[Text], reporter: Reporter) -> _Sheet:
+def _score(sheet: _Sheet, tasks: list[Task], texts: list[Text], reporter: Reporter) -> None:
+    name, sheet.weights = sheet.model, weights_mark(sheet.run) if sheet.run else None
     with reporter.task(f"Loading {name}"):
-        model = load_model(name, _device_for(name, reporter))
-    sheet = _Sheet(name)
+        model = load_model(name, _device_for(sheet, reporter))
 
     def note(subject: str, nats: float, notes: list[str]) -> None:
         if not math.isfinite(nats):
@@ -157,13 +160,15 @@ def _score(name: str, tasks: list[Task], texts: list[Text], reporter: Reporter) 
             reporter.warn(f"{name} on {subject}: {each}")
 
     for task in tasks:
+        results: list[Result] = []
         for exam in task.exams:
             subject = ", ".join(filter(None, [task.name, exam.manner]))
             with reporter.task(f"{name} on {subject}", unit="fraction") as progress:
                 answers = sit(model, exam, progress)
             note(subject, answers.nats.sum(), answers.notes)
-            sheet.results += answers.results(name, task.name)
+            results += answers.results(name, task.name)
             sheet.marks |= {(task.name, metric): right for metric, right in answers.marks().items()}
+        sheet.results += results
     for text in texts:
         scorer = TextScorer(model)
         with reporter.task(f"{name} on {text.name}", text.size, "bytes") as progress:
@@ -172,31 +177,38 @@ def _score(name: str, tasks: list[Task], texts: list[Text], reporter: Reporter) 
             raise OvernightError(f"{text.name} holds no text to score.", "Give at least one character.")
         note(text.name, score.nats, scorer.notes)
         sheet.results += scorer.results(name, f"text:{text.name}")
-    return sheet
 
 
-def _device_for(name: str, reporter: Reporter) -> Device:
+def _device_for(sheet: _Sheet, reporter: Reporter) -> Device:
     """fp32 wherever it fits: bf16 rounds GPT-2's logits, which are near -100, to halves."""
     device = Device.for_inference()
     if device.kind == "cuda" and device.precision == "bf16":
         torch.cuda.empty_cache()
-        folder = Path(name) if Run.is_run(name) else find_folder(name)
+        folder = sheet.run.path if sheet.run else find_folder(sheet.model)
         stored = [*folder.glob("*.safetensors"), *folder.glob("base/*.safetensors")]
         # Weights are usually stored in 16 bits, and scoring needs room beside them.
         if 3 * sum(path.stat().st_size for path in stored) > device.memory:
-            reporter.info(f"{name} is scored in bf16, because it may not fit in fp32.")
+            reporter.info(f"{sheet.model} is scored in bf16, because it may not fit in fp32.")
             return device
     return Device(device.where, "fp32")
 
 
-def _keep(run: Run, results: list[Result], own_text: str | None, weights: str, reporter: Reporter) -> None:
-    renamed = [
-        dataclasses.replace(result, task=f"text:{_HELD_OUT}") if result.task == f"text:{own_text}" else result
-        for result in results
-    ]
+def _keep(sheet: _Sheet, sheets: list[_Sheet], own_text: str | None, reporter: Reporter) -> None:
+    """Other runs' scores are not kept with it: they change as those runs train."""
+    if not ((run := sheet.run) and sheet.results):
+        return
+
+    def renamed(rows: Iterable[Result]) -> list[Result]:
+        return [
+            dataclasses.replace(row, task=f"text:{_HELD_OUT}") if row.task == f"text:{own_text}" else row
+            for row in rows
+        ]
+
+    tasks = {row.task for row in sheet.results}
+    others = (row for other in sheets if not other.run for row in other.results if row.task in tasks)
     try:
-        save_results(run, renamed, weights)
-    except (OSError, OvernightError) as error:
+        save_results(run, renamed(sheet.results), sheet.weights, renamed(others))
+    except (OSError, OvernightError, ValueError) as error:  # The last is for a name that is not Unicode.
         reporter.warn(f"The scores could not be kept in {run.path}: {error}")
     else:
         RunPage(run, reporter).refresh()

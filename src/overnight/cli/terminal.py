@@ -21,6 +21,7 @@ from overnight.units import format_bytes, format_count, format_duration
 _PLAIN_LINE_SECONDS = 30
 # Control characters in a sample or a file name must not reach the terminal as commands.
 _CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\n\t"}
+_CONTROL_PICTURES |= dict.fromkeys(range(0x7F, 0xA0), 0xFFFD)
 
 
 def printable(text: str) -> str:
@@ -38,7 +39,8 @@ def print_table(headings: list[str], rows: list[list[str]]) -> None:
     table = Table(*(Column(Text(printable(heading)), overflow="fold") for heading in headings), box=None)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    # In a pipe or a file, a row stays on one line.
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
 class _Bar(Task):

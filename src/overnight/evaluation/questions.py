@@ -1,5 +1,6 @@
 """The fields of a multiple-choice row, under the names that users and the published tasks give them."""
 
+import ast
 import json
 import re
 import string
@@ -15,6 +16,7 @@ CONTEXT = ("context", "ctx", "prompt")
 _CHOICES = ("choices", "endings", "options")
 _ANSWER = ("answer", "answerkey", "label")
 _CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|sol)[ _-]?0*(\d{1,3}|[a-z])")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # The ways in which an answer may name a choice.
 _WAYS = ("label", "column", "letter", "position", "text")
 _FIELDS = "A row needs `question` or `context`, a list of `choices` (or columns A, B, ...) and the `answer`."
@@ -68,6 +70,12 @@ class Row:
                 found["text"] = spelled.index(spell(answer))
         return found
 
+    def may_quote_its_choice(self) -> bool:
+        """A bare number is hardly the text of a choice, unless the choices are bare numbers too."""
+        listed = self.get(*_CHOICES)
+        are_bare = isinstance(listed, list) and not any(isinstance(each, str) for each in listed)
+        return are_bare or isinstance(self.get(*_ANSWER), str)
+
     def _names(self, count: int) -> dict[str, list[str]]:
         """What the choices are called in each way, their text aside."""
         names = {"letter": list(string.ascii_lowercase), "position": [str(each) for each in range(count)]}
@@ -83,9 +91,11 @@ class Row:
 
     def _listed(self) -> Any:
         listed = self.get(*_CHOICES)
-        if isinstance(listed, str):  # A list in a cell of a table.
+        if isinstance(listed, str):  # A list in a cell of a table: as JSON, or as pandas writes it.
             with suppress(ValueError, RecursionError):
                 return json.loads(listed, parse_int=str, parse_float=str)
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                return ast.literal_eval(listed.strip())
         return listed
 
     def _choice_columns(self) -> dict[str, str]:
@@ -100,6 +110,8 @@ class Row:
             return str(int(value))
         if not isinstance(value, str | int | float):
             raise self.fault(f"has {str(value)[:40]} where text should be")
+        if half := _SURROGATE.search(str(value)):
+            raise self.fault(f"has {half[0]!a}, which is half of a character", "Complete or remove it.")
         return str(value)
 
 
@@ -115,10 +127,9 @@ def answers(rows: list[Row]) -> tuple[list[int], str]:
                 "Give every answer in one way: as a position counted from 0, a letter, or the choice's text.",
             )
     for row, found in zip(rows, readings, strict=True):
-        # A row's own labels settle the matter, and a number that is not in quotes is hardly a text.
-        rivals = [way for way in ways if way != "text" or isinstance(row.get(*_ANSWER), str)]
+        rivals = [way for way in ways if way != "text" or row.may_quote_its_choice()]
         other = next((way for way in rivals if found[way] != found[ways[0]]), None)
-        if other and ways[0] != "label":
+        if other and ways[0] != "label":  # A row's own labels settle the matter.
             answer = row.text(*_ANSWER).strip()
             raise row.fault(
                 f"has the answer {answer!r}, which may be a choice's {ways[0]} or its {other}",

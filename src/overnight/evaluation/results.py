@@ -1,6 +1,7 @@
 """Scores, and the ones that are kept in a run folder. Nothing here needs torch."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,25 +26,33 @@ class Result:
 
 
 @dataclass(frozen=True)
-class _Saved:
+class Saved:
     results: list[Result] = field(default_factory=list)
+    others: list[Result] = field(default_factory=list)  # Of the models that were scored beside the run.
     weights: str | None = None
 
 
-def saved_results(run: Run | str | Path) -> list[Result]:
+def read_saved(run: Run) -> Saved:
     """The latest results for each task. Training on makes them void."""
-    run = run if isinstance(run, Run) else Run(run)
-    saved = read_record(run.path / _FILE, _Saved) if (run.path / _FILE).exists() else _Saved()
-    return saved.results if saved.weights in (None, weights_mark(run)) else []
+    saved = read_record(run.path / _FILE, Saved) if (run.path / _FILE).exists() else Saved()
+    return saved if saved.weights in (None, weights_mark(run)) else Saved()
 
 
-def save_results(run: Run, results: list[Result], weights: str | None) -> None:
+def saved_results(run: Run | str | Path) -> list[Result]:
+    return read_saved(run if isinstance(run, Run) else Run(run)).results
+
+
+def save_results(run: Run, results: list[Result], weights: str | None, others: Sequence[Result] = ()) -> None:
     """`weights` is the mark that the run's model had when it was loaded."""
     with filelock.FileLock(run.path / ".eval.lock"):
         if weights == weights_mark(run):
-            tasks = {row.task for row in results}
-            others = [row for row in saved_results(run) if row.task not in tasks]
-            files.write_text(run.path / _FILE, record_json(_Saved(others + results, weights)))
+            tasks, old = {row.task for row in results}, read_saved(run)
+            saved = Saved(
+                [row for row in old.results if row.task not in tasks] + results,
+                [row for row in old.others if row.task not in tasks] + list(others),
+                weights,
+            )
+            files.write_text(run.path / _FILE, record_json(saved))
 
 
 def weights_mark(run: Run) -> str | None:

@@ -49,16 +49,15 @@ class Task:
 def _hellaswag(rows: list[Row]) -> list[Exam]:
     reference, harness = [], []
     for row, answer in zip(rows, answers(rows)[0], strict=True):
-        for name in ("ctx_a", "activity_label"):
-            if not row.text(name):
-                raise row.missing(name, "Give HellaSwag's own rows, or score these under a name of your own.")
         endings, source = row.choices(), row.text("source_id").partition("~")[0].lower()
         source = source if source in _HELLASWAG_SOURCES else ""
         context = row.text("ctx") or f"{row.text('ctx_a')} {row.text('ctx_b')}".strip()
+        if not context:
+            raise row.missing("ctx", "Give HellaSwag's own rows, or score these under a name of your own.")
         reference.append(Example(context, endings, answer, source))
         prompt = f"{row.text('activity_label')}: {row.text('ctx_a')} {row.text('ctx_b').capitalize()}"
         harness.append(Example(_tidied(prompt), [_tidied(ending) for ending in endings], answer, source))
-    return [
+    exams = [
         Exam(reference, {"acc": "total", "acc_token_norm": "tokens"}, joined=False, manner="llm.c's way"),
         Exam(
             harness,
@@ -66,6 +65,9 @@ def _hellaswag(rows: list[Row]) -> list[Exam]:
             manner="lm-eval's way",
         ),
     ]
+    return (
+        exams if all({"activity_label", "ctx_a", "ctx_b"} <= row.fields.keys() for row in rows) else exams[:1]
+    )
 
 
 def _tidied(text: str) -> str:
@@ -140,7 +142,12 @@ def load_task(spec: str, limit: int | None, encoding: str, reporter: Reporter) -
         raise OvernightError(f"--task {spec} is not understood.", "Write --task NAME or --task NAME=FILE.")
     if usual in PUBLISHED:
         path = Path(file) if has_file else _download(usual, reporter)
-        return Task(usual, PUBLISHED[usual].exams(_read_rows(path, limit, encoding)))
+        exams = PUBLISHED[usual].exams(_read_rows(path, limit, encoding))
+        if usual == "hellaswag" and len(exams) == 1:
+            reporter.warn(
+                f"{path} is scored in llm.c's way only: lm-eval's needs `activity_label`, `ctx_a` and `ctx_b`."
+            )
+        return Task(usual, exams)
     if not has_file:
         raise OvernightError(
             f"There is no task {name}.", f"{suggest(name, PUBLISHED)} For a file, write --task NAME=FILE."

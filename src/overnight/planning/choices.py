@@ -96,7 +96,7 @@ def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float
             return abs(math.log(tokens / shape.parameters / ratio))
         repeats = max(0.0, tokens / fresh - 1)
         worth = min(tokens, fresh) * (1 + _WORTH_OF_REPEATS * (1 - math.exp(-repeats / _WORTH_OF_REPEATS)))
-        return abs(math.log(worth / shape.matrix_parameters / _tokens_a_matrix_parameter(shape)))
+        return abs(math.log(worth / shape.matrix_parameters / best_tokens_a_weight(shape)))
 
     shapes = dict.fromkeys(_shape(settings, text, layers, width) for layers, width in _LADDER)
     candidates = [
@@ -172,7 +172,7 @@ def _shape(settings: Settings, text: Text, layers: int, width: int) -> Shape:
     )
 
 
-def _tokens_a_matrix_parameter(shape: Shape) -> float:
+def best_tokens_a_weight(shape: Shape) -> float:
     """nanochat's optimum and Chinchilla's for large models. The smallest do best with a third of that."""
     size = shape.matrix_parameters
     return (10.5 if shape.recipe == "portable" else 20) * (size / (size + 3e7)) ** 0.27

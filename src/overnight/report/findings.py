@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from overnight.models.shape import Shape
+from overnight.planning.choices import best_tokens_a_weight
 from overnight.report.subject import Subject
 from overnight.units import format_count, format_duration
 
 _NOTABLE_CHANGE = 0.01
 _MEMORISED_GAP = 0.1
-_FEWEST_TOKENS_A_WEIGHT = 3
+_LEAST_SHARE_OF_BEST_TOKENS = 1 / 3
+_MANY_EPOCHS = 4
 _MOST_WAITING = 0.1
 _SPIKE_BLOCK = 20
 _SPIKE_DEVIATIONS = 8
@@ -48,10 +50,13 @@ def _still_improving(subject: Subject) -> tuple[str, str] | None:
     if last > before * (1 - _NOTABLE_CHANGE) or last > history["valid_loss"][scored].min():
         return None
     share = 1 - history["tokens"][earlier[-1]] / subject.tokens
+    advice = "Double the budget"
+    if subject.epochs > _MANY_EPOCHS:
+        advice = f"Add text: this has been read {subject.epochs:.3g} times. Failing that, double the budget"
     return (
         f"Held-out loss fell from {before:.3f} to {last:.3f} over the last {share:.0%} of the run."
         " The falling learning rate explains part of that.",
-        f"Double the budget: overnight resume {shlex.quote(str(subject.run.path))} {_doubled(subject)}",
+        f"{advice}: overnight resume {shlex.quote(str(subject.run.path))} {_doubled(subject)}",
     )
 
 
@@ -93,12 +98,13 @@ def _too_few_tokens(subject: Subject) -> tuple[str, str] | None:
     if plan is None or settings.base:  # A trained model brings tokens of its own.
         return None
     tokens = subject.tokens if subject.result else plan.expected_tokens
-    weights = Shape.of(settings, plan.vocab_size).matrix_parameters
-    if tokens >= _FEWEST_TOKENS_A_WEIGHT * weights:
+    shape = Shape.of(settings, plan.vocab_size)
+    weights, best = shape.matrix_parameters, best_tokens_a_weight(shape)
+    if tokens >= _LEAST_SHARE_OF_BEST_TOKENS * best * weights:
         return None
     return (
         f"The budget covers {format_count(tokens)} tokens: {tokens / weights:.2g} for each of the"
-        f" {format_count(weights)} weights in the blocks and the head. A model does best with 10 to 20.",
+        f" {format_count(weights)} weights in the blocks and the head. This size suits about {best:.2g}.",
         "Give a larger budget, or use a smaller model. With model.layers and model.width left out, the size"
         " follows the budget.",
     )

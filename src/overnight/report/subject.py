@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from overnight.config import Settings
-from overnight.evaluation.results import Result, saved_results
+from overnight.evaluation.results import Result, read_saved
 from overnight.report.history import History
 from overnight.run import Plan, Run, TrainResult, read_record
 
@@ -43,6 +43,8 @@ class Subject:
     """None while the present budget is not yet spent."""
     history: History
     scores: list[Result]
+    other_scores: list[Result]
+    """Of the models that `eval` scored beside it."""
     analysis: Analysed | None
 
     @classmethod
@@ -50,7 +52,8 @@ class Subject:
         history.catch_up()
         analysis = read_record(run.analysis_path, Analysed) if run.analysis_path.exists() else None
         result = run.result if run.finished else None
-        return cls(name, run, run.settings, run.plan, result, history, saved_results(run), analysis)
+        saved = read_saved(run)
+        return cls(name, run, run.settings, run.plan, result, history, saved.results, saved.others, analysis)
 
     def latest(self, column: str) -> float | None:
         steps = self.history.having(column)

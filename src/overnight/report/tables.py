@@ -6,19 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from overnight.config import flatten
 from overnight.evaluation.quoted import GPT2_SMALL
 from overnight.evaluation.results import Result
 from overnight.report.history import Sample
 from overnight.report.subject import Subject
-from overnight.units import format_count, format_dollars, format_duration
+from overnight.units import format_bytes, format_count, format_dollars, format_duration
 
 Table = dict[str, list[str]]
 """The cells of each row, by its heading."""
 
 _MISSING = "–"
 _TEXT = "text:"
-_TEXT_METRICS = {"bits_per_byte": "bits a byte", "bits_per_character": "bits a character", "loss": "loss"}
+_TEXT_METRICS = ("bits_per_byte", "bits_per_character", "loss")
 _SAMPLES_SHOWN = 5
 
 
@@ -58,8 +60,8 @@ def facts(subject: Subject) -> dict[str, str]:
     rows["Held-out text"] = "\n".join(settings.data.valid) or "A part of the sources"
     if plan:
         rows["Text"] = (
-            f"{plan.text.documents:,} documents, {format_count(plan.text.tokens)} tokens,"
-            f" read {subject.epochs:.3g} times"
+            f"{plan.text.documents:,} document{'s' * (plan.text.documents != 1)},"
+            f" {format_count(plan.text.tokens)} tokens, read {subject.epochs:.3g} times"
         )
         if plan.text.licences:
             rows["Licences"] = "\n".join(plan.text.licences)
@@ -69,9 +71,21 @@ def facts(subject: Subject) -> dict[str, str]:
         rows["Hardware"] = plan.hardware
     if settings.price:
         rows["Price"] = f"${settings.price:g} an hour"
-    return rows | {
-        "To repeat it": shlex.join(["overnight", "train", "--config", str(subject.run.config_path)])
-    }
+    rows["To repeat it"] = shlex.join(["overnight", "train", "--config", str(subject.run.config_path)])
+    history = subject.history
+    extensions = history["step"][:-1][np.diff(history["progress"]) < 0]
+    if len(extensions):
+        rows["Extended"] = (
+            f"After step {', '.join(f'{step:,.0f}' for step in extensions)}."
+            " The command above spends the whole budget on one schedule, so its curve will differ."
+        )
+    return rows
+
+
+def share_held_out_text(subjects: Sequence[Subject]) -> bool:
+    """As far as their settings tell."""
+    texts = [each.settings.data for each in subjects]
+    return len({repr(text.valid or (text.sources, text.documents)) for text in texts}) == 1
 
 
 def settings_in_force(subject: Subject) -> dict[str, str]:
@@ -98,7 +112,8 @@ def samples(subject: Subject) -> tuple[list[Sample], list[Sample]]:
 @dataclass(frozen=True)
 class Benchmarks:
     table: Table
-    """With two more columns: GPT-2 small and guessing."""
+    """With a column for each of `others`, and two more: GPT-2 small as quoted, and guessing."""
+    others: list[str]
     chart: list[dict[str, Any]]
 
 
@@ -107,40 +122,65 @@ def benchmarks(subjects: Sequence[Subject]) -> Benchmarks:
         {(row.task, row.metric): row for row in subject.scores if not row.task.startswith(_TEXT)}
         for subject in subjects
     ]
+    by_other: dict[str, dict[tuple[str, str], Result]] = {}
+    for row in (
+        row for subject in subjects for row in subject.other_scores if not row.task.startswith(_TEXT)
+    ):
+        by_other.setdefault(row.model, {})[row.task, row.metric] = row
     quoted_tasks = {task for task, _ in GPT2_SMALL}
     table, chart = {}, []
     for task, metric in dict.fromkeys(key for scores in by_run for key in scores):
         rows, quoted = [scores.get((task, metric)) for scores in by_run], GPT2_SMALL.get((task, metric))
         chance = next(row for row in rows if row).chance
-        others = [_MISSING if value is None else _score(metric, value) for value in (quoted, chance)]
-        table[f"{task} {metric}"] = [_score_with_error(row) if row else _MISSING for row in rows] + others
+        measured = rows + [scores.get((task, metric)) for scores in by_other.values()]
+        table[f"{task} {metric}"] = [
+            *(_score_with_error(row) if row else _MISSING for row in measured),
+            *(_MISSING if value is None else _score(metric, value) for value in (quoted, chance)),
+        ]
         if _is_share(metric) and (quoted is not None or task not in quoted_tasks):
             scores = [row and {"value": row.value, "stderr": row.stderr} for row in rows]
             chart.append(
                 {"task": task, "metric": metric, "scores": scores, "quoted": quoted, "chance": chance}
             )
-    return Benchmarks(table, chart)
+    return Benchmarks(table, list(by_other), chart)
 
 
 def bits(subjects: Sequence[Subject]) -> Table:
-    def column(subject: Subject) -> dict[str, str]:
-        cells = {"Its own held-out text: bits a byte": headline(subject)["Bits a byte"]}
-        if result := subject.result:
-            continued = {
-                "Its own held-out text, before the run: bits a byte": result.valid_bits_per_byte_before,
-                "General text: bits a byte": result.general_bits_per_byte,
-                "General text, before the run: bits a byte": result.general_bits_per_byte_before,
-            }
-            cells |= {heading: f"{value:.3f}" for heading, value in continued.items() if value is not None}
-        for row in subject.scores:
-            if row.task.startswith(_TEXT) and row.metric in _TEXT_METRICS:
-                error = "" if row.stderr is None else f" ± {row.stderr:.3f}"
-                cells[f"{row.task.removeprefix(_TEXT)}: {_TEXT_METRICS[row.metric]}"] = (
-                    f"{row.value:.3f}{error}"
-                )
-        return cells
+    """For each text and model: bits a byte, bits a character and loss. Rows for one text stay together."""
+    rows: dict[str, Table] = {}
+    for subject in subjects:
+        for text, cells in _scored_in_training(subject).items():
+            rows.setdefault(text, {})[subject.name] = cells
+        scores = [(subject.name, row) for row in subject.scores]
+        scores += [(row.model, row) for row in subject.other_scores]
+        found = {(row.task, model, row.metric): row for model, row in scores}
+        for (task, model, metric), row in found.items():
+            if task.startswith(_TEXT) and metric == "bits_per_byte":
+                owner = f" of {subject.name}" * (task == f"{_TEXT}held-out" and len(subjects) > 1)
+                text = f"{task.removeprefix(_TEXT)}{owner}, {format_bytes(row.n)}"
+                rows.setdefault(text, {})[model] = [
+                    _bits_with_error(found.get((task, model, each))) for each in _TEXT_METRICS
+                ]
+    return {f"{text}: {model}": cells for text, models in rows.items() for model, cells in models.items()}
 
-    return side_by_side(column, subjects)
+
+def _scored_in_training(subject: Subject) -> Table:
+    figures, result = headline(subject), subject.result
+    rows = {"Start of its held-out text": [figures["Bits a byte"], _MISSING, figures["Held-out loss"]]}
+    if result:
+        continued = {
+            "Start of its held-out text, before the run": result.valid_bits_per_byte_before,
+            "General text": result.general_bits_per_byte,
+            "General text, before the run": result.general_bits_per_byte_before,
+        }
+        rows |= {text: [f"{value:.3f}", _MISSING, _MISSING] for text, value in continued.items() if value}
+    return rows
+
+
+def _bits_with_error(row: Result | None) -> str:
+    if row is None:
+        return _MISSING
+    return f"{row.value:.3f}" + ("" if row.stderr is None else f" ±\N{NO-BREAK SPACE}{row.stderr:.3f}")
 
 
 def batch_hint(subject: Subject) -> str:
@@ -170,6 +210,6 @@ def _score(metric: str, value: float) -> str:
 
 
 def _score_with_error(row: Result) -> str:
-    error = "" if row.stderr is None else f" ± {_score(row.metric, row.stderr).rstrip('%')}"
-    parts = f"{_score(row.metric, row.value)}{error}", f"(n = {row.n:,})"
+    error = [] if row.stderr is None else [f"± {_score(row.metric, row.stderr).rstrip('%')}"]
+    parts = _score(row.metric, row.value), *error, f"(n = {row.n:,})"
     return " ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts)
