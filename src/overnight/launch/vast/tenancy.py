@@ -147,7 +147,8 @@ class Tenancy:
                 self.client.set_state(instance.id, "stopped")
                 for _ in clock.polling(6 * POLL_SECONDS, POLL_SECONDS):
                     if (instance := self.look()) and instance.stopped:
-                        return self.take_note(instance)
+                        self.take_note(instance)
+                        break
 
     def destroy(self) -> None:
         """Returns only once the service no longer has it."""
