@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -47,8 +48,8 @@ def slurm(*command):
 
 @contextmanager
 def cluster():
-    if os.geteuid():
-        pytest.skip("slurmd needs root")
+    if sys.platform != "linux" or os.geteuid():
+        pytest.skip("slurmd needs root on Linux")
     munged, slurmctld, slurmd = map(program, ("munged", "slurmctld", "slurmd"))
     # A socket's path must be short, which pytest's folders are not.
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 from daemons import daemons, free_ports, kill_descendants
 from support import program, wait_for
 
@@ -66,6 +67,8 @@ class Server:
 
 @contextmanager
 def serve(folder, environment=None):
+    if sys.platform != "linux":
+        pytest.skip("daemons are kept by a Linux subreaper")
     (folder / "home").mkdir(parents=True)
     for key in ("host_key", "identity"):
         subprocess.run(

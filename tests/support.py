@@ -16,6 +16,9 @@ from overnight.reporter import Reporter, Task
 
 COMMAND = [sys.executable, "-m", "overnight"]
 
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, terminals or files")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
 
 def overnight(*arguments, status=0, env=None, **options):
     """Run the real command, and check its exit status."""

@@ -1,11 +1,10 @@
 import json
 import os
-import pty
 import subprocess
 import sys
 
 import pytest
-from support import COMMAND, overnight, overnight_json, public_data, tiny_flags
+from support import COMMAND, overnight, overnight_json, posix_only, public_data, tiny_flags
 
 TRAIN_KEYS = {"run", "ranks", "steps", "tokens", "parameters", "seconds", "train_seconds"}
 TRAIN_KEYS |= {"valid_loss", "valid_bits_per_byte", "valid_bytes"}
@@ -48,8 +47,9 @@ def test_the_catalogue_is_listed():
     assert "ODC-By" in overnight("prepare", "--list").stdout
 
 
+@posix_only
 def test_a_terminal_gets_a_live_bar_with_time_left(corpus, tmp_path):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     arguments = ["train", corpus, "--steps", "600", "--out", tmp_path / "run", *tiny_flags()]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     with subprocess.Popen(

@@ -1,8 +1,7 @@
 import os
-import pty
 import subprocess
 
-from support import COMMAND, overnight, overnight_json
+from support import COMMAND, overnight, overnight_json, posix_only
 
 from overnight import load
 
@@ -24,8 +23,9 @@ def test_standard_input_in_another_encoding_is_refused(trained_run, tmp_path):
         assert "not UTF-8" in overnight("sample", trained_run, stdin=prompt, status=2).stderr
 
 
+@posix_only
 def test_a_terminal_is_asked_for_prompts_until_it_ends(trained_run):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     model = load(trained_run)
     command = [*COMMAND, "sample", trained_run, *GREEDY]
     with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE, encoding="utf-8") as process:

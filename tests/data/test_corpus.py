@@ -4,7 +4,7 @@ import os
 import pyarrow as pa
 import pytest
 from data_support import parquet, prepare, read, refusal, write
-from support import Recorder, stories, write_jsonl
+from support import Recorder, posix_only, stories, write_jsonl
 
 from overnight.config import DataSettings
 from overnight.data.catalogue import catalogue
@@ -81,6 +81,10 @@ def test_a_missing_source_suggests_the_nearest(tmp_path):
     assert "Did you mean shakespeare?" in refusal(resolve, "Shakespear")
     path = write(tmp_path / "stories.txt", "text")
     assert f"Did you mean {path}?" in refusal(resolve, tmp_path / "storeis.txt")
+
+
+@posix_only
+def test_a_pipe_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert "pipe" in refusal(resolve, tmp_path / "pipe")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import tokenizers
 from data_support import contents, prepare, refusal, token_stream, training_documents, write
-from support import Recorder, stories, write_jsonl
+from support import Recorder, posix_only, stories, write_jsonl
 
 from overnight.config import DataSettings
 from overnight.data import reading, shards
@@ -150,6 +150,7 @@ prepare(sys.argv[1], out=Path(sys.argv[2]), shard_tokens=1000)
 
 
 @pytest.mark.usefixtures("small_buffers")
+@posix_only
 def test_a_killed_prepare_goes_on_and_ends_with_the_same_bytes(text, tmp_path):
     out, reporter = tmp_path / "cache", Recorder()
     command = [sys.executable, "-c", KILLED_IN_THE_THIRD_FILE, text, out]

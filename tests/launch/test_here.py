@@ -1,13 +1,14 @@
 import subprocess
 
 import pytest
-from support import COMMAND, Recorder, overnight_json, tiny_flags, tiny_settings, wait_for
+from support import COMMAND, Recorder, overnight_json, posix_only, tiny_flags, tiny_settings, wait_for
 
 import overnight
 from overnight import OvernightError
 from overnight.run import Run
 
 
+@posix_only
 def test_stop_saves_a_run_in_another_terminal(corpus, tmp_path):
     run = tmp_path / "run"
     with subprocess.Popen([*COMMAND, "train", corpus, "--steps=1M", "--out", run, *tiny_flags()]) as trainer:

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from slurm_cluster import cluster, slurm
-from support import Recorder, metrics, overnight_json, tiny_flags, tiny_settings, wait_for
+from support import Recorder, metrics, overnight_json, posix_only, tiny_flags, tiny_settings, wait_for
 from support import overnight as command
 
 import overnight
@@ -161,6 +161,7 @@ def test_a_refused_job_leaves_no_folder(queue, corpus, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@posix_only
 def test_a_dry_run_prints_the_script_and_makes_nothing(corpus, tmp_path):
     wanted = {"nodes": 2, "gpus": 4, "partition": "gpu", "account": "lab", "time": "1-01:30:00"}
     flags = tiny_flags(

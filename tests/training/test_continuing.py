@@ -1,5 +1,4 @@
 import json
-import os
 import random
 import shutil
 import signal
@@ -12,7 +11,7 @@ import torch
 import transformers
 from pretrained_support import add_start_token, assert_same_model, save_model, tiny_model
 from safetensors.torch import load_file
-from support import Recorder, metrics, write_jsonl
+from support import Recorder, linux_only, metrics, posix_only, write_jsonl
 
 import overnight
 from overnight.config import validate_settings
@@ -126,7 +125,7 @@ def test_eight_bits_learn_about_as_much_as_32(bases, recipes, tmp_path, kind, me
 class StopsAtOnce(Recorder):
     def info(self, message):
         if "step 6:" in message:
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
 
 
 @pytest.mark.parametrize(
@@ -219,6 +218,7 @@ for flags in (["--out", "full"], ["--out", "lora", "--lora", "4"]):
 """
 
 
+@posix_only
 def test_fsdp_on_two_ranks_trains_as_one_does(bases, recipes, corpus, tmp_path):
     (tmp_path / "commands.py").write_text(TWO_COMMANDS)
     torchrun = [
@@ -245,6 +245,7 @@ def test_fsdp_on_two_ranks_trains_as_one_does(bases, recipes, corpus, tmp_path):
         torch.testing.assert_close(*weights, atol=2e-4, rtol=0)
 
 
+@linux_only
 def test_the_base_stays_mapped_from_its_files_until_it_is_sharded(bases, recipes, tmp_path):
     import psutil
 

@@ -9,11 +9,13 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
-from support import metrics, overnight_json, running, tiny_flags, tiny_settings, wait_for
+from support import metrics, overnight_json, posix_only, running, tiny_flags, tiny_settings, wait_for
 from support import overnight as command
 
 import overnight
 from overnight.run import Run
+
+pytestmark = posix_only
 
 ON_CPU = {"training__device": "cpu", "training__dropout": 0.1}
 

@@ -1,6 +1,5 @@
 import json
 import random
-import resource
 import shutil
 import signal
 import time
@@ -11,6 +10,7 @@ from support import (
     Recorder,
     metrics,
     overnight_json,
+    posix_only,
     running,
     stories,
     tiny_flags,
@@ -54,6 +54,7 @@ def stop_after(monkeypatch):
     return train
 
 
+@posix_only
 def test_kills_at_random_moments_change_no_bit(corpus, tmp_path):
     settings = {"training__checkpoint_every": 3, "training__dropout": 0.1, "training__precision": None}
     overnight.train(corpus, steps=200, out=tmp_path / "alone", settings=tiny_settings(**settings))
@@ -75,6 +76,7 @@ def test_kills_at_random_moments_change_no_bit(corpus, tmp_path):
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == ["step-198", "step-200"]
 
 
+@posix_only
 def test_ctrl_c_saves_and_a_second_process_is_kept_out(corpus, tmp_path):
     run = tmp_path / "run"
     with running("train", corpus, "--steps", 10**5, "--out", run, *tiny_flags()) as process:
@@ -89,6 +91,7 @@ def test_ctrl_c_saves_and_a_second_process_is_kept_out(corpus, tmp_path):
     assert overnight.load(run).score("The cook sold the map.").loss < 5
 
 
+@posix_only
 def test_time_asleep_or_dead_is_not_charged(corpus, tmp_path):
     run = tmp_path / "run"
     with running("train", corpus, "--time", "1h", "--out", run, *tiny_flags()) as process:
@@ -209,7 +212,10 @@ def test_more_checkpoints_are_kept_on_request(corpus, tmp_path):
     assert kept == [10, 20, 30, 39, 40]
 
 
+@posix_only
 def test_a_full_disk_keeps_the_last_good_checkpoint(stop_after, corpus, tmp_path):
+    import resource
+
     settings, run, told = tiny_settings(training__checkpoint_every=10), tmp_path / "run", Recorder()
     overnight.train(corpus, steps=40, out=tmp_path / "alone", settings=settings)
     stop_after(14, corpus, steps=40, out=run, settings=settings)
