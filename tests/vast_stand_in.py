@@ -56,6 +56,7 @@ def offer(number, **changes):
         "cpu_cores_effective": 16.0,
         "cuda_max_good": 13.0,
         "compute_cap": 890,
+        "direct_port_count": 12,
         "disk_space": 500.0,
         "duration": 30 * 86400.0,
         "BOOT": 15,
@@ -124,7 +125,7 @@ class Service:
             events = [at for each in self.ours for at in (each.wakes, each.change and each.change[0]) if at]
             step = max(0, min([end, *events]) - self.now)
             for each in self.ours:
-                billed = each.state == "running" or (each.state == "loading" and "BILLS_BOOT" in each.offer)
+                billed = each.state in ("running", "frozen", *["loading"] * ("BILLS_BOOT" in each.offer))
                 self.bill += (each.disk_hourly + billed * each.gpu_hourly) * step / 3600
             self.now += step
 

@@ -125,7 +125,9 @@ class Night:
             if not self.hangs:
                 (folder / "verdict").symlink_to("1" if self.crashes_after else "0")
                 wait_for((folder / "ended").exists)
-        return max(seconds, 55 * self.hangs) if folder else seconds
+        if folder and self.hangs:  # To just before the deadline, and from there in the client's own steps.
+            return max(seconds, 30, self.bill.rental.running_until - 100 - self.service.now)
+        return seconds
 
     def _save(self, there, finished):
         asked = there.settings

@@ -1,6 +1,7 @@
 """After each fault, `Night.check` holds: inside the cap, nothing forgotten, no finished model lost."""
 
 import shutil
+from contextlib import nullcontext
 
 import pytest
 from vast_stand_in import KEY, offer
@@ -10,6 +11,8 @@ import overnight
 from overnight import OvernightError, files
 from overnight.launch.ssh import fetching
 from overnight.run import Run
+
+ONLY_THE_MODEL = {"vast.checkpoints": False}
 
 
 def creates(service):
@@ -25,7 +28,7 @@ def test_a_row_of_bad_offers_and_hosts_gives_way_inside_one_cap(night, service):
         offer(5, BOOTS_TO="exited"),
         offer(6, PROXY_ONLY=True, BILLS_BOOT=True, BOOT=900),
     ]
-    result = night.train()
+    result = night.train(ONLY_THE_MODEL)
     assert (result.steps, result.run) == (150, str(night.run))
     assert [each.offer["id"] for each in service.created] == [3, 5, 6]
     assert service.bill > 0.7 * CAP
@@ -186,7 +189,7 @@ def test_killed_once_the_model_is_home_the_instance_destroys_itself(night):
 def test_a_crash_comes_home_and_is_resumed_inside_the_same_cap(night, service):
     night.crashes_after = 600
     with pytest.raises(OvernightError, match="illegal memory access"):
-        night.train()
+        night.train(ONLY_THE_MODEL)
     assert service.bill < CAP / 6 and any((night.run / "checkpoints").iterdir())
     night.check()
     night.crashes_after = None
@@ -218,11 +221,29 @@ def test_without_a_watchdog_the_client_keeps_the_deadline(night, service):
     night.check()
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_fetch_ends_the_charge_that_a_watchdog_cannot(night, service, frozen):
+    def close_the_laptop():
+        service.kill_watchdog(service.ours[0])
+        raise KeyboardInterrupt
+
+    night.when_training = close_the_laptop
+    with pytest.raises(KeyboardInterrupt):
+        night.train()
+    if frozen:
+        service.set_state(service.ours[0], "frozen")
+    service.advance(night.bill.rental.running_until + 30 - service.now)
+    with pytest.raises(OvernightError, match="is frozen") if frozen else nullcontext():
+        night.fetch()
+    assert [each.state for each in service.ours] == ["exited"] * frozen
+    night.check(kept=frozen)
+
+
 def test_a_corrupted_copy_keeps_the_instance_and_a_cut_one_carries_on(night, service, monkeypatch):
     monkeypatch.setattr(fetching, "_PAUSE_SECONDS", 0)
     night.break_program("head", '/usr/bin/head "$@" | tr a b; exit')
     with pytest.raises(OvernightError, match=r"(?s)wrong SHA-256.*only copy"):
-        night.train()
+        night.train(ONLY_THE_MODEL)
     assert service.ours[0].state == "exited" and not Run(night.run).model_path.exists()
     night.check(kept=1)
     night.break_program("head", 'rm "$HOME/head"; /usr/bin/head -c 10; kill -9 $PPID; exit')
@@ -233,7 +254,7 @@ def test_a_corrupted_copy_keeps_the_instance_and_a_cut_one_carries_on(night, ser
 def test_a_destroy_that_fails_names_the_instance_and_its_price(night, service, monkeypatch):
     service.fail("DELETE", "/instances/", 200, {"success": True})
     with pytest.raises(OvernightError, match=r"Instance 1001 could not be destroyed.*\$2\.01 an hour"):
-        night.train(settings={"vast.checkpoints": False})
+        night.train(ONLY_THE_MODEL)
     assert service.ours[0].state == "exited" and not (night.run / "checkpoints").exists()
     night.check(kept=1)
 
@@ -257,7 +278,7 @@ def test_a_destroy_that_fails_names_the_instance_and_its_price(night, service, m
 def test_a_service_that_is_down_at_the_end_costs_no_model(night, service):
     night.when_training = lambda: service.fail("GET", "/instances/", 503)
     with pytest.raises(OvernightError, match="does not answer"):
-        night.train()
+        night.train(ONLY_THE_MODEL)
     assert "Instance 1001 is still rented" in night.user.warnings[-1]
     night.leave_alone(8 * HOURS)
     service.faults.clear()

@@ -45,6 +45,7 @@ def test_the_filters_are_checked_again_here(service):
         {"cpu_cores_effective": 4.0},
         {"inet_down": 80},
         {"cuda_max_good": 12.2},
+        {"direct_port_count": 0},
         {"disk_space": 12},
         {"duration": 86400},
         {"gpu_name": "GTX 1080"},

@@ -51,6 +51,11 @@ class Instance(BaseModel):
         return self.actual_status == "running"
 
     @property
+    def frozen(self) -> bool:
+        """Its GPU is billed, while its watchdog cannot act."""
+        return self.actual_status == "frozen"
+
+    @property
     def stopped(self) -> bool:
         return self.actual_status in ("stopped", "exited")
 

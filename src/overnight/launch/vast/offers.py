@@ -51,6 +51,7 @@ class Offer(BaseModel):
     cpu_cores_effective: float | None = None
     cuda_max_good: float
     disk_space: float
+    direct_port_count: int = 1
     duration: float | None = None
 
     @property
@@ -73,6 +74,7 @@ class Offer(BaseModel):
             and self.cpu_ram * share >= 1000 * wanted.memory
             and self.inet_down >= wanted.download
             and self.cuda_max_good >= wanted.cuda
+            and self.direct_port_count >= 1
         )
 
     @property
@@ -91,6 +93,7 @@ def search(client: Client, wanted: VastSettings) -> list[Offer]:
         "cpu_ram": {"gte": 1000 * wanted.memory},
         "inet_down": {"gte": wanted.download},
         "cuda_max_good": {"gte": wanted.cuda},
+        "direct_port_count": {"gte": 1},  # The proxy is slower than the allowance for copying.
         "compute_cap": {"gte": _OLDEST_COMPUTE_CAPABILITY},
         "gpu_name": {"in": _listed_names(wanted)},
         "type": "on-demand",

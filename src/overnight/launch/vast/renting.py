@@ -33,7 +33,7 @@ class Renting:
 
     def begin(self) -> Workspace:
         tenancy, bids, failures = self._tenancy, self._quotation.bids, 0
-        while bids and failures < _HOSTS_TRIED:
+        while bids:
             bid, *bids = bids
             if not self._create(bid):
                 self._reporter.info(f"Offer {bid.offer.id} has been taken.")
@@ -50,7 +50,8 @@ class Renting:
                 tenancy.destroy()
                 if isinstance(error, BadKey) or not isinstance(error, OvernightError):
                     raise
-            failures += 1
+            if (failures := failures + 1) == _HOSTS_TRIED:
+                break
             host = bid.offer.machine_id
             bids = self._within_the_cap([each for each in bids if not host or each.offer.machine_id != host])
         raise OvernightError(

@@ -39,7 +39,7 @@ def watch(tenancy: Tenancy, workspace: Workspace) -> None:
                 )
                 warned = False
             except OvernightError as error:
-                with suppress(Unreachable):
+                with suppress(OvernightError):
                     if (instance := tenancy.look()) is None or instance.stopped:
                         return
                     workspace = tenancy.connect(instance)[0]
@@ -55,7 +55,7 @@ def watch(tenancy: Tenancy, workspace: Workspace) -> None:
 
 
 def collect(tenancy: Tenancy, halt: bool) -> None:
-    """Leave nothing rented. A run that is still training is only copied, unless it is to `halt`."""
+    """Leave nothing rented. A run that still trains is only copied, unless it is to `halt` or has no watchdog."""
     if tenancy.bill.rental is None:
         return
     instance, rental = tenancy.find(), tenancy.rental
@@ -66,7 +66,10 @@ def collect(tenancy: Tenancy, halt: bool) -> None:
                 f"Instance {rental.instance} no longer exists, and what it had trained was not fetched.",
                 "`overnight resume` carries on from what is here.",
             )
-    elif not rental.only_copy or _Homecoming(tenancy, halt).bring(instance):
+        return
+    lease_is_over = clock.now() >= rental.running_until - STOPPING_SECONDS
+    unguarded = instance.frozen or (instance.running and lease_is_over)
+    if not rental.only_copy or _Homecoming(tenancy, halt or unguarded).bring(instance):
         tenancy.destroy()
 
 

@@ -22,6 +22,7 @@ from overnight.units import format_dollars
 USER = "root"
 POLL_SECONDS = 10
 _APPEARING_SECONDS = 240
+_PARKING_SECONDS = 60
 _DESTROYING_SECONDS = 120
 _ROUNDING = 1e-6
 
@@ -100,12 +101,12 @@ class Tenancy:
         patience = self.rental.created + _APPEARING_SECONDS - clock.now()
         return next(filter(None, (self.look() for _ in clock.polling(patience, POLL_SECONDS))), None)
 
-    def take_note(self, instance: Instance) -> None:
+    def take_note(self, instance: Instance, seconds_to_stop: float = 0.0) -> None:
         rental, now = self.rental.replace(instance=instance.id), clock.now()
         if instance.stopped:
             rental = rental.stopped(now)
-        elif instance.running:
-            rental = rental.replace(running_until=max(now, rental.running_until))
+        elif instance.running or instance.frozen:
+            rental = rental.replace(running_until=max(now + seconds_to_stop, rental.running_until))
         self.save(rental=rental)
 
     def attach_key(self, instance: Instance) -> None:
@@ -118,7 +119,7 @@ class Tenancy:
                 note.write_text(public, "utf-8")
 
     def connect(self, instance: Instance) -> tuple[Workspace, float | None]:
-        """The run's place on it, and the seconds that its watchdog has counted."""
+        """The run's place on it, and the most seconds that it has run, by its watchdog."""
         self.attach_key(instance)
         label, failure = self.rental.label, Unreachable(f"Instance {instance.id} has no ssh address.")
         key, known_hosts = ledger.ssh_key(label)[0], ledger.folder_of(label) / "known_hosts"
@@ -143,9 +144,9 @@ class Tenancy:
         """End the charge for the GPU, and keep the disk. If this fails, the watchdog does it."""
         with suppress(OvernightError):
             if instance := self.look():
-                self.take_note(instance)
+                self.take_note(instance, _PARKING_SECONDS)
                 self.client.set_state(instance.id, "stopped")
-                for _ in clock.polling(6 * POLL_SECONDS, POLL_SECONDS):
+                for _ in clock.polling(_PARKING_SECONDS, POLL_SECONDS):
                     if (instance := self.look()) and instance.stopped:
                         self.take_note(instance)
                         break

@@ -14,6 +14,7 @@ IDLE_SECONDS = 600
 """How long it waits for a fetch, once there is no training."""
 
 # A failed sum would end the shell, hence `number`. No answer is believed: it asks until it is dead.
+# Unless it stopped the instance itself, it may have died early, so its count gives way to one that is too high.
 _SCRIPT = """\
 work="${{HOME:-/root}}/{label}"
 mkdir -p "$work.watchdog"
@@ -28,7 +29,8 @@ ask() {{
 number() {{ n=; read -r n < "$1"; case $n in ''|0?*|*[!0-9]*) n=0;; esac; }}
 began=$(date +%s); seen=$began
 if [ -e armed ]
-then restarted=yes; number ran; before=$n; until=$((began + {restart_seconds})); rm -f lease
+then restarted=yes; number ran; before=$n; until=$((began + {restart_seconds}))
+  [ -e stopping ] || before=999999999; rm -f lease stopping
 else restarted=; before=0; until=$((began + {first_seconds})); : > disposable
 fi
 while :; do
@@ -42,7 +44,7 @@ while :; do
   fi
   if [ $now -ge $until ] || [ $now -ge $((seen + {idle_seconds})) ]; then
     if [ -e disposable ]; then ask DELETE '{{}}'; sleep 20; ask DELETE '{{}}'; fi
-    ask PUT '{{"state": "stopped"}}'
+    : > stopping; ask PUT '{{"state": "stopped"}}'
   fi
   sleep 20
 done
@@ -61,7 +63,7 @@ def onstart(label: str, first_seconds: float, terms: Terms) -> str:
 
 
 def greet(host: Host, label: str) -> tuple[str, float | None]:
-    """The run's place on the host, and the seconds that the watchdog has counted. None: it is not yet armed."""
+    """The run's place on the host, and the most seconds that it has run. None: the watchdog is not yet armed."""
     script = f'echo "$HOME"; cd "$HOME/{label}.watchdog" && [ -e armed ] && cat ran; true'
     home, _, ran = host.run(script, timeout=30).strip().partition("\n")
     return f"{home}/{label}", float(ran) if ran.isdecimal() else None
