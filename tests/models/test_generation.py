@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import overnight
+from overnight.models.device import Device
 from overnight.models.generation import Continuation, Sampling, _choose
 from overnight.models.loading import load_model
 
@@ -20,6 +21,24 @@ def test_greedy_ids_equal_those_without_a_cache(trained_run):
         expected.append(int(model.network.logits(hidden)[0, -1].argmax()))
     assert continuation.ids == expected
     assert text == model.tokenizer.decode(expected)
+
+
+def test_cudnn_is_not_asked_to_plan_for_each_length(trained_run):
+    model, allowed = load_model(trained_run), []
+    model.network.norm.register_forward_hook(
+        lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+    )
+    for _ in Continuation(model, "A fox", Sampling(max_tokens=3, temperature=0)):
+        assert torch.backends.cuda.cudnn_sdp_enabled()
+    assert allowed == [False] * 3
+
+
+@pytest.mark.parametrize(("copies", "precision"), [(4, "fp32"), (2, "bf16")])
+def test_a_gpu_takes_fp32_where_it_has_room(trained_run, monkeypatch, copies, precision):
+    monkeypatch.setattr(Device, "for_inference", lambda: Device(torch.device("cpu"), "bf16"))
+    monkeypatch.setattr(Device, "kind", "cuda")
+    monkeypatch.setattr(Device, "memory", copies * (trained_run / "model.safetensors").stat().st_size)
+    assert load_model(trained_run).device.precision == precision
 
 
 def test_it_goes_on_past_the_context_and_takes_a_longer_prompt(trained_run):

@@ -8,7 +8,6 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from overnight.api.options import Sources
 from overnight.config import DataSettings
@@ -21,7 +20,6 @@ from overnight.evaluation.results import Result, save_results, weights_mark
 from overnight.evaluation.sources import Text, held_out_text, open_texts
 from overnight.evaluation.statistics import paired_p_value
 from overnight.evaluation.tasks import Task, load_task
-from overnight.models.device import Device
 from overnight.models.folders import find_folder, read_config
 from overnight.models.loading import load_model, require_model, run_named
 from overnight.planning.supply import recover_cache
@@ -149,7 +147,9 @@ def _held_out_texts(
 def _score(sheet: _Sheet, tasks: list[Task], texts: list[Text], reporter: Reporter) -> None:
     name, sheet.weights = sheet.model, weights_mark(sheet.run) if sheet.run else None
     with reporter.task(f"Loading {name}"):
-        model = load_model(name, _device_for(sheet, reporter))
+        model = load_model(name)
+    if model.device.precision != "fp32":
+        reporter.info(f"{name} is scored in {model.device.precision}, because it may not fit in fp32.")
 
     def note(subject: str, nats: float, notes: list[str]) -> None:
         if not math.isfinite(nats):
@@ -177,20 +177,6 @@ def _score(sheet: _Sheet, tasks: list[Task], texts: list[Text], reporter: Report
             raise OvernightError(f"{text.name} holds no text to score.", "Give at least one character.")
         note(text.name, score.nats, scorer.notes)
         sheet.results += scorer.results(name, f"text:{text.name}")
-
-
-def _device_for(sheet: _Sheet, reporter: Reporter) -> Device:
-    """fp32 wherever it fits: bf16 rounds GPT-2's logits, which are near -100, to halves."""
-    device = Device.for_inference()
-    if device.kind == "cuda" and device.precision == "bf16":
-        torch.cuda.empty_cache()
-        folder = sheet.run.path if sheet.run else find_folder(sheet.model)
-        stored = [*folder.glob("*.safetensors"), *folder.glob("base/*.safetensors")]
-        # Weights are usually stored in 16 bits, and scoring needs room beside them.
-        if 3 * sum(path.stat().st_size for path in stored) > device.memory:
-            reporter.info(f"{sheet.model} is scored in bf16, because it may not fit in fp32.")
-            return device
-    return Device(device.where, "fp32")
 
 
 def _keep(sheet: _Sheet, sheets: list[_Sheet], own_text: str | None, reporter: Reporter) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from overnight.models.device import Device
+from overnight.models.interface import changing_lengths
 from overnight.models.loading import LoadedModel
 
 
@@ -23,7 +24,12 @@ def logit_rows(model: LoadedModel) -> int:
 def scoring(device: Device) -> Iterator[None]:
     has_onednn = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
     rerouted = has_onednn and device.kind == "cpu" and device.precision == "fp32"
-    with torch.no_grad(), device.autocast(), _OneDnnLayers() if rerouted else nullcontext():
+    with (
+        torch.no_grad(),
+        device.autocast(),
+        changing_lengths(),
+        _OneDnnLayers() if rerouted else nullcontext(),
+    ):
         yield
 
 

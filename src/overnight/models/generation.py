@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from overnight.errors import OvernightError
+from overnight.models.interface import changing_lengths
 from overnight.models.loading import LoadedModel
 
 # Each row has a KV cache of its own.
@@ -91,7 +92,7 @@ def _write(
     windows = [_last(prompt, network.context, model.opening) for _ in generators]
     unseen, cache, ended = windows, network.new_cache(), set()
     for _ in range(sampling.max_tokens):
-        with torch.no_grad(), model.device.autocast():
+        with torch.no_grad(), model.device.autocast(), changing_lengths():
             hidden = network.hidden(torch.tensor(unseen, device=model.device.where), cache)
             logits = network.logits(hidden[:, -1])[:, : tokenizer.vocab_size].float().cpu().numpy()
         tokens = [

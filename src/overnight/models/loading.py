@@ -31,10 +31,23 @@ class LoadedModel:
 
 def load_model(name: str | Path, device: Device | None = None) -> LoadedModel:
     """`name` is a run folder, a `transformers` folder or `owner/name[@revision]` on the Hub."""
-    device = device or Device.for_inference()
+    device = device or _device_for(name)
     if run := run_named(name):
         return _load_run(run, run.model_path, device)
     return _load_pretrained(folders.find_folder(name), str(name), device)
+
+
+def _device_for(name: str | Path) -> Device:
+    """fp32 wherever it fits: bf16 rounds GPT-2's logits, which are near -100, to halves."""
+    device = Device.for_inference()
+    if device.kind == "cuda" and device.precision == "bf16":
+        torch.cuda.empty_cache()
+        folder = run.path if (run := run_named(name)) else folders.find_folder(name)
+        stored = [*folder.glob("*.safetensors"), *folder.glob("base/*.safetensors")]
+        # Weights are usually stored in 16 bits, and scoring needs room beside them.
+        if 3 * sum(path.stat().st_size for path in stored) > device.memory:
+            return device
+    return Device(device.where, "fp32")
 
 
 def run_named(name: str | Path) -> Run | None:
