@@ -90,6 +90,14 @@ def test_the_quick_estimate_averages_to_the_exact_figure(explicit, monkeypatch):
     assert len(set(estimates)) == 3
 
 
+def test_a_model_that_expects_a_start_token_is_measured_with_it(explicit, monkeypatch):
+    network, opened = explicit[0], BATCHES[0].copy()
+    opened[:, 0] = 4
+    monkeypatch.setattr(network, "opening", (4,))
+    loss, _ = Derivatives(network).gradient(BATCHES[0])
+    assert loss == pytest.approx(loss_and_gradient(network, opened)[0], rel=1e-5)
+
+
 def test_draws_take_each_batch_once_and_another_beside_it():
     draws = [noise.drawn_batches(50, number, exact=False) for number in range(50)]
     assert sorted(own for own, _ in draws) == list(range(50))

@@ -77,7 +77,7 @@ class Derivatives:
         for part in torch.from_numpy(batch).to(network.device).split(self.rows_a_pass(batch)):
             self._on_pass()
             # Not the network's own loss, which can be differentiated only once.
-            logits = network.logits(network.hidden(part[:, :-1]))
+            logits = network.logits(network.hidden(network.opened(part[:, :-1])))
             yield F.cross_entropy(logits.flatten(0, 1), part[:, 1:].flatten()) * (len(part) / len(batch))
 
     def _within_memory(self, compute: Callable[[], Result], batch: np.ndarray) -> Result:
