@@ -2,14 +2,13 @@ import json
 import random
 import shutil
 import signal
-import subprocess
-import sys
 
 import peft
 import pytest
 import torch
 import transformers
 from pretrained_support import add_start_token, assert_same_model, save_model, tiny_model
+from ranks_support import on_ranks
 from safetensors.torch import load_file
 from support import Recorder, linux_only, metrics, posix_only, write_jsonl
 
@@ -209,38 +208,17 @@ def test_ids_above_65535(recipes, trained_run, tmp_path):
     assert (before != after).any(1).nonzero().min() >= 66_000
 
 
-# Importing takes longer than training, so one pair of ranks runs both commands.
-TWO_COMMANDS = """
-import sys
-from overnight.cli import app
-for flags in (["--out", "full"], ["--out", "lora", "--lora", "4"]):
-    app(sys.argv[1:] + flags, standalone_mode=False)
-"""
-
-
 @posix_only
 def test_fsdp_on_two_ranks_trains_as_one_does(bases, recipes, corpus, tmp_path):
-    (tmp_path / "commands.py").write_text(TWO_COMMANDS)
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        2,
-        "--rdzv-backend",
-        "c10d",
-    ]
-    torchrun += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "--", "commands.py"]
     flags = ["train", recipes, "--from", bases["llama"], "--replay", corpus, "--steps", 12]
     flags += [f"--set={key}={value}" for key, value in (QUICK | {"training.parallel": "fsdp"}).items()]
-    done = subprocess.run(
-        list(map(str, torchrun + flags)), cwd=tmp_path, capture_output=True, text=True, timeout=300
+    said = on_ranks(
+        2, [*flags, "--out", tmp_path / "full"], [*flags, "--out", tmp_path / "lora", "--lora", 4]
     )
-    assert done.returncode == 0, done.stderr
-    assert done.stderr.count("FSDP2, activation checkpointing") == 2
+    assert said.count("FSDP2, activation checkpointing") == 2
     for name, method in {"full": {}, "lora": LORA}.items():
         one = carry_on(recipes, bases["llama"], tmp_path / f"{name} alone", method, replay=corpus)
-        assert f"General text: {one.general_bits_per_byte_before:.3f} bits a byte before" in done.stdout
+        assert f"General text: {one.general_bits_per_byte_before:.3f} bits a byte before" in said
         weights = (load_file(Run(run).model_path) for run in (tmp_path / name, one.run))
         torch.testing.assert_close(*weights, atol=2e-4, rtol=0)
 

@@ -1,6 +1,7 @@
 """Real processes, over gloo on loopback."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -9,7 +10,8 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
-from support import metrics, overnight_json, posix_only, running, tiny_flags, tiny_settings, wait_for
+from ranks_support import on_ranks
+from support import metrics, posix_only, running, tiny_flags, tiny_settings, wait_for
 from support import overnight as command
 
 import overnight
@@ -32,47 +34,47 @@ def alone(corpus, out, steps, **changes):
     return overnight.train(corpus, steps=steps, out=out, settings=tiny_settings(**ON_CPU | changes))
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"training__micro_batch": 2},
-        {"recipe": "classic", "training__parallel": "fsdp", "training__micro_batch": 1},
-    ],
-    ids=["ddp", "fsdp"],
-)
-def test_three_ranks_with_an_uneven_batch_match_one(corpus, tmp_path, changes):
-    one = alone(corpus, tmp_path / "one", 20, **changes)
-    flags = tiny_flags(**ON_CPU | changes)
-    three = overnight_json("train", corpus, "--steps", 20, "--out", tmp_path / "three", "--procs", 3, *flags)
-    assert (three["ranks"], three["tokens"], three["valid_bytes"]) == (3, one.tokens, one.valid_bytes)
-    assert three["valid_loss"] == pytest.approx(one.valid_loss, abs=1e-3)
-    for ours, theirs in zip(metrics(one.run), metrics(three["run"]), strict=True):
-        assert theirs["loss"] == pytest.approx(ours["loss"], abs=1e-3)
-        assert theirs.get("grad_norm", 0) == pytest.approx(ours.get("grad_norm", 0), rel=1e-2)
+def test_three_ranks_with_an_uneven_batch_match_one(corpus, tmp_path):
+    engines = {
+        "ddp": {"training__micro_batch": 2},
+        "fsdp": {"recipe": "classic", "training__parallel": "fsdp", "training__micro_batch": 1},
+    }
+    commands = [
+        ["train", corpus, "--steps", 12, "--out", tmp_path / name, *tiny_flags(**ON_CPU | changes)]
+        for name, changes in engines.items()
+    ]
+    said = on_ranks(3, *commands)
+    assert said.count("FSDP2") == 1 and "Warning" not in said
+    for name, changes in engines.items():
+        one, three = alone(corpus, tmp_path / f"{name} alone", 12, **changes), Run(tmp_path / name).result
+        assert (three.ranks, three.tokens, three.valid_bytes) == (3, one.tokens, one.valid_bytes)
+        assert three.valid_loss == pytest.approx(one.valid_loss, abs=1e-3), name
+        for ours, theirs in zip(metrics(one.run), metrics(three.run), strict=True):
+            assert theirs["loss"] == pytest.approx(ours["loss"], abs=1e-3), name
+            assert theirs.get("grad_norm", 0) == pytest.approx(ours.get("grad_norm", 0), rel=1e-2), name
 
 
 def test_a_signal_saves_all_ranks_and_the_run_goes_on_under_fsdp_and_alone(corpus, tmp_path):
-    expected, run = alone(corpus, tmp_path / "one", 120, recipe="classic"), tmp_path / "run"
-    with start(corpus, run, 120, "--procs", 2, recipe="classic") as process:
+    expected, run = alone(corpus, tmp_path / "one", 60, recipe="classic"), tmp_path / "run"
+    with start(corpus, run, 60, "--procs", 2, recipe="classic") as process:
         process.send_signal(signal.SIGHUP)
         _, said = process.communicate(timeout=120)
     assert process.returncode == 129 and said.count("Saved at step") == 1 and "Traceback" not in said
-    result = overnight_json("resume", run, "--procs", 2, "--set", "training.parallel=fsdp")
-    assert result["valid_loss"] == pytest.approx(expected.valid_loss, abs=0.01)
-    assert [row["step"] for row in metrics(run)] == list(range(1, 121))
-    extended = [overnight.resume(each, steps=130).valid_loss for each in (run, expected.run)]
+    result = overnight.resume(run, procs=2, settings={"training.parallel": "fsdp"})
+    assert result.ranks == 2 and result.valid_loss == pytest.approx(expected.valid_loss, abs=0.01)
+    assert [row["step"] for row in metrics(run)] == list(range(1, 61))
+    extended = [overnight.resume(each, steps=70).valid_loss for each in (run, expected.run)]
     assert extended[0] == pytest.approx(extended[1], abs=0.01)
 
 
 def test_a_rank_that_dies_ends_the_job_and_resuming_changes_no_bit(corpus, tmp_path):
-    flags = tiny_flags(**ON_CPU, training__checkpoint_every=4)
-    overnight_json("train", corpus, "--steps", 100, "--out", tmp_path / "calm", "--procs", 2, *flags)
-    with start(corpus, tmp_path / "run", 100, "--procs", 2, training__checkpoint_every=4) as process:
+    with start(corpus, tmp_path / "run", 60, "--procs", 2, training__checkpoint_every=4) as process:
         workers = psutil.Process(process.pid).children()
         next(worker for worker in workers if worker.environ().get("RANK") == "1").kill()
         _, said = process.communicate(timeout=120)
     assert process.returncode == 2 and "Rank 1 was killed by SIGKILL" in said
-    overnight_json("resume", tmp_path / "run", "--procs", 2)
+    calm = ["train", corpus, "--steps", 60, "--out", tmp_path / "calm", *tiny_flags(**ON_CPU)]
+    assert "Resuming from step-" in on_ranks(2, ["resume", tmp_path / "run"], calm)
     assert (tmp_path / "run/model.safetensors").read_bytes() == (
         tmp_path / "calm/model.safetensors"
     ).read_bytes()
@@ -110,3 +112,26 @@ def test_bad_input_found_by_the_first_rank_is_said_once(tmp_path):
     done = command("train", "short.txt", "--steps", 5, "--procs", 2, "--out", "run", status=2, cwd=tmp_path)
     assert done.stderr.count("too little text") == 1
     assert [path.name for path in tmp_path.iterdir()] == ["short.txt"]
+
+
+# The handler stands for closing NCCL, which would never return.
+FAILING_RANK = """
+import atexit, overnight
+from overnight.cli import main
+def fail(*_, **__):
+    raise {}("its own error")
+overnight.resume = fail
+atexit.register(print, "waiting for the others", flush=True)
+main()
+"""
+
+
+@pytest.mark.parametrize(("error", "status"), [("overnight.OvernightError", 2), ("RuntimeError", 1)])
+def test_a_rank_that_fails_does_not_wait_to_close_its_connections(error, status):
+    done = subprocess.run(
+        [sys.executable, "-c", FAILING_RANK.format(error), "resume", "run"],
+        env=os.environ | {"RANK": "0", "WORLD_SIZE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (status, "") and "its own error" in done.stderr

@@ -1,5 +1,6 @@
 """Parse, call, print. Commands import the rest of the package when they run, so that `--help` is quick."""
 
+import atexit
 import os
 import sys
 import time
@@ -19,6 +20,7 @@ from overnight.cli.sample import sample
 from overnight.cli.train import train
 from overnight.errors import JobFailed, OvernightError
 from overnight.launch import STARTED_VARIABLE
+from overnight.training.ranks import under_torchrun
 
 app = typer.Typer(
     help="Turn text and a budget into the best language model that the budget buys.",
@@ -59,10 +61,20 @@ def main() -> None:
         _fail(f"{error}\nCheck the path, its permissions and the free disk space.")
     except JobFailed as error:
         sys.exit(error.status)
+    except Exception:
+        _abandon_ranks(1)
+        raise
 
 
 def _fail(message: str) -> None:
     from overnight.cli.terminal import printable
 
     print(f"error: {printable(message)}", file=sys.stderr)
+    _abandon_ranks(2)
     sys.exit(2)
+
+
+def _abandon_ranks(status: int) -> None:
+    """A rank that fails skips the clean-up at exit: closing NCCL waits for the others, who wait for it."""
+    if under_torchrun():
+        atexit.register(os._exit, status)  # The last to be registered runs first.

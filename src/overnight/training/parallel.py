@@ -1,6 +1,7 @@
 """Compiling, recomputing, DDP and FSDP2, all applied from outside the model."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -35,7 +36,9 @@ class Engine:
         self._device, self._root_has_run = device, False
         self._module: Any = network.to(device.where)
         if self.replicated:
-            self._module = torch.nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+            with warnings.catch_warnings():  # torch 2.13 wants another name, which 2.11 lacks.
+                warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+                self._module = torch.nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
         self.loss: Callable[..., Tensor] = (
             torch.compile(self._module, dynamic=False) if compiled else self._module
         )

@@ -1,0 +1,42 @@
+"""Importing takes longer than training, so one set of ranks runs several commands."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+
+from daemons import free_ports
+from support import wait_for
+
+_RUN_EACH = """
+import json, sys
+from overnight.cli import app
+for arguments in json.loads(sys.argv[1]):
+    app(arguments, standalone_mode=False)
+"""
+
+
+def on_ranks(count, *commands):
+    """Start the ranks as torchrun would, and return all that they print."""
+    job = {"WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_ports(1)[0]}
+    arguments = json.dumps([list(map(str, command)) for command in commands])
+    with tempfile.TemporaryFile() as output:
+        ranks = [
+            subprocess.Popen(
+                [sys.executable, "-c", _RUN_EACH, arguments],
+                env=os.environ | {k: str(v) for k, v in (job | {"RANK": rank, "LOCAL_RANK": rank}).items()},
+                stdout=output,
+                stderr=output,
+            )
+            for rank in range(count)
+        ]
+        try:
+            wait_for(lambda: any(statuses := [rank.poll() for rank in ranks]) or None not in statuses)
+        finally:
+            for rank in ranks:
+                rank.kill()
+        output.seek(0)
+        said = output.read().decode()
+    assert [rank.wait() for rank in ranks] == [0] * count, said
+    return said
