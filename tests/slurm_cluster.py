@@ -37,7 +37,10 @@ SlurmdParameters=config_overrides
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 NodeName=one NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2
 NodeName=two NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2
-PartitionName=night Nodes=ALL Default=YES State=UP
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=night Nodes=ALL Default=YES State=UP GraceTime=600
+PartitionName=urgent Nodes=ALL State=UP PriorityTier=2
 PartitionName=closed Nodes=ALL State=DOWN
 """
 

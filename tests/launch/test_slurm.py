@@ -120,7 +120,21 @@ def test_two_nodes_train_as_one_job_and_save_together(queue, corpus, tmp_path):
     assert (run / "checkpoints" / f"step-{stopped.steps}").is_dir()
 
 
-def test_a_queued_run_is_stopped_submitted_again_and_brought_here(queue, corpus, tmp_path):
+def test_two_nodes_preempted_with_a_grace_time_go_back_to_the_queue(queue, corpus, tmp_path, monkeypatch):
+    run, torchrun = tmp_path / "run", tmp_path / "python"
+    # The real one also exits with 1 once its workers have saved.
+    torchrun.write_text("#!/bin/sh\ntrap 'exit 1' TERM; touch node-$SLURM_NODEID; sleep 600 & wait\n")
+    torchrun.chmod(0o755)
+    monkeypatch.setattr("sys.executable", str(torchrun))
+    overnight.train(corpus, steps=5, out=run, settings=tiny_settings(slurm__nodes=2), on="slurm")
+    wait_for(lambda: len(list(run.glob("node-*"))) == 2)
+    slurm("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "-o/dev/null", "--wrap=sleep 600")
+    wait_for_state(run, "queued")
+    assert overnight.stop(run).state == "stopped"
+
+
+def test_a_queued_run_is_stopped_submitted_again_and_brought_here(queue, corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "absent")  # As a user's shell profile may.
     run, settings = tmp_path / "run", tiny_settings(slurm__partition="closed")
     first = overnight.train(corpus, steps=5, out=run, settings=settings, on="slurm")
     assert first.state == "queued" and "PENDING" in first.note

@@ -49,6 +49,8 @@ wait $trainer
 status=$?
 
 if [ $status = 0 ] || [ "$asked" = stop ]; then exit 0; fi
+# Preemption with a grace time signals srun's tasks, and not this script.
+case $(squeue --noheader --jobs="$SLURM_JOB_ID" --Format=PreemptTime) in [0-9]*) asked=requeue;; esac
 if [ -z "$asked" ]; then touch {failed}; exit $status; fi
 # Slurm itself requeues a job that it has taken off its nodes, and a cancelled job must stay cancelled.
 [ "$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T)" = RUNNING ] || exit 0
@@ -82,7 +84,7 @@ def script(order: Order) -> str:
         )
         terminate = 'scancel --signal=TERM "$SLURM_JOB_ID"'
     return _SCRIPT.format(
-        directives="\n".join(f"#SBATCH {flag}" for flag in _flags(order)),
+        directives="\n".join(f"#SBATCH {flag}" for flag in flags(order)),
         folder=folder,
         log=LOG,
         home=shlex.quote(str(files.home())),
@@ -96,7 +98,7 @@ def script(order: Order) -> str:
     )
 
 
-def _flags(order: Order) -> list[str]:
+def flags(order: Order) -> list[str]:
     """sbatch has its own rules for quotes, so nothing here needs any: the log's path is relative."""
     slurm = order.settings.slurm
     values = {

@@ -52,7 +52,8 @@ class Slurm:
             (run.path / mark).unlink(missing_ok=True)
         files.write_text(run.path / SCRIPT, script)
         try:
-            reply = _call("sbatch", "--parsable", SCRIPT, folder=run.path)
+            # Variables such as SBATCH_PARTITION would overrule the script's own directives.
+            reply = _call("sbatch", "--parsable", *sbatch.flags(order), SCRIPT, folder=run.path)
         except OvernightError:
             (run.path / SCRIPT).unlink()
             raise
