@@ -57,6 +57,13 @@ def test_the_filters_are_checked_again_here(service):
     assert ranked(service, flawed[:2], cost=4, settings={"vast.reliability": 0.9}) == [11]
 
 
+def test_a_disk_that_the_run_would_fill_is_refused(service):
+    offers = [offer(1, dph_base=0.45)]
+    assert ranked(service, offers, cost=4, settings={"vast.disk": 40}) == [1]
+    with pytest.raises(OvernightError, match=r"vast\.disk is less than"):
+        ranked(service, offers, cost=4, settings={"vast.disk": 10})
+
+
 def test_a_dry_run_itemises_the_cap_and_leaves_nothing(service, tmp_path):
     service.offers = [offer(1, dph_base=0.45)]
     text = support.overnight(

@@ -16,7 +16,7 @@ from overnight.launch.vast.ledger import HOURS_A_MONTH
 from overnight.planning.forecast import SET_UP_SECONDS, Forecast, Work, forecast
 from overnight.planning.hardware import Gpu, gpu_named, recognise_gpu
 from overnight.planning.machines import machine_with
-from overnight.units import format_dollars
+from overnight.units import format_bytes, format_dollars
 
 _PRICED_GIGABYTES = 8
 _IMAGE_BYTES, _PACKAGE_BYTES = 12e9, 2e9
@@ -181,6 +181,11 @@ class Appraiser:
         if made.memory_bytes("cuda", offer.gpu_ram * 2**20, offer.num_gpus) is None:
             raise OvernightError(
                 f"the model does not fit {terms.machine}.", "Choose a smaller model, or more vast.gpus."
+            )
+        if 1e9 * terms.disk_gigabytes < (least := made.download_bytes + made.cache_bytes + made.run_bytes):
+            raise OvernightError(
+                f"vast.disk is less than the {format_bytes(least)} that the text and the run would take.",
+                "Give more, or leave it out.",
             )
         if offer.disk_space < terms.disk_gigabytes:
             raise OvernightError(f"it has no {terms.disk_gigabytes} GB of disk.", "Try again later.")
