@@ -76,10 +76,15 @@ def llama_like(tmp_path_factory):
     return Tokenizer.named(folder)
 
 
-@pytest.fixture(scope="module", params=["ours", "gpt2", "llama_like"])
+@pytest.fixture(
+    scope="module",
+    params=[("ours", 0), ("ours", 1e9), ("gpt2", 0), ("gpt2", 1e9), ("llama_like", 0)],
+    ids=str,
+)
 def both_ways(request):
-    tokenizer = request.getfixturevalue(request.param)
-    return tokenizer, bulk_encoder(tokenizer)
+    name, text_bytes = request.param
+    tokenizer = request.getfixturevalue(name)
+    return tokenizer, bulk_encoder(tokenizer, text_bytes)
 
 
 @given(st.lists(texts, min_size=1, max_size=5))

@@ -89,11 +89,11 @@ class _Build:
         held = HeldOut(dict(survey["trainable"]), survey["texts"], survey["documents"])
         tokenizer = Tokenizer.load(self.folder / TOKENIZER)
         dtype = np.dtype("<u2" if tokenizer.vocab_size <= 2**16 else "<u4")
-        encoder = bulk_encoder(tokenizer)
 
         for shard in self.folder.glob("train-*.bin"):
             shard.unlink()
         total = min(self.corpus.text_bytes, self.order.trial or 4 * (self.order.capacity or math.inf))
+        encoder = bulk_encoder(tokenizer, total)
         with Spool(self.work, dtype) as spool, self.reporter.task("Encoding", total, "bytes") as task:
             written = write_shards(
                 shuffled(self._encoded(spool, encoder, dtype, held.trainable, task)),

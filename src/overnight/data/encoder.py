@@ -1,6 +1,7 @@
 """Encoding in bulk, with the same ids as `Tokenizer.encode`."""
 
 import json
+import math
 import threading
 from collections.abc import Callable
 from itertools import chain
@@ -15,14 +16,19 @@ Encoder = Callable[[list[bytes]], tuple[np.ndarray, np.ndarray]]
 
 # gigatoken never trims its cache of words, so each of its encoders is replaced after this much text.
 _BYTES_PER_ENCODER = 256_000_000
+# gigatoken's batches run in parallel, but need an import that takes as long as encoding this much.
+_WORTH_THREADS = 30_000_000
 
 
-def bulk_encoder(tokenizer: Tokenizer) -> Encoder:
+def bulk_encoder(tokenizer: Tokenizer, text_bytes: float = math.inf) -> Encoder:
+    """`text_bytes`, the amount expected, changes only the speed."""
     if tokenizer.alphabet is not None:
         return _character_encoder(tokenizer.alphabet, tokenizer)
     layout = json.loads(tokenizer.backend.to_str())
     if _gigatoken_agrees(layout):
-        return _gigatoken_encoder(layout)
+        # Without added tokens, a document that spells one stays text.
+        definition = json.dumps(layout | {"added_tokens": [], "post_processor": None})
+        return (_serial_encoder if text_bytes < _WORTH_THREADS else _parallel_encoder)(definition)
 
     def encode(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
         rows = tokenizer.backend.encode_batch_fast(
@@ -85,11 +91,22 @@ def _strictly_rising(ids: list[int]) -> bool:
     return bool((np.diff(ids) > 0).all())
 
 
-def _gigatoken_encoder(layout: dict[str, Any]) -> Encoder:
+def _serial_encoder(definition: str) -> Encoder:
     import gigatoken
 
-    # Without added tokens, a document that spells one stays text.
-    definition = json.dumps(layout | {"added_tokens": [], "post_processor": None})
+    encoder, turn = gigatoken.Tokenizer.from_json(definition), threading.Lock()
+
+    def encode(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
+        with turn:
+            rows = [encoder.encode(text) for text in texts]
+        return np.concatenate([np.empty(0, np.uint32), *rows]), np.fromiter(map(len, rows), np.int64)
+
+    return encode
+
+
+def _parallel_encoder(definition: str) -> Encoder:
+    import gigatoken
+
     thread = threading.local()
 
     def encode(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
