@@ -18,6 +18,7 @@ def resolve(*sources, **settings):
 
 def test_a_folder_gives_its_text_in_order_and_counts_the_rest(tmp_path):
     named = {"b.md": "b", "a.TXT": "a", "README": "read me", "sub/c.py": "c", ".git/HEAD": "no", ".env": "no"}
+    write(tmp_path / "desktop.ini", "[.ShellClassInfo]".encode("utf-16"))
     others = {
         "x.png": "\0",
         "y.png": "\0",
@@ -55,6 +56,23 @@ def test_a_folder_that_datasets_saved(tmp_path):
         with pa.ipc.new_stream(str(tmp_path / name), rows.schema) as writer:
             writer.write_table(rows)
     assert read(tmp_path) == ["one", "two"]
+
+
+def test_splits_that_are_merged_are_named(tmp_path):
+    write(tmp_path / "dataset_dict.json", '{"splits": ["train", "test"]}')
+    for split in ("train", "test"):
+        write(tmp_path / split / "a.parquet", parquet({"text": [split]}))
+    reporter = Recorder()
+    assert read(tmp_path, reporter=reporter) == ["test", "train"]
+    assert "one text: test, train" in reporter.warnings[0]
+
+
+def test_an_empty_source_or_download_is_refused_among_others(tmp_path):
+    full = write(tmp_path / "a.txt", "text")
+    assert "no text in " + str(tmp_path / "b.txt") in refusal(read, full, write(tmp_path / "b.txt", ""))
+    assert read(tmp_path) == ["text"]
+    write(tmp_path / "c.parquet", "")
+    assert "c.parquet cannot be read: it has no bytes" in refusal(read, tmp_path)
 
 
 def test_a_cache_inside_its_source_is_not_read(tmp_path):

@@ -55,6 +55,11 @@ SAME_DOCUMENTS = {
     "one-column.csv": table(["text"], [["My stories"]], delimiter=";"),
     "pandas.csv": table(("", "story")),
     "spaced.csv": "id, text\n" + "".join(f'1, "{text.replace(chr(34), chr(34) * 2)}"\n' for text in TEXTS),
+    "spaced-rows.csv": "id,text\n"
+    + "".join(f'1, "{text.replace(chr(34), chr(34) * 2)}"\n' for text in TEXTS),
+    "joined.csv": "\ufeffid,text\n\ufeff" + table(),
+    "tagged.jsonl": "".join(json.dumps({"story": text, "tags": ["a"]}) + "\n" for text in TEXTS),
+    "tagged.parquet": parquet({"story": TEXTS, "tags": [["a"]] * 6}),
     "a.tsv": table(delimiter="\t"),
     "a.csv.gz": gzip.compress(table().encode()),
     "a.parquet": parquet({"id": list("abcdef"), "Text": TEXTS}, row_group_size=2),
@@ -78,7 +83,15 @@ def test_where_a_read_ends_makes_no_difference(name, tmp_path, monkeypatch):
     assert read(write(tmp_path / name, SAME_DOCUMENTS[name])) == TEXTS
 
 
+CHATS = {"id": ["a1"], "messages": [[{"role": "user", "content": "What is the text here?"}]]}
 BAD_FILES = {
+    "fenced.csv": (f"```csv\n{table(['text'])}```\n", "Markdown code fence"),
+    "fenced.jsonl": (f"```\r\n{LINES}```\n", "Markdown code fence"),
+    "chats.jsonl": (2 * json.dumps({key: cells[0] for key, cells in CHATS.items()}), "inside 'messages'"),
+    "chats.parquet": (parquet(CHATS), "inside 'messages'"),
+    "listed.json": (json.dumps({"version": "1", "data": TEXTS}), "inside 'data'"),
+    "page.txt.gz": ("<!DOCTYPE html>\n<html>Sign in</html>", "web page"),
+    "rich.txt": (r"{\rtf1\ansi Once}", "pandoc"),
     "cut.jsonl.gz": (gzip.compress(LINES.encode())[:-20], "cut short"),
     "cut.jsonl.zst": (zstd(LINES.encode())[:-20], "cut short"),
     "cut.txt.xz": (lzma.compress(LINES.encode())[:-20], "cut short"),
@@ -122,7 +135,7 @@ def test_a_bad_file_is_named_with_its_fault(name, tmp_path):
     ("name", "content"),
     [
         ("a.jsonl", '{"text": null}\n{"text": "a"}\n{"text": ""}\n{"id": 1}\n{"TEXT": "b"}\n'),
-        ("a.csv", "id,text\n1,\n2,a\n3, \n\n4\n5,b\n"),
+        ("a.csv", "id,text\n1,\n2,a\n3, \n\n4,\n5,b\n"),
         ("a.parquet", parquet({"text": [None, "a", "", "\n", "b"]})),
     ],
 )
@@ -130,6 +143,43 @@ def test_null_and_empty_cells_are_skipped_and_counted(name, content, tmp_path):
     reporter = Recorder()
     assert read(write(tmp_path / name, content), reporter=reporter) == ["a", "b"]
     assert reporter.warnings == [f"Skipped 3 null or empty records in {tmp_path / name}."]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (",text\n0,one\n1,body\n2,three\n", ["one", "body", "three"]),
+        ("n,word\n1,one\n2,content\n3,three\n", ["one", "content", "three"]),
+        ('id, text\n1,"one, quoted"\n2, two\n', ["one, quoted", "two"]),
+        ("id, text\n1,one\n2,  indented\n", ["one", "  indented"]),
+    ],
+)
+def test_cells_are_not_taken_for_layout(content, expected, tmp_path):
+    assert read(write(tmp_path / "a.csv", content)) == expected
+
+
+def test_a_value_called_text_is_no_header(tmp_path):
+    path = write(tmp_path / "a.csv", "kind,value\ntext,one\nimage,two\ntext,three\n")
+    assert "'kind', 'value'" in refusal(read, path)
+
+
+def test_what_was_inferred_or_looks_wrong_is_said_once(tmp_path, caplog):
+    path, reporter = (
+        write(tmp_path / "a.csv", "My list\nn,story\n1,one\n2,two\n3\n" + "4,four\n" * 5),
+        Recorder(),
+    )
+    assert read(path, reporter=reporter) == ["one", "two", *["four"] * 5]
+    assert reporter.infos == [
+        f"The text of {path} is taken from the only column of strings, 'story'.",
+        f"Skipped 1 rows above the header 'n,story' in {path}.",
+    ]
+    assert f"fewer cells than the header in {path}, from line 5 on" in reporter.warnings[0]
+    assert not caplog.records
+
+
+def test_text_field_suits_a_table_whose_name_says_nothing(tmp_path):
+    assert read(write(tmp_path / "part-0", '{"q": "why", "a": "because"}'), text_field="a") == ["because"]
+    assert "none of your files" in refusal(read, write(tmp_path / "README", "Read me"), text_field="a")
 
 
 def test_text_field_and_encoding_are_obeyed(tmp_path):

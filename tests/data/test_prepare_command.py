@@ -2,7 +2,7 @@ import gzip
 import json
 import subprocess
 
-from data_support import parquet, write
+from data_support import parquet, prepare, write
 from hub_stand_in import hub  # noqa: F401
 from support import COMMAND, overnight, overnight_json, stories, write_jsonl
 
@@ -24,6 +24,15 @@ def test_a_cut_file_exits_2_and_leaves_no_cache(tmp_path):
     cut = write(tmp_path / "a.txt.gz", gzip.compress(" ".join(stories(300)).encode())[:-100])
     assert "a.txt.gz" in overnight("prepare", cut, "--out", tmp_path / "cache", status=2).stderr
     assert list(tmp_path.iterdir()) == [cut]
+
+
+def test_inspect_reads_its_text_as_prepare_does(tmp_path):
+    cache = prepare(write_jsonl(tmp_path / "a.jsonl", [*stories(30), "déjà"]), tokenizer="char")
+    table = write(tmp_path / "b.csv", "q;a\nwhy;déjà\n".encode("cp1252"))
+    facts = overnight_json(
+        "inspect", cache.path, "--text", table, "--encoding", "cp1252", "--text-field", "a"
+    )
+    assert facts["comparison"][0]["tokens"] == 4
 
 
 def test_a_data_set_from_the_hub(hub):

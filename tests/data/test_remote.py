@@ -13,6 +13,7 @@ from overnight.data import reading, remote, shards
 from overnight.data.bpe import learn_bpe
 from overnight.data.catalogue import catalogue
 from overnight.data.hub import dataset_file
+from overnight.data.stream import SequenceStream
 
 # ruff: noqa: F811
 
@@ -93,6 +94,7 @@ def test_files_are_fetched_four_at_a_time(hub, tales, monkeypatch):
 def test_without_a_budget_it_is_refused_with_its_size(hub, tales):
     assert "kB to download" in refusal(prepare, DATASET) and not hub.bytes_sent()
     assert "28 GB" in refusal(prepare, "fineweb-edu")
+    assert "--valid is taken whole" in refusal(prepare, DATASET, valid="c4", tokens=1000)
 
 
 @pytest.mark.parametrize("form", ["parquet", "json.gz"])
@@ -112,6 +114,12 @@ def test_a_trial_reads_only_the_start_and_is_no_prefix(hub, noise, form, tmp_pat
     full = prepare(DATASET, tokens=200_000, shard_tokens=100_000)
     assert not full.manifest.trial and full.path != automatic.path
     assert list(full.held_out_documents()) == list(trial.held_out_documents())
+
+
+def test_a_trial_keeps_an_unseen_stretch_if_its_text_reaches_one(hub, tales):
+    trial = prepare(DATASET, tokens=1500, unseen_tokens=100, shard_tokens=1000)
+    stream = SequenceStream(trial, context=10, seed=0)
+    assert trial.manifest.trial and stream.sequences_per_epoch - stream.unseen_start(150) >= 200
 
 
 def test_own_text_comes_before_streamed_text(hub, tales, tmp_path):

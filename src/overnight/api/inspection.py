@@ -26,17 +26,22 @@ def inspect(
     encode: str | None = None,
     compare: Sequence[str] = (),
     text: str | Path | None = None,
+    encoding: str | None = None,
+    text_field: str | None = None,
     reporter: Reporter | None = None,
 ) -> dict[str, Any]:
     """Describe a cache or a run, `encode` a string, or `compare` other tokenizers with its own on a `text`."""
-    tokenizer, cache = _open(Path(path))
+    if (encoding or text_field) and not text:
+        raise OvernightError("--encoding and --text-field are about --text.", "Give it, or leave them out.")
+    tokenizer, cache = _open(Path(path).expanduser())
     if encode is not None:
         if compare or text:
             raise OvernightError("--encode does not go with --compare or --text.", "Give one or the other.")
         ids = tokenizer.encode(encode)
         return {"ids": ids, "pieces": _pieces(tokenizer, ids)}
     if compare or text:
-        documents = _documents_to_compare(cache, text, reporter or Reporter())
+        source = DataSettings(sources=[str(text)], encoding=encoding or "utf-8", text_field=text_field)
+        documents = _documents_to_compare(cache, source if text else None, reporter or Reporter())
         tokenizers = {str(path): tokenizer} | {name: Tokenizer.named(name) for name in compare}
         return {"comparison": [_measure(name, each, documents) for name, each in tokenizers.items()]}
     facts: dict[str, Any] = {"tokenizer": tokenizer.kind, "vocab_size": tokenizer.vocab_size}
@@ -83,9 +88,11 @@ def _batch(cache: TokenCache) -> dict[str, Any]:
     }
 
 
-def _documents_to_compare(cache: TokenCache | None, text: str | Path | None, reporter: Reporter) -> list[str]:
+def _documents_to_compare(
+    cache: TokenCache | None, text: DataSettings | None, reporter: Reporter
+) -> list[str]:
     if text is not None:
-        documents = read_documents(resolve_corpus(DataSettings(sources=[str(text)]), reporter), reporter)
+        documents = read_documents(resolve_corpus(text, reporter), reporter)
     elif cache is not None:
         documents = cache.held_out_documents()
     else:

@@ -18,12 +18,22 @@ def inspect(
     text: Annotated[
         str | None, o.option("--text", "SOURCE", "What to compare on [default: held-out text]")
     ] = None,
+    encoding: o.Encoding = None,
+    text_field: o.TextField = None,
     json: o.Json = False,
 ) -> None:
     """Show a vocabulary, a cache's sizes and what a batch looks like."""
     from overnight.cli.terminal import Terminal, print_json, print_table
 
-    facts = overnight.inspect(path, encode=encode, compare=compare or (), text=text, reporter=Terminal())
+    facts = overnight.inspect(
+        path,
+        encode=encode,
+        compare=compare or (),
+        text=text,
+        encoding=encoding,
+        text_field=text_field,
+        reporter=Terminal(),
+    )
     if json:
         print_json(facts)
     elif "ids" in facts:

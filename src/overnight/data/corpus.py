@@ -5,6 +5,7 @@ import difflib
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +15,10 @@ from overnight.data.cache import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.catalogue import catalogue, catalogue_name
 from overnight.data.documents import whole_documents
 from overnight.data.estimate import estimate_text_bytes
-from overnight.data.formats.kinds import TABLES, kind_of
-from overnight.data.reading import Reading, trial_bytes
-from overnight.data.source import Source, slug
+from overnight.data.formats import explained_damage, kind_by_content
+from overnight.data.formats.kinds import TABLES, Kind, kind_of
+from overnight.data.reading import Reading, opened, trial_bytes
+from overnight.data.source import Source, SourceFile, slug
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
@@ -149,12 +151,23 @@ def _resolve(name: str, reporter: Reporter) -> Source:
     )
 
 
+def _kind(file: SourceFile, settings: DataSettings) -> Kind | None:
+    """None if only reading it in earnest can tell."""
+    if kind_of(file.name) or file.url:
+        return kind_of(file.name)
+    with suppress(OSError, OvernightError), Path(file.name).open("rb") as raw:
+        reader = opened(file, raw, settings)
+        with explained_damage(reader):
+            return kind_by_content(reader)
+    return None
+
+
 def _refuse_idle_options(sources: list[Source], settings: DataSettings) -> None:
     if not settings.text_field and settings.encoding == "utf-8":
         return
     theirs = (source for source in sources if source.pinned not in catalogue())
-    kinds = {kind_of(file.name) for source in theirs for file in source.files}
-    if settings.text_field and kinds.isdisjoint(TABLES):
+    kinds = {_kind(file, settings) for source in theirs for file in source.files}
+    if settings.text_field and kinds.isdisjoint((*TABLES, None)):
         raise OvernightError(
             "--text-field names a column, but none of your files is a table.", "Leave it out."
         )

@@ -25,7 +25,7 @@ def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
             if size > _SAMPLE_BYTES:
                 break
         else:
-            reading.report()
+            reading.refuse_mostly_skipped()
     if not size and not elsewhere:
         raise OvernightError(
             f"There is no text in {', '.join(settings.sources)}.", "Give a file that is not empty."

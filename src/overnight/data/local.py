@@ -49,12 +49,20 @@ def local_source(name: str, reporter: Reporter) -> Source:
         raise OvernightError(f"{name} is a token cache, not text.", "Give it alone, or give its sources.")
     elif path.is_dir():
         files = _among(name, _walk(path), reporter)
+        splits = sorted({Path(file.name).parent.name for file in files})
+        if len(splits) > 1 and (path / "dataset_dict.json").exists():
+            reporter.warn(
+                f"All splits of {name} are taken as one text: {', '.join(splits)}."
+                " To keep them apart, give one split's folder, and another's with --valid."
+            )
     elif suffix_of(name) in CONVERTERS:
         raise not_text(name, suffix_of(name))
     elif not path.is_file():
         raise OvernightError(f"{name} is a pipe or a device, and text is read twice.", "Save it to a file.")
     else:
         files = [_described(path)]
+    if not any(file.size for file in files):
+        raise OvernightError(f"There is no text in {name}.", "Give a file that is not empty.")
     return Source(pinned_path(name), slug(path.name.split(".")[0]), lambda: files)
 
 
@@ -84,7 +92,11 @@ def _walk(top: Path) -> Iterator[Path]:
         )
         if "dataset_info.json" in names or "dataset_dict.json" in names:
             names = [each for each in names if each not in _DATASETS_FILES and not each.startswith("cache-")]
-        yield from (folder / each for each in sorted(names) if not each.startswith("."))
+        yield from (folder / each for each in sorted(names) if not _is_hidden(each))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in ("desktop.ini", "thumbs.db")
 
 
 def _among(name: str, paths: Iterable[Path], reporter: Reporter) -> list[SourceFile]:

@@ -30,6 +30,7 @@ from overnight.reporter import Reporter
 from overnight.units import format_bytes, format_count
 
 _DEFAULT_VOCABULARY = 32_768
+_MOST_VALID_DOWNLOAD = 500_000_000
 
 
 def prepare_cache(
@@ -83,6 +84,12 @@ def _order(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_to
                 f"All of {source.pinned} is {format_bytes(source.download_size)} to download.",
                 "Say how much of it you need, with --tokens, --documents or data.train_tokens.",
             )
+    for source in corpus.valid:
+        if source.download_size > _MOST_VALID_DOWNLOAD:
+            raise OvernightError(
+                f"--valid is taken whole, and {source.pinned} is {format_bytes(source.download_size)} to download.",
+                "Name a smaller file, or leave it out: some text is then held out for you.",
+            )
     shard_tokens = settings.shard_tokens or SHARD_TOKENS
     filled = corpus.absolute.replace(
         tokenizer=name,
@@ -93,11 +100,9 @@ def _order(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_to
     )
     tokenizer = None if name in ("bpe", "char") else Tokenizer.named(name)
     streams = any(source.streamed for source in corpus.sources) and not settings.documents
-    if streams and tokens and tokens < GROUP_SHARDS * shard_tokens:
-        return Order(corpus, filled, tokenizer, capacity_for(tokens, 0, shard_tokens), trial_bytes(tokens))
-    return Order(
-        corpus, filled, tokenizer, tokens and capacity_for(tokens, unseen_tokens, shard_tokens), None
-    )
+    trial = trial_bytes(tokens) if streams and tokens and tokens < GROUP_SHARDS * shard_tokens else None
+    capacity = tokens and capacity_for(tokens, unseen_tokens, shard_tokens)
+    return Order(corpus, filled, tokenizer, capacity, trial)
 
 
 def _identity(order: Order) -> str:

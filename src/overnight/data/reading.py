@@ -1,7 +1,7 @@
 """The text of some sources in its fixed order: first those taken whole, then those that are streamed."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,7 +24,13 @@ if TYPE_CHECKING:
 HEAD_BYTES = 3_000_000
 _STAGE_BYTES = 8_000_000
 _KEPT_BYTES = 128_000_000
-_NOTES = {
+_CHOICES = {
+    "column": "The text of {where} is taken from the only column of strings, {example}.",
+    "title": "Skipped {count:,} rows above the header {example} in {where}.",
+}
+_FAULTS = {
+    "short": "{count:,} rows have fewer cells than the header in {where}, from {example} on."
+    ' Text with line breaks must be in "quotes".',
     "empty": "Skipped {count:,} null or empty records in {where}.",
     "surrogate": "{count:,} records in {where} hold half of a surrogate pair, which became U+FFFD.",
 }
@@ -55,7 +61,7 @@ class Reading:
         self.workers = Workers(settings.workers or default_workers())
         self._settings, self._reporter, self._trial = settings, reporter, trial
         self._downloads: Downloads | None = None
-        self._notes: dict[str, Counter[str]] = {}
+        self._noted: dict[str, Opened] = {}
         self._no_text: dict[SourceFile, OvernightError] = {}
         self._reported: set[str] = set()
         self._kept: dict[int, list[Batch]] = {}
@@ -134,7 +140,7 @@ class Reading:
         for file in files:
             with self._open(file, in_part or file in self._in_part) as raw:
                 reader = opened(file, raw, self._settings)
-                self._notes[file.name] = reader.notes
+                self._noted[file.name] = replace(reader, raw=None)  # It shares the notes, not the file.
                 try:
                     yield from read_file(reader, self.workers)
                 except (NoTextColumn, BrokenJson) as error:
@@ -148,21 +154,28 @@ class Reading:
 
     def report(self) -> None:
         """Say what was left out of the files read since the last report."""
-        fresh = {name: notes for name, notes in self._notes.items() if name not in self._reported}
+        self.refuse_mostly_skipped()
+        fresh = {name: file for name, file in self._noted.items() if name not in self._reported}
         self._reported.update(fresh)
-        for note, message in _NOTES.items():
-            if names := [name for name, notes in fresh.items() if notes[note]]:
-                where = names[0] if len(names) == 1 else f"{len(names)} files"
-                self._reporter.warn(
-                    message.format(count=sum(fresh[name][note] for name in names), where=where)
-                )
-        if skipped := [file for file in self._no_text if file.name in fresh]:
-            error = self._no_text[max(skipped, key=lambda file: file.size)]
-            if 2 * sum(file.size for file in skipped) > sum(
-                file.size for stage in self.stages for file in stage
-            ):
-                raise error
-            self._reporter.warn(f"Skipped {len(skipped)} JSON or table files with no text. {error.cause}")
+        skipped = [file for file in self._no_text if fresh.pop(file.name, None)]
+        for note, message in (_CHOICES | _FAULTS).items():
+            if files := [file for file in fresh.values() if file.notes[note]]:
+                where = files[0].name + f" and {len(files) - 1:,} more files" * (len(files) > 1)
+                count, example = sum(file.notes[note] for file in files), files[0].examples[note]
+                say = self._reporter.info if note in _CHOICES else self._reporter.warn
+                say(message.format(count=count, where=where, example=example))
+        if skipped:
+            cause = self._largest_fault(skipped).cause
+            self._reporter.warn(f"Skipped {len(skipped)} JSON or table files with no text. {cause}")
+
+    def refuse_mostly_skipped(self) -> None:
+        if 2 * sum(file.size for file in self._no_text) > sum(
+            file.size for stage in self.stages for file in stage
+        ):
+            raise self._largest_fault(self._no_text)
+
+    def _largest_fault(self, skipped: Iterable[SourceFile]) -> OvernightError:
+        return self._no_text[max(skipped, key=lambda file: file.size)]
 
     def _cut(self, batches: Iterable[Batch], limit: int) -> Iterator[Batch]:
         size = 0

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from overnight.data.documents import Batch, batches_of
 from overnight.data.formats.delimited import read_delimited
 from overnight.data.formats.json_records import read_json
-from overnight.data.formats.kinds import TABLES, Kind, kind_of
+from overnight.data.formats.kinds import TABLES, Kind, is_compressed, kind_of
 from overnight.data.formats.opened import Opened, refuse_impostor
 from overnight.data.formats.text import read_text
 from overnight.data.parallel import Workers
@@ -19,8 +19,11 @@ from overnight.errors import OvernightError
 def read_file(file: Opened, workers: Workers | None = None) -> Iterator[Batch]:
     with explained_damage(file):
         if not (start := file.start()):
+            if is_compressed(file.name) or kind_of(file.name) in ("parquet", "arrow"):
+                raise EOFError("it has no bytes")
             return
-        refuse_impostor(file.name, start, may_be_markup=kind_of(file.name) not in TABLES)
+        is_text = kind_of(file.name) not in TABLES and not is_compressed(file.name)
+        refuse_impostor(file.name, start, may_be_markup=is_text)
         kind = kind_of(file.name) or kind_by_content(file)
         if kind in TABLES:
             yield from batches_of(file.filled(_cells(file, kind, workers)))

@@ -1,15 +1,16 @@
 """Parquet and Arrow."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from overnight.data.formats.columns import text_column
+from overnight.data.formats.columns import plain, refuse_nested_text, text_column, wanted_names
 from overnight.data.formats.opened import Opened
 from overnight.data.parallel import Workers
 from overnight.errors import OvernightError
@@ -23,7 +24,7 @@ def read_parquet(file: Opened, workers: Workers | None) -> Iterator[bytes | None
         source = file.decompressed()
         on_disk = source is file.raw and isinstance(source, io.BufferedReader)
         table = _open_parquet(source if source is file.raw else pa.BufferReader(source.read()))
-        column = _column(file, table.schema_arrow)
+        column = _parquet_column(file, table)
         sizes = _row_group_sizes(table.metadata, column)
 
         def row_group(parquet: pq.ParquetFile, number: int) -> Iterator[bytes | None]:
@@ -47,14 +48,15 @@ def parquet_text_bytes(file: Opened) -> int:
     """From the footer alone. Repeated documents count once."""
     with _explained(file, "Parquet"):
         table = _open_parquet(file.raw)
-        return sum(_row_group_sizes(table.metadata, _column(file, table.schema_arrow)))
+        return sum(_row_group_sizes(table.metadata, _parquet_column(file, table)))
 
 
 def read_arrow(file: Opened) -> Iterator[bytes | None]:
     with _explained(file, "Arrow"):
         schema, batches = _open_arrow(file)
-        column = _column(file, schema)
-        for batch in batches:
+        first = list(islice(batches, 1))
+        column = _column(file, schema, first)
+        for batch in chain(first, batches):
             for start in range(0, len(batch), 1024):
                 yield from _cells(batch.column(column).slice(start, 1024))
 
@@ -91,12 +93,21 @@ def _row_group_sizes(metadata: pq.FileMetaData, column: str) -> list[int]:
     ]
 
 
-def _column(file: Opened, schema: pa.Schema) -> str:
+def _parquet_column(file: Opened, table: pq.ParquetFile) -> str:
+    return _column(file, table.schema_arrow, table.iter_batches(64, use_threads=False))
+
+
+def _column(file: Opened, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in schema.types]
     strings = [kind in (pa.string(), pa.large_string(), pa.string_view()) for kind in kinds]
     if not any(strings):
         strings = [kind in (pa.binary(), pa.large_binary(), pa.null()) for kind in kinds]
-    return schema.names[text_column(file, schema.names, strings)]
+    column = schema.names[text_column(file, schema.names, strings)]
+    nested = [each.name for each in schema if pa.types.is_nested(each.type) and "string" in str(each.type)]
+    if nested and plain(column) not in wanted_names(file):
+        for batch in islice(batches, 1):
+            refuse_nested_text(file, column, {name: batch.column(name).nbytes for name in [column, *nested]})
+    return column
 
 
 def _cells(column: pa.Array) -> list[bytes | None]:

@@ -31,13 +31,20 @@ class _Layout:
     def header(self, wanted: list[str]) -> int:
         """The first row that names the text, or else the first full one. What is above it is a title."""
         widest = max(_filled(row) for row in self.rows if len(row) == self.width)
+        first_full = next(number for number, row in enumerate(self.rows) if _names(row) >= widest)
         for number, row in enumerate(self.rows):
-            if _filled(row) >= min(widest, 2) and any(plain(cell) in wanted for cell in row):
+            named = [index for index, cell in enumerate(row) if plain(cell) in wanted]
+            is_wide = _names(row) >= min(widest, 2)
+            if named and is_wide and (number <= first_full or not self._is_data(row, named[0])):
                 return number
             if _filled(row) >= widest > 2:
                 break
-        # pandas leaves the name of its index empty.
-        return next(n for n, row in enumerate(self.rows) if _filled(row) + _unnamed_index(row) >= widest)
+        return first_full
+
+    def _is_data(self, row: list[str], column: int) -> bool:
+        """A cell that says "text" may be a value: among numbers or prose, or in several rows."""
+        alike = (other for other in self.rows if other[column : column + 1] == [row[column]])
+        return not _may_be_header(row) or any(other != row for other in alike)
 
 
 def read_delimited(file: Opened) -> Iterator[bytes | None]:
@@ -59,12 +66,15 @@ def delimited_rows(
     layout = _find_layout(sample, wanted)
     header_number = layout.header(wanted)
     header = layout.rows[header_number]
+    if header_number:
+        file.note("title", repr(layout.dialect["delimiter"].join(header)[:40]), header_number)
     reader = csv.reader(chain(sample, lines), **layout.dialect)
     return header, layout.rows[header_number + 1 :], _rows_below(file, header, reader)
 
 
 def _rows_below(file: Opened, header: list[str], reader: Any) -> Iterator[tuple[int, list[str]]]:
     line, below_header = 1, False
+    width = max(number for number, name in enumerate(header, 1) if name.strip())
     try:
         for row in reader:
             if row == header:
@@ -72,6 +82,8 @@ def _rows_below(file: Opened, header: list[str], reader: Any) -> Iterator[tuple[
             elif below_header and row:
                 if _filled(row[len(header) :]):
                     raise csv.Error(f"it has {len(row)} cells, and the header {len(header)}")
+                if len(row) < width and _filled(row):
+                    file.note("short", f"line {line}")
                 yield line, row
             line = reader.line_num + 1
         if not below_header:
@@ -90,7 +102,8 @@ def _lines(file: Opened) -> Iterator[str]:
     for chunk in file.chunks():
         *ended, rest = chunk.split("\n")
         for line in ended:
-            yield "".join([*begun, line, "\n"])
+            # Files that were joined keep their byte-order marks.
+            yield "".join([*begun, line, "\n"]).removeprefix("\ufeff")
             begun = []
         begun.append(rest)
         if sum(map(len, begun)) > MAX_RECORD:
@@ -121,10 +134,18 @@ def _find_layout(sample: list[str], wanted: list[str]) -> _Layout:
 
     layouts = (_parse_sample(sample, delimiter) for delimiter in _DELIMITERS + _ONE_COLUMN)
     best = max((layout for layout in layouts if layout.rows), key=merit)
-    header = best.rows[best.header(wanted)]
-    if len(header) > 1 and all(cell.startswith(" ") for cell in header[1:]):
+    if _spaced(best.rows[best.header(wanted) :], best.dialect["delimiter"]):
         return _parse_sample(sample, best.dialect["delimiter"], skipinitialspace=True)
     return best
+
+
+def _spaced(rows: list[list[str]], delimiter: str) -> bool:
+    """Whether a space follows each separator. In the header alone, it says nothing about the text."""
+    header, cells = rows[0], (row[1] for row in rows[1:] if len(row) > 1 and row[1])
+    # A cell that had to be quoted may have its space inside the quotes, or none.
+    cell = next((each for each in cells if each[0] == " " or {delimiter, '"', "\n"}.isdisjoint(each)), "")
+    in_header = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+    return cell.startswith(" " if in_header else ' "')
 
 
 def _parse_sample(sample: list[str], delimiter: str, **options: Any) -> _Layout:
@@ -146,13 +167,19 @@ def _column(file: Opened, header: list[str], rows: list[list[str]]) -> int:
     named = [plain(name) in wanted_names(file) for name in header]
     if any(named):
         return text_column(file, header, named)
-    if any(len(name) > 40 or len(name.split()) > 4 or _is_number(name) for name in header if name.strip()):
+    if not _may_be_header(header):
         raise NoTextColumn(
             f"{file.name} seems to have no header: its first row begins {header[0][:40]!r}.",
             "Add a row of column names, with `text` above the text.",
         )
     strings = [any(not _is_number(row[n]) for row in rows if n < len(row)) for n in range(len(header))]
     return text_column(file, header, strings)
+
+
+def _may_be_header(row: list[str]) -> bool:
+    return not any(
+        len(name) > 40 or len(name.split()) > 4 or _is_number(name) for name in row if name.strip()
+    )
 
 
 def _is_number(cell: str) -> bool:
@@ -163,5 +190,6 @@ def _filled(row: list[str]) -> int:
     return sum(bool(cell) and not cell.isspace() for cell in row)
 
 
-def _unnamed_index(row: list[str]) -> bool:
-    return len(row) > 1 and not row[0]
+def _names(row: list[str]) -> int:
+    """pandas leaves the name of its index empty."""
+    return _filled(row) + (len(row) > 1 and not row[0])

@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from overnight.data.formats.columns import NoTextColumn, plain, text_column, wanted_names
+from overnight.data.formats.columns import NoTextColumn, plain, refuse_nested_text, text_column, wanted_names
 from overnight.data.formats.opened import MAX_RECORD, Opened
 from overnight.errors import OvernightError
 
@@ -79,14 +80,25 @@ def _text_key(file: Opened, records: list[dict[str, Any]]) -> str:
     strings = {plain(key) for record in records for key, value in record.items() if isinstance(value, str)}
     filled = {plain(key) for record in records for key, value in record.items() if value is not None}
     strings |= set(wanted_names(file)) - filled
-    return names[text_column(file, names, [plain(name) in strings for name in names])]
+    column = names[text_column(file, names, [plain(name) in strings for name in names])]
+    sizes = Counter[str]()
+    for record in records:
+        sizes.update({column if plain(k) == plain(column) else k: _characters(v) for k, v in record.items()})
+    refuse_nested_text(file, column, sizes)
+    return column
+
+
+def _characters(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_characters, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else 0
 
 
 def _encoded(file: Opened, text: str) -> bytes:
     try:
         return text.encode()
     except UnicodeEncodeError:
-        file.notes["surrogate"] += 1
+        file.note("surrogate")
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
 
 

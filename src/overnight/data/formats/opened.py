@@ -11,12 +11,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from overnight.data.formats.kinds import not_text
+from overnight.data.formats.kinds import TABLES, kind_of, not_text
 from overnight.errors import OvernightError
 
 MAX_RECORD = 100_000_000
 _CHUNK_BYTES = 1 << 20
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body|error)\b", re.I)
+_FENCE = re.compile(rb"(\xef\xbb\xbf)?\s*```[\w ]*[\r\n]")
 
 
 class _KeptOpen:
@@ -38,6 +39,11 @@ class Opened:
     encoding: str = "utf-8"
     text_field: str | None = None
     notes: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)  # The first case of each note.
+
+    def note(self, kind: str, example: str = "", count: int = 1) -> None:
+        self.notes[kind] += count
+        self.examples.setdefault(kind, example)
 
     def start(self) -> bytes:
         self.raw.seek(0)
@@ -86,7 +92,7 @@ class Opened:
                     raise self.too_long("A record")
                 yield text
             else:
-                self.notes["empty"] += 1
+                self.note("empty")
 
     def too_long(self, subject: str) -> OvernightError:
         return OvernightError(
@@ -97,7 +103,8 @@ class Opened:
     def _undecodable(self, what: str) -> OvernightError:
         return OvernightError(
             f"{self.name} is not {self.encoding.upper()} text: see {what}.",
-            "If it is text, name its encoding with --encoding (such as cp1252, latin-1 or utf-16).",
+            "If it is text, name its encoding with --encoding (such as cp1252, latin-1 or utf-16)."
+            " That holds for all files: if the others differ, save this one as they are.",
         )
 
 
@@ -109,6 +116,12 @@ def refuse_impostor(name: str, start: bytes, *, may_be_markup: bool) -> None:
         raise not_text(name, "pdf")
     if start.startswith(b"PK\x03\x04"):
         raise not_text(name, "zip")
+    if start.startswith(b"{\\rtf1"):
+        raise not_text(name, "rtf")
+    if kind_of(name) in TABLES and _FENCE.match(start):
+        raise OvernightError(
+            f"{name} is inside a Markdown code fence.", "Remove the lines of ``` above and below the data."
+        )
     if not may_be_markup and _WEB_PAGE.match(start):
         raise OvernightError(
             f"{name} is a web page, not the data: perhaps an error or a login page.",
