@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from overnight.run import Run
+
 COMMAND = [sys.executable, "-m", "overnight"]
 
 
@@ -23,7 +25,7 @@ def set_flags(settings: dict[str, Any]) -> list[str]:
 
 
 def train(*arguments: Any, settings: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The result, with `wall` seconds and the `metrics` rows. No cache is shared, so each run prepares."""
+    """The result, with `wall` seconds, `settings` and `metrics`. No cache is shared, so each run prepares."""
     with tempfile.TemporaryDirectory() as folder:
         command = [*COMMAND, "train", *map(str, arguments), *set_flags(settings or {}), "--json"]
         environment = os.environ | {"OVERNIGHT_HOME": folder}
@@ -35,8 +37,16 @@ def train(*arguments: Any, settings: dict[str, Any] | None = None) -> dict[str, 
         if done.returncode:
             sys.exit(done.stderr)
         print(
-            *(f"  {line}" for line in done.stderr.splitlines() if line.startswith(("Model", "Training "))),
+            *(
+                f"  {line}"
+                for line in done.stderr.splitlines()
+                if line.startswith(("Model", "Training ", "Text", "Shortcuts"))
+            ),
             sep="\n",
         )
-        rows = map(json.loads, Path(folder, "run/metrics.jsonl").read_text().splitlines())
-        return json.loads(done.stdout) | {"wall": wall, "metrics": list(rows)}
+        run = Run(f"{folder}/run")
+        return json.loads(done.stdout) | {
+            "wall": wall,
+            "settings": run.settings,
+            "metrics": list(run.metrics()),
+        }

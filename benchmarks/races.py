@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import statistics
 import subprocess
 import tempfile
@@ -43,7 +44,7 @@ def shakespeare() -> None:
 
 
 def _recipes(*source: Any) -> None:
-    for recipe, budget in ("portable", "1m"), ("classic", "2m"):
+    for recipe, budget in ("portable", "1m"), ("classic", "3m"):
         result = train(*source, "--recipe", recipe, "--time", budget)
         waits = [row["data_wait"] for row in result["metrics"] if "data_wait" in row]
         print(
@@ -54,14 +55,73 @@ def _recipes(*source: Any) -> None:
         )
 
 
+def _wiki() -> list[Any]:
+    return [public_data("wiki-train.parquet"), "--valid", public_data("wiki-valid.parquet")]
+
+
 def recipes_wiki() -> None:
-    """`portable` in one minute against `classic` in two, all choices automatic."""
-    _recipes(public_data("wiki-train.parquet"), "--valid", public_data("wiki-valid.parquet"))
+    """`portable` in one minute against `classic` in three, all choices automatic."""
+    _recipes(*_wiki())
 
 
 def recipes_python() -> None:
     """The same on Python source, on which nothing was tuned."""
     _recipes("python-stdlib")
+
+
+def recipes_books() -> None:
+    """The same on three novels in three languages, on which nothing was tuned."""
+    _recipes(
+        *(public_data(f"books/{name}.txt") for name in ("moby-dick", "madame-bovary", "journey-to-the-west"))
+    )
+
+
+def _neighbours(budget: str) -> None:
+    chosen = train(*_wiki(), "--time", budget)
+    model, training = chosen["settings"].model, chosen["settings"].training
+    # Each keeps all else as it was chosen, except that a new size or batch brings the rates that suit it.
+    kept = {f"model.{name}": value for name, value in model} | {
+        "data.vocab_size": chosen["settings"].data.vocab_size
+    }
+    kept |= {
+        f"training.{name}": getattr(training, name)
+        for name in ("batch_tokens", "bigram_tokens", "softmax_samples")
+    }
+    scores = {}
+    for name, factor in itertools.product(("size", "batch", "rate"), (0.5, 2)):
+        width = 16 * round(model.width * factor**0.5 / 16)
+        change = {
+            "size": {"model.width": width, "model.ffn_width": width * model.ffn_width // model.width},
+            "batch": {"training.batch_tokens": int(training.batch_tokens * factor)},
+            "rate": {"training.learning_rate": training.learning_rate * factor},
+        }[name]
+        scores[f"{name} x{factor}"] = train(*_wiki(), "--time", budget, settings=kept | change)[
+            "valid_bits_per_byte"
+        ]
+    ours = chosen["valid_bits_per_byte"]
+    print(", ".join(f"{name} {score:.3f}" for name, score in scores.items()))
+    print(
+        f"Automatic: {ours:.3f} bits a byte, {ours / min(scores.values()) - 1:+.1%} from the best neighbour"
+    )
+
+
+def neighbours_30s() -> None:
+    """The automatic choice against its size, batch and rate, each halved and doubled."""
+    _neighbours("30s")
+
+
+def neighbours_2m() -> None:
+    """The same with two minutes."""
+    _neighbours("2m")
+
+
+def plan() -> None:
+    """The tokens that `plan --measure` predicts, against those that the run then trains on."""
+    for source in _wiki()[:1], ["python-stdlib"]:
+        command = [*COMMAND, "plan", *map(str, source), "--time", "1m", "--measure", "--json"]
+        predicted = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["tokens"]
+        trained = train(*source, "--time", "1m")["tokens"]
+        print(f"Predicted {predicted:,} tokens, trained {trained:,}: {predicted / trained - 1:+.0%}")
 
 
 def _wiki_race(recipe: str, steps: int) -> dict[str, Any]:
@@ -125,7 +185,19 @@ def start_up() -> None:
 
 
 if __name__ == "__main__":
-    races = [shakespeare, recipes_wiki, recipes_python, wiki, classic_loss, classic_step, start_up]
+    races = [
+        shakespeare,
+        recipes_wiki,
+        recipes_python,
+        recipes_books,
+        neighbours_30s,
+        neighbours_2m,
+        plan,
+        wiki,
+        classic_loss,
+        classic_step,
+        start_up,
+    ]
     by_name = {race.__name__.replace("_", "-"): race for race in races}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=by_name)

@@ -138,6 +138,8 @@ class TrainingSettings(Section):
     head_learning_rate: Positive | None = None
     weight_decay: Annotated[float, Field(ge=0)] | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    bigram_tokens: Whole | None = None
+    softmax_samples: Whole | None = None
     tokens_per_parameter: Positive | None = None
     seed: Annotated[Whole, Field(lt=2**32)] = 0
     device: Annotated[Literal["cpu", "cuda", "mps"] | None, AnyCase] = None
@@ -225,6 +227,9 @@ class Settings(Section):
         ]:
             if given is not None and not needed:
                 raise ValueError(problem)
+        for name in ("bigram_tokens", "softmax_samples"):
+            if getattr(training, name) and (self.base or self.recipe != "portable"):
+                raise ValueError(f"training.{name} is for a new model of the `portable` recipe")
         return self
 
     @model_validator(mode="wrap")

@@ -14,7 +14,6 @@ from overnight.planning.continuing import describe_continuing, lay_out_continued
 from overnight.planning.hardware import recognise_gpu
 from overnight.planning.memory import Footprint, Layout, lay_out
 from overnight.planning.replay import recover_replay
-from overnight.planning.speed import Machine
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run, TrainResult
@@ -23,6 +22,7 @@ from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_position
 from overnight.training.events import Events
 from overnight.training.job import Job
+from overnight.training.probe import probe
 from overnight.training.ranks import Ranks
 
 
@@ -48,7 +48,7 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
     if asked.training.tensorboard:
         Events()  # A missing extra is refused before the text is prepared.
     device = Device.find(asked.training.device, asked.training.precision, ranks.local_rank, ranks.count == 1)
-    machine = Machine(device.kind, ranks.count * device.measure_matrix_rate())
+    machine = probe(device, ranks.count, (asked.budget.time or 0) / 100)
     hardware = device.name if ranks.count == 1 else f"{ranks.count} x {device.name}"
     memory = -int(ranks.highest(-device.memory)[0])
 
@@ -73,7 +73,8 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
         return run.settings, run.plan
 
     settings, plan = ranks.on_first(plan_run)
-    assert plan is not None and settings.training.batch_tokens is not None
+    batch_tokens = settings.training.batch_tokens
+    assert plan is not None and batch_tokens is not None
     if settings.training.compile is None:
         settings = settings.replace(training=settings.training.replace(compile=plan.repays_compiling))
     cache = TokenCache.open(plan.text.cache)
@@ -96,7 +97,7 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
         settings=settings,
         cache=cache,
         layout=layout,
-        total_steps=total_steps(settings.budget, settings.training.batch_tokens, cache.train_tokens),
+        total_steps=total_steps(settings.budget, batch_tokens, cache.train_tokens),
         expected_tokens=plan.expected_tokens,
         peak_flops=ranks.count * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0,
         device=device,

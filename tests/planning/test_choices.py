@@ -20,13 +20,36 @@ def chosen(text=WEB, machine=LAPTOP, config=None, **settings):
 
 def test_more_time_buys_a_larger_model_vocabulary_and_batch():
     choices = [chosen(budget__time=time) for time in ("20s", "15m", "8h")]
-    for size in (
-        lambda c: c.shape.parameters,
-        lambda c: c.shape.vocab_size,
-        lambda c: c.settings.training.batch_tokens,
-    ):
+    assert choices[0].shape.vocab_size < min(choice.shape.vocab_size for choice in choices[1:])
+    for size in (lambda c: c.shape.block_matrix_parameters, lambda c: c.settings.training.batch_tokens):
         assert size(choices[0]) < size(choices[1]) < size(choices[2])
     assert [choice.settings.training.compile for choice in choices] == [False, False, True]
+
+
+def test_the_shortcuts_are_for_short_time_budgets_without_a_gpu():
+    def shortcuts(*arguments, **settings):
+        training = chosen(*arguments, **settings).settings.training
+        return bool(training.bigram_tokens), bool(training.softmax_samples)
+
+    assert shortcuts(budget__time="1m") == (True, True)
+    assert shortcuts(budget__time="1m", training__bigram_tokens=0) == (False, False)
+    assert shortcuts(budget__time="1m", training__softmax_samples=0) == (True, False)
+    for other in [
+        shortcuts(budget__time="8h"),
+        shortcuts(budget__tokens="1M"),
+        shortcuts(budget__time="1m", recipe="classic"),
+        shortcuts(WEB, RTX_4090, budget__time="5m"),
+        shortcuts(Text(2e5), budget__time="5m"),
+        shortcuts(Text(1e8, vocab_size=65), budget__time="1m"),
+    ]:
+        assert other == (False, False)
+
+
+def test_a_slower_pace_buys_fewer_tokens_and_is_found_from_a_step():
+    shape, slow = chosen(budget__time="5m").shape, Machine("cpu", 3e11, pace=3)
+    assert LAPTOP.pace_for(shape, 2048, slow.step_seconds(shape, 2048)) == pytest.approx(3)
+    quick, slowed = (chosen(machine=each, config="20m", budget__time="15m").tokens for each in (LAPTOP, slow))
+    assert slowed < 0.8 * quick
 
 
 def test_a_night_on_a_gpu_gets_a_model_of_gpt2s_order():

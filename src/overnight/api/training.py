@@ -18,7 +18,7 @@ from overnight.launch.place import Order, Status
 from overnight.planning.choices import choose
 from overnight.planning.continuing import adopt
 from overnight.planning.memory import refuse_sharded_muon
-from overnight.planning.speed import Machine
+from overnight.planning.speed import FASTEST
 from overnight.planning.supply import Supply
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
@@ -138,7 +138,7 @@ def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | N
 def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> tuple[Path, Settings]:
     """The new run's folder and what to record there, once all that can be checked quickly has been."""
     supply = Supply(settings.data, reporter)
-    choose(settings, supply.text(), Machine(matrix_rate=float("inf")), settings.budget.time or 0)
+    choose(settings, supply.text(), FASTEST, settings.budget.time or 0)
     if settings.training.parallel == "fsdp":
         refuse_sharded_muon(settings)
     stem = f"{supply.name}-{time.strftime('%Y%m%d-%H%M%S')}"

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from overnight.config import DataSettings, Section
@@ -129,6 +130,15 @@ class TokenCache:
     def tokenizer(self) -> Tokenizer:
         self._check(self.manifest.tokenizer)
         return Tokenizer.load(self.path / TOKENIZER)
+
+    def first_tokens(self, count: int) -> np.ndarray:
+        """At most `count`, and none past the first group, which every run touches: what is unseen stays so."""
+        parts = []
+        for shard in self.manifest.shards[:GROUP_SHARDS]:
+            size = min(count, shard.size // self.token_bytes)
+            parts.append(np.fromfile(self.path / shard.name, f"<u{self.token_bytes}", size))
+            count -= size
+        return np.concatenate(parts)
 
     def fingerprint(self, tokens: int | None = None) -> str:
         """Identifies the tokenizer, and the stream as far as the group that holds its first `tokens`."""

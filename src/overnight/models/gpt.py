@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from overnight.models import kernels
 from overnight.models.interface import LanguageModel, Tree
+from overnight.models.rivals import Rivals, sampled_loss
 from overnight.models.shape import ROPE_BASE, Shape
 
 _DROPOUT_MASKS = 4099
+_EMBEDDING_SIZE = 0.8
 
 
 class KVCache:
@@ -127,11 +129,17 @@ class GPT(LanguageModel):
         if shape.recipe == "classic":
             stds = {"embedding": 1.5 * std, "output": std / (2 * shape.layers) ** 0.5}
         else:
-            stds = {"embedding": 0.8, "output": 0.0, "head": 0.001}
+            stds = {"embedding": _EMBEDDING_SIZE, "output": 0.0, "head": 0.001}
         stds["down"] = stds["output"]
         for name, module in self.named_modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 nn.init.normal_(module.weight, std=stds.get(name.rpartition(".")[2], std))
+
+    @torch.no_grad()
+    def start_from(self, embedding: Tensor, head: Tensor) -> None:
+        """Take a bigram model's tables, whose embedding has rows with a root mean square of 1."""
+        self.embedding.weight.copy_(_EMBEDDING_SIZE * embedding)
+        self.head_weight.copy_(head)
 
     @property
     def head_weight(self) -> Tensor:
@@ -173,8 +181,13 @@ class GPT(LanguageModel):
     def logits(self, hidden: Tensor) -> Tensor:
         return F.linear(hidden, self.head_weight)
 
-    def forward(self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None) -> Tensor:
-        return kernels.head_loss(self.hidden(inputs, noise=noise), self.head_weight, targets)
+    def forward(
+        self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None, rivals: Rivals | None = None
+    ) -> Tensor:
+        hidden = self.hidden(inputs, noise=noise)
+        if rivals is not None:
+            return sampled_loss(hidden, self.head_weight, targets, rivals)
+        return kernels.head_loss(hidden, self.head_weight, targets)
 
     def new_cache(self) -> KVCache:
         return KVCache(self.context)

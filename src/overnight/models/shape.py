@@ -19,6 +19,8 @@ class Shape:
     kv_heads: int
     ffn_width: int
     context: int
+    rivals: int = 0
+    """In training, the tokens that a sampled softmax takes; 0 for the whole softmax."""
 
     def __post_init__(self) -> None:
         if self.width % (2 * self.heads):
@@ -37,7 +39,12 @@ class Shape:
     @classmethod
     def of(cls, settings: Settings, vocab_size: int) -> "Shape":
         """The shape in a run's frozen settings."""
-        return cls(settings.recipe, vocab_size, **settings.model.model_dump())
+        return cls(
+            settings.recipe,
+            vocab_size,
+            **settings.model.model_dump(),
+            rivals=settings.training.softmax_samples or 0,
+        )
 
     @property
     def head_size(self) -> int:
@@ -54,7 +61,7 @@ class Shape:
 
     @property
     def matrix_parameters(self) -> int:
-        """The weights that every token is multiplied by: the blocks and the head."""
+        """Of the blocks and the head."""
         return self.block_matrix_parameters + self.vocab_size * self.width
 
     @property
@@ -64,6 +71,15 @@ class Shape:
         return self.matrix_parameters + self.vocab_size * self.width
 
     @property
+    def training_logits(self) -> int:
+        return min(self.rivals or self.vocab_size, self.vocab_size)
+
+    @property
+    def training_weights(self) -> int:
+        """The weights that every token is multiplied by in training."""
+        return self.block_matrix_parameters + self.training_logits * self.width
+
+    @property
     def flops_per_token(self) -> int:
         """Forward and backward, counted as in the PaLM paper, like the MFU figures of other trainers."""
-        return 6 * self.matrix_parameters + 12 * self.layers * self.width * self.context
+        return 6 * self.training_weights + 12 * self.layers * self.width * self.context

@@ -3,6 +3,7 @@
 docs/training.md says where the numbers come from.
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from overnight.config import Budget, Settings, TrainingSettings, presets
 from overnight.errors import OvernightError
 from overnight.models.shape import Shape
+from overnight.planning import shortcuts
 from overnight.planning.rates import choose_rates, continuing_rates
 from overnight.planning.speed import Machine
 from overnight.units import format_duration
@@ -20,9 +22,12 @@ _SMALLEST_BATCH = 256
 # Layers and width. From 8 layers on, width is 64 times the depth.
 _LADDER = [(2, 64), (2, 96), (2, 128), (3, 128), (3, 192), (4, 192), (4, 256), (6, 256), (6, 320), (7, 384)]
 _LADDER += [(8, 448)] + [(layers, 64 * layers) for layers in range(8, 66, 2)]
+# The width is also the rank of the bigram model, so after a head start the smallest models give up depth.
+_HEAD_START_LADDER = [(1, 64), (1, 128), *_LADDER[2:]]
 # Repeating text is worth less each time: all the repeats together are worth this many fresh passes.
 _WORTH_OF_REPEATS = 15
 SHARE_OF_TIME_IN_STEPS = 0.92
+_CLOSING_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,14 @@ class Choice:
     shape: Shape
     tokens: int
     """To be trained on: exact, except under a time budget."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    shape: Shape
+    batch: int
+    tokens: int
+    bigram_tokens: int
 
 
 def require_budget(settings: Settings) -> None:
@@ -87,22 +100,8 @@ def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float
         compiled = machine.repays_compiling(seconds_left) if compiled is None else compiled
         seconds_left = max(seconds_left - compiled * machine.compile_seconds, seconds_left / 2)
 
-    def misfit(candidate: tuple[Shape, int, int]) -> float:
-        shape, _, tokens = candidate
-        fresh = max(1, text.tokens(shape.vocab_size))
-        if not settings.budget.given:
-            return abs(math.log(tokens / fresh))
-        if ratio:
-            return abs(math.log(tokens / shape.parameters / ratio))
-        repeats = max(0.0, tokens / fresh - 1)
-        worth = min(tokens, fresh) * (1 + _WORTH_OF_REPEATS * (1 - math.exp(-repeats / _WORTH_OF_REPEATS)))
-        return abs(math.log(worth / shape.matrix_parameters / best_tokens_a_weight(shape)))
-
-    shapes = dict.fromkeys(_shape(settings, text, layers, width) for layers, width in _LADDER)
-    candidates = [
-        (shape, *_batch_and_tokens(settings, shape, text, machine, seconds_left)) for shape in shapes
-    ]
-    shape, batch, tokens = min(candidates, key=misfit)
+    best = _best_candidate(settings, text, machine, seconds_left)
+    shape, batch, tokens, counted = best.shape, best.batch, best.tokens, best.bigram_tokens
     if settings.base and timed and settings.training.valid_bytes == TrainingSettings().valid_bytes:
         # The model's size was not chosen for this budget, and it is scored before as well as after.
         affordable = min(settings.training.valid_bytes, max(2000, tokens // 3))
@@ -111,6 +110,8 @@ def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float
     if compiled is None:
         compiled = machine.repays_compiling(tokens / batch * machine.step_seconds(shape, batch))
     training = settings.training.replace(batch_tokens=batch, compile=compiled, tokens_per_parameter=None)
+    if settings.recipe == "portable" and not settings.base:
+        training = training.replace(bigram_tokens=counted, softmax_samples=shape.rivals)
     dimensions: dict[str, Any] = {name: getattr(shape, name) for name, _ in settings.model}
     unseen = settings.analysis.tokens
     frozen = settings.replace(
@@ -122,6 +123,74 @@ def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float
         analysis=settings.analysis.replace(tokens=shape.parameters // 2 if unseen is None else unseen),
     )
     return Choice(frozen, shape, tokens // batch * batch)
+
+
+def _best_candidate(settings: Settings, text: Text, machine: Machine, seconds: float) -> _Candidate:
+    def misfit(candidate: _Candidate) -> float:
+        shape, tokens = candidate.shape, candidate.tokens
+        fresh = max(1, text.tokens(shape.vocab_size))
+        if not settings.budget.given:
+            return abs(math.log(tokens / fresh))
+        if ratio := settings.training.tokens_per_parameter:
+            return abs(math.log(tokens / shape.parameters / ratio))
+        repeats = max(0.0, tokens / fresh - 1)
+        worth = min(tokens, fresh) * (1 + _WORTH_OF_REPEATS * (1 - math.exp(-repeats / _WORTH_OF_REPEATS)))
+        return abs(math.log(worth / best_tokens(shape, candidate.bigram_tokens > 0)))
+
+    def best(head_start: bool) -> _Candidate:
+        ladder = _HEAD_START_LADDER if head_start else _LADDER
+        shapes = dict.fromkeys(_shape(settings, text, layers, width) for layers, width in ladder)
+        return min(
+            (_candidate(settings, shape, text, machine, seconds, head_start) for shape in shapes), key=misfit
+        )
+
+    asked = settings.training.bigram_tokens
+    if asked or (asked is None and shortcuts.are_open(settings, machine)):
+        started = best(head_start=True)
+        if asked or started.tokens <= shortcuts.MOST_TRAINED_A_COUNTED_TOKEN * started.bigram_tokens:
+            return started
+    return best(head_start=False)
+
+
+def _candidate(
+    settings: Settings, shape: Shape, text: Text, machine: Machine, seconds: float, head_start: bool
+) -> _Candidate:
+    training, is_open = settings.training, shortcuts.are_open(settings, machine)
+    if head_start and is_open and _may_choose_vocabulary(settings, text):
+        shape = _with_affordable_vocabulary(settings, shape, text, machine, seconds)
+    counted = training.bigram_tokens or 0
+    if head_start and not counted:
+        counted = shortcuts.bigram_tokens(shape, text.tokens(shape.vocab_size), machine, seconds)
+    rivals = training.softmax_samples
+    if rivals is None:
+        rivals = shortcuts.rivals(shape, counted > 0) if is_open else 0
+    shape = dataclasses.replace(shape, rivals=rivals)
+    seconds -= machine.bigram_seconds(shape, min(counted, text.tokens(shape.vocab_size)))
+    return _Candidate(shape, *_batch_and_tokens(settings, shape, text, machine, seconds), counted)
+
+
+def _with_affordable_vocabulary(
+    settings: Settings, shape: Shape, text: Text, machine: Machine, seconds: float
+) -> Shape:
+    """With the shortcuts a step's cost hardly depends on it, and a pair of longer tokens knows more."""
+    size = vocabulary_for_text(settings, text)
+    while size > shape.vocab_size:
+        larger = dataclasses.replace(shape, vocab_size=size)
+        counted = shortcuts.bigram_tokens(larger, text.tokens(size), machine, math.inf)
+        cost = machine.bigram_seconds(larger, counted) + _scoring_seconds(settings, larger, text, machine)
+        if cost <= shortcuts.SHARE_OF_TIME * seconds:
+            return larger
+        size //= 2
+    return shape
+
+
+def _may_choose_vocabulary(settings: Settings, text: Text) -> bool:
+    return not (text.vocab_size or settings.data.vocab_size or settings.preset)
+
+
+def _scoring_seconds(settings: Settings, shape: Shape, text: Text, machine: Machine) -> float:
+    share = min(1 / 9, settings.training.valid_bytes / max(1, text.bytes))
+    return machine.scoring_seconds(shape, int(share * text.tokens(shape.vocab_size)))
 
 
 def expected_tokens(settings: Settings, shape: Shape, text: Text, machine: Machine, seconds: float) -> int:
@@ -149,7 +218,7 @@ def _shape(settings: Settings, text: Text, layers: int, width: int) -> Shape:
         default=model.kv_heads or 1,
     )
     vocab_size = text.vocab_size or vocabulary_for_text(settings, text)
-    if not (text.vocab_size or settings.data.vocab_size or settings.preset):
+    if _may_choose_vocabulary(settings, text):
         # The head is a large share of a narrow model's cost.
         vocab_size = min(vocab_size, _vocabulary_near(4096 * max(1, width / 128) ** 1.16))
     room = max(16, _power_of_two(max(1, text.tokens(vocab_size)) / 32))
@@ -172,10 +241,11 @@ def _shape(settings: Settings, text: Text, layers: int, width: int) -> Shape:
     )
 
 
-def best_tokens_a_weight(shape: Shape) -> float:
-    """nanochat's optimum and Chinchilla's for large models. The smallest do best with a third of that."""
-    size = shape.matrix_parameters
-    return (10.5 if shape.recipe == "portable" else 20) * (size / (size + 3e7)) ** 0.27
+def best_tokens(shape: Shape, head_start: bool) -> float:
+    """nanochat's optimum and Chinchilla's for large models. The smallest do best with a third of that a weight."""
+    size = shape.training_weights
+    a_weight = (10.5 if shape.recipe == "portable" else 20) * (size / (size + 3e7)) ** 0.27
+    return size * a_weight * (2 if head_start else 1)
 
 
 def _head_size(width: int) -> int:
@@ -188,6 +258,8 @@ def _batch_and_tokens(
     """The best batch grows with the tokens, which under two kinds of budget depend on the batch."""
     budget, text_tokens = settings.budget, text.tokens(shape.vocab_size)
     batch, tokens = settings.training.batch_tokens or max(shape.context, _SMALLEST_BATCH), 0.0
+    if budget.time is not None and machine.kind != "cuda":
+        seconds -= _CLOSING_SECONDS + _scoring_seconds(settings, shape, text, machine)
     for _ in range(6):
         if budget.time is not None:
             tokens = batch * seconds * SHARE_OF_TIME_IN_STEPS / machine.step_seconds(shape, batch)
@@ -231,8 +303,11 @@ def _check(
             "Add text, or set a smaller training.batch_tokens and model.context.",
         )
     if settings.budget.time is not None:
-        scored = min(text_tokens / 9, settings.training.valid_bytes * text_tokens / max(1, text.bytes))
-        needed = 2 + 5 * machine.step_seconds(shape, batch) + machine.step_seconds(shape, int(scored)) / 2
+        needed = (
+            2
+            + 5 * machine.step_seconds(shape, batch)
+            + 1.25 * _scoring_seconds(settings, shape, text, machine)
+        )
         if seconds < needed:
             enough = format_duration(math.ceil(1.5 * (settings.budget.time - seconds + needed)))
             raise OvernightError(

@@ -10,7 +10,7 @@ from overnight.errors import OvernightError
 from overnight.planning.choices import choose
 from overnight.planning.memory import Footprint, Layout, Method, ModelSize, lay_out
 from overnight.planning.replay import pin_replay
-from overnight.planning.speed import Machine
+from overnight.planning.speed import FASTEST
 from overnight.planning.supply import Supply, prepared_cache
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
@@ -46,8 +46,7 @@ def adopt(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
     assert longest is not None
     if context is None and base.record.foreign:
         # Many models allow far longer sequences than are worth training on.
-        unhurried = Machine(matrix_rate=float("inf"))
-        choice = choose(settings, Supply(data, reporter).text(), unhurried, settings.budget.time or 0)
+        choice = choose(settings, Supply(data, reporter).text(), FASTEST, settings.budget.time or 0)
         context = min(choice.shape.context, longest)
     return settings.replace(model=model.replace(context=context or longest))
 

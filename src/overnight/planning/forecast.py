@@ -1,5 +1,6 @@
 """What a run would come to before anything is prepared: its choices, time, downloads, disk and memory."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from overnight.config import Settings
@@ -16,7 +17,6 @@ BOOT_SECONDS = 600
 SET_UP_SECONDS = 900
 LAPTOP_BYTES_A_SECOND = 3e6
 _DOWNLOAD_BYTES_A_SECOND = 60e6
-_ENCODED_BYTES_A_SECOND = 100e6
 
 
 @dataclass(frozen=True)
@@ -97,12 +97,12 @@ def forecast(work: Work, machine: Machine, prepares: bool = True) -> Forecast:
     cached = min(needed or held, held)
     files, size = work.corpus.download_bytes(needed) if work.corpus else (0, 0)
     preparing = 0.0
-    if work.corpus and prepares:
-        preparing = (
-            size / _DOWNLOAD_BYTES_A_SECOND + work.text.bytes * cached / held / _ENCODED_BYTES_A_SECOND
-        )
+    if prepares:
+        encoded = work.text.bytes * cached / held if work.corpus else 0
+        preparing = size / _DOWNLOAD_BYTES_A_SECOND + machine.starting_seconds(encoded)
     if allowed:
-        choice = choose(work.settings, work.text, machine, max(allowed - preparing, allowed / 2))
+        text = dataclasses.replace(work.text, vocab_size=vocab_size)
+        choice = choose(work.settings, text, machine, max(allowed - preparing, allowed / 2))
     seconds = allowed or preparing + training_seconds(choice, choice.tokens, machine)
     return Forecast(choice, seconds, files, size, cached * (4 if vocab_size > 2**16 else 2))
 

@@ -104,12 +104,20 @@ def describe(run: Run, cache: TokenCache, reporter: Reporter) -> None:
         f"Run       {run.path}\n"
         f"Text      {format_count(cache.train_tokens)} tokens; vocabulary {cache.vocab_size:,}"
         f" ({cache.tokenizer.kind}), {cache.bytes_per_token:.2f} bytes a token\n"
-        f"Model     {settings.recipe}, {format_count(plan.parameters)} parameters: {model.layers} layers,"
-        f" width {model.width}, {model.heads} heads, context {model.context}\n"
+        f"Model     {settings.recipe}, {format_count(plan.parameters)} parameters:"
+        f" {model.layers} layer{'s' * (model.layers != 1)}, width {model.width},"
+        f" {model.heads} heads, context {model.context}\n"
         f"Training  {'about ' if settings.budget.time else ''}{format_count(plan.expected_tokens)} tokens"
         f" ({epochs:.3g} epochs), batch {training.batch_tokens:,}, learning rate {training.learning_rate:g}"
         + (f", dropout {training.dropout:g}" if training.dropout else "")
     )
+    taken = []
+    if counted := min(training.bigram_tokens or 0, cache.train_tokens):
+        taken.append(f"a head start from the bigrams of {format_count(counted)} tokens")
+    if training.softmax_samples:
+        taken.append(f"a softmax over {training.softmax_samples:,} sampled tokens")
+    if taken:
+        reporter.info(f"Shortcuts {'; '.join(taken)}")
     if epochs > _EPOCHS_WORTH_A_WARNING:
         reporter.warn(
             f"The budget covers this text about {epochs:,.0f} times, so the best weights are kept, not the last."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from overnight.models.shape import Shape
-from overnight.planning.choices import best_tokens_a_weight
+from overnight.planning.choices import best_tokens
 from overnight.report.subject import Subject
 from overnight.units import format_count, format_duration
 
@@ -99,12 +99,13 @@ def _too_few_tokens(subject: Subject) -> tuple[str, str] | None:
         return None
     tokens = subject.tokens if subject.result else plan.expected_tokens
     shape = Shape.of(settings, plan.vocab_size)
-    weights, best = shape.matrix_parameters, best_tokens_a_weight(shape)
+    weights = shape.training_weights
+    best = best_tokens(shape, head_start=False) / weights
     if tokens >= _LEAST_SHARE_OF_BEST_TOKENS * best * weights:
         return None
     return (
         f"The budget covers {format_count(tokens)} tokens: {tokens / weights:.2g} for each of the"
-        f" {format_count(weights)} weights in the blocks and the head. This size suits about {best:.2g}.",
+        f" {format_count(weights)} weights that a token passes in training. This size suits about {best:.2g}.",
         "Give a larger budget, or use a smaller model. With model.layers and model.width left out, the size"
         " follows the budget.",
     )

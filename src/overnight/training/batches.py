@@ -11,7 +11,10 @@ from overnight.data.cache import TokenCache
 from overnight.data.mixing import MixedStream
 from overnight.data.stream import SequenceStream
 from overnight.models.device import Device
+from overnight.models.rivals import Lottery, Rivals
 from overnight.training.ranks import Ranks
+
+_TOKENS_COUNTED = 2**22
 
 
 class Batches:
@@ -31,6 +34,10 @@ class Batches:
             general = SequenceStream(replay, context, training.seed)
             self._stream = MixedStream(self._stream, general, training.replay_share)
         self._context, self._training, self._device = context, training, device
+        self._lottery = None
+        if training.softmax_samples:
+            counts = np.bincount(cache.first_tokens(_TOKENS_COUNTED), minlength=cache.vocab_size)
+            self._lottery = Lottery(counts, training.softmax_samples)
         self._share = ranks.share(self.rows)
         # On a CPU a second thread would only take a core from the step.
         self._reader = None if device.kind == "cpu" else ThreadPoolExecutor(1)
@@ -43,6 +50,15 @@ class Batches:
         batch = self._ahead[first].result() if first in self._ahead else self._read(first)
         self._ahead = {first + self.rows: self._reader.submit(self._read, first + self.rows)}
         return batch.to(self._device.where, non_blocking=self._device.kind == "cuda")
+
+    def rivals(self, first: int) -> Rivals | None:
+        """For the sampled softmax of that batch: the same on every rank and in every micro-batch."""
+        if self._lottery is None:
+            return None
+        drawn = self._lottery.draw(np.random.default_rng([self._training.seed, first, 1]))
+        return Rivals(
+            *(part.to(self._device.where, non_blocking=self._device.kind == "cuda") for part in drawn)
+        )
 
     def _read(self, first: int) -> Tensor:
         # A rank with no share still has to take part in the step: it gets a row that counts for nothing.

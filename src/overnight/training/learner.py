@@ -9,6 +9,7 @@ from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.models.device import Device, is_out_of_memory
 from overnight.models.interface import LanguageModel
+from overnight.models.rivals import Rivals
 from overnight.planning.memory import Layout
 from overnight.reporter import Reporter
 from overnight.training.optimizer import build_optimizers, local
@@ -49,7 +50,7 @@ class Learner:
         return state | {"loss_scale": self._loss_scale}
 
     def step(
-        self, batch: Tensor, factor: float, progress: float, measure: bool
+        self, batch: Tensor, rivals: Rivals | None, factor: float, progress: float, measure: bool
     ) -> tuple[Tensor, Tensor | None]:
         """Return this rank's part of the loss and, if it was needed or asked for, the gradient norm.
 
@@ -57,9 +58,9 @@ class Learner:
         """
         if not self._warm:
             # DDP reorders its buckets after one pass. Spend that pass now, so a resumed run sums alike.
-            self._gradients_within_memory(batch[:, : self.micro_batch])
+            self._gradients_within_memory(batch[:, : self.micro_batch], rivals)
             self._warm = True
-        loss = self._gradients_within_memory(batch)
+        loss = self._gradients_within_memory(batch, rivals)
         with torch.no_grad():
             norm, skip = self._condition_gradients(measure)
             for optimizer in self._optimizers:
@@ -67,30 +68,30 @@ class Learner:
         self._drop_gradients()
         return loss, norm
 
-    def _gradients_within_memory(self, batch: Tensor) -> Tensor:
+    def _gradients_within_memory(self, batch: Tensor, rivals: Rivals | None) -> Tensor:
         while True:
             self._drop_gradients()
             try:
-                return self._gradients(batch)
+                return self._gradients(batch, rivals)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
             self._halve_micro_batch(min(self.micro_batch, batch.size(1)))
 
-    def _gradients(self, batch: Tensor) -> Tensor:
+    def _gradients(self, batch: Tensor, rivals: Rivals | None) -> Tensor:
         # FSDP's ranks must make the same number of passes, so the largest share sets it.
         passes = math.ceil(math.ceil(self._rows / self._ranks.count) / self.micro_batch)
         parts = batch.tensor_split(
             passes if self.engine.sharded else math.ceil(batch.size(1) / self.micro_batch), 1
         )
         counted = bool(self._ranks.share(self._rows))
-        losses = []
+        losses, sampled = [], {} if rivals is None else {"rivals": rivals}
         for part in parts:
             weight = part.size(1) / self._rows if counted else 0.0
             self._syncing = self.engine.sharded
             with self.engine.syncing(part is parts[-1]):
                 with self.device.autocast():
-                    loss = self.engine.loss(*(part if part.size(1) else batch[:, :1])) * weight
+                    loss = self.engine.loss(*(part if part.size(1) else batch[:, :1]), **sampled) * weight
                 self._syncing |= self.engine.replicated and part is parts[-1]
                 # DDP and FSDP average over ranks, and the weights already make this a mean.
                 scale = self._loss_scale if self.device.precision == "fp16" else 1

@@ -13,8 +13,10 @@ from torch import Tensor
 
 from overnight.errors import OvernightError, Stopped
 from overnight.models.device import is_out_of_memory
+from overnight.models.gpt import GPT
 from overnight.run import TrainResult
 from overnight.training.batches import Batches
+from overnight.training.bigrams import fit_bigrams
 from overnight.training.budget import Clock, Position
 from overnight.training.checkpoints import last_sound_checkpoint, read_position
 from overnight.training.job import Job
@@ -112,6 +114,8 @@ class _Loop:
         job, position = self.job, self.position
         if job.settings.base and position.step == 0:
             self._score_base()
+        if job.settings.training.bigram_tokens and position.step == 0:
+            self._start_from_bigrams(job.settings.training.bigram_tokens)
         with job.reporter.task("Training", unit="fraction") as task:
             while position.progress < 1:
                 progress, saving, signal = self._agree_on_next_step()
@@ -146,6 +150,18 @@ class _Loop:
         scored = dataclasses.replace(job.run.base, valid_bits_per_byte=own, general_bits_per_byte=general)
         job.ranks.on_first(lambda: job.run.write_base(scored))
 
+    def _start_from_bigrams(self, tokens: int) -> None:
+        job, network, started = self.job, self.learner.network, self.job.stopwatch.read()
+        assert isinstance(network, GPT)
+        with job.reporter.task("Fitting bigrams"):
+            shape, seed = network.shape, job.settings.training.seed
+            network.start_from(
+                *job.ranks.on_first(
+                    lambda: fit_bigrams(job.cache.first_tokens(tokens), shape.vocab_size, shape.width, seed)
+                )
+            )
+        self.position.train_seconds += job.stopwatch.read() - started
+
     def _agree_on_next_step(self) -> tuple[float, bool, int]:
         """The first rank's clock is everyone's, and a signal to any rank stops them all."""
         self.clock.closing_seconds = (
@@ -161,12 +177,12 @@ class _Loop:
         """Train on one batch. At the end of a window, return the rows of all its steps."""
         job, position = self.job, self.position
         started, loading_started = job.stopwatch.read(), time.perf_counter()
-        batch = self.batches.take(position.sequence)
+        batch, rivals = self.batches.take(position.sequence), self.batches.rivals(position.sequence)
         self.loading_seconds += time.perf_counter() - loading_started
         factor = rate_factor(
             job.settings.recipe, progress, trained=position.extended or bool(job.settings.base)
         )
-        loss, norm = self.learner.step(batch, factor, progress, measure=closes_window)
+        loss, norm = self.learner.step(batch, rivals, factor, progress, measure=closes_window)
         if closes_window:
             job.device.synchronize()
         now = job.stopwatch.read()

@@ -9,6 +9,7 @@ from overnight.data.documents import first_bytes
 from overnight.evaluation.text import PackedText, TextScore
 from overnight.models.generation import Continuation, Sampling
 from overnight.models.loading import LoadedModel
+from overnight.models.shape import Shape
 from overnight.training.budget import Position
 from overnight.training.job import Job
 from overnight.training.learner import Learner
@@ -31,8 +32,15 @@ class Validator:
         self._tokenizer, self._training, self._ranks = cache.tokenizer, training, job.ranks
         self._position, self._epochs_a_step = position, training.batch_tokens / cache.train_tokens
         self.intervals = min(max(2, round(math.sqrt(expected_tokens / training.batch_tokens) / 6)), 40)
+        shape = Shape.of(job.settings, cache.vocab_size)
+        # Scores take the whole softmax, even where training samples it.
+        cheapness = min(1.0, 1.5 * shape.training_weights / shape.matrix_parameters)
         affordable = (
-            expected_tokens * _SCORED_TOKENS_A_TRAINED_ONE * cache.bytes_per_token / (self.intervals + 1)
+            cheapness
+            * expected_tokens
+            * _SCORED_TOKENS_A_TRAINED_ONE
+            * cache.bytes_per_token
+            / (self.intervals + 1)
         )
         position.interim_bytes = position.interim_bytes or max(_FEWEST_BYTES, int(affordable))
         documents = list(first_bytes(cache.held_out_documents(), training.valid_bytes))

@@ -1,0 +1,47 @@
+"""The short speed probe, which a time budget and `plan --measure` consult."""
+
+import statistics
+import time
+
+import torch
+
+from overnight.config import Settings, TrainingSettings
+from overnight.models.device import Device
+from overnight.models.gpt import GPT
+from overnight.models.shape import Shape
+from overnight.planning.rates import choose_rates
+from overnight.planning.speed import Machine
+from overnight.training.optimizer import build_optimizers
+
+_SHAPE = Shape("portable", 2048, layers=2, width=128, heads=2, kv_heads=2, ffn_width=256, context=128)
+_ROWS = 8
+_LONGEST_SECONDS = 1.5
+
+
+def probe(device: Device, count: int, seconds: float) -> Machine:
+    """`count` such devices. On a CPU, real steps are timed too, for about `seconds` if that is above 0."""
+    machine = Machine(device.kind, device.measure_matrix_rate())
+    pace = 1.0
+    if device.kind == "cpu" and seconds:
+        measured = _step_seconds(device, min(seconds, _LONGEST_SECONDS))
+        pace = machine.pace_for(_SHAPE, _ROWS * _SHAPE.context, measured)
+    return Machine(device.kind, count * (machine.matrix_rate or 0), pace / count)
+
+
+def _step_seconds(device: Device, seconds: float) -> float:
+    training = choose_rates(TrainingSettings(batch_tokens=_ROWS * _SHAPE.context), _SHAPE, 10**6, 10**6)
+    with torch.random.fork_rng(devices=[]):
+        network, ids = GPT(_SHAPE), torch.randint(_SHAPE.vocab_size, (2, _ROWS, _SHAPE.context))
+    optimizers = build_optimizers(network, Settings(training=training), device.dtype)
+    timings: list[float] = []
+    while len(timings) < 3 or sum(timings) < seconds:
+        started = time.perf_counter()
+        with device.autocast():
+            loss = network(*ids)
+        loss.backward()
+        with torch.no_grad():
+            for optimizer in optimizers:
+                optimizer.step(0.1, 1.0, None)
+        network.zero_grad()
+        timings.append(time.perf_counter() - started)
+    return statistics.median_low(timings[1:])

@@ -1,0 +1,132 @@
+"""The bigram head start and the sampled softmax."""
+
+import math
+import signal
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support import metrics, stories, tiny_flags, tiny_settings, write_jsonl
+from support import overnight_json as command
+
+import overnight
+from overnight.data.cache import TokenCache
+from overnight.errors import Stopped
+from overnight.models.rivals import Lottery, sampled_loss
+from overnight.run import Run
+from overnight.training.bigrams import fit_bigrams
+from overnight.training.learner import Learner
+
+SHORTCUTS = {"training__bigram_tokens": 20_000, "training__softmax_samples": 64}
+
+
+def train(corpus, out, steps=20, **changes):
+    return overnight.train(corpus, out=out, steps=steps, settings=tiny_settings(**SHORTCUTS | changes))
+
+
+def test_each_token_is_drawn_as_often_as_its_chance_says():
+    lottery, generator = Lottery(1e5 / np.arange(1, 201) ** 1.5, 30), np.random.default_rng(0)
+    draws = [lottery.draw(generator) for _ in range(3000)]
+    assert all(len(set(draw.ids.tolist())) == 30 for draw in draws)
+    shares = torch.cat([draw.ids for draw in draws]).bincount(minlength=200) / len(draws)
+    assert shares[0] == 1 and shares[-1] > 0
+    assert torch.allclose(shares, draws[0].log_chances.exp(), atol=0.04)
+
+
+def test_with_every_token_drawn_the_loss_and_gradients_are_exact():
+    torch.manual_seed(0)
+    hidden, head = torch.randn(2, 9, 8, requires_grad=True), torch.randn(20, 8, requires_grad=True)
+    targets = torch.randint(20, (2, 9))
+    sampled = sampled_loss(hidden, head, targets, Lottery(np.arange(20), 25).draw(np.random.default_rng(0)))
+    exact = F.cross_entropy((hidden @ head.T).flatten(0, 1), targets.flatten())
+    torch.testing.assert_close(sampled, exact)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, (hidden, head)) for loss in (sampled, exact)))
+
+
+def test_a_sampled_softmax_learns_the_true_probabilities_and_records_the_true_loss():
+    truth = F.normalize(1 / torch.arange(1.0, 61), p=1, dim=0)
+    lottery, generator = Lottery(1e4 * truth.numpy(), 15), np.random.default_rng(0)
+    logits, losses = torch.zeros(60, 1, requires_grad=True), []
+    torch.manual_seed(0)
+    for step in range(600):
+        loss = sampled_loss(torch.ones(512, 1), logits, truth.multinomial(512, True), lottery.draw(generator))
+        logits.data -= 4 * (1 - step / 600) * torch.autograd.grad(loss, logits)[0]
+        losses.append(loss.item())
+    assert F.kl_div(logits.flatten().log_softmax(0), truth, reduction="sum") < 0.005
+    assert np.mean(losses[-100:]) == pytest.approx(-(truth * truth.log()).sum().item(), abs=0.03)
+
+
+@pytest.mark.parametrize("vocab_size", [24, 700])
+def test_fitted_bigrams_come_near_the_entropy_of_a_chain(vocab_size):
+    generator, states = np.random.default_rng(0), vocab_size - 4  # The last tokens never occur.
+    # Tokens of a kind have the same four successors, so the chain has a low rank.
+    successors = np.array([generator.choice(states, 4, replace=False) for _ in range(10)])[
+        np.arange(states) % 10
+    ]
+    chain = [0]
+    for choice in generator.integers(4, size=30_000):
+        chain.append(successors[chain[-1], choice])
+    embedding, head = fit_bigrams(np.array(chain[:25_000], np.uint16), vocab_size, 64, seed=0)
+    unseen = torch.tensor(chain[25_000:])
+    assert embedding.isfinite().all() and head.isfinite().all()
+    assert (
+        math.log(4) - 0.02 < F.cross_entropy(embedding[unseen[:-1]] @ head.T, unseen[1:]) < math.log(4) + 0.25
+    )
+
+
+@pytest.mark.parametrize("tokens", [[5], [5, 5], [69_999, 1, 69_999, 1]])
+def test_hardly_any_text_and_large_ids_give_finite_tables(tokens):
+    tables = fit_bigrams(np.array(tokens, np.uint32), max(tokens) + 1, 4, seed=0)
+    assert all(table.isfinite().all() for table in tables)
+
+
+def test_bigrams_are_never_counted_past_the_first_group(tmp_path):
+    corpus = write_jsonl(tmp_path / "many.jsonl", stories(100))
+    settings = {"data.vocab_size": 300, "data.shard_tokens": 1024}
+    cache = TokenCache.open(overnight.prepare(corpus, settings=settings).cache)
+    assert cache.train_tokens > 4096
+    assert [len(cache.first_tokens(count)) for count in (10, 1500, 10**6)] == [10, 1500, 2048]
+
+
+def test_a_run_starts_ahead_and_the_micro_batch_changes_only_rounding(corpus, tmp_path):
+    plain = train(corpus, tmp_path / "plain", training__bigram_tokens=0, training__softmax_samples=0)
+    whole, parted = (train(corpus, tmp_path / str(n), training__micro_batch=n) for n in (8, 3))
+    assert metrics(whole.run)[0]["valid_loss"] < metrics(plain.run)[0]["valid_loss"] / 2
+    assert whole.valid_loss < min(plain.valid_loss, metrics(whole.run)[0]["valid_loss"])
+    assert parted.valid_loss == pytest.approx(whole.valid_loss, abs=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_other_arithmetic_learns_the_same(corpus, tmp_path, precision):
+    losses = [
+        train(corpus, tmp_path / name, 8, training__precision=name).valid_loss for name in ("fp32", precision)
+    ]
+    assert losses[0] == pytest.approx(losses[1], abs=0.05)
+
+
+def test_resuming_changes_no_bit(corpus, tmp_path, monkeypatch):
+    calm, cut, step = Run(train(corpus, tmp_path / "calm").run), Run(tmp_path / "cut"), Learner.step
+
+    def stopped_half_way(learner, batch, rivals, factor, progress, measure):
+        if progress > 0.5:
+            signal.raise_signal(signal.SIGTERM)
+        return step(learner, batch, rivals, factor, progress, measure)
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(Learner, "step", stopped_half_way)
+        train(corpus, cut.path)
+    overnight.resume(cut.path)
+    assert any("resumed" in row for row in metrics(cut.path))
+    assert cut.model_path.read_bytes() == calm.model_path.read_bytes()
+
+
+def test_two_ranks_train_as_one(corpus, tmp_path):
+    flags = tiny_flags(**SHORTCUTS, training__device="cpu")
+    two = command("train", corpus, "--steps", 20, "--procs", 2, "--out", tmp_path / "two", *flags)
+    assert two["valid_loss"] == pytest.approx(train(corpus, tmp_path / "one").valid_loss, abs=1e-3)
+
+
+def test_classic_refuses_them(corpus, tmp_path):
+    with pytest.raises(overnight.OvernightError, match="`portable` recipe"):
+        train(corpus, tmp_path / "run", recipe="classic")
