@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _FLATTENING = 0.75
+_ORDERS = 16
 
 
 class Rivals(NamedTuple):
@@ -28,14 +29,17 @@ class Lottery:
         falling = np.sort(weights)[::-1]
         # With the k heaviest tokens certain, the others share the other places. The least k that works is best.
         scales = (self._size - np.arange(self._size)) / falling[::-1].cumsum()[::-1][: self._size]
-        self._chances = np.minimum(1.0, weights * scales.max())
-        self._log_chances = torch.from_numpy(np.log(self._chances)).float()
+        chances = np.minimum(1.0, weights * scales.max())
+        self._log_chances = torch.from_numpy(np.log(chances)).float()
+        # The chances lie end to end, in one of a few orders, and a draw marks them at steps of 1.
+        self._orders = np.random.default_rng(0).random((_ORDERS, len(counts))).argsort()
+        self._ends = chances[self._orders].cumsum(1)
 
     def draw(self, generator: np.random.Generator) -> Rivals:
-        order = generator.permutation(len(self._chances))
-        ends = self._chances[order].cumsum()
+        order = generator.integers(_ORDERS)
         marks = generator.uniform(1e-6, 1 - 1e-6) + np.arange(self._size)
-        return Rivals(torch.from_numpy(order[np.searchsorted(ends, marks)]), self._log_chances)
+        ids = self._orders[order, np.searchsorted(self._ends[order], marks)]
+        return Rivals(torch.from_numpy(ids), self._log_chances)
 
 
 def sampled_loss(hidden: Tensor, head: Tensor, targets: Tensor, rivals: Rivals) -> Tensor:

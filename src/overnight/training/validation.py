@@ -1,6 +1,7 @@
 """Held-out scores and samples during a run, at a cost of about a twentieth of it."""
 
 import math
+import statistics
 import time
 
 import torch
@@ -48,6 +49,7 @@ class Validator:
         self._part = PackedText(first_bytes(documents, position.interim_bytes), cache.tokenizer)
         general = first_bytes(replay.held_out_documents(), training.valid_bytes) if replay else None
         self._general = None if general is None else PackedText(general, cache.tokenizer)
+        self._closings: list[float] = []
         self.closing_seconds = 0.0
         """What one more interim evaluation and the final one are expected to take."""
 
@@ -103,5 +105,7 @@ class Validator:
                 sample = "".join(Continuation(model, self._training.prompt, sampling))
         final_tokens = self._whole.tokens + (self._general.tokens if self._general else 0)
         scoring = (scored - started) * (1 + final_tokens / text.tokens)
-        self.closing_seconds = scoring + 4 * (time.perf_counter() - scored)
+        self._closings.append(scoring + 4 * (time.perf_counter() - scored))
+        # Scaled up from a short score, one hiccup would end the run early by many times its length.
+        self.closing_seconds = statistics.median_low(self._closings[-3:])
         return score, sample
