@@ -48,7 +48,8 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
     if asked.training.tensorboard:
         Events()  # A missing extra is refused before the text is prepared.
     device = Device.find(asked.training.device, asked.training.precision, ranks.local_rank, ranks.count == 1)
-    machine = probe(device, ranks.count, (asked.budget.time or 0) / 100)
+    planned = ranks.on_first(lambda: run.plan is not None and run.plan.budget == asked.budget)
+    machine = probe(device, ranks.count, 0 if planned else (asked.budget.time or 0) / 100)
     hardware = device.name if ranks.count == 1 else f"{ranks.count} x {device.name}"
     memory = -int(ranks.highest(-device.memory)[0])
 

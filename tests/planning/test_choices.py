@@ -45,6 +45,27 @@ def test_the_shortcuts_are_for_short_time_budgets_without_a_gpu():
         assert other == (False, False)
 
 
+def test_a_head_start_is_planned_for_the_tokens_at_hand_and_must_fit_the_time():
+    partial = Text(WEB.bytes, 16_384, 4.2, countable_tokens=5_000_000)
+    assert chosen(partial, budget__time="1m").settings.training.bigram_tokens == 5_000_000
+    wide = {
+        "model__width": 256,
+        "data__vocab_size": 32_768,
+        "budget__time": "20s",
+        "training__valid_bytes": 2000,
+    }
+    assert chosen(**wide).tokens > 0
+    with pytest.raises(OvernightError, match="too small"):
+        chosen(**wide, training__bigram_tokens="33M")
+
+
+def test_a_trained_model_gets_steps_though_its_whole_score_would_take_the_budget():
+    shape = {"model__layers": 30, "model__width": 576, "model__context": 256}
+    assert (
+        chosen(Text(1e7, 49_152), budget__time="90s", base="model", recipe="classic", **shape).tokens > 2000
+    )
+
+
 def test_a_slower_pace_buys_fewer_tokens_and_is_found_from_a_step():
     shape, slow = chosen(budget__time="5m").shape, Machine("cpu", 3e11, pace=3)
     assert LAPTOP.pace_for(shape, 2048, slow.step_seconds(shape, 2048)) == pytest.approx(3)

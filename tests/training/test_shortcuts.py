@@ -2,6 +2,7 @@
 
 import math
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,6 +33,14 @@ def test_each_token_is_drawn_as_often_as_its_chance_says():
     shares = torch.cat([draw.ids for draw in draws]).bincount(minlength=200) / len(draws)
     assert shares[0] == 1 and shares[-1] > 0
     assert torch.allclose(shares, draws[0].log_chances.exp(), atol=0.04)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_the_first_and_last_marks_fall_on_tokens_of_a_large_vocabulary(dtype):
+    lottery = Lottery((3e6 / np.arange(1, 32_769)).astype(dtype), 384)
+    for end in (min, max):
+        generator = SimpleNamespace(integers=lambda count: 0, uniform=end)
+        assert len(set(lottery.draw(generator).ids.tolist())) == 384
 
 
 def test_with_every_token_drawn_the_loss_and_gradients_are_exact():

@@ -91,6 +91,7 @@ class TokenCache:
         self.train_tokens, self.valid_tokens = manifest.train_tokens, manifest.valid_tokens
         self.bytes_per_token = manifest.train_bytes / max(manifest.train_tokens, 1)
         self.shard_tokens = manifest.settings.shard_tokens or SHARD_TOKENS
+        self.first_group_tokens = min(self.train_tokens, GROUP_SHARDS * self.shard_tokens)
         self.token_bytes = 2 if manifest.dtype == "uint16" else 4
 
     @classmethod

@@ -47,7 +47,8 @@ def _training_facts(run: Run) -> list[list[str]]:
     settings, plan, base, result = run.settings, run.plan, run.base, run.result
     assert plan is not None
     model, training = settings.model, settings.training
-    facts = [["Model", f"{plan.parameters:,} parameters, {model.layers} layers, width {model.width}"]]
+    layers = f"{model.layers} layer{'s' * (model.layers != 1)}"
+    facts = [["Model", f"{plan.parameters:,} parameters, {layers}, width {model.width}"]]
     if base and settings.base:
         facts += [
             ["Started from", _code(_public_name(settings.base))],
@@ -62,6 +63,8 @@ def _training_facts(run: Run) -> list[list[str]]:
             f"Replayed data ({100 * (training.replay_share or 0):g}%)", training.replay, base.replay.licences
         )
     facts += [["Budget", _budget(settings)], ["Sequence length", f"{model.context:,} tokens"]]
+    if training.bigram_tokens:
+        facts.append(["Head start", f"the bigrams of up to {format_count(training.bigram_tokens)} tokens"])
     if result:
         spent = f"{format_count(result.tokens)} tokens in {format_duration(result.seconds)}"
         facts.append(["Spent", f"{spent}, on {_code(plan.hardware)}"])

@@ -25,7 +25,7 @@ class Lottery:
 
     def __init__(self, counts: np.ndarray, size: int) -> None:
         self._size = min(size, len(counts))
-        weights = (counts + 1.0) ** _FLATTENING
+        weights = (counts.astype(np.float64) + 1) ** _FLATTENING
         falling = np.sort(weights)[::-1]
         # With the k heaviest tokens certain, the others share the other places. The least k that works is best.
         scales = (self._size - np.arange(self._size)) / falling[::-1].cumsum()[::-1][: self._size]

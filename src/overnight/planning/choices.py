@@ -38,10 +38,15 @@ class Text:
     vocab_size: int | None = None
     bytes_per_token: float | None = None
     largest_vocabulary: int | None = None
+    countable_tokens: int = shortcuts.MOST_BIGRAM_TOKENS
+    """For a head start: those at hand, where the cache holds only a part of the text."""
 
     def tokens(self, vocab_size: int) -> int:
         # The estimate follows English: 3 bytes a token with 2,048 tokens, 4.4 with 32,768.
         return round(self.bytes / (self.bytes_per_token or max(1.0, 0.35 * math.log2(vocab_size) - 0.85)))
+
+    def countable(self, vocab_size: int) -> int:
+        return min(self.tokens(vocab_size), self.countable_tokens)
 
 
 @dataclass(frozen=True)
@@ -160,12 +165,12 @@ def _candidate(
         shape = _with_affordable_vocabulary(settings, shape, text, machine, seconds)
     counted = training.bigram_tokens or 0
     if head_start and not counted:
-        counted = shortcuts.bigram_tokens(shape, text.tokens(shape.vocab_size), machine, seconds)
+        counted = shortcuts.bigram_tokens(shape, text.countable(shape.vocab_size), machine, seconds)
     rivals = training.softmax_samples
     if rivals is None:
         rivals = shortcuts.rivals(shape, counted > 0) if is_open else 0
     shape = dataclasses.replace(shape, rivals=rivals)
-    seconds -= machine.bigram_seconds(shape, min(counted, text.tokens(shape.vocab_size)))
+    seconds -= machine.bigram_seconds(shape, min(counted, text.countable(shape.vocab_size)))
     return _Candidate(shape, *_batch_and_tokens(settings, shape, text, machine, seconds), counted)
 
 
@@ -176,7 +181,7 @@ def _with_affordable_vocabulary(
     size = vocabulary_for_text(settings, text)
     while size > shape.vocab_size:
         larger = dataclasses.replace(shape, vocab_size=size)
-        counted = shortcuts.bigram_tokens(larger, text.tokens(size), machine, math.inf)
+        counted = shortcuts.bigram_tokens(larger, text.countable(size), machine, math.inf)
         cost = machine.bigram_seconds(larger, counted) + _scoring_seconds(settings, larger, text, machine)
         if cost <= shortcuts.SHARE_OF_TIME * seconds:
             return larger
@@ -259,7 +264,9 @@ def _batch_and_tokens(
     budget, text_tokens = settings.budget, text.tokens(shape.vocab_size)
     batch, tokens = settings.training.batch_tokens or max(shape.context, _SMALLEST_BATCH), 0.0
     if budget.time is not None and machine.kind != "cuda":
-        seconds -= _CLOSING_SECONDS + _scoring_seconds(settings, shape, text, machine)
+        scoring = _scoring_seconds(settings, shape, text, machine)
+        # A trained model is scored on less text where the time is short.
+        seconds -= _CLOSING_SECONDS + (min(scoring, seconds / 5) if settings.base else scoring)
     for _ in range(6):
         if budget.time is not None:
             tokens = batch * seconds * SHARE_OF_TIME_IN_STEPS / machine.step_seconds(shape, batch)
@@ -308,6 +315,8 @@ def _check(
             + 5 * machine.step_seconds(shape, batch)
             + 1.25 * _scoring_seconds(settings, shape, text, machine)
         )
+        counted = min(settings.training.bigram_tokens or 0, text.countable(shape.vocab_size))
+        needed += machine.bigram_seconds(shape, counted)
         if seconds < needed:
             enough = format_duration(math.ceil(1.5 * (settings.budget.time - seconds + needed)))
             raise OvernightError(

@@ -112,7 +112,7 @@ def describe(run: Run, cache: TokenCache, reporter: Reporter) -> None:
         + (f", dropout {training.dropout:g}" if training.dropout else "")
     )
     taken = []
-    if counted := min(training.bigram_tokens or 0, cache.train_tokens):
+    if counted := min(training.bigram_tokens or 0, cache.first_group_tokens):
         taken.append(f"a head start from the bigrams of {format_count(counted)} tokens")
     if training.softmax_samples:
         taken.append(f"a softmax over {training.softmax_samples:,} sampled tokens")

@@ -43,6 +43,7 @@ class Machine:
     """FLOP/s of all its devices together."""
     pace: float = 1.0
     """How long a CPU takes over all but matrix products, against the one that the constants were fitted on."""
+    ranks: int = 1
 
     def step_seconds(self, shape: Shape, batch_tokens: int) -> float:
         kind = _KINDS[self.kind]
@@ -51,7 +52,9 @@ class Machine:
             flops += 14 * shape.width * shape.block_matrix_parameters * (shape.recipe == "portable")  # Muon.
             # A sampled softmax moves about a third as much memory as a layer.
             activations = (shape.layers + bool(shape.rivals) / 3) * shape.width
-            rest += batch_tokens * (activations * _AN_ACTIVATION + shape.training_logits * _A_LOGIT)
+            rest += (
+                batch_tokens / self.ranks * (activations * _AN_ACTIVATION + shape.training_logits * _A_LOGIT)
+            )
             rest += shape.parameters * _A_PARAMETER
         share = kind.share_of_rate * shape.width / (shape.width + kind.half_width)
         return flops / (share * (self.matrix_rate or kind.typical_rate)) + self.pace * rest

@@ -44,7 +44,9 @@ class Supply:
             held = cache.train_tokens * cache.bytes_per_token
             all_there_is = self.prepared or cache.whole or self.absolute.train_tokens
             size = held if all_there_is else max(held, self.corpus.text_bytes)
-            return Text(size, cache.vocab_size, cache.bytes_per_token)
+            return Text(
+                size, cache.vocab_size, cache.bytes_per_token, countable_tokens=cache.first_group_tokens
+            )
         if self._tokenizer == "bpe":
             return Text(self.corpus.text_bytes, largest_vocabulary=self.corpus.vocab_size)
         size = _USUAL_ALPHABET if self._tokenizer == "char" else Tokenizer.named(self._tokenizer).vocab_size

@@ -100,7 +100,7 @@ def _too_few_tokens(subject: Subject) -> tuple[str, str] | None:
     tokens = subject.tokens if subject.result else plan.expected_tokens
     shape = Shape.of(settings, plan.vocab_size)
     weights = shape.training_weights
-    best = best_tokens(shape, head_start=False) / weights
+    best = best_tokens(shape, bool(settings.training.bigram_tokens)) / weights
     if tokens >= _LEAST_SHARE_OF_BEST_TOKENS * best * weights:
         return None
     return (

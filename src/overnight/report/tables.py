@@ -63,6 +63,8 @@ def facts(subject: Subject) -> dict[str, str]:
             f"{plan.text.documents:,} document{'s' * (plan.text.documents != 1)},"
             f" {format_count(plan.text.tokens)} tokens, read {subject.epochs:.3g} times"
         )
+        if counted := settings.training.bigram_tokens:
+            rows["Head start"] = f"The bigrams of up to {format_count(counted)} tokens"
         if plan.text.licences:
             rows["Licences"] = "\n".join(plan.text.licences)
         rows["Vocabulary"] = (

@@ -1,6 +1,7 @@
 """Everything that one process needs to train a run, and how it is taken up from a checkpoint."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -16,6 +17,7 @@ from overnight.models.shape import Shape
 from overnight.planning.memory import Layout
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.training.bigrams import fit_bigrams
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import load_into
 from overnight.training.learner import Learner
@@ -48,6 +50,18 @@ class Job:
             load_into(learner.weights(), checkpoint / "model.safetensors", self.ranks)
             load_into(learner.optimizer_state(), checkpoint / "optimizer.safetensors", self.ranks)
         return learner
+
+    @cached_property
+    def bigram_tables(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Kept, since a run that diverges before its first checkpoint has no time to fit them again."""
+        training, shape = self.settings.training, Shape.of(self.settings, self.cache.vocab_size)
+
+        def fit() -> tuple[torch.Tensor, torch.Tensor]:
+            tokens = self.cache.first_tokens(training.bigram_tokens or 0)
+            return fit_bigrams(tokens, shape.vocab_size, shape.width, training.seed)
+
+        with self.reporter.task("Fitting bigrams"):
+            return self.ranks.on_first(fit)
 
     def _first_network(self) -> LanguageModel:
         training = self.settings.training

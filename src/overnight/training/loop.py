@@ -16,7 +16,6 @@ from overnight.models.device import is_out_of_memory
 from overnight.models.gpt import GPT
 from overnight.run import TrainResult
 from overnight.training.batches import Batches
-from overnight.training.bigrams import fit_bigrams
 from overnight.training.budget import Clock, Position
 from overnight.training.checkpoints import last_sound_checkpoint, read_position
 from overnight.training.job import Job
@@ -115,7 +114,7 @@ class _Loop:
         if job.settings.base and position.step == 0:
             self._score_base()
         if job.settings.training.bigram_tokens and position.step == 0:
-            self._start_from_bigrams(job.settings.training.bigram_tokens)
+            self._start_from_bigrams()
         with job.reporter.task("Training", unit="fraction") as task:
             while position.progress < 1:
                 progress, saving, signal = self._agree_on_next_step()
@@ -150,17 +149,11 @@ class _Loop:
         scored = dataclasses.replace(job.run.base, valid_bits_per_byte=own, general_bits_per_byte=general)
         job.ranks.on_first(lambda: job.run.write_base(scored))
 
-    def _start_from_bigrams(self, tokens: int) -> None:
-        job, network, started = self.job, self.learner.network, self.job.stopwatch.read()
+    def _start_from_bigrams(self) -> None:
+        network, started = self.learner.network, self.job.stopwatch.read()
         assert isinstance(network, GPT)
-        with job.reporter.task("Fitting bigrams"):
-            shape, seed = network.shape, job.settings.training.seed
-            network.start_from(
-                *job.ranks.on_first(
-                    lambda: fit_bigrams(job.cache.first_tokens(tokens), shape.vocab_size, shape.width, seed)
-                )
-            )
-        self.position.train_seconds += job.stopwatch.read() - started
+        network.start_from(*self.job.bigram_tables)
+        self.position.train_seconds += self.job.stopwatch.read() - started
 
     def _agree_on_next_step(self) -> tuple[float, bool, int]:
         """The first rank's clock is everyone's, and a signal to any rank stops them all."""

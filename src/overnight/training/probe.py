@@ -25,7 +25,7 @@ def probe(device: Device, count: int, seconds: float) -> Machine:
     if device.kind == "cpu" and seconds:
         measured = _step_seconds(device, min(seconds, _LONGEST_SECONDS))
         pace = machine.pace_for(_SHAPE, _ROWS * _SHAPE.context, measured)
-    return Machine(device.kind, count * (machine.matrix_rate or 0), pace / count)
+    return Machine(device.kind, count * (machine.matrix_rate or 0), pace, count)
 
 
 def _step_seconds(device: Device, seconds: float) -> float:
