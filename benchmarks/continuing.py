@@ -19,7 +19,10 @@ from typing import Any
 import psutil
 from command import COMMAND, public_data, set_flags
 
+from overnight.planning.memory import Footprint, Method, ModelSize
+
 MODEL, BOOK = "HuggingFaceTB/SmolLM2-135M", "books/madame-bovary.txt"
+SIZE = ModelSize(134_515_008, layers=30, width=576, vocab_size=49_152)
 ROWS, TRAINER_STEPS = 2, 8
 METHODS: dict[str, dict[str, Any]] = {
     "full": {"training.replay_share": 0},  # Scores the general text, and mixes none of it in.
@@ -55,10 +58,18 @@ def method(name: str, steps: int, context: int, valid_bytes: int) -> None:
     )
     print(
         f"{name}: {scores} bits a byte after {result['tokens']:,} tokens;"
-        f" peak {training / 1e9:.2f} GB in training, {overall / 1e9:.2f} GB with saving;"
+        f" peak {training / 1e9:.2f} GB in training, {overall / 1e9:.2f} GB with saving,"
+        f" {_estimated_bytes(settings, context) / 1e9:.2f} GB estimated;"
         f" {_tokens_a_second(ends, context):.0f} tokens/s, {result['seconds']:.0f} s in all",
         flush=True,
     )
+
+
+def _estimated_bytes(settings: dict[str, Any], context: int) -> int:
+    """What `plan` and `train` reckon with."""
+    bits = ("training.optimizer_bits" in settings, "training.base_bits" in settings)
+    footprint = Footprint.continuing(SIZE, Method(settings.get("training.lora"), *bits), _our_precision())
+    return footprint.state + ROWS * context * footprint.per_token
 
 
 def _peaks(process: psutil.Popen, metrics: Path, steps: int) -> tuple[int, int]:
@@ -123,7 +134,7 @@ if __name__ == "__main__":
     names = [*METHODS, "trainer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
-    parser.add_argument("--steps", type=int, default=32)
+    parser.add_argument("--steps", type=int, default=16)
     parser.add_argument("--context", type=int, default=256, help=f"a step takes {ROWS} sequences")
     parser.add_argument("--valid-bytes", type=int, default=8000)
     options = parser.parse_args()

@@ -2,7 +2,7 @@
 
     python benchmarks/evaluation.py DATA hellaswag-1000
     python benchmarks/evaluation.py DATA all-lambada
-    python benchmarks/evaluation.py DATA lm-eval PYTHON [--rows 100] [--batch 16] [--task NAME]...
+    python benchmarks/evaluation.py DATA lm-eval PYTHON [--rows 32] [--batch 16] [--task NAME]...
 
 DATA is the folder of the files named in FILES. PYTHON belongs to an environment of its own, made with
 `pip install "lm-eval[hf]==0.4.13" torch==2.13.0`. Both sides are timed from text to log-likelihoods, with
@@ -166,7 +166,7 @@ def main():
     peer = proofs.add_parser("lm-eval")
     peer.set_defaults(proof=against_lm_eval)
     peer.add_argument("python")
-    peer.add_argument("--rows", type=int, default=100)
+    peer.add_argument("--rows", type=int, default=32)
     peer.add_argument("--batch", type=int, default=16, help="lm-eval's batch size")
     peer.add_argument("--task", action="append", choices=FILES)
     options = parser.parse_args()

@@ -82,7 +82,8 @@ def _print_figures(plan: "PlanResult") -> None:
         print(f"{label:<10}{text}  [{plan.basis[figure]}]")
 
     shape = (
-        f"{plan.layers} layers, width {plan.width}, context {plan.context}, vocabulary {plan.vocab_size:,}"
+        f"{plan.layers} layer{'s' * (plan.layers != 1)}, width {plan.width}, context {plan.context},"
+        f" vocabulary {plan.vocab_size:,}"
     )
     line("Model", f"{format_count(plan.parameters)} parameters: {shape}", "parameters")
     ratio = f"{plan.tokens_per_parameter:,.{2 if plan.tokens_per_parameter < 10 else 0}f}"
