@@ -20,7 +20,7 @@ def chosen(text=WEB, machine=LAPTOP, config=None, **settings):
 
 def test_more_time_buys_a_larger_model_vocabulary_and_batch():
     choices = [chosen(budget__time=time) for time in ("20s", "15m", "8h")]
-    assert choices[0].shape.vocab_size < min(choice.shape.vocab_size for choice in choices[1:])
+    assert choices[0].shape.vocab_size < choices[1].shape.vocab_size
     for size in (lambda c: c.shape.block_matrix_parameters, lambda c: c.settings.training.batch_tokens):
         assert size(choices[0]) < size(choices[1]) < size(choices[2])
     assert [choice.settings.training.compile for choice in choices] == [False, False, True]

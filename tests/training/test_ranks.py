@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import psutil
 import pytest
@@ -25,7 +26,9 @@ ON_CPU = {"training__device": "cpu", "training__dropout": 0.1}
 @contextmanager
 def start(corpus, run, steps, *arguments, **changes):
     flags = ["--steps", steps, "--out", run, *arguments, *tiny_flags(**ON_CPU | changes)]
-    with running("train", corpus, *flags) as process:
+    # The tests themselves may be running under nohup.
+    hear_hang_ups = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    with running("train", corpus, *flags, preexec_fn=hear_hang_ups) as process:
         wait_for(lambda: any(row["step"] > 10 for row in Run(run).metrics()), process)
         yield process
 
@@ -55,25 +58,25 @@ def test_three_ranks_with_an_uneven_batch_match_one(corpus, tmp_path):
 
 
 def test_a_signal_saves_all_ranks_and_the_run_goes_on_under_fsdp_and_alone(corpus, tmp_path):
-    expected, run = alone(corpus, tmp_path / "one", 60, recipe="classic"), tmp_path / "run"
-    with start(corpus, run, 60, "--procs", 2, recipe="classic") as process:
+    expected, run = alone(corpus, tmp_path / "one", 100, recipe="classic"), tmp_path / "run"
+    with start(corpus, run, 100, "--procs", 2, recipe="classic") as process:
         process.send_signal(signal.SIGHUP)
         _, said = process.communicate(timeout=120)
     assert process.returncode == 129 and said.count("Saved at step") == 1 and "Traceback" not in said
     result = overnight.resume(run, procs=2, settings={"training.parallel": "fsdp"})
     assert result.ranks == 2 and result.valid_loss == pytest.approx(expected.valid_loss, abs=0.01)
-    assert [row["step"] for row in metrics(run)] == list(range(1, 61))
-    extended = [overnight.resume(each, steps=70).valid_loss for each in (run, expected.run)]
+    assert [row["step"] for row in metrics(run)] == list(range(1, 101))
+    extended = [overnight.resume(each, steps=110).valid_loss for each in (run, expected.run)]
     assert extended[0] == pytest.approx(extended[1], abs=0.01)
 
 
 def test_a_rank_that_dies_ends_the_job_and_resuming_changes_no_bit(corpus, tmp_path):
-    with start(corpus, tmp_path / "run", 60, "--procs", 2, training__checkpoint_every=4) as process:
+    with start(corpus, tmp_path / "run", 100, "--procs", 2, training__checkpoint_every=4) as process:
         workers = psutil.Process(process.pid).children()
         next(worker for worker in workers if worker.environ().get("RANK") == "1").kill()
         _, said = process.communicate(timeout=120)
     assert process.returncode == 2 and "Rank 1 was killed by SIGKILL" in said
-    calm = ["train", corpus, "--steps", 60, "--out", tmp_path / "calm", *tiny_flags(**ON_CPU)]
+    calm = ["train", corpus, "--steps", 100, "--out", tmp_path / "calm", *tiny_flags(**ON_CPU)]
     assert "Resuming from step-" in on_ranks(2, ["resume", tmp_path / "run"], calm)
     assert (tmp_path / "run/model.safetensors").read_bytes() == (
         tmp_path / "calm/model.safetensors"
