@@ -13,7 +13,7 @@ from command import public_data
 
 import overnight
 
-PROMPT, TOKENS, ROUNDS = "ROMEO:\nBut soft, what light", 100, 3
+PROMPT, TOKENS, ROUNDS = "ROMEO:\nBut soft, what light", 100, 6
 SMALL = {"model.layers": 4, "model.width": 256, "model.context": 256, "data.vocab_size": 4096}
 # Speed does not depend on what the weights have learned.
 BARELY_TRAINED = {"model.context": 256, "training.batch_tokens": 256, "training.valid_bytes": 300}

@@ -1,6 +1,5 @@
 """How scoring computes: in pieces that fit, and by the quicker of torch's two routes on a CPU."""
 
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -22,8 +21,7 @@ def logit_rows(model: LoadedModel) -> int:
 
 @contextmanager
 def scoring(device: Device) -> Iterator[None]:
-    has_onednn = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
-    rerouted = has_onednn and device.kind == "cpu" and device.precision == "fp32"
+    rerouted = _onednn_is_quicker() and device.kind == "cpu" and device.precision == "fp32"
     with (
         torch.no_grad(),
         device.autocast(),
@@ -31,6 +29,11 @@ def scoring(device: Device) -> Iterator[None]:
         _OneDnnLayers() if rerouted else nullcontext(),
     ):
         yield
+
+
+def _onednn_is_quicker() -> bool:
+    """On Intel's processors MKL wins. Only AMD's have SSE4a."""
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("sse4a"))
 
 
 class _OneDnnLayers(TorchFunctionMode):

@@ -67,7 +67,8 @@ class Device:
             return torch.cuda.get_device_name(self.where)
         if self.kind == "mps":
             return "Apple GPU"
-        return f"{platform.machine()} CPU ({torch.get_num_threads()} threads)"
+        threads = torch.get_num_threads()
+        return f"{platform.machine()} CPU ({threads} thread{'s' * (threads > 1)})"
 
     @property
     def memory(self) -> int:
