@@ -50,6 +50,10 @@ def format_count(count: float) -> str:
     return _with_prefix(count, ["", "k", "M", "B", "T"])
 
 
+def format_amount(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def format_bytes(size: float) -> str:
     return _with_prefix(size, [" bytes", " kB", " MB", " GB", " TB"])
 

@@ -4,7 +4,7 @@ import typer
 
 import overnight
 from overnight.cli import options as o
-from overnight.units import format_bytes, format_count, format_dollars, format_duration
+from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
 
 if TYPE_CHECKING:
     from overnight.api.planning import PlanResult
@@ -82,7 +82,7 @@ def _print_figures(plan: "PlanResult") -> None:
         print(f"{label:<10}{text}  [{plan.basis[figure]}]")
 
     shape = (
-        f"{plan.layers} layer{'s' * (plan.layers != 1)}, width {plan.width}, context {plan.context},"
+        f"{format_amount(plan.layers, 'layer')}, width {plan.width}, context {plan.context},"
         f" vocabulary {plan.vocab_size:,}"
     )
     line("Model", f"{format_count(plan.parameters)} parameters: {shape}", "parameters")
@@ -103,7 +103,7 @@ def _print_figures(plan: "PlanResult") -> None:
         line("Price", f"${plan.price:g} an hour", "price")
         line("Cost", format_dollars(plan.cost), "cost")
     if plan.download_files:
-        files = f"{plan.download_files:,} file{'s' * (plan.download_files > 1)}"
+        files = format_amount(plan.download_files, "file")
         line("Download", f"{files}, {format_bytes(plan.download_bytes)}", "disk")
     line("Disk", format_bytes(plan.disk_bytes), "disk")
     if "memory" in plan.basis:

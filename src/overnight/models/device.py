@@ -10,6 +10,7 @@ import torch
 
 from overnight.data.parallel import allowed_cores
 from overnight.errors import OvernightError
+from overnight.units import format_amount
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
@@ -67,8 +68,7 @@ class Device:
             return torch.cuda.get_device_name(self.where)
         if self.kind == "mps":
             return "Apple GPU"
-        threads = torch.get_num_threads()
-        return f"{platform.machine()} CPU ({threads} thread{'s' * (threads > 1)})"
+        return f"{platform.machine()} CPU ({format_amount(torch.get_num_threads(), 'thread')})"
 
     @property
     def memory(self) -> int:

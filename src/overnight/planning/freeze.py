@@ -7,6 +7,7 @@ from overnight.config import Settings
 from overnight.data.cache import TokenCache
 from overnight.models.shape import Shape
 from overnight.planning.choices import Text, choose, expected_tokens
+from overnight.planning.rates import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.planning.replay import prepare_replay
 from overnight.planning.speed import Machine
 from overnight.planning.supply import (
@@ -20,9 +21,7 @@ from overnight.planning.supply import (
 )
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
-from overnight.units import format_count
-
-_EPOCHS_WORTH_A_WARNING = 4
+from overnight.units import format_amount, format_count
 
 
 def freeze(
@@ -105,8 +104,8 @@ def describe(run: Run, cache: TokenCache, reporter: Reporter) -> None:
         f"Text      {format_count(cache.train_tokens)} tokens; vocabulary {cache.vocab_size:,}"
         f" ({cache.tokenizer.kind}), {cache.bytes_per_token:.2f} bytes a token\n"
         f"Model     {settings.recipe}, {format_count(plan.parameters)} parameters:"
-        f" {model.layers} layer{'s' * (model.layers != 1)}, width {model.width},"
-        f" {model.heads} heads, context {model.context}\n"
+        f" {format_amount(model.layers or 0, 'layer')}, width {model.width},"
+        f" {format_amount(model.heads or 0, 'head')}, context {model.context}\n"
         f"Training  {'about ' if settings.budget.time else ''}{format_count(plan.expected_tokens)} tokens"
         f" ({epochs:.3g} epochs), batch {training.batch_tokens:,}, learning rate {training.learning_rate:g}"
         + (f", dropout {training.dropout:g}" if training.dropout else "")
@@ -118,7 +117,7 @@ def describe(run: Run, cache: TokenCache, reporter: Reporter) -> None:
         taken.append(f"a softmax over {training.softmax_samples:,} sampled tokens")
     if taken:
         reporter.info(f"Shortcuts {'; '.join(taken)}")
-    if epochs > _EPOCHS_WORTH_A_WARNING:
+    if epochs > EPOCHS_AS_GOOD_AS_FRESH:
         reporter.warn(
             f"The budget covers this text about {epochs:,.0f} times, so the best weights are kept, not the last."
             " More text would help."

@@ -6,6 +6,7 @@ from overnight.config import TrainingSettings
 from overnight.errors import OvernightError
 from overnight.models.shape import Shape
 
+EPOCHS_AS_GOOD_AS_FRESH = 4  # Or nearly so (Muennighoff et al. 2023).
 _EPOCHS_FOR_DROPOUT_ALONE = 50
 
 
@@ -42,8 +43,7 @@ def choose_rates(training: TrainingSettings, shape: Shape, tokens: int, text_tok
             raise OvernightError("`classic` has one learning rate.", "Set training.learning_rate alone.")
         rate = training.learning_rate or 0.005 * (shape.width / 128) ** -0.7
         decay, chosen = 0.1, {}
-    # Up to about four passes, repeated text is nearly as good as fresh (Muennighoff et al. 2023).
-    repetition = max(0.0, math.log2(epochs / 4))
+    repetition = max(0.0, math.log2(epochs / EPOCHS_AS_GOOD_AS_FRESH))
     decay = min(1.0, decay * max(1.0, epochs / _EPOCHS_FOR_DROPOUT_ALONE))
     chosen |= {"learning_rate": rate, "weight_decay": decay, "dropout": min(0.3, 0.08 * repetition)}
     return _filled(training, chosen)
