@@ -51,6 +51,12 @@ def command(run, *flags):
     return CliRunner().invoke(app, ["analyze", str(run), "--tokens", "1024", "--directions", "3", *flags])
 
 
+def test_a_run_may_be_named_from_the_home_folder(run, monkeypatch):
+    monkeypatch.setenv("HOME", str(run.parent))
+    with pytest.raises(OvernightError, match="--directions"):
+        overnight.analyze("~/run", directions=1)
+
+
 def test_each_kept_checkpoint_is_measured_into_json_csv_and_the_report(run):
     printed = json.loads(command(run, "--json").stdout)
     assert printed == json.loads((run / "analysis.json").read_text())

@@ -1,10 +1,17 @@
+import dataclasses
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 from support import COMMAND, overnight, overnight_json, posix_only, public_data, tiny_flags
+
+from overnight import OvernightError, inspect, prepare
+from overnight.run import Run
 
 TRAIN_KEYS = {"run", "ranks", "steps", "tokens", "parameters", "seconds", "train_seconds"}
 TRAIN_KEYS |= {"valid_loss", "valid_bits_per_byte", "valid_bytes"}
@@ -41,6 +48,30 @@ def test_inspect_shows_a_batch_and_compares_tokenizers(trained_run, corpus, tmp_
     characters = overnight_json("prepare", corpus, "--tokenizer", "char")["cache"]
     ours, theirs = overnight_json("inspect", trained_run, "--compare", characters)["comparison"]
     assert ours["characters_per_token"] > theirs["characters_per_token"] == 1
+
+
+def test_inspect_takes_one_tokenizer_to_compare_as_a_list_of_one(trained_run):
+    other = trained_run / "tokenizer.json"
+    assert inspect(trained_run, compare=other) == inspect(trained_run, compare=[str(other)])
+
+
+def test_inspect_does_not_take_another_cache_for_the_runs_own(trained_run, corpus, tmp_path):
+    run = Run(shutil.copytree(trained_run, tmp_path / "run"))
+    text = dataclasses.replace(run.plan.text, cache=prepare(corpus, tokenizer="char").cache)
+    run.write_plan(dataclasses.replace(run.plan, text=text))
+    facts = inspect(run.path)
+    assert facts["vocab_size"] == run.plan.vocab_size and "batch" not in facts
+
+
+@pytest.mark.parametrize("settings", [{"Data.Text-Field": "a"}, {"data": {"text_field": "a"}}])
+def test_an_option_does_not_hide_a_setting_that_is_spelled_in_another_way(corpus, settings):
+    with pytest.raises(OvernightError, match="both as an option and as a setting"):
+        prepare(corpus, text_field="text", settings=settings)
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert overnight("--version").stdout == f"overnight {project['version']}\n"
 
 
 def test_the_catalogue_is_listed():

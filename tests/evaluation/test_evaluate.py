@@ -20,7 +20,7 @@ from overnight.config import Settings
 from overnight.data.cache import TokenCache
 from overnight.data.documents import Batch, batches_of
 from overnight.evaluation.long_text import TextScorer
-from overnight.evaluation.results import saved_results
+from overnight.evaluation.results import read_saved
 from overnight.evaluation.text import PackedText
 from overnight.models.loading import load_model
 from overnight.reporter import Task
@@ -43,6 +43,10 @@ def quiz(tmp_path):
         fields = {"activity_label": "A", "ctx_a": start, "ctx_b": "", "ctx": start, "source_id": source}
         rows.append(json.dumps(fields | {"endings": endings, "label": number % 2}))
     return write(tmp_path / "quiz.jsonl", "\n".join(rows))
+
+
+def saved_results(run):
+    return read_saved(Run(run)).results
 
 
 def values(rows):
@@ -203,16 +207,31 @@ def test_a_limit_takes_the_first_documents_of_a_text(run, tmp_path):
         ({"limit": 0}, "--limit"),
         ({"text_field": "body"}, "--text-field"),
         ({"encoding": "latin-1"}, "--encoding"),
+        ({"tasks": "quiz=quiz.parquet", "encoding": "latin-1"}, "--encoding"),
     ],
 )
 def test_a_mistake_is_refused(options, message, trained_run):
     assert message in refusal(overnight.evaluate, trained_run, **options)
 
 
+def test_options_for_files_are_refused_with_a_cache(trained_run):
+    cache = Run(trained_run).plan.text.cache
+    assert "--text-field" in refusal(overnight.evaluate, trained_run, texts=cache, text_field="body")
+    assert "--encoding" in refusal(overnight.evaluate, trained_run, texts=cache, encoding="latin-1")
+
+
 def test_every_model_is_checked_before_the_first_is_scored(run, tmp_path):
     unbegun = Run.create(tmp_path / "unbegun", Settings()).path
     encoder = write(tmp_path / "t5" / "config.json", '{"model_type": "t5"}').parent
-    for last, message in [(unbegun, "no model yet"), (encoder, "not a causal")]:
+    faulty = [(unbegun, "no model yet"), (encoder, "not a causal")]
+    for lost, message in [
+        ("tokenizer.json", "no tokenizer.json"),
+        ("model.safetensors", "lacks its weights"),
+    ]:
+        folder = save_model(tiny_model(), tmp_path / lost.partition(".")[0], run)
+        (folder / lost).unlink()
+        faulty.append((folder, message))
+    for last, message in faulty:
         assert message in refusal(overnight.evaluate, [run, last], texts=write(tmp_path / "a.txt", "A fox."))
     assert saved_results(run) == []
 

@@ -68,7 +68,12 @@ def test_the_card_has_data_licence_budget_and_scores_but_no_local_folder(tmp_pat
     save_results(run, [Result("run", "hellaswag", "acc", 0.2612, 0.0044, 10_042)], weights_mark(run))
     overnight.export_model(run.path, hf=tmp_path / "model")
     card = (tmp_path / "model" / "README.md").read_text()
-    for fact in ("`my 'odd' \\| <b>name.jsonl`", run.plan.text.licences[0], "5 steps", "0.2612 | 0.0044"):
+    for fact in (
+        "`my 'odd' \\| <b>name.jsonl`",
+        run.plan.text.licences[0],
+        "5 steps",
+        "0.2612 | 0.0044 | 10,042",
+    ):
         assert fact in card
     assert f"{result.valid_bits_per_byte:.4f}" in card and str(tmp_path) not in card
 
@@ -130,4 +135,6 @@ def test_an_unfinished_run_is_exported_with_a_warning(trained_run, tmp_path):
     run.write_settings(run.settings.replace(budget=run.settings.budget.replace(steps=999)))
     overnight.export_model(run.path, hf=tmp_path / "model", reporter=heard)
     assert "has not spent its budget" in heard.warnings[0]
+    card = (tmp_path / "model" / "README.md").read_text()
+    assert "finished its earlier one" in heard.warnings[0] and "999 steps, of which" in card
     assert transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model").dtype == torch.float32

@@ -86,6 +86,12 @@ def test_equal_tokens_are_equally_likely_and_top_k_still_counts():
     assert _choose(np.array([1.0, 2.0]), Sampling(temperature=1e-320), generator) == 1
 
 
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_output_that_is_no_number_is_not_written_as_text(temperature):
+    with pytest.raises(overnight.OvernightError, match="not a number"):
+        _choose(np.array([1.0, np.nan, 2.0]), Sampling(temperature=temperature), np.random.default_rng(0))
+
+
 def test_samples_side_by_side_equal_those_written_alone(trained_run):
     model, options = overnight.load(trained_run), {"max_tokens": 300, "temperature": 1, "seed": 3}
     samples = model.samples("The", 18, **options)

@@ -143,6 +143,11 @@ def test_only_a_report_is_overwritten(run, tmp_path):
         assert overnight.write_report(run.path, out=tmp_path / "a.html").report == str(tmp_path / "a.html")
 
 
+def test_the_run_and_the_page_may_be_named_from_the_home_folder(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert overnight.write_report("~/run", out="~/a.html").report == str(tmp_path / "a.html")
+
+
 def test_the_command_joins_runs_of_one_name_and_loads_no_torch(trained_run, tmp_path):
     for parent in ("monday", "tuesday"):
         copy_of(trained_run, tmp_path / parent / "run")

@@ -24,7 +24,7 @@ def analyze(
     `tokens` is the length of each stretch, by default the run's `analysis.tokens`. `cache` is a larger cache
     of the run's text. Work that an earlier call finished is not done again.
     """
-    folder, reporter = Run.open(run), reporter or Reporter()
+    folder, reporter = Run.open(Path(run).expanduser()), reporter or Reporter()
     length = load_settings(folder.config_path, {"analysis.tokens": tokens}).analysis.tokens
     if folder.plan is None:
         raise OvernightError(f"{run} has not begun to train.", "Let it train, or use `overnight resume`.")
@@ -34,9 +34,10 @@ def analyze(
         raise OvernightError(f"--directions cannot be {directions}.", "A standard error needs 2 or more.")
     from overnight.analysis.survey import survey
 
+    larger = None if cache is None else Path(cache).expanduser()
     # Training would delete checkpoints, and read on into the unseen stretch.
     with folder.locked():
         try:
-            return survey(folder, length, directions, exact, None if cache is None else Path(cache), reporter)
+            return survey(folder, length, directions, exact, larger, reporter)
         finally:
             RunPage(folder, reporter).refresh()

@@ -9,25 +9,24 @@ from pathlib import Path
 
 import numpy as np
 
-from overnight.api.options import Sources
+from overnight.api.options import Sources, listed
 from overnight.config import DataSettings
-from overnight.data.cache import TokenCache
+from overnight.data.cache import TokenCache, is_cache
 from overnight.data.corpus import encoding_name
+from overnight.data.formats.kinds import kind_of
 from overnight.errors import OvernightError
 from overnight.evaluation.choices import sit
 from overnight.evaluation.long_text import TextScorer
 from overnight.evaluation.results import Result, save_results, weights_mark
-from overnight.evaluation.sources import Text, held_out_text, open_texts
+from overnight.evaluation.sources import HELD_OUT, Text, held_out_text, open_texts
 from overnight.evaluation.statistics import paired_p_value
 from overnight.evaluation.tasks import Task, load_task
-from overnight.models.folders import find_folder, read_config
+from overnight.models.folders import find_folder, read_config, read_tokenizer, stored_weights
 from overnight.models.loading import load_model, require_model, run_named
 from overnight.planning.supply import recover_cache
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Run
-
-_HELD_OUT = "held-out"
 
 
 @dataclass(frozen=True)
@@ -71,15 +70,12 @@ def evaluate(
 ) -> EvalResult:
     """Score each model on each task (NAME or NAME=FILE) and text, or else on the runs' held-out text."""
     reporter = reporter or Reporter()
-    names, specs, sources = _listed(models), _listed(tasks), _listed(texts)
+    names, specs, sources = listed(models), listed(tasks), listed(texts)
     _check_options(names, specs, sources, limit, encoding, text_field)
     reading = DataSettings(encoding=encoding_name(encoding or "utf-8"), text_field=text_field)
     sheets = [_Sheet(name, run_named(name)) for name in names]
     for sheet in sheets:  # A mistake in the last is refused before the first is scored.
-        if sheet.run:
-            require_model(sheet.run)
-        else:
-            read_config(find_folder(sheet.model, weights=False), sheet.model)
+        _check_model(sheet)
     loaded_tasks = [load_task(spec, limit, reading.encoding, reporter) for spec in specs]
     if len({task.name for task in loaded_tasks}) < len(specs):
         raise OvernightError("Two tasks have the same name.", "Give each name once.")
@@ -97,10 +93,6 @@ def evaluate(
     return EvalResult([result for sheet in sheets for result in sheet.results], comparisons)
 
 
-def _listed(given: Sources) -> list[str]:
-    return [str(each) for each in ([given] if isinstance(given, str | Path) else given)]
-
-
 def _check_options(
     models: list[str],
     tasks: list[str],
@@ -115,10 +107,29 @@ def _check_options(
         )
     if limit is not None and not 0 < limit < 2**63:
         raise OvernightError("--limit is out of range.", "It must be 1 or more.")
-    if text_field and not texts:
-        raise OvernightError("--text-field names a column of --text, and none was given.", "Leave it out.")
-    if encoding and not (texts or any("=" in task for task in tasks)):
-        raise OvernightError("--encoding is for files of your own, and none was given.", "Leave it out.")
+    reads_text = not all(is_cache(Path(name).expanduser()) for name in texts)
+    if text_field and not reads_text:
+        raise OvernightError(
+            "--text-field names a column of a --text file, and none was given.", "Leave it out."
+        )
+    task_kinds = {kind_of(task.partition("=")[2].strip()) for task in tasks if "=" in task}
+    if encoding and not (reads_text or task_kinds - {"parquet", "arrow"}):
+        raise OvernightError(
+            "--encoding is for text, JSON and CSV files of your own, and none was given.", "Leave it out."
+        )
+
+
+def _check_model(sheet: _Sheet) -> None:
+    """All that can be checked without downloading weights."""
+    name = sheet.model
+    if sheet.run:
+        require_model(sheet.run)
+        return
+    folder = find_folder(name, weights=False)
+    read_config(folder, name)
+    read_tokenizer(folder, name)
+    if Path(name).expanduser().exists():
+        stored_weights(folder, name)
 
 
 def _held_out_texts(
@@ -135,9 +146,9 @@ def _held_out_texts(
     for name, run in runs.items():
         caches[name] = recover_cache(run, reporter)
         first_with.setdefault(caches[name].manifest.held_out.sha256, name)
-    labels = {digest: f"{_HELD_OUT} of {name}" for digest, name in first_with.items()}
+    labels = {digest: f"{HELD_OUT} of {name}" for digest, name in first_with.items()}
     if len(labels) == 1:
-        labels = dict.fromkeys(labels, _HELD_OUT)
+        labels = dict.fromkeys(labels, HELD_OUT)
     else:
         reporter.warn("The runs hold out different texts, so one may have trained on what another held out.")
     texts = [held_out_text(labels[digest], caches[name], limit) for digest, name in first_with.items()]
@@ -185,10 +196,8 @@ def _keep(sheet: _Sheet, sheets: list[_Sheet], own_text: str | None, reporter: R
         return
 
     def renamed(rows: Iterable[Result]) -> list[Result]:
-        return [
-            dataclasses.replace(row, task=f"text:{_HELD_OUT}") if row.task == f"text:{own_text}" else row
-            for row in rows
-        ]
+        own = own_text and f"text:{own_text}"
+        return [dataclasses.replace(row, task=f"text:{HELD_OUT}") if row.task == own else row for row in rows]
 
     tasks = {row.task for row in sheet.results}
     others = (row for other in sheets if not other.run for row in other.results if row.task in tasks)

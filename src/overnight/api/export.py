@@ -53,7 +53,8 @@ def export_model(
     path = Path(target).expanduser().resolve()
     run = run_named(model)
     if run and not run.finished and run.model_path.exists():
-        reporter.warn(f"{model} has not spent its budget: this exports the weights that it last saved.")
+        weights = "finished its earlier one" if run.result else "it last saved"
+        reporter.warn(f"{model} has not spent its budget: this exports the weights that {weights}.")
     with reporter.task("Exporting"):
         if gguf:
             return _export_gguf(model, path, (dtype or "f16").strip().lower(), overwrite)

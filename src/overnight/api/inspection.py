@@ -1,11 +1,12 @@
 """`inspect`: what a cache, or a run's tokenizer, makes of text."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from overnight.api.data import PrepareResult
+from overnight.api.options import Sources, listed
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
 from overnight.data.corpus import read_documents, resolve_corpus
@@ -24,7 +25,7 @@ def inspect(
     path: str | Path,
     *,
     encode: str | None = None,
-    compare: Sequence[str] = (),
+    compare: Sources = (),
     text: str | Path | None = None,
     encoding: str | None = None,
     text_field: str | None = None,
@@ -42,7 +43,7 @@ def inspect(
     if compare or text:
         source = DataSettings(sources=[str(text)], encoding=encoding or "utf-8", text_field=text_field)
         documents = _documents_to_compare(cache, source if text else None, reporter or Reporter())
-        tokenizers = {str(path): tokenizer} | {name: Tokenizer.named(name) for name in compare}
+        tokenizers = {str(path): tokenizer} | {name: Tokenizer.named(name) for name in listed(compare)}
         return {"comparison": [_measure(name, each, documents) for name, each in tokenizers.items()]}
     facts: dict[str, Any] = {"tokenizer": tokenizer.kind, "vocab_size": tokenizer.vocab_size}
     if cache is not None:
@@ -51,7 +52,7 @@ def inspect(
 
 
 def _open(path: Path) -> tuple[Tokenizer, TokenCache | None]:
-    """A run's cache may be gone, or on another machine."""
+    """A run's cache may be gone, on another machine, or prepared anew from other text."""
     if is_cache(path):
         cache = TokenCache.open(path)
         return cache.tokenizer, cache
@@ -60,8 +61,12 @@ def _open(path: Path) -> tuple[Tokenizer, TokenCache | None]:
     run = Run.open(path)
     if run.plan is None:
         raise OvernightError(f"{path} has no tokenizer yet.", "Let it train, or use `overnight resume`.")
-    home = run.plan.text.cache
-    return Tokenizer.load(run.tokenizer_path), TokenCache.open(home) if is_cache(home) else None
+    tokenizer, record = Tokenizer.load(run.tokenizer_path), run.plan.text
+    if is_cache(record.cache):
+        cache = TokenCache.open(record.cache)
+        if cache.fingerprint(record.fingerprinted_tokens) == record.fingerprint:
+            return tokenizer, cache
+    return tokenizer, None
 
 
 def _pieces(tokenizer: Tokenizer, ids: Iterable[int]) -> list[str]:
@@ -97,7 +102,7 @@ def _documents_to_compare(
         documents = cache.held_out_documents()
     else:
         raise OvernightError(
-            "This run's cache is gone, and its held-out text with it.", "Name one with --text."
+            "This run's cache is gone or changed, and its held-out text with it.", "Name a text with --text."
         )
     return list(first_bytes(documents, _COMPARED_BYTES))
 

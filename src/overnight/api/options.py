@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from overnight.config import Budget, Settings, load_settings
+from overnight.config import Budget, Settings, flatten, load_settings
 from overnight.errors import OvernightError, suggest
 
 Sources = str | Path | Sequence[str | Path]
@@ -15,11 +15,16 @@ DATA_OPTIONS = {
 }
 
 
+def listed(given: Sources) -> list[str]:
+    """One name may stand for a list of one."""
+    return [str(each) for each in ([given] if isinstance(given, str | Path) else given)]
+
+
 def overrides_from(
     options: Mapping[str, Any], known: Mapping[str, str], settings: Mapping[str, Any] | None
 ) -> dict[str, Any]:
     """Each option is short for one setting."""
-    overrides = dict(settings or {})
+    overrides = dict(flatten(settings or {}))
     for name, value in options.items():
         if name not in known:
             raise OvernightError(f"There is no option {name!r}.", suggest(name, known))

@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 import time
+from typing import Annotated
 
 import typer
 
@@ -46,6 +47,23 @@ for command in (
     stop,
 ):
     app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print(f"overnight {metadata.version('overnight')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _own_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

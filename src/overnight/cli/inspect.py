@@ -5,6 +5,7 @@ import typer
 
 import overnight
 from overnight.cli import options as o
+from overnight.units import format_amount
 
 _SHOWN_TOKENS = 128
 
@@ -56,6 +57,8 @@ def inspect(
 
 
 def _describe(facts: dict[str, Any]) -> None:
+    from overnight.cli.terminal import printable
+
     vocabulary = facts["vocabulary"]
     stride = -(-len(vocabulary) // _SHOWN_TOKENS)
     print(
@@ -64,11 +67,12 @@ def _describe(facts: dict[str, Any]) -> None:
     )
     print(" ".join(map(repr, vocabulary[::stride])))
     if "cache" not in facts:
-        print("\nThe run's cache is not on this machine, so there is no batch to show.")
+        print("\nThe run's cache is gone or changed, so there is no batch to show.")
         return
     print(
-        f"\nCache: {facts['cache']}\n{facts['documents']:,} documents, {facts['train_tokens']:,} training tokens,"
-        f" {facts['valid_tokens']:,} held out, {facts['bytes_per_token']:.2f} bytes a token"
+        f"\nCache: {printable(facts['cache'])}\n{format_amount(facts['documents'], 'document')},"
+        f" {facts['train_tokens']:,} training tokens, {facts['valid_tokens']:,} held out,"
+        f" {facts['bytes_per_token']:.2f} bytes a token"
     )
     print("\nA batch. The targets are the inputs, one token on:")
     for row in facts["batch"]:

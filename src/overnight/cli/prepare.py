@@ -6,7 +6,7 @@ import typer
 import overnight
 from overnight.cli import options as o
 from overnight.errors import OvernightError
-from overnight.units import format_bytes
+from overnight.units import format_amount, format_bytes
 
 
 def prepare(
@@ -29,7 +29,7 @@ def prepare(
     json: o.Json = False,
 ) -> None:
     """Turn text into a token cache, or verify one that exists."""
-    from overnight.cli.terminal import Terminal, print_json
+    from overnight.cli.terminal import Terminal, print_json, printable
 
     shared = {"valid": valid, "tokenizer": tokenizer, "encoding": encoding, "text_field": text_field}
     options = {"tokens": tokens, "documents": documents, "recipe": recipe, **shared}
@@ -45,9 +45,9 @@ def prepare(
         print_json(result)
     else:
         print(
-            f"{result.cache}\n{result.documents:,} documents: {result.train_tokens:,} tokens to train on and"
-            f" {result.valid_tokens:,} held out. Vocabulary {result.vocab_size:,},"
-            f" {result.bytes_per_token:.2f} bytes a token."
+            f"{printable(result.cache)}\n{format_amount(result.documents, 'document')}:"
+            f" {result.train_tokens:,} tokens to train on and {result.valid_tokens:,} held out."
+            f" Vocabulary {result.vocab_size:,}, {result.bytes_per_token:.2f} bytes a token."
         )
 
 

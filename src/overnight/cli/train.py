@@ -102,13 +102,14 @@ def show_training(work: "Callable[[Reporter], TrainResult | Status | str]", json
     elif first and json:
         print_json(result)
     elif first:
-        print(
-            f"\n{printable(result.sample.strip())}\n\n"
+        summary = (
+            f"\n{result.sample.strip()}\n\n"
             f"Held-out loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits a byte,"
             f" after {format_count(result.tokens)} tokens and {format_duration(result.seconds)}.\n"
             f"{_before_and_after(result)}Report: {Path(result.run, 'report.html')}\n"
             f"Try it: overnight sample {shlex.quote(result.run)} PROMPT"
         )
+        print(printable(summary))
 
 
 def _before_and_after(result: "TrainResult") -> str:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 from overnight.data.tokenizer import Tokenizer
+from overnight.units import format_amount
 
 
 class Lacking:
@@ -26,8 +27,8 @@ class Lacking:
             return []
         commonest = ", ".join(repr(each) for each, _ in self.counts.most_common(5))
         return [
-            f"{self.counts.total():,} characters, such as {commonest}, are not in the model's alphabet."
-            " It does not read them and, where they are scored, pays 8 bits for each of their bytes."
+            f"It skips {format_amount(self.counts.total(), 'character')}, such as {commonest}, that its"
+            " alphabet lacks. Where one is scored, it pays 8 bits for each of its bytes."
         ]
 
 

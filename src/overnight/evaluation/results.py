@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import filelock
 
@@ -36,10 +35,6 @@ def read_saved(run: Run) -> Saved:
     """The latest results for each task. Training on makes them void."""
     saved = read_record(run.path / _FILE, Saved) if (run.path / _FILE).exists() else Saved()
     return saved if saved.weights in (None, weights_mark(run)) else Saved()
-
-
-def saved_results(run: Run | str | Path) -> list[Result]:
-    return read_saved(run if isinstance(run, Run) else Run(run)).results
 
 
 def save_results(run: Run, results: list[Result], weights: str | None, others: Sequence[Result] = ()) -> None:

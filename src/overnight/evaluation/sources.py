@@ -16,6 +16,8 @@ from overnight.data.source import Source
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
+HELD_OUT = "held-out"  # The name of a run's own text.
+
 
 @dataclass(frozen=True)
 class Text:
@@ -37,7 +39,8 @@ def open_texts(
     """A prepared cache stands for its held-out text. `settings` say how files are read."""
     names = list(dict.fromkeys(names))
     short = [Path(name).name or name for name in names]
-    labels = dict(zip(names, short if len({*short, "held-out"}) > len(names) else names, strict=True))
+    distinct = len(set(short)) == len(short) and HELD_OUT not in short
+    labels = dict(zip(names, short if distinct else names, strict=True))
     caches = [name for name in names if is_cache(Path(name).expanduser())]
     texts = {
         name: held_out_text(labels[name], TokenCache.open(Path(name).expanduser()), limit) for name in caches

@@ -6,9 +6,9 @@ from pathlib import Path
 import yaml
 
 from overnight.config import Settings
-from overnight.evaluation.results import saved_results
+from overnight.evaluation.results import read_saved
 from overnight.run import Run
-from overnight.units import format_count, format_duration
+from overnight.units import format_amount, format_count, format_duration
 
 _LOAD_MODEL = """from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -36,7 +36,7 @@ def model_card(run: Run, name: str, adapter: bool) -> str:
         "## Training",
         _table(["", ""], _training_facts(run)),
         "## Scores",
-        _table(["Task", "Metric", "Value", "Standard error"], _scores(run)),
+        _table(["Task", "Metric", "Value", "Standard error", "n"], _scores(run)),
         "## Use",
         f"```python\n{_LOAD_ADAPTER if adapter else _LOAD_MODEL}\n```",
     ]
@@ -45,9 +45,9 @@ def model_card(run: Run, name: str, adapter: bool) -> str:
 
 def _training_facts(run: Run) -> list[list[str]]:
     settings, plan, base, result = run.settings, run.plan, run.base, run.result
-    assert plan is not None
     model, training = settings.model, settings.training
-    layers = f"{model.layers} layer{'s' * (model.layers != 1)}"
+    assert plan is not None and model.layers is not None
+    layers = format_amount(model.layers, "layer")
     facts = [["Model", f"{plan.parameters:,} parameters, {layers}, width {model.width}"]]
     if base and settings.base:
         facts += [
@@ -62,7 +62,8 @@ def _training_facts(run: Run) -> list[list[str]]:
         facts += _text_facts(
             f"Replayed data ({100 * (training.replay_share or 0):g}%)", training.replay, base.replay.licences
         )
-    facts += [["Budget", _budget(settings)], ["Sequence length", f"{model.context:,} tokens"]]
+    budget = _budget(settings) + ("" if run.finished else ", of which this model has had only a part")
+    facts += [["Budget", budget], ["Sequence length", f"{model.context:,} tokens"]]
     if training.bigram_tokens:
         facts.append(["Head start", f"the bigrams of up to {format_count(training.bigram_tokens)} tokens"])
     if result:
@@ -100,12 +101,13 @@ def _scores(run: Run) -> list[list[str]]:
             ("general text", "bits a byte", result.general_bits_per_byte),
             ("general text", "bits a byte before training", result.general_bits_per_byte_before),
         ]
-        rows += [[task, metric, f"{value:.4f}", ""] for task, metric, value in figures if value is not None]
-    for row in saved_results(run):
+        rows += [
+            [task, metric, f"{value:.4f}", "", ""] for task, metric, value in figures if value is not None
+        ]
+    for row in read_saved(run).results:
+        task = re.sub(r"[:=].*[/\\]", ":", row.task)  # Without a text's folders.
         error = "" if row.stderr is None else f"{row.stderr:.4f}"
-        rows.append(
-            [_code(re.sub(r"[:=].*[/\\]", ":", row.task)), _code(row.metric), f"{row.value:.4f}", error]
-        )
+        rows.append([_code(task), _code(row.metric), f"{row.value:.4f}", error, f"{row.n:,}"])
     return rows
 
 

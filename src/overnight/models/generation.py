@@ -119,8 +119,13 @@ def _last(ids: list[int], count: int, opening: tuple[int, ...]) -> list[int]:
 
 
 def _choose(logits: np.ndarray, sampling: Sampling, generator: np.random.Generator) -> int:
+    best = int(logits.argmax())  # A NaN counts as the largest.
+    if not math.isfinite(logits[best]):
+        raise OvernightError(
+            "The model's output is not a number.", "Its weights are damaged or have diverged."
+        )
     if sampling.temperature == 0:
-        return int(logits.argmax())
+        return best
     # Sorting the values alone, and looking one of them up, is many times quicker than sorting ids.
     ranked = np.sort(logits)[::-1][: sampling.top_k]
     with np.errstate(over="ignore"):
@@ -128,8 +133,4 @@ def _choose(logits: np.ndarray, sampling: Sampling, generator: np.random.Generat
     last = cumulative.searchsorted(sampling.top_p * cumulative[-1])
     rank = cumulative.searchsorted(generator.random() * cumulative[last])
     equals = np.flatnonzero(logits == ranked[rank])
-    if not len(equals):
-        raise OvernightError(
-            "The model's output is not a number.", "Its weights are damaged or have diverged."
-        )
     return int(equals[rank - np.count_nonzero(logits > ranked[rank])])

@@ -8,13 +8,13 @@ import numpy as np
 
 from overnight.models.shape import Shape
 from overnight.planning.choices import best_tokens
+from overnight.planning.rates import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.report.subject import Subject
 from overnight.units import format_count, format_duration
 
 _NOTABLE_CHANGE = 0.01
 _MEMORISED_GAP = 0.1
 _LEAST_SHARE_OF_BEST_TOKENS = 1 / 3
-_MANY_EPOCHS = 4
 _MOST_WAITING = 0.1
 _SPIKE_BLOCK = 20
 _SPIKE_DEVIATIONS = 8
@@ -51,7 +51,7 @@ def _still_improving(subject: Subject) -> tuple[str, str] | None:
         return None
     share = 1 - history["tokens"][earlier[-1]] / subject.tokens
     advice = "Double the budget"
-    if subject.epochs > _MANY_EPOCHS:
+    if subject.epochs > EPOCHS_AS_GOOD_AS_FRESH:
         advice = f"Add text: this has been read {subject.epochs:.3g} times. Failing that, double the budget"
     return (
         f"Held-out loss fell from {before:.3f} to {last:.3f} over the last {share:.0%} of the run."
@@ -100,12 +100,13 @@ def _too_few_tokens(subject: Subject) -> tuple[str, str] | None:
     tokens = subject.tokens if subject.result else plan.expected_tokens
     shape = Shape.of(settings, plan.vocab_size)
     weights = shape.training_weights
-    best = best_tokens(shape, bool(settings.training.bigram_tokens)) / weights
-    if tokens >= _LEAST_SHARE_OF_BEST_TOKENS * best * weights:
+    best = best_tokens(shape, bool(settings.training.bigram_tokens))
+    if tokens >= _LEAST_SHARE_OF_BEST_TOKENS * best:
         return None
     return (
         f"The budget covers {format_count(tokens)} tokens: {tokens / weights:.2g} for each of the"
-        f" {format_count(weights)} weights that a token passes in training. This size suits about {best:.2g}.",
+        f" {format_count(weights)} weights that a token passes in training."
+        f" This size suits about {best / weights:.2g}.",
         "Give a larger budget, or use a smaller model. With model.layers and model.width left out, the size"
         " follows the budget.",
     )

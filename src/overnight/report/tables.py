@@ -13,7 +13,7 @@ from overnight.evaluation.quoted import GPT2_SMALL
 from overnight.evaluation.results import Result
 from overnight.report.history import Sample
 from overnight.report.subject import Subject
-from overnight.units import format_bytes, format_count, format_dollars, format_duration
+from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
 
 Table = dict[str, list[str]]
 """The cells of each row, by its heading."""
@@ -46,7 +46,7 @@ def headline(subject: Subject) -> dict[str, str]:
 
 def state(subject: Subject) -> str:
     if subject.result:
-        return f"Finished after {subject.result.steps:,} steps"
+        return f"Finished after {format_amount(subject.result.steps, 'step')}"
     if not len(subject.history):
         return "No steps yet"
     return f"Unfinished, at step {subject.latest('step'):,.0f} and {subject.latest('progress') or 0:.0%} of its budget"
@@ -60,7 +60,7 @@ def facts(subject: Subject) -> dict[str, str]:
     rows["Held-out text"] = "\n".join(settings.data.valid) or "A part of the sources"
     if plan:
         rows["Text"] = (
-            f"{plan.text.documents:,} document{'s' * (plan.text.documents != 1)},"
+            f"{format_amount(plan.text.documents, 'document')},"
             f" {format_count(plan.text.tokens)} tokens, read {subject.epochs:.3g} times"
         )
         if counted := settings.training.bigram_tokens:
@@ -195,11 +195,10 @@ def batch_hint(subject: Subject) -> str:
         else f"about {format_count(analysis.noise_scale)} tokens: batches well below that waste few tokens,"
         " and larger ones save few steps"
     )
+    unfinished = "" if analysis.finished else " The analysis is unfinished."
     return (
         f"Stretches of {format_count(analysis.stretch_tokens)} tokens{'; the unseen one is held-out text' * held_out}."
-        f" The gradient noise scale is {scale}. The run's batch is {analysis.batch_tokens:,} tokens."
-        + " The analysis is unfinished."
-        * (not analysis.finished)
+        f" The gradient noise scale is {scale}. The run's batch is {analysis.batch_tokens:,} tokens.{unfinished}"
     )
 
 
