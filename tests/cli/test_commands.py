@@ -55,6 +55,11 @@ def test_inspect_takes_one_tokenizer_to_compare_as_a_list_of_one(trained_run):
     assert inspect(trained_run, compare=other) == inspect(trained_run, compare=[str(other)])
 
 
+def test_inspect_does_not_look_for_a_kind_of_tokenizer_on_the_hub(trained_run):
+    with pytest.raises(OvernightError, match="prepare --tokenizer char"):
+        inspect(trained_run, compare="char")
+
+
 def test_inspect_does_not_take_another_cache_for_the_runs_own(trained_run, corpus, tmp_path):
     run = Run(shutil.copytree(trained_run, tmp_path / "run"))
     text = dataclasses.replace(run.plan.text, cache=prepare(corpus, tokenizer="char").cache)

@@ -43,7 +43,7 @@ def inspect(
     if compare or text:
         source = DataSettings(sources=[str(text)], encoding=encoding or "utf-8", text_field=text_field)
         documents = _documents_to_compare(cache, source if text else None, reporter or Reporter())
-        tokenizers = {str(path): tokenizer} | {name: Tokenizer.named(name) for name in listed(compare)}
+        tokenizers = {str(path): tokenizer} | {name: _other_tokenizer(name) for name in listed(compare)}
         return {"comparison": [_measure(name, each, documents) for name, each in tokenizers.items()]}
     facts: dict[str, Any] = {"tokenizer": tokenizer.kind, "vocab_size": tokenizer.vocab_size}
     if cache is not None:
@@ -67,6 +67,15 @@ def _open(path: Path) -> tuple[Tokenizer, TokenCache | None]:
         if cache.fingerprint(record.fingerprinted_tokens) == record.fingerprint:
             return tokenizer, cache
     return tokenizer, None
+
+
+def _other_tokenizer(name: str) -> Tokenizer:
+    if name in ("bpe", "char") and not Path(name).exists():
+        raise OvernightError(
+            f"--compare takes a tokenizer that exists, and {name} is a way to make one.",
+            f"Run `overnight prepare --tokenizer {name}` on the text, and compare with that cache.",
+        )
+    return Tokenizer.named(name)
 
 
 def _pieces(tokenizer: Tokenizer, ids: Iterable[int]) -> list[str]:

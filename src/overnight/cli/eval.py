@@ -34,7 +34,10 @@ def eval(
     text_field: o.TextField = None,
     json: o.Json = False,
 ) -> None:
-    """Score models side by side: on tasks, on texts, or else on a run's held-out text."""
+    """Score models side by side, on tasks and texts.
+
+    With neither, they are scored on the held-out text of each run.
+    """
     from overnight.cli.terminal import Terminal, print_json
 
     result = overnight.evaluate(
