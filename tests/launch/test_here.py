@@ -5,6 +5,7 @@ from support import COMMAND, Recorder, overnight_json, posix_only, tiny_flags, t
 
 import overnight
 from overnight import OvernightError
+from overnight.launch.torchrun import run_on_ranks
 from overnight.run import Run
 
 
@@ -21,6 +22,14 @@ def test_stop_saves_a_run_in_another_terminal(corpus, tmp_path):
             trainer.kill()
     assert (stopped.state, stopped.place) == ("stopped", "here")
     assert (run / "checkpoints" / f"step-{stopped.steps}").is_dir()
+
+
+@posix_only
+def test_ranks_do_not_import_the_python_files_of_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "typer.py").write_text("open('imported', 'w')")
+    monkeypatch.chdir(tmp_path)
+    run_on_ranks(["--help"], 1, started=0)
+    assert not (tmp_path / "imported").exists()
 
 
 def test_a_finished_run_has_nothing_to_stop_or_fetch(trained_run):

@@ -162,6 +162,7 @@ def test_a_failed_job_is_not_requeued_and_shows_its_error(queue, corpus, tmp_pat
 def test_a_job_that_never_gets_to_save_gives_up(queue, corpus, tmp_path):
     run = tmp_path / "run"
     job = job_of(overnight.train(corpus, steps=5, out=run, settings=tiny_settings(), on="slurm"))
+    (run / "typer.py").write_text("raise SystemExit(1)")  # A stranger's run may hold anything.
     (run / ".idle-jobs").write_text("\n\n")
     wait_for((run / ".lock").exists)
     slurm("scancel", "--batch", "--signal=USR1", job)

@@ -32,6 +32,7 @@ cd {folder} || exit
 exec >>{log} 2>&1
 export OVERNIGHT_HOME={home}
 export {in_place}=1  # Train in this job, rather than submit another.
+export PYTHONSAFEPATH=1  # Import nothing from the run's folder.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT={seconds_to_save}
 rm -f {failed}
 saved=$(ls checkpoints 2>/dev/null)

@@ -26,7 +26,6 @@ def default_processes(device: str | None) -> int:
 @contextmanager
 def _passing_signals_on(received: list[int]) -> Iterator[None]:
     """Left to torch 2.11's launcher, a signal gives the workers 30 s, with no way to ask for more."""
-
     others = set(psutil.Process().children())
 
     def pass_on(number: int, _frame: object) -> None:
@@ -73,7 +72,8 @@ def run_on_ranks(arguments: list[str], processes: int, started: float) -> None:
                 signals_to_handle="SIGQUIT",
                 logs_specs=DefaultLogsSpecs(log_dir=logs, redirects=Std.OUT),
             )
-            elastic_launch(config, sys.executable)("-m", "overnight", *arguments)
+            # Without -P, Python files in the working folder, which may be the text, would be imported.
+            elastic_launch(config, sys.executable)("-P", "-m", "overnight", *arguments)
     except SignalException as error:
         raise Stopped(error.sigval) from None
     except ChildFailedError as error:
