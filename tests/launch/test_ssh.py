@@ -5,6 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import psutil
 import pytest
 from daemons import free_ports
 from support import metrics, overnight_json, stories, tiny_flags, tiny_settings, wait_for, write_jsonl
@@ -63,6 +64,11 @@ def test_a_run_trains_detached_and_comes_home_with_the_bits_of_a_local_one(serve
     shutil.rmtree(there(run))
     assert overnight.status(run).state == "finished"
     assert overnight.resume(run).steps == 20
+    assert overnight.fetch(run).state == "finished"
+    (tmp_path / "closed laptop").rename(text)
+    overnight.resume(run, steps=22)
+    extended = overnight.status(run, follow=True)
+    assert (extended.state, extended.steps) == ("finished", 22)
 
 
 def test_a_run_moves_to_a_host_is_stopped_resumed_and_moved_back(server, trained_run, tmp_path):
@@ -90,7 +96,9 @@ def test_a_run_moves_to_a_host_is_stopped_resumed_and_moved_back(server, trained
     assert (overnight.status(run).place, Run(run).settings.training.micro_batch) == ("here", 4)
 
 
-def test_a_failure_is_marked_and_shown_and_a_deadline_stops_the_run(server, corpus, tmp_path):
+def test_a_deadline_stops_the_run_a_failure_is_shown_and_a_hang_is_ended(
+    server, corpus, tmp_path, monkeypatch
+):
     run = Run.create(tmp_path / "run", settings_from(corpus, None, tiny_settings(), {"steps": "1M"}))
     workspace, ended = Workspace(server.host, str(tmp_path / "there")), tmp_path / "there" / "ended"
     workspace.set_up(run.settings, Reporter())
@@ -104,6 +112,14 @@ def test_a_failure_is_marked_and_shown_and_a_deadline_stops_the_run(server, corp
     assert ended.read_text() == failed.state == "failed"
     assert "--procs cannot be -1" in failed.log
     assert subprocess.run(["grep", "-rq", "hf_secret", tmp_path]).returncode == 1
+
+    workspace.start()
+    supervisor = psutil.Process(int((tmp_path / "there" / "supervisor.pid").read_text()))
+    wait_for(lambda: any(each.cmdline()[1:2] == ["-m"] for each in supervisor.children()))
+    supervisor.children()[0].suspend()
+    monkeypatch.setattr("overnight.launch.ssh.workspace._SECONDS_TO_SAVE", 0)
+    workspace.stop()
+    assert "killed by SIGKILL" in workspace.status(run).log
 
 
 def host_python(folder, torch):

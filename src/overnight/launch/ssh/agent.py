@@ -42,14 +42,8 @@ def start(
 
         revise(run, changes)
     _ENDED.unlink(missing_ok=True)
-    training = [
-        sys.executable,
-        "-m",
-        "overnight",
-        "resume",
-        str(run.path),
-        *[f"--procs={procs}"] * bool(procs),
-    ]
+    training = [sys.executable, "-m", "overnight", "resume", str(run.path)]
+    training += [f"--procs={procs}"] if procs else []
     alarm = 0 if stop_after is None else max(1, math.ceil(stop_after))
     with (run.path / LOG).open("ab") as log:
         supervisor = subprocess.Popen(
@@ -67,11 +61,18 @@ def status(run: Run) -> dict[str, Any]:
     return dataclasses.asdict(folder_status(run, "", _state(run)))
 
 
-def stop(run: Run) -> None:
+def stop(run: Run, patience: float) -> None:
+    """A trainer that hangs would keep the machine busy, or billed, so it is killed after `patience` seconds."""
     if supervisor := _supervisor():
+        deadline = time.monotonic() + patience
         with suppress(psutil.NoSuchProcess):
             supervisor.terminate()
         while _supervisor():
+            if time.monotonic() > deadline:
+                with suppress(psutil.NoSuchProcess):
+                    # Workers before their launcher, or they could no longer be found.
+                    for process in reversed(supervisor.children(recursive=True)):
+                        process.kill()
             time.sleep(0.1)
     Here().stop(run, Reporter())  # The trainer may have outlived its supervisor.
     if not _ENDED.exists():

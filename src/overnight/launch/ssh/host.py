@@ -15,8 +15,6 @@ from typing import IO
 from overnight.errors import OvernightError
 from overnight.launch.place import Unreachable
 
-__all__ = ["Host", "Input", "Unreachable"]
-
 Input = bytes | Callable[[IO[bytes]], None]
 
 _OPTIONS = (

@@ -56,8 +56,10 @@ class Ssh:
         )
 
     def start(self, order: Order) -> None:
-        place = dataclasses.replace(self, folder=self.folder or self._move_in(order), fetched=False)
-        if self.folder:
+        if self.folder is None or self._was_deleted():
+            place = dataclasses.replace(self, folder=self._move_in(order), fetched=False)
+        else:
+            place = dataclasses.replace(self, fetched=False)
             place._workspace.set_up(order.settings, order.reporter)
         places.record(order.run, place)  # First, in case the reply to the start is lost.
         place._workspace.start(order.procs, order.changes)
@@ -76,6 +78,9 @@ class Ssh:
             self._workspace.stop()
 
     def fetch(self, run: Run, reporter: Reporter) -> None:
+        if self._was_deleted():
+            reporter.info(f"{run.path} is all here, and its folder on {self.host} is gone.")
+            return
         self._workspace.fetch(run, reporter)
         if run.finished:
             places.record(run, dataclasses.replace(self, fetched=True))
@@ -90,6 +95,11 @@ class Ssh:
         if self.folder is None:
             raise OvernightError(f"{RECORD} names no folder on {self.host}.", "Restore it, or delete it.")
         return Workspace(self.host, self.folder)
+
+    def _was_deleted(self) -> bool:
+        """As `fetch` said that it could be."""
+        folder = shlex.quote(self._workspace.folder)
+        return self.fetched and bool(self.host.run(f"[ -d {folder}/run ] || echo deleted"))
 
     def _move_in(self, order: Order) -> str:
         """Make and fill a new folder. If that fails, nothing is left on the host."""

@@ -36,6 +36,7 @@ try: import torch; torch.ones(2, device="cuda").sum().item()
 except Exception as error: raise SystemExit(f"torch cannot use the GPU: {error}")
 """
 _NO_PYTHON = "No Python 3.11 or newer was found. Name one with --set ssh.python=PATH."
+_SECONDS_TO_SAVE = 600
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Workspace:
         return dataclasses.replace(self._ask("status", Status), run=str(run.path), place=str(self.host))
 
     def stop(self) -> None:
-        self._ask("stop", type(None), timeout=None)
+        self._ask("stop", type(None), timeout=_SECONDS_TO_SAVE + 120, patience=_SECONDS_TO_SAVE)
 
     def fetch(self, run: Run, reporter: Reporter, checkpoints: bool = True) -> None:
         """Returns only once all of it is home and checked."""
