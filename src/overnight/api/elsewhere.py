@@ -148,8 +148,7 @@ def _follow(run: Run, now: Status, reporter: Reporter) -> Status:
             score = "" if now.valid_loss is None else f", held-out loss {now.valid_loss:.3f}"
             if (news := f"{now.state.capitalize()} ({now.place}){score}.") != told:
                 reporter.info(told := news)
-            doing = now.log.rpartition("\n")[2] if now.loss is None else f"loss {now.loss:.3f}"
-            task.update(now.progress, ", ".join(filter(None, [doing, now.note])))
+            task.update(now.progress, ", ".join(filter(None, [now.doing, now.note])))
             time.sleep(pause := min(1.2 * pause, _LONGEST_PAUSE_SECONDS))
             try:
                 now = _status(run)

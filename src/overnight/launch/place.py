@@ -50,6 +50,11 @@ class Status:
     def active(self) -> bool:
         return self.state in ("queued", "running")
 
+    @property
+    def doing(self) -> str:
+        """A few words for a progress bar. Before the first step, only the log has any."""
+        return self.log.rpartition("\n")[2] if self.loss is None else f"loss {self.loss:.3f}"
+
 
 @dataclass(frozen=True)
 class Order:
@@ -95,7 +100,7 @@ class Place(Protocol):
         """Bring home all there is, and let go: the run is moving."""
 
 
-def folder_status(run: Run, place: str, state: State) -> Status:
+def folder_status(run: Run, place: str, state: State, note: str = "") -> Status:
     """How far the folder says that the run has come."""
     last: dict[str, Any] = {}
     for row in run.metrics():
@@ -110,6 +115,7 @@ def folder_status(run: Run, place: str, state: State) -> Status:
         loss=last.get("loss"),
         valid_loss=last.get("valid_loss"),
         log=_last_lines(run.path / LOG),
+        note=note,
     )
     if not status.active and run.finished and (result := run.result):
         return dataclasses.replace(

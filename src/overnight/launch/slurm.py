@@ -66,13 +66,13 @@ class Slurm:
         if listing.state == "RUNNING" or (not listing.active and run.in_use):
             return folder_status(run, name, "running")
         if listing.state == "COMPLETING":  # It may be on its way back into the queue.
-            return dataclasses.replace(folder_status(run, name, "running"), note="Slurm is ending the job.")
+            return folder_status(run, name, "running", "Slurm is ending the job.")
         failed = listing.state in _BROKEN or (run.path / sbatch.FAILED).exists()
-        status = folder_status(run, name, "queued" if listing.active else "failed" if failed else "stopped")
-        if listing.active or listing.state in _BROKEN:
-            reason = f" ({listing.reason})" if listing.reason != "None" else ""
-            return dataclasses.replace(status, note=f"Slurm says {listing.state}{reason}.")
-        return status
+        reason = f" ({listing.reason})" if listing.reason != "None" else ""
+        note = f"Slurm says {listing.state}{reason}." if listing.active or listing.state in _BROKEN else ""
+        return folder_status(
+            run, name, "queued" if listing.active else "failed" if failed else "stopped", note
+        )
 
     def stop(self, run: Run, reporter: Reporter) -> None:
         """A plain scancel would leave only seconds to save in. A job may requeue itself meanwhile."""

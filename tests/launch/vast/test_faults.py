@@ -9,7 +9,10 @@ from vast_support import CAP, HOURS
 
 import overnight
 from overnight import OvernightError, files
+from overnight.launch import places
 from overnight.launch.ssh import fetching
+from overnight.launch.ssh.host import Host
+from overnight.launch.ssh.place import Ssh
 from overnight.run import Run
 
 ONLY_THE_MODEL = {"vast.checkpoints": False}
@@ -141,6 +144,47 @@ def test_a_watchdog_whose_destroy_does_nothing_stops_the_instance(night, service
     night.check(kept=1)
 
 
+def test_a_watchdog_on_a_full_disk_still_stops_the_instance(night, service):
+    def fill_the_disk_and_close_the_laptop():
+        (night.home / f"{service.ours[0].label}.watchdog" / "stopping").symlink_to("cannot/be/made")
+        raise KeyboardInterrupt
+
+    night.when_training = fill_the_disk_and_close_the_laptop
+    with pytest.raises(KeyboardInterrupt):
+        night.train()
+    night.leave_alone(3 * HOURS)
+    assert service.ours[0].state == "exited"
+    night.check(kept=1)
+
+
+def test_ctrl_c_takes_back_a_restart_that_has_not_happened_yet(night, service):
+    def interrupt(*_):
+        service.before_advancing = lambda seconds: seconds
+        raise KeyboardInterrupt
+
+    night.when_training = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        night.train()
+    service.set_state(service.ours[0], "exited")
+    service.before_advancing = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        night.fetch()
+    service.advance(60)
+    assert service.ours[0].state == "exited"
+    night.check(kept=1)
+
+
+def test_a_watcher_leaves_alone_a_run_that_another_terminal_has_moved(night):
+    def stop_and_move():
+        overnight.stop(night.run)
+        places.record(Run(night.run), Ssh(Host("box"), folder="/there"))
+
+    night.when_training, night.crashes_after = stop_and_move, 60
+    with pytest.raises(OvernightError, match="before its budget"):
+        night.train()
+    assert places.recorded(Run(night.run)).folder == "/there"
+
+
 def test_killed_as_training_is_about_to_start_the_instance_soon_stops(night, service):
     night.train_until_killed("vast.tenancy.Tenancy.lease")
     night.leave_alone(1 * HOURS)
@@ -242,7 +286,7 @@ def test_fetch_ends_the_charge_that_a_watchdog_cannot(night, service, frozen):
 def test_a_corrupted_copy_keeps_the_instance_and_a_cut_one_carries_on(night, service, monkeypatch):
     monkeypatch.setattr(fetching, "_PAUSE_SECONDS", 0)
     night.break_program("head", '/usr/bin/head "$@" | tr a b; exit')
-    with pytest.raises(OvernightError, match=r"(?s)wrong SHA-256.*only copy"):
+    with pytest.raises(OvernightError, match=r"(?s)wrong SHA-256.*the host's disk.*only copy"):
         night.train(ONLY_THE_MODEL)
     assert service.ours[0].state == "exited" and not Run(night.run).model_path.exists()
     night.check(kept=1)

@@ -83,6 +83,7 @@ def test_a_dry_run_itemises_the_cap_and_leaves_nothing(service, tmp_path):
         (lambda service: setattr(service, "credit", 3.5), {}, r"credit of \$3.50"),
         (lambda service: service.offers.clear(), {}, "no offer"),
         (lambda service: None, {"cost": 0.5}, "larger budget"),
+        (lambda service: None, {"procs": 2}, r"vast\.gpus is 1"),
         (lambda service: None, {"price": 1}, "offer sets the price"),
         (lambda service: None, {"settings": {"vast.gpu": "rtx490"}}, "Did you mean"),
         (

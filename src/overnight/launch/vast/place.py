@@ -11,7 +11,7 @@ import filelock
 
 from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
-from overnight.launch.place import Order, State, Status, folder_status
+from overnight.launch.place import Order, Status, folder_status
 from overnight.launch.ssh.workspace import Workspace
 from overnight.launch.vast import ledger
 from overnight.launch.vast.bill import Bill
@@ -71,23 +71,25 @@ class Vast:
     def status(self, run: Run) -> Status:
         spent = spent_so_far(self.bill)
         if (rental := self.bill.rental) is None:
-            return _status(run, "Vast.ai", "stopped", f"Nothing is rented. {spent}")
+            return folder_status(run, "Vast.ai", "stopped", f"Nothing is rented. {spent}")
         tenancy = Tenancy(self, run, Reporter())
         instance = tenancy.look()
         place = f"Vast instance {instance.id if instance else rental.instance or rental.label}"
         if instance is None:
-            return _status(
+            return folder_status(
                 run, place, "failed" if rental.only_copy else "stopped", "The instance does not exist."
             )
         price = rental.terms.disk_hourly if instance.stopped else rental.terms.hourly
         cost = f"{spent} It costs {format_dollars(price)} an hour"
         if not rental.only_copy:
             if _is_attended(run):
-                return _status(run, place, "queued", f"{cost}.")
-            return _status(run, place, "stopped", f"{cost}, and holds nothing: `overnight stop` destroys it.")
+                return folder_status(run, place, "queued", f"{cost}.")
+            return folder_status(
+                run, place, "stopped", f"{cost}, and holds nothing: `overnight stop` destroys it."
+            )
         if not instance.running:
             note = f"The instance is {instance.actual_status}. {cost} until `overnight fetch` brings the run home."
-            return _status(run, place, "stopped" if instance.stopped else "failed", note)
+            return folder_status(run, place, "stopped" if instance.stopped else "failed", note)
         there = tenancy.connect(instance)[0].status(run)
         return dataclasses.replace(there, place=place, note=f"{cost}.")
 
@@ -160,10 +162,6 @@ def _rent(tenancy: Tenancy, order: Order, settings: Settings) -> Workspace:
     elif not reporter.confirm(quotation.question):
         raise OvernightError("Nothing was rented.", "Answer yes, or give --yes.")
     return Renting(tenancy, quotation, user.id, order.procs, secrets).begin()
-
-
-def _status(run: Run, place: str, state: State, note: str) -> Status:
-    return dataclasses.replace(folder_status(run, place, state), note=note)
 
 
 def _is_attended(run: Run) -> bool:

@@ -29,6 +29,11 @@ class Quotation:
 
     @classmethod
     def of(cls, order: Order, settings: Settings, bill: Bill, client: Client) -> "Quotation":
+        if (order.procs or 1) > settings.vast.gpus:
+            raise OvernightError(
+                f"--procs {order.procs} needs as many GPUs, and vast.gpus is {settings.vast.gpus}.",
+                f"Give --set vast.gpus={order.procs}, or leave --procs out.",
+            )
         budget, longest = settings.budget, None
         new_budget = any(key.startswith("budget.") for key, _ in flatten(order.changes))
         if budget.time and budget.time == bill.bought_seconds and not (new_budget or budget.cost):

@@ -33,9 +33,8 @@ def watch(tenancy: Tenancy, workspace: Workspace) -> None:
             try:
                 if not (now := workspace.status(tenancy.run)).active:
                     return
-                doing = now.log.rpartition("\n")[2] if now.loss is None else f"loss {now.loss:.3f}"
                 task.update(
-                    now.progress, f"{doing}, {format_dollars(tenancy.bill.spent(clock.now()))} so far"
+                    now.progress, f"{now.doing}, {format_dollars(tenancy.bill.spent(clock.now()))} so far"
                 )
                 warned = False
             except OvernightError as error:
@@ -94,9 +93,10 @@ class _Homecoming:
         if self._may_park:
             tenancy.park()
         terms = tenancy.rental.terms
+        remedy = "" if isinstance(failure, Unreachable) or not failure.remedy else f"{failure.remedy}\n"
         raise Stranded(
             failure.cause,
-            f"Instance {instance.id} was kept, since it holds the only copy. Stopped, it costs"
+            f"{remedy}Instance {instance.id} was kept, since it holds the only copy. Stopped, it costs"
             f" {format_dollars(24 * terms.disk_hourly)} a day. `overnight fetch` tries again;"
             " `overnight stop` does too, and then offers to destroy it.",
         )
@@ -173,13 +173,17 @@ class _Homecoming:
             stopped.leased(clock.now(), seconds), f"Restarting instance {instance.id} to fetch the run"
         )
         (ledger.folder_of(stopped.label) / "known_hosts").unlink(missing_ok=True)  # It may make new keys.
-        tenancy.client.set_state(instance.id, "running")
-        with tenancy.reporter.task("Restarting"):
-            for _ in clock.polling(_RESTARTING_SECONDS, POLL_SECONDS):
-                instance = tenancy.look() or instance
-                if instance.running:
-                    return instance
-                tenancy.save(rental=stopped.leased(clock.now(), seconds))  # The wait is free.
+        try:
+            tenancy.client.set_state(instance.id, "running")
+            with tenancy.reporter.task("Restarting"):
+                for _ in clock.polling(_RESTARTING_SECONDS, POLL_SECONDS):
+                    instance = tenancy.look() or instance
+                    if instance.running:
+                        return instance
+                    tenancy.save(rental=stopped.leased(clock.now(), seconds))  # The wait is free.
+        except KeyboardInterrupt:
+            tenancy.park()  # Or it would start once its GPU is free, and use up the restart with no one there.
+            raise
         raise OvernightError(f"Instance {instance.id} cannot restart while someone else has its GPU.")
 
     def _take_the_watchdogs_count(self, ran: float | None) -> None:

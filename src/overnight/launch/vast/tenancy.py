@@ -62,6 +62,9 @@ class Tenancy:
     def reload(self) -> None:
         if isinstance(place := places.recorded(self.run), type(self._place)):
             self._place = place
+        elif self.bill.rental and not ledger.folder_of(self.rental.label).exists():
+            # Another command has ended the rental and moved the run, whose new place must not be overwritten.
+            self._place = type(self._place)()
 
     def save(self, **changes: Any) -> None:
         self._place = dataclasses.replace(self._place, bill=self.bill.replace(**changes))

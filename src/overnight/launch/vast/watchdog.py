@@ -13,7 +13,8 @@ from overnight.launch.vast.client import service_url
 IDLE_SECONDS = 600
 """How long it waits for a fetch, once there is no training."""
 
-# A failed sum would end the shell, hence `number`. No answer is believed: it asks until it is dead.
+# No answer is believed: it asks until it is dead. A failed sum would end the shell, hence `number`.
+# So would `: > FILE` on a full disk, hence `touch`.
 # Unless it stopped the instance itself, it may have died early, so its count gives way to one that is too high.
 _SCRIPT = """\
 work="${{HOME:-/root}}/{label}"
@@ -31,12 +32,12 @@ began=$(date +%s); seen=$began
 if [ -e armed ]
 then restarted=yes; number ran; before=$n; until=$((began + {restart_seconds}))
   [ -e stopping ] || before=999999999; rm -f lease stopping
-else restarted=; before=0; until=$((began + {first_seconds})); : > disposable
+else restarted=; before=0; until=$((began + {first_seconds})); touch disposable
 fi
 while :; do
   now=$(date +%s)
   echo $((before + now - began)) > ran
-  [ -e armed ] || {{ ask GET && : > armed; }}
+  [ -e armed ] || {{ ask GET && touch armed; }}
   if [ -e lease ]; then number lease; rm -f lease; until=$((now + n)); seen=$now; fi
   if [ -e "$work/fetching" ]; then rm -f "$work/fetching"; seen=$now; fi
   if [ ! -e "$work/ended" ] && [ -z "$restarted" ]; then
@@ -44,7 +45,7 @@ while :; do
   fi
   if [ $now -ge $until ] || [ $now -ge $((seen + {idle_seconds})) ]; then
     if [ -e disposable ]; then ask DELETE '{{}}'; sleep 20; ask DELETE '{{}}'; fi
-    : > stopping; ask PUT '{{"state": "stopped"}}'
+    touch stopping; ask PUT '{{"state": "stopped"}}'
   fi
   sleep 20
 done
@@ -71,6 +72,6 @@ def greet(host: Host, label: str) -> tuple[str, float | None]:
 
 def instruct(host: Host, label: str, lease: float, keep: bool) -> None:
     """At the end of its lease the instance stops if it has something to `keep`, and is destroyed if not."""
-    steps = [f'cd "$HOME/{label}.watchdog"', "rm -f disposable" if keep else ": > disposable"]
+    steps = [f'cd "$HOME/{label}.watchdog"', "rm -f disposable" if keep else "touch disposable"]
     steps += [f"echo {int(lease)} > lease.new", "mv lease.new lease"]
     host.run(" && ".join(steps), timeout=30)
