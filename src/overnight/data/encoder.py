@@ -17,7 +17,7 @@ Encoder = Callable[[list[bytes]], tuple[np.ndarray, np.ndarray]]
 # gigatoken never trims its cache of words, so each of its encoders is replaced after this much text.
 _BYTES_PER_ENCODER = 256_000_000
 # gigatoken's batches run in parallel, but need an import that takes as long as encoding this much.
-_WORTH_THREADS = 30_000_000
+_WORTH_THREADS = 100_000_000
 
 
 def bulk_encoder(tokenizer: Tokenizer, text_bytes: float = math.inf) -> Encoder:

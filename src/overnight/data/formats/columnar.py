@@ -17,6 +17,7 @@ from overnight.errors import OvernightError
 
 _SLICE_BYTES = 4_000_000
 _SMALL_ROW_GROUP = 16_000_000
+_AS_BYTES = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
 
 def read_parquet(file: Opened, workers: Workers | None) -> Iterator[bytes | None]:
@@ -111,9 +112,10 @@ def _column(file: Opened, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) 
 
 
 def _cells(column: pa.Array) -> list[bytes | None]:
-    strings = column.cast(pa.large_string())
+    # A cast imports `pyarrow.compute`, which is slow to load.
+    strings = column if column.type in _AS_BYTES else column.cast(pa.large_string())
     strings.validate(full=True)  # The encoder trusts its input to be UTF-8.
-    return strings.cast(pa.large_binary()).to_pylist()
+    return strings.view(_AS_BYTES[strings.type]).to_pylist()
 
 
 @contextmanager
