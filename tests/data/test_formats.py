@@ -66,6 +66,7 @@ SAME_DOCUMENTS = {
     "only-strings.parquet": parquet({"n": range(6), "story": pa.array(TEXTS).dictionary_encode()}),
     "binary.parquet": parquet({"content": [text.encode() for text in TEXTS]}),
     "stream.arrow": arrow(pa.ipc.new_stream, pa.array(TEXTS, pa.large_string())),
+    "views.arrow": arrow(pa.ipc.new_stream, pa.array(TEXTS, pa.string_view())),
     "file.arrow": arrow(pa.ipc.new_file),
     "separated.txt": "\n<|endoftext|>\n".join([*TEXTS, ""]).replace("\n", "\r\n"),
     "a.txt.gz": gzip.compress(("\ufeff" + "<|endoftext|>".join(TEXTS) + "\n").encode()),
@@ -120,6 +121,7 @@ BAD_FILES = {
     "letter.docx": ("PK\x03\x04", "pandoc"),
     "empty.txt": ("", "no text"),
     "blank.jsonl": ('{"text": " "}\n{"text": null}\n', "no text"),
+    "spaces.csv": ("\u00a0\n", "no text"),
     "header.csv": ("id,text\n", "no text"),
 }
 
@@ -158,6 +160,14 @@ def test_cells_are_not_taken_for_layout(content, expected, tmp_path):
     assert read(write(tmp_path / "a.csv", content)) == expected
 
 
+def test_an_arrow_batch_is_read_in_slices(tmp_path):
+    texts = [str(number) if number % 7 else None for number in range(3000)]
+    rows = pa.table({"text": texts})
+    with pa.ipc.new_stream(str(tmp_path / "a.arrow"), rows.schema) as writer:
+        writer.write_table(rows)
+    assert read(tmp_path / "a.arrow") == list(filter(None, texts))
+
+
 def test_a_value_called_text_is_no_header(tmp_path):
     path = write(tmp_path / "a.csv", "kind,value\ntext,one\nimage,two\ntext,three\n")
     assert "'kind', 'value'" in refusal(read, path)
@@ -171,7 +181,7 @@ def test_what_was_inferred_or_looks_wrong_is_said_once(tmp_path, caplog):
     assert read(path, reporter=reporter) == ["one", "two", *["four"] * 5]
     assert reporter.infos == [
         f"The text of {path} is taken from the only column of strings, 'story'.",
-        f"Skipped 1 rows above the header 'n,story' in {path}.",
+        f"Skipped 1 row above the header 'n,story' in {path}.",
     ]
     assert f"fewer cells than the header in {path}, from line 5 on" in reporter.warnings[0]
     assert not caplog.records
@@ -188,6 +198,12 @@ def test_text_field_and_encoding_are_obeyed(tmp_path):
     assert "no column 'other'" in refusal(read, path, text_field="other", encoding="cp1252")
     assert read(write(tmp_path / "a.txt", "déjà\r\n".encode("utf-16")), encoding="utf-16") == ["déjà\n"]
     assert "no encoding 'hex'" in refusal(read, path, encoding="hex")
+
+
+def test_an_encoding_that_the_file_contradicts_is_refused(tmp_path):
+    path = write(tmp_path / "a.txt", "\ufeffdéjà")
+    assert "a.txt begins with the byte-order mark of UTF-8" in refusal(read, path, encoding="cp1252")
+    assert read(path, encoding="UTF-8-SIG") == ["déjà"]
 
 
 def test_unquoted_tabs_and_half_surrogates(tmp_path):

@@ -16,7 +16,7 @@ from overnight.data.catalogue import catalogue, catalogue_name
 from overnight.data.documents import whole_documents
 from overnight.data.estimate import estimate_text_bytes
 from overnight.data.formats import explained_damage, kind_by_content
-from overnight.data.formats.kinds import TABLES, Kind, kind_of
+from overnight.data.formats.kinds import Kind, kind_of
 from overnight.data.reading import Reading, opened, trial_bytes
 from overnight.data.source import Source, SourceFile, slug
 from overnight.errors import OvernightError
@@ -163,15 +163,15 @@ def _kind(file: SourceFile, settings: DataSettings) -> Kind | None:
 
 
 def _refuse_idle_options(sources: list[Source], settings: DataSettings) -> None:
-    if not settings.text_field and settings.encoding == "utf-8":
-        return
-    theirs = (source for source in sources if source.pinned not in catalogue())
-    kinds = {_kind(file, settings) for source in theirs for file in source.files}
-    if settings.text_field and kinds.isdisjoint((*TABLES, None)):
+    def kinds() -> Iterator[Kind | None]:
+        theirs = (source for source in sources if source.pinned not in catalogue())
+        return (_kind(file, settings) for source in theirs for file in source.files)
+
+    if settings.text_field and all(kind in ("plain", "source") for kind in kinds()):
         raise OvernightError(
             "--text-field names a column, but none of your files is a table.", "Leave it out."
         )
-    if settings.encoding != "utf-8" and kinds <= {"parquet", "arrow"}:
+    if settings.encoding != "utf-8" and all(kind in ("parquet", "arrow") for kind in kinds()):
         raise OvernightError(
             "--encoding is for text, JSON and CSV files, and none was given.", "Leave it out."
         )

@@ -16,6 +16,7 @@ from overnight.data.parallel import Workers, default_workers
 from overnight.data.source import Source, SourceFile
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
+from overnight.units import format_amount
 
 if TYPE_CHECKING:
     from overnight.data.download import Downloads
@@ -26,13 +27,13 @@ _STAGE_BYTES = 8_000_000
 _KEPT_BYTES = 128_000_000
 _CHOICES = {
     "column": "The text of {where} is taken from the only column of strings, {example}.",
-    "title": "Skipped {count:,} rows above the header {example} in {where}.",
+    "title": "Skipped {count:,} row{s} above the header {example} in {where}.",
 }
 _FAULTS = {
-    "short": "{count:,} rows have fewer cells than the header in {where}, from {example} on."
+    "short": "Found {count:,} row{s} with fewer cells than the header in {where}, from {example} on."
     ' Text with line breaks must be in "quotes".',
-    "empty": "Skipped {count:,} null or empty records in {where}.",
-    "surrogate": "{count:,} records in {where} hold half of a surrogate pair, which became U+FFFD.",
+    "empty": "Skipped {count:,} null or empty record{s} in {where}.",
+    "surrogate": "Half of a surrogate pair became U+FFFD in {count:,} record{s} of {where}.",
 }
 
 
@@ -160,13 +161,15 @@ class Reading:
         skipped = [file for file in self._no_text if fresh.pop(file.name, None)]
         for note, message in (_CHOICES | _FAULTS).items():
             if files := [file for file in fresh.values() if file.notes[note]]:
-                where = files[0].name + f" and {len(files) - 1:,} more files" * (len(files) > 1)
+                where = files[0].name + f" and {format_amount(len(files) - 1, 'more file')}" * (
+                    len(files) > 1
+                )
                 count, example = sum(file.notes[note] for file in files), files[0].examples[note]
                 say = self._reporter.info if note in _CHOICES else self._reporter.warn
-                say(message.format(count=count, where=where, example=example))
+                say(message.format(count=count, s="s" * (count != 1), where=where, example=example))
         if skipped:
-            cause = self._largest_fault(skipped).cause
-            self._reporter.warn(f"Skipped {len(skipped)} JSON or table files with no text. {cause}")
+            amount = format_amount(len(skipped), "JSON or table file")
+            self._reporter.warn(f"Skipped {amount} with no text. {self._largest_fault(skipped).cause}")
 
     def refuse_mostly_skipped(self) -> None:
         if 2 * sum(file.size for file in self._no_text) > sum(

@@ -61,7 +61,7 @@ def delimited_rows(
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     lines = _lines(file)
     sample = _first_lines(lines)
-    if not any(line.strip(_DELIMITERS + ' "\n') for line in sample):
+    if not any(line.strip(_DELIMITERS + ' "\n').strip() for line in sample):
         return [], [], iter(())
     layout = _find_layout(sample, wanted)
     header_number = layout.header(wanted)

@@ -71,6 +71,11 @@ class Opened:
         stream, offset = self.decompressed(), 0
         while True:
             block = stream.read(_CHUNK_BYTES)
+            if not offset and block.startswith(codecs.BOM_UTF8) and not self.encoding.startswith("utf-8"):
+                raise OvernightError(
+                    f"{self.name} begins with the byte-order mark of UTF-8, so it is not {self.encoding}.",
+                    "--encoding holds for all files: save the others as UTF-8 too, and leave it out.",
+                )
             try:
                 text = decoder.decode(block, final=not block)
             except UnicodeError as error:
