@@ -82,6 +82,15 @@ def test_a_cache_inside_its_source_is_not_read(tmp_path):
     assert "is a token cache" in refusal(read, tmp_path, cache.path)
 
 
+def test_a_glob_passes_over_runs_and_caches(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", stories(30))
+    prepare(tmp_path, out=tmp_path / "cache")
+    for name in ("config.yaml", "run.json", "metrics.jsonl", "checkpoints/step-1/state.json"):
+        write(tmp_path / "runs" / "first" / name, '{"event": "step"}')
+    assert read(tmp_path / "**" / "*.json*") == stories(30)
+    assert "outside runs and caches" in refusal(read, tmp_path / "**" / "*.yaml")
+
+
 def test_globs_and_paths_that_look_like_them(tmp_path, monkeypatch):
     folder = tmp_path / "notes [old]"
     for name in ("a[1].txt", "a1.txt", "deep/er/b.txt"):

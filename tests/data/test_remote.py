@@ -188,9 +188,14 @@ def test_a_connection_that_always_drops_is_given_up(hub):
     assert read(url) == stories(50)
 
 
-def test_an_error_page_is_not_remembered(hub):
-    url = hub.add_web("a.txt", b"The real text")
-    hub.fail("a.txt", "page")
+def test_a_web_page_is_text_if_its_name_says_so(hub):
+    assert read(hub.add_web("a.html", b"<html>A page</html>")) == ["<html>A page</html>"]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.md", "download.php"])
+def test_an_error_page_is_not_remembered(hub, name):
+    url = hub.add_web(name, b"The real text")
+    hub.fail(name, "page")
     assert "web page" in refusal(read, url)
     hub.faults.clear()
     assert read(url) == ["The real text"]

@@ -15,7 +15,7 @@ from typing import Any
 from overnight import files
 from overnight.data.cache import file_sha256
 from overnight.data.disk import locked, require_space, writing
-from overnight.data.formats.kinds import kind_of
+from overnight.data.formats.kinds import suffix_of
 from overnight.data.formats.opened import refuse_impostor
 from overnight.data.gutenberg import unwrap
 from overnight.data.source import SourceFile
@@ -78,7 +78,8 @@ class Downloads:
                 size = sum(file.size - _size(_partial(_place(file))) for file in missing)
                 require_space(_place(missing[0]).parent, size, "The download")
         for file in missing[:_AT_A_TIME]:
-            self._start(file)
+            if file not in self._started:
+                self._started[file] = self._threads.submit(download, file, self._reporter, self._stop)
 
     def open(self, file: SourceFile, *, in_part: bool) -> io.IOBase:
         # A small file takes no longer whole, and can then be checked.
@@ -91,10 +92,6 @@ class Downloads:
     def close(self) -> None:
         self._stop.set()
         self._threads.shutdown(cancel_futures=True)
-
-    def _start(self, file: SourceFile) -> None:
-        if file not in self._started:
-            self._started[file] = self._threads.submit(download, file, self._reporter, self._stop)
 
 
 class _Parts(io.RawIOBase):
@@ -199,7 +196,7 @@ def _check(file: SourceFile, partial: Path) -> None:
 
 
 def _refuse_web_page(file: SourceFile, start: bytes) -> None:
-    refuse_impostor(file.name, start, may_be_markup=kind_of(file.name) == "source")
+    refuse_impostor(file.name, start, may_be_markup=suffix_of(file.name) in ("html", "htm", "xhtml", "xml"))
 
 
 def _key(text: str) -> str:

@@ -12,6 +12,7 @@ from overnight.data.formats.kinds import CONVERTERS, is_compressed, kind_of, not
 from overnight.data.source import Source, SourceFile, slug
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
+from overnight.units import format_amount
 
 _NOT_THE_USERS = {"__pycache__", "__MACOSX", "node_modules", "site-packages"}
 _NOT_THE_LIBRARY = {"test", "site-packages", "dist-packages", "__pycache__"}
@@ -40,9 +41,7 @@ def pinned_path(name: str) -> str:
 def local_source(name: str, reporter: Reporter) -> Source:
     path = absolute(name)
     if is_glob(name):
-        matches = sorted(map(Path, glob.glob(pinned_path(name), recursive=True)))  # noqa: PTH207
-        if not matches:
-            raise OvernightError(f"No file matches {name}.", "Check the pattern; `**` looks in subfolders.")
+        matches = _matches(name)
         files = _among(name, (each for match in matches for each in _walk(match)), reporter)
         path = Path(os.path.commonpath(matches))
     elif is_cache(path):
@@ -75,6 +74,21 @@ def standard_library() -> list[SourceFile]:
     return found
 
 
+def _matches(pattern: str) -> list[Path]:
+    found = sorted(map(Path, glob.glob(pinned_path(pattern), recursive=True)))  # noqa: PTH207
+    outputs = set(filter(_is_run_or_cache, {folder for path in found for folder in path.parents}))
+    if matches := [path for path in found if outputs.isdisjoint(path.parents)]:
+        return matches
+    raise OvernightError(
+        f"No file matches {pattern}{' outside runs and caches' * bool(found)}.",
+        "Check the pattern; `**` looks in subfolders.",
+    )
+
+
+def _is_run_or_cache(folder: Path) -> bool:
+    return is_cache(folder) or all(exists(str(folder / name)) for name in ("config.yaml", "run.json"))
+
+
 def _walk(top: Path) -> Iterator[Path]:
     if not top.is_dir():
         yield top
@@ -82,8 +96,7 @@ def _walk(top: Path) -> Iterator[Path]:
     visited = set()
     for name, folders, names in os.walk(top, onerror=_unreadable, followlinks=True):
         folder = Path(name)
-        is_run = {"config.yaml", "run.json"} <= set(names)
-        if folder.resolve() in visited or is_run or is_cache(folder) or "pyvenv.cfg" in names:
+        if folder.resolve() in visited or _is_run_or_cache(folder) or "pyvenv.cfg" in names:
             folders.clear()
             continue
         visited.add(folder.resolve())
@@ -117,7 +130,8 @@ def _among(name: str, paths: Iterable[Path], reporter: Reporter) -> list[SourceF
             advice or "Give text, source code, JSON Lines, CSV, Parquet or Arrow files.",
         )
     if skipped:
-        reporter.warn(f"Skipped {skipped.total()} files of other kinds in {name}: {kinds}. {advice}".strip())
+        count = format_amount(skipped.total(), "file")
+        reporter.warn(f"Skipped {count} of other kinds in {name}: {kinds}. {advice}".strip())
     return files
 
 
