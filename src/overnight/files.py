@@ -35,6 +35,8 @@ def publish(draft: Path, destination: Path) -> None:
     """Sync a finished file or folder to disk, then rename it."""
     for path in [*draft.rglob("*"), draft]:
         sync(path)
+    if os.name == "nt" and draft.is_dir() and destination.is_dir():
+        destination.rmdir()  # Windows renames nothing onto a folder, even an empty one.
     draft.replace(destination)
     sync(destination.parent)
 

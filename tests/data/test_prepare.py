@@ -111,6 +111,21 @@ def test_bad_requests_leave_nothing_behind(text, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["busy", "text"] and kept.read_text() == "mine"
 
 
+def test_a_mount_point_is_refused_before_the_work(text, tmp_path, monkeypatch):
+    (out := tmp_path / "volume").mkdir()
+    monkeypatch.setattr("os.path.ismount", lambda path: path == out.resolve())
+    assert f"--out {out.resolve() / 'text'}" in refusal(prepare, text, out=out)
+    assert prepare(text, out=out / "text").whole
+
+
+def test_a_kill_while_tidying_up_does_no_harm(text, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", lambda _: None)
+        made = contents(prepare(text, out=tmp_path / "cache"))
+    shutil.rmtree(tmp_path / "cache")
+    assert contents(prepare(text, out=tmp_path / "cache")) == made
+
+
 def test_damage_is_named(text, tmp_path):
     out = tmp_path / "cache"
     prepare(text, out=out, shard_tokens=1000)

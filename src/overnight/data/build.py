@@ -35,8 +35,9 @@ from overnight.data.spool import Encoded, Reference, Spool
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter, Task
+from overnight.units import format_amount
 
-SURVEY = "survey.json"
+SURVEY, DRAFT = "survey.json", "cache"
 _TRIAL_VALID_BYTES = 1_000_000
 _ALPHABET_BYTES = 1 << 30  # Of streamed text. It covers the largest trial.
 
@@ -73,7 +74,7 @@ class _Build:
     def __init__(self, order: Order, reading: Reading, work: Path, reporter: Reporter) -> None:
         self.order, self.reading, self.work, self.reporter = order, reading, work, reporter
         self.corpus, self.settings = order.corpus, order.settings
-        self.folder = work / "cache"
+        self.folder = work / DRAFT
         self.valid_files = [file for source in self.corpus.valid for file in source.files]
         self.official: Source | None = None
         if not self.valid_files and len(self.corpus.sources) == 1 and self.corpus.sources[0].list_valid:
@@ -112,9 +113,8 @@ class _Build:
                 "Give --valid other text than the training text." if self.valid_files else "Give more text.",
             )
         if self.overlap and self.valid_files:
-            self.reporter.info(
-                f"Left out {self.overlap:,} training documents that are in the held-out text too."
-            )
+            amount = format_amount(self.overlap, "training document")
+            self.reporter.info(f"Left out {amount} that the held-out text has too.")
 
         valid_tokens, valid_bytes = held.texts * (tokenizer.eot_id is not None), 0
         for count, size in self.reading.workers.in_order(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from pathlib import Path
 from overnight import files
 from overnight.config import DataSettings
 from overnight.data.bpe import SMALLEST_VOCABULARY
-from overnight.data.build import SURVEY, Order, build, origins
+from overnight.data.build import DRAFT, SURVEY, Order, build, origins
 from overnight.data.cache import (
     FORMAT,
     GROUP_SHARDS,
@@ -54,6 +55,11 @@ def prepare_cache(
         stem = out or files.home() / "caches" / f"{corpus.name}-{identity[:16]}"
         if out and out.exists() and (not out.is_dir() or any(out.iterdir())) and not is_cache(out):
             raise OvernightError(f"{out} holds something other than a token cache.", "Give another --out.")
+        if out and os.path.ismount(out):
+            raise OvernightError(
+                f"{out} is a mount point, which a finished cache cannot be renamed to.",
+                f"Give a folder inside it, such as --out {out / corpus.name}.",
+            )
         with writing(stem), locked(stem, reporter):
             # Another process may have made it in the meantime.
             found = _existing(out, corpus, settings, tokens) if out and is_cache(out) else None
@@ -157,7 +163,8 @@ def _work_folder(stem: Path, identity: str) -> Iterator[Path]:
     """Kept after a failure if it holds finished work, which the same identity can go on from."""
     work = stem.with_name(f".{stem.name}.partial")
     mark = work / identity
-    if not mark.exists():
+    # Without its draft, the folder is the remains of a finished cache, of which any part may be gone.
+    if not (mark.exists() and (work / DRAFT).exists()):
         files.remove(work)
         work.mkdir()
         mark.touch()
