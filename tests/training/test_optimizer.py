@@ -1,7 +1,14 @@
 import pytest
 import torch
 
-from overnight.training.optimizer import _FIVE_ITERATIONS, _THREE_ITERATIONS, AdamW, Muon, orthogonalise
+from overnight.training.optimizer import (
+    _FIVE_ITERATIONS,
+    _THREE_ITERATIONS,
+    AdamW,
+    Muon,
+    RowRMSProp,
+    orthogonalise,
+)
 from overnight.training.schedule import rate_factor
 
 
@@ -38,11 +45,34 @@ def test_adamw_is_torchs():
     torch.testing.assert_close(ours, theirs)
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_rows_of_one_number_move_as_under_adam_without_momentum(sparse):
+    torch.manual_seed(0)
+    ours = torch.nn.Parameter(torch.randn(12, 1))
+    theirs = torch.nn.Parameter(ours.detach().clone())
+    optimizer, reference = RowRMSProp("w", ours, 0.2), torch.optim.Adam([theirs], 0.1, (0.0, 0.97), 1e-10)
+    for _ in range(8):
+        ours.grad = theirs.grad = None
+        for ids in torch.randint(12, (2, 3)):
+            for table in ours, theirs:
+                torch.nn.functional.embedding(
+                    ids, table, sparse=sparse and table is ours
+                ).sin().sum().backward()
+        with torch.no_grad():
+            optimizer.step(0.5, 0.0, None)
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
+
+
 @torch.no_grad()
 def test_a_step_that_overflowed_leaves_no_trace():
     weight = torch.nn.Parameter(torch.ones(4, 8))
     weight.grad = torch.full((4, 8), torch.inf)
-    for optimizer in AdamW({"w": weight}, 0.1, (0.8, 0.9), 0), Muon({"w": weight}, 0.1, 0, torch.float32, 64):
+    for optimizer in (
+        AdamW({"w": weight}, 0.1, (0.8, 0.9), 0),
+        Muon({"w": weight}, 0.1, 0, torch.float32, 64),
+        RowRMSProp("w", weight, 0.1),
+    ):
         optimizer.step(1.0, 0.5, torch.tensor(1.0))
         assert (weight == 1).all()
         assert all((tensor == 0).all() for tensor in optimizer.state().values())

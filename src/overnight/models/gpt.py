@@ -186,7 +186,7 @@ class GPT(LanguageModel):
     ) -> Tensor:
         hidden = self.hidden(inputs, noise=noise)
         if rivals is not None:
-            return sampled_loss(hidden, self.head_weight, targets, rivals)
+            return sampled_loss(hidden, self.head_weight, targets, rivals, self.embedding.sparse)
         return kernels.head_loss(hidden, self.head_weight, targets)
 
     def new_cache(self) -> KVCache:

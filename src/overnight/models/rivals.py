@@ -42,13 +42,17 @@ class Lottery:
         return Rivals(torch.from_numpy(ids), self._log_chances)
 
 
-def sampled_loss(hidden: Tensor, head: Tensor, targets: Tensor, rivals: Rivals) -> Tensor:
+def sampled_loss(
+    hidden: Tensor, head: Tensor, targets: Tensor, rivals: Rivals, sparse: bool = False
+) -> Tensor:
     """An estimate of the mean cross-entropy, with the gradient of telling each target from the rivals."""
     hidden, targets, count = hidden.flatten(0, -2), targets.flatten(), len(rivals.ids)
     # A target that was not drawn takes a spare column, which for the other rows holds nothing.
     columns = targets.new_full((len(head),), count)
     columns = columns.scatter(0, rivals.ids, torch.arange(count, device=targets.device))[targets]
-    theirs, own = F.embedding(torch.cat([rivals.ids, targets]), head).split([count, len(targets)])
+    theirs, own = F.embedding(torch.cat([rivals.ids, targets]), head, sparse=sparse).split(
+        [count, len(targets)]
+    )
     # Weighing each token by the inverse of its chance makes the best logits those of the whole softmax.
     bias, log_chance = F.pad(-rivals.log_chances[rivals.ids], (0, 1), value=-1e4), rivals.log_chances[targets]
     logits = F.linear(hidden, F.pad(theirs, (0, 0, 0, 1)), bias).float()

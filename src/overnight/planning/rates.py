@@ -30,7 +30,7 @@ def choose_rates(training: TrainingSettings, shape: Shape, tokens: int, text_tok
         fitted = 0.02 * (training.batch_tokens / 2048) ** 0.5 * (tokens / 2.5e6) ** -0.35
         # Tables that are fitted to more text than the run will read have more to lose than to learn.
         read = min(2.0, tokens / training.bigram_tokens) if training.bigram_tokens else None
-        blocks, embedding, head = (1, 1, 1) if read is None else (0.55, 0.1 + 0.1 * read, 0.2 + 0.15 * read)
+        blocks, embedding, head = (1, 1, 1) if read is None else (0.55, 0.1 + 0.1 * read, 0.1 + 0.33 * read)
         rate = training.learning_rate or blocks * min(fitted, 0.035) * (shape.width / 128) ** -0.25
         # Weights remember about 1 / (rate * decay) steps, which should not fall below a fraction of the run.
         decay = min(0.05, 4 / (rate * steps))

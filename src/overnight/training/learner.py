@@ -8,11 +8,12 @@ from torch import Tensor
 from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.models.device import Device, is_out_of_memory
+from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.rivals import Rivals
 from overnight.planning.memory import Layout
 from overnight.reporter import Reporter
-from overnight.training.optimizer import build_optimizers, local
+from overnight.training.optimizer import build_optimizers, gradient_of
 from overnight.training.parallel import Engine, compiler_works
 from overnight.training.ranks import Ranks
 
@@ -32,6 +33,9 @@ class Learner:
         assert settings.training.batch_tokens is not None
         compiled = bool(settings.training.compile) and compiler_works(device, reporter)
         self.network, self.device, self.micro_batch = network, device, layout.micro_batch
+        if isinstance(network, GPT) and settings.training.bigram_tokens:
+            # DDP, the compiler and MPS do not take sparse gradients, and a GPU would wait for their size.
+            network.embedding.sparse = device.kind == "cpu" and ranks.count == 1 and not compiled
         self.engine = Engine(network, layout, compiled, device, ranks)
         self._optimizers = build_optimizers(network, settings, device.dtype)
         self._parameters = [p for p in network.parameters() if p.requires_grad]
@@ -119,7 +123,7 @@ class Learner:
         scaled = self.device.precision == "fp16"
         if not (measure or scaled or self._clipped):
             return None, None
-        gradients = [local(p.grad) for p in self._parameters if p.grad is not None]
+        gradients = [gradient_of(p) for p in self._parameters if p.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
         if self.engine.sharded:
             norm = self._ranks.total(norm.square()).sqrt()

@@ -1,4 +1,4 @@
-"""Batched Muon and fused AdamW.
+"""Batched Muon, fused AdamW, and RMSProp by rows.
 
 These are not `torch.optim` classes: building one imports the compiler, which takes 1.5 s of every budget,
 and torch's Muon handles one matrix at a time.
@@ -26,6 +26,8 @@ _FIVE_ITERATIONS = [
     (3.4006, -2.5962, 0.5381),
     (2.324, -1.6431, 0.3925),
 ]
+_ROW_MEMORY = 0.97
+_EPSILON = 1e-10
 
 
 class Optimizer(Protocol):
@@ -41,8 +43,12 @@ def local(tensor: Tensor) -> Tensor:
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
-def _gradient(parameter: Tensor) -> Tensor:
+def gradient_of(parameter: Tensor) -> Tensor:
+    """The live numbers: this rank's shard, or the rows that a sparse gradient has."""
     assert parameter.grad is not None
+    if parameter.grad.is_sparse:
+        parameter.grad = parameter.grad.coalesce()
+        return parameter.grad.values()
     return local(parameter.grad)
 
 
@@ -61,7 +67,7 @@ class AdamW:
         means, variances, steps = ([local(t) for t in tensors] for tensors in self._state.values())
         adamw(
             [local(p) for p in self._parameters.values()],
-            [_gradient(p) for p in self._parameters.values()],
+            [gradient_of(p) for p in self._parameters.values()],
             means,
             variances,
             [],
@@ -73,7 +79,7 @@ class AdamW:
             beta2=self._betas[1],
             lr=self._rate * factor,
             weight_decay=self._decay,
-            eps=1e-10,
+            eps=_EPSILON,
             maximize=False,
         )
 
@@ -83,6 +89,32 @@ class AdamW:
             for kind, tensors in self._state.items()
             for name, tensor in zip(self._parameters, tensors, strict=True)
         }
+
+
+class RowRMSProp:
+    """For a table that is already fitted, which does as well without Adam's momentum.
+
+    So a row without a gradient stays as it is, and a sparse gradient's cost does not grow with the vocabulary.
+    """
+
+    def __init__(self, name: str, table: nn.Parameter, rate: float) -> None:
+        self._name, self._table, self._rate = name, table, rate
+        # A fading sum of each row's mean squares, and the sum of its weights.
+        self._squares, self._weight = table.new_zeros(len(table), 1), table.new_zeros(())
+
+    def step(self, factor: float, progress: float, skip: Tensor | None) -> None:
+        gradient, whole = gradient_of(self._table), self._table.grad
+        rows = whole.indices()[0] if whole is not None and whole.is_sparse else slice(None)
+        taken: Tensor | int = 1
+        if skip is not None:
+            gradient, taken = torch.where(skip.bool(), 0, gradient), 1 - skip
+        self._weight.mul_(_ROW_MEMORY**taken).add_(taken)
+        self._squares.mul_(_ROW_MEMORY**taken)[rows] += gradient.square().mean(1, keepdim=True)
+        sizes = (self._squares[rows] / self._weight.clamp_min(1)).sqrt() + _EPSILON
+        self._table[rows] -= gradient * (self._rate * factor / sizes)
+
+    def state(self) -> dict[str, Tensor]:
+        return {f"{self._name}.squares": self._squares, f"{self._name}.squares_weight": self._weight}
 
 
 class Muon:
@@ -106,7 +138,7 @@ class Muon:
 
     def step(self, factor: float, progress: float, skip: Tensor | None) -> None:
         matrices: list[Any] = list(self._matrices.values())
-        gradients = torch.stack([_gradient(matrix) for matrix in matrices])
+        gradients = torch.stack([gradient_of(matrix) for matrix in matrices])
         if skip is not None:
             gradients = torch.where(skip.bool(), self._momentum, gradients)
         momentum = muon_momentum(progress)
@@ -163,7 +195,9 @@ def build_optimizers(network: LanguageModel, settings: Settings, dtype: torch.dt
         return [kind(group, rate, (0.9, 0.95), own_decay) for kind, group, own_decay in groups if group]
     assert training.embedding_learning_rate is not None and training.head_learning_rate is not None
     optimizers: list[Optimizer] = [
-        AdamW({name: parameters.pop(name)}, own_rate, (0.8, 0.99), 0.0)
+        RowRMSProp(name, parameters.pop(name), own_rate)
+        if training.bigram_tokens
+        else AdamW({name: parameters.pop(name)}, own_rate, (0.8, 0.99), 0.0)
         for name, own_rate in [
             ("embedding.weight", training.embedding_learning_rate),
             ("head.weight", training.head_learning_rate),
