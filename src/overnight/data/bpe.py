@@ -12,6 +12,7 @@ SMALLEST_VOCABULARY = 256 + 2
 # A long run of one character would otherwise become tokens as long as itself.
 _LONGEST_TOKEN = 128
 _SPARE_MERGES = 64
+_LOCAL_BYTES_A_TOKEN = 1000
 _NEVER = 2**32
 # The same split. In one group, the branches without look-ahead are matched in a single fast pass.
 _GROUPED_SPLIT = "(?:" + SPLIT_PATTERN.replace(r"|\s+(?!", r")|\s+(?!")
@@ -21,9 +22,13 @@ _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _SPELLING = {byte: 256 + index for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
 
 
-def sample_bytes(vocab_size: int) -> int:
-    """How much text the merges are learned from. The rarest token's share falls as the vocabulary grows."""
-    return max(int(256_000_000 * min(vocab_size / 32_768, 1) ** 2.5), 2_000_000)
+def sample_bytes(vocab_size: int, streamed: bool = False) -> int:
+    """How much text the merges are learned from. The rarest token's share falls as the vocabulary grows.
+
+    Passages from all over the local files stand for them better than its start does for a stream.
+    """
+    size = max(int(256_000_000 * min(vocab_size / 32_768, 1) ** 2.5), 2_000_000)
+    return size if streamed else min(size, max(_LOCAL_BYTES_A_TOKEN * vocab_size, 2_000_000))
 
 
 def learn_bpe(texts: Iterable[str], vocab_size: int) -> Tokenizer:

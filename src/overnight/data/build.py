@@ -148,11 +148,11 @@ class _Build:
         """Writes the held-out text and the tokenizer. Neither depends on the capacity."""
         reading, tokenizer, vocab_size = self.reading, self.order.tokenizer, self.settings.vocab_size or 0
         by_characters = self.settings.tokenizer == "char"
-        sample_bytes = _ALPHABET_BYTES if by_characters else bpe.sample_bytes(vocab_size)
+        streamed = reading.whole_stages < len(reading.stages)
+        sample_bytes = _ALPHABET_BYTES if by_characters else bpe.sample_bytes(vocab_size, streamed)
         sample = None if tokenizer else Alphabet() if by_characters else MergeSample(sample_bytes)
         census = Census()
-        total = None if reading.whole_stages < len(reading.stages) else self.corpus.text_bytes
-        with self.reporter.task("Reading", total, "bytes") as task:
+        with self.reporter.task("Reading", None if streamed else self.corpus.text_bytes, "bytes") as task:
             for batch in reading.survey():
                 census.add(batch)
                 if sample:
