@@ -94,7 +94,7 @@ class _Manifest:
 
 class Run:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.config_path = self.path / "config.yaml"
         self.tokenizer_path = self.path / "tokenizer.json"
         self.model_path = self.path / "model.safetensors"
@@ -109,12 +109,12 @@ class Run:
 
     @staticmethod
     def is_run(path: str | Path) -> bool:
-        return Path(path, "run.json").is_file()
+        return Path(path, "run.json").expanduser().is_file()
 
     @classmethod
     def open(cls, path: str | Path) -> "Run":
         if not cls.is_run(path):
-            cause = "is not a run folder" if Path(path).exists() else "does not exist"
+            cause = "is not a run folder" if Path(path).expanduser().exists() else "does not exist"
             raise OvernightError(f"{path} {cause}.", "Give the folder that `overnight train` printed.")
         run = cls(path)
         run._manifest()

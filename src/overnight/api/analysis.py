@@ -24,7 +24,7 @@ def analyze(
     `tokens` is the length of each stretch, by default the run's `analysis.tokens`. `cache` is a larger cache
     of the run's text. Work that an earlier call finished is not done again.
     """
-    folder, reporter = Run.open(Path(run).expanduser()), reporter or Reporter()
+    folder, reporter = Run.open(run), reporter or Reporter()
     length = load_settings(folder.config_path, {"analysis.tokens": tokens}).analysis.tokens
     if folder.plan is None:
         raise OvernightError(f"{run} has not begun to train.", "Let it train, or use `overnight resume`.")

@@ -8,7 +8,8 @@ from typing import Any
 from overnight.api.options import Sources, settings_from
 from overnight.data.cache import TokenCache, check_settings, is_cache
 from overnight.errors import OvernightError
-from overnight.planning.choices import choose, vocabulary_for_text
+from overnight.planning.choices import choose
+from overnight.planning.shapes import vocabulary_for_text
 from overnight.planning.speed import Machine
 from overnight.planning.supply import Supply, refuse_short_cache
 from overnight.reporter import Reporter
@@ -41,11 +42,17 @@ def prepare(
     **options: Any,
 ) -> PrepareResult:
     """Build a token cache, or verify one that exists. `options` and `settings` are as for `train`."""
-    reporter, out = reporter or Reporter(), None if out is None else Path(out)
+    reporter, out = reporter or Reporter(), None if out is None else Path(out).expanduser()
     asked = settings_from(sources, config, settings, options)
     if asked.budget.given and asked.budget.tokens is None:
         raise OvernightError(
             "A cache is sized in tokens, not in time, steps or epochs.", "Give --tokens instead."
+        )
+    sized = asked.model.layers and asked.model.width
+    if options.get("recipe") and not sized:
+        raise OvernightError(
+            "--recipe only helps to size a cache for a model, and none was given.",
+            "Leave it out, or name the model with --config.",
         )
     supply = Supply(asked.data, reporter)
     if supply.prepared:
@@ -59,7 +66,7 @@ def prepare(
     if out is not None and is_cache(out):
         check_settings(TokenCache.open(out), supply.absolute)
     text, tokens, unseen = supply.text(), asked.budget.tokens, asked.analysis.tokens
-    if asked.model.layers and asked.model.width:
+    if sized:
         ratio = None if tokens else asked.training.tokens_per_parameter or _TOKENS_A_PARAMETER
         choice = choose(
             asked.replace(training=asked.training.replace(tokens_per_parameter=ratio)), text, Machine()

@@ -143,7 +143,7 @@ def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> 
         refuse_sharded_muon(settings)
     stem = f"{supply.name}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (Path("runs", stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
-    path = Path(out) if out is not None else next(name for name in names if not name.exists())
+    path = Path(out).expanduser() if out is not None else next(name for name in names if not name.exists())
     return path, settings.replace(data=supply.absolute)
 
 
