@@ -12,6 +12,7 @@ from typing import Any
 from overnight.run import Run
 
 COMMAND = [sys.executable, "-m", "overnight"]
+COMMON_SETTINGS: dict[str, Any] = {}
 
 
 def public_data(name: str) -> Path:
@@ -27,7 +28,13 @@ def set_flags(settings: dict[str, Any]) -> list[str]:
 def train(*arguments: Any, settings: dict[str, Any] | None = None) -> dict[str, Any]:
     """The result, with `wall` seconds, `settings` and `metrics`. No cache is shared, so each run prepares."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [*COMMAND, "train", *map(str, arguments), *set_flags(settings or {}), "--json"]
+        command = [
+            *COMMAND,
+            "train",
+            *map(str, arguments),
+            *set_flags(COMMON_SETTINGS | (settings or {})),
+            "--json",
+        ]
         environment = os.environ | {"OVERNIGHT_HOME": folder}
         started = time.perf_counter()
         done = subprocess.run(

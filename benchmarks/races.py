@@ -10,7 +10,7 @@ import time
 from typing import Any
 
 import numpy as np
-from command import COMMAND, public_data, train
+from command import COMMAND, COMMON_SETTINGS, public_data, train
 
 SHAKESPEARE_LOSS = 1.88
 WIKI_SHAPE = {
@@ -115,13 +115,26 @@ def neighbours_2m() -> None:
     _neighbours("2m")
 
 
-def plan() -> None:
-    """The tokens that `plan --measure` predicts, against those that the run then trains on."""
-    for source in _wiki()[:1], ["python-stdlib"]:
-        command = [*COMMAND, "plan", *map(str, source), "--time", "1m", "--measure", "--json"]
+def _budgets(source: list[Any], budgets: list[str]) -> None:
+    for budget in budgets:
+        command = [*COMMAND, "plan", *map(str, source), "--time", budget, "--measure", "--json"]
         predicted = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["tokens"]
-        trained = train(*source, "--time", "1m")["tokens"]
-        print(f"Predicted {predicted:,} tokens, trained {trained:,}: {predicted / trained - 1:+.0%}")
+        result = train(*source, "--time", budget)
+        print(
+            f"--time {budget}: {result['valid_bits_per_byte']:.3f} bits a byte,"
+            f" {result['train_seconds']:.1f} s of steps in {result['wall']:.1f} s, {result['tokens']:,} tokens;"
+            f" predicted {predicted:,}: {predicted / result['tokens'] - 1:+.0%}"
+        )
+
+
+def budgets_wiki() -> None:
+    """What three budgets buy, and the tokens that `plan --measure` predicts for each."""
+    _budgets(_wiki(), ["30s", "1m", "2m"])
+
+
+def budgets_python() -> None:
+    """The same for a minute on Python source."""
+    _budgets(["python-stdlib"], ["1m"])
 
 
 def _wiki_race(recipe: str, steps: int) -> dict[str, Any]:
@@ -192,7 +205,8 @@ if __name__ == "__main__":
         recipes_books,
         neighbours_30s,
         neighbours_2m,
-        plan,
+        budgets_wiki,
+        budgets_python,
         wiki,
         classic_loss,
         classic_step,
@@ -201,6 +215,10 @@ if __name__ == "__main__":
     by_name = {race.__name__.replace("_", "-"): race for race in races}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=by_name)
-    for name in parser.parse_args().names:
+    parser.add_argument("--seed", type=int, help="of all our runs")
+    arguments = parser.parse_args()
+    if arguments.seed is not None:
+        COMMON_SETTINGS["training.seed"] = arguments.seed
+    for name in arguments.names:
         print(f"{name}: {by_name[name].__doc__}", flush=True)
         by_name[name]()

@@ -4,9 +4,10 @@ from hypothesis import strategies as st
 
 from overnight.config import load_settings
 from overnight.errors import OvernightError
-from overnight.planning.choices import Text, choose
+from overnight.planning.choices import choose
 from overnight.planning.hardware import recognise_gpu
 from overnight.planning.memory import Footprint, lay_out
+from overnight.planning.shapes import Text
 from overnight.planning.speed import Machine
 
 WEB = Text(4e10)

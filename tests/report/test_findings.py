@@ -6,7 +6,8 @@ from report_support import copy_of, healthy_rows, write_rows
 
 import overnight
 from overnight.config import Budget, Settings
-from overnight.planning.choices import Text, choose
+from overnight.planning.choices import choose
+from overnight.planning.shapes import Text
 from overnight.planning.speed import Machine
 
 

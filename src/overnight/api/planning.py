@@ -164,13 +164,13 @@ def _usual_gpu(rows: list[GpuRow]) -> Gpu:
 def _this_machine(asked: Settings, count: int | None) -> tuple[str, Seller]:
     from overnight.launch.torchrun import default_processes
     from overnight.models.device import Device
-    from overnight.training.probe import probe
+    from overnight.training.probe import LONGEST_SECONDS, probe
 
     device = Device.find(asked.training.device, asked.training.precision)
     if count and device.kind != "cuda":
         raise OvernightError("--gpus counts GPUs, and this machine trains without.", "Leave it out.")
     count = count or default_processes(device.kind)
-    machine = probe(device, count, 2)
+    machine = probe(device, count, LONGEST_SECONDS)
     name = device.name if count == 1 else f"{count} x {device.name}"
     return name, Seller(machine, device.kind, count, device.memory, asked.price, rented=False)
 

@@ -87,12 +87,12 @@ class Device:
         if self.kind != "cpu":
             torch.get_device_module(self.kind).synchronize()
 
-    def measure_matrix_rate(self) -> float:
-        """FLOP/s of large matrix products: the best of a tenth of a second's tries."""
+    def measure_matrix_rate(self, seconds: float) -> float:
+        """FLOP/s of large matrix products: the best of the tries that fit in that time, or of three."""
         size = {"cpu": 512, "mps": 2048, "cuda": 8192}[self.kind]
         matrix = torch.randn(size, size, generator=torch.Generator()).to(self.where, self.dtype)
         timings: list[float] = []
-        while len(timings) < 3 or sum(timings[1:]) < 0.1:
+        while len(timings) < 3 or sum(timings[1:]) < seconds:
             started = time.perf_counter()
             torch.mm(matrix, matrix)
             self.synchronize()

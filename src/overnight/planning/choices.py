@@ -1,4 +1,4 @@
-"""The automatic choices: vocabulary, shape, context, batch and rates, from the budget and the text.
+"""The automatic choices: the shape and batch that suit a budget, and the settings that follow from them.
 
 docs/training.md says where the numbers come from.
 """
@@ -8,45 +8,26 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from overnight.config import Budget, Settings, TrainingSettings, presets
+from overnight.config import Budget, Settings, TrainingSettings
 from overnight.errors import OvernightError
 from overnight.models.shape import Shape
 from overnight.planning import shortcuts
 from overnight.planning.rates import choose_rates, continuing_rates
-from overnight.planning.speed import Machine
+from overnight.planning.shapes import (
+    Text,
+    may_choose_vocabulary,
+    power_of_two,
+    shapes_to_try,
+    vocabulary_for_text,
+)
+from overnight.planning.speed import CLOSING_CAUTION, Machine
 from overnight.units import format_duration
 
-LARGEST_VOCABULARY = 32_768
-_SMALLEST_VOCABULARY = 512
 _SMALLEST_BATCH = 256
-# Layers and width. From 8 layers on, width is 64 times the depth.
-_LADDER = [(2, 64), (2, 96), (2, 128), (3, 128), (3, 192), (4, 192), (4, 256), (6, 256), (6, 320), (7, 384)]
-_LADDER += [(8, 448)] + [(layers, 64 * layers) for layers in range(8, 66, 2)]
-# The width is also the rank of the bigram model, so after a head start the smallest models give up depth.
-_HEAD_START_LADDER = [(1, 64), (1, 128), *_LADDER[2:]]
 # Repeating text is worth less each time: all the repeats together are worth this many fresh passes.
 _WORTH_OF_REPEATS = 15
 SHARE_OF_TIME_IN_STEPS = 0.92
-_CLOSING_SECONDS = 1.5
-
-
-@dataclass(frozen=True)
-class Text:
-    """What is known of the training text. Its tokens are counted once it has been prepared."""
-
-    bytes: float
-    vocab_size: int | None = None
-    bytes_per_token: float | None = None
-    largest_vocabulary: int | None = None
-    countable_tokens: int = shortcuts.MOST_BIGRAM_TOKENS
-    """For a head start: those at hand, where the cache holds only a part of the text."""
-
-    def tokens(self, vocab_size: int) -> int:
-        # The estimate follows English: 3 bytes a token with 2,048 tokens, 4.4 with 32,768.
-        return round(self.bytes / (self.bytes_per_token or max(1.0, 0.35 * math.log2(vocab_size) - 0.85)))
-
-    def countable(self, vocab_size: int) -> int:
-        return min(self.tokens(vocab_size), self.countable_tokens)
+_CLOSING_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -78,15 +59,6 @@ def require_budget(settings: Settings) -> None:
             "Give one of --time 30m, --cost 4, --tokens 100M, --steps 2000, --epochs 3"
             " or --set training.tokens_per_parameter=20.",
         )
-
-
-def vocabulary_for_text(settings: Settings, text: Text) -> int:
-    """The tokens to learn when the budget does not limit them. Each needs text enough to be learned from."""
-    if settings.data.vocab_size is not None:
-        return settings.data.vocab_size
-    if settings.preset is not None:
-        return presets()[settings.preset]["vocab_size"]
-    return text.largest_vocabulary or _vocabulary_near(text.bytes / 700)
 
 
 def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float = 0.0) -> Choice:
@@ -143,8 +115,7 @@ def _best_candidate(settings: Settings, text: Text, machine: Machine, seconds: f
         return abs(math.log(worth / best_tokens(shape, candidate.bigram_tokens > 0)))
 
     def best(head_start: bool) -> _Candidate:
-        ladder = _HEAD_START_LADDER if head_start else _LADDER
-        shapes = dict.fromkeys(_shape(settings, text, layers, width) for layers, width in ladder)
+        shapes = shapes_to_try(settings, text, head_start)
         return min(
             (_candidate(settings, shape, text, machine, seconds, head_start) for shape in shapes), key=misfit
         )
@@ -161,7 +132,7 @@ def _candidate(
     settings: Settings, shape: Shape, text: Text, machine: Machine, seconds: float, head_start: bool
 ) -> _Candidate:
     training, is_open = settings.training, shortcuts.are_open(settings, machine)
-    if head_start and is_open and _may_choose_vocabulary(settings, text):
+    if head_start and is_open and may_choose_vocabulary(settings, text):
         shape = _with_affordable_vocabulary(settings, shape, text, machine, seconds)
     counted = training.bigram_tokens or 0
     if head_start and not counted:
@@ -189,10 +160,6 @@ def _with_affordable_vocabulary(
     return shape
 
 
-def _may_choose_vocabulary(settings: Settings, text: Text) -> bool:
-    return not (text.vocab_size or settings.data.vocab_size or settings.preset)
-
-
 def _scoring_seconds(settings: Settings, shape: Shape, text: Text, machine: Machine) -> float:
     share = min(1 / 9, settings.training.valid_bytes / max(1, text.bytes))
     return machine.scoring_seconds(shape, int(share * text.tokens(shape.vocab_size)))
@@ -210,51 +177,11 @@ def total_steps(budget: Budget, batch_tokens: int, text_tokens: int) -> int | No
     return budget.tokens // batch_tokens if budget.tokens is not None else budget.steps
 
 
-def _shape(settings: Settings, text: Text, layers: int, width: int) -> Shape:
-    """One rung of the ladder, bent around whatever the user has fixed."""
-    model = settings.model
-    unit = 2 * (model.heads or model.kv_heads or 1)
-    width = model.width or unit * math.ceil(width / unit)
-    group = model.kv_heads or 1
-    fitting = [heads for heads in range(group, min(width, 257), group) if width % (2 * heads) == 0]
-    heads = model.heads or min(
-        fitting,
-        key=lambda heads: abs(math.log(width / heads / _head_size(width))),
-        default=model.kv_heads or 1,
-    )
-    vocab_size = text.vocab_size or vocabulary_for_text(settings, text)
-    if _may_choose_vocabulary(settings, text):
-        # The head is a large share of a narrow model's cost.
-        vocab_size = min(vocab_size, _vocabulary_near(4096 * max(1, width / 128) ** 1.16))
-    room = max(16, _power_of_two(max(1, text.tokens(vocab_size)) / 32))
-    batch = settings.training.batch_tokens
-    context = min(_power_of_two(110 * (width / 128) ** 1.15), 2048, room)
-    if batch is not None:
-        context = min(context, batch)
-        context = next(
-            (length for length in range(context, context // 2, -1) if batch % length == 0), context
-        )
-    return Shape(
-        recipe=settings.recipe,
-        vocab_size=vocab_size,
-        layers=model.layers or layers,
-        width=width,
-        heads=heads,
-        kv_heads=model.kv_heads or heads,
-        ffn_width=model.ffn_width or max(2 * width, 8 * width // 3 // 128 * 128),
-        context=model.context or context,
-    )
-
-
 def best_tokens(shape: Shape, head_start: bool) -> float:
     """nanochat's optimum and Chinchilla's for large models. The smallest do best with a third of that a weight."""
     size = shape.training_weights
     a_weight = (10.5 if shape.recipe == "portable" else 20) * (size / (size + 3e7)) ** 0.27
     return size * a_weight * (2 if head_start else 1)
-
-
-def _head_size(width: int) -> int:
-    return 32 if width < 128 else 64 if width < 768 else 128
 
 
 def _batch_and_tokens(
@@ -266,7 +193,9 @@ def _batch_and_tokens(
     if budget.time is not None and machine.kind != "cuda":
         scoring = _scoring_seconds(settings, shape, text, machine)
         # A trained model is scored on less text where the time is short.
-        seconds -= _CLOSING_SECONDS + (min(scoring, seconds / 5) if settings.base else scoring)
+        seconds -= _CLOSING_SECONDS + (
+            min(scoring, seconds / 5) if settings.base else CLOSING_CAUTION * scoring
+        )
     for _ in range(6):
         if budget.time is not None:
             tokens = batch * seconds * SHARE_OF_TIME_IN_STEPS / machine.step_seconds(shape, batch)
@@ -311,9 +240,9 @@ def _check(
         )
     if settings.budget.time is not None:
         needed = (
-            2
+            _CLOSING_SECONDS
             + 5 * machine.step_seconds(shape, batch)
-            + 1.25 * _scoring_seconds(settings, shape, text, machine)
+            + CLOSING_CAUTION * _scoring_seconds(settings, shape, text, machine)
         )
         counted = min(settings.training.bigram_tokens or 0, text.countable(shape.vocab_size))
         needed += machine.bigram_seconds(shape, counted)
@@ -333,14 +262,6 @@ def _check(
         )
 
 
-def _vocabulary_near(size: float) -> int:
-    return min(_power_of_two(max(size, _SMALLEST_VOCABULARY)), LARGEST_VOCABULARY)
-
-
-def _power_of_two(value: float) -> int:
-    return 2 ** max(0, round(math.log2(value)))
-
-
 def _round_rows(rows: float) -> int:
     """The nearest of 1, 2, 3, 4, 6, 8, 12, ..., which divide well among ranks and micro-batches."""
-    return min(_power_of_two(rows), 3 * _power_of_two(rows / 3), key=lambda near: abs(math.log(near / rows)))
+    return min(power_of_two(rows), 3 * power_of_two(rows / 3), key=lambda near: abs(math.log(near / rows)))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from overnight.config import Settings
 from overnight.data.corpus import Corpus
 from overnight.errors import OvernightError
-from overnight.planning.choices import LARGEST_VOCABULARY, SHARE_OF_TIME_IN_STEPS, Choice, Text, choose
+from overnight.planning.choices import SHARE_OF_TIME_IN_STEPS, Choice, choose
 from overnight.planning.continuing import method_of
 from overnight.planning.memory import Footprint, ModelSize, lay_out
+from overnight.planning.shapes import LARGEST_VOCABULARY, Text
 from overnight.planning.speed import Machine
 from overnight.planning.supply import Supply, tokens_needed
 
@@ -99,7 +100,8 @@ def forecast(work: Work, machine: Machine, prepares: bool = True) -> Forecast:
     preparing = 0.0
     if prepares:
         encoded = work.text.bytes * cached / held if work.corpus else 0
-        preparing = size / _DOWNLOAD_BYTES_A_SECOND + machine.starting_seconds(encoded)
+        learned = 0 if work.text.vocab_size else vocab_size
+        preparing = size / _DOWNLOAD_BYTES_A_SECOND + machine.starting_seconds(encoded, learned)
     if allowed:
         text = dataclasses.replace(work.text, vocab_size=vocab_size)
         choice = choose(work.settings, text, machine, max(allowed - preparing, allowed / 2))

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from overnight.config import Settings
 from overnight.data.cache import TokenCache
 from overnight.models.shape import Shape
-from overnight.planning.choices import Text, choose, expected_tokens
+from overnight.planning.choices import choose, expected_tokens
 from overnight.planning.rates import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.planning.replay import prepare_replay
+from overnight.planning.shapes import Text
 from overnight.planning.speed import Machine
 from overnight.planning.supply import (
     Supply,

@@ -5,8 +5,8 @@ import dataclasses
 from overnight.config import Budget, Count, ModelSettings, Positive, Section, Settings
 from overnight.errors import OvernightError
 from overnight.models.shape import Shape
-from overnight.planning.choices import LARGEST_VOCABULARY, Text
 from overnight.planning.forecast import Work
+from overnight.planning.shapes import LARGEST_VOCABULARY, Text
 from overnight.planning.supply import Supply
 from overnight.reporter import Reporter
 

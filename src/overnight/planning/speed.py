@@ -3,7 +3,11 @@
 import dataclasses
 from dataclasses import dataclass
 
+from overnight.data.bpe import sample_bytes
 from overnight.models.shape import Shape
+
+COST_OF_SCORING = 0.4  # Of a token, against training on it with the whole softmax.
+CLOSING_CAUTION = 1.25  # A time budget sets aside this many times what its last score and save should take.
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Machine:
             rest += (
                 batch_tokens / self.ranks * (activations * _AN_ACTIVATION + shape.training_logits * _A_LOGIT)
             )
-            rest += shape.parameters * _A_PARAMETER
+            rest += (shape.training_weights if shape.rivals else shape.parameters) * _A_PARAMETER
         share = kind.share_of_rate * shape.width / (shape.width + kind.half_width)
         return flops / (share * (self.matrix_rate or kind.typical_rate)) + self.pace * rest
 
@@ -67,9 +71,8 @@ class Machine:
         return max(seconds - products, seconds / 5) / (whole - products)
 
     def scoring_seconds(self, shape: Shape, tokens: int) -> float:
-        """A scored token costs about two fifths of one that is trained with the whole softmax."""
         exact, tokens = dataclasses.replace(shape, rivals=0), max(1, tokens)
-        return 0.4 * (self.step_seconds(exact, 2 * tokens) - self.step_seconds(exact, tokens))
+        return COST_OF_SCORING * (self.step_seconds(exact, 2 * tokens) - self.step_seconds(exact, tokens))
 
     def bigram_seconds(self, shape: Shape, tokens: int) -> float:
         if not tokens:
@@ -77,11 +80,14 @@ class Machine:
         pairs = min(tokens, 2.4e6 * (tokens / 16e6) ** 0.7 * (shape.vocab_size / 16_384) ** 0.46)
         return self.pace * shape.width * (pairs * _A_PAIR + shape.vocab_size * _A_TABLE_ENTRY)
 
-    def starting_seconds(self, text_bytes: float) -> float:
+    def starting_seconds(self, text_bytes: float, learned_tokens: int) -> float:
         """For loading, and for preparing that much text. A GPU's host has many cores, and its runs are long."""
         if self.kind == "cuda":
             return text_bytes / 100e6
-        return self.pace * (4.5 + min(text_bytes, 100e6) / 30e6 + text_bytes / 60e6)
+        learning = (
+            learned_tokens and learned_tokens / 30e3 + min(text_bytes, sample_bytes(learned_tokens)) / 11e6
+        )
+        return self.pace * (4.5 + learning + min(text_bytes, 100e6) / 60e6 + text_bytes / 60e6)
 
     def repays_compiling(self, training_seconds: float) -> bool:
         return training_seconds > _KINDS[self.kind].compile_after_seconds

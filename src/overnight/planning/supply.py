@@ -8,7 +8,8 @@ from overnight.data.corpus import resolve_corpus
 from overnight.data.prepare import prepare_cache
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
-from overnight.planning.choices import Choice, Text
+from overnight.planning.choices import Choice
+from overnight.planning.shapes import Text
 from overnight.reporter import Reporter
 from overnight.run import Run, TextRecord
 from overnight.units import format_count

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from overnight.config import Budget
+from overnight.planning.speed import CLOSING_CAUTION
 
 _HEARTBEAT_SECONDS = 0.5
 _SLEEP_SECONDS = 3.0
@@ -91,5 +92,5 @@ class Clock:
         allowed = self._position.budget.time
         assert allowed is not None
         margin = min(1 + allowed / 100, 30)  # For the exit, and for a machine whose speed drifts.
-        seconds_left = allowed - margin - 1.25 * self.closing_seconds - self._stopwatch.read()
+        seconds_left = allowed - margin - CLOSING_CAUTION * self.closing_seconds - self._stopwatch.read()
         return seconds_left / (self._step_seconds or 1e-3)

@@ -15,26 +15,32 @@ from overnight.training.optimizer import build_optimizers
 
 _SHAPE = Shape("portable", 2048, layers=2, width=128, heads=2, kv_heads=2, ffn_width=256, context=128)
 _ROWS = 8
-_LONGEST_SECONDS = 1.5
+LONGEST_SECONDS = 4.0
 
 
 def probe(device: Device, count: int, seconds: float) -> Machine:
-    """`count` such devices. On a CPU, real steps are timed too, for about `seconds` if that is above 0."""
-    machine = Machine(device.kind, device.measure_matrix_rate())
-    pace = 1.0
-    if device.kind == "cpu" and seconds:
-        measured = _step_seconds(device, min(seconds, _LONGEST_SECONDS))
-        pace = machine.pace_for(_SHAPE, _ROWS * _SHAPE.context, measured)
-    return Machine(device.kind, count * (machine.matrix_rate or 0), pace, count)
+    """`count` such devices. On a CPU, real steps are timed too, for about `seconds` if that is above 0.
+
+    Ranks on a CPU slow each other down, so all of them probe at once.
+    """
+    if device.kind != "cpu" or not seconds:
+        return Machine(device.kind, count * device.measure_matrix_rate(0.1), ranks=count)
+    rate, step_seconds = _rate_and_step_seconds(device, min(seconds, LONGEST_SECONDS))
+    pace = Machine("cpu", rate).pace_for(_SHAPE, _ROWS * _SHAPE.context, step_seconds)
+    return Machine("cpu", count * rate, pace, count)
 
 
-def _step_seconds(device: Device, seconds: float) -> float:
+def _rate_and_step_seconds(device: Device, seconds: float) -> tuple[float, float]:
+    """Measured in turns: the pace is what products leave of a step, so both must meet the same moments."""
     training = choose_rates(TrainingSettings(batch_tokens=_ROWS * _SHAPE.context), _SHAPE, 10**6, 10**6)
     with torch.random.fork_rng(devices=[]):
         network, ids = GPT(_SHAPE), torch.randint(_SHAPE.vocab_size, (2, _ROWS, _SHAPE.context))
     optimizers = build_optimizers(network, Settings(training=training), device.dtype)
+    rates: list[float] = []
     timings: list[float] = []
-    while len(timings) < 3 or sum(timings) < seconds:
+    ends = time.perf_counter() + seconds
+    while len(timings) < 3 or time.perf_counter() < ends:
+        rates.append(device.measure_matrix_rate(0))
         started = time.perf_counter()
         with device.autocast():
             loss = network(*ids)
@@ -44,4 +50,4 @@ def _step_seconds(device: Device, seconds: float) -> float:
                 optimizer.step(0.1, 1.0, None)
         network.zero_grad()
         timings.append(time.perf_counter() - started)
-    return statistics.median_low(timings[1:])
+    return statistics.median_high(rates), statistics.median_low(timings[1:])

@@ -11,13 +11,13 @@ from overnight.evaluation.text import PackedText, TextScore
 from overnight.models.generation import Continuation, Sampling
 from overnight.models.loading import LoadedModel
 from overnight.models.shape import Shape
+from overnight.planning.speed import COST_OF_SCORING
 from overnight.training.budget import Position
 from overnight.training.job import Job
 from overnight.training.learner import Learner
 
 _SAMPLE_TOKENS = 32
-# A scored token costs about two fifths of a trained one; the samples take the rest of the 5%.
-_SCORED_TOKENS_A_TRAINED_ONE = 0.08
+_SCORED_TOKENS_A_TRAINED_ONE = 0.032 / COST_OF_SCORING  # The samples take the rest of the 5%.
 _FEWEST_BYTES = 8000
 
 
@@ -50,8 +50,12 @@ class Validator:
         general = first_bytes(replay.held_out_documents(), training.valid_bytes) if replay else None
         self._general = None if general is None else PackedText(general, cache.tokenizer)
         self._closings: list[float] = []
-        self.closing_seconds = 0.0
+
+    @property
+    def closing_seconds(self) -> float:
         """What one more interim evaluation and the final one are expected to take."""
+        # Scaled up from a short score, one hiccup would end the run early by many times its length.
+        return statistics.median_low(self._closings[-3:] or [0.0])
 
     def due(self, progress: float) -> bool:
         """Whether the coming step is the first, ends an interval, or ends epoch 4, 8, 16 and so on.
@@ -106,6 +110,4 @@ class Validator:
         final_tokens = self._whole.tokens + (self._general.tokens if self._general else 0)
         scoring = (scored - started) * (1 + final_tokens / text.tokens)
         self._closings.append(scoring + 4 * (time.perf_counter() - scored))
-        # Scaled up from a short score, one hiccup would end the run early by many times its length.
-        self.closing_seconds = statistics.median_low(self._closings[-3:])
         return score, sample
