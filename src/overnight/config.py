@@ -321,7 +321,8 @@ class _StrictLoader(yaml.SafeLoader):
 
 
 def _read_config(config: str | Path) -> dict[str, Any]:
-    return read_yaml(Path(config)) if Path(config).is_file() else {"preset": str(config)}
+    path = Path(config).expanduser()
+    return read_yaml(path) if path.is_file() else {"preset": str(config)}
 
 
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

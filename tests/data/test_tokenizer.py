@@ -10,7 +10,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from support import public_data, stories
 
-from overnight.data.bpe import learn_bpe
+from overnight.data.bpe import learn_bpe, sample_bytes
 from overnight.data.encoder import _gigatoken_agrees, bulk_encoder
 from overnight.data.tokenizer import END_OF_TEXT, SPLIT_PATTERN, Tokenizer
 
@@ -186,3 +186,8 @@ def test_small_texts_need_no_heavy_library(ours, tmp_path):
         "assert not {'torch', 'pyarrow', 'gigatoken', 'httpx', 'huggingface_hub'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "t.json"], check=True)
+
+
+def test_the_samples_that_a_run_needs_to_rebuild_its_cache_stay_as_they_are():
+    assert [sample_bytes(size) for size in (300, 4096, 8192, 32_768)] == [2e6, 2e6, 8e6, 32_768_000]
+    assert sample_bytes(32_768, streamed=True) == 256e6

@@ -46,6 +46,11 @@ def test_the_shortcuts_are_for_short_time_budgets_without_a_gpu():
         assert other == (False, False)
 
 
+def test_a_head_start_on_plenty_of_text_keeps_one_layer_of_128_for_the_first_minutes():
+    shapes = [chosen(Text(85e6), budget__time=time).shape for time in ("20s", "1m", "2m", "4m")]
+    assert [(shape.layers, shape.width) for shape in shapes] == [(1, 128), (1, 128), (1, 128), (2, 128)]
+
+
 def test_a_head_start_is_planned_for_the_tokens_at_hand_and_must_fit_the_time():
     partial = Text(WEB.bytes, 16_384, 4.2, countable_tokens=5_000_000)
     assert chosen(partial, budget__time="1m").settings.training.bigram_tokens == 5_000_000

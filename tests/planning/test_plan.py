@@ -78,6 +78,13 @@ def test_measuring_this_machine(corpus):
     assert plan.cost == pytest.approx(0.1)
 
 
+def test_local_text_is_prepared_in_whole_groups_however_short_the_run(corpus):
+    def plan(steps, shard_tokens):
+        return overnight.plan(corpus, steps=steps, settings=tiny_settings(data__shard_tokens=shard_tokens))
+
+    assert plan(1, 2**20).disk_bytes == plan(8, 2**20).disk_bytes > plan(1, 1024).disk_bytes
+
+
 def test_which_way_of_continuing_fits_which_gpu():
     ways = {way.method: way for way in overnight.plan(parameters="7B", tokens="1B").continuing}
     assert "H100" not in ways["full"].fits and "H100" in ways["FSDP"].fits

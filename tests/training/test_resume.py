@@ -167,6 +167,17 @@ def test_extending_by_epochs_takes_all_of_the_text(tmp_path):
     assert overnight.resume(run, epochs=0.5).steps == whole // 2 // 256
 
 
+def test_paths_may_be_named_from_the_home_folder(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    (tmp_path / "seed.yaml").write_text("training: {seed: 7}")
+    overnight.prepare(corpus, out="~/cache", settings={"data.vocab_size": 300})
+    settings = {key: value for key, value in tiny_settings().items() if key != "data.vocab_size"}
+    overnight.train("~/cache", steps=2, out="~/run", config="~/seed.yaml", settings=settings)
+    assert overnight.resume("~/run").run == str(tmp_path / "run")
+    assert Run(tmp_path / "run").settings.training.seed == 7
+
+
 def test_a_finished_run_says_so(trained_run):
     told, before = Recorder(), weights(trained_run)
     assert overnight.resume(trained_run, reporter=told).steps == 150
@@ -182,7 +193,8 @@ def test_extending_warms_again_grows_the_cache_and_keeps_the_finished_model(tmp_
     monkeypatch.setattr(
         Learner, "step", lambda *given, **named: seen.add(weights(run)) or step(*given, **named)
     )
-    second = overnight.resume(run, tokens=120 * 256)
+    second = overnight.resume(run, tokens=120 * 256, settings={"data.workers": 1})
+    assert Run(run).settings.data.workers == 1
     assert seen == {finished} and weights(run) != finished
     assert second.steps == 120 and second.valid_loss < first.valid_loss
     assert small < 120 * 256 <= Run(run).plan.text.tokens

@@ -223,6 +223,11 @@ def test_a_prepared_cache_fixes_the_tokenizer_even_under_a_preset(corpus, tmp_pa
     assert overnight.inspect(result.run)["vocab_size"] == cache.vocab_size
 
 
+def test_prepare_takes_a_recipe_only_for_a_model(corpus):
+    with pytest.raises(overnight.OvernightError, match="--recipe"):
+        overnight.prepare(corpus, recipe="classic")
+
+
 def test_a_cache_that_holds_too_little_of_its_sources_is_refused(tmp_path):
     corpus = write_jsonl(tmp_path / "many.jsonl", stories(600))
     settings = {"data.vocab_size": 300, "data.shard_tokens": 2048}

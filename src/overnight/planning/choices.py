@@ -112,7 +112,7 @@ def _best_candidate(settings: Settings, text: Text, machine: Machine, seconds: f
             return abs(math.log(tokens / shape.parameters / ratio))
         repeats = max(0.0, tokens / fresh - 1)
         worth = min(tokens, fresh) * (1 + _WORTH_OF_REPEATS * (1 - math.exp(-repeats / _WORTH_OF_REPEATS)))
-        return abs(math.log(worth / best_tokens(shape, candidate.bigram_tokens > 0)))
+        return abs(math.log(worth / best_tokens(shape, candidate.bigram_tokens / tokens)))
 
     def best(head_start: bool) -> _Candidate:
         shapes = shapes_to_try(settings, text, head_start)
@@ -177,11 +177,15 @@ def total_steps(budget: Budget, batch_tokens: int, text_tokens: int) -> int | No
     return budget.tokens // batch_tokens if budget.tokens is not None else budget.steps
 
 
-def best_tokens(shape: Shape, head_start: bool) -> float:
-    """nanochat's optimum and Chinchilla's for large models. The smallest do best with a third of that a weight."""
+def best_tokens(shape: Shape, counted_a_trained_token: float) -> float:
+    """nanochat's optimum and Chinchilla's for large models. The smallest do best with a third of that a weight.
+
+    A head start asks for smaller blocks, and the more so the more text it has counted that training will not read.
+    """
     size = shape.training_weights
     a_weight = (10.5 if shape.recipe == "portable" else 20) * (size / (size + 3e7)) ** 0.27
-    return size * a_weight * (2 if head_start else 1)
+    head_start = min(max(2, 2.4 * counted_a_trained_token**0.5), 5) if counted_a_trained_token else 1
+    return size * a_weight * head_start
 
 
 def _batch_and_tokens(

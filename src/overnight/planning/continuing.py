@@ -8,7 +8,7 @@ from overnight.data.cache import TokenCache
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.planning.choices import choose
-from overnight.planning.memory import Footprint, Layout, Method, ModelSize, lay_out
+from overnight.planning.memory import USUAL_LORA_RANK, Footprint, Layout, Method, ModelSize, lay_out
 from overnight.planning.replay import pin_replay
 from overnight.planning.speed import FASTEST
 from overnight.planning.supply import Supply, prepared_cache
@@ -16,7 +16,6 @@ from overnight.reporter import Reporter
 from overnight.run import BaseRecord
 from overnight.units import format_bytes
 
-_USUAL_LORA_RANK = 16
 _MOST_GPUS = 8
 
 
@@ -154,7 +153,7 @@ def _smaller_methods(method: Method, eight_bits: bool) -> Iterator[tuple[str, Me
     """From the one that gives up least."""
     if eight_bits and method.lora_rank is None:
         yield "--set training.optimizer_bits=8", Method(eight_bit_optimizer=True)
-    lora = Method(method.lora_rank or _USUAL_LORA_RANK)
+    lora = Method(method.lora_rank or USUAL_LORA_RANK)
     yield f"--lora {lora.lora_rank}", lora
     if eight_bits:
         yield (

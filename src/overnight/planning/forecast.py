@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from overnight.config import Settings
+from overnight.data.cache import SHARD_TOKENS, capacity_for
 from overnight.data.corpus import Corpus
 from overnight.errors import OvernightError
 from overnight.planning.choices import SHARE_OF_TIME_IN_STEPS, Choice, choose
@@ -96,6 +97,9 @@ def forecast(work: Work, machine: Machine, prepares: bool = True) -> Forecast:
     needed = work.settings.data.train_tokens or tokens_needed(choice.settings, choice.tokens)
     held = max(1, work.text.tokens(vocab_size))
     cached = min(needed or held, held)
+    if work.corpus and not any(source.streamed for source in work.corpus.sources):
+        # Only streamed text has small trial caches. Other text fills whole groups of shards.
+        cached = min(held, capacity_for(cached, 0, work.settings.data.shard_tokens or SHARD_TOKENS))
     files, size = work.corpus.download_bytes(needed) if work.corpus else (0, 0)
     preparing = 0.0
     if prepares:

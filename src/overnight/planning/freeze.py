@@ -87,7 +87,7 @@ def refresh(run: Run, machine: Machine, seconds: float, reporter: Reporter) -> N
         needed = tokens_needed(settings, tokens_from(cache))
         if not suffices(cache, settings, needed):
             cache, requested = grow_cache(run, cache, needed, reporter), needed
-            run.write_settings(settings.replace(data=cache.settings))
+            run.write_settings(settings.replace(data=cache.settings.replace(workers=settings.data.workers)))
         tokens, typical = tokens_from(cache), Machine(machine.kind)
         repays = typical.repays_compiling(seconds or tokens / batch * typical.step_seconds(shape, batch))
         plan = dataclasses.replace(

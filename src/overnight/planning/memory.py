@@ -8,6 +8,7 @@ from overnight.errors import OvernightError
 from overnight.models.shape import Shape
 from overnight.units import format_bytes
 
+USUAL_LORA_RANK = 16
 _USABLE_SHARE = 0.85
 # Past these, a larger micro-batch gains nothing: on a CPU it falls out of the caches.
 _MOST_TOKENS_A_PASS = {"cpu": 4096, "mps": 16384, "cuda": 65536}

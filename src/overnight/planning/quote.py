@@ -16,10 +16,9 @@ from overnight.planning.forecast import (
 )
 from overnight.planning.hardware import GPUS, Gpu
 from overnight.planning.machines import machine_with
-from overnight.planning.memory import Footprint, Method, ModelSize
+from overnight.planning.memory import USUAL_LORA_RANK, Footprint, Method, ModelSize
 from overnight.planning.speed import Machine
 
-_USUAL_RANK = 16
 _USUAL_SHARDS = 8
 
 
@@ -110,8 +109,8 @@ def ways_to_continue(shape: Shape, gpus: int) -> list[Continuing]:
         ("full", Method(), 1),
         ("full, 8-bit optimizer", Method(eight_bit_optimizer=True), 1),
         ("FSDP", Method(), gpus if gpus > 1 else _USUAL_SHARDS),
-        ("LoRA", Method(_USUAL_RANK), 1),
-        ("LoRA, 8-bit base", Method(_USUAL_RANK, eight_bit_base=True), 1),
+        ("LoRA", Method(USUAL_LORA_RANK), 1),
+        ("LoRA, 8-bit base", Method(USUAL_LORA_RANK, eight_bit_base=True), 1),
     ]
     rows = []
     for name, method, shards in ways:

@@ -13,7 +13,7 @@ _SMALLEST_VOCABULARY = 512
 _LADDER = [(2, 64), (2, 96), (2, 128), (3, 128), (3, 192), (4, 192), (4, 256), (6, 256), (6, 320), (7, 384)]
 _LADDER += [(8, 448)] + [(layers, 64 * layers) for layers in range(8, 66, 2)]
 # The width is also the rank of the bigram model, so after a head start the smallest models give up depth.
-_HEAD_START_LADDER = [(1, 64), (1, 128), *_LADDER[2:]]
+_HEAD_START_LADDER = [(1, 128), *_LADDER[2:]]
 
 
 @dataclass(frozen=True)

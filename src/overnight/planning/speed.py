@@ -59,7 +59,9 @@ class Machine:
             rest += (
                 batch_tokens / self.ranks * (activations * _AN_ACTIVATION + shape.training_logits * _A_LOGIT)
             )
-            rest += (shape.training_weights if shape.rivals else shape.parameters) * _A_PARAMETER
+            # Sparse gradients. A sampled run that has none is long, and its batches dwarf the tables.
+            by_rows = shape.rivals and self.ranks == 1
+            rest += (shape.training_weights if by_rows else shape.parameters) * _A_PARAMETER
         share = kind.share_of_rate * shape.width / (shape.width + kind.half_width)
         return flops / (share * (self.matrix_rate or kind.typical_rate)) + self.pace * rest
 

@@ -146,6 +146,7 @@ def grow_cache(run: Run, cache: TokenCache, needed: int | None, reporter: Report
 
 
 def _rebuild(run: Run, data: DataSettings, tokens: int | None, reporter: Reporter) -> TokenCache:
+    data = data.replace(workers=run.settings.data.workers)  # A cache does not record them.
     if data.tokenizer not in ("bpe", "char"):
         data = data.replace(tokenizer=str(run.tokenizer_path), vocab_size=None)
     try:

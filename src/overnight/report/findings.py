@@ -100,7 +100,8 @@ def _too_few_tokens(subject: Subject) -> tuple[str, str] | None:
     tokens = subject.tokens if subject.result else plan.expected_tokens
     shape = Shape.of(settings, plan.vocab_size)
     weights = shape.training_weights
-    best = best_tokens(shape, bool(settings.training.bigram_tokens))
+    # After a head start, as if all the counted text were read: the lower mark, since the optimum is broad.
+    best = best_tokens(shape, 1 if settings.training.bigram_tokens else 0)
     if tokens >= _LEAST_SHARE_OF_BEST_TOKENS * best:
         return None
     return (

@@ -41,7 +41,8 @@ class Ssh:
 
     def preview(self, order: Order) -> str:
         if self.folder:
-            return f"Carry on in {self.folder} on {self.host}."
+            again = ", or in a new folder if that one is gone" * self.fetched
+            return f"Carry on in {self.folder} on {self.host}{again}."
         sent = parcel.run_parcel(order.run, order.settings, self.parent)
         text = [f"  {path!s}" for name, path in sent.contents.items() if name.startswith("text/")]
         needed = " ".join(parcel.requirements(order.settings))
