@@ -7,7 +7,11 @@ from support import tiny_settings
 
 import overnight
 from overnight import OvernightError
+from overnight.config import load_settings
+from overnight.planning.forecast import Work, forecast
 from overnight.planning.hardware import GPUS, gpu_named
+from overnight.planning.shapes import Text
+from overnight.planning.speed import Machine
 from overnight.run import Run
 
 REFERENCE = {"config": "110m", "recipe": "classic", "gpu": "rtx4090", "price": 0.459}
@@ -83,6 +87,12 @@ def test_local_text_is_prepared_in_whole_groups_however_short_the_run(corpus):
         return overnight.plan(corpus, steps=steps, settings=tiny_settings(data__shard_tokens=shard_tokens))
 
     assert plan(1, 2**20).disk_bytes == plan(8, 2**20).disk_bytes > plan(1, 1024).disk_bytes
+
+
+@pytest.mark.parametrize("pace", [0.8, 0.9, 1.0, 1.1, 1.2])
+def test_half_a_minute_is_not_spent_on_a_vocabulary_that_leaves_no_time_to_train(pace):
+    work = Work(load_settings(None, {"budget.time": "30s"}), Text(85e6))
+    assert forecast(work, Machine("cpu", 245e9 / pace, pace)).choice.shape.vocab_size == 16_384
 
 
 def test_which_way_of_continuing_fits_which_gpu():

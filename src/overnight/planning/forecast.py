@@ -92,7 +92,8 @@ class Forecast:
 def forecast(work: Work, machine: Machine, prepares: bool = True) -> Forecast:
     """Choose twice, as `train` does: to know what to prepare, and again with the time that preparing leaves."""
     allowed = work.settings.budget.time or 0
-    choice = choose(work.settings, work.text, machine, allowed)
+    loading = machine.starting_seconds() if prepares else 0
+    choice = choose(work.settings, work.text, machine, max(allowed - loading, allowed / 2))
     vocab_size = choice.shape.vocab_size
     needed = work.settings.data.train_tokens or tokens_needed(choice.settings, choice.tokens)
     held = max(1, work.text.tokens(vocab_size))
