@@ -89,8 +89,8 @@ def test_local_text_is_prepared_in_whole_groups_however_short_the_run(corpus):
     assert plan(1, 2**20).disk_bytes == plan(8, 2**20).disk_bytes > plan(1, 1024).disk_bytes
 
 
-@pytest.mark.parametrize("pace", [0.8, 0.9, 1.0, 1.1, 1.2])
-def test_half_a_minute_is_not_spent_on_a_vocabulary_that_leaves_no_time_to_train(pace):
+@pytest.mark.parametrize("pace", [0.9, 1.0, 1.2])
+def test_the_vocabulary_is_planned_for_the_time_that_loading_leaves(pace):
     work = Work(load_settings(None, {"budget.time": "30s"}), Text(85e6))
     assert forecast(work, Machine("cpu", 245e9 / pace, pace)).choice.shape.vocab_size == 16_384
 

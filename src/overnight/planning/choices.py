@@ -154,7 +154,7 @@ def _with_affordable_vocabulary(
         larger = dataclasses.replace(shape, vocab_size=size)
         counted = shortcuts.bigram_tokens(larger, text.countable(size), machine, math.inf)
         cost = machine.bigram_seconds(larger, counted) + _scoring_seconds(settings, larger, text, machine)
-        if cost + machine.learning_seconds(text.bytes, size) <= shortcuts.SHARE_OF_TIME * seconds:
+        if cost <= shortcuts.SHARE_OF_TIME * seconds:
             return larger
         size //= 2
     return shape

@@ -12,8 +12,8 @@ from overnight.planning.speed import Machine
 MOST_BIGRAM_TOKENS = 2**25
 # A run that trains on more than twice the counted tokens learns as much of them by itself.
 MOST_TRAINED_A_COUNTED_TOKEN = 2
-# Of the time, for the merges, the fitting and the last score. All grow with the vocabulary, which repays much.
-SHARE_OF_TIME = 0.5
+# Of the time, for fitting and for the last score together. Both grow with the vocabulary, which repays much.
+SHARE_OF_TIME = 0.45
 _COUNTED_TOKENS_A_WORD = 1000
 _FEWEST_RIVALS = 512
 _SMALLEST_VOCABULARY = 1024

@@ -82,16 +82,13 @@ class Machine:
         pairs = min(tokens, 2.4e6 * (tokens / 16e6) ** 0.7 * (shape.vocab_size / 16_384) ** 0.46)
         return self.pace * shape.width * (pairs * _A_PAIR + shape.vocab_size * _A_TABLE_ENTRY)
 
-    def learning_seconds(self, text_bytes: float, vocab_size: int) -> float:
-        """For a tokenizer's merges."""
-        return self.pace * (vocab_size / 30e3 + min(text_bytes, sample_bytes(vocab_size)) / 11e6)
-
     def starting_seconds(self, text_bytes: float = 0, learned_tokens: int = 0) -> float:
         """For loading, and for preparing that much text. A GPU's host has many cores, and its runs are long."""
         if self.kind == "cuda":
             return text_bytes / 100e6
-        learning = self.learning_seconds(text_bytes, learned_tokens) if learned_tokens else 0
-        return learning + self.pace * (4.5 + min(text_bytes, 100e6) / 60e6 + text_bytes / 60e6)
+        sample = min(text_bytes, sample_bytes(learned_tokens))
+        learning = learned_tokens / 30e3 + sample / 11e6 if learned_tokens else 0
+        return self.pace * (4.5 + learning + min(text_bytes, 100e6) / 60e6 + text_bytes / 60e6)
 
     def repays_compiling(self, training_seconds: float) -> bool:
         return training_seconds > _KINDS[self.kind].compile_after_seconds

@@ -34,7 +34,7 @@ class Learner:
         compiled = bool(settings.training.compile) and compiler_works(device, reporter)
         self.network, self.device, self.micro_batch = network, device, layout.micro_batch
         if isinstance(network, GPT) and settings.training.bigram_tokens:
-            # DDP, the compiler and MPS do not take sparse gradients, and a GPU would wait for their size.
+            # Only in the plain case: DDP and the compiler want dense gradients, and a GPU would wait for a count.
             network.embedding.sparse = device.kind == "cpu" and ranks.count == 1 and not compiled
         self.engine = Engine(network, layout, compiled, device, ranks)
         self._optimizers = build_optimizers(network, settings, device.dtype)
