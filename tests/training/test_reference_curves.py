@@ -1,0 +1,45 @@
+"""Loss curves that a change of structure must leave as they are. A change of method replaces its curve."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import metrics, tiny_settings
+
+import overnight
+
+# A stored cache, so that a change to the tokenizer or the readers moves no curve.
+CACHE = Path(__file__).parents[1] / "formats/1/cache"
+CURVES = Path(__file__).with_name("reference_curves.json")
+CASES = {
+    "portable": {"training__dropout": 0.1, "training__micro_batch": 3},
+    "classic": {"recipe": "classic", "model__kv_heads": 1},
+    "bigram initialisation and sampled softmax": {
+        "training__bigram_tokens": 4000,
+        "training__softmax_samples": 64,
+    },
+    "lora": {"training__lora": 4, "training__learning_rate": 0.01},
+}
+
+
+def curve(case, folder):
+    def train(name, **changes):
+        settings = tiny_settings(data__vocab_size=None, training__device="cpu", **changes)
+        return overnight.train(CACHE, steps=20, out=folder / name, settings=settings)
+
+    base = {"base": train("base").run} if case == "lora" else {}
+    result = train("run", **CASES[case], **base)
+    rows = metrics(result.run)
+    return {
+        "loss": [row["loss"] for row in rows],
+        "learning_rate": [round(row["learning_rate"], 7) for row in rows],
+        "grad_norm": [row["grad_norm"] for row in rows if "grad_norm" in row],
+        "valid_loss": round(result.valid_loss, 5),
+    }
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_training_follows_the_reference_curve(case, tmp_path):
+    found = curve(case, tmp_path)
+    for name, expected in json.loads(CURVES.read_text())[case].items():
+        assert found[name] == pytest.approx(expected, rel=1e-3), name
