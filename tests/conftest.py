@@ -1,4 +1,7 @@
+import itertools
 import os
+import signal
+from contextlib import contextmanager
 
 import pytest
 
@@ -10,6 +13,7 @@ from hypothesis import settings
 from support import stories, tiny_settings, write_jsonl
 
 import overnight
+from overnight.errors import Stopped
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -31,6 +35,41 @@ def trained_run(corpus, tmp_path_factory):
     out = tmp_path_factory.mktemp("trained") / "run"
     overnight.train(corpus, steps=150, out=out, settings=tiny_settings())
     return out
+
+
+@pytest.fixture
+def around_steps(monkeypatch):
+    """In its block, each training step is `wrapper(step, number, inputs)`, and `step()` is the real one."""
+    from overnight.training.learner import Learner
+
+    @contextmanager
+    def patched(wrapper):
+        real, numbers = Learner.step, itertools.count(1)
+
+        def train_step(trainer, batch, *given, **named):
+            return wrapper(lambda: real(trainer, batch, *given, **named), next(numbers), batch[0])
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Learner, "step", train_step)
+            yield
+
+    return patched
+
+
+@pytest.fixture
+def stop_after(around_steps):
+    """Train in this process, and send it SIGTERM during a given step."""
+
+    def train(last, *arguments, **keywords):
+        def stopping(step, number, _):
+            if number == last:
+                signal.raise_signal(signal.SIGTERM)
+            return step()
+
+        with around_steps(stopping), pytest.raises(Stopped):
+            overnight.train(*arguments, **keywords)
+
+    return train
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,18 +5,10 @@ from support import stories, write_jsonl
 
 import overnight
 from overnight.analysis import survey
-from overnight.training.learner import Learner
 
 
-def test_a_transformers_model_with_lora_and_replay(corpus, trained_run, tmp_path, monkeypatch):
-    trained_rows, step = [], Learner.step
-    stretches, find = [], survey.find_stretches
-
-    def noting(learner, batch, *arguments, **options):
-        trained_rows.extend(batch[0].tolist())
-        return step(learner, batch, *arguments, **options)
-
-    monkeypatch.setattr(Learner, "step", noting)
+def test_a_transformers_model_with_lora_and_replay(corpus, trained_run, tmp_path, monkeypatch, around_steps):
+    trained_rows, stretches, find = [], [], survey.find_stretches
     monkeypatch.setattr(survey, "find_stretches", lambda *given: stretches.extend(find(*given)) or stretches)
     general = write_jsonl(tmp_path / "general.jsonl", [each.upper() for each in stories(40, seed=3)])
     settings = {
@@ -28,7 +20,8 @@ def test_a_transformers_model_with_lora_and_replay(corpus, trained_run, tmp_path
         "training.replay": str(general),
         "training.replay_share": 0.5,
     }
-    result = overnight.train(corpus, steps=4, out=tmp_path / "run", settings=settings)
+    with around_steps(lambda step, _, inputs: trained_rows.extend(inputs.tolist()) or step()):
+        result = overnight.train(corpus, steps=4, out=tmp_path / "run", settings=settings)
     analysis = overnight.analyze(tmp_path / "run", tokens=1024)
     # Every other sequence was replayed, so four steps saw two batches of the run's own text.
     assert [row for index in (0, 1) for row in stretches[0].batch(index)[:, :-1].tolist()] == trained_rows[

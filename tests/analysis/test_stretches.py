@@ -15,7 +15,6 @@ from overnight.data.cache import TokenCache
 from overnight.data.stream import SequenceStream
 from overnight.run import Run
 from overnight.training.checkpoints import read_position, saved_checkpoints
-from overnight.training.learner import Learner
 
 SMALL_GROUPS = {"data__shard_tokens": 1500, "analysis__tokens": 2560}
 
@@ -61,18 +60,18 @@ def test_no_unseen_token_was_in_a_training_batch(corpus, tmp_path, places, steps
 
 
 def test_batches_skipped_after_a_divergence_are_neither_seen_nor_unseen(
-    corpus, tmp_path, places, monkeypatch
+    corpus, tmp_path, places, around_steps
 ):
-    batches, step = [], Learner.step
+    batches = []
 
-    def diverging_once(learner, batch, *arguments, **options):
-        batches.append(batch[0].numpy())
-        loss, norm = step(learner, batch, *arguments, **options)
-        return loss * (torch.nan if len(batches) == 6 else 1), norm
+    def diverging_once(step, number, inputs):
+        batches.append(inputs.numpy())
+        loss, norm = step()
+        return loss * (torch.nan if number == 6 else 1), norm
 
-    monkeypatch.setattr(Learner, "step", diverging_once)
     settings = tiny_settings(**SMALL_GROUPS, training__checkpoint_every=4)
-    overnight.train(corpus, steps=11, out=tmp_path, settings=settings)
+    with around_steps(diverging_once):
+        overnight.train(corpus, steps=11, out=tmp_path, settings=settings)
     trained, kept = set(places), batches[:4] + batches[-7:]
     assert len(batches) > 11
     seen, unseen = stretches_of(tmp_path, 2560)

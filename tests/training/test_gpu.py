@@ -5,7 +5,6 @@ import torch
 from support import tiny_settings
 
 import overnight
-from overnight.training.learner import Learner
 
 KIND = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
 pytestmark = [pytest.mark.hardware, pytest.mark.skipif(KIND is None, reason="no GPU")]
@@ -38,15 +37,13 @@ def test_compiled_training_matches_eager_and_resumes(corpus, tmp_path):
 @cuda_only
 @pytest.mark.parametrize("recipe", ["portable", "classic"])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_a_step_never_waits_for_the_device(corpus, tmp_path, monkeypatch, recipe, precision):
-    step = Learner.step
-
-    def strict(*arguments, **keywords):
+def test_a_step_never_waits_for_the_device(corpus, tmp_path, around_steps, recipe, precision):
+    def strict(step, *_):
         torch.cuda.set_sync_debug_mode("error")
         try:
-            return step(*arguments, **keywords)
+            return step()
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(Learner, "step", strict)
-    assert train(corpus, tmp_path / "run", recipe=recipe, training__precision=precision).steps == 30
+    with around_steps(strict):
+        assert train(corpus, tmp_path / "run", recipe=recipe, training__precision=precision).steps == 30

@@ -20,9 +20,7 @@ from support import (
 )
 
 import overnight
-from overnight.errors import Stopped
 from overnight.run import Run
-from overnight.training.learner import Learner
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 
@@ -33,25 +31,6 @@ def weights(run):
 
 def last_step(run):
     return max((row["step"] for row in Run(run).metrics()), default=0)
-
-
-@pytest.fixture
-def stop_after(monkeypatch):
-    """Train in this process, and send it SIGTERM during a given step."""
-
-    def train(step, *arguments, **keywords):
-        real, calls = Learner.step, iter(range(1, 10**6))
-
-        def counted(*given, **named):
-            if next(calls) == step:
-                signal.raise_signal(signal.SIGTERM)
-            return real(*given, **named)
-
-        with monkeypatch.context() as patch, pytest.raises(Stopped):
-            patch.setattr(Learner, "step", counted)
-            overnight.train(*arguments, **keywords)
-
-    return train
 
 
 @posix_only
@@ -185,15 +164,13 @@ def test_a_finished_run_says_so(trained_run):
     assert "already finished" in told.infos[0] and weights(trained_run) == before
 
 
-def test_extending_warms_again_grows_the_cache_and_keeps_the_finished_model(tmp_path, monkeypatch):
+def test_extending_warms_again_grows_the_cache_and_keeps_the_finished_model(tmp_path, around_steps):
     corpus, run = write_jsonl(tmp_path / "text.jsonl", stories(900, seed=6)), tmp_path / "run"
     settings = tiny_settings(data__shard_tokens=4096, analysis__tokens=0, training__checkpoint_every=10)
     first = overnight.train(corpus, steps=20, out=run, settings=settings)
-    finished, small, step, seen = weights(run), Run(run).plan.text.tokens, Learner.step, set()
-    monkeypatch.setattr(
-        Learner, "step", lambda *given, **named: seen.add(weights(run)) or step(*given, **named)
-    )
-    second = overnight.resume(run, tokens=120 * 256, settings={"data.workers": 1})
+    finished, small, seen = weights(run), Run(run).plan.text.tokens, set()
+    with around_steps(lambda step, *_: seen.add(weights(run)) or step()):
+        second = overnight.resume(run, tokens=120 * 256, settings={"data.workers": 1})
     assert Run(run).settings.data.workers == 1
     assert seen == {finished} and weights(run) != finished
     assert second.steps == 120 and second.valid_loss < first.valid_loss

@@ -1,7 +1,6 @@
 """The bigram head start and the sampled softmax."""
 
 import math
-import signal
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,11 +12,9 @@ from support import overnight_json as command
 
 import overnight
 from overnight.data.cache import TokenCache
-from overnight.errors import Stopped
 from overnight.models.rivals import Lottery, sampled_loss
 from overnight.run import Run
 from overnight.training.bigrams import fit_bigrams
-from overnight.training.learner import Learner
 
 SHORTCUTS = {"training__bigram_tokens": 20_000, "training__softmax_samples": 64}
 
@@ -114,17 +111,9 @@ def test_other_arithmetic_learns_the_same(corpus, tmp_path, precision):
     assert losses[0] == pytest.approx(losses[1], abs=0.05)
 
 
-def test_resuming_changes_no_bit(corpus, tmp_path, monkeypatch):
-    calm, cut, step = Run(train(corpus, tmp_path / "calm").run), Run(tmp_path / "cut"), Learner.step
-
-    def stopped_half_way(learner, batch, rivals, factor, progress, measure):
-        if progress > 0.5:
-            signal.raise_signal(signal.SIGTERM)
-        return step(learner, batch, rivals, factor, progress, measure)
-
-    with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(Learner, "step", stopped_half_way)
-        train(corpus, cut.path)
+def test_resuming_changes_no_bit(corpus, tmp_path, stop_after):
+    calm, cut = Run(train(corpus, tmp_path / "calm").run), Run(tmp_path / "cut")
+    stop_after(11, corpus, out=cut.path, steps=20, settings=tiny_settings(**SHORTCUTS))
     overnight.resume(cut.path)
     assert any("resumed" in row for row in metrics(cut.path))
     assert cut.model_path.read_bytes() == calm.model_path.read_bytes()

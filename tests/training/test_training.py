@@ -10,7 +10,6 @@ from support import overnight as command
 
 import overnight
 from overnight.models.gpt import GPT
-from overnight.training.learner import Learner
 
 
 def train(corpus, out, reporter=None, options=None, **changes):
@@ -152,15 +151,15 @@ class Waits(torch.overrides.TorchFunctionMode):
 
 @pytest.mark.parametrize("recipe", ["portable", "classic"])
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_a_step_reads_no_value_from_the_device(corpus, tmp_path, monkeypatch, recipe, precision):
-    step, waits = Learner.step, Waits()
+def test_a_step_reads_no_value_from_the_device(corpus, tmp_path, around_steps, recipe, precision):
+    waits = Waits()
 
-    def watched(*arguments, **keywords):
+    def watched(step, *_):
         with waits:
-            return step(*arguments, **keywords)
+            return step()
 
-    monkeypatch.setattr(Learner, "step", watched)
-    train(corpus, tmp_path / "run", options={"steps": 2}, recipe=recipe, training__precision=precision)
+    with around_steps(watched):
+        train(corpus, tmp_path / "run", options={"steps": 2}, recipe=recipe, training__precision=precision)
     assert "_fused_adamw_" in waits.calls and not Waits.NAMES & set(waits.calls)
 
 
