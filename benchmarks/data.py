@@ -27,7 +27,7 @@ def read_texts(path):
 
 
 def learn_ours(parquet, out):
-    from overnight.data.bpe import learn_bpe
+    from overnight.data.tokenizer.bpe import learn_bpe
 
     learn_bpe((text for texts in read_texts(parquet) for text in texts), VOCABULARY).save(out)
 
@@ -54,8 +54,8 @@ def learn_with_tokenizers(parquet, out):
 
 def prepare_ours(source, tokenizer, out):
     from overnight.config import DataSettings
-    from overnight.data.corpus import resolve_corpus
-    from overnight.data.prepare import prepare_cache
+    from overnight.data.cache.prepare import prepare_cache
+    from overnight.data.sources.corpus import resolve_corpus
     from overnight.reporter import Reporter
 
     settings, reporter = DataSettings(sources=[source], tokenizer=tokenizer), Reporter()
@@ -72,10 +72,10 @@ def prepare_with_tiktoken(folder, tokenizer, out):
     import numpy as np
     import tiktoken
 
-    from overnight.data.bpe import _SPELLING
     from overnight.data.cache import SHARD_TOKENS
     from overnight.data.parallel import default_workers
     from overnight.data.tokenizer import SPLIT_PATTERN
+    from overnight.data.tokenizer.bpe import _SPELLING
 
     unspell = {character: byte for byte, character in _SPELLING.items()}
     vocabulary = json.loads(Path(tokenizer).read_bytes())["model"]["vocab"]

@@ -9,8 +9,8 @@ import pytest
 from support import Recorder
 
 from overnight.config import DataSettings
-from overnight.data.corpus import read_documents, resolve_corpus
-from overnight.data.prepare import prepare_cache
+from overnight.data.cache.prepare import prepare_cache
+from overnight.data.sources.corpus import read_documents, resolve_corpus
 from overnight.errors import OvernightError
 
 

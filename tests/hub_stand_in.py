@@ -169,7 +169,7 @@ def hub(tmp_path, monkeypatch):
     # The client reads these two once, at import.
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf" / "hub"))
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "hf" / "token"))
-    monkeypatch.setattr("overnight.data.web.RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("overnight.data.sources.web.RETRY_SECONDS", (0, 0))
     yield server.hub
     server.shutdown()
     server.server_close()

@@ -12,7 +12,7 @@ from overnight import OvernightError
 from overnight.analysis.stretches import find_stretches
 from overnight.cli import app
 from overnight.data.cache import TokenCache
-from overnight.data.stream import SequenceStream
+from overnight.data.loader.stream import SequenceStream
 from overnight.run import Run
 from overnight.training.checkpoints import read_position, saved_checkpoints
 

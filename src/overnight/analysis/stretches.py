@@ -13,8 +13,8 @@ import numpy as np
 
 from overnight.data.cache import GROUP_SHARDS, TokenCache
 from overnight.data.documents import first_bytes
-from overnight.data.mixing import others_before
-from overnight.data.stream import SequenceStream
+from overnight.data.loader.mixing import others_before
+from overnight.data.loader.stream import SequenceStream
 from overnight.errors import OvernightError
 from overnight.planning.supply import recover_cache
 from overnight.reporter import Reporter

@@ -12,8 +12,8 @@ import numpy as np
 from overnight.api.options import Sources, listed
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
-from overnight.data.corpus import encoding_name
 from overnight.data.formats.kinds import kind_of
+from overnight.data.sources.corpus import encoding_name
 from overnight.errors import OvernightError
 from overnight.evaluation.choices import sit
 from overnight.evaluation.long_text import TextScorer

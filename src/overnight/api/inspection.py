@@ -9,9 +9,9 @@ from overnight.api.data import PrepareResult
 from overnight.api.options import Sources, listed
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
-from overnight.data.corpus import read_documents, resolve_corpus
 from overnight.data.documents import first_bytes
-from overnight.data.stream import SequenceStream
+from overnight.data.loader.stream import SequenceStream
+from overnight.data.sources.corpus import read_documents, resolve_corpus
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter

@@ -53,7 +53,7 @@ def prepare(
 
 def _list_catalogue(json: bool) -> None:
     from overnight.cli.terminal import print_json, print_table
-    from overnight.data.catalogue import catalogue
+    from overnight.data.sources.catalogue import catalogue
 
     entries = catalogue().items()
     if json:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
-from overnight.data.corpus import resolve_corpus
 from overnight.data.documents import Batch, batches_of, first_documents
-from overnight.data.estimate import estimate_text_bytes
-from overnight.data.reading import Reading
-from overnight.data.source import Source
+from overnight.data.sources.corpus import resolve_corpus
+from overnight.data.sources.estimate import estimate_text_bytes
+from overnight.data.sources.reading import Reading
+from overnight.data.sources.source import Source
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 

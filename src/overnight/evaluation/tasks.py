@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from overnight.data import hub
 from overnight.data.formats.opened import Opened
 from overnight.data.formats.records import read_records
+from overnight.data.sources import hub
 from overnight.errors import OvernightError, suggest
 from overnight.evaluation.questions import CONTEXT, QUESTION, Row, answers
 from overnight.reporter import Reporter

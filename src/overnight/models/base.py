@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from overnight import files
-from overnight.data import hub
+from overnight.data.sources import hub
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.models import folders

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from overnight.data import hub
+from overnight.data.sources import hub
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError, import_extra
 from overnight.models.pretrained import Pretrained

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from overnight.config import Settings
 from overnight.data.cache import SHARD_TOKENS, capacity_for
-from overnight.data.corpus import Corpus
+from overnight.data.sources.corpus import Corpus
 from overnight.errors import OvernightError
 from overnight.planning.choices import SHARE_OF_TIME_IN_STEPS, Choice, choose
 from overnight.planning.continuing import method_of

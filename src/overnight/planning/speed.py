@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
-from overnight.data.bpe import sample_bytes
+from overnight.data.tokenizer.bpe import sample_bytes
 from overnight.models.shape import Shape
 
 COST_OF_SCORING = 0.4  # Of a token, against training on it with the whole softmax.

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import GROUP_SHARDS, TokenCache, check_settings, is_cache
-from overnight.data.corpus import resolve_corpus
-from overnight.data.prepare import prepare_cache
+from overnight.data.cache.prepare import prepare_cache
+from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.planning.choices import Choice

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from overnight.config import Settings
 from overnight.data.cache import TokenCache
-from overnight.data.mixing import MixedStream
-from overnight.data.stream import SequenceStream
+from overnight.data.loader.mixing import MixedStream
+from overnight.data.loader.stream import SequenceStream
 from overnight.models.device import Device
 from overnight.models.rivals import Lottery, Rivals
 from overnight.training.ranks import Ranks

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from overnight.config import DataSettings, Settings
-from overnight.data import local
 from overnight.data.cache import TokenCache, is_cache
+from overnight.data.sources import local
 from overnight.data.tokenizer import Tokenizer
 from overnight.launch.place import run_files
 from overnight.reporter import Reporter, Task

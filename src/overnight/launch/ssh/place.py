@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from overnight.data.source import slug
+from overnight.data.sources.source import slug
 from overnight.errors import OvernightError
 from overnight.launch import places
 from overnight.launch.place import RECORD, Order, Status, Unreachable, folder_status

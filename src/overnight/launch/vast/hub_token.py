@@ -5,7 +5,7 @@ from pathlib import Path
 import httpx
 
 from overnight.config import DataSettings
-from overnight.data.hub import model_url
+from overnight.data.sources.hub import model_url
 from overnight.errors import OvernightError
 from overnight.planning.forecast import Work
 from overnight.planning.supply import Supply

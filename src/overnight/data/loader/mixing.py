@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from overnight.data.stream import SequenceStream
+from overnight.data.loader.stream import SequenceStream
 
 
 def others_before(sequences: np.ndarray, share: float) -> np.ndarray:

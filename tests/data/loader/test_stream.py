@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import stories, write_jsonl
 
-from overnight.data.stream import SequenceStream
+from overnight.data.loader.stream import SequenceStream
 
 
 @pytest.fixture(scope="module")

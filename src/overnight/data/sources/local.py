@@ -9,7 +9,7 @@ from pathlib import Path
 
 from overnight.data.cache import is_cache
 from overnight.data.formats.kinds import CONVERTERS, is_compressed, kind_of, not_text, suffix_of
-from overnight.data.source import Source, SourceFile, slug
+from overnight.data.sources.source import Source, SourceFile, slug
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.units import format_amount

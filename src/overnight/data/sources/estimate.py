@@ -5,8 +5,8 @@ from pathlib import Path
 from overnight.config import DataSettings
 from overnight.data.formats import read_file
 from overnight.data.formats.kinds import TABLES, is_compressed, kind_of
-from overnight.data.reading import Reading, opened
-from overnight.data.source import Source, SourceFile
+from overnight.data.sources.reading import Reading, opened
+from overnight.data.sources.source import Source, SourceFile
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from overnight.data.documents import Batch
-from overnight.data.encoder import code_points
+from overnight.data.tokenizer.encoder import code_points
 
 Value = TypeVar("Value")
 

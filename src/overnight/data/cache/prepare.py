@@ -11,8 +11,6 @@ from pathlib import Path
 
 from overnight import files
 from overnight.config import DataSettings
-from overnight.data.bpe import SMALLEST_VOCABULARY
-from overnight.data.build import DRAFT, SURVEY, Order, build, origins
 from overnight.data.cache import (
     FORMAT,
     GROUP_SHARDS,
@@ -22,10 +20,12 @@ from overnight.data.cache import (
     check_settings,
     is_cache,
 )
-from overnight.data.corpus import Corpus, pinned_tokenizer
+from overnight.data.cache.build import DRAFT, SURVEY, Order, build, origins
 from overnight.data.disk import locked, require_space, writing
-from overnight.data.reading import trial_bytes
+from overnight.data.sources.corpus import Corpus, pinned_tokenizer
+from overnight.data.sources.reading import trial_bytes
 from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer.bpe import SMALLEST_VOCABULARY
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.units import format_bytes, format_count

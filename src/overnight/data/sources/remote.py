@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cache
 from urllib.parse import urlsplit
 
-from overnight.data.catalogue import catalogue
-from overnight.data.download import remembered
 from overnight.data.formats.kinds import CONVERTERS, TABLES, is_compressed, kind_of, not_text, suffix_of
-from overnight.data.hub import Address, Listing, list_dataset
-from overnight.data.source import Source, SourceFile, slug
-from overnight.data.web import describe
+from overnight.data.sources.catalogue import catalogue
+from overnight.data.sources.download import remembered
+from overnight.data.sources.hub import Address, Listing, list_dataset
+from overnight.data.sources.source import Source, SourceFile, slug
+from overnight.data.sources.web import describe
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 

@@ -33,7 +33,7 @@ class Entry:
 
 @cache
 def catalogue() -> dict[str, Entry]:
-    text = resources.files("overnight.data").joinpath("catalogue.yaml").read_text("utf-8")
+    text = resources.files("overnight.data.sources").joinpath("catalogue.yaml").read_text("utf-8")
     return {name: Entry(**fields) for name, fields in yaml.safe_load(text).items()}
 
 

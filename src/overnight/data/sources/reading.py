@@ -13,13 +13,13 @@ from overnight.data.formats.json_records import BrokenJson
 from overnight.data.formats.kinds import suffix_of
 from overnight.data.formats.opened import Opened
 from overnight.data.parallel import Workers, default_workers
-from overnight.data.source import Source, SourceFile
+from overnight.data.sources.source import Source, SourceFile
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.units import format_amount
 
 if TYPE_CHECKING:
-    from overnight.data.download import Downloads
+    from overnight.data.sources.download import Downloads
 
 # A streamed source gives its held-out text from this much of its start, whatever the budget.
 HEAD_BYTES = 3_000_000
@@ -91,7 +91,7 @@ class Reading:
 
     @property
     def downloads(self) -> "Downloads":
-        from overnight.data.download import Downloads
+        from overnight.data.sources.download import Downloads
 
         self._downloads = self._downloads or Downloads(self._reporter)
         return self._downloads

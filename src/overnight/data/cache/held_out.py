@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from overnight.data.documents import Batch, cut_after
-from overnight.data.sample import LowestKeys
+from overnight.data.tokenizer.sample import LowestKeys
 
 _MOST_WHOLE_BYTES = 8_000_000
 _MOST_TAIL_BYTES = 16_000_000

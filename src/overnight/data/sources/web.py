@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
-from overnight.data.source import SourceFile
+from overnight.data.sources.source import SourceFile
 from overnight.errors import OvernightError
 
 if TYPE_CHECKING:

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from overnight.config import DataSettings
-from overnight.data import local
 from overnight.data.cache import GROUP_SHARDS, SHARD_TOKENS, capacity_for
-from overnight.data.catalogue import catalogue, catalogue_name
 from overnight.data.documents import whole_documents
-from overnight.data.estimate import estimate_text_bytes
 from overnight.data.formats import explained_damage, kind_by_content
 from overnight.data.formats.kinds import Kind, kind_of
-from overnight.data.reading import Reading, opened, trial_bytes
-from overnight.data.source import Source, SourceFile, slug
+from overnight.data.sources import local
+from overnight.data.sources.catalogue import catalogue, catalogue_name
+from overnight.data.sources.estimate import estimate_text_bytes
+from overnight.data.sources.reading import Reading, opened, trial_bytes
+from overnight.data.sources.source import Source, SourceFile, slug
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
@@ -136,7 +136,7 @@ def _resolve(name: str, reporter: Reporter) -> Source:
     if known == "python-stdlib":
         return Source(known, slug(known), local.standard_library, catalogue()[known].licence)
     if known or _is_address(name):
-        from overnight.data import remote
+        from overnight.data.sources import remote
 
         return remote.catalogue_source(known, reporter) if known else remote.address_source(name, reporter)
     folder = local.absolute(name).parent

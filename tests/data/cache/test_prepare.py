@@ -12,9 +12,9 @@ from data_support import contents, prepare, refusal, token_stream, training_docu
 from support import Recorder, posix_only, stories, write_jsonl
 
 from overnight.config import DataSettings
-from overnight.data import reading, shards
-from overnight.data.cache import SHARD_TOKENS, TokenCache, capacity_for, check_settings, is_cache
-from overnight.data.spool import Spool
+from overnight.data.cache import SHARD_TOKENS, TokenCache, capacity_for, check_settings, is_cache, shards
+from overnight.data.cache.spool import Spool
+from overnight.data.sources import reading
 
 
 @pytest.fixture
@@ -156,7 +156,8 @@ KILLED_IN_THE_THIRD_FILE = """
 import os, signal, sys
 from pathlib import Path
 from data_support import prepare
-from overnight.data import reading, shards, spool
+from overnight.data.sources import reading
+from overnight.data.cache import shards, spool
 shards.SHUFFLE_DOCUMENTS, reading._STAGE_BYTES = 20, 1
 finish = spool.Spool.finish_stage
 spool.Spool.finish_stage = lambda self: os.kill(os.getpid(), signal.SIGKILL) if self.stages == 2 else finish(self)
@@ -169,7 +170,7 @@ prepare(sys.argv[1], out=Path(sys.argv[2]), shard_tokens=1000)
 def test_a_killed_prepare_goes_on_and_ends_with_the_same_bytes(text, tmp_path):
     out, reporter = tmp_path / "cache", Recorder()
     command = [sys.executable, "-c", KILLED_IN_THE_THIRD_FILE, text, out]
-    assert subprocess.run(command, cwd=Path(__file__).parents[1]).returncode == -9
+    assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -9
     assert not out.exists()
     resumed = prepare(text, out=out, shard_tokens=1000, reporter=reporter)
     assert reporter.infos == [f"Going on after {text / '1.jsonl'}."] and reporter.tasks == ["Encoding"]

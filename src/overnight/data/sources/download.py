@@ -17,9 +17,9 @@ from overnight.data.cache import file_sha256
 from overnight.data.disk import locked, require_space, writing
 from overnight.data.formats.kinds import suffix_of
 from overnight.data.formats.opened import refuse_impostor
-from overnight.data.gutenberg import unwrap
-from overnight.data.source import SourceFile
-from overnight.data.web import Transient, request, with_retries
+from overnight.data.sources.gutenberg import unwrap
+from overnight.data.sources.source import SourceFile
+from overnight.data.sources.web import Transient, request, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter, Task
 

@@ -148,7 +148,7 @@ def _locate(name: str) -> tuple[Path, Callable[[str], Path | None]]:
         path = path / "tokenizer.json" if path.is_dir() else path
         return path, lambda other: path.with_name(other) if path.with_name(other).is_file() else None
 
-    from overnight.data import hub
+    from overnight.data.sources import hub
 
     found = hub.model_file(name, "tokenizer.json")
     if found is None:

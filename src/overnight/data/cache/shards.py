@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from overnight.data.cache import StoredFile
-from overnight.data.spool import Reference, Spool
+from overnight.data.cache.spool import Reference, Spool
 
 SHUFFLE_DOCUMENTS = 100_000
 _SHUFFLE_SEED = 42

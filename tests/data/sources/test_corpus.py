@@ -7,9 +7,9 @@ from data_support import parquet, prepare, read, refusal, write
 from support import Recorder, posix_only, stories, write_jsonl
 
 from overnight.config import DataSettings
-from overnight.data.catalogue import catalogue
-from overnight.data.corpus import resolve_corpus
 from overnight.data.parallel import allowed_cores
+from overnight.data.sources.catalogue import catalogue
+from overnight.data.sources.corpus import resolve_corpus
 
 
 def resolve(*sources, **settings):

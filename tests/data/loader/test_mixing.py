@@ -3,8 +3,8 @@ from support import tiny_settings
 
 import overnight
 from overnight.data.cache import TokenCache
-from overnight.data.mixing import MixedStream
-from overnight.data.stream import SequenceStream
+from overnight.data.loader.mixing import MixedStream
+from overnight.data.loader.stream import SequenceStream
 
 
 def test_one_row_in_twenty_is_the_other_streams_however_they_are_read(corpus):

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
-from overnight.data.download import download, remembered
-from overnight.data.source import SourceFile
-from overnight.data.web import LOG_IN, Transient, with_retries
+from overnight.data.sources.download import download, remembered
+from overnight.data.sources.source import SourceFile
+from overnight.data.sources.web import LOG_IN, Transient, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 

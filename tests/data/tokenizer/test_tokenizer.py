@@ -10,9 +10,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from support import public_data, stories
 
-from overnight.data.bpe import learn_bpe, sample_bytes
-from overnight.data.encoder import _gigatoken_agrees, bulk_encoder
 from overnight.data.tokenizer import END_OF_TEXT, SPLIT_PATTERN, Tokenizer
+from overnight.data.tokenizer.bpe import learn_bpe, sample_bytes
+from overnight.data.tokenizer.encoder import _gigatoken_agrees, bulk_encoder
 
 TRICKY = [
     "I'LL",
@@ -181,7 +181,7 @@ def test_streaming_is_prompt_and_drops_an_unfinished_character(ours):
 def test_small_texts_need_no_heavy_library(ours, tmp_path):
     ours.save(tmp_path / "t.json")
     script = (
-        "import sys; from overnight.data import prepare, stream, tokenizer;"
+        "import sys; import overnight.data.cache.prepare, overnight.data.loader.stream;"
         "t = tokenizer.Tokenizer.load(sys.argv[1]); t.decode(t.encode('a'));"
         "assert not {'torch', 'pyarrow', 'gigatoken', 'httpx', 'huggingface_hub'} & set(sys.modules)"
     )

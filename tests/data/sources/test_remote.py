@@ -9,11 +9,12 @@ from data_support import contents, parquet, prepare, read, refusal, token_stream
 from hub_stand_in import hub  # noqa: F401
 from support import Recorder, stories, write_jsonl
 
-from overnight.data import reading, remote, shards
-from overnight.data.bpe import learn_bpe
-from overnight.data.catalogue import catalogue
-from overnight.data.hub import dataset_file
-from overnight.data.stream import SequenceStream
+from overnight.data.cache import shards
+from overnight.data.loader.stream import SequenceStream
+from overnight.data.sources import reading, remote
+from overnight.data.sources.catalogue import catalogue
+from overnight.data.sources.hub import dataset_file
+from overnight.data.tokenizer.bpe import learn_bpe
 
 # ruff: noqa: F811
 
@@ -31,8 +32,8 @@ def lines(documents):
 @pytest.fixture(autouse=True)
 def small_buffers(monkeypatch):
     monkeypatch.setattr(shards, "SHUFFLE_DOCUMENTS", 20)
-    monkeypatch.setattr("overnight.data.build.SHUFFLE_DOCUMENTS", 20)
-    monkeypatch.setattr("overnight.data.build.HEAD_BYTES", 30_000)
+    monkeypatch.setattr("overnight.data.cache.build.SHUFFLE_DOCUMENTS", 20)
+    monkeypatch.setattr("overnight.data.cache.build.HEAD_BYTES", 30_000)
     monkeypatch.setattr(reading, "HEAD_BYTES", 30_000)
 
 
@@ -77,7 +78,7 @@ def test_only_what_the_budget_needs_is_fetched_and_only_once(hub, tales, tmp_pat
 def test_files_are_fetched_four_at_a_time(hub, tales, monkeypatch):
     import threading
 
-    from overnight.data import download
+    from overnight.data.sources import download
 
     together, fetch = threading.Barrier(4, timeout=20), download._continue
     first_four = [f"train-{number}" for number in range(4)]

@@ -11,7 +11,6 @@ import numpy as np
 
 from overnight import files
 from overnight.config import DataSettings
-from overnight.data import bpe
 from overnight.data.cache import (
     HELD_OUT,
     MANIFEST,
@@ -23,16 +22,16 @@ from overnight.data.cache import (
     file_sha256,
     read_held_out,
 )
-from overnight.data.corpus import Corpus
+from overnight.data.cache.held_out import Census, HeldOut, hold_out_all
+from overnight.data.cache.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
+from overnight.data.cache.spool import Encoded, Reference, Spool
 from overnight.data.documents import Batch, batches_of, batches_up_to, first_documents
-from overnight.data.encoder import Encoder, bulk_encoder
-from overnight.data.held_out import Census, HeldOut, hold_out_all
-from overnight.data.reading import HEAD_BYTES, Reading
-from overnight.data.sample import Alphabet, MergeSample
-from overnight.data.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
-from overnight.data.source import Source, SourceFile
-from overnight.data.spool import Encoded, Reference, Spool
-from overnight.data.tokenizer import Tokenizer
+from overnight.data.sources.corpus import Corpus
+from overnight.data.sources.reading import HEAD_BYTES, Reading
+from overnight.data.sources.source import Source, SourceFile
+from overnight.data.tokenizer import Tokenizer, bpe
+from overnight.data.tokenizer.encoder import Encoder, bulk_encoder
+from overnight.data.tokenizer.sample import Alphabet, MergeSample
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter, Task
 from overnight.units import format_amount

@@ -168,7 +168,7 @@ def read_held_out(path: Path) -> Iterator[str]:
 
 def check_settings(cache: TokenCache, settings: DataSettings) -> None:
     """Refuse the settings that were given, and are not those that the cache was made with."""
-    from overnight.data.corpus import encoding_name, pinned_name, pinned_tokenizer
+    from overnight.data.sources.corpus import encoding_name, pinned_name, pinned_tokenizer
 
     made = cache.settings
     sources = [name for name in settings.sources if not is_cache(name)]
@@ -202,7 +202,7 @@ def check_settings(cache: TokenCache, settings: DataSettings) -> None:
 def _same_names(given: list[str], made: list[str]) -> list[str]:
     """`given` without repeats, and with a Hub source in the pinned form that the cache knows it by."""
     if any(name.startswith("hf://") for name in given):
-        from overnight.data.hub import pins
+        from overnight.data.sources.hub import pins
 
         given = [next((pinned for pinned in made if pins(pinned, name)), name) for name in given]
     return list(dict.fromkeys(given))

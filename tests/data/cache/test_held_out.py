@@ -46,7 +46,7 @@ def test_a_few_long_documents_give_their_last_tenths(tmp_path):
 
 
 def test_a_document_in_pieces_has_the_tokens_of_the_whole(tmp_path):
-    from overnight.data.encoder import bulk_encoder
+    from overnight.data.tokenizer.encoder import bulk_encoder
 
     text = "\n".join(stories(4000)) + "中文。" * 150_000
     cache = prepare(write(tmp_path / "a.txt", text))

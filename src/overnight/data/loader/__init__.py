@@ -1,0 +1,1 @@
+"""The loader turns a token cache into training sequences."""
