@@ -1,5 +1,6 @@
 """Where things are kept, and writing them so that they appear whole or not at all."""
 
+import hashlib
 import os
 import shutil
 import uuid
@@ -52,6 +53,11 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def sync(path: Path) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+END_OF_TEXT = "<|endoftext|>"
 PIECE_BYTES = 1 << 20
 _SEARCH_BYTES = 1 << 16
 LONGEST_PIECE = PIECE_BYTES + _SEARCH_BYTES

@@ -4,7 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 
 from overnight.config import Settings
-from overnight.data.cache import SHARD_TOKENS, capacity_for
+from overnight.data.cache import SHARD_TOKENS
+from overnight.data.layout import capacity_for
 from overnight.data.sources.corpus import Corpus
 from overnight.errors import OvernightError
 from overnight.planning.choices import SHARE_OF_TIME_IN_STEPS, Choice, choose

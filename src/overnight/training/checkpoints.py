@@ -16,8 +16,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from overnight import files
-from overnight.data.cache import file_sha256
 from overnight.errors import OvernightError
+from overnight.files import file_sha256
 from overnight.reporter import Reporter
 from overnight.run import Run, read_record, record_json
 from overnight.training.budget import Position

@@ -12,8 +12,9 @@ from data_support import contents, prepare, refusal, token_stream, training_docu
 from support import Recorder, posix_only, stories, write_jsonl
 
 from overnight.config import DataSettings
-from overnight.data.cache import SHARD_TOKENS, TokenCache, capacity_for, check_settings, is_cache, shards
+from overnight.data.cache import SHARD_TOKENS, TokenCache, check_settings, is_cache, shards
 from overnight.data.cache.spool import Spool
+from overnight.data.layout import capacity_for
 from overnight.data.sources import reading
 
 

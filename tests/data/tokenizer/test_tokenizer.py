@@ -182,6 +182,7 @@ def test_small_texts_need_no_heavy_library(ours, tmp_path):
     ours.save(tmp_path / "t.json")
     script = (
         "import sys; import overnight.data.cache.prepare, overnight.data.loader.stream;"
+        "from overnight.data import tokenizer;"
         "t = tokenizer.Tokenizer.load(sys.argv[1]); t.decode(t.encode('a'));"
         "assert not {'torch', 'pyarrow', 'gigatoken', 'httpx', 'huggingface_hub'} & set(sys.modules)"
     )

@@ -12,17 +12,14 @@ import numpy as np
 from pydantic import Field
 
 from overnight.config import DataSettings, Section
+from overnight.data.layout import GROUP_SHARDS, HELD_OUT, MANIFEST, SHARD_TOKENS, TOKENIZER, is_cache
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
+from overnight.files import file_sha256
 from overnight.reporter import Reporter
 from overnight.units import format_count
 
 FORMAT = 1
-SHARD_TOKENS = 33_554_432
-GROUP_SHARDS = 2
-MANIFEST, TOKENIZER, HELD_OUT = "manifest.json", "tokenizer.json", "held-out.jsonl"
-# The last sequences of a group end a little way into the next.
-_LOOK_AHEAD = 1 << 18
 
 
 class StoredFile(Section):
@@ -59,28 +56,6 @@ class Manifest(Section):
     tokenizer: StoredFile
     held_out: StoredFile
     shards: list[StoredFile]
-
-
-def is_cache(path: str | Path) -> bool:
-    folder = Path(path)
-    try:
-        return (folder / MANIFEST).is_file() and (
-            (folder / HELD_OUT).exists() or any(folder.glob("train-*.bin"))
-        )
-    except OSError:
-        return False
-
-
-def capacity_for(tokens: int, unseen_tokens: int, shard_tokens: int) -> int:
-    group = GROUP_SHARDS * shard_tokens
-    return (math.ceil(tokens / group) + math.ceil(unseen_tokens / group)) * group + min(
-        shard_tokens, _LOOK_AHEAD
-    )
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class TokenCache:

@@ -19,7 +19,6 @@ from overnight.data.cache import (
     Manifest,
     Origin,
     StoredFile,
-    file_sha256,
     read_held_out,
 )
 from overnight.data.cache.held_out import Census, HeldOut, hold_out_all
@@ -33,6 +32,7 @@ from overnight.data.tokenizer import Tokenizer, bpe
 from overnight.data.tokenizer.encoder import Encoder, bulk_encoder
 from overnight.data.tokenizer.sample import Alphabet, MergeSample
 from overnight.errors import OvernightError
+from overnight.files import file_sha256
 from overnight.reporter import Reporter, Task
 from overnight.units import format_amount
 

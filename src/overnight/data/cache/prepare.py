@@ -11,17 +11,10 @@ from pathlib import Path
 
 from overnight import files
 from overnight.config import DataSettings
-from overnight.data.cache import (
-    FORMAT,
-    GROUP_SHARDS,
-    SHARD_TOKENS,
-    TokenCache,
-    capacity_for,
-    check_settings,
-    is_cache,
-)
+from overnight.data.cache import FORMAT, GROUP_SHARDS, SHARD_TOKENS, TokenCache, check_settings, is_cache
 from overnight.data.cache.build import DRAFT, SURVEY, Order, build, origins
 from overnight.data.disk import locked, require_space, writing
+from overnight.data.layout import capacity_for
 from overnight.data.sources.corpus import Corpus, pinned_tokenizer
 from overnight.data.sources.reading import trial_bytes
 from overnight.data.tokenizer import Tokenizer

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from overnight.data.documents import LONGEST_PIECE, PIECE_BYTES, Batch, cut_after, pieces
+from overnight.data.documents import END_OF_TEXT, LONGEST_PIECE, PIECE_BYTES, Batch, cut_after, pieces
 from overnight.data.formats.opened import Opened
-from overnight.data.tokenizer import END_OF_TEXT
 
 _SEPARATOR = END_OF_TEXT.encode()
 # Room for a separator, and the newlines before it, of which only the start has been read.

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from overnight.config import DataSettings
-from overnight.data.cache import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.documents import whole_documents
 from overnight.data.formats import explained_damage, kind_by_content
 from overnight.data.formats.kinds import Kind, kind_of
+from overnight.data.layout import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.sources import local
 from overnight.data.sources.catalogue import catalogue, catalogue_name
 from overnight.data.sources.estimate import estimate_text_bytes

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from overnight import files
-from overnight.data.cache import file_sha256
 from overnight.data.disk import locked, require_space, writing
 from overnight.data.formats.kinds import suffix_of
 from overnight.data.formats.opened import refuse_impostor
@@ -21,6 +20,7 @@ from overnight.data.sources.gutenberg import unwrap
 from overnight.data.sources.source import SourceFile
 from overnight.data.sources.web import Transient, request, with_retries
 from overnight.errors import OvernightError
+from overnight.files import file_sha256
 from overnight.reporter import Reporter, Task
 
 _AT_A_TIME = 4

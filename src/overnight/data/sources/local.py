@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from overnight.data.cache import is_cache
 from overnight.data.formats.kinds import CONVERTERS, is_compressed, kind_of, not_text, suffix_of
+from overnight.data.layout import is_cache
 from overnight.data.sources.source import Source, SourceFile, slug
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter

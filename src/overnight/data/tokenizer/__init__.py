@@ -8,9 +8,9 @@ from typing import Any, Literal, Self
 import tokenizers
 
 from overnight import files
+from overnight.data.documents import END_OF_TEXT
 from overnight.errors import OvernightError
 
-END_OF_TEXT = "<|endoftext|>"
 PADDING = "<|padding|>"
 # Llama 3's split, which llama.cpp knows as `dbrx`.
 SPLIT_PATTERN = (

@@ -15,8 +15,8 @@ from typing import Any
 import psutil
 
 from overnight import files
-from overnight.data.cache import file_sha256
 from overnight.errors import OvernightError
+from overnight.files import file_sha256
 from overnight.launch import STARTED_VARIABLE
 from overnight.launch.here import Here
 from overnight.launch.place import LOG, State, folder_status, run_files

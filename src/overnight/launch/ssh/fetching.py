@@ -11,9 +11,9 @@ from typing import Annotated
 from pydantic import Field
 
 from overnight import files
-from overnight.data.cache import file_sha256
 from overnight.data.disk import require_space
 from overnight.errors import OvernightError
+from overnight.files import file_sha256
 from overnight.launch.place import Unreachable, travels
 from overnight.launch.ssh.host import Host
 from overnight.launch.ssh.parcel import with_own_paths
