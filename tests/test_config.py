@@ -4,6 +4,7 @@ import pytest
 
 from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
+from overnight.run import settings_yaml
 from overnight.units import format_count, format_duration, parse_count, parse_duration
 
 
@@ -89,3 +90,11 @@ def test_mistakes_in_a_file_are_named(tmp_path, text, message):
 def test_every_setting_is_documented():
     manual = "".join(page.read_text("utf-8") for page in Path(__file__).parents[1].glob("docs/*.md"))
     assert [key for key, _ in flatten(Settings().model_dump()) if f"`{key}`" not in manual] == []
+
+
+def test_another_recipe_replaces_the_parts_that_a_frozen_config_spells_out(tmp_path):
+    frozen = load_settings(None, {"recipe": "classic", "training.betas": "0.5, 0.6"}).with_recipe()
+    (tmp_path / "config.yaml").write_text(settings_yaml(frozen))
+    assert load_settings(tmp_path / "config.yaml") == frozen
+    recipe = load_settings(tmp_path / "config.yaml", {"recipe": "portable"}).resolve_recipe()
+    assert (recipe.description, recipe.schedule, recipe.betas) == ("Qwen3 block, Muon", "wsd", (0.5, 0.6))

@@ -7,19 +7,19 @@ from overnight.config import Settings
 from overnight.data.cache import TokenCache
 from overnight.models.base import fetch_weights
 from overnight.models.device import Device
-from overnight.models.shape import Shape
-from overnight.planning import freeze
 from overnight.planning.choices import total_steps
 from overnight.planning.continuing import describe_continuing, lay_out_continued
 from overnight.planning.hardware import recognise_gpu
 from overnight.planning.memory import Footprint, Layout, lay_out
-from overnight.planning.replay import recover_replay
+from overnight.planning.shape import Shape
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run, TrainResult
+from overnight.setup import resolve
+from overnight.setup.replay import recover_replay
 from overnight.training import loop
 from overnight.training.budget import Stopwatch
-from overnight.training.checkpoints import last_sound_checkpoint, read_position
+from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 from overnight.training.events import Events
 from overnight.training.job import Job
 from overnight.training.probe import probe
@@ -30,36 +30,40 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
     """Take a run from wherever it stands to the end of its budget. Every rank calls this."""
     ranks = Ranks.current()
     with ExitStack() as held:
-        ranks.on_first(lambda: held.enter_context(run.locked()))
-        checkpoint = ranks.on_first(lambda: last_sound_checkpoint(run, reporter))
+        ranks.broadcast_from_main(lambda: held.enter_context(run.locked()))
+        checkpoint = ranks.broadcast_from_main(lambda: last_sound_checkpoint(run, reporter))
         if checkpoint is not None:
-            stopwatch.add(read_position(checkpoint).seconds)
+            stopwatch.add(read_train_state(checkpoint).seconds)
         job = _set_up(run, checkpoint, ranks, stopwatch, reporter)
         page = RunPage(run, reporter)
-        if ranks.first:
+        if ranks.is_main:
             held.callback(page.refresh)  # However the run ends.
         result = loop.train(job, checkpoint, after_evaluation=page.refresh)
-        ranks.on_first(lambda: run.write_result(result))
+        ranks.broadcast_from_main(lambda: run.write_result(result))
         return result
 
 
 def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatch, reporter: Reporter) -> Job:
-    asked = ranks.on_first(lambda: run.settings)
+    asked = ranks.broadcast_from_main(lambda: run.settings)
     if asked.training.tensorboard:
         Events()  # A missing extra is refused before the text is prepared.
-    device = Device.find(asked.training.device, asked.training.precision, ranks.local_rank, ranks.count == 1)
-    planned = ranks.on_first(lambda: run.plan is not None and run.plan.budget == asked.budget)
-    machine = probe(device, ranks.count, 0 if planned else (asked.budget.time or 0) / 100)
-    hardware = device.name if ranks.count == 1 else f"{ranks.count} x {device.name}"
-    memory = -int(ranks.highest(-device.memory)[0])
+    device = Device.find(
+        asked.training.device, asked.training.precision, ranks.local_rank, ranks.world_size == 1
+    )
+    planned = ranks.broadcast_from_main(lambda: run.plan is not None and run.plan.budget == asked.budget)
+    machine = probe(device, ranks.world_size, 0 if planned else (asked.budget.time or 0) / 100)
+    hardware = device.name if ranks.world_size == 1 else f"{ranks.world_size} x {device.name}"
+    memory = -int(ranks.all_reduce_max(-device.memory)[0])
 
     def seconds_left() -> float:
         return (asked.budget.time or 0) - stopwatch.read()
 
     def fit(settings: Settings, shape: Shape) -> Layout:
         if run.base:
-            return lay_out_continued(run.base, settings, device.precision, device.kind, memory, ranks.count)
-        return lay_out(Footprint.of(shape, device.precision), settings, device.kind, memory, ranks.count)
+            return lay_out_continued(
+                run.base, settings, device.precision, device.kind, memory, ranks.world_size
+            )
+        return lay_out(Footprint.of(shape, device.precision), settings, device.kind, memory, ranks.world_size)
 
     def admit(settings: Settings, shape: Shape) -> None:
         fit(settings, shape)
@@ -68,21 +72,21 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
 
     def plan_run() -> tuple[Settings, Plan | None]:
         if run.plan is None:
-            freeze.freeze(run, machine, hardware, seconds_left, admit, reporter)
+            resolve.freeze(run, machine, hardware, seconds_left, admit, reporter)
         else:
-            freeze.refresh(run, machine, asked.budget.time or 0, reporter)
+            resolve.refresh(run, machine, asked.budget.time or 0, reporter)
         return run.settings, run.plan
 
-    settings, plan = ranks.on_first(plan_run)
+    settings, plan = ranks.broadcast_from_main(plan_run)
     batch_tokens = settings.training.batch_tokens
     assert plan is not None and batch_tokens is not None
     if settings.training.compile is None:
         settings = settings.replace(training=settings.training.replace(compile=plan.repays_compiling))
     cache = TokenCache.open(plan.text.cache)
-    replay = ranks.on_first(lambda: recover_replay(run, reporter))
+    replay = ranks.broadcast_from_main(lambda: recover_replay(run, reporter))
     layout = fit(settings, Shape.of(settings, plan.vocab_size))
-    if ranks.first:
-        freeze.describe(run, cache, reporter)
+    if ranks.is_main:
+        resolve.describe(run, cache, reporter)
         if settings.base:
             reporter.info(describe_continuing(settings))
         manners = [hardware, device.precision, "compiled" if settings.training.compile else "not compiled"]
@@ -100,7 +104,7 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
         layout=layout,
         total_steps=total_steps(settings.budget, batch_tokens, cache.train_tokens),
         expected_tokens=plan.expected_tokens,
-        peak_flops=ranks.count * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0,
+        peak_flops=ranks.world_size * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0,
         device=device,
         ranks=ranks,
         stopwatch=stopwatch,

@@ -13,7 +13,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from overnight import files
-from overnight.config import Budget, Settings, read_yaml, validate_settings
+from overnight.config import Budget, RunConfig, Settings, read_yaml, validate_settings
 from overnight.errors import OvernightError
 
 FORMAT_VERSION = 1
@@ -176,6 +176,19 @@ class Run:
     def settings(self) -> Settings:
         return validate_settings(read_yaml(self.config_path))
 
+    def read_config(self) -> RunConfig:
+        """Read the config of a run whose automatic choices have been made."""
+        plan = self.plan
+        if plan is None:
+            raise OvernightError(f"{self.path} has not begun to train.", "Let it, or use `overnight resume`.")
+        try:
+            return RunConfig.of(self.settings, plan.vocab_size)
+        except ValidationError as error:
+            raise OvernightError(
+                f"{self.config_path} is damaged: it lacks {error.errors()[0]['loc'][-1]}.",
+                "Restore it from a copy.",
+            ) from None
+
     @property
     def plan(self) -> Plan | None:
         """None until the automatic choices have been made."""
@@ -235,7 +248,7 @@ class Run:
 
 
 def settings_yaml(settings: Settings) -> str:
-    values = settings.model_dump(exclude_none=True) | {
+    values = settings.model_dump(mode="json", exclude_none=True) | {
         "vast": settings.vast.model_dump(exclude_defaults=True)
     }
     return yaml.safe_dump(values, sort_keys=False)

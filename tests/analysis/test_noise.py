@@ -11,8 +11,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from overnight.analysis import derivatives, noise
 from overnight.analysis.derivatives import Derivatives
 from overnight.analysis.stretches import Stretch
+from overnight.config import ModelConfig, Settings
 from overnight.models.gpt import GPT
-from overnight.models.shape import Shape
 
 BATCHES = np.random.default_rng(0).choice(5, size=(4, 9, 7), p=[0.8, 0.05, 0.05, 0.05, 0.05])
 STRETCH = Stretch("seen", "training", len(BATCHES), lambda index: BATCHES[index])
@@ -27,8 +27,12 @@ def loss_and_gradient(network, ids):
 
 @pytest.fixture(scope="module", params=["portable", "classic"])
 def explicit(request):
-    network = GPT(Shape(request.param, 5, layers=1, width=4, heads=2, kv_heads=1, ffn_width=4, context=6))
-    weights = 0.4 * torch.randn(network.shape.parameters, generator=torch.Generator().manual_seed(0))
+    network = GPT(
+        ModelConfig.of(
+            Settings(recipe=request.param), 5, layers=1, width=4, heads=2, kv_heads=1, ffn_width=4, context=6
+        )
+    )
+    weights = 0.4 * torch.randn(network.config.parameters, generator=torch.Generator().manual_seed(0))
     vector_to_parameters(weights, network.parameters())
     precise = copy.deepcopy(network).double()
 

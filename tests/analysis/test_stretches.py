@@ -14,7 +14,7 @@ from overnight.cli import app
 from overnight.data.cache import TokenCache
 from overnight.data.loader.stream import SequenceStream
 from overnight.run import Run
-from overnight.training.checkpoints import read_position, saved_checkpoints
+from overnight.training.checkpoints import read_train_state, saved_checkpoints
 
 SMALL_GROUPS = {"data__shard_tokens": 1500, "analysis__tokens": 2560}
 
@@ -35,7 +35,7 @@ def places(monkeypatch):
 
 def stretches_of(path, tokens, cache=None, reporter=None):
     run = Run(path)
-    last = read_position(list(saved_checkpoints(run).values())[-1])
+    last = read_train_state(list(saved_checkpoints(run).values())[-1])
     return find_stretches(run, last, tokens, cache, reporter or Recorder())
 
 
@@ -69,7 +69,7 @@ def test_batches_skipped_after_a_divergence_are_neither_seen_nor_unseen(
         loss, norm = step()
         return loss * (torch.nan if number == 6 else 1), norm
 
-    settings = tiny_settings(**SMALL_GROUPS, training__checkpoint_every=4)
+    settings = tiny_settings(**SMALL_GROUPS | {"analysis__tokens": 9000}, training__checkpoint_every=4)
     with around_steps(diverging_once):
         overnight.train(corpus, steps=11, out=tmp_path, settings=settings)
     trained, kept = set(places), batches[:4] + batches[-7:]

@@ -3,11 +3,10 @@ import torch
 import torch.nn.functional as F
 import transformers
 
-from overnight.config import load_settings
-from overnight.export.stock import stock_config, stock_weights
+from overnight.config import ModelConfig, Settings, load_settings
+from overnight.export.hf_mapping import hf_config, hf_weights
 from overnight.models import kernels
 from overnight.models.gpt import GPT
-from overnight.models.shape import Shape
 
 RECIPES = pytest.mark.parametrize("recipe", ["portable", "classic"])
 
@@ -15,7 +14,19 @@ RECIPES = pytest.mark.parametrize("recipe", ["portable", "classic"])
 def random_gpt(recipe, kv_heads=2, dropout=0.0):
     """No weight is zero or one, so a mistake anywhere shows in the logits."""
     torch.manual_seed(0)
-    model = GPT(Shape(recipe, 97, 2, 64, 4, kv_heads, 96, 24), dropout)
+    model = GPT(
+        ModelConfig.of(
+            Settings(recipe=recipe),
+            97,
+            layers=2,
+            width=64,
+            heads=4,
+            kv_heads=kv_heads,
+            ffn_width=96,
+            context=24,
+        ),
+        dropout,
+    )
     for weight in model.parameters():
         weight.data.normal_(1.0 if weight.dim() == 1 else 0.0, 0.15)
     return model.eval()
@@ -26,10 +37,10 @@ def random_gpt(recipe, kv_heads=2, dropout=0.0):
 def test_logits_equal_the_stock_class(recipe, kv_heads):
     ours = random_gpt(recipe, kv_heads)
     stock = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(**stock_config(ours.shape))
+        transformers.AutoConfig.for_model(**hf_config(ours.config))
     ).eval()
-    missing, unexpected = stock.load_state_dict(stock_weights(ours), strict=False)
-    assert (missing, unexpected) == (["lm_head.weight"] * ours.shape.tied, [])
+    missing, unexpected = stock.load_state_dict(hf_weights(ours), strict=False)
+    assert (missing, unexpected) == (["lm_head.weight"] * ours.config.tied_embeddings, [])
     ids = torch.randint(97, (3, 24))
     torch.testing.assert_close(ours.logits(ours.hidden(ids)), stock(ids).logits, atol=1e-4, rtol=0)
 
@@ -37,14 +48,14 @@ def test_logits_equal_the_stock_class(recipe, kv_heads):
 @pytest.mark.parametrize(("preset", "count"), [("20m", 20_403_520), ("50m", 48_507_392), ("90m", 91_605_120)])
 def test_preset_sizes(preset, count):
     settings = load_settings(preset, {"recipe": "classic"})
-    shape = Shape.of(settings.replace(model=settings.model.replace(kv_heads=settings.model.heads)), 32_000)
+    shape = ModelConfig.of(settings, 32_000, kv_heads=settings.model.heads)
     assert shape.parameters == count
 
 
 @RECIPES
 def test_the_arithmetic_counts_the_real_parameters(recipe):
     model = random_gpt(recipe)
-    assert model.shape.parameters == sum(p.numel() for p in model.parameters())
+    assert model.config.parameters == sum(p.numel() for p in model.parameters())
 
 
 @RECIPES

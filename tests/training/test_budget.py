@@ -1,7 +1,7 @@
 import pytest
 
 from overnight.config import Budget
-from overnight.training.budget import Clock, Position
+from overnight.training.budget import Clock, TrainState
 
 
 class FakeStopwatch:
@@ -12,7 +12,7 @@ class FakeStopwatch:
 
 
 def spend(budget, total_steps, step_seconds):
-    position, stopwatch, history = Position(budget), FakeStopwatch(), []
+    position, stopwatch, history = TrainState(budget), FakeStopwatch(), []
     clock = Clock(position, total_steps, stopwatch)
     clock.closing_seconds = 1.0
     while position.progress < 1:

@@ -16,10 +16,10 @@ from overnight.data.documents import first_bytes
 from overnight.data.loader.mixing import others_before
 from overnight.data.loader.stream import SequenceStream
 from overnight.errors import OvernightError
-from overnight.planning.supply import recover_cache
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.training.budget import Position
+from overnight.setup.dataset import recover_cache
+from overnight.training.budget import TrainState
 from overnight.units import format_count
 
 # Noise is a batch's gradient less the mean, so one batch has none.
@@ -40,7 +40,7 @@ class Stretch:
 
 
 def find_stretches(
-    run: Run, last: Position, tokens: int, larger_cache: Path | None, reporter: Reporter
+    run: Run, last: TrainState, tokens: int, larger_cache: Path | None, reporter: Reporter
 ) -> list[Stretch]:
     """Stretches of one length, in whole batches, for a run that has been trained as far as `last`."""
     text = _Text(run, recover_cache(run, reporter))

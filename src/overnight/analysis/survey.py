@@ -17,8 +17,8 @@ from overnight.models.device import Device
 from overnight.models.loading import load_checkpoint
 from overnight.reporter import Reporter, Task
 from overnight.run import Run, read_record, record_json
-from overnight.training.budget import Position
-from overnight.training.checkpoints import is_sound, read_position, saved_checkpoints
+from overnight.training.budget import TrainState
+from overnight.training.checkpoints import is_sound, read_train_state, saved_checkpoints
 from overnight.training.signals import StopRequest
 from overnight.units import format_count, format_duration
 
@@ -41,11 +41,11 @@ def survey(
         return _Survey(run, checkpoints, stretches, directions, exact, stop, reporter).carry_out()
 
 
-def _sound_checkpoints(run: Run, reporter: Reporter) -> dict[Path, Position]:
+def _sound_checkpoints(run: Run, reporter: Reporter) -> dict[Path, TrainState]:
     sound = {}
     for folder in saved_checkpoints(run).values():
         if is_sound(folder):
-            sound[folder] = read_position(folder)
+            sound[folder] = read_train_state(folder)
         else:
             reporter.warn(f"{folder} is damaged, and is left out.")
     if not sound:
@@ -81,7 +81,7 @@ class _Survey:
     def __init__(
         self,
         run: Run,
-        checkpoints: dict[Path, Position],
+        checkpoints: dict[Path, TrainState],
         stretches: list[Stretch],
         directions: int,
         exact: bool,

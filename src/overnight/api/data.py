@@ -11,8 +11,8 @@ from overnight.errors import OvernightError
 from overnight.planning.choices import choose
 from overnight.planning.shapes import vocabulary_for_text
 from overnight.planning.speed import Machine
-from overnight.planning.supply import Supply, refuse_short_cache
 from overnight.reporter import Reporter
+from overnight.setup.dataset import Dataset, refuse_short_cache
 
 _TOKENS_A_PARAMETER = 20
 
@@ -54,18 +54,18 @@ def prepare(
             "--recipe only helps to size a cache for a model, and none was given.",
             "Leave it out, or name the model with --config.",
         )
-    supply = Supply(asked.data, reporter)
-    if supply.prepared:
-        if out is not None and out.absolute() != supply.prepared.path:
+    dataset = Dataset(asked.data, reporter)
+    if dataset.prepared:
+        if out is not None and out.absolute() != dataset.prepared.path:
             raise OvernightError(
-                f"{supply.prepared.path} is a cache already.", "Leave out --out to verify it."
+                f"{dataset.prepared.path} is a cache already.", "Leave out --out to verify it."
             )
-        refuse_short_cache(supply.prepared, asked, asked.budget.tokens or 0)
-        supply.prepared.verify(reporter)
-        return PrepareResult.of(supply.prepared)
+        refuse_short_cache(dataset.prepared, asked, asked.budget.tokens or 0)
+        dataset.prepared.verify(reporter)
+        return PrepareResult.of(dataset.prepared)
     if out is not None and is_cache(out):
-        check_settings(TokenCache.open(out), supply.absolute)
-    text, tokens, unseen = supply.text(), asked.budget.tokens, asked.analysis.tokens
+        check_settings(TokenCache.open(out), dataset.absolute)
+    text, tokens, unseen = dataset.text(), asked.budget.tokens, asked.analysis.tokens
     if sized:
         ratio = None if tokens else asked.training.tokens_per_parameter or _TOKENS_A_PARAMETER
         choice = choose(
@@ -76,4 +76,4 @@ def prepare(
         unseen = (tokens or 0) // (2 * _TOKENS_A_PARAMETER)
     # The vocabulary must not follow from --tokens here, or a smaller cache would be no prefix of a larger one.
     vocab_size = vocabulary_for_text(asked, text)
-    return PrepareResult.of(supply.cache(vocab_size, tokens, unseen or 0, out, verify=True))
+    return PrepareResult.of(dataset.cache(vocab_size, tokens, unseen or 0, out, verify=True))

@@ -13,8 +13,8 @@ from overnight.launch.place import Order, Place, Status, Unreachable
 from overnight.planning.hardware import USUAL_GPU, gpu_named
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
+from overnight.setup.overrides import revise
 from overnight.training.ranks import under_torchrun
-from overnight.training.revision import revise
 
 if TYPE_CHECKING:
     from overnight.launch.vast.ledger import Rentals

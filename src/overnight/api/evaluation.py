@@ -23,10 +23,10 @@ from overnight.evaluation.statistics import paired_p_value
 from overnight.evaluation.tasks import Task, load_task
 from overnight.models.folders import find_folder, read_config, read_tokenizer, stored_weights
 from overnight.models.loading import load_model, require_model, run_named
-from overnight.planning.supply import recover_cache
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.dataset import recover_cache
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ def _export_folder(
     destination.check_folder(path, overwrite)
     if run:
         require_model(run)
-        origin = run.base_path if base.is_foreign(run) else None
+        origin = run.base_path if base.is_hf(run) else None
     else:
         origin = base.find_described_folder(model)[0]
     with destination.new_folder(path, overwrite) as draft:

@@ -19,15 +19,15 @@ from overnight.planning.choices import choose
 from overnight.planning.continuing import adopt
 from overnight.planning.memory import refuse_sharded_muon
 from overnight.planning.speed import FASTEST
-from overnight.planning.supply import Supply
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
+from overnight.setup.dataset import Dataset
+from overnight.setup.overrides import revise
 from overnight.training.budget import Stopwatch
 from overnight.training.ranks import Ranks, under_torchrun
-from overnight.training.revision import revise
 
 if TYPE_CHECKING:
-    from overnight.training.adoption import Base
+    from overnight.setup.from_pretrained import Base
 
 
 def train(
@@ -59,14 +59,14 @@ def train(
         return place.preview(Order(Run(path), asked, {}, procs, reporter))
     ranks = Ranks.current()
     with Stopwatch(started) as stopwatch:
-        run = Run(ranks.on_first(lambda: _create(asked, out, reporter)))
+        run = Run(ranks.broadcast_from_main(lambda: _create(asked, out, reporter)))
         try:
             if not isinstance(place, Here):
                 return elsewhere.start(place, Order(run, run.settings, {}, procs, reporter, yes))
             return _launch(run, procs, stopwatch, reporter)
         except BaseException as error:
             preempted = isinstance(error, Stopped) and error.signal != signal.SIGINT
-            if ranks.first and run.plan is None and not preempted and not places.is_recorded(run):
+            if ranks.is_main and run.plan is None and not preempted and not places.is_recorded(run):
                 run.discard()
             raise
 
@@ -92,7 +92,7 @@ def resume(
         place = places.recorded(folder) if on is None else places.named(on)
         elsewhere.checked_place(place, settings, procs)
         elsewhere.check_renting(place, "price" in overrides, yes)
-        if outcome := Ranks.current().on_first(
+        if outcome := Ranks.current().broadcast_from_main(
             lambda: elsewhere.resume_at(folder, place, overrides, procs, dry_run, yes, reporter)
         ):
             return outcome
@@ -103,7 +103,7 @@ def resume(
         return folder.result if folder.finished else None
 
     with Stopwatch(started) as stopwatch:
-        if result := Ranks.current().on_first(finished_result):
+        if result := Ranks.current().broadcast_from_main(finished_result):
             reporter.info(f"{run} has already finished. A larger budget would extend it.")
             return result
         return _launch(folder, procs, stopwatch, reporter)
@@ -129,7 +129,7 @@ def _create(asked: Settings, out: str | Path | None, reporter: Reporter) -> Path
 def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | None]":
     if asked.base is None:
         return asked, None
-    from overnight.training.adoption import Base
+    from overnight.setup.from_pretrained import Base
 
     base = Base.find(asked)
     return adopt(asked, base.outline, reporter), base
@@ -137,14 +137,14 @@ def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | N
 
 def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> tuple[Path, Settings]:
     """The new run's folder and what to record there, once all that can be checked quickly has been."""
-    supply = Supply(settings.data, reporter)
-    choose(settings, supply.text(), FASTEST, settings.budget.time or 0)
+    dataset = Dataset(settings.data, reporter)
+    choose(settings, dataset.text(), FASTEST, settings.budget.time or 0)
     if settings.training.parallel == "fsdp":
         refuse_sharded_muon(settings)
-    stem = f"{supply.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    stem = f"{dataset.name}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (Path("runs", stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
     path = Path(out).expanduser() if out is not None else next(name for name in names if not name.exists())
-    return path, settings.replace(data=supply.absolute)
+    return path, settings.replace(data=dataset.absolute)
 
 
 def _launch(run: Run, procs: int | None, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:

@@ -88,7 +88,7 @@ def show_training(work: "Callable[[Reporter], TrainResult | Status | str]", json
     from overnight.launch.place import Status
     from overnight.training.ranks import Ranks
 
-    first = Ranks.current().first
+    first = Ranks.current().is_main
     try:
         result = work(Terminal() if first else Reporter())
     except Stopped as stop:

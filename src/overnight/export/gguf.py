@@ -12,7 +12,7 @@ from torch import Tensor
 
 from overnight.data.tokenizer import SPLIT_PATTERN, Tokenizer
 from overnight.errors import OvernightError, import_extra
-from overnight.export.stock import stock_config, stock_weights
+from overnight.export.hf_mapping import hf_config, hf_weights
 from overnight.models.gpt import GPT
 from overnight.models.loading import LoadedModel
 from overnight.models.pretrained import Pretrained
@@ -63,7 +63,7 @@ def _as_stock(model: LoadedModel) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """A `transformers` model is taken if it has the very block of one of our recipes."""
     network = model.network
     if isinstance(network, GPT):
-        return stock_config(network.shape), stock_weights(network)
+        return hf_config(network.config), hf_weights(network)
     assert isinstance(network, Pretrained)
     config = network.model.config.to_dict()
     family, rope = config["model_type"], config.get("rope_parameters") or {}

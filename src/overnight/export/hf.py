@@ -7,7 +7,7 @@ from typing import Any
 from safetensors.torch import load_file
 
 from overnight.data.tokenizer import PADDING, Tokenizer
-from overnight.export.stock import stock_config, stock_name, stock_weights
+from overnight.export.hf_mapping import hf_config, hf_module_name, hf_weights
 from overnight.models import base, folders
 from overnight.models.gpt import GPT
 from overnight.models.loading import LoadedModel
@@ -25,8 +25,8 @@ def write_model(model: LoadedModel, origin: Path | None, folder: Path) -> None:
     if isinstance(network, GPT):
         ends = {"bos_token_id": tokenizer.start_id, "eos_token_id": tokenizer.eot_id}
         padding = tokenizer.backend.token_to_id(_padding_token(tokenizer) or PADDING)
-        save_tensors(stock_weights(network), folder / "model.safetensors")
-        _write_json(folder / "config.json", stock_config(network.shape) | ends)
+        save_tensors(hf_weights(network), folder / "model.safetensors")
+        _write_json(folder / "config.json", hf_config(network.config) | ends)
         _write_json(folder / "generation_config.json", ends | {"pad_token_id": padding})
     else:
         assert origin is not None
@@ -36,15 +36,15 @@ def write_model(model: LoadedModel, origin: Path | None, folder: Path) -> None:
 
 def write_adapter(run: Run, folder: Path) -> None:
     """For a base that is one of our runs, the adapter fits that run's own export."""
-    settings, foreign = run.settings, base.is_foreign(run)
+    settings, is_hf = run.settings, base.is_hf(run)
     assert settings.training.lora is not None
-    weights = {
-        (name.removeprefix("model.") if foreign else stock_name(name)).replace(".default.", "."): weight
-        for name, weight in load_file(run.model_path).items()
-    }
+    weights = {}
+    for name, weight in load_file(run.model_path).items():
+        module, lora, part = name.replace(".default.", ".").partition(".lora_")
+        weights[(module.removeprefix("model.") if is_hf else hf_module_name(module)) + lora + part] = weight
     targets = sorted({name.partition(".lora_")[0] for name in weights})
     config = lora_config(settings.training.lora, targets, task_type="CAUSAL_LM", inference_mode=True)
-    if foreign and settings.base:
+    if is_hf and settings.base:
         local = Path(settings.base).is_absolute()
         name, _, revision = (settings.base, "", "") if local else settings.base.partition("@")
         config.base_model_name_or_path, config.revision = name, revision or None

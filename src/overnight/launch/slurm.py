@@ -16,7 +16,7 @@ from overnight.launch.here import Here
 from overnight.launch.place import Order, Status, Unreachable, folder_status
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.training.revision import revise
+from overnight.setup.overrides import revise
 
 SCRIPT = "job.sbatch"
 _ENDED = {"CANCELLED", "COMPLETED", "PREEMPTED"}

@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from overnight import files
+from overnight.config import ModelConfig
 from overnight.data.sources import hub
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
@@ -19,7 +20,6 @@ from overnight.models import folders
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.pretrained import Pretrained
-from overnight.models.shape import Shape
 from overnight.reporter import Reporter
 from overnight.run import Run
 
@@ -33,7 +33,7 @@ TOKENIZER_FILES = (
 SMALL_FILES = ("config.json", "generation_config.json", *TOKENIZER_FILES)
 
 
-def is_foreign(run: Run) -> bool:
+def is_hf(run: Run) -> bool:
     """Whether the run's network is one of `transformers`, not our GPT."""
     return run.base is not None and run.base.foreign
 
@@ -45,7 +45,7 @@ def read_base(run: Run, dtype: torch.dtype | None = None, context: int | None = 
     if not run.base_path.is_dir():
         raise OvernightError(f"{run.base_path} is missing.", f"Put it back: it held {settings.base}.")
     if not run.base.foreign:
-        gpt = GPT(Shape.of(settings, run.base.vocab_size), settings.training.dropout or 0.0)
+        gpt = GPT(ModelConfig.of(settings, run.base.vocab_size), settings.training.dropout or 0.0)
         load_weights(gpt, run.base_path / "model.safetensors")
         return gpt
     name = str(settings.base)
@@ -80,7 +80,7 @@ def fetch_weights(run: Run, reporter: Reporter) -> None:
     if not Path(name).is_absolute():
         with reporter.task(f"Fetching {name.partition('@')[0]}"):
             link_weights(folders.find_folder(name), name, run.base_path)
-    elif is_foreign(run):
+    elif is_hf(run):
         # Unlike a run's files and the Hub's, these may be written over in place, and a link would follow.
         with reporter.task("Copying the model"):
             for filename in folders.stored_weights(run.base_path, name):

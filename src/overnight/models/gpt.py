@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from overnight.config import ModelConfig
 from overnight.models import kernels
 from overnight.models.interface import LanguageModel, Tree
 from overnight.models.rivals import Rivals, sampled_loss
-from overnight.models.shape import ROPE_BASE, Shape
 
 _DROPOUT_MASKS = 4099
 _EMBEDDING_SIZE = 0.8
@@ -35,9 +35,9 @@ class KVCache:
 
 
 class RMSNorm(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(shape.width)) if shape.recipe == "classic" else None
+        self.weight = nn.Parameter(torch.ones(config.width)) if config.norm_weights else None
 
     def forward(self, x: Tensor) -> Tensor:
         x = kernels.rms_norm(x, self.training)
@@ -52,14 +52,14 @@ def rotate(x: Tensor, rope: Tensor) -> Tensor:
 
 
 class Attention(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.head_size = shape.head_size
-        self.qk_norm = shape.recipe == "portable"
-        self.query = nn.Linear(shape.width, shape.width, bias=False)
-        self.key = nn.Linear(shape.width, shape.kv_heads * shape.head_size, bias=False)
-        self.value = nn.Linear(shape.width, shape.kv_heads * shape.head_size, bias=False)
-        self.output = nn.Linear(shape.width, shape.width, bias=False)
+        self.head_size = config.head_size
+        self.qk_norm = config.qk_norm
+        self.query = nn.Linear(config.width, config.width, bias=False)
+        self.key = nn.Linear(config.width, config.kv_heads * config.head_size, bias=False)
+        self.value = nn.Linear(config.width, config.kv_heads * config.head_size, bias=False)
+        self.output = nn.Linear(config.width, config.width, bias=False)
 
     def forward(self, x: Tensor, rope: Tensor, mask: Tensor | None, cache: KVCache | None) -> Tensor:
         q, k, v = (
@@ -74,23 +74,23 @@ class Attention(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.gate = nn.Linear(shape.width, shape.ffn_width, bias=False)
-        self.up = nn.Linear(shape.width, shape.ffn_width, bias=False)
-        self.down = nn.Linear(shape.ffn_width, shape.width, bias=False)
+        self.gate = nn.Linear(config.width, config.ffn_width, bias=False)
+        self.up = nn.Linear(config.width, config.ffn_width, bias=False)
+        self.down = nn.Linear(config.ffn_width, config.width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(F.silu(self.gate(x)) * self.up(x))
 
 
 class Block(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.attention_norm = RMSNorm(shape)
-        self.attention = Attention(shape)
-        self.feed_forward_norm = RMSNorm(shape)
-        self.feed_forward = FeedForward(shape)
+        self.attention_norm = RMSNorm(config)
+        self.attention = Attention(config)
+        self.feed_forward_norm = RMSNorm(config)
+        self.feed_forward = FeedForward(config)
 
     def forward(
         self, x: Tensor, rope: Tensor, mask: Tensor | None, cache: KVCache | None, keep: Tensor | None
@@ -105,29 +105,29 @@ class GPT(LanguageModel):
     rope: Tensor
     dropout_masks: Tensor
 
-    def __init__(self, shape: Shape, dropout: float = 0.0) -> None:
+    def __init__(self, config: ModelConfig, dropout: float = 0.0) -> None:
         super().__init__()
-        self.shape = shape
-        self.context, self.vocab_size = shape.context, shape.vocab_size
-        self.flops_per_token = shape.flops_per_token
-        self.largest_tree = max(shape.context, 1024)
-        self.embedding = nn.Embedding(shape.vocab_size, shape.width)
-        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
-        self.norm = RMSNorm(shape)
-        self.head = None if shape.tied else nn.Linear(shape.width, shape.vocab_size, bias=False)
+        self.config = config
+        self.context, self.vocab_size = config.context, config.vocab_size
+        self.flops_per_token = config.flops_per_token()
+        self.largest_tree = max(config.context, 1024)
+        self.embedding = nn.Embedding(config.vocab_size, config.width)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
+        self.norm = RMSNorm(config)
+        self.head = None if config.tied_embeddings else nn.Linear(config.width, config.vocab_size, bias=False)
         self._initialise()
-        self.register_buffer("rope", _rope_table(shape), persistent=False)
+        self.register_buffer("rope", _rope_table(config), persistent=False)
         # Each token's noise picks masks from a fixed table. That is quicker than drawing them, and
         # gives the same masks however a batch is divided among micro-batches and ranks.
-        masks = torch.rand(_DROPOUT_MASKS if dropout else 0, shape.width) >= dropout
+        masks = torch.rand(_DROPOUT_MASKS if dropout else 0, config.width) >= dropout
         self.register_buffer("dropout_masks", masks / (1 - dropout), persistent=False)
 
     def _initialise(self) -> None:
-        shape = self.shape
+        config = self.config
         # GPT-2's 0.02 at its width. Kept at 0.02, a narrow model stalls for hundreds of steps.
-        std = 0.02 * (768 / shape.width) ** 0.5
-        if shape.recipe == "classic":
-            stds = {"embedding": 1.5 * std, "output": std / (2 * shape.layers) ** 0.5}
+        std = 0.02 * (768 / config.width) ** 0.5
+        if not config.zero_init:
+            stds = {"embedding": 1.5 * std, "output": std / (2 * config.layers) ** 0.5}
         else:
             stds = {"embedding": _EMBEDDING_SIZE, "output": 0.0, "head": 0.001}
         stds["down"] = stds["output"]
@@ -196,10 +196,10 @@ class GPT(LanguageModel):
         return list(self.blocks)
 
 
-def _rope_table(shape: Shape) -> Tensor:
+def _rope_table(config: ModelConfig) -> Tensor:
     """Cosines and signed sines, as [2, context, heads, head size]: broadcasting over heads is slower."""
-    frequencies = ROPE_BASE ** -(torch.arange(0, shape.head_size, 2) / shape.head_size)
-    angles = torch.outer(torch.arange(shape.context), frequencies)
+    frequencies = config.rope_base ** -(torch.arange(0, config.head_size, 2) / config.head_size)
+    angles = torch.outer(torch.arange(config.context), frequencies)
     cos, sin = angles.cos(), angles.sin()
     table = torch.stack([torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)])
-    return table.unsqueeze(2).repeat(1, 1, shape.heads, 1)
+    return table.unsqueeze(2).repeat(1, 1, config.heads, 1)

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from overnight.models.shape import NORM_EPSILON
+from overnight.config.resolved import NORM_EPSILON
 
 # Beyond these, keeping each layer's attention weights costs more memory or time than it saves.
 _LONGEST_PLAIN_ATTENTION = {torch.bfloat16: 1024, torch.float32: 128}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from overnight.config import ModelConfig
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.models import base, folders
@@ -12,7 +13,6 @@ from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.lora import add_adapters
-from overnight.models.shape import Shape
 from overnight.run import Plan, Run
 
 
@@ -71,7 +71,7 @@ def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:
 
 def _load_run(run: Run, weights: Path, device: Device) -> LoadedModel:
     network, tokenizer = read_network(run, weights), Tokenizer.load(run.tokenizer_path)
-    if base.is_foreign(run) and device.precision == "bf16":
+    if base.is_hf(run) and device.precision == "bf16":
         for weight in network.parameters():
             weight.data = weight.data.bfloat16()
     return LoadedModel(network.to(device.where).eval(), tokenizer, device)
@@ -88,10 +88,10 @@ def require_model(run: Run, weights: Path | None = None) -> Plan:
 def read_network(run: Run, weights: Path) -> LanguageModel:
     """A run's network with its model's or a checkpoint's `weights`: on the CPU, in fp32, with LoRA merged."""
     plan, settings = require_model(run, weights), run.settings
-    if base.is_foreign(run) or settings.training.lora:
+    if base.is_hf(run) or settings.training.lora:
         network = base.read_base(run, torch.float32)
     else:
-        network = GPT(Shape.of(settings, plan.vocab_size))
+        network = GPT(ModelConfig.of(settings, plan.vocab_size))
     adapters = add_adapters(network, settings.training.lora) if settings.training.lora else None
     base.load_weights(network, weights)
     if adapters is not None:

@@ -10,9 +10,9 @@ from typing import Any
 
 from overnight.config import Budget, Settings, TrainingSettings
 from overnight.errors import OvernightError
-from overnight.models.shape import Shape
 from overnight.planning import shortcuts
 from overnight.planning.rates import choose_rates, continuing_rates
+from overnight.planning.shape import SIZES, Shape
 from overnight.planning.shapes import (
     Text,
     may_choose_vocabulary,
@@ -89,7 +89,7 @@ def choose(settings: Settings, text: Text, machine: Machine, seconds_left: float
     training = settings.training.replace(batch_tokens=batch, compile=compiled, tokens_per_parameter=None)
     if settings.recipe == "portable" and not settings.base:
         training = training.replace(bigram_tokens=counted, softmax_samples=shape.rivals)
-    dimensions: dict[str, Any] = {name: getattr(shape, name) for name, _ in settings.model}
+    dimensions: dict[str, Any] = {name: getattr(shape, name) for name in SIZES}
     unseen = settings.analysis.tokens
     frozen = settings.replace(
         budget=settings.budget if settings.budget.given else Budget(tokens=tokens),

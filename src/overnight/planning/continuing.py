@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from overnight.config import DataSettings, ModelSettings, Recipe, Settings
+from overnight.config import DataSettings, ModelSettings, Settings
 from overnight.data.cache import TokenCache
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.planning.choices import choose
 from overnight.planning.memory import USUAL_LORA_RANK, Footprint, Layout, Method, ModelSize, lay_out
-from overnight.planning.replay import pin_replay
 from overnight.planning.speed import FASTEST
-from overnight.planning.supply import Supply, prepared_cache
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
+from overnight.setup.dataset import Dataset, prepared_cache
+from overnight.setup.replay import pin_replay
 from overnight.units import format_bytes
 
 _MOST_GPUS = 8
@@ -26,7 +26,7 @@ class Outline:
     name: str
     """An absolute path, or a name on the Hub with its commit."""
     tokenizer: str
-    recipe: Recipe
+    recipe: str
     model: ModelSettings
     record: BaseRecord
 
@@ -45,7 +45,7 @@ def adopt(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
     assert longest is not None
     if context is None and base.record.foreign:
         # Many models allow far longer sequences than are worth training on.
-        choice = choose(settings, Supply(data, reporter).text(), FASTEST, settings.budget.time or 0)
+        choice = choose(settings, Dataset(data, reporter).text(), FASTEST, settings.budget.time or 0)
         context = min(choice.shape.context, longest)
     return settings.replace(model=model.replace(context=context or longest))
 

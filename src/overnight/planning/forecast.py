@@ -13,7 +13,7 @@ from overnight.planning.continuing import method_of
 from overnight.planning.memory import Footprint, ModelSize, lay_out
 from overnight.planning.shapes import LARGEST_VOCABULARY, Text
 from overnight.planning.speed import Machine
-from overnight.planning.supply import Supply, tokens_needed
+from overnight.setup.dataset import Dataset, tokens_needed
 
 # Cautious guesses at a rented machine.
 BOOT_SECONDS = 600
@@ -31,13 +31,13 @@ class Work:
     corpus: Corpus | None = None
 
     @classmethod
-    def of(cls, settings: Settings, supply: Supply) -> "Work":
-        if supply.prepared:
-            return cls(settings, supply.text())
-        if supply.corpus.tokenizer and not settings.data.tokenizer:
+    def of(cls, settings: Settings, dataset: Dataset) -> "Work":
+        if dataset.prepared:
+            return cls(settings, dataset.text())
+        if dataset.corpus.tokenizer and not settings.data.tokenizer:
             # The catalogue's tokenizer is on the Hub, and its exact size is not worth a download.
-            return cls(settings, Text(supply.corpus.text_bytes, LARGEST_VOCABULARY), supply.corpus)
-        return cls(settings, supply.text(), supply.corpus)
+            return cls(settings, Text(dataset.corpus.text_bytes, LARGEST_VOCABULARY), dataset.corpus)
+        return cls(settings, dataset.text(), dataset.corpus)
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from overnight.models.shape import Shape
 from overnight.planning.choices import SHARE_OF_TIME_IN_STEPS
 from overnight.planning.hardware import Gpu
+from overnight.planning.shape import Shape
 from overnight.planning.speed import Machine
 
 # The model with which the stated MFUs were reached.

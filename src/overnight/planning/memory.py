@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from overnight.config import Settings
 from overnight.errors import OvernightError
-from overnight.models.shape import Shape
+from overnight.planning.shape import Shape
 from overnight.units import format_bytes
 
 USUAL_LORA_RANK = 16

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from overnight.config import Budget
 from overnight.errors import OvernightError
-from overnight.models.shape import Shape
 from overnight.planning.forecast import (
     BOOT_SECONDS,
     SET_UP_SECONDS,
@@ -17,6 +16,7 @@ from overnight.planning.forecast import (
 from overnight.planning.hardware import GPUS, Gpu
 from overnight.planning.machines import machine_with
 from overnight.planning.memory import USUAL_LORA_RANK, Footprint, Method, ModelSize
+from overnight.planning.shape import Shape
 from overnight.planning.speed import Machine
 
 _USUAL_SHARDS = 8

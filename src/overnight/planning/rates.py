@@ -4,7 +4,7 @@ import math
 
 from overnight.config import TrainingSettings
 from overnight.errors import OvernightError
-from overnight.models.shape import Shape
+from overnight.planning.shape import Shape
 
 EPOCHS_AS_GOOD_AS_FRESH = 4  # Or nearly so (Muennighoff et al. 2023).
 _EPOCHS_FOR_DROPOUT_ALONE = 50

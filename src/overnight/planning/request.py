@@ -4,11 +4,11 @@ import dataclasses
 
 from overnight.config import Budget, Count, ModelSettings, Positive, Section, Settings
 from overnight.errors import OvernightError
-from overnight.models.shape import Shape
 from overnight.planning.forecast import Work
+from overnight.planning.shape import SIZES, Shape
 from overnight.planning.shapes import LARGEST_VOCABULARY, Text
-from overnight.planning.supply import Supply
 from overnight.reporter import Reporter
+from overnight.setup.dataset import Dataset
 
 CHINCHILLA = 20
 WORDS_A_PAGE = 500
@@ -55,7 +55,7 @@ def work_for(request: Request, settings: Settings, reporter: Reporter) -> tuple[
     if request.parameters is None:
         return work, None
     shape = _typical_shape(request.parameters, settings, work.text.vocab_size)
-    model = ModelSettings(**{name: getattr(shape, name) for name in ModelSettings.model_fields})
+    model = ModelSettings(**{name: getattr(shape, name) for name in SIZES})
     text = dataclasses.replace(work.text, vocab_size=shape.vocab_size)
     return Work(settings.replace(model=model), text, work.corpus), budget.tokens
 
@@ -70,15 +70,15 @@ def _text_tokens(request: Request, settings: Settings) -> float | None:
 
 def _with_text(settings: Settings, tokens: float | None, reporter: Reporter) -> Work:
     if settings.data.sources:
-        return Work.of(settings, Supply(settings.data, reporter))
-    supply = Supply(settings.data.replace(sources=[USUAL_SOURCE]), reporter)
-    text = supply.text()
+        return Work.of(settings, Dataset(settings.data, reporter))
+    dataset = Dataset(settings.data.replace(sources=[USUAL_SOURCE]), reporter)
+    text = dataset.text()
     if tokens:
         return Work(settings, Text(tokens * _BYTES_A_TOKEN, text.vocab_size, _BYTES_A_TOKEN))
-    source = supply.corpus.sources[0]
+    source = dataset.corpus.sources[0]
     sizes = ("download_size", "download_count", "text_bytes", "tokens")
     endless = dataclasses.replace(source, **{name: _ENDLESS * getattr(source, name) for name in sizes})
-    corpus = dataclasses.replace(supply.corpus, sources=[endless])
+    corpus = dataclasses.replace(dataset.corpus, sources=[endless])
     return Work(settings, dataclasses.replace(text, bytes=_ENDLESS * text.bytes), corpus)
 
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from overnight.config import Settings, presets
-from overnight.models.shape import Shape
 from overnight.planning import shortcuts
+from overnight.planning.shape import Shape
 
 LARGEST_VOCABULARY = 32_768
 _SMALLEST_VOCABULARY = 512

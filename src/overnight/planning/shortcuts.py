@@ -6,7 +6,7 @@ Both buy loss a second, not loss a token, so other budgets take them only on req
 import math
 
 from overnight.config import Settings
-from overnight.models.shape import Shape
+from overnight.planning.shape import Shape
 from overnight.planning.speed import Machine
 
 MOST_BIGRAM_TOKENS = 2**25

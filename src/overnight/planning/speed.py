@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from overnight.data.tokenizer.bpe import sample_bytes
-from overnight.models.shape import Shape
+from overnight.planning.shape import Shape
 
 COST_OF_SCORING = 0.4  # Of a token, against training on it with the whole softmax.
 CLOSING_CAUTION = 1.25  # A time budget sets aside this many times what its last score and save should take.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from overnight.models.shape import Shape
 from overnight.planning.choices import best_tokens
 from overnight.planning.rates import EPOCHS_AS_GOOD_AS_FRESH
+from overnight.planning.shape import Shape
 from overnight.report.subject import Subject
 from overnight.units import format_count, format_duration
 

@@ -12,7 +12,7 @@ _SLEEP_SECONDS = 3.0
 
 
 @dataclass
-class Position:
+class TrainState:
     """How far a run has come. With the tensors, this is all of its state: randomness follows from the seed."""
 
     budget: Budget
@@ -69,7 +69,7 @@ class Stopwatch:
 class Clock:
     """Says how far the next step takes the run: an equal share of what is left, and 1 at the last step."""
 
-    def __init__(self, position: Position, total_steps: int | None, stopwatch: Stopwatch) -> None:
+    def __init__(self, position: TrainState, total_steps: int | None, stopwatch: Stopwatch) -> None:
         self._position, self._total_steps, self._stopwatch = position, total_steps, stopwatch
         self._step_seconds = 0.0
         self._steps_timed = 0

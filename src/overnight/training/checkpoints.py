@@ -20,7 +20,7 @@ from overnight.errors import OvernightError
 from overnight.files import file_sha256
 from overnight.reporter import Reporter
 from overnight.run import Run, read_record, record_json
-from overnight.training.budget import Position
+from overnight.training.budget import TrainState
 from overnight.training.ranks import Ranks
 
 Tensors = dict[str, Tensor]
@@ -30,7 +30,7 @@ _ASSUMED_BYTES_A_SECOND = 200e6
 
 @dataclass(frozen=True)
 class _State:
-    position: Position
+    position: TrainState
     sha256: dict[str, str]
 
 
@@ -39,7 +39,7 @@ def snapshot(tensors: Tensors, ranks: Ranks) -> Tensors:
     copies = {}
     for name, tensor in tensors.items():
         whole = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
-        if ranks.first:
+        if ranks.is_main:
             copies[name] = whole.to("cpu", copy=True, memory_format=torch.contiguous_format)
     return copies
 
@@ -64,7 +64,7 @@ def load_into(tensors: Tensors, path: Path, ranks: Ranks) -> None:
         for name, tensor in tensors.items():
             whole = stored.get_tensor(name)
             if hasattr(tensor, "to_local"):
-                rows = -(-len(whole) // ranks.count)
+                rows = -(-len(whole) // ranks.world_size)
                 tensor.to_local().copy_(whole[rows * ranks.rank : rows * (ranks.rank + 1)])
             else:
                 tensor.copy_(whole)
@@ -76,7 +76,7 @@ def saved_checkpoints(run: Run) -> dict[int, Path]:
     return dict(sorted((int(path.name[5:]), path) for path in folders))
 
 
-def read_position(folder: Path) -> Position:
+def read_train_state(folder: Path) -> TrainState:
     return read_record(folder / "state.json", _State).position
 
 
@@ -120,7 +120,7 @@ class CheckpointWriter:
         for leftover in [*run.path.glob(".*.partial"), *run.checkpoints_path.glob(".*.partial")]:
             files.remove(leftover)
 
-    def start(self, position: Position, parts: dict[str, Tensors]) -> None:
+    def start(self, position: TrainState, parts: dict[str, Tensors]) -> None:
         self._writing = self._thread.submit(self._write, copy.copy(position), parts)
 
     def wait(self, must_succeed: bool = False) -> None:
@@ -137,7 +137,7 @@ class CheckpointWriter:
                 ) from None
             self._reporter.warn(f"A checkpoint could not be saved; the last good one is kept. {error}")
 
-    def _write(self, position: Position, parts: dict[str, Tensors]) -> None:
+    def _write(self, position: TrainState, parts: dict[str, Tensors]) -> None:
         started = time.monotonic()
         try:
             try:
@@ -152,7 +152,7 @@ class CheckpointWriter:
                     save_tensors(parts["model"], draft)
         self.seconds = time.monotonic() - started
 
-    def _write_folder(self, position: Position, parts: dict[str, Tensors]) -> None:
+    def _write_folder(self, position: TrainState, parts: dict[str, Tensors]) -> None:
         files.sync(self._run.metrics_path)  # Or a power cut could leave steps that have no line.
         with files.publishing(self._run.checkpoints_path / f"step-{position.step}") as draft:
             draft.mkdir()
@@ -167,7 +167,7 @@ class CheckpointWriter:
         parts: dict[int, int] = {}
         for step, folder in folders.items() if self._spread else ():
             with suppress(OvernightError, OSError):
-                parts.setdefault(int(read_position(folder).progress * self._spread + 1e-9), step)
+                parts.setdefault(int(read_train_state(folder).progress * self._spread + 1e-9), step)
         kept = {*list(folders)[-last:], *(step for part, step in parts.items() if part > 0)}
         for step in folders.keys() - kept:
             # Renamed first, so that a kill cannot leave half of one under its proper name.

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import torch
 
-from overnight.config import Settings
+from overnight.config import ModelConfig, Settings
 from overnight.data.cache import TokenCache
 from overnight.models.base import read_base
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.lora import add_adapters, shrink_base
-from overnight.models.shape import Shape
 from overnight.planning.memory import Layout
 from overnight.reporter import Reporter
 from overnight.run import Run
@@ -54,19 +53,19 @@ class Job:
     @cached_property
     def bigram_tables(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Kept, since a run that diverges before its first checkpoint has no time to fit them again."""
-        training, shape = self.settings.training, Shape.of(self.settings, self.cache.vocab_size)
+        training, shape = self.settings.training, ModelConfig.of(self.settings, self.cache.vocab_size)
 
         def fit() -> tuple[torch.Tensor, torch.Tensor]:
             tokens = self.cache.first_tokens(training.bigram_tokens or 0)
             return fit_bigrams(tokens, shape.vocab_size, shape.width, training.seed)
 
         with self.reporter.task("Fitting bigrams"):
-            return self.ranks.on_first(fit)
+            return self.ranks.broadcast_from_main(fit)
 
     def _first_network(self) -> LanguageModel:
         training = self.settings.training
         if self.settings.base is None:
-            return GPT(Shape.of(self.settings, self.cache.vocab_size), training.dropout or 0.0)
+            return GPT(ModelConfig.of(self.settings, self.cache.vocab_size), training.dropout or 0.0)
         network = read_base(self.run, context=self.settings.model.context)
         if training.lora:
             add_adapters(network, training.lora)

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from overnight import files
-from overnight.training.budget import Position
+from overnight.training.budget import TrainState
 from overnight.training.checkpoints import CheckpointWriter, Tensors, load_into, save_tensors, snapshot
 from overnight.training.job import Job
 from overnight.training.learner import Learner
@@ -21,12 +21,12 @@ class Diverged(Exception):
 class Keeper:
     """All ranks call each method together; only the first holds and writes anything."""
 
-    def __init__(self, job: Job, learner: Learner, position: Position, checkpoint: Path | None) -> None:
+    def __init__(self, job: Job, learner: Learner, position: TrainState, checkpoint: Path | None) -> None:
         self._job, self._learner, self._position = job, learner, position
         self._saved_step, self._saved_at = position.step, job.stopwatch.read()
         self._best: Tensors = {}
         self._writer = None
-        if job.ranks.first:
+        if job.ranks.is_main:
             tensors = [*learner.weights().values(), *learner.optimizer_state().values()]
             self._writer = CheckpointWriter(job.run, 4 * sum(t.numel() for t in tensors), job.reporter)
             if checkpoint is not None and position.best_step is not None:
@@ -52,7 +52,7 @@ class Keeper:
         else:
             # Under 2% of the time even if the writing took it all from training, yet within ten minutes.
             interval = min(max(60, 50 * self.closing_seconds), 8 * 60)
-        return self._job.ranks.first and self._job.stopwatch.read() - self._saved_at >= interval
+        return self._job.ranks.is_main and self._job.stopwatch.read() - self._saved_at >= interval
 
     def consider(self, valid_loss: float) -> None:
         """Keep a copy of the best weights once text is being repeated: only then can the score get worse."""
@@ -69,7 +69,7 @@ class Keeper:
             weights = snapshot(self._learner.weights(), job.ranks)
             optimizer = snapshot(self._learner.optimizer_state(), job.ranks)
             sums = [tensor.sum() for tensor in (*weights.values(), *optimizer.values())]
-            if job.ranks.highest(bool(sums) and not torch.stack(sums).isfinite().all())[0]:
+            if job.ranks.all_reduce_max(bool(sums) and not torch.stack(sums).isfinite().all())[0]:
                 raise Diverged
             self._saved_step, self._saved_at = position.step, job.stopwatch.read()
             position.seconds = self._saved_at
@@ -77,7 +77,7 @@ class Keeper:
                 best = {"best": self._best} if self._best else {}
                 self._writer.start(position, {"model": weights, "optimizer": optimizer, **best})
         if wait:
-            job.ranks.on_first(lambda: self.settle(must_succeed=True))
+            job.ranks.broadcast_from_main(lambda: self.settle(must_succeed=True))
 
     def settle(self, must_succeed: bool = False) -> None:
         """Wait for the checkpoint that is being written. Ranks need not call this together."""
@@ -102,4 +102,4 @@ class Keeper:
             with files.publishing(self._job.run.model_path) as draft:
                 save_tensors(weights, draft)
 
-        self._job.ranks.on_first(write)
+        self._job.ranks.broadcast_from_main(write)

@@ -35,7 +35,7 @@ class Learner:
         self.network, self.device, self.micro_batch = network, device, layout.micro_batch
         if isinstance(network, GPT) and settings.training.bigram_tokens:
             # Only in the plain case: DDP and the compiler want dense gradients, and a GPU would wait for a count.
-            network.embedding.sparse = device.kind == "cpu" and ranks.count == 1 and not compiled
+            network.embedding.sparse = device.kind == "cpu" and ranks.world_size == 1 and not compiled
         self.engine = Engine(network, layout, compiled, device, ranks)
         self._optimizers = build_optimizers(network, settings, device.dtype)
         self._parameters = [p for p in network.parameters() if p.requires_grad]
@@ -84,7 +84,7 @@ class Learner:
 
     def _gradients(self, batch: Tensor, rivals: Rivals | None) -> Tensor:
         # FSDP's ranks must make the same number of passes, so the largest share sets it.
-        passes = math.ceil(math.ceil(self._rows / self._ranks.count) / self.micro_batch)
+        passes = math.ceil(math.ceil(self._rows / self._ranks.world_size) / self.micro_batch)
         parts = batch.tensor_split(
             passes if self.engine.sharded else math.ceil(batch.size(1) / self.micro_batch), 1
         )
@@ -99,7 +99,7 @@ class Learner:
                 self._syncing |= self.engine.replicated and part is parts[-1]
                 # DDP and FSDP average over ranks, and the weights already make this a mean.
                 scale = self._loss_scale if self.device.precision == "fp16" else 1
-                (loss * (scale * self._ranks.count)).backward()
+                (loss * (scale * self._ranks.world_size)).backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
 
@@ -126,7 +126,7 @@ class Learner:
         gradients = [gradient_of(p) for p in self._parameters if p.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
         if self.engine.sharded:
-            norm = self._ranks.total(norm.square()).sqrt()
+            norm = self._ranks.all_reduce_sum(norm.square()).sqrt()
         divisor, skip = None, None
         if scaled:
             divisor, skip = self._loss_scale.clone(), (~norm.isfinite()).float()

@@ -16,8 +16,8 @@ from overnight.models.device import is_out_of_memory
 from overnight.models.gpt import GPT
 from overnight.run import TrainResult
 from overnight.training.batches import Batches
-from overnight.training.budget import Clock, Position
-from overnight.training.checkpoints import last_sound_checkpoint, read_position
+from overnight.training.budget import Clock, TrainState
+from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 from overnight.training.job import Job
 from overnight.training.keeper import Diverged, Keeper
 from overnight.training.metrics import MetricsLog, Row
@@ -52,7 +52,7 @@ def train(job: Job, checkpoint: Path | None, after_evaluation: Callable[[], None
                 loop.keeper.settle()
             del loop
             gc.collect()  # Its tensors must leave the device before the next one's arrive.
-            checkpoint = job.ranks.on_first(lambda: last_sound_checkpoint(job.run, job.reporter))
+            checkpoint = job.ranks.broadcast_from_main(lambda: last_sound_checkpoint(job.run, job.reporter))
             position = _after_divergence(position, _position_at(checkpoint, job), job)
 
 
@@ -60,15 +60,15 @@ def _resume_command(job: Job) -> str:
     return shlex.join(["overnight", "resume", str(job.run.path)])
 
 
-def _position_at(checkpoint: Path | None, job: Job) -> Position:
+def _position_at(checkpoint: Path | None, job: Job) -> TrainState:
     budget = job.settings.budget
-    position = Position(budget) if checkpoint is None else read_position(checkpoint)
+    position = TrainState(budget) if checkpoint is None else read_train_state(checkpoint)
     if position.budget != budget:
         return dataclasses.replace(position, budget=budget, progress=0.0, extended=True)
     return position
 
 
-def _after_divergence(failed: Position, restored: Position, job: Job) -> Position:
+def _after_divergence(failed: TrainState, restored: TrainState, job: Job) -> TrainState:
     if failed.divergences + 1 >= _MOST_DIVERGENCES:
         raise OvernightError(
             f"The loss stopped being finite for the third time, by step {failed.step:,}. No good weights were lost.",
@@ -91,7 +91,7 @@ class _Loop:
         self,
         job: Job,
         checkpoint: Path | None,
-        position: Position,
+        position: TrainState,
         stop: StopRequest,
         after_evaluation: Callable[[], None],
     ) -> None:
@@ -102,7 +102,7 @@ class _Loop:
         self.validator = Validator(job, position)
         self.keeper = Keeper(job, self.learner, position, checkpoint)
         self.clock = Clock(position, job.total_steps, job.stopwatch)
-        self.log = MetricsLog(job.run, position.step, job.reporter) if job.ranks.first else None
+        self.log = MetricsLog(job.run, position.step, job.reporter) if job.ranks.is_main else None
         self.window: list[tuple[Row, Tensor]] = []
         self.window_seconds = self.loading_seconds = self.reporting_seconds = 0.0
         self.marks: Row = {"resumed": True} if checkpoint else {}
@@ -135,7 +135,7 @@ class _Loop:
                         f"Saved at step {position.step:,}. Carry on with: {_resume_command(job)}"
                     )
                     raise Stopped(signal)
-                if evaluating and job.ranks.first and progress < 1:
+                if evaluating and job.ranks.is_main and progress < 1:
                     started = time.perf_counter()
                     self.after_evaluation()
                     self.reporting_seconds = time.perf_counter() - started
@@ -147,7 +147,7 @@ class _Loop:
             own, general = self.validator.own_bits(self.learner), self.validator.general_bits(self.learner)
         assert job.run.base is not None
         scored = dataclasses.replace(job.run.base, valid_bits_per_byte=own, general_bits_per_byte=general)
-        job.ranks.on_first(lambda: job.run.write_base(scored))
+        job.ranks.broadcast_from_main(lambda: job.run.write_base(scored))
 
     def _start_from_bigrams(self) -> None:
         network, started = self.learner.network, self.job.stopwatch.read()
@@ -160,8 +160,10 @@ class _Loop:
         self.clock.closing_seconds = (
             self.validator.closing_seconds + self.keeper.closing_seconds + self.reporting_seconds
         )
-        progress = self.clock.next_progress() if self.job.ranks.first else 0.0
-        progress, due, signal = self.job.ranks.highest(progress, self.keeper.due(progress), self.stop.signal)
+        progress = self.clock.next_progress() if self.job.ranks.is_main else 0.0
+        progress, due, signal = self.job.ranks.all_reduce_max(
+            progress, self.keeper.due(progress), self.stop.signal
+        )
         if progress == 1:
             signal = 0  # All that is left is to save, so finish.
         return progress, bool(due or signal or progress == 1), int(signal)
@@ -198,7 +200,7 @@ class _Loop:
 
     def _close_window(self, norm: Tensor | None) -> list[Row]:
         assert norm is not None
-        losses = self.job.ranks.total(torch.stack([loss for _, loss in self.window])).tolist()
+        losses = self.job.ranks.all_reduce_sum(torch.stack([loss for _, loss in self.window])).tolist()
         if not all(map(math.isfinite, losses)):
             raise Diverged
         rows = [row | {"loss": round(loss, 5)} for (row, _), loss in zip(self.window, losses, strict=True)]
@@ -233,7 +235,7 @@ class _Loop:
         self.keeper.publish_model()
         return TrainResult(
             run=str(job.run.path),
-            ranks=job.ranks.count,
+            ranks=job.ranks.world_size,
             steps=position.step,
             tokens=position.step * self.batch_tokens,
             parameters=base.parameters if base else sum(p.numel() for p in self.learner.network.parameters()),

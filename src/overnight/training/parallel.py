@@ -23,7 +23,7 @@ class Engine:
         self, network: LanguageModel, layout: Layout, compiled: bool, device: Device, ranks: Ranks
     ) -> None:
         self.sharded = layout.sharded
-        self.replicated = ranks.count > 1 and not layout.sharded
+        self.replicated = ranks.world_size > 1 and not layout.sharded
         self._compiled_by_block = compiled and layout.sharded
         if self._compiled_by_block:  # FSDP's hooks around each block would keep the compiler out of it.
             for block in network.transformer_blocks():
@@ -101,7 +101,7 @@ def _shard(network: LanguageModel, device: Device, ranks: Ranks) -> None:
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-    mesh = init_device_mesh(device.kind, (ranks.count,))
+    mesh = init_device_mesh(device.kind, (ranks.world_size,))
     gathered = torch.bfloat16 if device.precision == "bf16" else None
     policy = MixedPrecisionPolicy(gathered, reduce_dtype=torch.float32, cast_forward_inputs=False)
     for module in [*network.transformer_blocks(), network]:

@@ -5,11 +5,11 @@ import time
 
 import torch
 
-from overnight.config import Settings, TrainingSettings
+from overnight.config import ModelConfig, Settings, TrainingSettings
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
-from overnight.models.shape import Shape
 from overnight.planning.rates import choose_rates
+from overnight.planning.shape import SIZES, Shape
 from overnight.planning.speed import Machine
 from overnight.training.optimizer import build_optimizers
 
@@ -34,7 +34,10 @@ def _rate_and_step_seconds(device: Device, seconds: float) -> tuple[float, float
     """Measured in turns: the pace is what products leave of a step, so both must meet the same moments."""
     training = choose_rates(TrainingSettings(batch_tokens=_ROWS * _SHAPE.context), _SHAPE, 10**6, 10**6)
     with torch.random.fork_rng(devices=[]):
-        network, ids = GPT(_SHAPE), torch.randint(_SHAPE.vocab_size, (2, _ROWS, _SHAPE.context))
+        network, ids = (
+            GPT(ModelConfig.of(Settings(), 2048, **{n: getattr(_SHAPE, n) for n in SIZES})),
+            torch.randint(_SHAPE.vocab_size, (2, _ROWS, _SHAPE.context)),
+        )
     optimizers = build_optimizers(network, Settings(training=training), device.dtype)
     rates: list[float] = []
     timings: list[float] = []

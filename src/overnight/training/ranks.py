@@ -20,10 +20,10 @@ def under_torchrun() -> bool:
 
 
 class Ranks:
-    def __init__(self, rank: int = 0, count: int = 1, local_rank: int = 0) -> None:
-        self.rank, self.count, self.local_rank = rank, count, local_rank
+    def __init__(self, rank: int = 0, world_size: int = 1, local_rank: int = 0) -> None:
+        self.rank, self.world_size, self.local_rank = rank, world_size, local_rank
         self.launcher = os.getppid() if under_torchrun() else None
-        if count > 1:
+        if world_size > 1:
             import torch
             import torch.distributed as dist
 
@@ -41,30 +41,30 @@ class Ranks:
         return Ranks(*(int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
 
     @property
-    def first(self) -> bool:
+    def is_main(self) -> bool:
         """The rank that prepares, writes and speaks."""
         return self.rank == 0
 
-    def on_first(self, work: Callable[[], Value]) -> Value:
+    def broadcast_from_main(self, work: Callable[[], Value]) -> Value:
         """Do the work on the first rank alone, and give every rank its result. If it fails, they all do."""
-        if self.count == 1:
+        if self.world_size == 1:
             return work()
         import torch.distributed as dist
 
         outcome: list[Any] = [None]
-        if self.first:
+        if self.is_main:
             try:
                 outcome = [work()]
             except (OvernightError, OSError) as error:
                 outcome = [error]
         dist.broadcast_object_list(outcome, src=0, group=self._patient)
         if isinstance(outcome[0], OvernightError | OSError):
-            raise outcome[0] if self.first else JobFailed(2)
+            raise outcome[0] if self.is_main else JobFailed(2)
         return outcome[0]
 
-    def highest(self, *values: float) -> list[float]:
+    def all_reduce_max(self, *values: float) -> list[float]:
         """The highest of each value over the ranks. It travels by CPU, so it never waits for a GPU."""
-        if self.count == 1:
+        if self.world_size == 1:
             return list(values)
         import torch
         import torch.distributed as dist
@@ -73,8 +73,8 @@ class Ranks:
         dist.all_reduce(tensor, dist.ReduceOp.MAX, self._patient)
         return tensor.tolist()
 
-    def total(self, tensor: "Tensor") -> "Tensor":
-        if self.count > 1:
+    def all_reduce_sum(self, tensor: "Tensor") -> "Tensor":
+        if self.world_size > 1:
             import torch.distributed as dist
 
             dist.all_reduce(tensor)
@@ -82,4 +82,4 @@ class Ranks:
 
     def share(self, rows: int) -> range:
         """This rank's rows of a batch. Shares differ by one where the batch does not divide evenly."""
-        return range(rows * self.rank // self.count, rows * (self.rank + 1) // self.count)
+        return range(rows * self.rank // self.world_size, rows * (self.rank + 1) // self.world_size)

@@ -2,13 +2,11 @@
 
 import math
 
-from overnight.config import Recipe
-
 _WARM_UP = 0.05
 _PORTABLE_DECAY = 0.6
 
 
-def rate_factor(recipe: Recipe, progress: float, trained: bool) -> float:
+def rate_factor(recipe: str, progress: float, trained: bool) -> float:
     """The share of the peak rate. Weights that are already `trained` are always warmed up."""
     if recipe == "classic":
         decayed = max(0.0, progress - _WARM_UP) / (1 - _WARM_UP)

@@ -10,9 +10,9 @@ from overnight.data.documents import first_bytes
 from overnight.evaluation.text import PackedText, TextScore
 from overnight.models.generation import Continuation, Sampling
 from overnight.models.loading import LoadedModel
-from overnight.models.shape import Shape
+from overnight.planning.shape import Shape
 from overnight.planning.speed import COST_OF_SCORING
-from overnight.training.budget import Position
+from overnight.training.budget import TrainState
 from overnight.training.job import Job
 from overnight.training.learner import Learner
 
@@ -22,7 +22,7 @@ _FEWEST_BYTES = 8000
 
 
 class Validator:
-    def __init__(self, job: Job, position: Position) -> None:
+    def __init__(self, job: Job, position: TrainState) -> None:
         cache, replay, training, expected_tokens = (
             job.cache,
             job.replay,
@@ -93,8 +93,8 @@ class Validator:
 
     def _score(self, learner: Learner, text: PackedText) -> TextScore:
         model = LoadedModel(learner.network, self._tokenizer, learner.device)
-        share = text.nats(model, self._ranks.rank, self._ranks.count)
-        return text.score(self._ranks.total(torch.tensor(share, dtype=torch.float64)).item())
+        share = text.nats(model, self._ranks.rank, self._ranks.world_size)
+        return text.score(self._ranks.all_reduce_sum(torch.tensor(share, dtype=torch.float64)).item())
 
     def _evaluate(self, learner: Learner, text: PackedText, sample_tokens: int) -> tuple[TextScore, str]:
         model = LoadedModel(learner.network, self._tokenizer, learner.device)
@@ -104,7 +104,7 @@ class Validator:
             scored = time.perf_counter()
             sample = ""
             # A sharded model runs only if every rank runs it. The seed makes them all write the same.
-            if math.isfinite(score.nats) and (self._ranks.first or learner.engine.sharded):
+            if math.isfinite(score.nats) and (self._ranks.is_main or learner.engine.sharded):
                 sampling = Sampling(sample_tokens, seed=self._training.seed)
                 sample = "".join(Continuation(model, self._training.prompt, sampling))
         final_tokens = self._whole.tokens + (self._general.tokens if self._general else 0)

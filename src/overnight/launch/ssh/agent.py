@@ -38,7 +38,7 @@ def start(
     if _state(run) == "running":
         raise OvernightError("The run is already training.", "Wait for it to end, or `overnight stop` it.")
     if changes:
-        from overnight.training.revision import revise
+        from overnight.setup.overrides import revise
 
         revise(run, changes)
     _ENDED.unlink(missing_ok=True)

@@ -8,8 +8,8 @@ from overnight.config import DataSettings
 from overnight.data.sources.hub import model_url
 from overnight.errors import OvernightError
 from overnight.planning.forecast import Work
-from overnight.planning.supply import Supply
 from overnight.reporter import Reporter
+from overnight.setup.dataset import Dataset
 
 
 def secrets_for(work: Work, reporter: Reporter) -> dict[str, str]:
@@ -35,7 +35,7 @@ def _hub_files(work: Work) -> dict[str, str]:
     settings = work.settings
     sources = [*work.corpus.sources, *work.corpus.valid] if work.corpus else []
     if replayed := [name for name in settings.training.replay or [] if name.startswith("hf://")]:
-        sources += Supply(DataSettings(sources=replayed), Reporter()).corpus.sources
+        sources += Dataset(DataSettings(sources=replayed), Reporter()).corpus.sources
     urls = {
         source.pinned: source.files[0].url or "" for source in sources if source.pinned.startswith("hf://")
     }

@@ -22,7 +22,7 @@ from overnight.launch.vast.returning import Stranded, collect, watch
 from overnight.launch.vast.tenancy import Tenancy, spent_so_far
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
-from overnight.training.revision import revise
+from overnight.setup.overrides import revise
 from overnight.units import format_dollars
 
 

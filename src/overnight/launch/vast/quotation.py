@@ -10,9 +10,9 @@ from overnight.launch.vast.bill import PARKED_HOURS, Bill
 from overnight.launch.vast.client import Client
 from overnight.launch.vast.offers import Appraiser, Bid, search
 from overnight.planning.forecast import Work
-from overnight.planning.supply import Supply
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.dataset import Dataset
 from overnight.units import format_bytes, format_count, format_dollars, format_duration
 
 _OTHERS_SHOWN = 3
@@ -38,7 +38,7 @@ class Quotation:
         new_budget = any(key.startswith("budget.") for key, _ in flatten(order.changes))
         if budget.time and budget.time == bill.bought_seconds and not (new_budget or budget.cost):
             budget, longest = Budget(cost=bill.cap), budget.time
-        work = Work.of(settings.replace(budget=budget), Supply(settings.data, Reporter()))
+        work = Work.of(settings.replace(budget=budget), Dataset(settings.data, Reporter()))
         appraiser = Appraiser(work, run_parcel(order.run, settings, "").size, *_done(order.run))
         offers = search(client, settings.vast)
         if not offers:
@@ -95,7 +95,7 @@ def _done(run: Run) -> tuple[float, int]:
                 f"{run.path} has no checkpoint to extend it from.", "Start a new run --from it."
             )
         return 0.0, 0
-    from overnight.training.checkpoints import read_position, saved_checkpoints
+    from overnight.training.checkpoints import read_train_state, saved_checkpoints
 
-    position = read_position(list(saved_checkpoints(run).values())[-1])
+    position = read_train_state(list(saved_checkpoints(run).values())[-1])
     return position.seconds, position.step * (run.settings.training.batch_tokens or 0)

@@ -49,7 +49,7 @@ class Base:
             base.copy_files(base.SMALL_FILES, self.folder, destination)
             if Path(self.outline.name).is_absolute():
                 base.link_weights(self.folder, self.outline.name, destination)
-        elif base.is_foreign(earlier):
+        elif base.is_hf(earlier):
             base.save_pretrained(read_network(earlier, earlier.model_path), earlier.base_path, destination)
         elif earlier.settings.training.lora:
             merged = read_network(earlier, earlier.model_path)

@@ -7,9 +7,9 @@ from overnight.config import DataSettings, Settings, TrainingSettings
 from overnight.data.cache import TOKENIZER, TokenCache, is_cache
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
-from overnight.planning.supply import Supply, record_text
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.dataset import Dataset, record_text
 
 _USUAL_SHARE = 0.05
 # For a time budget that goes faster than expected, and for a run that is extended.
@@ -20,14 +20,14 @@ def pin_replay(training: TrainingSettings, tokenizer: Tokenizer, reporter: Repor
     """Check that the text is there, and name it in a way that holds from any folder."""
     if not training.replay:
         return training
-    supply = Supply(DataSettings(sources=training.replay), reporter)
-    if supply.prepared and supply.prepared.tokenizer.to_json() != tokenizer.to_json():
+    dataset = Dataset(DataSettings(sources=training.replay), reporter)
+    if dataset.prepared and dataset.prepared.tokenizer.to_json() != tokenizer.to_json():
         raise OvernightError(
-            f"The cache {supply.prepared.path} was made with another tokenizer than the model's.",
+            f"The cache {dataset.prepared.path} was made with another tokenizer than the model's.",
             "Give --replay the text itself, or prepare it with --tokenizer MODEL.",
         )
     share = _USUAL_SHARE if training.replay_share is None else training.replay_share
-    return training.replace(replay=supply.absolute.sources, replay_share=share)
+    return training.replace(replay=dataset.absolute.sources, replay_share=share)
 
 
 def prepare_replay(
@@ -70,4 +70,4 @@ def _build(run: Run, tokenizer: Path, tokens: int | None, reporter: Reporter) ->
     data = DataSettings(sources=settings.training.replay or [], workers=settings.data.workers)
     if not any(map(is_cache, data.sources)):
         data = data.replace(tokenizer=str(tokenizer))
-    return Supply(data, reporter).cache(None, tokens, 0)
+    return Dataset(data, reporter).cache(None, tokens, 0)

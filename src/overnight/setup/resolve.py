@@ -5,14 +5,15 @@ from collections.abc import Callable
 
 from overnight.config import Settings
 from overnight.data.cache import TokenCache
-from overnight.models.shape import Shape
 from overnight.planning.choices import choose, expected_tokens
 from overnight.planning.rates import EPOCHS_AS_GOOD_AS_FRESH
-from overnight.planning.replay import prepare_replay
+from overnight.planning.shape import Shape
 from overnight.planning.shapes import Text
 from overnight.planning.speed import Machine
-from overnight.planning.supply import (
-    Supply,
+from overnight.reporter import Reporter
+from overnight.run import Plan, Run
+from overnight.setup.dataset import (
+    Dataset,
     grow_cache,
     record_text,
     recover_cache,
@@ -20,8 +21,7 @@ from overnight.planning.supply import (
     suffices,
     tokens_needed,
 )
-from overnight.reporter import Reporter
-from overnight.run import Plan, Run
+from overnight.setup.replay import prepare_replay
 from overnight.units import format_amount, format_count
 
 
@@ -35,20 +35,20 @@ def freeze(
 ) -> None:
     """Choose twice: from estimates, to know what to prepare, and again from the tokens and time there are."""
     settings = run.settings
-    supply = Supply(settings.data, reporter)
-    guess = choose(settings, supply.text(), machine, seconds_left())
+    dataset = Dataset(settings.data, reporter)
+    guess = choose(settings, dataset.text(), machine, seconds_left())
     check_memory(guess.settings, guess.shape)
-    cache = supply.cache_for(guess, guess.shape.vocab_size)
+    cache = dataset.cache_for(guess, guess.shape.vocab_size)
     if settings.training.replay:
         prepare_replay(run, guess.settings, cache, guess.tokens, reporter)
-    choice = choose(settings, supply.text(cache), machine, seconds_left())
+    choice = choose(settings, dataset.text(cache), machine, seconds_left())
     needed = tokens_needed(guess.settings, guess.tokens)
-    if supply.prepared:
+    if dataset.prepared:
         refuse_short_cache(cache, choice.settings, choice.tokens)
         needed = None if cache.whole else cache.train_tokens
     elif not suffices(cache, settings, choice.tokens):
         needed = tokens_needed(choice.settings, choice.tokens)
-        cache = supply.cache_for(choice, guess.shape.vocab_size)
+        cache = dataset.cache_for(choice, guess.shape.vocab_size)
     cache.tokenizer.encode(settings.training.prompt)
     cache.tokenizer.save(run.tokenizer_path)
     data = cache.settings.replace(train_tokens=settings.data.train_tokens, workers=settings.data.workers)

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass
 
-from overnight.config import Recipe, Settings
+from overnight.config import Settings
 from overnight.errors import OvernightError
 
-NORM_EPSILON = 1e-6
-ROPE_BASE = 10_000.0
+SIZES = ("layers", "width", "heads", "kv_heads", "ffn_width", "context")
 
 
 @dataclass(frozen=True)
 class Shape:
-    recipe: Recipe
+    recipe: str
     vocab_size: int
     layers: int
     width: int
@@ -42,7 +41,7 @@ class Shape:
         return cls(
             settings.recipe,
             vocab_size,
-            **settings.model.model_dump(),
+            **settings.model.model_dump(include=set(SIZES)),
             rivals=settings.training.softmax_samples or 0,
         )
 

@@ -1,31 +1,22 @@
-"""Typed settings, and how presets, YAML files, flags and `--set` combine into them.
+"""Every setting, with its type. One left at None is chosen automatically, and frozen in the run's `config.yaml`."""
 
-A setting left at None is chosen automatically, and frozen in the run's `config.yaml`.
-"""
-
+import dataclasses
 import re
-from collections.abc import Iterator, Mapping
-from functools import cache
-from importlib import resources
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
-    ValidationError,
     field_serializer,
     model_validator,
 )
 
-from overnight.errors import OvernightError, suggest
+from overnight.config.recipes import OPTIMIZERS, RECIPES, SCHEDULES, Recipe
 from overnight.units import parse_count, parse_duration
-
-Recipe = Literal["portable", "classic"]
 
 
 def _count(value: Any) -> Any:
@@ -57,6 +48,19 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _one_of(table: Mapping[str, Any]) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        if (name := str(value).strip().lower()) not in table:
+            raise ValueError(f"choose from {', '.join(table)}")
+        return name
+
+    return BeforeValidator(check)
+
+
+def _pair(value: Any) -> Any:
+    return value.strip("()[] ").replace(",", " ").split() if isinstance(value, str) else value
+
+
 def _commas(value: Any) -> Any:
     return [name.strip() for item in _listed(value) for name in item.split(",") if name.strip()]
 
@@ -82,6 +86,8 @@ Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
 Whole = Annotated[int, BeforeValidator(_count), Field(ge=0)]
 Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0), PlainSerializer(_duration_text)]
 Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Interval = Annotated[int | str, BeforeValidator(_steps_or_duration)]
 Dollars = Annotated[float, BeforeValidator(_dollars), Field(gt=0, le=1e12)]
 Strings = Annotated[list[str], BeforeValidator(_listed)]
 SlurmName = Annotated[str, Field(pattern=r"^[\w.,:@+-]+$")]
@@ -128,16 +134,27 @@ class ModelSettings(Section):
     kv_heads: Count | None = None
     ffn_width: Count | None = None
     context: Count | None = None
+    qk_norm: bool | None = None
+    tied_embeddings: bool | None = None
+    norm_weights: bool | None = None
+    zero_init: bool | None = None
+    rope_base: Annotated[float, BeforeValidator(_count), Field(gt=1)] | None = None
 
 
 class TrainingSettings(Section):
     batch_tokens: Count | None = None
     micro_batch: Count | None = None
+    optimizer: Annotated[str, _one_of(OPTIMIZERS)] | None = None
+    betas: Annotated[tuple[Share, Share], BeforeValidator(_pair)] | None = None
+    grad_clip: Annotated[float, Field(ge=0)] | None = None
+    schedule: Annotated[str, _one_of(SCHEDULES)] | None = None
+    warmup_ratio: Share | None = None
+    min_lr_ratio: Annotated[float, Field(ge=0, le=1)] | None = None
     learning_rate: Positive | None = None
     embedding_learning_rate: Positive | None = None
     head_learning_rate: Positive | None = None
     weight_decay: Annotated[float, Field(ge=0)] | None = None
-    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    dropout: Share | None = None
     bigram_tokens: Whole | None = None
     softmax_samples: Whole | None = None
     tokens_per_parameter: Positive | None = None
@@ -147,7 +164,8 @@ class TrainingSettings(Section):
     compile: bool | None = None
     parallel: Annotated[Literal["ddp", "fsdp"] | None, AnyCase] = None
     activation_checkpointing: bool | None = None
-    checkpoint_every: Annotated[int | str, BeforeValidator(_steps_or_duration)] | None = None
+    checkpoint_every: Interval | None = None
+    eval_every: Interval | None = None
     keep_checkpoints: Whole = 0
     prompt: str = ""
     valid_bytes: Count = 250_000
@@ -155,7 +173,7 @@ class TrainingSettings(Section):
     optimizer_bits: Annotated[Literal[8, 32] | None, BeforeValidator(_count)] = None
     base_bits: Annotated[Literal[8] | None, BeforeValidator(_count)] = None
     replay: Strings | None = None
-    replay_share: Annotated[float, Field(ge=0, lt=1)] | None = None
+    replay_share: Share | None = None
     tensorboard: bool = False
 
 
@@ -194,11 +212,11 @@ class VastSettings(Section):
 
 class Settings(Section):
     preset: Annotated[str | None, AnyCase] = None
-    recipe: Annotated[Recipe, AnyCase] = "portable"
+    recipe: Annotated[str, _one_of(RECIPES)] = "portable"
     base: Annotated[str, Field(min_length=1)] | None = None
     """The trained model to start from."""
     price: Dollars | None = None
-    """Of the machine, an hour."""
+    """What the machine costs, in dollars per hour."""
     budget: Budget = Budget()
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
@@ -207,6 +225,19 @@ class Settings(Section):
     slurm: SlurmSettings = SlurmSettings()
     ssh: SshSettings = SshSettings()
     vast: VastSettings = VastSettings()
+
+    def resolve_recipe(self) -> Recipe:
+        """Return the named recipe, with those of its parts that these settings change."""
+        given = {key: value for key, value in (*self.model, *self.training) if value is not None}
+        parts = {part.name: given[part.name] for part in dataclasses.fields(Recipe) if part.name in given}
+        return Recipe.named(self.recipe, fine_tuning=self.base is not None, **parts)
+
+    def with_recipe(self) -> Self:
+        """Return these settings with every part of their recipe spelled out."""
+        parts = vars(self.resolve_recipe())
+        model = {key: parts[key] for key in parts.keys() & ModelSettings.model_fields}
+        training = {key: parts[key] for key in parts.keys() - model}
+        return self.replace(model=self.model.replace(**model), training=self.training.replace(**training))
 
     @model_validator(mode="after")
     def _at_most_one_budget(self) -> Self:
@@ -227,9 +258,21 @@ class Settings(Section):
         ]:
             if given is not None and not needed:
                 raise ValueError(problem)
+        recipe = self.resolve_recipe()
         for name in ("bigram_tokens", "softmax_samples"):
-            if getattr(training, name) and (self.base or self.recipe != "portable"):
-                raise ValueError(f"training.{name} is for a new model of the `portable` recipe")
+            if getattr(training, name) and (self.base or recipe.tied_embeddings or not recipe.zero_init):
+                raise ValueError(
+                    f"training.{name} is for a new model with an untied head and model.zero_init,"
+                    " as in the `portable` recipe"
+                )
+        if training.head_learning_rate and recipe.tied_embeddings:
+            raise ValueError(
+                "a tied embedding and head have one learning rate: training.embedding_learning_rate"
+            )
+        if training.optimizer_bits == 8 and recipe.optimizer != "adamw":
+            raise ValueError("training.optimizer_bits=8 is for training.optimizer=adamw")
+        if recipe.schedule == "constant" and training.min_lr_ratio not in (None, 1):
+            raise ValueError("a constant schedule does not decay to training.min_lr_ratio")
         return self
 
     @model_validator(mode="wrap")
@@ -244,91 +287,3 @@ class Settings(Section):
     @field_serializer("budget")
     def _budget_as_given(self, budget: Budget) -> Budget:
         return budget if budget.cost is None else budget.replace(time=None)
-
-
-def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
-    """Defaults, then a preset, then a YAML file, then `overrides` by dotted key."""
-    values: dict[str, Any] = {}
-    for key, value in flatten({} if config is None else _read_config(config)):
-        if key in values:
-            raise OvernightError(f"{key} is given twice in {config}.", "Remove one.")
-        values[key] = value
-    given = {key: value for key, value in flatten(overrides or {}) if value is not None}
-    if any(_sets_budget(key) for key in given):
-        values = {key: value for key, value in values.items() if not _sets_budget(key)}
-    values = {key: None if _means_automatic(key, value) else value for key, value in (values | given).items()}
-    if (preset := validate_settings(values).preset) is not None:
-        if preset not in presets():
-            raise OvernightError(
-                f"{preset!r} is neither a settings file nor a preset.", suggest(preset, presets())
-            )
-        values = dict(flatten(presets()[preset]["settings"])) | values
-    return validate_settings(values)
-
-
-def _sets_budget(key: str) -> bool:
-    return key.startswith("budget.") or key == "training.tokens_per_parameter"
-
-
-def _means_automatic(key: str, value: Any) -> bool:
-    return _lower(value) == "auto" and key.startswith(("model.", "training.")) and key != "training.prompt"
-
-
-def validate_settings(values: Mapping[str, Any]) -> Settings:
-    known = [key for key, _ in flatten(Settings().model_dump())]
-    nested: dict[str, Any] = {}
-    for key, value in flatten(values):
-        if key not in known:
-            in_a_section = [name for name in known if name.endswith(f".{key}")]
-            raise OvernightError(f"There is no setting {key!r}.", suggest((*in_a_section, key)[0], known))
-        section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
-    try:
-        return Settings.model_validate(nested)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"][:2]))
-        subject = f"{key} cannot be {problem['input']!r}" if key else "These settings conflict"
-        raise OvernightError(f"{subject}: {problem['msg'].removeprefix('Value error, ')}.") from None
-
-
-@cache
-def presets() -> dict[str, dict[str, Any]]:
-    return yaml.safe_load(resources.files("overnight").joinpath("presets.yaml").read_text("utf-8"))
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        values = yaml.load(path.read_text("utf-8-sig"), _StrictLoader)
-    except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
-        raise OvernightError(f"{path} is not YAML in UTF-8: {error}", "Correct it and try again.") from None
-    if not isinstance(values, dict | None):
-        raise OvernightError(f"{path} holds no settings.", "Write lines such as `model.layers: 4`.")
-    return values or {}
-
-
-class _StrictLoader(yaml.SafeLoader):
-    """Refuses what plain YAML would misread in silence: a repeated key, and `1:30` taken as 90."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for key, value in node.value:
-            if keys.count(key.value) > 1:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            if isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null"):
-                value.tag = "tag:yaml.org,2002:str"  # Each setting's own type parses it, as with --set.
-        return super().construct_mapping(node, deep)
-
-
-def _read_config(config: str | Path) -> dict[str, Any]:
-    path = Path(config).expanduser()
-    return read_yaml(path) if path.is_file() else {"preset": str(config)}
-
-
-def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        name = prefix + str(key).strip().lower().replace("-", "_")
-        if isinstance(value, Mapping) and not prefix:
-            yield from flatten(value, f"{name}.")
-        elif value is not None or not isinstance(getattr(Settings(), name, None), Section):
-            yield name, value

@@ -19,7 +19,7 @@ _SPARE_FOR_TIME = 1.5
 _USUAL_ALPHABET = 128
 
 
-class Supply:
+class Dataset:
     def __init__(self, data: DataSettings, reporter: Reporter) -> None:
         self._reporter = reporter
         self.prepared = prepared_cache(data)
@@ -150,13 +150,13 @@ def _rebuild(run: Run, data: DataSettings, tokens: int | None, reporter: Reporte
     if data.tokenizer not in ("bpe", "char"):
         data = data.replace(tokenizer=str(run.tokenizer_path), vocab_size=None)
     try:
-        supply = Supply(data, reporter)
+        dataset = Dataset(data, reporter)
     except OvernightError as error:
         raise OvernightError(
             f"The run's text cannot be read again: {error.cause}",
             "If it or its cache has moved, say where: overnight resume RUN --set data.sources=PATH",
         ) from None
-    return supply.cache(data.vocab_size, tokens, run.settings.analysis.tokens or 0)
+    return dataset.cache(data.vocab_size, tokens, run.settings.analysis.tokens or 0)
 
 
 def _refuse_other_text(cache: TokenCache, record: TextRecord) -> None:

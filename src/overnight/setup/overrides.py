@@ -6,9 +6,9 @@ from typing import Any
 from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
 from overnight.planning.choices import require_budget, total_steps
-from overnight.planning.supply import Supply
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.dataset import Dataset
 from overnight.units import format_count, format_duration
 
 _REVISABLE = (
@@ -51,12 +51,12 @@ def revise(run: Run, overrides: Mapping[str, Any], reporter: Reporter | None = N
             require_budget(new)
             _refuse_spent_budget(run, new, reporter)
         if (new.data.sources, new.data.valid) != (old.data.sources, old.data.valid):
-            new = new.replace(data=Supply(new.data, reporter).absolute)
+            new = new.replace(data=Dataset(new.data, reporter).absolute)
         run.write_settings(new)
 
 
 def _refuse_spent_budget(run: Run, settings: Settings, reporter: Reporter) -> None:
-    from overnight.training.checkpoints import last_sound_checkpoint, read_position
+    from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 
     plan, batch = run.plan, settings.training.batch_tokens
     if plan is None or batch is None:
@@ -66,7 +66,7 @@ def _refuse_spent_budget(run: Run, settings: Settings, reporter: Reporter) -> No
         raise OvernightError(
             f"{run.path} has no checkpoint left to extend it from.", "Put its checkpoints folder back."
         )
-    position = read_position(checkpoint) if checkpoint else None
+    position = read_train_state(checkpoint) if checkpoint else None
     if position and position.budget == settings.budget:
         return  # An extension that never began is being taken back.
     step, seconds = (position.step, position.seconds) if position else (0, 0.0)

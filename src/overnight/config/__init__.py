@@ -1,0 +1,44 @@
+"""What a user may set (`Settings`), and what that comes to for one run (`RunConfig`)."""
+
+from overnight.config.loading import flatten, load_settings, presets, read_yaml, validate_settings
+from overnight.config.recipes import OPTIMIZERS, RECIPES, SCHEDULES, Recipe
+from overnight.config.resolved import ModelConfig, RunConfig, TrainingConfig
+from overnight.config.settings import (
+    Budget,
+    Count,
+    DataSettings,
+    ModelSettings,
+    Positive,
+    Section,
+    Settings,
+    SlurmSettings,
+    SshSettings,
+    TrainingSettings,
+    VastSettings,
+)
+
+__all__ = [
+    "OPTIMIZERS",
+    "RECIPES",
+    "SCHEDULES",
+    "Budget",
+    "Count",
+    "DataSettings",
+    "ModelConfig",
+    "ModelSettings",
+    "Positive",
+    "Recipe",
+    "RunConfig",
+    "Section",
+    "Settings",
+    "SlurmSettings",
+    "SshSettings",
+    "TrainingConfig",
+    "TrainingSettings",
+    "VastSettings",
+    "flatten",
+    "load_settings",
+    "presets",
+    "read_yaml",
+    "validate_settings",
+]

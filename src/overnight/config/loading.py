@@ -1,0 +1,118 @@
+"""How presets, YAML files, flags and `--set` combine into settings."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from overnight.config.settings import Section, Settings
+from overnight.errors import OvernightError, suggest
+
+
+def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Defaults, then a preset, then a YAML file, then `overrides` by dotted key."""
+    values: dict[str, Any] = {}
+    for key, value in flatten({} if config is None else _read_config(config)):
+        if key in values:
+            raise OvernightError(f"{key} is given twice in {config}.", "Remove one.")
+        values[key] = value
+    given = {key: value for key, value in flatten(overrides or {}) if value is not None}
+    if any(_sets_budget(key) for key in given):
+        values = {key: value for key, value in values.items() if not _sets_budget(key)}
+    if "recipe" in given and "recipe" in values:
+        values = _without_recipe_defaults(values)
+    values = {key: None if _means_automatic(key, value) else value for key, value in (values | given).items()}
+    if (preset := validate_settings(values).preset) is not None:
+        if preset not in presets():
+            raise OvernightError(
+                f"{preset!r} is neither a settings file nor a preset.", suggest(preset, presets())
+            )
+        values = dict(flatten(presets()[preset]["settings"])) | values
+    return validate_settings(values)
+
+
+def _without_recipe_defaults(values: dict[str, Any]) -> dict[str, Any]:
+    """A run's config.yaml spells its recipe out, which would leave nothing for another --recipe to change."""
+    chosen = {key: value for key, value in values.items() if not _means_automatic(key, value)}
+    spelled = validate_settings(chosen)
+    plain = Settings(recipe=spelled.recipe, base=spelled.base)
+    defaults = dict(flatten(plain.with_recipe().model_dump())).items()
+    parts = [(key, value) for key, value in defaults if key.split(".")[-1] in vars(plain.resolve_recipe())]
+    same = {key for key, value in flatten(spelled.model_dump()) if (key, value) in parts}
+    return {key: value for key, value in values.items() if key not in same}
+
+
+def _sets_budget(key: str) -> bool:
+    return key.startswith("budget.") or key == "training.tokens_per_parameter"
+
+
+def _means_automatic(key: str, value: Any) -> bool:
+    return (
+        str(value).strip().lower() == "auto"
+        and key.startswith(("model.", "training."))
+        and key != "training.prompt"
+    )
+
+
+def validate_settings(values: Mapping[str, Any]) -> Settings:
+    known = [key for key, _ in flatten(Settings().model_dump())]
+    nested: dict[str, Any] = {}
+    for key, value in flatten(values):
+        if key not in known:
+            in_a_section = [name for name in known if name.endswith(f".{key}")]
+            raise OvernightError(f"There is no setting {key!r}.", suggest((*in_a_section, key)[0], known))
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"][:2]))
+        subject = f"{key} cannot be {problem['input']!r}" if key else "These settings conflict"
+        raise OvernightError(f"{subject}: {problem['msg'].removeprefix('Value error, ')}.") from None
+
+
+@cache
+def presets() -> dict[str, dict[str, Any]]:
+    return yaml.safe_load(resources.files("overnight.config").joinpath("presets.yaml").read_text("utf-8"))
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.load(path.read_text("utf-8-sig"), _StrictLoader)
+    except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
+        raise OvernightError(f"{path} is not YAML in UTF-8: {error}", "Correct it and try again.") from None
+    if not isinstance(values, dict | None):
+        raise OvernightError(f"{path} holds no settings.", "Write lines such as `model.layers: 4`.")
+    return values or {}
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses what plain YAML would misread in silence: a repeated key, and `1:30` taken as 90."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key, value in node.value:
+            if keys.count(key.value) > 1:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            if isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null"):
+                value.tag = "tag:yaml.org,2002:str"  # Each setting's own type parses it, as with --set.
+        return super().construct_mapping(node, deep)
+
+
+def _read_config(config: str | Path) -> dict[str, Any]:
+    path = Path(config).expanduser()
+    return read_yaml(path) if path.is_file() else {"preset": str(config)}
+
+
+def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        name = prefix + str(key).strip().lower().replace("-", "_")
+        if isinstance(value, Mapping) and not prefix:
+            yield from flatten(value, f"{name}.")
+        elif value is not None or not isinstance(getattr(Settings(), name, None), Section):
+            yield name, value
