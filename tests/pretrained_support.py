@@ -63,7 +63,7 @@ def assert_same_model(name, folder, stock=None):
     ids = inputs["input_ids"]
     assert ids[0].tolist() == [*ours.opening, *ours.tokenizer.encode(prompt)]
     assert tokenizer.decode(ids[0], skip_special_tokens=True) == prompt
-    logits = ours.network.logits(ours.network.hidden(ids))
+    logits = ours.model.logits(ours.model.hidden(ids))
     torch.testing.assert_close(stock(**inputs).logits, logits, atol=1e-4, rtol=0)
     greedy = draw_samples(ours, prompt, Sampling(max_tokens=12, temperature=0), 1)[0].ids
     theirs = stock.generate(**inputs, max_new_tokens=12)[0, ids.size(1) :].tolist()

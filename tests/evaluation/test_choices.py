@@ -21,9 +21,9 @@ METRICS = {"acc": "total", "acc_norm": "characters"}
 
 
 @torch.no_grad()
-def plain_score(model, ids, scored):
+def plain_score(loaded, ids, scored):
     """The loss of the last tokens, and whether they are all first choices, from one sequence alone."""
-    logits = model.network.logits(model.network.hidden(torch.tensor([ids[:-1]])))[0, -scored:]
+    logits = loaded.model.logits(loaded.model.hidden(torch.tensor([ids[:-1]])))[0, -scored:]
     wanted = torch.tensor(ids[-scored:])
     loss = torch.nn.functional.cross_entropy(logits, wanted, reduction="sum").item()
     return loss, bool((logits.argmax(-1) == wanted).all())
@@ -35,7 +35,7 @@ def ours(trained_run):
 
 
 @pytest.fixture(scope="module", params=["ours", "gemma2", "bloom"])
-def model(request, ours, trained_run, tmp_path_factory):
+def loaded(request, ours, trained_run, tmp_path_factory):
     """Large trees, trees held to a sliding window, and no trees."""
     if request.param == "ours":
         return ours
@@ -54,13 +54,13 @@ sequences = st.lists(st.integers(5, 6), min_size=2, max_size=14)
         st.lists(st.tuples(sequences, st.integers(1, 13)), min_size=1, max_size=4), min_size=1, max_size=3
     )
 )
-def test_sharing_tokens_changes_no_loss(model, groups):
+def test_sharing_tokens_changes_no_loss(loaded, groups):
     numbers = iter(range(100))
     groups = [
         [Span(ids, min(scored, len(ids) - 1), next(numbers)) for ids, scored in group] for group in groups
     ]
-    expected = [plain_score(model, span.ids, span.scored) for group in groups for span in group]
-    nats, greedy = score_spans(model, groups, len(expected), Task())
+    expected = [plain_score(loaded, span.ids, span.scored) for group in groups for span in group]
+    nats, greedy = score_spans(loaded, groups, len(expected), Task())
     assert nats == pytest.approx([loss for loss, _ in expected], abs=1e-3)
     assert greedy.tolist() == [first for _, first in expected]
 
@@ -69,11 +69,11 @@ def test_a_prompt_is_encoded_once_and_only_endings_get_logits(ours, monkeypatch)
     seen = {}
     for name in ("tree_hidden", "logits"):
 
-        def spy(x, *rest, name=name, real=getattr(ours.network, name)):  # noqa: B008
+        def spy(x, *rest, name=name, real=getattr(ours.model, name)):  # noqa: B008
             seen[name] = x.shape
             return real(x, *rest)
 
-        monkeypatch.setattr(ours.network, name, spy)
+        monkeypatch.setattr(ours.model, name, spy)
     prompt = list(range(10, 30))
     score_spans(ours, [[Span([*prompt, 40 + n, 50, 60], 3, n) for n in range(4)]], 4, Task())
     assert (seen["tree_hidden"][1], seen["logits"][0]) == (20 + 4 * 2, 1 + 4 * 2)
@@ -89,11 +89,11 @@ def test_a_long_prompt_loses_its_start_and_that_is_said(ours):
 
 
 def test_every_token_of_an_overlong_ending_is_scored_once(trained_run):
-    model = load_model(trained_run)
-    model.network.head_weight.data.zero_()
-    answers = sit(model, Exam([Example("", ["quiz " * 30, "x"])], METRICS), Task())
+    loaded = load_model(trained_run)
+    loaded.model.head_weight.data.zero_()
+    answers = sit(loaded, Exam([Example("", ["quiz " * 30, "x"])], METRICS), Task())
     assert answers.tokens[0] > 100
-    assert answers.nats / math.log(model.network.vocab_size) == pytest.approx(answers.tokens, abs=1e-3)
+    assert answers.nats / math.log(loaded.model.vocab_size) == pytest.approx(answers.tokens, abs=1e-3)
     assert "scored in parts" in answers.notes[0]
 
 
@@ -130,18 +130,18 @@ def test_gpt2_scores_hellaswag_as_stock_transformers_does():
     from overnight.models.folders import find_folder
 
     name, path = "openai-community/gpt2", public_data("benchmarks/hellaswag-1000.jsonl")
-    model, stock = load_model(name), AutoModelForCausalLM.from_pretrained(find_folder(name))
+    loaded, stock = load_model(name), AutoModelForCausalLM.from_pretrained(find_folder(name))
     exam = load_task(f"hellaswag={path}", 2, "utf-8", Reporter()).exams[0]
     expected = []
     for example in exam.examples:
         for ending in example.endings:
-            prompt, ids = model.tokenizer.encode(example.prompt), model.tokenizer.encode(f" {ending}")
+            prompt, ids = loaded.tokenizer.encode(example.prompt), loaded.tokenizer.encode(f" {ending}")
             with torch.no_grad():
                 loss = stock(
                     torch.tensor([prompt + ids]), labels=torch.tensor([[-100] * len(prompt) + ids])
                 ).loss
             expected.append(loss.item() * len(ids))
-    assert sit(model, exam, Task()).nats == pytest.approx(expected, abs=2e-3)
+    assert sit(loaded, exam, Task()).nats == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_model_is_fetched_from_the_hub_shard_by_shard(hub, trained_run, tmp_path):  # noqa: F811

@@ -12,23 +12,23 @@ from overnight.models.loading import load_model
 
 
 def test_greedy_ids_equal_those_without_a_cache(trained_run):
-    model = load_model(trained_run)
-    ids = model.tokenizer.encode("A fox")
-    continuation = Continuation(model, "A fox", Sampling(max_tokens=20, temperature=0))
+    loaded = load_model(trained_run)
+    ids = loaded.tokenizer.encode("A fox")
+    continuation = Continuation(loaded, "A fox", Sampling(max_tokens=20, temperature=0))
     text, expected = "".join(continuation), []
     for _ in range(20):
-        hidden = model.network.hidden(torch.tensor([ids + expected]))
-        expected.append(int(model.network.logits(hidden)[0, -1].argmax()))
+        hidden = loaded.model.hidden(torch.tensor([ids + expected]))
+        expected.append(int(loaded.model.logits(hidden)[0, -1].argmax()))
     assert continuation.ids == expected
-    assert text == model.tokenizer.decode(expected)
+    assert text == loaded.tokenizer.decode(expected)
 
 
 def test_cudnn_is_not_asked_to_plan_for_each_length(trained_run):
-    model, allowed = load_model(trained_run), []
-    model.network.norm.register_forward_hook(
+    loaded, allowed = load_model(trained_run), []
+    loaded.model.norm.register_forward_hook(
         lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
     )
-    for _ in Continuation(model, "A fox", Sampling(max_tokens=3, temperature=0)):
+    for _ in Continuation(loaded, "A fox", Sampling(max_tokens=3, temperature=0)):
         assert torch.backends.cuda.cudnn_sdp_enabled()
     assert allowed == [False] * 3
 

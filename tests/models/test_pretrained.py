@@ -27,7 +27,7 @@ KINDS = {
 def test_the_adapter_agrees_with_the_model_itself(kind, trained_run, tmp_path):
     changes, largest_tree = KINDS[kind]
     stock = tiny_model(kind, **changes)
-    ours = load_model(save_model(stock, tmp_path, trained_run)).network
+    ours = load_model(save_model(stock, tmp_path, trained_run)).model
     ids = torch.randint(300, (2, 20))
     expected = stock(ids).logits
     torch.testing.assert_close(ours.logits(ours.hidden(ids)), expected, atol=1e-4, rtol=0)
@@ -48,7 +48,7 @@ def test_the_adapter_agrees_with_the_model_itself(kind, trained_run, tmp_path):
 
 
 def test_branches_of_our_own_model_do_not_see_each_other(trained_run):
-    network = load_model(trained_run).network
+    network = load_model(trained_run).model
     tree = Tree.of([[-1, 0, 1, 2, 1, 4]], network.device)
     forked = network.tree_hidden(torch.tensor([[5, 6, 7, 8, 9, 10]]), tree)[0]
     apart = network.hidden(torch.tensor([[5, 6, 7, 8], [5, 6, 9, 10]]))

@@ -114,7 +114,7 @@ class _Survey:
         return max(0, self.directions - len(piece.work.draws))
 
     def _derivatives(self, piece: _Piece) -> Derivatives:
-        return Derivatives(load_checkpoint(self.run, piece.checkpoint, self.device).network, self._heed_stop)
+        return Derivatives(load_checkpoint(self.run, piece.checkpoint, self.device).model, self._heed_stop)
 
     def _heed_stop(self) -> None:
         if self.stop.signal:

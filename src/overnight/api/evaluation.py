@@ -158,9 +158,9 @@ def _held_out_texts(
 def _score(sheet: _Sheet, tasks: list[Task], texts: list[Text], reporter: Reporter) -> None:
     name, sheet.weights = sheet.model, weights_mark(sheet.run) if sheet.run else None
     with reporter.task(f"Loading {name}"):
-        model = load_model(name)
-    if model.device.precision != "fp32":
-        reporter.info(f"{name} is scored in {model.device.precision}, because it may not fit in fp32.")
+        loaded = load_model(name)
+    if loaded.device.precision != "fp32":
+        reporter.info(f"{name} is scored in {loaded.device.precision}, because it may not fit in fp32.")
 
     def note(subject: str, nats: float, notes: list[str]) -> None:
         if not math.isfinite(nats):
@@ -175,13 +175,13 @@ def _score(sheet: _Sheet, tasks: list[Task], texts: list[Text], reporter: Report
         for exam in task.exams:
             subject = ", ".join(filter(None, [task.name, exam.manner]))
             with reporter.task(f"{name} on {subject}", unit="fraction") as progress:
-                answers = sit(model, exam, progress)
+                answers = sit(loaded, exam, progress)
             note(subject, answers.nats.sum(), answers.notes)
             results += answers.results(name, task.name)
             sheet.marks |= {(task.name, metric): right for metric, right in answers.marks().items()}
         sheet.results += results
     for text in texts:
-        scorer = TextScorer(model)
+        scorer = TextScorer(loaded)
         with reporter.task(f"{name} on {text.name}", text.size, "bytes") as progress:
             score = scorer.read(text.read(), progress)
         if not score.tokens:

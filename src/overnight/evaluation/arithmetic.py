@@ -14,9 +14,9 @@ from overnight.models.interface import changing_lengths
 from overnight.models.loading import LoadedModel
 
 
-def logit_rows(model: LoadedModel) -> int:
+def logit_rows(loaded: LoadedModel) -> int:
     """How many tokens' logits to hold at once."""
-    return max(128, (2**21 if model.device.kind == "cpu" else 2**25) // model.network.vocab_size)
+    return max(128, (2**21 if loaded.device.kind == "cpu" else 2**25) // loaded.model.vocab_size)
 
 
 @contextmanager

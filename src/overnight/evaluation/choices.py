@@ -58,14 +58,14 @@ class Answers:
             yield Result(model, task, "perplexity", perplexity, error and perplexity * error, len(examples))
 
 
-def sit(model: LoadedModel, exam: Exam, progress: Task) -> Answers:
-    context, lacking = model.network.context, Lacking(model.tokenizer)
+def sit(loaded: LoadedModel, exam: Exam, progress: Task) -> Answers:
+    context, lacking = loaded.model.context, Lacking(loaded.tokenizer)
     groups: list[list[Span]] = []
     tokens: list[int] = []
     prices: list[float] = []
     too_long = split = 0
     for example in exam.examples:
-        prompt, endings = _encode(model, example, exam.joined, lacking)
+        prompt, endings = _encode(loaded, example, exam.joined, lacking)
         groups.append([])
         for ending, lacked in endings:
             groups[-1] += _spans(prompt, ending, context, len(tokens))
@@ -83,15 +83,15 @@ def sit(model: LoadedModel, exam: Exam, progress: Task) -> Answers:
             f"{too_long:,} of {len(groups):,} examples are longer than the context of {context:,} tokens,"
             f" and lose the start of their prompt.{in_parts}"
         )
-    nats, greedy = score_spans(model, groups, len(tokens), progress)
+    nats, greedy = score_spans(loaded, groups, len(tokens), progress)
     return Answers(exam, nats + prices, np.array(tokens), greedy & (np.array(prices) == 0), notes)
 
 
 def _encode(
-    model: LoadedModel, example: Example, joined: bool, lacking: Lacking
+    loaded: LoadedModel, example: Example, joined: bool, lacking: Lacking
 ) -> tuple[list[int], list[tuple[list[int], str]]]:
     """The prompt's ids and, for each ending, its ids and the characters that the model lacks."""
-    encode = model.tokenizer.encode
+    encode = loaded.tokenizer.encode
     # White space at the end of a prompt belongs to the next token.
     text = example.prompt.rstrip() if joined else example.prompt
     gap = example.prompt[len(text) :] + " "
@@ -100,7 +100,7 @@ def _encode(
     for ending, lacked in (lacking.split(gap + ending) for ending in example.endings):
         ids = encode(text + ending)[len(prompt) :] if joined else []
         endings.append((ids or encode(ending), lacked))
-    return [*model.opening, *prompt] or [model.tokenizer.start_id], endings
+    return [*loaded.opening, *prompt] or [loaded.tokenizer.start_id], endings
 
 
 def _spans(prompt: list[int], ending: list[int], context: int, number: int) -> Iterator[Span]:

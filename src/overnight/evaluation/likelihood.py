@@ -36,16 +36,16 @@ class _Row:
 
 
 def score_spans(
-    model: LoadedModel, groups: Iterable[Sequence[Span]], endings: int, progress: Task
+    loaded: LoadedModel, groups: Iterable[Sequence[Span]], endings: int, progress: Task
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each ending, its loss in nats, and whether each of its tokens was the model's first choice."""
-    largest = min(model.network.largest_tree, _LARGEST_TREE)
+    largest = min(loaded.model.largest_tree, _LARGEST_TREE)
     rows = [row for spans in groups for row in _rows(spans, largest)]
     total = sum(len(row.ids) for row in rows)
     nats, greedy = np.zeros(endings), np.ones(endings, dtype=bool)
-    with scoring(model.device):
-        for batch in _batches(rows, 1024 if model.device.kind == "cpu" else 16384):
-            owners, losses, is_first = _score_rows(model, batch)
+    with scoring(loaded.device):
+        for batch in _batches(rows, 1024 if loaded.device.kind == "cpu" else 16384):
+            owners, losses, is_first = _score_rows(loaded, batch)
             np.add.at(nats, owners, losses)
             greedy[owners[~is_first]] = False
             progress.advance(sum(len(row.ids) for row in batch) / total)
@@ -87,13 +87,13 @@ def _batches(rows: list[_Row], tokens: int) -> Iterator[list[_Row]]:
             start += count
 
 
-def _score_rows(model: LoadedModel, rows: list[_Row]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    network, where, length = model.network, model.device.where, len(rows[0].ids)
+def _score_rows(loaded: LoadedModel, rows: list[_Row]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    model, where, length = loaded.model, loaded.device.where, len(rows[0].ids)
     ids = torch.tensor([row.ids + [0] * (length - len(row.ids)) for row in rows], device=where)
     if rows[0].forked:
-        hidden = network.tree_hidden(ids, Tree.of([row.parents for row in rows], where))
+        hidden = model.tree_hidden(ids, Tree.of([row.parents for row in rows], where))
     else:
-        hidden = network.hidden(ids)
+        hidden = model.hidden(ids)
     scored = sorted(
         (number * length + node, token, ending)
         for number, row in enumerate(rows)
@@ -101,10 +101,10 @@ def _score_rows(model: LoadedModel, rows: list[_Row]) -> tuple[np.ndarray, np.nd
     )
     nodes, tokens, endings = np.array(scored).T
     hidden, losses, is_first = hidden.flatten(0, 1), [], []
-    for start in range(0, len(nodes), size := logit_rows(model)):
+    for start in range(0, len(nodes), size := logit_rows(loaded)):
         # Endings that part at a node share its logits.
         distinct, index = np.unique(nodes[start : start + size], return_inverse=True)
-        log_chances = network.logits(hidden[distinct]).float().log_softmax(-1)
+        log_chances = model.logits(hidden[distinct]).float().log_softmax(-1)
         chosen = log_chances[index, tokens[start : start + size]]
         losses.append(-chosen)
         is_first.append(chosen == log_chances.amax(-1)[index])

@@ -19,10 +19,10 @@ LONGEST_WINDOW = 8192
 
 
 class TextScorer:
-    def __init__(self, model: LoadedModel) -> None:
-        self._model, self._lacking = model, Lacking(model.tokenizer)
-        self._window = min(model.network.context, LONGEST_WINDOW) - len(model.opening)
-        self._start = model.opening[-1] if model.opening else model.tokenizer.start_id
+    def __init__(self, loaded: LoadedModel) -> None:
+        self._loaded, self._lacking = loaded, Lacking(loaded.tokenizer)
+        self._window = min(loaded.model.context, LONGEST_WINDOW) - len(loaded.opening)
+        self._start = loaded.opening[-1] if loaded.opening else loaded.tokenizer.start_id
         # Ids that are yet to be scored, after the last one that was. UNSCORED stands for a start token.
         self._pending: list[int] = []
         self._nats = 0.0
@@ -60,7 +60,7 @@ class TextScorer:
             yield Result(model, task, metric, getattr(self.score, metric), error, counts[metric])
 
     def _add(self, encoded: bytes, begins: bool) -> None:
-        tokenizer = self._model.tokenizer
+        tokenizer = self._loaded.tokenizer
         known, lacked = self._lacking.split(encoded.decode())
         ids = tokenizer.encode(known)
         if tokenizer.kind == "external" and tokenizer.decode(ids).strip() != known.strip():
@@ -72,7 +72,7 @@ class TextScorer:
         self._characters += len(known) + len(lacked)
 
     def _score(self, count: int, progress: Task) -> None:
-        opening, inputs, targets = self._model.opening, [], []
+        opening, inputs, targets = self._loaded.opening, [], []
         length = min(count, self._window) + len(opening)
         for start in range(0, count, self._window):
             ids = self._pending[start : min(start + self._window, count) + 1]
@@ -84,11 +84,11 @@ class TextScorer:
             )
             targets.append([UNSCORED] * len(lead) + ids[1:] + [UNSCORED] * padding)
         del self._pending[:count]
-        with scoring(self._model.device):
-            sums = window_nats(self._model, torch.tensor(inputs), torch.tensor(targets)).tolist()
+        with scoring(self._loaded.device):
+            sums = window_nats(self._loaded, torch.tensor(inputs), torch.tensor(targets)).tolist()
         for nats, window in zip(sums, targets, strict=True):
             ids = [each for each in window if each != UNSCORED]
-            text = self._model.tokenizer.decode(ids)
+            text = self._loaded.tokenizer.decode(ids)
             for ratio, size in zip(
                 self._ratios.values(), (len(ids), len(text), len(text.encode())), strict=True
             ):

@@ -56,30 +56,30 @@ class PackedText:
         return TextScore(nats, self.tokens, self.bytes, self.characters)
 
     @torch.no_grad()
-    def nats(self, model: LoadedModel, part: int = 0, parts: int = 1) -> float:
+    def nats(self, loaded: LoadedModel, part: int = 0, parts: int = 1) -> float:
         """The summed loss, in windows of the model's context that do not overlap.
 
         With `parts`, of one share of the windows. Every share takes the same number of passes, as the
         ranks of a sharded model must.
         """
-        network = model.network
+        model = loaded.model
         length = self._pairs.size(1)
-        context = min(network.context, length)
+        context = min(model.context, length)
         padding = -length % (context * parts)
-        inputs = network.opened(F.pad(self._pairs[0], (0, padding)).view(-1, context)[part::parts])
+        inputs = model.opened(F.pad(self._pairs[0], (0, padding)).view(-1, context)[part::parts])
         targets = F.pad(self._pairs[1], (0, padding), value=UNSCORED).view(-1, context)[part::parts]
         rows = max(1, TOKENS_A_PASS // context)
         passes = zip(inputs.split(rows), targets.split(rows), strict=True)
-        with model.device.autocast():
-            return math.fsum(torch.cat([window_nats(model, *batch) for batch in passes]).tolist())
+        with loaded.device.autocast():
+            return math.fsum(torch.cat([window_nats(loaded, *batch) for batch in passes]).tolist())
 
 
-def window_nats(model: LoadedModel, inputs: Tensor, targets: Tensor) -> Tensor:
+def window_nats(loaded: LoadedModel, inputs: Tensor, targets: Tensor) -> Tensor:
     """The summed loss of each row."""
-    ids, wanted = (tensor.to(model.device.where, torch.int64) for tensor in (inputs, targets))
-    hidden, size = model.network.hidden(ids).flatten(0, 1), logit_rows(model)
+    ids, wanted = (tensor.to(loaded.device.where, torch.int64) for tensor in (inputs, targets))
+    hidden, size = loaded.model.hidden(ids).flatten(0, 1), logit_rows(loaded)
     losses = [
-        F.cross_entropy(model.network.logits(states).float(), answers, reduction="none")
+        F.cross_entropy(loaded.model.logits(states).float(), answers, reduction="none")
         for states, answers in zip(hidden.split(size), wanted.flatten().split(size), strict=True)
     ]
     return torch.cat(losses).view_as(wanted).sum(1)

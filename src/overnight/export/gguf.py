@@ -31,10 +31,10 @@ _USE_THE_CONVERTER = "Export it with --hf DIR, then run llama.cpp's convert_hf_t
 _Q8_BLOCK = 32
 
 
-def write_gguf(model: LoadedModel, name: str, dtype: str, path: Path) -> None:
-    config, weights = _as_stock(model)
-    layout = json.loads(model.tokenizer.to_json())
-    split = _split_name(model.tokenizer, layout)
+def write_gguf(loaded: LoadedModel, name: str, dtype: str, path: Path) -> None:
+    config, weights = _as_stock(loaded)
+    layout = json.loads(loaded.tokenizer.to_json())
+    split = _split_name(loaded.tokenizer, layout)
     gguf = import_extra("gguf", "gguf")
     family = config["model_type"]
     writer = gguf.GGUFWriter(path, family)
@@ -44,7 +44,7 @@ def write_gguf(model: LoadedModel, name: str, dtype: str, path: Path) -> None:
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         _add_shape(writer, config)
         writer.add_tokenizer_pre(split)
-        _add_vocabulary(gguf, writer, model, layout, config["vocab_size"])
+        _add_vocabulary(gguf, writer, loaded, layout, config["vocab_size"])
         names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], config["num_hidden_layers"])
         for key, weight in weights.items():
             if family == "llama" and key.endswith(("q_proj.weight", "k_proj.weight")):
@@ -59,13 +59,13 @@ def write_gguf(model: LoadedModel, name: str, dtype: str, path: Path) -> None:
         writer.close()
 
 
-def _as_stock(model: LoadedModel) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _as_stock(loaded: LoadedModel) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """A `transformers` model is taken if it has the very block of one of our recipes."""
-    network = model.network
-    if isinstance(network, GPT):
-        return hf_config(network.config), hf_weights(network)
-    assert isinstance(network, Pretrained)
-    config = network.model.config.to_dict()
+    model = loaded.model
+    if isinstance(model, GPT):
+        return hf_config(model.config), hf_weights(model)
+    assert isinstance(model, Pretrained)
+    config = model.model.config.to_dict()
     family, rope = config["model_type"], config.get("rope_parameters") or {}
     if family not in ("llama", "qwen3"):
         raise OvernightError(
@@ -79,7 +79,7 @@ def _as_stock(model: LoadedModel) -> tuple[dict[str, Any], dict[str, Tensor]]:
             _USE_THE_CONVERTER,
         )
     # Unlike the state, the parameters name a tied head only once.
-    return config | rope, {name: weight.detach() for name, weight in network.model.named_parameters()}
+    return config | rope, {name: weight.detach() for name, weight in model.model.named_parameters()}
 
 
 def _split_name(tokenizer: Tokenizer, layout: dict[str, Any]) -> str:
@@ -120,8 +120,8 @@ def _add_shape(writer: Any, config: dict[str, Any]) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
-def _add_vocabulary(gguf: Any, writer: Any, model: LoadedModel, layout: dict[str, Any], size: int) -> None:
-    tokenizer, kinds = model.tokenizer, gguf.TokenType
+def _add_vocabulary(gguf: Any, writer: Any, loaded: LoadedModel, layout: dict[str, Any], size: int) -> None:
+    tokenizer, kinds = loaded.tokenizer, gguf.TokenType
     special = {token["id"] for token in layout["added_tokens"]}
     # An embedding may have more rows than there are tokens.
     tokens = [tokenizer.backend.id_to_token(index) for index in range(size)]
@@ -138,9 +138,9 @@ def _add_vocabulary(gguf: Any, writer: Any, model: LoadedModel, layout: dict[str
             "This tokenizer has no merges, and llama.cpp needs at least one.", "Export it with --hf DIR."
         )
     writer.add_token_merges([" ".join(pair) for pair in layout["model"]["merges"]])
-    writer.add_bos_token_id(model.opening[0] if model.opening else tokenizer.start_id)
+    writer.add_bos_token_id(loaded.opening[0] if loaded.opening else tokenizer.start_id)
     writer.add_eos_token_id(tokenizer.eot_id)
-    writer.add_add_bos_token(bool(model.opening))
+    writer.add_add_bos_token(bool(loaded.opening))
 
 
 def _interleave(weight: Tensor, head_size: int) -> Tensor:

@@ -19,19 +19,19 @@ from overnight.training.checkpoints import save_tensors
 _TRANSPOSED = ("gpt2", "openai-gpt")
 
 
-def write_model(model: LoadedModel, origin: Path | None, folder: Path) -> None:
+def write_model(loaded: LoadedModel, origin: Path | None, folder: Path) -> None:
     """`origin` is the `transformers` folder that the model came from, if it is not our GPT."""
-    network, tokenizer = model.network, model.tokenizer
-    if isinstance(network, GPT):
+    model, tokenizer = loaded.model, loaded.tokenizer
+    if isinstance(model, GPT):
         ends = {"bos_token_id": tokenizer.start_id, "eos_token_id": tokenizer.eot_id}
         padding = tokenizer.backend.token_to_id(_padding_token(tokenizer) or PADDING)
-        save_tensors(hf_weights(network), folder / "model.safetensors")
-        _write_json(folder / "config.json", hf_config(network.config) | ends)
+        save_tensors(hf_weights(model), folder / "model.safetensors")
+        _write_json(folder / "config.json", hf_config(model.config) | ends)
         _write_json(folder / "generation_config.json", ends | {"pad_token_id": padding})
     else:
         assert origin is not None
-        base.save_pretrained(network, origin, folder)
-    _write_missing_tokenizer_files(tokenizer, network.context, folder)
+        base.save_pretrained(model, origin, folder)
+    _write_missing_tokenizer_files(tokenizer, model.context, folder)
 
 
 def write_adapter(run: Run, folder: Path) -> None:

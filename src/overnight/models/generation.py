@@ -46,38 +46,38 @@ class Sample:
 class Continuation:
     """Iterate over it for the text as it is written; `ids` fills as it goes."""
 
-    def __init__(self, model: LoadedModel, prompt: str, sampling: Sampling) -> None:
+    def __init__(self, loaded: LoadedModel, prompt: str, sampling: Sampling) -> None:
         self.ids: list[int] = []
-        self._model, self._sampling, self._prompt = model, sampling, _prompt_ids(model, prompt)
+        self._loaded, self._sampling, self._prompt = loaded, sampling, _prompt_ids(loaded, prompt)
 
     def __iter__(self) -> Iterator[str]:
-        return self._model.tokenizer.decode_stream(self._generate(), after=self._prompt)
+        return self._loaded.tokenizer.decode_stream(self._generate(), after=self._prompt)
 
     def _generate(self) -> Iterator[int]:
         self.ids.clear()
-        for _, token in _write(self._model, self._prompt, self._sampling, [_generator(self._sampling, 0)]):
+        for _, token in _write(self._loaded, self._prompt, self._sampling, [_generator(self._sampling, 0)]):
             self.ids.append(token)
             yield token
 
 
-def draw_samples(model: LoadedModel, prompt: str, sampling: Sampling, count: int) -> list[Sample]:
+def draw_samples(loaded: LoadedModel, prompt: str, sampling: Sampling, count: int) -> list[Sample]:
     """Several continuations, written side by side. Each has random numbers of its own."""
     if count < 1:
         raise OvernightError("--samples is out of range.", "It must be 1 or more.")
-    ids, samples = _prompt_ids(model, prompt), []
+    ids, samples = _prompt_ids(loaded, prompt), []
     for first in range(0, count, _ROWS_AT_ONCE):
         generators = [
             _generator(sampling, number) for number in range(first, min(count, first + _ROWS_AT_ONCE))
         ]
         rows: list[list[int]] = [[] for _ in generators]
-        for row, token in _write(model, ids, sampling, generators):
+        for row, token in _write(loaded, ids, sampling, generators):
             rows[row].append(token)
-        samples += [Sample("".join(model.tokenizer.decode_stream(row, after=ids)), row) for row in rows]
+        samples += [Sample("".join(loaded.tokenizer.decode_stream(row, after=ids)), row) for row in rows]
     return samples
 
 
-def _prompt_ids(model: LoadedModel, prompt: str) -> list[int]:
-    return [*model.opening, *model.tokenizer.encode(prompt)] or [model.tokenizer.start_id]
+def _prompt_ids(loaded: LoadedModel, prompt: str) -> list[int]:
+    return [*loaded.opening, *loaded.tokenizer.encode(prompt)] or [loaded.tokenizer.start_id]
 
 
 def _generator(sampling: Sampling, number: int) -> np.random.Generator:
@@ -85,16 +85,16 @@ def _generator(sampling: Sampling, number: int) -> np.random.Generator:
 
 
 def _write(
-    model: LoadedModel, prompt: list[int], sampling: Sampling, generators: list[np.random.Generator]
+    loaded: LoadedModel, prompt: list[int], sampling: Sampling, generators: list[np.random.Generator]
 ) -> Iterator[tuple[int, int]]:
     """A row's number and its next token, until every row has ended. There is a row for each generator."""
-    network, tokenizer = model.network, model.tokenizer
-    windows = [_last(prompt, network.context, model.opening) for _ in generators]
-    unseen, cache, ended = windows, network.new_cache(), set()
+    model, tokenizer = loaded.model, loaded.tokenizer
+    windows = [_last(prompt, model.context, loaded.opening) for _ in generators]
+    unseen, cache, ended = windows, model.new_cache(), set()
     for _ in range(sampling.max_tokens):
-        with torch.no_grad(), model.device.autocast(), changing_lengths():
-            hidden = network.hidden(torch.tensor(unseen, device=model.device.where), cache)
-            logits = network.logits(hidden[:, -1])[:, : tokenizer.vocab_size].float().cpu().numpy()
+        with torch.no_grad(), loaded.device.autocast(), changing_lengths():
+            hidden = model.hidden(torch.tensor(unseen, device=loaded.device.where), cache)
+            logits = model.logits(hidden[:, -1])[:, : tokenizer.vocab_size].float().cpu().numpy()
         tokens = [
             _choose(scores, sampling, generator) for scores, generator in zip(logits, generators, strict=True)
         ]
@@ -107,10 +107,10 @@ def _write(
         if len(ended) == len(generators):
             return
         unseen = [[token] for token in tokens]
-        if len(windows[0]) > network.context:
+        if len(windows[0]) > model.context:
             # Sliding by one token would void the cache at every step, so drop a quarter at once.
-            windows = unseen = [_last(window, network.context * 3 // 4, model.opening) for window in windows]
-            cache = network.new_cache()
+            windows = unseen = [_last(window, model.context * 3 // 4, loaded.opening) for window in windows]
+            cache = model.new_cache()
 
 
 def _last(ids: list[int], count: int, opening: tuple[int, ...]) -> list[int]:

@@ -20,13 +20,13 @@ from overnight.run import Plan, Run
 class LoadedModel:
     """All that scoring and sampling need."""
 
-    network: LanguageModel
+    model: LanguageModel
     tokenizer: Tokenizer
     device: Device
 
     @property
     def opening(self) -> tuple[int, ...]:
-        return self.network.opening
+        return self.model.opening
 
 
 def load_model(name: str | Path, device: Device | None = None) -> LoadedModel:
