@@ -147,7 +147,7 @@ def _wiki_race(recipe: str, steps: int) -> dict[str, Any]:
         path = f"{folder}/cache"
         overnight.prepare(source, valid=valid, documents=2500, out=path, settings={"data.vocab_size": 2048})
         cache = TokenCache.open(path)
-        ids = [token for text in cache.held_out_documents() for token in cache.tokenizer.encode(text)]
+        ids = [token for text in cache.validation_documents() for token in cache.tokenizer.encode(text)]
         scored = {"training.valid_bytes": len(cache.tokenizer.decode(ids[:131_072]).encode())}
         result = train(path, "--recipe", recipe, "--steps", steps, settings=WIKI_SHAPE | scored)
     print(f"{recipe}, {steps} steps: {result['valid_bits_per_byte']:.3f} bits a byte")

@@ -36,6 +36,17 @@ def parse_count(text: str) -> int:
     return int(count)
 
 
+def parse_bytes(text: str) -> int:
+    """Bytes in `4000`, `500k`, `2MB` or `1.5 GiB`."""
+    match = re.fullmatch(r"(.*?) *(?:([kmgt])(i?))?(?:b|bytes?)?", text.strip().lower())
+    try:
+        if match and match[3]:
+            return round(float(Decimal(match[1])) * 1024 ** ("kmgt".index(match[2]) + 1))
+        return parse_count(match[1] + (match[2] or "") if match else text)
+    except (ValueError, ArithmeticError):
+        raise ValueError(f"{text!r} is not a size, such as 500k or 2MB") from None
+
+
 def format_duration(seconds: float) -> str:
     if seconds < 9.95:
         return f"{seconds:.1f}s"

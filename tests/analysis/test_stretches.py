@@ -113,7 +113,7 @@ def test_a_run_that_read_all_its_text_is_told_that_only_held_out_text_is_unseen(
     assert unseen.source == "held-out"
     assert seen.batches == unseen.batches == pytest.approx(cache.valid_tokens / 256, abs=1)
     tokenizer = cache.tokenizer
-    held_out = "".join(each + tokenizer.decode([tokenizer.eot_id]) for each in cache.held_out_documents())
+    held_out = "".join(each + tokenizer.decode([tokenizer.eot_id]) for each in cache.validation_documents())
     rows = read_all(unseen).reshape(-1, 33)
     assert all(tokenizer.decode(row).strip("\ufffd") in held_out for row in rows)
     assert len(np.unique(rows, axis=0)) == len(rows)

@@ -109,7 +109,7 @@ class _Text:
         tokenizer, tokens = self.cache.tokenizer, batches * self.batch_tokens
         end = [] if tokenizer.eot_id is None else [tokenizer.eot_id]
         ample = math.ceil(2 * tokens * self.cache.bytes_per_token)
-        documents = first_bytes(self.cache.held_out_documents(), ample)
+        documents = first_bytes(self.cache.validation_documents(), ample)
         ids = np.concatenate([np.array(tokenizer.encode(each) + end, np.int64) for each in documents])
         batches = min(batches, (len(ids) - 1) // self.batch_tokens)
         order = np.random.default_rng(self.seed).permutation(batches * self.rows)

@@ -108,10 +108,15 @@ def _documents_to_compare(
     if text is not None:
         documents = read_documents(resolve_corpus(text, reporter), reporter)
     elif cache is not None:
-        documents = cache.held_out_documents()
+        if not cache.valid_tokens:
+            raise OvernightError(
+                f"The cache {cache.path} has no validation text.", "Name a text with --text."
+            )
+        documents = cache.validation_documents()
     else:
         raise OvernightError(
-            "This run's cache is gone or changed, and its held-out text with it.", "Name a text with --text."
+            "This run's cache is gone or changed, and its validation text with it.",
+            "Name a text with --text.",
         )
     return list(first_bytes(documents, _COMPARED_BYTES))
 

@@ -17,7 +17,7 @@ def inspect(
         list[str] | None, o.option("--compare", "TOKENIZER", "Another one to compare with.")
     ] = None,
     text: Annotated[
-        str | None, o.option("--text", "SOURCE", "What to compare on [default: held-out text]")
+        str | None, o.option("--text", "SOURCE", "What to compare on [default: validation text]")
     ] = None,
     encoding: o.Encoding = None,
     text_field: o.TextField = None,
@@ -41,7 +41,7 @@ def inspect(
         print(facts["ids"], facts["pieces"], sep="\n")
     elif "comparison" in facts:
         print_table(
-            ["Tokenizer", "Vocabulary", "Tokens", "Characters a token"],
+            ["Tokenizer", "Vocabulary", "Tokens", "Characters per token"],
             [
                 [
                     row["tokenizer"],
@@ -71,8 +71,8 @@ def _describe(facts: dict[str, Any]) -> None:
         return
     print(
         f"\nCache: {printable(facts['cache'])}\n{format_amount(facts['documents'], 'document')},"
-        f" {facts['train_tokens']:,} training tokens, {facts['valid_tokens']:,} held out,"
-        f" {facts['bytes_per_token']:.2f} bytes a token"
+        f" {facts['train_tokens']:,} training tokens, {facts['valid_tokens']:,} for validation,"
+        f" {facts['bytes_per_token']:.2f} bytes per token"
     )
     print("\nA batch. The targets are the inputs, one token on:")
     for row in facts["batch"]:

@@ -46,8 +46,8 @@ def prepare(
     else:
         print(
             f"{printable(result.cache)}\n{format_amount(result.documents, 'document')}:"
-            f" {result.train_tokens:,} tokens to train on and {result.valid_tokens:,} held out."
-            f" Vocabulary {result.vocab_size:,}, {result.bytes_per_token:.2f} bytes a token."
+            f" {result.train_tokens:,} tokens to train on and {result.valid_tokens:,} for validation."
+            f" Vocabulary {result.vocab_size:,}, {result.bytes_per_token:.2f} bytes per token."
         )
 
 

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from overnight.config.recipes import OPTIMIZERS, RECIPES, SCHEDULES, Recipe
-from overnight.units import parse_count, parse_duration
+from overnight.units import parse_bytes, parse_count, parse_duration
 
 
 def _count(value: Any) -> Any:
@@ -38,6 +38,19 @@ def _steps_or_duration(value: Any) -> int | str:
     if (int(text) if text.isdecimal() else parse_duration(text)) <= 0:
         raise ValueError("it must be above zero")
     return int(text) if text.isdecimal() else text
+
+
+def _bytes_or_share(value: Any) -> int | str:
+    """A number of bytes, or a share as text such as `5%`. A fraction such as 0.05 is a share too."""
+    text = str(value).strip()
+    if share := re.fullmatch(r"(\d*\.?\d+) ?%|(0?\.\d+)", text):
+        percent = float(share[1]) if share[1] else round(100 * float(share[2]), 10)
+        if percent >= 100:
+            raise ValueError("it must leave some text to train on")
+        return f"{percent:.10f}".rstrip("0").rstrip(".") + "%" if percent else 0
+    if not re.match(r"[\d.]", text):
+        raise ValueError("give bytes such as 2MB, a share such as 5%, or 0")
+    return parse_bytes(text)
 
 
 def _dollars(value: Any) -> Any:
@@ -117,6 +130,7 @@ class Budget(Section):
 class DataSettings(Section):
     sources: Strings = []
     valid: Strings = []
+    valid_size: Annotated[int | str, BeforeValidator(_bytes_or_share)] | None = None
     tokenizer: str | None = None
     vocab_size: Count | None = None
     encoding: str = "utf-8"
@@ -238,6 +252,12 @@ class Settings(Section):
         model = {key: parts[key] for key in parts.keys() & ModelSettings.model_fields}
         training = {key: parts[key] for key in parts.keys() - model}
         return self.replace(model=self.model.replace(**model), training=self.training.replace(**training))
+
+    @model_validator(mode="after")
+    def _one_validation_split(self) -> Self:
+        if self.data.valid and self.data.valid_size is not None:
+            raise ValueError("--valid is taken whole, so leave out either it or data.valid_size")
+        return self
 
     @model_validator(mode="after")
     def _at_most_one_budget(self) -> Self:

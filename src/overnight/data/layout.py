@@ -5,7 +5,7 @@ from pathlib import Path
 
 SHARD_TOKENS = 33_554_432
 GROUP_SHARDS = 2
-MANIFEST, TOKENIZER, HELD_OUT = "manifest.json", "tokenizer.json", "held-out.jsonl"
+MANIFEST, TOKENIZER, VALIDATION = "manifest.json", "tokenizer.json", "held-out.jsonl"
 # The last sequences of a group end a little way into the next.
 _LOOK_AHEAD = 1 << 18
 
@@ -14,7 +14,7 @@ def is_cache(path: str | Path) -> bool:
     folder = Path(path)
     try:
         return (folder / MANIFEST).is_file() and (
-            (folder / HELD_OUT).exists() or any(folder.glob("train-*.bin"))
+            (folder / VALIDATION).exists() or any(folder.glob("train-*.bin"))
         )
     except OSError:
         return False

@@ -28,7 +28,7 @@ class Text:
 
 def held_out_text(name: str, cache: TokenCache, limit: int | None) -> Text:
     def read() -> Iterator[Batch]:
-        return batches_of(document.encode() for document in islice(cache.held_out_documents(), limit))
+        return batches_of(document.encode() for document in islice(cache.validation_documents(), limit))
 
     return Text(name, None if limit else cache.manifest.valid_bytes, read)
 

@@ -44,10 +44,10 @@ class Validator:
             / (self.intervals + 1)
         )
         position.interim_bytes = position.interim_bytes or max(_FEWEST_BYTES, int(affordable))
-        documents = list(first_bytes(cache.held_out_documents(), training.valid_bytes))
+        documents = list(first_bytes(cache.validation_documents(), training.valid_bytes))
         self._whole = PackedText(documents, cache.tokenizer)
         self._part = PackedText(first_bytes(documents, position.interim_bytes), cache.tokenizer)
-        general = first_bytes(replay.held_out_documents(), training.valid_bytes) if replay else None
+        general = first_bytes(replay.validation_documents(), training.valid_bytes) if replay else None
         self._general = None if general is None else PackedText(general, cache.tokenizer)
         self._closings: list[float] = []
 

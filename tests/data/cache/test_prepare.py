@@ -36,7 +36,7 @@ def test_documents_are_shuffled_and_each_is_followed_by_the_end_token(tmp_path):
     documents = [f"{number:03} <|endoftext|> {text}" for number, text in enumerate(stories(100))]
     cache = prepare(write_jsonl(tmp_path / "a.jsonl", documents), shard_tokens=1000)
     trained = training_documents(cache)
-    assert sorted([*trained, *cache.held_out_documents()]) == documents and trained != sorted(trained)
+    assert sorted([*trained, *cache.validation_documents()]) == documents and trained != sorted(trained)
     assert {shard.size for shard in cache.manifest.shards[:-1]} == {2000} and cache.whole
     assert cache.bytes_per_token == len("".join(trained).encode()) / len(token_stream(cache))
 

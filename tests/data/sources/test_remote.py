@@ -57,7 +57,7 @@ def test_a_data_set_is_pinned_and_only_its_training_split_is_read(hub, tales):
     assert cache.settings.sources == [f"{DATASET}@{tales}"] and cache.licences == ["tales: mit"]
     assert cache.whole and not cache.manifest.trial and cache.manifest.train_files[0].sha256
     everything = [text for seed in range(8) for text in stories(200, seed)]
-    assert sorted([*training_documents(cache), *cache.held_out_documents()]) == sorted(everything)
+    assert sorted([*training_documents(cache), *cache.validation_documents()]) == sorted(everything)
     assert "Taking 8 of the 10 data files" in reporter.infos[0]
     assert read(f"{DATASET}@main/data/test-*") == read(f"{DATASET}/data/test-0.parquet") == stories(200, 99)
 
@@ -114,7 +114,7 @@ def test_a_trial_reads_only_the_start_and_is_no_prefix(hub, noise, form, tmp_pat
     automatic = prepare(DATASET, tokens=10_000, shard_tokens=100_000)
     full = prepare(DATASET, tokens=200_000, shard_tokens=100_000)
     assert not full.manifest.trial and full.path != automatic.path
-    assert list(full.held_out_documents()) == list(trial.held_out_documents())
+    assert list(full.validation_documents()) == list(trial.validation_documents())
 
 
 def test_a_trial_keeps_an_unseen_stretch_if_its_text_reaches_one(hub, tales):
@@ -127,7 +127,7 @@ def test_own_text_comes_before_streamed_text(hub, tales, tmp_path):
     mine = write_jsonl(tmp_path / "mine.jsonl", [f"Mine: {text}" for text in stories(30, seed=50)])
     cache = prepare(DATASET, mine, tokens=20_000, shard_tokens=1000)
     assert (
-        sum(text.startswith("Mine") for text in [*training_documents(cache), *cache.held_out_documents()])
+        sum(text.startswith("Mine") for text in [*training_documents(cache), *cache.validation_documents()])
         == 30
     )
 
@@ -224,7 +224,7 @@ def test_fineweb_holds_out_the_start_of_its_last_file(hub, monkeypatch):
     files = {f"sample/10BT/{number:03}_00000.parquet": pages(number) for number in (0, 1, 13)}
     hub.add(entry.repository, files | {"sample/100BT/000_00000.parquet": b"?"}, commit=entry.revision)
     cache = prepare("FineWeb-Edu", tokens=10**7, shard_tokens=50_000)
-    assert list(cache.held_out_documents()) == stories(200, 13)[:120]
+    assert list(cache.validation_documents()) == stories(200, 13)[:120]
     assert sorted(training_documents(cache)) == sorted(stories(200, 0) + stories(200, 1))
     assert (
         cache.settings.sources == ["fineweb-edu"] and cache.manifest.train_files[0].version == entry.revision
@@ -243,7 +243,7 @@ def test_c4_takes_its_official_split_and_its_pinned_tokenizer(hub):
     hub.add(entry.repository, files, commit=entry.revision)
     cache = prepare("c4", tokens=5000)
     assert (cache.vocab_size, cache.tokenizer.eot_id) == (290, 288)
-    assert list(cache.held_out_documents()) == stories(10, seed=1)
+    assert list(cache.validation_documents()) == stories(10, seed=1)
     hub.requests.clear()
     assert prepare("c4", tokens=5000).path == cache.path and not hub.requests
 

@@ -1,4 +1,4 @@
-"""A finished token cache: an immutable folder of shards, held-out text, a tokenizer and a manifest."""
+"""A finished token cache: an immutable folder of shards, validation text, a tokenizer and a manifest."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from overnight.config import DataSettings, Section
-from overnight.data.layout import GROUP_SHARDS, HELD_OUT, MANIFEST, SHARD_TOKENS, TOKENIZER, is_cache
+from overnight.data.layout import GROUP_SHARDS, MANIFEST, SHARD_TOKENS, TOKENIZER, VALIDATION, is_cache
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
@@ -20,6 +20,8 @@ from overnight.reporter import Reporter
 from overnight.units import format_count
 
 FORMAT = 1
+# Raise this when the same documents and settings give another tokenizer, validation split or stream.
+BUILD_VERSION = 1
 
 
 class StoredFile(Section):
@@ -122,11 +124,11 @@ class TokenCache:
         files = [self.manifest.tokenizer, *self.manifest.shards[: groups and groups * GROUP_SHARDS]]
         return hashlib.sha256("".join(file.sha256 for file in files).encode()).hexdigest()
 
-    def held_out_documents(self) -> Iterator[str]:
+    def validation_documents(self) -> Iterator[str]:
         try:
-            yield from read_held_out(self.path / HELD_OUT)
+            yield from read_validation(self.path / VALIDATION)
         except ValueError:
-            raise _damaged(self.path, HELD_OUT, "cannot be read") from None
+            raise _damaged(self.path, VALIDATION, "cannot be read") from None
 
     def _files(self) -> list[StoredFile]:
         return [self.manifest.tokenizer, self.manifest.held_out, *self.manifest.shards]
@@ -136,7 +138,7 @@ class TokenCache:
             raise _damaged(self.path, file.name, "does not match its checksum")
 
 
-def read_held_out(path: Path) -> Iterator[str]:
+def read_validation(path: Path) -> Iterator[str]:
     with path.open("rb") as file:
         yield from map(json.loads, file)
 
@@ -156,12 +158,13 @@ def check_settings(cache: TokenCache, settings: DataSettings) -> None:
         "encoding": None if settings.encoding == "utf-8" else encoding_name(settings.encoding),
         "text_field": settings.text_field,
         "documents": settings.documents,
+        "valid_size": settings.valid_size,
         "shard_tokens": settings.shard_tokens,
     }
     differences = [
         f"data.{key} is {_shown(getattr(made, key))}, not {_shown(value)}"
         for key, value in given.items()
-        if value and value != getattr(made, key)
+        if value not in (None, [], "") and value != getattr(made, key)
     ]
     if settings.train_tokens and settings.train_tokens > cache.train_tokens and not cache.whole:
         differences.append(
@@ -184,7 +187,9 @@ def _same_names(given: list[str], made: list[str]) -> list[str]:
 
 
 def _shown(value: object) -> str:
-    return " ".join(value) if value and isinstance(value, list) else str(value or "not set")
+    if value is None or value == []:
+        return "not set"
+    return " ".join(value) if isinstance(value, list) else str(value)
 
 
 def _damaged(path: Path, name: str, problem: str) -> OvernightError:

@@ -1,4 +1,4 @@
-"""Making a cache: survey the text, hold some out, learn the tokenizer, then encode, shuffle and write."""
+"""Making a cache: survey the text, split off validation text, learn the tokenizer, then encode, shuffle and write."""
 
 import json
 import math
@@ -12,18 +12,18 @@ import numpy as np
 from overnight import files
 from overnight.config import DataSettings
 from overnight.data.cache import (
-    HELD_OUT,
     MANIFEST,
     SHARD_TOKENS,
     TOKENIZER,
+    VALIDATION,
     Manifest,
     Origin,
     StoredFile,
-    read_held_out,
+    read_validation,
 )
-from overnight.data.cache.held_out import Census, HeldOut, hold_out_all
 from overnight.data.cache.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
 from overnight.data.cache.spool import Encoded, Reference, Spool
+from overnight.data.cache.validation import DuplicateIndex, ValidationSplit, requested_bytes, split_from
 from overnight.data.documents import Batch, batches_of, batches_up_to, first_documents
 from overnight.data.sources.corpus import Corpus
 from overnight.data.sources.reading import HEAD_BYTES, Reading
@@ -34,7 +34,7 @@ from overnight.data.tokenizer.sample import Alphabet, MergeSample
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
 from overnight.reporter import Reporter, Task
-from overnight.units import format_amount
+from overnight.units import format_amount, format_bytes
 
 SURVEY, DRAFT = "survey.json", "cache"
 _TRIAL_VALID_BYTES = 1_000_000
@@ -76,8 +76,11 @@ class _Build:
         self.folder = work / DRAFT
         self.valid_files = [file for source in self.corpus.valid for file in source.files]
         self.official: Source | None = None
-        if not self.valid_files and len(self.corpus.sources) == 1 and self.corpus.sources[0].list_valid:
-            self.official, self.valid_files = self.corpus.sources[0], self.corpus.sources[0].list_valid()
+        first, size = self.corpus.sources[0], self.settings.valid_size
+        if not self.valid_files and size != 0 and len(self.corpus.sources) == 1 and first.list_valid:
+            self.official, self.valid_files = first, first.list_valid()
+        # A streamed source gives its validation text from this much of its start.
+        self.head_bytes = max(HEAD_BYTES, 2 * size if isinstance(size, int) and not self.official else 0)
         self.overlap = 0
 
     def run(self) -> Path:
@@ -86,7 +89,7 @@ class _Build:
             self._fetch_ahead(self.reading.whole_stages, None)
             self._survey()
         survey = json.loads((self.work / SURVEY).read_bytes())
-        held = HeldOut(dict(survey["trainable"]), survey["texts"], survey["documents"])
+        split = ValidationSplit(dict(survey["trainable"]), survey["texts"], survey["documents"])
         tokenizer = Tokenizer.load(self.folder / TOKENIZER)
         dtype = np.dtype("<u2" if tokenizer.vocab_size <= 2**16 else "<u4")
 
@@ -96,7 +99,7 @@ class _Build:
         encoder = bulk_encoder(tokenizer, total)
         with Spool(self.work, dtype) as spool, self.reporter.task("Encoding", total, "bytes") as task:
             written = write_shards(
-                shuffled(self._encoded(spool, encoder, dtype, held.trainable, task)),
+                shuffled(self._encoded(spool, encoder, dtype, split.trainable, task)),
                 spool,
                 self.folder,
                 dtype=dtype,
@@ -107,19 +110,26 @@ class _Build:
         self.reading.report()
         if not written.tokens:
             (self.work / SURVEY).unlink()  # There is nothing to go on from.
+            remedy = "Give --valid other text than the training text." if self.valid_files else None
             raise OvernightError(
-                f"All of the text in {', '.join(self.settings.sources)} is held out: none is left.",
-                "Give --valid other text than the training text." if self.valid_files else "Give more text.",
+                f"All of the text in {', '.join(self.settings.sources)} is validation text: none is left.",
+                remedy or "Give more text, or a smaller data.valid_size.",
             )
         if self.overlap and self.valid_files:
             amount = format_amount(self.overlap, "training document")
-            self.reporter.info(f"Left out {amount} that the held-out text has too.")
+            self.reporter.info(f"Left out {amount} that the validation text has too.")
 
-        valid_tokens, valid_bytes = held.texts * (tokenizer.eot_id is not None), 0
+        valid_tokens, valid_bytes = split.texts * (tokenizer.eot_id is not None), 0
         for count, size in self.reading.workers.in_order(
-            lambda batch: (len(encoder(batch.texts)[0]), batch.size), self._held_out_batches()
+            lambda batch: (len(encoder(batch.texts)[0]), batch.size), self._validation_batches()
         ):
             valid_tokens, valid_bytes = valid_tokens + count, valid_bytes + size
+        requested = requested_bytes(self.settings, written.text_bytes + valid_bytes)
+        if requested and written.whole and not requested / 2 <= valid_bytes <= 2 * requested:
+            self.reporter.warn(
+                f"The validation split has {format_bytes(valid_bytes)}, the nearest that this text allows"
+                f" to the {format_bytes(requested)} of data.valid_size."
+            )
         manifest = Manifest(
             settings=self.settings.replace(workers=None),
             licences=self.corpus.licences,
@@ -130,82 +140,88 @@ class _Build:
             whole=written.whole and not self.reading.cut_short,
             vocab_size=tokenizer.vocab_size,
             dtype=dtype.name,
-            documents=written.documents + held.documents,
+            documents=written.documents + split.documents,
             duplicates=survey["duplicates"],
             train_tokens=written.tokens,
             train_bytes=written.text_bytes,
             valid_tokens=valid_tokens,
             valid_bytes=valid_bytes,
             tokenizer=_stored(self.folder / TOKENIZER),
-            held_out=_stored(self.folder / HELD_OUT),
+            held_out=_stored(self.folder / VALIDATION),
             shards=written.shards,
         )
         files.write_text(self.folder / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
         return self.folder
 
     def _survey(self) -> None:
-        """Writes the held-out text and the tokenizer. Neither depends on the capacity."""
+        """Write the validation text and the tokenizer. Neither depends on the capacity."""
         reading, tokenizer, vocab_size = self.reading, self.order.tokenizer, self.settings.vocab_size or 0
         by_characters = self.settings.tokenizer == "char"
         streamed = reading.whole_stages < len(reading.stages)
         sample_bytes = _ALPHABET_BYTES if by_characters else bpe.sample_bytes(vocab_size, streamed)
         sample = None if tokenizer else Alphabet() if by_characters else MergeSample(sample_bytes)
-        census = Census()
+        index = DuplicateIndex(self.settings, self.corpus.text_bytes)
         with self.reporter.task("Reading", None if streamed else self.corpus.text_bytes, "bytes") as task:
             for batch in reading.survey():
-                census.add(batch)
+                index.add(batch)
                 if sample:
                     sample.add(batch)
                 task.advance(batch.size)
             reading.report()
-            if duplicates := census.duplicates():
-                self.reporter.info(f"{duplicates:,} of {census.documents:,} documents are exact duplicates.")
-            for batch in reading.head(HEAD_BYTES):
-                census.add(batch)
+            if duplicates := index.duplicates():
+                self.reporter.info(f"{duplicates:,} of {index.documents:,} documents are exact duplicates.")
+            for batch in reading.head(self.head_bytes):
+                index.add(batch)
             if sample:
                 for batch in reading.head(sample_bytes):
                     sample.add(batch)
                     task.advance(batch.size)
-        if not census.documents:
+        if not index.documents:
             raise OvernightError(
                 f"There is no text in {', '.join(self.settings.sources)}.", "Give other sources."
             )
 
-        if census.documents < (self.settings.documents or 0):
-            self.reporter.warn(f"The sources hold only {census.documents:,} different documents.")
-        held = self._hold_out(census)
+        if index.documents < (self.settings.documents or 0):
+            self.reporter.warn(f"The sources hold only {index.documents:,} different documents.")
+        split = self._split(index)
         if isinstance(sample, MergeSample):
             with self.reporter.task("Learning the tokenizer"):
-                tokenizer = bpe.learn_bpe(sample.texts(held.trainable), vocab_size)
+                tokenizer = bpe.learn_bpe(sample.texts(split.trainable), vocab_size)
         elif isinstance(sample, Alphabet):
-            for batch in self._held_out_batches():
+            for batch in self._validation_batches():
                 sample.add(batch)
-            several = census.documents > 1 or held.texts > 1
+            several = index.documents > 1 or split.texts > 1
             tokenizer = Tokenizer.of_characters(sample.characters(), end_of_text=several)
         assert tokenizer
         tokenizer.save(self.folder / TOKENIZER)
-        survey = asdict(held) | {"trainable": list(held.trainable.items()), "duplicates": duplicates}
+        survey = asdict(split) | {"trainable": list(split.trainable.items()), "duplicates": duplicates}
         files.write_text(self.work / SURVEY, json.dumps(survey))
 
-    def _hold_out(self, census: Census) -> HeldOut:
-        reading = self.reading
-        with files.publishing(self.folder / HELD_OUT) as path:
+    def _split(self, index: DuplicateIndex) -> ValidationSplit:
+        reading, size = self.reading, self.settings.valid_size
+        with files.publishing(self.folder / VALIDATION) as path:
+            if size == 0:
+                return split_from([], path)
             if not self.valid_files:
                 whole = (batch for number in range(reading.whole_stages) for batch in reading.stage(number))
-                return census.hold_out(chain(whole, reading.head(HEAD_BYTES)), path)
+                return index.split(chain(whole, reading.head(self.head_bytes)), path)
             in_part = bool(self.official) and self.order.in_part
             batches = reading.read(self.valid_files, in_part=in_part)
-            if self.official and self.official.valid_documents:
+            if isinstance(size, int):
+                batches = batches_up_to(batches, size)
+            elif self.official and self.official.valid_documents:
                 batches = first_documents(batches, self.official.valid_documents, different=False)
-            held = hold_out_all(batches_up_to(batches, _TRIAL_VALID_BYTES) if in_part else batches, path)
-            if not held.texts:
+            if in_part and not size:
+                batches = batches_up_to(batches, _TRIAL_VALID_BYTES)
+            split = split_from(batches, path)
+            if not split.texts:
                 raise OvernightError(
                     f"There is no text in {self.valid_files[0].name}.", "Give --valid other text."
                 )
-            return held
+            return split
 
-    def _held_out_batches(self) -> Iterator[Batch]:
-        return batches_of(text.encode() for text in read_held_out(self.folder / HELD_OUT))
+    def _validation_batches(self) -> Iterator[Batch]:
+        return batches_of(text.encode() for text in read_validation(self.folder / VALIDATION))
 
     def _encoded(
         self, spool: Spool, encoder: Encoder, dtype: np.dtype, trainable: dict[int, int], task: Task

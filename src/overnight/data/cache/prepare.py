@@ -11,8 +11,17 @@ from pathlib import Path
 
 from overnight import files
 from overnight.config import DataSettings
-from overnight.data.cache import FORMAT, GROUP_SHARDS, SHARD_TOKENS, TokenCache, check_settings, is_cache
+from overnight.data.cache import (
+    BUILD_VERSION,
+    FORMAT,
+    GROUP_SHARDS,
+    SHARD_TOKENS,
+    TokenCache,
+    check_settings,
+    is_cache,
+)
 from overnight.data.cache.build import DRAFT, SURVEY, Order, build, origins
+from overnight.data.cache.validation import requested_bytes
 from overnight.data.disk import locked, require_space, writing
 from overnight.data.layout import capacity_for
 from overnight.data.sources.corpus import Corpus, pinned_tokenizer
@@ -24,7 +33,7 @@ from overnight.reporter import Reporter
 from overnight.units import format_bytes, format_count
 
 _DEFAULT_VOCABULARY = 32_768
-_MOST_VALID_DOWNLOAD = 500_000_000
+_MOST_VALID_BYTES = 500_000_000
 
 
 def prepare_cache(
@@ -84,11 +93,12 @@ def _order(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_to
                 "Say how much of it you need, with --tokens, --documents or data.train_tokens.",
             )
     for source in corpus.valid:
-        if source.download_size > _MOST_VALID_DOWNLOAD:
+        if source.download_size > _MOST_VALID_BYTES:
             raise OvernightError(
                 f"--valid is taken whole, and {source.pinned} is {format_bytes(source.download_size)} to download.",
-                "Name a smaller file, or leave it out: some text is then held out for you.",
+                "Name a smaller file, or leave it out: a validation split is then made for you.",
             )
+    _check_valid_size(corpus, settings)
     shard_tokens = settings.shard_tokens or SHARD_TOKENS
     filled = corpus.absolute.replace(
         tokenizer=name,
@@ -100,8 +110,28 @@ def _order(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_to
     tokenizer = None if name in ("bpe", "char") else Tokenizer.named(name)
     streams = any(source.streamed for source in corpus.sources) and not settings.documents
     trial = trial_bytes(tokens) if streams and tokens and tokens < GROUP_SHARDS * shard_tokens else None
+    if trial and isinstance(settings.valid_size, int):
+        trial += 2 * settings.valid_size
     capacity = tokens and capacity_for(tokens, unseen_tokens, shard_tokens)
     return Order(corpus, filled, tokenizer, capacity, trial)
+
+
+def _check_valid_size(corpus: Corpus, settings: DataSettings) -> None:
+    streamed = [source for source in corpus.sources if source.streamed]
+    if (
+        isinstance(settings.valid_size, str)
+        and streamed
+        and (streamed[0].list_valid or not settings.documents)
+    ):
+        raise OvernightError(
+            f"data.valid_size cannot be a share of {streamed[0].pinned}, which is read only as far as needed.",
+            "Give it in bytes, such as data.valid_size=2MB.",
+        )
+    if (size := requested_bytes(settings, corpus.text_bytes) or 0) > _MOST_VALID_BYTES:
+        raise OvernightError(
+            f"data.valid_size comes to {format_bytes(size)}, and the limit is {format_bytes(_MOST_VALID_BYTES)}.",
+            "Give a smaller size.",
+        )
 
 
 def _identity(order: Order) -> str:
@@ -109,6 +139,7 @@ def _identity(order: Order) -> str:
     sources = order.corpus.sources + order.corpus.valid
     facts = [
         FORMAT,
+        BUILD_VERSION,
         order.settings.model_dump(exclude={"train_tokens", "workers"}),
         order.tokenizer and order.tokenizer.to_json(),
         order.trial,
@@ -141,7 +172,9 @@ def _existing(out: Path, corpus: Corpus, settings: DataSettings, tokens: int | N
     # Without a budget, streamed text is never all wanted: the command only checks the cache.
     only_checking = not tokens and any(source.streamed for source in corpus.sources)
     same_trial = (
-        tokens and made.trial_bytes == trial_bytes(tokens) and tokens < GROUP_SHARDS * cache.shard_tokens
+        tokens
+        and (made.trial_bytes or 0) >= trial_bytes(tokens)
+        and tokens < GROUP_SHARDS * cache.shard_tokens
     )
     if not (cache.whole or only_checking or same_trial or cache.train_tokens >= (tokens or math.inf)):
         wanted = f"{format_count(tokens)} are needed" if tokens else "its sources have more"

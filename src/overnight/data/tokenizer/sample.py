@@ -18,13 +18,14 @@ _ODD = 0x9E3779B97F4A7C15
 class LowestKeys(Generic[Value]):
     """The items with the lowest keys that fill `limit` bytes. With hashes as keys, that is a fair sample."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit, self._size, self._bar = limit, 0, 2**64
+    def __init__(self, limit: int, smallest_size: int = _ENTRY_BYTES) -> None:
+        self._limit, self._smallest_size = limit, smallest_size
+        self._size, self._bar = 0, 2**64
         self._items: dict[int, tuple[int, Value]] = {}
 
     def add(self, key: int, size: int, value: Value) -> None:
         if key <= self._bar and key not in self._items:
-            size = max(size, _ENTRY_BYTES)
+            size = max(size, self._smallest_size)
             self._items[key] = size, value
             self._size += size
             if self._size > 1.25 * self._limit:
@@ -50,14 +51,14 @@ class MergeSample:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        # The spare makes up for passages that turn out to be held out.
+        # The spare makes up for passages that turn out to be validation text.
         self._passages: LowestKeys[tuple[int, int, bytes]] = LowestKeys(size + size // 4)
 
     def add(self, batch: Batch) -> None:
         for digest, text in zip(batch.digests, batch.texts, strict=True):
             for start in range(0, len(text), _PASSAGE_BYTES):
                 passage = text[start : start + _PASSAGE_BYTES]
-                # The key must be unrelated to the digest's size, which decides what is held out.
+                # The key must be unrelated to the digest's size, which decides the validation split.
                 self._passages.add((digest + start) * _ODD % 2**64, len(passage), (digest, start, passage))
 
     def texts(self, trainable: dict[int, int]) -> Iterator[str]:
