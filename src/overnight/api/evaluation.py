@@ -20,7 +20,7 @@ from overnight.evaluation.long_text import TextScorer
 from overnight.evaluation.results import Result, save_results, weights_mark
 from overnight.evaluation.sources import HELD_OUT, Text, held_out_text, open_texts
 from overnight.evaluation.statistics import paired_p_value
-from overnight.evaluation.tasks import Task, load_task
+from overnight.evaluation.tasks import Benchmark, load_task
 from overnight.models.folders import find_folder, read_config, read_tokenizer, stored_weights
 from overnight.models.loading import load_model, require_model, run_named
 from overnight.report import RunPage
@@ -155,7 +155,7 @@ def _held_out_texts(
     return texts, {name: labels[cache.manifest.held_out.sha256] for name, cache in caches.items()}
 
 
-def _score(sheet: _Sheet, tasks: list[Task], texts: list[Text], reporter: Reporter) -> None:
+def _score(sheet: _Sheet, tasks: list[Benchmark], texts: list[Text], reporter: Reporter) -> None:
     name, sheet.weights = sheet.model, weights_mark(sheet.run) if sheet.run else None
     with reporter.task(f"Loading {name}"):
         loaded = load_model(name)

@@ -41,7 +41,7 @@ class Exam:
 
 
 @dataclass(frozen=True)
-class Task:
+class Benchmark:
     name: str
     exams: list[Exam]
 
@@ -134,7 +134,7 @@ PUBLISHED = {
 }
 
 
-def load_task(spec: str, limit: int | None, encoding: str, reporter: Reporter) -> Task:
+def load_task(spec: str, limit: int | None, encoding: str, reporter: Reporter) -> Benchmark:
     """`spec` is NAME or NAME=FILE."""
     name, has_file, file = (part.strip() for part in spec.partition("="))
     usual = name.lower().replace("_", "-").removesuffix("-openai")
@@ -147,7 +147,7 @@ def load_task(spec: str, limit: int | None, encoding: str, reporter: Reporter) -
             reporter.warn(
                 f"{path} is scored in llm.c's way only: lm-eval's needs `activity_label`, `ctx_a` and `ctx_b`."
             )
-        return Task(usual, exams)
+        return Benchmark(usual, exams)
     if not has_file:
         raise OvernightError(
             f"There is no task {name}.", f"{suggest(name, PUBLISHED)} For a file, write --task NAME=FILE."
@@ -156,7 +156,7 @@ def load_task(spec: str, limit: int | None, encoding: str, reporter: Reporter) -
     positions, way = answers(rows)
     if way == "position" and min(positions) > 0:
         reporter.warn(f"No answer in {file} is 0. Positions are counted from 0: 1 is the second choice.")
-    return Task(name, _own_questions(rows))
+    return Benchmark(name, _own_questions(rows))
 
 
 def _download(name: str, reporter: Reporter) -> Path:
