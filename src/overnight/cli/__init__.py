@@ -18,6 +18,7 @@ from overnight.cli.prepare import prepare
 from overnight.cli.report import report
 from overnight.cli.resume import resume
 from overnight.cli.sample import sample
+from overnight.cli.streams import guard_streams
 from overnight.cli.train import train
 from overnight.errors import JobFailed, OvernightError
 from overnight.launch import STARTED_VARIABLE
@@ -69,10 +70,12 @@ def _own_options(
 def main() -> None:
     # Nothing has waited yet, so the CPU time used is the age of the process.
     os.environ.setdefault(STARTED_VARIABLE, str(time.time() - time.process_time()))
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    guard_streams()
     try:
-        app(prog_name="overnight")
+        try:
+            app(prog_name="overnight")
+        finally:
+            sys.stdout.flush()  # At exit it would be too late to report a full disk.
     except OvernightError as error:
         _fail(str(error))
     except OSError as error:

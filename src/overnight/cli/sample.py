@@ -6,6 +6,7 @@ import typer
 
 import overnight
 from overnight.cli import options as o
+from overnight.cli.streams import stdout_is_lost
 from overnight.errors import OvernightError
 
 if TYPE_CHECKING:
@@ -42,15 +43,15 @@ def sample(
 
     sampling = asdict(Sampling(max_tokens, temperature, top_k, top_p, seed))
     loaded = overnight.load(model)
-    if prompt == "-" or (prompt is None and sys.stdin and not sys.stdin.isatty()):
+    if prompt == "-" or (prompt is None and not sys.stdin.isatty()):
         prompt = _read_prompt()
     if json:
         written = [asdict(each) for each in loaded.samples(prompt or "", samples, **sampling)]
         print_json(written[0] | {"samples": written})
-    elif prompt is None and sys.stdin:
+    elif prompt is None:
         _converse(loaded, samples, sampling)
     else:
-        _show(loaded, prompt or "", samples, sampling)
+        _show(loaded, prompt, samples, sampling)
 
 
 def _read_prompt() -> str:
@@ -74,6 +75,8 @@ def _show(model: "Model", prompt: str, count: int, sampling: dict[str, Any]) -> 
     print(printable(prompt), end="", flush=True)
     for piece in continuation:
         print(printable(piece), end="", flush=True)
+        if stdout_is_lost():
+            return
     print(flush=True)
 
 

@@ -84,14 +84,15 @@ class Terminal(Reporter):
         self._print(f"warning: {message}", style="yellow")
 
     def _print(self, message: str, style: str | None = None) -> None:
-        with suppress(OSError):  # A terminal that was closed must not cost the run its save.
-            self._console.print(printable(message), style=style)
+        self._console.print(printable(message), style=style)
 
     def confirm(self, question: str) -> bool:
         if live := self._live:  # A bar would draw over the question.
             live.stop()
         self._console.print(f"{printable(question)} [y/N] ", end="")
-        answer = sys.stdin.readline()
+        answer = ""
+        with suppress(OSError):  # A terminal that has closed, or nohup's stdin, answers no.
+            answer = sys.stdin.readline()
         if live:
             live.start()
         return answer.strip().lower() in ("y", "yes")
