@@ -3,12 +3,20 @@
 import hashlib
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import filelock
 import platformdirs
+
+_LOCK = "overnight.lock"
+# Until this file is there, a free lock may be one that its owner is about to take.
+_LOCK_TAKEN = "overnight.locked"
+# Work that never had a lock counts as abandoned at this age.
+_UNLOCKED_SECONDS = 3600
 
 
 def home() -> Path:
@@ -18,24 +26,60 @@ def home() -> Path:
 
 
 @contextmanager
-def publishing(destination: Path) -> Iterator[Path]:
-    """Yield a free path beside `destination`; the file or folder made there is then synced and renamed.
+def publishing(destination: Path, replace_folder: bool = False) -> Iterator[Path]:
+    """Yield a free path in a hidden folder beside `destination`. What is made there is synced and renamed.
 
-    A file replaces an existing one. A folder replaces only an empty one.
+    A file replaces an existing one. A folder replaces only an empty one, unless `replace_folder` is set.
+    What killed processes left beside `destination` is cleared first.
     """
     destination.parent.mkdir(parents=True, exist_ok=True)
-    draft = destination.with_name(f".{destination.name}.{uuid.uuid4().hex[:8]}.partial")
+    _clear_abandoned(destination)
+    work = destination.with_name(f".{destination.name}.{uuid.uuid4().hex[:8]}.partial")
+    work.mkdir()
+    lock, draft, old = filelock.FileLock(work / _LOCK), work / "draft", work / "old"
     try:
+        with suppress(OSError, NotImplementedError):  # Some network file systems have no locks.
+            lock.acquire()
+            (work / _LOCK_TAKEN).touch()
         yield draft
-        publish(draft, destination)
+        _sync_tree(draft)
+        if replace_folder and destination.exists():
+            destination.rename(old)
+        _rename(draft, destination)
     finally:
-        remove(draft)
+        if old.exists() and not destination.exists():
+            old.rename(destination)
+        lock.release()
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def _clear_abandoned(destination: Path) -> None:
+    """Delete the work folders whose locks are free: the system frees a lock when its process dies."""
+    for work in destination.parent.glob(f".*.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError.
+            if (work / _LOCK_TAKEN).exists():
+                with filelock.FileLock(work / _LOCK, timeout=0):
+                    pass
+                remove(work)
+            elif (
+                work.name.rsplit(".", 2)[0] == f".{destination.name}"
+                and time.time() - work.stat().st_mtime > _UNLOCKED_SECONDS
+            ):
+                remove(work)
 
 
 def publish(draft: Path, destination: Path) -> None:
     """Sync a finished file or folder to disk, then rename it."""
-    for path in [*draft.rglob("*"), draft]:
+    _sync_tree(draft)
+    _rename(draft, destination)
+
+
+def _sync_tree(root: Path) -> None:
+    for path in [*root.rglob("*"), root]:
         sync(path)
+
+
+def _rename(draft: Path, destination: Path) -> None:
     if os.name == "nt" and draft.is_dir() and destination.is_dir():
         destination.rmdir()  # Windows renames nothing onto a folder, even an empty one.
     draft.replace(destination)

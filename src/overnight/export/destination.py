@@ -48,19 +48,10 @@ def new_file(path: Path, overwrite: bool) -> Iterator[Path]:
 
 @contextmanager
 def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
-    old = None
-    try:
-        with files.publishing(path) as draft:
-            draft.mkdir()
-            yield draft
-            check_folder(path, overwrite)
-            if path.exists():
-                old = path.rename(draft.with_suffix(".old"))
-    finally:
-        if old and path.exists():
-            files.remove(old)
-        elif old:
-            old.rename(path)
+    with files.publishing(path, replace_folder=True) as draft:
+        draft.mkdir()
+        yield draft
+        check_folder(path, overwrite)
 
 
 def _check_replacing(path: Path, is_export: bool, overwrite: bool) -> None:
