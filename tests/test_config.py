@@ -32,9 +32,20 @@ def test_counts(text, count):
     assert parse_count(text) == count
 
 
-@pytest.mark.parametrize("text", ["1,5M", "1.5", "many", "1e999", "nan", "32.000"])
+@pytest.mark.parametrize("text", ["1,5M", "1.5", "many", "nan", "32.000"])
 def test_unclear_counts_are_refused(text):
     with pytest.raises(ValueError, match="not a whole number"):
+        parse_count(text)
+
+
+@pytest.mark.parametrize("text", ["1e18", "1000000000000000000", "1,000,000,000,000,000,000", "1e6T"])
+def test_a_count_of_nineteen_digits_is_a_whole_number(text):
+    assert parse_count(text) == 10**18
+
+
+@pytest.mark.parametrize("text", ["1e19", "1e999", "9" * 40, "1e9T"])
+def test_a_count_beyond_64_bits_is_called_too_large(text):
+    with pytest.raises(ValueError, match="too large"):
         parse_count(text)
 
 

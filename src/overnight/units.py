@@ -3,7 +3,7 @@
 import re
 from decimal import Decimal
 
-_NUMBER = r"(?:\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})"
+_NUMBER = r"(?:\d{1,99}(?:\.\d{0,18})?|\.\d{1,18})"
 _SECONDS = {
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
     **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
@@ -11,10 +11,11 @@ _SECONDS = {
     **dict.fromkeys(["d", "day", "days"], 86400),
 }
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+_LARGEST_COUNT = 2**63 - 1  # numpy and torch count in 64 bits.
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90s`, `30m`, `1.5h` or `1h30m`. A bare number is refused: it could be any of these."""
+    """Return the seconds in `90s`, `30m`, `1.5h` or `1h30m`. A bare number is refused: it could be any of these."""
     part = rf"({_NUMBER}) ?([a-z]+) ?"
     plain = " ".join(text.lower().split())
     parts = re.findall(part, plain)
@@ -24,15 +25,17 @@ def parse_duration(text: str) -> float:
 
 
 def parse_count(text: str) -> int:
-    """The whole number in `2000`, `32,768`, `1e6`, `500k` or `1.5B`."""
+    """Return the whole number in `2000`, `32,768`, `1e6`, `500k` or `1.5B`."""
     plain = text.strip().lower().replace("_", "")
     if re.fullmatch(r"\d{1,3}(,\d{3})+", plain):
         plain = plain.replace(",", "")
-    match = re.fullmatch(rf"(-?{_NUMBER}(?:e\+?\d{{1,2}})?)\s*([kmbgt]?)", plain)
+    match = re.fullmatch(rf"(-?{_NUMBER}(?:e\+?\d{{1,3}})?)\s*([kmbgt]?)", plain)
     # Much of the world writes thirty-two thousand as 32.000.
     unclear = re.fullmatch(r"\d+\.\d{3}", plain)
     if match is None or unclear or (count := Decimal(match[1]) * _MULTIPLES[match[2]]) != int(count):
         raise ValueError(f"{text!r} is not a whole number, such as 2000, 500k, 30M or 2B")
+    if abs(count) > _LARGEST_COUNT:
+        raise ValueError(f"{text!r} is too large: the largest number is about {_LARGEST_COUNT:.0e}")
     return int(count)
 
 
