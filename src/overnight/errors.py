@@ -1,7 +1,12 @@
-"""The error that users see."""
+"""The errors that users see, and the remedies that several of them share."""
 
 import difflib
-import importlib
+import importlib.util
+import os
+import re
+import shlex
+import subprocess
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -35,7 +40,7 @@ class JobFailed(RuntimeError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The remedy for a name that is not known: the nearest one, or else all of them."""
+    """Return the remedy for an unknown name: the nearest one, or else all of them."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(name.lower(), choices, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(choices)}."
@@ -47,5 +52,31 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise OvernightError(
-            f'This needs {error.name}: in the overnight project\'s folder, run pip install ".[{extra}]"'
+            f"This needs {error.name}, which comes with overnight's `{extra}` extra.",
+            f"Install it: {install_command(*_extra_requirements(extra) or [module.partition('.')[0]])}",
         ) from error
+
+
+def shell_command(*words: str) -> str:
+    """Quote a command so that it can be pasted into this system's shell."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def install_command(*requirements: str) -> str:
+    """Return the shell command that installs packages for the running Python, from any folder."""
+    python = shell_command(sys.executable)
+    # The environments that uv makes have no pip.
+    has_pip = importlib.util.find_spec("pip")
+    installer = f"{python} -m pip install" if has_pip else f"uv pip install --python {python}"
+    return " ".join([installer, *(f'"{requirement}"' for requirement in requirements)])
+
+
+def _extra_requirements(extra: str) -> list[str]:
+    """List an extra's own packages, since `overnight[extra]` on an index is someone else's."""
+    from importlib import metadata
+
+    try:
+        lines = [line.partition(";") for line in metadata.requires("overnight") or []]
+    except metadata.PackageNotFoundError:  # A host reached by --on has the package's files alone.
+        return []
+    return [name.strip() for name, _, marker in lines if re.search(f"extra == .{extra}.$", marker)]

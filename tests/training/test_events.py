@@ -32,6 +32,6 @@ def test_events_are_written_only_on_request(trained_run):
 
 def test_a_missing_extra_is_refused_before_training(corpus, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
-    with pytest.raises(OvernightError, match=r'pip install ".\[tensorboard\]"'):
+    with pytest.raises(OvernightError, match=r'pip install .*"tensorboard[<>]'):
         overnight.train(corpus, steps=5, out=tmp_path / "run", settings=tiny_settings() | ON)
     assert not Run.is_run(tmp_path / "run")

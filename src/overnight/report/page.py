@@ -11,7 +11,7 @@ from pathlib import Path
 import jinja2
 
 from overnight import files
-from overnight.errors import OvernightError
+from overnight.errors import OvernightError, install_command
 from overnight.report import charts, tables
 from overnight.report.findings import Finding, findings
 from overnight.report.history import History
@@ -108,7 +108,5 @@ def _plotly_path() -> Path:
     """Found without importing plotly, of which only the JavaScript is used."""
     package = importlib.util.find_spec("plotly")
     if package is None or package.origin is None:
-        raise OvernightError(
-            "The report needs plotly.", "In the overnight project's folder, run pip install ."
-        )
+        raise OvernightError("The report needs plotly.", f"Install it: {install_command('plotly')}")
     return Path(package.origin).with_name("package_data") / "plotly.min.js"
