@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 
 import gguf
@@ -6,7 +7,7 @@ import pytest
 import tokenizers
 import transformers
 from pretrained_support import save_model, tiny_model
-from support import program, stories, tiny_settings, write_jsonl
+from support import Recorder, posix_only, program, stories, tiny_settings, write_jsonl
 
 import overnight
 from overnight.models.loading import load_model
@@ -123,3 +124,25 @@ def test_a_file_is_replaced_only_on_request_and_only_if_it_is_gguf(trained_run, 
     file.write_text("my notes")
     with pytest.raises(overnight.OvernightError, match="never replaced"):
         overnight.export_model(trained_run, gguf=file, overwrite=True)
+
+
+@posix_only
+def test_the_llama_cpp_command_takes_a_prompt_longer_than_the_context(trained_run, tmp_path):
+    program("llama-completion")
+    command = overnight.export_model(trained_run, gguf=tmp_path / "Zoë's $model.gguf").commands["llama.cpp"]
+    prompt, model = " ".join(stories(2)), load_model(trained_run)
+    assert len(model.tokenizer.encode(prompt)) > 256 > model.network.context  # llama.cpp rounds up to 256.
+    for typed in (command, command.replace("-p The", f"-p {shlex.quote(prompt)}")):
+        done = subprocess.run(typed, shell=True, capture_output=True, stdin=subprocess.DEVNULL, timeout=120)
+        assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
+
+
+def test_the_modelfile_passes_the_prompt_as_it_is_and_spares_a_users_own(trained_run, tmp_path):
+    file, modelfile, reporter = tmp_path / "My v1.5.gguf", tmp_path / "My v1.5.Modelfile", Recorder()
+    result = overnight.export_model(trained_run, gguf=file)
+    assert result.modelfile == str(modelfile) and "ollama run my-v1-5 " in result.commands["Ollama"]
+    lines = set(modelfile.read_text().splitlines())
+    assert lines >= {'FROM "./My v1.5.gguf"', 'TEMPLATE "{{ .Prompt }}"', "PARAMETER num_ctx 32"}
+    modelfile.write_text("FROM mine")
+    assert overnight.export_model(trained_run, gguf=file, overwrite=True, reporter=reporter).modelfile is None
+    assert modelfile.read_text() == "FROM mine" and "left as it is" in reporter.warnings[0]

@@ -1,12 +1,12 @@
 """`export`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
 from overnight.errors import OvernightError, suggest
-from overnight.export import destination
+from overnight.export import destination, runners
 from overnight.export.card import model_card
 from overnight.export.gguf import write_gguf
 from overnight.export.hf import write_adapter, write_model
@@ -23,9 +23,13 @@ _GGUF_TYPES = ("f32", "f16", "q8_0")
 class ExportResult:
     path: str
     format: str
-    """hf, adapter or gguf."""
+    """The format is hf, adapter or gguf."""
     dtype: str
     bytes: int
+    modelfile: str | None = None
+    """Ollama's Modelfile lies here, beside a GGUF file."""
+    commands: dict[str, str] = field(default_factory=dict, hash=False)
+    """These shell commands run a GGUF file, each under its program's name."""
 
 
 def export_model(
@@ -57,18 +61,27 @@ def export_model(
         reporter.warn(f"{model} has not spent its budget: this exports the weights that {weights}.")
     with reporter.task("Exporting"):
         if gguf:
-            return _export_gguf(model, path, (dtype or "f16").strip().lower(), overwrite)
+            return _export_gguf(model, path, (dtype or "f16").strip().lower(), overwrite, reporter)
         return _export_folder(model, run, path, adapter, overwrite)
 
 
-def _export_gguf(model: str | Path, path: Path, dtype: str, overwrite: bool) -> ExportResult:
+def _export_gguf(
+    model: str | Path, path: Path, dtype: str, overwrite: bool, reporter: Reporter
+) -> ExportResult:
     if dtype not in _GGUF_TYPES:
         raise OvernightError(f"--dtype cannot be {dtype!r}.", suggest(dtype, _GGUF_TYPES))
     destination.check_file(path, overwrite)
     loaded = _load(model)
     with destination.new_file(path, overwrite) as draft:
         write_gguf(loaded, path.stem, dtype, draft)
-    return ExportResult(str(path), "gguf", dtype, path.stat().st_size)
+    context = loaded.network.context
+    modelfile = runners.write_modelfile(path, context, overwrite, reporter)
+    commands = {"llama.cpp": runners.llama_cpp_command(path, context)}
+    if modelfile:
+        commands["Ollama"] = runners.ollama_command(modelfile)
+    return ExportResult(
+        str(path), "gguf", dtype, path.stat().st_size, str(modelfile) if modelfile else None, commands
+    )
 
 
 def _export_folder(

@@ -35,3 +35,5 @@ def export(
         print_json(result)
     else:
         print(f"Wrote {printable(result.path)} ({result.dtype}, {format_bytes(result.bytes)}).")
+        for program, command in result.commands.items():
+            print(f"Try it in {program}: {printable(command)}")
