@@ -26,7 +26,7 @@ CAP = 4
 HOURS = 3600
 
 # Stands in for the trainer, and ends when the test says how.
-PRETENCE = """\
+FAKE_COMMANDS = """\
 import os, sys, time
 if sys.orig_argv[1:4] == ["-m", "overnight", "resume"] and not os.path.exists(os.path.expanduser("~/real")):
     while not os.path.lexists("verdict"):
@@ -174,7 +174,7 @@ class Night:
 
 def _main(function, *arguments):
     from overnight import cli
-    from overnight.launch.vast import clock, tenancy
+    from overnight.launch.vast import clock, instance
 
     def sleep(seconds):
         with urllib.request.urlopen(f"{os.environ['VAST_URL']}/clock?sleep={seconds}") as reply:
@@ -189,7 +189,7 @@ def _main(function, *arguments):
         os.kill(os.getpid(), signal.SIGKILL)
 
     setattr(owner, name, fatal)
-    clock.sleep, clock.now, tenancy.USER = sleep, lambda: sleep(0), getpass.getuser()
+    clock.sleep, clock.now, instance.USER = sleep, lambda: sleep(0), getpass.getuser()
     sys.argv[1:] = arguments
     cli.main()
 

@@ -66,11 +66,11 @@ def test_eight_connections_are_open_at_once(server, workspace, run, fault, tmp_p
     assert run.finished and not stale.exists() and not (run.path / ".fetching").exists()
 
 
-def test_a_cut_copy_publishes_nothing_and_carries_on(workspace, run, fault, tmp_path):
+def test_a_cut_copy_publishes_nothing_and_continues(workspace, run, fault, tmp_path):
     before, cut, asked = contents(run), shlex.quote(str(tmp_path / "cut")), tmp_path / "asked"
     # Each large piece gives 100,000 bytes, once, and then its session is killed.
     fault(f"[ $2 = 524288 ] && /usr/bin/head -c 100000 && echo >>{cut}; kill -KILL $PPID")
-    with pytest.raises(Unreachable, match="carries on"):
+    with pytest.raises(Unreachable, match="continues"):
         workspace.fetch(run, Reporter(), checkpoints=False)
     assert contents(run) == before
 

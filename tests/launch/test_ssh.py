@@ -16,7 +16,7 @@ from overnight.api.options import settings_from
 from overnight.config import Settings, SshSettings
 from overnight.launch import places
 from overnight.launch.place import Unreachable
-from overnight.launch.ssh import parcel
+from overnight.launch.ssh import bundle
 from overnight.launch.ssh.host import Host
 from overnight.launch.ssh.place import Ssh
 from overnight.launch.ssh.workspace import Workspace
@@ -152,7 +152,7 @@ def test_set_up_installs_what_is_missing_and_keeps_the_hosts_torch(server, tmp_p
     write_wheel(tmp_path, "wanted", "1.0")
     write_wheel(tmp_path, "wanted", "2.0", "Requires-Dist: torch>=9\n")
     monkeypatch.setattr(
-        parcel, "requirements", lambda _: ["torch>=2.11", "wanted", f"--find-links={tmp_path}"]
+        bundle, "requirements", lambda _: ["torch>=2.11", "wanted", f"--find-links={tmp_path}"]
     )
     Workspace(server.host, str(tmp_path / "there")).set_up(settings, Reporter())
 

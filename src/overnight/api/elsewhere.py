@@ -9,7 +9,7 @@ from overnight.config import Settings, flatten, load_settings, validate_settings
 from overnight.errors import OvernightError
 from overnight.launch import places
 from overnight.launch.here import Here
-from overnight.launch.place import Order, Place, Status, Unreachable
+from overnight.launch.place import LaunchRequest, Place, Status, Unreachable
 from overnight.planning.hardware import USUAL_GPU, gpu_named
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
@@ -92,8 +92,8 @@ def with_likely_price(place: Place, settings: Settings) -> Settings:
     return settings.replace(budget=likely.budget, price=likely.price)
 
 
-def start(place: Place, order: Order) -> TrainResult | Status:
-    return place.start(order) or _status(order.run)
+def start(place: Place, request: LaunchRequest) -> TrainResult | Status:
+    return place.start(request) or _status(request.run)
 
 
 def resume_at(
@@ -105,12 +105,12 @@ def resume_at(
     yes: bool,
     reporter: Reporter,
 ) -> TrainResult | Status | str | None:
-    """Carry a run on where it is, or else move it first. None leaves it to the caller, to train here."""
+    """Resume a run where it is, or else move it first. None leaves it to the caller, to train here."""
 
-    def order(unapplied: Mapping[str, Any]) -> Order:
-        return Order(run, load_settings(run.config_path, unapplied), unapplied, procs, reporter, yes)
+    def request(unapplied: Mapping[str, Any]) -> LaunchRequest:
+        return LaunchRequest(run, load_settings(run.config_path, unapplied), unapplied, procs, reporter, yes)
 
-    asked, old = order(changes), places.recorded(run)
+    asked, old = request(changes), places.recorded(run)
     if dry_run:
         return place.preview(asked)
     if isinstance(old, Here) and isinstance(place, Here):
@@ -129,10 +129,10 @@ def resume_at(
         if isinstance(place, Here):
             return None
         if places.kind_of(place) == "vast":
-            return start(place, order(changes))  # What its dollars buy depends on the offer.
+            return start(place, request(changes))  # What its dollars buy depends on the offer.
         revise(run, changes)
         if not run.finished:
-            return start(place, order({}))
+            return start(place, request({}))
     reporter.info(f"{run.path} has already finished. A larger budget would extend it.")
     return run.result
 
@@ -145,10 +145,10 @@ def _follow(run: Run, now: Status, reporter: Reporter) -> Status:
     pause, told = 0.5, ""
     with reporter.task("Training", unit="fraction") as task:
         while now.active:
-            score = "" if now.valid_loss is None else f", held-out loss {now.valid_loss:.3f}"
+            score = "" if now.valid_loss is None else f", validation loss {now.valid_loss:.3f}"
             if (news := f"{now.state.capitalize()} ({now.place}){score}.") != told:
                 reporter.info(told := news)
-            task.update(now.progress, ", ".join(filter(None, [now.doing, now.note])))
+            task.update(now.progress, ", ".join(filter(None, [now.summary, now.note])))
             time.sleep(pause := min(1.2 * pause, _LONGEST_PAUSE_SECONDS))
             try:
                 now = _status(run)

@@ -14,7 +14,7 @@ from overnight.config import Settings
 from overnight.errors import OvernightError, Stopped
 from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places, torchrun
 from overnight.launch.here import Here
-from overnight.launch.place import Order, Status
+from overnight.launch.place import LaunchRequest, Status
 from overnight.planning.choices import choose
 from overnight.planning.continuing import adopt
 from overnight.planning.memory import refuse_sharded_muon
@@ -56,13 +56,13 @@ def train(
     asked = elsewhere.with_likely_price(place, asked)
     if dry_run:
         path, asked = _request(_with_base(asked, reporter)[0], out, reporter)
-        return place.preview(Order(Run(path), asked, {}, procs, reporter))
+        return place.preview(LaunchRequest(Run(path), asked, {}, procs, reporter))
     ranks = Ranks.current()
     with Stopwatch(started) as stopwatch:
         run = Run(ranks.broadcast_from_main(lambda: _create(asked, out, reporter)))
         try:
             if not isinstance(place, Here):
-                return elsewhere.start(place, Order(run, run.settings, {}, procs, reporter, yes))
+                return elsewhere.start(place, LaunchRequest(run, run.settings, {}, procs, reporter, yes))
             return _launch(run, procs, stopwatch, reporter)
         except BaseException as error:
             preempted = isinstance(error, Stopped) and error.signal != signal.SIGINT

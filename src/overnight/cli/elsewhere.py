@@ -42,7 +42,7 @@ def stop(run: RunFolder, json: o.Json = False) -> None:
 
 
 def fetch(run: RunFolder, json: o.Json = False) -> None:
-    """Copy a run home from the machine that trains it."""
+    """Copy a run here from the machine that trains it."""
     from overnight.cli.terminal import Terminal
 
     show_status(overnight.fetch(run, reporter=Terminal()), json)
@@ -57,7 +57,7 @@ def show_status(now: "Status", json: bool) -> None:
         return
     lines = [f"{now.run}: {now.state} ({now.place}). {now.note}".strip()]
     if now.steps:
-        losses = {"loss": now.loss, "held-out loss": now.valid_loss}
+        losses = {"loss": now.loss, "validation loss": now.valid_loss}
         lines.append(
             f"{now.progress:.0%} of the budget: step {now.steps:,}, {format_count(now.tokens)} tokens"
             + "".join(f", {name} {value:.3f}" for name, value in losses.items() if value is not None)
@@ -68,9 +68,9 @@ def show_status(now: "Status", json: bool) -> None:
     if now.active:
         lines.append(f"Watch it: overnight status {run} --follow")
     elif now.state != "finished":
-        lines.append(f"Carry on with: overnight resume {run}")
+        lines.append(f"Resume with: overnight resume {run}")
     elif Run(now.run).finished and (result := Run(now.run).result) and result.steps == now.steps:
         lines.append(f"Try it: overnight sample {run} PROMPT")
     else:
-        lines.append(f"Bring it home: overnight fetch {run}")
+        lines.append(f"Fetch it: overnight fetch {run}")
     print(printable("\n".join(lines)))

@@ -13,7 +13,7 @@ def show_rentals(listing: "Rentals", json: bool) -> None:
         print("Nothing is rented.")
     else:
         print_table(
-            ["Instance", "GPU", "State", "An hour", "Run"],
+            ["Instance", "GPU", "State", "$/h", "Run"],
             [
                 [
                     str(each.instance),
@@ -26,6 +26,6 @@ def show_rentals(listing: "Rentals", json: bool) -> None:
             ],
         )
         print(
-            "`overnight stop RUN` brings a run home and destroys its instance."
+            "`overnight stop RUN` fetches a run and destroys its instance."
             " Without the run's folder, use https://cloud.vast.ai/instances/."
         )

@@ -9,7 +9,7 @@ from typing import NoReturn, Self
 import psutil
 
 from overnight.errors import OvernightError
-from overnight.launch.place import Order, Status, folder_status
+from overnight.launch.place import LaunchRequest, Status, folder_status
 from overnight.reporter import Reporter
 from overnight.run import Run
 
@@ -20,13 +20,13 @@ class Here:
     def named(cls, address: str) -> Self:
         return cls()
 
-    def preview(self, order: Order) -> NoReturn:
+    def preview(self, request: LaunchRequest) -> NoReturn:
         raise OvernightError(
             "--dry-run shows what --on would do, and this run would train here.",
             "Give --on, or see `overnight plan`.",
         )
 
-    def start(self, order: Order) -> None:
+    def start(self, request: LaunchRequest) -> None:
         """There is nothing to arrange: the caller trains."""
 
     def status(self, run: Run) -> Status:

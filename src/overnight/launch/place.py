@@ -51,19 +51,19 @@ class Status:
         return self.state in ("queued", "running")
 
     @property
-    def doing(self) -> str:
+    def summary(self) -> str:
         """A few words for a progress bar. Before the first step, only the log has any."""
         return self.log.rpartition("\n")[2] if self.loss is None else f"loss {self.loss:.3f}"
 
 
 @dataclass(frozen=True)
-class Order:
+class LaunchRequest:
     """A run that a place is to take to the end of its budget."""
 
     run: Run
     """In a dry run of `train`, the folder does not exist."""
     settings: Settings
-    """With the changes."""
+    """The run's settings, with `changes` applied."""
     changes: Mapping[str, Any]
     """What `resume` was given, for the place to apply where the run is."""
     procs: int | None
@@ -80,13 +80,13 @@ class Place(Protocol):
 
     @classmethod
     def named(cls, address: str) -> Self:
-        """From the text after `--on`."""
+        """Parse the text after `--on`."""
 
-    def preview(self, order: Order) -> str:
-        """What `start` would do."""
+    def preview(self, request: LaunchRequest) -> str:
+        """Describe what `start` would do."""
 
-    def start(self, order: Order) -> TrainResult | None:
-        """Record the place in the run folder, and begin or carry on. None: the run goes on by itself."""
+    def start(self, request: LaunchRequest) -> TrainResult | None:
+        """Record the place in the run folder, and start or resume. None: the run goes on by itself."""
 
     def status(self, run: Run) -> Status: ...
 
@@ -97,11 +97,11 @@ class Place(Protocol):
         """Bring the run folder up to date."""
 
     def leave(self, run: Run, reporter: Reporter) -> None:
-        """Bring home all there is, and let go: the run is moving."""
+        """Fetch everything and release the place, because the run is moving."""
 
 
 def folder_status(run: Run, place: str, state: State, note: str = "") -> Status:
-    """How far the folder says that the run has come."""
+    """Read the run's progress from its folder."""
     last: dict[str, Any] = {}
     for row in run.metrics():
         last |= row
@@ -129,15 +129,15 @@ def folder_status(run: Run, place: str, state: State, note: str = "") -> Status:
     return status
 
 
-def travels(name: str) -> bool:
-    """Whether a path may be copied between machines: data inside the run folder, not code, keys or its place."""
+def is_run_file(name: str) -> bool:
+    """Return whether a path may be copied between machines: a run's data, not code, keys or its place."""
     return bool(_RUN_FILE.fullmatch(name)) and name.lower() != RECORD
 
 
 def run_files(run: Run) -> list[str]:
-    """What another machine needs of a run folder, with the manifest last."""
+    """List the files that another machine needs, with the manifest last."""
     paths = (Path(folder, name) for folder, _, names in os.walk(run.path, followlinks=True) for name in names)
-    names = filter(travels, (path.relative_to(run.path).as_posix() for path in paths))
+    names = filter(is_run_file, (path.relative_to(run.path).as_posix() for path in paths))
     return sorted(names, key=lambda name: (name == "run.json", name))
 
 

@@ -9,25 +9,25 @@ from overnight import files
 from overnight.config import SlurmSettings
 from overnight.errors import OvernightError
 from overnight.launch import IN_PLACE_VARIABLE
-from overnight.launch.place import LOG, Order
+from overnight.launch.place import LOG, LaunchRequest
 
 # Marks in the run folder. The first is left by a job that failed; the second has a line for each
 # job in a row that saved nothing.
 FAILED, IDLE = ".job-failed", ".idle-jobs"
 STOP_SIGNAL = "USR2"
 
-_CPUS_A_GPU = 4
+_CPUS_PER_GPU = 4
 _SAVE_AHEAD_SECONDS = 180
 # torchrun kills its workers 30 s after a signal, which is too soon to save a large model.
 _SECONDS_TO_SAVE = 600
 # Beside the directives below, these would break the job or leave `status` unable to find it.
-_NOT_THE_USERS = {"array", "chdir", "error", "no-requeue", "ntasks", "wait", "wrap"}
+_RESERVED_OPTIONS = {"array", "chdir", "error", "no-requeue", "ntasks", "wait", "wrap"}
 
 _SCRIPT = """\
 #!/bin/bash
 {directives}
 
-# Written by overnight, for `sbatch` in the run's folder. Each job carries on from the last checkpoint.
+# Written by overnight, for `sbatch` in the run's folder. Each job resumes from the last checkpoint.
 cd {folder} || exit
 exec >>{log} 2>&1
 export OVERNIGHT_HOME={home}
@@ -66,26 +66,26 @@ scontrol requeue "$SLURM_JOB_ID" || touch {failed}
 """
 
 
-def script(order: Order) -> str:
-    slurm = order.settings.slurm
-    python, folder = shlex.quote(sys.executable), shlex.quote(str(order.run.path.resolve()))
+def script(request: LaunchRequest) -> str:
+    slurm = request.settings.slurm
+    python, folder = shlex.quote(sys.executable), shlex.quote(str(request.run.path.resolve()))
     resume = '-m overnight resume "$PWD"'
     if (slurm.nodes or 1) == 1:
         # Without srun, which answers the SIGTERM of a preemption by killing its tasks, on some clusters.
-        command = f"{python} {resume}" + (f" --procs {order.procs}" if order.procs else "")
+        command = f"{python} {resume}" + (f" --procs {request.procs}" if request.procs else "")
         terminate = "kill -TERM $trainer"
     else:
         command = (
             'srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \\\n'
             f"    {python} -m torch.distributed.run --nnodes={slurm.nodes}"
-            f" --nproc-per-node={order.procs or slurm.gpus or 1} \\\n"
+            f" --nproc-per-node={request.procs or slurm.gpus or 1} \\\n"
             '    --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID"'
             ' --rdzv-endpoint="$(hostname):$((20000 + SLURM_JOB_ID % 10000))" \\\n'
             f"    {resume}"
         )
         terminate = 'scancel --signal=TERM "$SLURM_JOB_ID"'
     return _SCRIPT.format(
-        directives="\n".join(f"#SBATCH {flag}" for flag in flags(order)),
+        directives="\n".join(f"#SBATCH {flag}" for flag in flags(request)),
         folder=folder,
         log=LOG,
         home=shlex.quote(str(files.home())),
@@ -99,26 +99,26 @@ def script(order: Order) -> str:
     )
 
 
-def flags(order: Order) -> list[str]:
+def flags(request: LaunchRequest) -> list[str]:
     """sbatch has its own rules for quotes, so nothing here needs any: the log's path is relative."""
-    slurm = order.settings.slurm
+    slurm = request.settings.slurm
     values = {
-        "job-name": "overnight-" + re.sub(r"[^\w.-]+", "-", order.run.path.resolve().name, flags=re.ASCII),
+        "job-name": "overnight-" + re.sub(r"[^\w.-]+", "-", request.run.path.resolve().name, flags=re.ASCII),
         "partition": slurm.partition,
         "account": slurm.account,
         "nodes": slurm.nodes or 1,
         "ntasks-per-node": 1,
         "gpus-per-node": slurm.gpus,
-        "cpus-per-task": slurm.cpus or _CPUS_A_GPU * (slurm.gpus or 0) or order.procs,
+        "cpus-per-task": slurm.cpus or _CPUS_PER_GPU * (slurm.gpus or 0) or request.procs,
         "time": slurm.time and "{}:{:02}:00".format(*divmod(math.ceil(slurm.time / 60), 60)),
         "signal": f"B:USR1@{_seconds_ahead(slurm)}",
         # Slurm's own remarks, unless it would take the folder's name for a pattern and fail to open the file.
-        "output": "/dev/null" if re.search(r"[%\\]", str(order.run.path.resolve())) else LOG,
+        "output": "/dev/null" if re.search(r"[%\\]", str(request.run.path.resolve())) else LOG,
         "open-mode": "append",
     }
     ours = {name: value for name, value in values.items() if value}
     for option in slurm.options or []:
-        if option[2:].partition("=")[0] in {*ours, *_NOT_THE_USERS}:
+        if option[2:].partition("=")[0] in {*ours, *_RESERVED_OPTIONS}:
             raise OvernightError(
                 f"slurm.options cannot hold {option}: the script settles that itself.",
                 "Leave it out, or use the slurm.* setting for it.",

@@ -13,7 +13,7 @@ from overnight import files
 from overnight.errors import OvernightError
 from overnight.launch import STARTED_VARIABLE, places, sbatch
 from overnight.launch.here import Here
-from overnight.launch.place import Order, Status, Unreachable, folder_status
+from overnight.launch.place import LaunchRequest, Status, Unreachable, folder_status
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.overrides import revise
@@ -41,25 +41,25 @@ class Slurm:
     def named(cls, address: str) -> Self:
         return cls()
 
-    def preview(self, order: Order) -> str:
-        return sbatch.script(order)
+    def preview(self, request: LaunchRequest) -> str:
+        return sbatch.script(request)
 
-    def start(self, order: Order) -> None:
-        run, settings, script = order.run, order.settings, sbatch.script(order)
-        if order.changes:
-            revise(run, order.changes)
+    def start(self, request: LaunchRequest) -> None:
+        run, settings, script = request.run, request.settings, sbatch.script(request)
+        if request.changes:
+            revise(run, request.changes)
         for mark in (sbatch.FAILED, sbatch.IDLE):
             (run.path / mark).unlink(missing_ok=True)
         files.write_text(run.path / SCRIPT, script)
         try:
             # Variables such as SBATCH_PARTITION would overrule the script's own directives.
-            reply = _call("sbatch", "--parsable", *sbatch.flags(order), SCRIPT, folder=run.path)
+            reply = _call("sbatch", "--parsable", *sbatch.flags(request), SCRIPT, folder=run.path)
         except OvernightError:
             (run.path / SCRIPT).unlink()
             raise
         places.record(run, Slurm(int(reply.split()[-1].partition(";")[0])))
         if settings.slurm.gpus is None and settings.training.device != "cpu" and not settings.slurm.options:
-            order.reporter.warn("The job asks for no GPU. slurm.gpus is the number for each node.")
+            request.reporter.warn("The job asks for no GPU. slurm.gpus is the number for each node.")
 
     def status(self, run: Run) -> Status:
         name, listing = f"Slurm job {self.job}", self._listing(run)
@@ -96,7 +96,7 @@ class Slurm:
         pass
 
     def _listing(self, run: Run) -> _Listing:
-        """Only of a job in this very folder: the folder may be a copy, and ids are used again."""
+        """Look the job up, but only if it runs in this folder: the folder may be a copy, and ids are used again."""
         if not shutil.which("squeue"):
             return _Listing("")
         try:

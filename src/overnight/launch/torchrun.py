@@ -83,7 +83,7 @@ def run_on_ranks(arguments: list[str], processes: int, started: float) -> None:
         if failure.exitcode < 0 and not any(other.exitcode == 2 for other in error.failures.values()):
             raise OvernightError(
                 f"Rank {rank} was killed by {failure.signal_name()}.",
-                "SIGKILL often means too little memory. `overnight resume` carries on from the last checkpoint.",
+                "SIGKILL often means too little memory. `overnight resume` continues from the last checkpoint.",
             ) from None
         raise JobFailed(max(other.exitcode for other in error.failures.values())) from None
     finally:

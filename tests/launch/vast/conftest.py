@@ -5,16 +5,16 @@ import pytest
 import sshd
 import vast_stand_in
 from support import program
-from vast_support import PRETENCE, WRAPPER, Night
+from vast_support import FAKE_COMMANDS, WRAPPER, Night
 
-from overnight.launch.vast import clock, tenancy
+from overnight.launch.vast import clock, instance
 
 
 @pytest.fixture(scope="session")
 def container(tmp_path_factory):
     program("curl")
     folder = tmp_path_factory.mktemp("container")
-    (folder / "sitecustomize.py").write_text(PRETENCE)
+    (folder / "sitecustomize.py").write_text(FAKE_COMMANDS)
     for name in ("tar", "head"):
         (folder / name).write_text(WRAPPER.format(name))
         (folder / name).chmod(0o755)
@@ -33,7 +33,7 @@ def service(container, monkeypatch, tmp_path):
         monkeypatch.setenv("OVERNIGHT_HOME", str(tmp_path / "laptop"))
         monkeypatch.setattr(clock, "now", lambda: service.now)
         monkeypatch.setattr(clock, "sleep", service.sleep)
-        monkeypatch.setattr(tenancy, "USER", container.user)
+        monkeypatch.setattr(instance, "USER", container.user)
         yield service
 
 

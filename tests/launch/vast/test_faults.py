@@ -89,7 +89,7 @@ def test_a_create_that_is_never_answered_is_not_repeated(night, service):
     ],
 )
 def test_hosts_that_fail_before_training_are_destroyed(night, service, monkeypatch, host, cause):
-    monkeypatch.setattr("overnight.launch.vast.renting.POLL_SECONDS", 150)
+    monkeypatch.setattr("overnight.launch.vast.provisioning.POLL_SECONDS", 150)
     service.offers = [offer(number, **host) for number in range(1, 6)]
     night.break_program("tar", "cat > /dev/null; echo No space left on device >&2; exit 2")
     with pytest.raises(OvernightError, match="3 hosts failed"):
@@ -186,7 +186,7 @@ def test_a_watcher_leaves_alone_a_run_that_another_terminal_has_moved(night):
 
 
 def test_killed_as_training_is_about_to_start_the_instance_soon_stops(night, service):
-    night.train_until_killed("vast.tenancy.Tenancy.lease")
+    night.train_until_killed("vast.instance.InstanceManager.lease")
     night.leave_alone(1 * HOURS)
     assert service.ours[0].state == "exited" and service.bill < CAP / 6
     night.check(kept=1)
@@ -224,7 +224,7 @@ def test_killed_while_copying_the_next_fetch_finishes(night):
 
 
 def test_killed_once_the_model_is_home_the_instance_destroys_itself(night):
-    night.train_until_killed("vast.returning._Homecoming._copy_checkpoints_with_what_is_left")
+    night.train_until_killed("vast.retrieval._Retrieval._copy_checkpoints_within_cap")
     night.leave_alone(1 * HOURS)
     night.check()
     assert night.fetch().state == "finished" and night.bill.rental is None
@@ -283,7 +283,7 @@ def test_fetch_ends_the_charge_that_a_watchdog_cannot(night, service, frozen):
     night.check(kept=frozen)
 
 
-def test_a_corrupted_copy_keeps_the_instance_and_a_cut_one_carries_on(night, service, monkeypatch):
+def test_a_corrupted_copy_keeps_the_instance_and_a_cut_one_continues(night, service, monkeypatch):
     monkeypatch.setattr(fetching, "_PAUSE_SECONDS", 0)
     night.break_program("head", '/usr/bin/head "$@" | tr a b; exit')
     with pytest.raises(OvernightError, match=r"(?s)wrong SHA-256.*the host's disk.*only copy"):
@@ -297,7 +297,7 @@ def test_a_corrupted_copy_keeps_the_instance_and_a_cut_one_carries_on(night, ser
 
 def test_a_destroy_that_fails_names_the_instance_and_its_price(night, service, monkeypatch):
     service.fail("DELETE", "/instances/", 200, {"success": True})
-    with pytest.raises(OvernightError, match=r"Instance 1001 could not be destroyed.*\$2\.01 an hour"):
+    with pytest.raises(OvernightError, match=r"Instance 1001 could not be destroyed.*\$2\.01/h"):
         night.train(ONLY_THE_MODEL)
     assert service.ours[0].state == "exited" and not (night.run / "checkpoints").exists()
     night.check(kept=1)

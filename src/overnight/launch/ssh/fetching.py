@@ -1,4 +1,4 @@
-"""Copy a snapshot of a run home: over several connections, from where a break left off, and checked."""
+"""Fetch a snapshot of a run: over several connections, from where a break left off, and checked."""
 
 import shlex
 import shutil
@@ -14,9 +14,9 @@ from overnight import files
 from overnight.data.disk import require_space
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
-from overnight.launch.place import Unreachable, travels
+from overnight.launch.place import Unreachable, is_run_file
+from overnight.launch.ssh.bundle import with_own_paths
 from overnight.launch.ssh.host import Host
-from overnight.launch.ssh.parcel import with_own_paths
 from overnight.reporter import Reporter, Task
 from overnight.run import Run
 
@@ -32,7 +32,7 @@ _SETTINGS, _MANIFEST = "config.yaml", "run.json"
 
 @dataclass(frozen=True)
 class Listed:
-    """One file of a snapshot, in the words of a host that may be a stranger's."""
+    """One file of a snapshot, as listed by a host that is not trusted."""
 
     name: str
     size: Annotated[int, Field(ge=0)]
@@ -54,7 +54,7 @@ class _Piece:
 def fetch(host: Host, folder: str, listing: list[Listed], run: Run, reporter: Reporter) -> None:
     """Nothing in the run changes until every file has arrived and matches its checksum."""
     names = {file.name for file in listing}
-    if not names >= {_SETTINGS, _MANIFEST} or not all(map(travels, names)):
+    if not names >= {_SETTINGS, _MANIFEST} or not all(map(is_run_file, names)):
         raise OvernightError(f"What {host} lists is not a run's files, so nothing was fetched.")
     wanted = [file for file in listing if file.name in (_SETTINGS, _MANIFEST) or not _holds(run.path, file)]
     staging = run.path / ".fetching"
@@ -104,14 +104,14 @@ def _pieces(file: Listed, staging: Path) -> list[_Piece]:
 
 def _copy_pieces(host: Host, folder: str, pieces: list[_Piece], task: Task) -> None:
     """Breaks are forgiven for as long as each try brings something."""
-    fruitless = 0
+    stalls = 0
     while missing := sum(piece.missing for piece in pieces):
         shares: list[list[_Piece]] = [[] for _ in range(min(CONNECTIONS, -(-missing // _SMALLEST_PIECE)))]
         for piece in sorted(pieces, key=lambda piece: -piece.missing):
             if piece.missing:
                 min(shares, key=lambda share: sum(each.missing for each in share)).append(piece)
         # A host that wants a second factor lets in only the connection that the user's ssh shares.
-        own = fruitless == 0
+        own = stalls == 0
         with ThreadPoolExecutor(CONNECTIONS) as pool:
             copies = [pool.submit(_copy, host, folder, share, task, own) for share in shares if share]
         cause = f"{host} does not send the files that it lists."
@@ -120,10 +120,10 @@ def _copy_pieces(host: Host, folder: str, pieces: list[_Piece], task: Task) -> N
                 copy.result()
             except Unreachable as error:
                 cause = error.cause
-        fruitless = fruitless + 1 if sum(piece.missing for piece in pieces) == missing else 0
-        if fruitless == _TRIES:
-            raise Unreachable(cause, "What has arrived is kept: `overnight fetch` carries on from there.")
-        time.sleep(fruitless * _PAUSE_SECONDS)
+        stalls = stalls + 1 if sum(piece.missing for piece in pieces) == missing else 0
+        if stalls == _TRIES:
+            raise Unreachable(cause, "What has arrived is kept: `overnight fetch` continues from there.")
+        time.sleep(stalls * _PAUSE_SECONDS)
 
 
 def _copy(host: Host, folder: str, pieces: list[_Piece], task: Task, own_connection: bool) -> None:
@@ -146,7 +146,7 @@ def _copy(host: Host, folder: str, pieces: list[_Piece], task: Task, own_connect
 
 
 def _join(file: Listed, staging: Path) -> bool:
-    """Whether the pieces make the file. Either way they are used up."""
+    """Join the pieces and delete them. Return whether the result has the file's checksum."""
     whole = staging / f"{file.sha256}.whole"
     with whole.open("wb") as joined:
         for piece in _pieces(file, staging):
@@ -177,7 +177,7 @@ def _publish(wanted: list[Listed], staging: Path, run: Run) -> None:
 
 
 def _drop_pruned_checkpoints(run: Run, names: set[str]) -> None:
-    """Those from earlier fetches, which the host has since replaced with later ones."""
+    """Delete the checkpoints of earlier fetches that the host has since replaced with later ones."""
     folders = {
         int(path.name[5:]): path for path in run.checkpoints_path.glob("step-*") if path.name[5:].isdecimal()
     }

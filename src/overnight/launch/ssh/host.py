@@ -107,17 +107,22 @@ class Host:
             raise OvernightError(
                 "There is no ssh program on this machine's PATH.", "Install OpenSSH's client."
             )
-        options = [*_OPTIONS, *["ControlPath=none"] * own_connection]
+        options = list(_OPTIONS)
+        if own_connection:
+            options.append("ControlPath=none")
         if self.identity:
             options += [f"IdentityFile={_literal(self.identity)}", "IdentitiesOnly=yes"]
         if self.known_hosts:
             options += [f"UserKnownHostsFile={_literal(self.known_hosts)}", "GlobalKnownHostsFile=none"]
             options += ["StrictHostKeyChecking=accept-new"]
         flags = [f"-o{option}" for option in options]
-        flags += [f"-l{self.user}"] * bool(self.user) + [f"-p{self.port}"] * bool(self.port)
+        if self.user:
+            flags.append(f"-l{self.user}")
+        if self.port:
+            flags.append(f"-p{self.port}")
         return ["ssh", *flags, "--", self.name, f"exec sh -c {shlex.quote(script)}"]
 
 
 def _literal(path: str) -> str:
-    """As ssh's options want a path."""
+    """Quote a path for one of ssh's options."""
     return '"' + re.sub(r'["\\]', r"\\\g<0>", path).replace("%", "%%") + '"'

@@ -11,8 +11,8 @@ from typing import Self
 from overnight.data.sources.source import slug
 from overnight.errors import OvernightError
 from overnight.launch import places
-from overnight.launch.place import RECORD, Order, Status, Unreachable, folder_status
-from overnight.launch.ssh import parcel
+from overnight.launch.place import RECORD, LaunchRequest, Status, Unreachable, folder_status
+from overnight.launch.ssh import bundle
 from overnight.launch.ssh.host import Host
 from overnight.launch.ssh.workspace import Workspace, shell_path
 from overnight.reporter import Reporter
@@ -28,7 +28,7 @@ class Ssh:
     parent: str = "~/overnight"
     folder: str | None = dataclasses.field(default=None, compare=False)
     fetched: bool = dataclasses.field(default=False, compare=False)
-    """The run is finished and all home, so nothing more depends on the host."""
+    """The run is finished and fetched, so nothing more depends on the host."""
 
     @classmethod
     def named(cls, address: str) -> Self:
@@ -39,13 +39,13 @@ class Ssh:
         path = re.sub(r"^/~(/|$)", "~/", match[5] or "/")
         return cls(host) if path == "/" else cls(host, path)
 
-    def preview(self, order: Order) -> str:
+    def preview(self, request: LaunchRequest) -> str:
         if self.folder:
-            again = ", or in a new folder if that one is gone" * self.fetched
-            return f"Carry on in {self.folder} on {self.host}{again}."
-        sent = parcel.run_parcel(order.run, order.settings, self.parent)
+            again = ", or in a new folder if that one is gone" if self.fetched else ""
+            return f"Resume in {self.folder} on {self.host}{again}."
+        sent = bundle.run_bundle(request.run, request.settings, self.parent)
         text = [f"  {path!s}" for name, path in sent.contents.items() if name.startswith("text/")]
-        needed = " ".join(parcel.requirements(order.settings))
+        needed = " ".join(bundle.requirements(request.settings))
         return "\n".join(
             [
                 f"In a new folder under {self.parent} on {self.host}:",
@@ -56,14 +56,14 @@ class Ssh:
             ]
         )
 
-    def start(self, order: Order) -> None:
+    def start(self, request: LaunchRequest) -> None:
         if self.folder is None or self._was_deleted():
-            place = dataclasses.replace(self, folder=self._move_in(order), fetched=False)
+            place = dataclasses.replace(self, folder=self._deploy(request), fetched=False)
         else:
             place = dataclasses.replace(self, fetched=False)
-            place._workspace.set_up(order.settings, order.reporter)
-        places.record(order.run, place)  # First, in case the reply to the start is lost.
-        place._workspace.start(order.procs, order.changes)
+            place._workspace.set_up(request.settings, request.reporter)
+        places.record(request.run, place)  # First, in case the reply to the start is lost.
+        place._workspace.start(request.procs, request.changes)
 
     def status(self, run: Run) -> Status:
         if self.fetched:
@@ -98,20 +98,20 @@ class Ssh:
         return Workspace(self.host, self.folder)
 
     def _was_deleted(self) -> bool:
-        """As `fetch` said that it could be."""
+        """Return whether the user has deleted the fetched run's folder on the host."""
         folder = shlex.quote(self._workspace.folder)
         return self.fetched and bool(self.host.run(f"[ -d {folder}/run ] || echo deleted"))
 
-    def _move_in(self, order: Order) -> str:
+    def _deploy(self, request: LaunchRequest) -> str:
         """Make and fill a new folder. If that fails, nothing is left on the host."""
         parent = shell_path(self.parent)
         absolute = self.host.run(f"mkdir -p {parent} && cd {parent} && pwd").removesuffix("\n").rstrip("/")
         workspace = Workspace(
-            self.host, f"{absolute}/{slug(order.run.path.resolve().name)}-{uuid.uuid4().hex[:8]}"
+            self.host, f"{absolute}/{slug(request.run.path.resolve().name)}-{uuid.uuid4().hex[:8]}"
         )
         try:
-            workspace.set_up(order.settings, order.reporter)
-            workspace.send(order.run, order.reporter)
+            workspace.set_up(request.settings, request.reporter)
+            workspace.send(request.run, request.reporter)
         except BaseException:
             with suppress(Unreachable):
                 self.host.run(f"rm -rf {shlex.quote(workspace.folder)}")

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.launch.place import Status, Unreachable
-from overnight.launch.ssh import fetching, parcel
+from overnight.launch.ssh import bundle, fetching
 from overnight.launch.ssh.host import Host
 from overnight.reporter import Reporter
 from overnight.run import Run
@@ -47,8 +47,8 @@ class Workspace:
 
     def set_up(self, settings: Settings, reporter: Reporter, timeout: float | None = None) -> None:
         """Send this package, and install beside the host's Python whatever that lacks."""
-        self._unpack(parcel.package(), "Sending overnight", reporter, timeout, replacing="package")
-        bootstrap = shlex.join(["package/overnight/launch/ssh/bootstrap.py", *parcel.requirements(settings)])
+        self._unpack(bundle.package(), "Sending overnight", reporter, timeout, replacing="package")
+        bootstrap = shlex.join(["package/overnight/launch/ssh/bootstrap.py", *bundle.requirements(settings)])
         tries = f"try {shell_path(settings.ssh.python)}" if settings.ssh.python else _TRY_USUAL_PYTHONS
         script = (
             f'try() {{ "$1" -c "$test" 2>/dev/null && exec "$1" -P {bootstrap}; }};'
@@ -63,7 +63,7 @@ class Workspace:
         self._run(f"! command -v nvidia-smi || venv/bin/python -Pc {shlex.quote(_USE_THE_GPU)}")
 
     def send(self, run: Run, reporter: Reporter) -> None:
-        self._unpack(parcel.run_parcel(run, run.settings, self.folder), "Sending the run", reporter, None)
+        self._unpack(bundle.run_bundle(run, run.settings, self.folder), "Sending the run", reporter, None)
 
     def start(
         self,
@@ -73,7 +73,7 @@ class Workspace:
         stop_after: float | None = None,
         secrets: Mapping[str, str] | None = None,
     ) -> None:
-        """Begin or carry on, detached, with `spent` seconds on the clock. `secrets` join its environment."""
+        """Start or resume, detached, with `spent` seconds on the clock. `secrets` join its environment."""
         request = {"procs": procs, "spent": spent, "stop_after": stop_after}
         self._ask("start", type(None), **request, changes=dict(changes or {}), secrets=dict(secrets or {}))
 
@@ -84,7 +84,7 @@ class Workspace:
         self._ask("stop", type(None), timeout=_SECONDS_TO_SAVE + 120, patience=_SECONDS_TO_SAVE)
 
     def fetch(self, run: Run, reporter: Reporter, checkpoints: bool = True) -> None:
-        """Returns only once all of it is home and checked."""
+        """Return only once every file has arrived and been checked."""
         with run.locked():
             listing = self._ask("snapshot", list[fetching.Listed], timeout=None, checkpoints=checkpoints)
             fetching.fetch(self.host, self.folder, listing, run, reporter)
@@ -92,7 +92,7 @@ class Workspace:
                 self._run("rm -rf outbox")
 
     def _unpack(
-        self, sent: parcel.Parcel, what: str, reporter: Reporter, timeout: float | None, replacing: str = ""
+        self, sent: bundle.Bundle, what: str, reporter: Reporter, timeout: float | None, replacing: str = ""
     ) -> None:
         folder = shlex.quote(self.folder)
         script = f"umask 077 && mkdir -p {folder} && cd {folder} && rm -rf {replacing} && tar xzof -"

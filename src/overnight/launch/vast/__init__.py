@@ -1,1 +1,1 @@
-"""Rent a machine on Vast.ai, train on it, bring the model home and stop paying."""
+"""Rent a machine on Vast.ai, train on it, fetch the model and stop paying."""

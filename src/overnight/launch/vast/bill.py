@@ -29,11 +29,12 @@ class Terms:
     machine: str
     disk_gigabytes: int
     hourly: float
-    """Of a running instance, with its disk."""
+    """The $/h of a running instance, with its disk."""
     disk_hourly: float
     inbound: float
     """Dollars for all that it downloads."""
     outbound_a_byte: float
+    """Dollars per byte fetched. The name is a key of `place.json`."""
     model_bytes: int
     run_bytes: int
     set_up_seconds: float
@@ -75,11 +76,11 @@ class Terms:
 
     def items(self, training_seconds: float, slow_start: bool = False) -> dict[str, float]:
         """All that a cap has to cover."""
-        starting = (1 + slow_start) * (BOOT_SECONDS + self.set_up_seconds)
+        starting = (2 if slow_start else 1) * (BOOT_SECONDS + self.set_up_seconds)
         return {
             "boot and set-up": self.dollars(starting),
             "training": self.dollars(training_seconds),
-            "copying home": self.dollars(self.closing_seconds + STOPPING_SECONDS),
+            "fetching": self.dollars(self.closing_seconds + STOPPING_SECONDS),
             "bandwidth": self.inbound + self.outbound,
             f"{PARKED_HOURS} hours of a stopped disk": self.parked,
             "one restart to fetch": self.restart,
@@ -97,7 +98,7 @@ class Rental:
     running_until: float
     """By when it will have stopped, whatever becomes of us."""
     earlier_seconds: float = 0.0
-    """Of running, before `running_from`."""
+    """The billed running time before `running_from`."""
     boot_seconds: float = 0.0
     copied_bytes: int = 0
     instance: int | None = None
@@ -123,11 +124,12 @@ class Rental:
 
     @property
     def worst(self) -> float:
-        """If no one ever comes back, up to the end of the parked hours. One with nothing to keep destroys itself."""
+        """The cost by the end of the parked hours, if no one comes back. An empty instance destroys itself."""
         terms = self.terms
         outbound = max(terms.outbound, self.copied_bytes * terms.outbound_a_byte)
+        parked = terms.parked if self.only_copy else 0.0
         running = terms.dollars(self.running_seconds(self.running_until))
-        return running + terms.inbound + outbound + self.only_copy * terms.parked
+        return running + terms.inbound + outbound + parked
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ class Bill:
 
     cap: float = 0.0
     settled: float = 0.0
-    """For those that are gone."""
+    """The dollars spent on instances that are gone."""
     rental: Rental | None = None
     bought_seconds: float | None = None
     """The time budget that a budget in dollars became."""

@@ -14,7 +14,7 @@ from overnight.launch.vast.bill import LABEL_PATTERN
 from overnight.launch.vast.client import Client, Instance, find_key
 from overnight.run import Run
 
-HOURS_A_MONTH = 720
+HOURS_PER_MONTH = 720
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class OpenRental:
     state: str
     gpu: str | None
     price: float
-    """Dollars an hour, in this state."""
+    """In $/h, in this state."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ def folder_of(label: str) -> Path:
     return files.home() / "rentals" / label
 
 
-def enter(label: str, run: Run) -> None:
+def add(label: str, run: Run) -> None:
     files.write_text(folder_of(label) / "run", str(run.path.absolute()))
 
 
-def strike(label: str) -> None:
+def remove(label: str) -> None:
     files.remove(folder_of(label))
 
 
@@ -86,5 +86,5 @@ def open_rentals() -> Rentals:
 
 def _price(instance: Instance) -> float:
     if instance.stopped and instance.disk_space and instance.storage_cost is not None:
-        return instance.disk_space * instance.storage_cost / HOURS_A_MONTH
+        return instance.disk_space * instance.storage_cost / HOURS_PER_MONTH
     return instance.dph_total or 0.0

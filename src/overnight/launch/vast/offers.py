@@ -12,7 +12,7 @@ from overnight.config import Budget, VastSettings
 from overnight.errors import OvernightError
 from overnight.launch.vast.bill import PARKED_HOURS, Terms
 from overnight.launch.vast.client import Client
-from overnight.launch.vast.ledger import HOURS_A_MONTH
+from overnight.launch.vast.ledger import HOURS_PER_MONTH
 from overnight.planning.forecast import SET_UP_SECONDS, Forecast, Work, forecast
 from overnight.planning.hardware import Gpu, gpu_named, recognise_gpu
 from overnight.planning.machines import machine_with
@@ -20,7 +20,7 @@ from overnight.units import format_bytes, format_dollars
 
 _PRICED_GIGABYTES = 8
 _IMAGE_BYTES, _PACKAGE_BYTES = 12e9, 2e9
-_UPLOAD_BYTES_A_SECOND = 1e6
+_UPLOAD_BYTES_PER_SECOND = 1e6
 # The machine chooses the model from its own measured speed, and so may want more than was forecast.
 _SPARE = 1.5
 _SHORTEST_TRAINING_SECONDS = 300
@@ -30,7 +30,7 @@ Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Offer(BaseModel):
-    """One that leaves out a price is no offer."""
+    """A row of the search. One that leaves out a price is dropped."""
 
     id: int
     machine_id: int | None = None
@@ -57,7 +57,7 @@ class Offer(BaseModel):
     @property
     def gpu_hourly(self) -> float:
         return max(
-            self.dph_base or 0, self.dph_total - _PRICED_GIGABYTES * self.storage_cost / HOURS_A_MONTH, 1e-3
+            self.dph_base or 0, self.dph_total - _PRICED_GIGABYTES * self.storage_cost / HOURS_PER_MONTH, 1e-3
         )
 
     def meets(self, wanted: VastSettings) -> bool:
@@ -79,7 +79,9 @@ class Offer(BaseModel):
 
     @property
     def gpu(self) -> Gpu:
-        return gpu_named(self.gpu_name + " 80GB" * ("A100" in self.gpu_name and self.gpu_ram > 60_000))
+        if "A100" in self.gpu_name and self.gpu_ram > 60_000:
+            return gpu_named("A100 80GB")
+        return gpu_named(self.gpu_name)
 
 
 def search(client: Client, wanted: VastSettings) -> list[Offer]:
@@ -117,18 +119,18 @@ def _listed_names(wanted: VastSettings) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Bid:
+class PricedOffer:
     offer: Offer
     terms: Terms
     training_seconds: float
     """What is expected. Under a budget of time or dollars, that is also the most."""
     items: dict[str, float]
     """The most that each part can cost."""
-    merit: float
+    score: float
 
 
 @dataclass
-class Appraiser:
+class OfferRanker:
     """Prices one run on many offers."""
 
     work: Work
@@ -137,17 +139,17 @@ class Appraiser:
     done_tokens: int
     _forecasts: dict[tuple[Gpu, int, float | None], Forecast] = dataclasses.field(default_factory=dict)
 
-    def rank(self, offers: list[Offer], money: float | None) -> list[Bid]:
-        """Best first. `money` is what is left of the cap, if there is one yet."""
-        bids, refusals = [], []
+    def rank(self, offers: list[Offer], money: float | None) -> list[PricedOffer]:
+        """Return the offers that will do, best first. `money` is what is left of the cap, if there is one yet."""
+        ranked, refusals = [], []
         for offer in sorted(offers, key=lambda offer: offer.dph_total):
             try:
-                bids.append(self._bid(offer, money))
+                ranked.append(self._price(offer, money))
             except OvernightError as error:
                 refusals.append(error)
-        if not bids and refusals:
+        if not ranked and refusals:
             raise OvernightError(f"No offer will do. The cheapest: {refusals[0].cause}", refusals[0].remedy)
-        return sorted(bids, key=lambda bid: -bid.merit)
+        return sorted(ranked, key=lambda priced: -priced.score)
 
     def forecast(self, offer: Offer, training_seconds: float | None) -> Forecast:
         """For a budget in dollars, give the time that it buys."""
@@ -160,13 +162,13 @@ class Appraiser:
             self._forecasts[key] = forecast(work, machine_with(offer.gpu, offer.num_gpus))
         return self._forecasts[key]
 
-    def _bid(self, offer: Offer, money: float | None) -> Bid:
+    def _price(self, offer: Offer, money: float | None) -> PricedOffer:
         budget, speed = self.work.settings.budget, offer.num_gpus * offer.gpu.mfu * offer.gpu.teraflops
         if budget.cost is not None:
             assert money is not None
-            made, terms, seconds = self._all_that_money_buys(offer, money)
+            made, terms, seconds = self._time_for_money(offer, money)
             items = terms.items(seconds)
-            merit = speed * (seconds - 8 * made.download_bytes / (1e6 * offer.inet_down))
+            score = speed * (seconds - 8 * made.download_bytes / (1e6 * offer.inet_down))
         else:
             made = self.forecast(offer, None)
             terms = self._terms(offer, made)
@@ -177,7 +179,7 @@ class Appraiser:
             )
             if money is not None and (needed := sum(terms.items(seconds).values())) > money:
                 raise _too_little(offer, needed, money)
-            merit = (speed if budget.time else 1) / sum(terms.items(seconds).values())
+            score = (speed if budget.time else 1) / sum(terms.items(seconds).values())
         if made.memory_bytes("cuda", offer.gpu_ram * 2**20, offer.num_gpus) is None:
             raise OvernightError(
                 f"the model does not fit {terms.machine}.", "Choose a smaller model, or more vast.gpus."
@@ -191,9 +193,9 @@ class Appraiser:
             raise OvernightError(f"it has no {terms.disk_gigabytes} GB of disk.", "Try again later.")
         if (offer.duration or math.inf) < terms.seconds(items["training"]) + 3600 * (PARKED_HOURS + 2):
             raise OvernightError("its host takes it back too soon.", "Try again later.")
-        return Bid(offer, terms, seconds, items, merit)
+        return PricedOffer(offer, terms, seconds, items, score)
 
-    def _all_that_money_buys(self, offer: Offer, money: float) -> tuple[Forecast, Terms, float]:
+    def _time_for_money(self, offer: Offer, money: float) -> tuple[Forecast, Terms, float]:
         # The run's size sets the reserves, and they set its time, so go round twice.
         seconds = max(3600 * money / offer.gpu_hourly, _SHORTEST_TRAINING_SECONDS)
         for _ in range(2):
@@ -215,7 +217,7 @@ class Appraiser:
         inbound = _SPARE * made.download_bytes + made.base_bytes + self.upload_bytes + _PACKAGE_BYTES
         needed = math.ceil((inbound + _SPARE * (2 * made.cache_bytes + run_bytes)) / 1e9) + 4
         disk = settings.vast.disk or needed
-        disk_hourly = disk * offer.storage_cost / HOURS_A_MONTH
+        disk_hourly = disk * offer.storage_cost / HOURS_PER_MONTH
         return Terms(
             machine=f"{offer.num_gpus} x {offer.gpu_name}",
             disk_gigabytes=disk,
@@ -225,7 +227,7 @@ class Appraiser:
             outbound_a_byte=offer.inet_up_cost / 1e9,
             model_bytes=round(spare * made.model_bytes),
             run_bytes=round(run_bytes),
-            set_up_seconds=SET_UP_SECONDS + self.upload_bytes / _UPLOAD_BYTES_A_SECOND,
+            set_up_seconds=SET_UP_SECONDS + self.upload_bytes / _UPLOAD_BYTES_PER_SECOND,
             copying_seconds=made.copying_seconds,
         )
 

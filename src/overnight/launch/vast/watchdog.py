@@ -63,14 +63,14 @@ def onstart(label: str, first_seconds: float, terms: Terms) -> str:
     )
 
 
-def greet(host: Host, label: str) -> tuple[str, float | None]:
-    """The run's place on the host, and the most seconds that it has run. None: the watchdog is not yet armed."""
+def read_state(host: Host, label: str) -> tuple[str, float | None]:
+    """Return the run's folder, and the most seconds that it has run: None until the watchdog is armed."""
     script = f'echo "$HOME"; cd "$HOME/{label}.watchdog" && [ -e armed ] && cat ran; true'
     home, _, ran = host.run(script, timeout=30).strip().partition("\n")
     return f"{home}/{label}", float(ran) if ran.isdecimal() else None
 
 
-def instruct(host: Host, label: str, lease: float, keep: bool) -> None:
+def set_lease(host: Host, label: str, lease: float, keep: bool) -> None:
     """At the end of its lease the instance stops if it has something to `keep`, and is destroyed if not."""
     steps = [f'cd "$HOME/{label}.watchdog"', "rm -f disposable" if keep else "touch disposable"]
     steps += [f"echo {int(lease)} > lease.new", "mv lease.new lease"]

@@ -21,7 +21,7 @@ from overnight.run import Run, settings_yaml
 _PACKAGE = Path(__file__).parents[2]
 
 
-class Parcel:
+class Bundle:
     """Files, by their paths in the workspace."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Parcel:
         return sum(map(_size, self.contents.values()))
 
     def write(self, stream: IO[bytes], task: Task) -> None:
-        """As a gzipped tar archive, in which a link is the file that it leads to."""
+        """Write a gzipped tar archive, in which a link is the file that it leads to."""
         with (
             gzip.GzipFile(fileobj=stream, mode="wb", compresslevel=1) as zipped,
             tarfile.open(fileobj=zipped, mode="w|") as archive,
@@ -44,13 +44,13 @@ class Parcel:
                     archive.addfile(entry, _Counted(file, task))
 
 
-def package() -> Parcel:
-    """The files that are running now. The name `overnight` on a package index is someone else's."""
-    parcel = Parcel()
+def package() -> Bundle:
+    """Bundle the files that are running now. The name `overnight` on a package index is someone else's."""
+    bundle = Bundle()
     for path in sorted(_PACKAGE.rglob("*")):
         if path.is_file() and "__pycache__" not in path.parts:
-            parcel.contents[f"package/overnight/{path.relative_to(_PACKAGE).as_posix()}"] = path
-    return parcel
+            bundle.contents[f"package/overnight/{path.relative_to(_PACKAGE).as_posix()}"] = path
+    return bundle
 
 
 def requirements(settings: Settings) -> list[str]:
@@ -64,31 +64,31 @@ def requirements(settings: Settings) -> list[str]:
     return wanted
 
 
-def run_parcel(run: Run, settings: Settings, folder: str) -> Parcel:
-    """The run and its local text, with settings that name the text by its paths under `folder`."""
-    parcel = Parcel()
+def run_bundle(run: Run, settings: Settings, folder: str) -> Bundle:
+    """Bundle the run and its local text, with settings that name the text by its paths under `folder`."""
+    bundle = Bundle()
 
     def sent(sources: list[str]) -> list[str]:
-        return [_add_source(parcel, source, folder) for source in sources]
+        return [_add_source(bundle, source, folder) for source in sources]
 
     data = _with_cache(run, settings.data)
     if any(map(is_cache, data.sources)):
         data = data.replace(valid=[], tokenizer=None if _is_new(run) else data.tokenizer)
     if _is_new(run) and data.tokenizer and Path(data.tokenizer).is_absolute():
-        parcel.contents["tokenizer.json"] = Tokenizer.named(data.tokenizer).to_json().encode()
+        bundle.contents["tokenizer.json"] = Tokenizer.named(data.tokenizer).to_json().encode()
         data = data.replace(tokenizer=f"{folder}/tokenizer.json")
     settings = settings.replace(
         data=data.replace(sources=sent(data.sources), valid=sent(data.valid)),
         training=settings.training.replace(replay=sent(settings.training.replay or []) or None),
     )
-    parcel.contents["run/config.yaml"] = settings_yaml(settings).encode()
+    bundle.contents["run/config.yaml"] = settings_yaml(settings).encode()
     for name in run_files(run):
-        parcel.contents.setdefault(f"run/{name}", run.path / name)
-    return parcel
+        bundle.contents.setdefault(f"run/{name}", run.path / name)
+    return bundle
 
 
 def with_own_paths(fetched: Settings, own: Settings) -> Settings:
-    """Undo `run_parcel`. This also keeps a host from naming files of this machine, to be sent next time."""
+    """Undo `run_bundle`. This also keeps a host from naming files of this machine, to be sent next time."""
     tokenizer = own.data.tokenizer or fetched.data.tokenizer
     return fetched.replace(
         base=own.base,
@@ -119,15 +119,15 @@ def _is_here(source: str) -> bool:
     return Path(source).is_absolute() and (local.exists(source) or local.is_glob(source))
 
 
-def _add_source(parcel: Parcel, source: str, folder: str) -> str:
-    """Only the files that training would read. They keep their paths, and so their order."""
+def _add_source(bundle: Bundle, source: str, folder: str) -> str:
+    """Add only the files that training would read. They keep their paths, and so their order."""
     if not Path(source).is_absolute():
         return source  # The host downloads it.
     if is_cache(source):
         paths = sorted(path for path in Path(source).iterdir() if path.is_file())
     else:
         paths = [Path(file.name) for file in local.local_source(source, _Quiet()).files]
-    parcel.contents.update({_mirrored(path): path for path in paths})
+    bundle.contents.update({_mirrored(path): path for path in paths})
     return f"{glob.escape(folder) if local.is_glob(source) else folder}/{_mirrored(Path(source))}"
 
 

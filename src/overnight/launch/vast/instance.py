@@ -1,4 +1,4 @@
-"""One run's hold on its instance: looking at it, reaching it, leasing, stopping and destroying it."""
+"""One run's instance: look it up, connect to it, and lease, stop and destroy it."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _DESTROYING_SECONDS = 120
 _ROUNDING = 1e-6
 
 
-class Tenancy:
+class InstanceManager:
     """The bill lives in the run's record of its place. Only the holder of the lock changes it."""
 
     def __init__(self, place: Any, run: Run, reporter: Reporter) -> None:
@@ -44,7 +44,7 @@ class Tenancy:
         return self.bill.rental
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         lock = ledger.lock_of(self.run)
         try:
             lock.acquire(timeout=0.2)
@@ -54,7 +54,7 @@ class Tenancy:
         try:
             self.reload()
             if self.bill.rental:
-                ledger.enter(self.rental.label, self.run)  # The folder may have been moved.
+                ledger.add(self.rental.label, self.run)  # The folder may have been moved.
             yield
         finally:
             lock.release()
@@ -83,7 +83,7 @@ class Tenancy:
         self.save(rental=rental, cap=cap)
 
     def look(self) -> Instance | None:
-        """None only when the account that rented it has it neither under its id nor under its label."""
+        """Return the instance, or None if the account that rented it has neither its id nor its label."""
         rental = self.rental
         by_id = self.client.instance(rental.instance) if rental.instance is not None else None
         if by_id and by_id.label == rental.label:
@@ -100,11 +100,11 @@ class Tenancy:
         return None
 
     def find(self) -> Instance | None:
-        """As `look`, but one that has only just been asked for is given the time to appear."""
+        """Look for the instance, and give one that was only just requested the time to appear."""
         patience = self.rental.created + _APPEARING_SECONDS - clock.now()
         return next(filter(None, (self.look() for _ in clock.polling(patience, POLL_SECONDS))), None)
 
-    def take_note(self, instance: Instance, seconds_to_stop: float = 0.0) -> None:
+    def record_state(self, instance: Instance, seconds_to_stop: float = 0.0) -> None:
         rental, now = self.rental.replace(instance=instance.id), clock.now()
         if instance.stopped:
             rental = rental.stopped(now)
@@ -122,14 +122,14 @@ class Tenancy:
                 note.write_text(public, "utf-8")
 
     def connect(self, instance: Instance) -> tuple[Workspace, float | None]:
-        """The run's place on it, and the most seconds that it has run, by its watchdog."""
+        """Return the run's workspace, and the watchdog's upper bound on the seconds that it has run."""
         self.attach_key(instance)
         label, failure = self.rental.label, Unreachable(f"Instance {instance.id} has no ssh address.")
         key, known_hosts = ledger.ssh_key(label)[0], ledger.folder_of(label) / "known_hosts"
         for name, port in instance.addresses:
             host = Host(name, USER, port, str(key), str(known_hosts))
             try:
-                folder, ran = watchdog.greet(host, label)
+                folder, ran = watchdog.read_state(host, label)
                 return Workspace(host, folder), ran
             except Unreachable as error:
                 failure = Unreachable(error.cause)
@@ -140,18 +140,18 @@ class Tenancy:
         rental, now = self.rental.replace(only_copy=keep), clock.now()
         seconds = max(0.0, self.bill.replace(rental=rental).longest_lease(now, reserve))
         self.save(rental=rental.leased(now, seconds))
-        watchdog.instruct(workspace.host, rental.label, seconds, keep)
+        watchdog.set_lease(workspace.host, rental.label, seconds, keep)
         return seconds
 
     def park(self) -> None:
         """End the charge for the GPU, and keep the disk. If this fails, the watchdog does it."""
         with suppress(OvernightError):
             if instance := self.look():
-                self.take_note(instance, _PARKING_SECONDS)
+                self.record_state(instance, _PARKING_SECONDS)
                 self.client.set_state(instance.id, "stopped")
                 for _ in clock.polling(_PARKING_SECONDS, POLL_SECONDS):
                     if (instance := self.look()) and instance.stopped:
-                        self.take_note(instance)
+                        self.record_state(instance)
                         break
 
     def destroy(self) -> None:
@@ -161,7 +161,7 @@ class Tenancy:
             try:
                 if instance := look():
                     look = self.look
-                    self.take_note(instance)
+                    self.record_state(instance)
                     self.client.destroy(instance.id)
                 if instance is None or self.look() is None:
                     return self.close()
@@ -171,16 +171,20 @@ class Tenancy:
         rental, terms = self.rental, self.rental.terms
         raise OvernightError(
             f"Instance {rental.instance or rental.label} could not be destroyed: {problem}. It costs"
-            f" {format_dollars(terms.hourly)} an hour while it runs, and {format_dollars(terms.disk_hourly)} stopped.",
+            f" {format_dollars(terms.hourly)}/h while it runs, and {format_dollars(terms.disk_hourly)} stopped.",
             "Try `overnight stop` again, or destroy it at https://cloud.vast.ai/instances/.",
         )
 
     def close(self) -> None:
         """Settle the bill of an instance that is gone."""
         rental = self.rental
-        spent = rental.spent(clock.now()) if rental.instance is not None else rental.worst * self._is_stale()
+        spent = 0.0
+        if rental.instance is not None:
+            spent = rental.spent(clock.now())
+        elif self._is_stale():
+            spent = rental.worst
         self.save(rental=None, settled=self.bill.settled + spent)
-        ledger.strike(rental.label)
+        ledger.remove(rental.label)
         if rental.instance is not None:
             self.reporter.info(f"Instance {rental.instance} is gone. {spent_so_far(self.bill)}")
 

@@ -1,14 +1,14 @@
-"""From an order to the offers for it, and to what the user is asked to agree to."""
+"""The ranked offers for a launch request, and the cap that the user is asked to agree to."""
 
 from dataclasses import dataclass
 
 from overnight.config import Budget, Settings, flatten
 from overnight.errors import OvernightError
-from overnight.launch.place import Order
-from overnight.launch.ssh.parcel import run_parcel
+from overnight.launch.place import LaunchRequest
+from overnight.launch.ssh.bundle import run_bundle
 from overnight.launch.vast.bill import PARKED_HOURS, Bill
 from overnight.launch.vast.client import Client
-from overnight.launch.vast.offers import Appraiser, Bid, search
+from overnight.launch.vast.offers import OfferRanker, PricedOffer, search
 from overnight.planning.forecast import Work
 from overnight.reporter import Reporter
 from overnight.run import Run
@@ -19,36 +19,36 @@ _OTHERS_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class Quotation:
-    appraiser: Appraiser
-    bids: list[Bid]
+class Quote:
+    ranker: OfferRanker
+    ranked: list[PricedOffer]
     cap: float
     settled: float
     longest_seconds: float | None
-    """A run that is only carried on keeps the time that its dollars first bought."""
+    """A run that is only resumed keeps the time that its dollars first bought."""
 
     @classmethod
-    def of(cls, order: Order, settings: Settings, bill: Bill, client: Client) -> "Quotation":
-        if (order.procs or 1) > settings.vast.gpus:
+    def of(cls, request: LaunchRequest, settings: Settings, bill: Bill, client: Client) -> "Quote":
+        if (request.procs or 1) > settings.vast.gpus:
             raise OvernightError(
-                f"--procs {order.procs} needs as many GPUs, and vast.gpus is {settings.vast.gpus}.",
-                f"Give --set vast.gpus={order.procs}, or leave --procs out.",
+                f"--procs {request.procs} needs as many GPUs, and vast.gpus is {settings.vast.gpus}.",
+                f"Give --set vast.gpus={request.procs}, or leave --procs out.",
             )
         budget, longest = settings.budget, None
-        new_budget = any(key.startswith("budget.") for key, _ in flatten(order.changes))
+        new_budget = any(key.startswith("budget.") for key, _ in flatten(request.changes))
         if budget.time and budget.time == bill.bought_seconds and not (new_budget or budget.cost):
             budget, longest = Budget(cost=bill.cap), budget.time
         work = Work.of(settings.replace(budget=budget), Dataset(settings.data, Reporter()))
-        appraiser = Appraiser(work, run_parcel(order.run, settings, "").size, *_done(order.run))
+        ranker = OfferRanker(work, run_bundle(request.run, settings, "").size, *_done(request.run))
         offers = search(client, settings.vast)
         if not offers:
             raise OvernightError(
                 "Vast.ai has no offer that meets the vast.* settings.",
                 "Try again later, or loosen vast.gpu, vast.reliability, vast.memory or vast.download.",
             )
-        bids = appraiser.rank(offers, budget.cost and budget.cost - bill.settled)
+        ranked = ranker.rank(offers, budget.cost and budget.cost - bill.settled)
         return cls(
-            appraiser, bids, budget.cost or bill.settled + sum(bids[0].items.values()), bill.settled, longest
+            ranker, ranked, budget.cost or bill.settled + sum(ranked[0].items.values()), bill.settled, longest
         )
 
     @property
@@ -56,26 +56,29 @@ class Quotation:
         return self.cap - self.settled
 
     def describe(self, credit: float) -> str:
-        bid, in_dollars = self.bids[0], self.appraiser.work.settings.budget.cost is not None
-        made = self.appraiser.forecast(bid.offer, bid.training_seconds if in_dollars else None)
-        items = bid.items | ({"earlier rentals": self.settled} if self.settled else {})
+        priced, in_dollars = self.ranked[0], self.ranker.work.settings.budget.cost is not None
+        made = self.ranker.forecast(priced.offer, priced.training_seconds if in_dollars else None)
+        items = priced.items | ({"earlier rentals": self.settled} if self.settled else {})
         lines = [
-            f"Offer     {_name(bid)}, with {bid.terms.disk_gigabytes} GB of disk",
+            f"Offer     {_name(priced)}, with {priced.terms.disk_gigabytes} GB of disk",
             f"Model     about {format_count(made.choice.shape.parameters)} parameters,"
-            f" {format_count(made.choice.tokens)} tokens in {format_duration(bid.training_seconds)} (estimated)",
-            f"Traffic   {format_bytes(self.appraiser.upload_bytes)} from here,"
+            f" {format_count(made.choice.tokens)} tokens in {format_duration(priced.training_seconds)} (estimated)",
+            f"Traffic   {format_bytes(self.ranker.upload_bytes)} from here,"
             f" {format_bytes(made.download_bytes + made.base_bytes)} from the web",
             f"At most   {format_dollars(self.cap)}, of your {format_dollars(credit)} of credit:",
             *(f"{format_dollars(dollars):>18}  {name}" for name, dollars in items.items()),
         ]
-        others = [_name(other) for other in self.bids[1 : 1 + _OTHERS_SHOWN]]
-        return "\n".join(lines + [f"Next best {'; '.join(others)}"] * bool(others))
+        others = [_name(other) for other in self.ranked[1 : 1 + _OTHERS_SHOWN]]
+        if others:
+            lines.append(f"Next best {'; '.join(others)}")
+        return "\n".join(lines)
 
     @property
     def caveat(self) -> str:
         return (
             f"A model that is not fetched within {PARKED_HOURS} hours of the end is never destroyed:"
-            f" its disk then goes on costing {format_dollars(24 * self.bids[0].terms.disk_hourly)} a day, past the cap."
+            f" its disk then goes on costing {format_dollars(24 * self.ranked[0].terms.disk_hourly)}/day,"
+            " past the cap."
         )
 
     @property
@@ -83,12 +86,12 @@ class Quotation:
         return f"{self.caveat}\nRent this offer, or the next best, for at most {format_dollars(self.money)}?"
 
 
-def _name(bid: Bid) -> str:
-    return f"{bid.terms.machine} at ${bid.terms.hourly:.3f} an hour (offer {bid.offer.id})"
+def _name(priced: PricedOffer) -> str:
+    return f"{priced.terms.machine} at ${priced.terms.hourly:.3f}/h (offer {priced.offer.id})"
 
 
 def _done(run: Run) -> tuple[float, int]:
-    """The seconds and tokens of the last checkpoint."""
+    """Return the seconds and tokens of the last checkpoint."""
     if not any(run.checkpoints_path.glob("step-*")):
         if Run.is_run(run.path) and run.result:
             raise OvernightError(
