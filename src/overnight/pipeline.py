@@ -49,7 +49,7 @@ def _set_up(run: Run, checkpoint: Path | None, ranks: Ranks, stopwatch: Stopwatc
         Events()  # A missing extra is refused before the text is prepared.
     device = Device.find(
         asked.training.device, asked.training.precision, ranks.local_rank, ranks.world_size == 1
-    )
+    ).agree_across_ranks(ranks.all_reduce_max)
     planned = ranks.broadcast_from_main(lambda: run.plan is not None and run.plan.budget == asked.budget)
     machine = probe(device, ranks.world_size, 0 if planned else (asked.budget.time or 0) / 100)
     hardware = device.name if ranks.world_size == 1 else f"{ranks.world_size} x {device.name}"

@@ -92,7 +92,7 @@ class _Survey:
         self.batches, self.batch_tokens = stretches[0].batches, run.settings.training.batch_tokens or 0
         self.directions, self.exact = min(directions, self.batches), exact
         self.pieces = [_Piece(run, folder, stretch, exact) for folder in checkpoints for stretch in stretches]
-        self.device = Device.find(precision="fp32")
+        self.device = Device(Device.for_inference().where, "fp32")
         self.batch_seconds = self.draw_seconds = 0.0
 
     def carry_out(self) -> Analysis:

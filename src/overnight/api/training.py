@@ -153,7 +153,7 @@ def _launch(run: Run, procs: int | None, stopwatch: Stopwatch, reporter: Reporte
             f"--procs cannot be {procs} here.", "Give 1 or more, and leave it out under torchrun."
         )
     if procs is None and not under_torchrun():
-        procs = torchrun.default_processes(run.settings.training.device)
+        procs = torchrun.default_processes(run.settings.training.device, reporter)
     if procs is None or procs == 1:
         from overnight.pipeline import spend_budget
 

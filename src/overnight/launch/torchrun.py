@@ -14,13 +14,23 @@ import psutil
 from overnight.data.parallel import allowed_cores
 from overnight.errors import JobFailed, OvernightError, Stopped
 from overnight.launch import STARTED_VARIABLE
+from overnight.reporter import Reporter
 from overnight.training.signals import stop_signals
 
 
-def default_processes(device: str | None) -> int:
-    import torch
+def default_processes(device: str | None, reporter: Reporter | None = None) -> int:
+    """Return one process for each GPU like the first, or else one."""
+    from overnight.models import cuda
 
-    return max(1, torch.cuda.device_count()) if device in (None, "cuda") else 1
+    if device not in (None, "cuda") or cuda.find_gpu() is None:
+        return 1
+    alike, count = len(cuda.gpus_like_first()), cuda.count_gpus()
+    if alike < count and reporter:
+        reporter.warn(
+            f"Using {alike} of {count} GPUs, as the others are unlike the first and the slowest sets the pace."
+            f" --procs {count} uses them all."
+        )
+    return alike
 
 
 @contextmanager

@@ -41,7 +41,6 @@ def _device_for(name: str | Path) -> Device:
     """fp32 wherever it fits: bf16 rounds GPT-2's logits, which are near -100, to halves."""
     device = Device.for_inference()
     if device.kind == "cuda" and device.precision == "bf16":
-        torch.cuda.empty_cache()
         folder = run.path if (run := run_named(name)) else folders.find_folder(name)
         stored = [*folder.glob("*.safetensors"), *folder.glob("base/*.safetensors")]
         # Weights are usually stored in 16 bits, and scoring needs room beside them.
