@@ -12,6 +12,7 @@ from overnight.reporter import Reporter
 if TYPE_CHECKING:
     from overnight.api.analysis import analyze
     from overnight.api.data import prepare
+    from overnight.api.doctor import doctor
     from overnight.api.elsewhere import fetch, status, stop
     from overnight.api.evaluation import evaluate
     from overnight.api.export import export_model
@@ -25,6 +26,7 @@ __all__ = [
     "OvernightError",
     "Reporter",
     "analyze",
+    "doctor",
     "evaluate",
     "export_model",
     "fetch",
@@ -41,6 +43,7 @@ __all__ = [
 
 _MODULES = {
     "analyze": "analysis",
+    "doctor": "doctor",
     "evaluate": "evaluation",
     "export_model": "export",
     "fetch": "elsewhere",

@@ -74,7 +74,7 @@ def test_the_remedy_suits_the_card_and_driver(
     error = refusal()
     assert cause in error.cause and card.name in error.cause
     index = f"https://download.pytorch.org/whl/{build.partition('+')[2]}"
-    assert f"pip install torch=={build} --index-url {index}\n" in error.remedy
+    assert f'"torch=={build}" --index-url {index}\n' in error.remedy
     assert error.remedy.startswith(f"Update the NVIDIA driver to {update}" if update else "Install")
 
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from overnight.cli.analyze import analyze
+from overnight.cli.doctor import doctor
 from overnight.cli.elsewhere import fetch, status, stop
 from overnight.cli.eval import eval
 from overnight.cli.export import export
@@ -36,6 +37,7 @@ for command in (
     train,
     resume,
     plan,
+    doctor,
     prepare,
     inspect,
     sample,

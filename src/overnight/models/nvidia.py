@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from overnight.errors import OvernightError
+from overnight.errors import OvernightError, install_command
 
 CPU_REMEDY = "To train on the CPU instead, add --set training.device=cpu."
 _TIMEOUT_SECONDS = 60
@@ -120,6 +120,8 @@ def install_remedy(gpu: NvidiaGpu, torch_version: str) -> str:
     build = (ready or builds)[0]
     # Without the build's tag in the version, pip would keep the torch that is there.
     version = f"{build.last_torch or torch_version.partition('+')[0]}+{build.tag}"
-    command = f"pip install torch=={version} --index-url https://download.pytorch.org/whl/{build.tag}"
+    command = (
+        f"{install_command(f'torch=={version}')} --index-url https://download.pytorch.org/whl/{build.tag}"
+    )
     first = "Install" if ready else f"Update the NVIDIA driver to {build.oldest_driver} or newer, and install"
     return f"{first} a torch that can use it:\n    {command}\n{CPU_REMEDY}"

@@ -1,0 +1,1 @@
+"""Check that this machine trains correctly, and measure how fast."""
