@@ -130,8 +130,8 @@ def test_a_file_is_replaced_only_on_request_and_only_if_it_is_gguf(trained_run, 
 def test_the_llama_cpp_command_takes_a_prompt_longer_than_the_context(trained_run, tmp_path):
     program("llama-completion")
     command = overnight.export_model(trained_run, gguf=tmp_path / "Zoë's $model.gguf").commands["llama.cpp"]
-    prompt, model = " ".join(stories(2)), load_model(trained_run)
-    assert len(model.tokenizer.encode(prompt)) > 256 > model.network.context  # llama.cpp rounds up to 256.
+    prompt, loaded = " ".join(stories(2)), load_model(trained_run)
+    assert len(loaded.tokenizer.encode(prompt)) > 256 > loaded.model.context  # llama.cpp rounds up to 256.
     for typed in (command, command.replace("-p The", f"-p {shlex.quote(prompt)}")):
         done = subprocess.run(typed, shell=True, capture_output=True, stdin=subprocess.DEVNULL, timeout=120)
         assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]

@@ -74,7 +74,7 @@ def _export_gguf(
     loaded = _load(model)
     with destination.new_file(path, overwrite) as draft:
         write_gguf(loaded, path.stem, dtype, draft)
-    context = loaded.network.context
+    context = loaded.model.context
     modelfile = runners.write_modelfile(path, context, overwrite, reporter)
     commands = {"llama.cpp": runners.llama_cpp_command(path, context)}
     if modelfile:
