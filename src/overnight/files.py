@@ -17,6 +17,8 @@ _LOCK = "overnight.lock"
 _LOCK_TAKEN = "overnight.locked"
 # Work that never had a lock counts as abandoned at this age.
 _UNLOCKED_SECONDS = 3600
+# Near the top of every report, so that one is known wherever it lies.
+REPORT_MARK = b'<meta name="generator" content="overnight">'
 
 
 def home() -> Path:

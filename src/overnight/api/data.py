@@ -7,6 +7,7 @@ from typing import Any
 
 from overnight.api.options import Sources, settings_from
 from overnight.data.cache import TokenCache, check_settings, is_cache
+from overnight.data.cache.contents import with_shares
 from overnight.errors import OvernightError
 from overnight.planning.choices import choose
 from overnight.planning.shapes import vocabulary_for_text
@@ -25,11 +26,13 @@ class PrepareResult:
     train_tokens: int
     valid_tokens: int
     bytes_per_token: float
+    contents: list[dict[str, Any]]
+    """For each `kind` of file, its `documents`, `tokens` and `share` of the tokens."""
 
     @classmethod
     def of(cls, cache: TokenCache) -> "PrepareResult":
         counts = cache.vocab_size, cache.documents, cache.train_tokens, cache.valid_tokens
-        return cls(str(cache.path), *counts, cache.bytes_per_token)
+        return cls(str(cache.path), *counts, cache.bytes_per_token, with_shares(cache.manifest.contents))
 
 
 def prepare(
@@ -55,6 +58,7 @@ def prepare(
             "Leave it out, or name the model with --config.",
         )
     dataset = Dataset(asked.data, reporter)
+    dataset.warn_of_skipped_files()
     if dataset.prepared:
         if out is not None and out.absolute() != dataset.prepared.path:
             raise OvernightError(

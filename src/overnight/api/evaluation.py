@@ -65,7 +65,7 @@ def evaluate(
     texts: Sources = (),
     limit: int | None = None,
     encoding: str | None = None,
-    text_field: str | None = None,
+    text_field: str | list[str] | None = None,
     reporter: Reporter | None = None,
 ) -> EvalResult:
     """Score each model on each task (NAME or NAME=FILE) and text, or else on the runs' held-out text."""
@@ -99,7 +99,7 @@ def _check_options(
     texts: list[str],
     limit: int | None,
     encoding: str | None,
-    text_field: str | None,
+    text_field: str | list[str] | None,
 ) -> None:
     if not models:
         raise OvernightError(

@@ -16,8 +16,9 @@ from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.units import format_bytes
 
-_ROWS, _CONTEXT = 4, 8
+_SEQUENCES, _CONTEXT = 4, 8
 _COMPARED_BYTES = 2_000_000
 
 
@@ -28,7 +29,7 @@ def inspect(
     compare: Sources = (),
     text: str | Path | None = None,
     encoding: str | None = None,
-    text_field: str | None = None,
+    text_field: str | list[str] | None = None,
     reporter: Reporter | None = None,
 ) -> dict[str, Any]:
     """Describe a cache or a run, `encode` a string, or `compare` other tokenizers with its own on a `text`."""
@@ -47,7 +48,7 @@ def inspect(
         return {"comparison": [_measure(name, each, documents) for name, each in tokenizers.items()]}
     facts: dict[str, Any] = {"tokenizer": tokenizer.kind, "vocab_size": tokenizer.vocab_size}
     if cache is not None:
-        facts |= dataclasses.asdict(PrepareResult.of(cache)) | _batch(cache)
+        facts |= dataclasses.asdict(PrepareResult.of(cache)) | {"notes": cache.manifest.notes} | _batch(cache)
     return facts | {"vocabulary": _pieces(tokenizer, range(tokenizer.vocab_size))}
 
 
@@ -84,7 +85,7 @@ def _pieces(tokenizer: Tokenizer, ids: Iterable[int]) -> list[str]:
 
 def _batch(cache: TokenCache) -> dict[str, Any]:
     decode = cache.tokenizer.decode
-    rows = SequenceStream(cache, min(_CONTEXT, cache.train_tokens - 1), seed=0).read(0, _ROWS).tolist()
+    rows = SequenceStream(cache, min(_CONTEXT, cache.train_tokens - 1), seed=0).read(0, _SEQUENCES).tolist()
     return {
         "batch": [
             {
@@ -118,7 +119,11 @@ def _documents_to_compare(
             "This run's cache is gone or changed, and its validation text with it.",
             "Name a text with --text.",
         )
-    return list(first_bytes(documents, _COMPARED_BYTES))
+    first = list(first_bytes(documents, _COMPARED_BYTES))
+    # The cut falls between two characters, up to three bytes before the limit.
+    if sum(len(document.encode()) for document in first) >= _COMPARED_BYTES - 3:
+        reporter.info(f"Comparing on the first {format_bytes(_COMPARED_BYTES)} of the text.")
+    return first
 
 
 def _measure(name: str, tokenizer: Tokenizer, documents: list[str]) -> dict[str, Any]:

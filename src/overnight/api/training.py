@@ -138,6 +138,7 @@ def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | N
 def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> tuple[Path, Settings]:
     """The new run's folder and what to record there, once all that can be checked quickly has been."""
     dataset = Dataset(settings.data, reporter)
+    dataset.warn_of_skipped_files()
     choose(settings, dataset.text(), FASTEST, settings.budget.time or 0)
     if settings.training.parallel == "fsdp":
         refuse_sharded_muon(settings)

@@ -5,6 +5,7 @@ import typer
 
 import overnight
 from overnight.cli import options as o
+from overnight.cli.prepare import print_contents
 from overnight.units import format_amount
 
 _SHOWN_TOKENS = 128
@@ -61,10 +62,8 @@ def _describe(facts: dict[str, Any]) -> None:
 
     vocabulary = facts["vocabulary"]
     stride = -(-len(vocabulary) // _SHOWN_TOKENS)
-    print(
-        f"Vocabulary: {facts['vocab_size']:,} tokens ({facts['tokenizer']})"
-        + f"; one in {stride}:" * (stride > 1)
-    )
+    sampled = f"; one in {stride}:" if stride > 1 else ""
+    print(f"Vocabulary: {facts['vocab_size']:,} tokens ({facts['tokenizer']}){sampled}")
     print(" ".join(map(repr, vocabulary[::stride])))
     if "cache" not in facts:
         print("\nThe run's cache is gone or changed, so there is no batch to show.")
@@ -74,7 +73,10 @@ def _describe(facts: dict[str, Any]) -> None:
         f" {facts['train_tokens']:,} training tokens, {facts['valid_tokens']:,} for validation,"
         f" {facts['bytes_per_token']:.2f} bytes per token"
     )
-    print("\nA batch. The targets are the inputs, one token on:")
+    print_contents(facts["contents"])
+    for note in facts["notes"]:
+        print(printable(note))
+    print("\nA batch. The targets are the inputs, shifted by one token:")
     for row in facts["batch"]:
         print(
             f"  inputs  {row['inputs']} {row['input_text']!r}\n  targets {row['targets']} {row['target_text']!r}"

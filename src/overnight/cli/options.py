@@ -31,7 +31,9 @@ Sources = Annotated[
 Valid = Annotated[list[str] | None, option("--valid", "SOURCE", "Held-out text [default: a part of SOURCE]")]
 Tokenizer = Annotated[str | None, option("--tokenizer", "NAME", "bpe (default), char, a path or a Hub name.")]
 Encoding = Annotated[str | None, option("--encoding", "NAME", "Encoding of text files [default: utf-8]")]
-TextField = Annotated[str | None, option("--text-field", "NAME", "The column or key that holds the text.")]
+TextField = Annotated[
+    list[str] | None, option("--text-field", "NAME", "The column or key of the text. Repeat to join several.")
+]
 Documents = Annotated[str | None, option("--documents", "N", "Take only the first N documents.")]
 
 Recipe = Annotated[str | None, option("--recipe", "NAME", "portable (default) or classic.")]

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -48,6 +48,18 @@ def prepare(
             f"{printable(result.cache)}\n{format_amount(result.documents, 'document')}:"
             f" {result.train_tokens:,} tokens to train on and {result.valid_tokens:,} for validation."
             f" Vocabulary {result.vocab_size:,}, {result.bytes_per_token:.2f} bytes per token."
+        )
+        print_contents(result.contents)
+
+
+def print_contents(contents: list[dict[str, Any]]) -> None:
+    """Show what a cache was read from. The first caches do not record that."""
+    from overnight.cli.terminal import print_table
+
+    if contents:
+        print_table(
+            ["Read from", "Documents", "Share of the tokens"],
+            [[each["kind"], f"{each['documents']:,}", f"{each['share']:.1%}"] for each in contents],
         )
 
 

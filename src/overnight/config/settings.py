@@ -82,6 +82,12 @@ def _listed(value: Any) -> Any:
     return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
 
 
+def _one_or_several(value: Any) -> Any:
+    """A single name stays a string, as stored settings have it."""
+    names = list(dict.fromkeys(_listed(value))) if isinstance(value, list | tuple) else [value]
+    return names if len(names) > 1 else next(iter(names), None)
+
+
 def _slurm_time(value: Any) -> Any:
     """Slurm's own `12:00:00` and `2-00:00:00` are clear enough, too."""
     match = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", str(value).strip())
@@ -134,11 +140,15 @@ class DataSettings(Section):
     tokenizer: str | None = None
     vocab_size: Count | None = None
     encoding: str = "utf-8"
-    text_field: str | None = None
+    text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = None
     documents: Count | None = None
     train_tokens: Count | None = None
     shard_tokens: Count | None = None
     workers: Count | None = None
+
+    @property
+    def text_fields(self) -> list[str]:
+        return _listed(self.text_field or [])
 
 
 class ModelSettings(Section):

@@ -20,6 +20,7 @@ class Batch:
     texts: list[bytes]
     part: int = 0
     ends: bool = True
+    kind: str = ""  # Of the file that the texts are from, such as ".txt".
     _digests: list[int] | None = None
 
     @property
@@ -32,7 +33,7 @@ class Batch:
 
     @property
     def digests(self) -> list[int]:
-        """64 bits of each text's SHA-256. The part is added, so that a document's pieces always differ."""
+        """Return 64 bits of each text's SHA-256, plus the part, so that a document's pieces always differ."""
         if self._digests is None:
             hashes = (hashlib.sha256(text).digest()[:8] for text in self.texts)
             self._digests = [(int.from_bytes(each, "big") + self.part) % 2**64 for each in hashes]
@@ -40,13 +41,13 @@ class Batch:
 
 
 def with_digests(batch: Batch) -> Batch:
-    """For worker threads: hashing releases the GIL."""
+    """Hash the batch now, in a worker thread: hashing releases the GIL."""
     _ = batch.digests
     return batch
 
 
 def cut_after(text: bytes, position: int) -> int:
-    """The first place from `position` on where `text` can be cut."""
+    """Return the first place from `position` on where `text` can be cut."""
     while position < len(text) and text[position] & 0xC0 == 0x80:
         position += 1
     window = text[position : position + _SEARCH_BYTES - 4].decode(errors="ignore")
@@ -55,7 +56,7 @@ def cut_after(text: bytes, position: int) -> int:
 
 
 def pieces(text: bytes, part: int = 0) -> Iterator[Batch]:
-    """A document, or what is left of one from piece `part` on. The cuts depend on nothing but its text."""
+    """Cut a document, or what is left of one from piece `part` on, at places that only its text decides."""
     start = 0
     while len(text) - start > LONGEST_PIECE:
         end = cut_after(text, start + PIECE_BYTES)
@@ -81,47 +82,60 @@ def batches_of(texts: Iterable[bytes]) -> Iterator[Batch]:
 
 
 def merged(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Join small batches, such as those of small files."""
+    """Join small batches from one kind of file."""
     gathered: list[bytes] = []
-    size = 0
+    size, kind = 0, ""
     for batch in batches:
+        if gathered and batch.kind != kind:
+            yield Batch(gathered, kind=kind)
+            gathered, size = [], 0
+        kind = batch.kind
         if batch.whole:
             gathered += batch.texts
             size += batch.size
         if gathered and (size >= PIECE_BYTES // 2 or not batch.whole):
-            yield Batch(gathered)
+            yield Batch(gathered, kind=kind)
             gathered, size = [], 0
         if not batch.whole:
             yield batch
     if gathered:
-        yield Batch(gathered)
+        yield Batch(gathered, kind=kind)
 
 
 def batches_up_to(batches: Iterable[Batch], limit: int) -> Iterator[Batch]:
-    """Up to and including the document, or piece of one, in which `limit` falls."""
+    """Yield all up to and including the document, or piece of one, in which `limit` falls."""
     for batch in batches:
         for index, text in enumerate(batch.texts):
             limit -= len(text)
             if limit <= 0:
-                yield Batch(batch.texts[: index + 1], batch.part)
+                yield Batch(batch.texts[: index + 1], batch.part, kind=batch.kind)
                 return
         yield batch
 
 
-def first_documents(batches: Iterable[Batch], count: int, *, different: bool) -> Iterator[Batch]:
-    """With `different`, repeats are left out. A long document is known by its first piece."""
+def first_documents(
+    batches: Iterable[Batch], count: int, *, repeats: list[int] | None = None
+) -> Iterator[Batch]:
+    """Yield `count` documents. Given a list of `repeats`, it leaves those out and adds their digests there.
+
+    A long document is known by its first piece.
+    """
     seen: set[int] = set()
     kept: list[bytes] = []
     for batch in batches:
         if not batch.part:
             kept = []
             for text, digest in zip(batch.texts, batch.digests, strict=True):
-                if len(kept) < count and not (different and digest in seen):
+                if len(kept) == count:
+                    break
+                if repeats is not None and digest in seen:
+                    repeats.append(digest)
+                else:
                     seen.add(digest)
                     kept.append(text)
             count -= len(kept)
         if kept:
-            yield Batch(kept) if batch.whole else batch
+            yield Batch(kept, kind=batch.kind) if batch.whole else batch
         if not count and batch.ends:
             return
 
@@ -139,7 +153,7 @@ def whole_documents(batches: Iterable[Batch]) -> Iterator[str]:
 
 
 def first_bytes(documents: Iterable[str], limit: int) -> Iterator[str]:
-    """The documents up to `limit` bytes of UTF-8, the last one cut between two characters."""
+    """Yield the documents up to `limit` bytes of UTF-8, the last one cut between two characters."""
     for document in documents:
         encoded = document[:limit].encode()[:limit]
         if text := encoded.decode(errors="ignore"):

@@ -47,6 +47,7 @@ def open_texts(
     }
     if others := [name for name in names if name not in caches]:
         corpus = resolve_corpus(settings.replace(sources=others), reporter)
+        corpus.warn_of_skipped_files(reporter)
         if len(corpus.sources) < len(others):
             raise OvernightError("--text names one source twice.", "Give each once.")
         for name, source in zip(others, corpus.sources, strict=True):
@@ -62,5 +63,5 @@ def open_texts(
 def _read(source: Source, settings: DataSettings, limit: int | None, reporter: Reporter) -> Iterator[Batch]:
     with Reading([source], settings, reporter) as reading:
         batches = reading.read(source.files, in_part=limit is not None)
-        yield from batches if limit is None else first_documents(batches, limit, different=False)
+        yield from batches if limit is None else first_documents(batches, limit)
         reading.report()

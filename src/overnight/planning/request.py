@@ -70,7 +70,9 @@ def _text_tokens(request: Request, settings: Settings) -> float | None:
 
 def _with_text(settings: Settings, tokens: float | None, reporter: Reporter) -> Work:
     if settings.data.sources:
-        return Work.of(settings, Dataset(settings.data, reporter))
+        dataset = Dataset(settings.data, reporter)
+        dataset.warn_of_skipped_files()
+        return Work.of(settings, dataset)
     dataset = Dataset(settings.data.replace(sources=[USUAL_SOURCE]), reporter)
     text = dataset.text()
     if tokens:

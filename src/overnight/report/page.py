@@ -19,7 +19,6 @@ from overnight.report.subject import Subject
 from overnight.reporter import Reporter
 from overnight.run import Run
 
-_GENERATOR = b'<meta name="generator" content="overnight">'
 _LIBRARY_GOES_HERE = b"<!-- plotly.js -->"
 
 
@@ -93,7 +92,7 @@ def _is_report(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         start = file.read(500)
-    return not start or _GENERATOR in start
+    return not start or files.REPORT_MARK in start
 
 
 @functools.cache

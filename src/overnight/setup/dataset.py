@@ -38,6 +38,11 @@ class Dataset:
                 "Leave it out, or use --tokenizer bpe.",
             )
 
+    def warn_of_skipped_files(self) -> None:
+        """Call this once for a command, where it first resolves the text."""
+        if not self.prepared:
+            self.corpus.warn_of_skipped_files(self._reporter)
+
     def text(self, cache: TokenCache | None = None) -> Text:
         """Estimates at first, and counts once there is a cache."""
         cache = cache or self.prepared

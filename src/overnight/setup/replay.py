@@ -21,6 +21,7 @@ def pin_replay(training: TrainingSettings, tokenizer: Tokenizer, reporter: Repor
     if not training.replay:
         return training
     dataset = Dataset(DataSettings(sources=training.replay), reporter)
+    dataset.warn_of_skipped_files()
     if dataset.prepared and dataset.prepared.tokenizer.to_json() != tokenizer.to_json():
         raise OvernightError(
             f"The cache {dataset.prepared.path} was made with another tokenizer than the model's.",

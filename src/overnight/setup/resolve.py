@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from overnight.config import Settings
 from overnight.data.cache import TokenCache
+from overnight.data.cache.contents import summarize
 from overnight.planning.choices import choose, expected_tokens
 from overnight.planning.rates import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.planning.shape import Shape
@@ -111,6 +112,8 @@ def describe(run: Run, cache: TokenCache, reporter: Reporter) -> None:
         f" ({epochs:.3g} epochs), batch {training.batch_tokens:,}, learning rate {training.learning_rate:g}"
         + (f", dropout {training.dropout:g}" if training.dropout else "")
     )
+    if read := summarize(cache.manifest.contents):
+        reporter.info(f"Read      {read}")
     taken = []
     if counted := min(training.bigram_tokens or 0, cache.first_group_tokens):
         taken.append(f"a head start from the bigrams of {format_count(counted)} tokens")

@@ -11,7 +11,7 @@ from data_support import parquet, read, refusal, write
 from support import Recorder, public_data, stories
 
 from overnight.data import documents
-from overnight.data.formats import json_records, opened
+from overnight.data.formats import json_parser, opened
 
 TEXTS = ['Zoë said "yes; no", and left.', "Two lines,\n\nand\ta tab", "中文 👍", *stories(3)]
 LINES = "".join(json.dumps({"id": n, "text": text}) + "\n" for n, text in enumerate(TEXTS))
@@ -42,6 +42,7 @@ SAME_DOCUMENTS = {
     "array.json": json.dumps([{"url": "x", "body": text} for text in TEXTS], indent=2),
     "strings.json": json.dumps(TEXTS),
     "wrapped.json": json.dumps({"version": "1", "data": [{"story": text, "n": 1} for text in TEXTS]}),
+    "listed.json": json.dumps({"version": "1", "data": TEXTS}),
     "a.jsonl.gz": gzip.compress(LINES.encode()),
     "a.jsonl.bz2": bz2.compress(LINES.encode()),
     "a.jsonl.xz": lzma.compress(LINES.encode()),
@@ -90,7 +91,6 @@ BAD_FILES = {
     "fenced.jsonl": (f"```\r\n{LINES}```\n", "Markdown code fence"),
     "chats.jsonl": (2 * json.dumps({key: cells[0] for key, cells in CHATS.items()}), "inside 'messages'"),
     "chats.parquet": (parquet(CHATS), "inside 'messages'"),
-    "listed.json": (json.dumps({"version": "1", "data": TEXTS}), "inside 'data'"),
     "page.txt.gz": ("<!DOCTYPE html>\n<html>Sign in</html>", "web page"),
     "rich.txt": (r"{\rtf1\ansi Once}", "pandoc"),
     "cut.jsonl.gz": (gzip.compress(LINES.encode())[:-20], "cut short"),
@@ -180,8 +180,8 @@ def test_what_was_inferred_or_looks_wrong_is_said_once(tmp_path, caplog):
     )
     assert read(path, reporter=reporter) == ["one", "two", *["four"] * 5]
     assert reporter.infos == [
-        f"The text of {path} is taken from the only column of strings, 'story'.",
         f"Skipped 1 row above the header 'n,story' in {path}.",
+        f"The text of {path} is taken from the only column of strings, 'story'.",
     ]
     assert f"fewer cells than the header in {path}, from line 5 on" in reporter.warnings[0]
     assert not caplog.records
@@ -223,7 +223,7 @@ def test_an_offset_counts_from_the_start_of_a_large_file(tmp_path):
 
 
 def test_a_record_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_records, "MAX_RECORD", 1_500_000)
+    monkeypatch.setattr(json_parser, "MAX_RECORD", 1_500_000)
     path = write(tmp_path / "a.jsonl", '{"text": "a"}\n{"text": "' + "a" * 4_000_000)
     assert "line 2" in refusal(read, path) and "over the limit" in refusal(read, path)
 

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from overnight.config import DataSettings, Section
+from overnight.data.cache.contents import KindCount
 from overnight.data.layout import GROUP_SHARDS, MANIFEST, SHARD_TOKENS, TOKENIZER, VALIDATION, is_cache
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
@@ -58,6 +59,9 @@ class Manifest(Section):
     tokenizer: StoredFile
     held_out: StoredFile
     shards: list[StoredFile]
+    # The first caches of this format have neither of these.
+    contents: list[KindCount] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)  # The warnings that reading gave.
 
 
 class TokenCache:

@@ -149,6 +149,8 @@ class _Build:
             tokenizer=_stored(self.folder / TOKENIZER),
             held_out=_stored(self.folder / VALIDATION),
             shards=written.shards,
+            contents=spool.contents.records(ends_documents=tokenizer.eot_id is not None),
+            notes=survey["notes"],
         )
         files.write_text(self.folder / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
         return self.folder
@@ -195,7 +197,7 @@ class _Build:
         assert tokenizer
         tokenizer.save(self.folder / TOKENIZER)
         survey = asdict(split) | {"trainable": list(split.trainable.items()), "duplicates": duplicates}
-        files.write_text(self.work / SURVEY, json.dumps(survey))
+        files.write_text(self.work / SURVEY, json.dumps(survey | {"notes": reading.warnings}))
 
     def _split(self, index: DuplicateIndex) -> ValidationSplit:
         reading, size = self.reading, self.settings.valid_size
@@ -210,7 +212,7 @@ class _Build:
             if isinstance(size, int):
                 batches = batches_up_to(batches, size)
             elif self.official and self.official.valid_documents:
-                batches = first_documents(batches, self.official.valid_documents, different=False)
+                batches = first_documents(batches, self.official.valid_documents)
             if in_part and not size:
                 batches = batches_up_to(batches, _TRIAL_VALID_BYTES)
             split = split_from(batches, path)
@@ -231,7 +233,9 @@ class _Build:
                 text[: trainable.get(digest)] for text, digest in zip(batch.texts, batch.digests, strict=True)
             ]
             ids, counts = encoder(texts)
-            return Encoded(ids.astype(dtype), counts.tolist(), [len(text) for text in texts], batch.ends)
+            return Encoded(
+                ids.astype(dtype), counts.tolist(), [len(text) for text in texts], batch.ends, batch.kind
+            )
 
         stages = self.reading.stages
         if spool.stages:

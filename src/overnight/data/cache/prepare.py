@@ -23,6 +23,7 @@ from overnight.data.cache import (
 from overnight.data.cache.build import DRAFT, SURVEY, Order, build, origins
 from overnight.data.cache.validation import requested_bytes
 from overnight.data.disk import locked, require_space, writing
+from overnight.data.formats import READER_VERSION
 from overnight.data.layout import capacity_for
 from overnight.data.sources.corpus import Corpus, pinned_tokenizer
 from overnight.data.sources.reading import trial_bytes
@@ -73,6 +74,9 @@ def prepare_cache(
                     files.publish(build(order, work, reporter), destination)
                 return TokenCache.open(destination)
         cache = found
+    reporter.info(f"Reusing the cache {cache.path}")
+    for note in cache.manifest.notes:
+        reporter.warn(note)
     if verify:
         cache.verify(reporter)
     return cache
@@ -140,6 +144,7 @@ def _identity(order: Order) -> str:
     facts = [
         FORMAT,
         BUILD_VERSION,
+        READER_VERSION,
         order.settings.model_dump(exclude={"train_tokens", "workers"}),
         order.tokenizer and order.tokenizer.to_json(),
         order.trial,

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from overnight import files
+from overnight.data.cache.contents import ContentsCounter
 
 _READ_BYTES = 1 << 22
 
@@ -18,6 +19,7 @@ class Encoded(NamedTuple):
     counts: list[int]  # Tokens in each text.
     sizes: list[int]  # Bytes in each text.
     ends: bool
+    kind: str  # Of the file that the texts are from.
 
 
 # Where a document's tokens begin, how many there are, and the bytes of its text.
@@ -27,8 +29,9 @@ Reference = tuple[int, int, int]
 class Spool:
     def __init__(self, folder: Path, dtype: np.dtype) -> None:
         self._progress, self._width = folder / "progress.json", dtype.itemsize
-        saved: list[int] = json.loads(self._progress.read_bytes()) if self._progress.exists() else [0, 0, 0]
-        self.stages, self.tokens, self.documents = saved
+        saved = json.loads(self._progress.read_bytes()) if self._progress.exists() else [0, 0, 0, {}]
+        self.stages, self.tokens, self.documents = map(int, saved[:3])
+        self.contents = ContentsCounter(saved[3])
         self._ids, self._index = (folder / "spool.bin").open("ab"), (folder / "index.bin").open("a+b")
         self._ids.truncate(self.tokens * self._width)
         self._index.truncate(self.documents * 3 * 8)
@@ -59,6 +62,8 @@ class Spool:
                 self._start, self._size = self.tokens, 0
         self._index.write(np.array(references, "<i8").tobytes())
         self.documents += len(references)
+        ended = len(encoded.counts) if encoded.ends else 0
+        self.contents.add(encoded.kind, ended, len(encoded.ids), len(references))
         return references
 
     def finish_stage(self) -> None:
@@ -66,7 +71,9 @@ class Spool:
         for file in (self._ids, self._index):
             file.flush()
             os.fsync(file.fileno())
-        files.write_text(self._progress, json.dumps([self.stages, self.tokens, self.documents]))
+        files.write_text(
+            self._progress, json.dumps([self.stages, self.tokens, self.documents, self.contents.counts])
+        )
 
     def read(self, start: int, count: int) -> Iterator[bytes]:
         self._reader.seek(start * self._width)

@@ -1,34 +1,34 @@
 """One file in, its documents out."""
 
 import lzma
+import pkgutil
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from overnight.data.documents import Batch, batches_of
-from overnight.data.formats.delimited import read_delimited
-from overnight.data.formats.json_records import read_json
-from overnight.data.formats.kinds import TABLES, Kind, is_compressed, kind_of
+from overnight.data.documents import Batch
+from overnight.data.formats.kinds import KINDS, TABLES, is_compressed, kind_of, suffix_of
 from overnight.data.formats.opened import Opened, refuse_impostor
-from overnight.data.formats.text import read_text
-from overnight.data.parallel import Workers
 from overnight.errors import OvernightError
 
+# Raise this when an unchanged file comes to give other documents, so that no stale cache is reused.
+READER_VERSION = 2
 
-def read_file(file: Opened, workers: Workers | None = None) -> Iterator[Batch]:
+
+def read_file(file: Opened) -> Iterator[Batch]:
     with explained_damage(file):
+        kind = kind_of(file.name)
         if not (start := file.start()):
-            if is_compressed(file.name) or kind_of(file.name) in ("parquet", "arrow"):
+            if is_compressed(file.name) or (kind and KINDS[kind].is_binary):
                 raise EOFError("it has no bytes")
             return
-        is_text = kind_of(file.name) not in TABLES and not is_compressed(file.name)
-        refuse_impostor(file.name, start, may_be_markup=is_text)
-        kind = kind_of(file.name) or kind_by_content(file)
-        if kind in TABLES:
-            yield from batches_of(file.filled(_cells(file, kind, workers)))
-        else:
-            yield from read_text(file, separated=kind == "plain")
+        refuse_impostor(file.name, start, may_be_markup=kind not in TABLES and not is_compressed(file.name))
+        reader = pkgutil.resolve_name(f"{__name__}.{KINDS[kind or kind_by_content(file)].reader}")
+        suffix = suffix_of(file.name)
+        for batch in reader(file):
+            batch.kind = f".{suffix}" if suffix.isalnum() and not suffix.isdecimal() else "other"
+            yield batch
 
 
 @contextmanager
@@ -41,22 +41,11 @@ def explained_damage(file: Opened) -> Iterator[None]:
         ) from None
 
 
-def kind_by_content(file: Opened) -> Kind:
-    """For a name that says nothing, such as `part-00000`."""
+def kind_by_content(file: Opened) -> str:
+    """Tell the kind of a file whose name says nothing, such as `part-00000`."""
     start = file.start()
     if start.startswith(b"PAR1\x15"):
         return "parquet"
     if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         return "arrow"
     return "json" if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', next(file.chunks())) else "plain"
-
-
-def _cells(file: Opened, kind: Kind, workers: Workers | None) -> Iterator[bytes | None]:
-    if kind == "json":
-        return read_json(file)
-    if kind == "csv":
-        return read_delimited(file)
-
-    from overnight.data.formats import columnar
-
-    return columnar.read_parquet(file, workers) if kind == "parquet" else columnar.read_arrow(file)

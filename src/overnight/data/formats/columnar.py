@@ -1,8 +1,8 @@
 """Parquet and Arrow."""
 
 import io
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -10,35 +10,44 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from overnight.data.formats.columns import plain, refuse_nested_text, text_column, wanted_names
+from overnight.data.documents import Batch, batches_of
+from overnight.data.formats.columns import joined, normalized, text_columns, wanted_names
 from overnight.data.formats.opened import Opened
-from overnight.data.parallel import Workers
 from overnight.errors import OvernightError
 
+_SAMPLE_ROWS = 64
 _SLICE_BYTES = 4_000_000
 _SMALL_ROW_GROUP = 16_000_000
 _AS_BYTES = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
 
-def read_parquet(file: Opened, workers: Workers | None) -> Iterator[bytes | None]:
+def read_parquet(file: Opened) -> Iterator[Batch]:
+    return batches_of(file.non_empty(_parquet_texts(file)))
+
+
+def read_arrow(file: Opened) -> Iterator[Batch]:
+    return batches_of(file.non_empty(_arrow_texts(file)))
+
+
+def _parquet_texts(file: Opened) -> Iterator[bytes | None]:
     with _explained(file, "Parquet"):
         source = file.decompressed()
         on_disk = source is file.raw and isinstance(source, io.BufferedReader)
         table = _open_parquet(source if source is file.raw else pa.BufferReader(source.read()))
-        column = _parquet_column(file, table)
-        sizes = _row_group_sizes(table.metadata, column)
+        columns = _parquet_columns(file, table)
+        sizes = _row_group_sizes(table.metadata, columns)
 
         def row_group(parquet: pq.ParquetFile, number: int) -> Iterator[bytes | None]:
             rows = parquet.metadata.row_group(number).num_rows * _SLICE_BYTES // max(sizes[number], 1)
-            for batch in parquet.iter_batches(min(max(rows, 1), 4096), [number], [column], use_threads=False):
-                yield from _cells(batch.column(0))
+            for batch in parquet.iter_batches(min(max(rows, 1), 4096), [number], columns, use_threads=False):
+                yield from _texts(batch, columns)
 
         def in_a_thread(number: int) -> list[bytes | None]:
             with Path(source.name).open("rb") as own:
                 return list(row_group(_open_parquet(own, table.metadata), number))
 
-        if workers and on_disk and max(sizes, default=0) <= _SMALL_ROW_GROUP:
-            for cells in workers.in_order(in_a_thread, range(len(sizes))):
+        if file.workers and on_disk and max(sizes, default=0) <= _SMALL_ROW_GROUP:
+            for cells in file.workers.in_order(in_a_thread, range(len(sizes))):
                 yield from cells
         else:
             for number in range(len(sizes)):
@@ -46,20 +55,20 @@ def read_parquet(file: Opened, workers: Workers | None) -> Iterator[bytes | None
 
 
 def parquet_text_bytes(file: Opened) -> int:
-    """From the footer alone. Repeated documents count once."""
+    """Take the size from the footer alone. Repeated documents count once."""
     with _explained(file, "Parquet"):
         table = _open_parquet(file.raw)
-        return sum(_row_group_sizes(table.metadata, _parquet_column(file, table)))
+        return sum(_row_group_sizes(table.metadata, _parquet_columns(file, table)))
 
 
-def read_arrow(file: Opened) -> Iterator[bytes | None]:
+def _arrow_texts(file: Opened) -> Iterator[bytes | None]:
     with _explained(file, "Arrow"):
         schema, batches = _open_arrow(file)
         first = list(islice(batches, 1))
-        column = _column(file, schema, first)
+        columns = _text_columns(file, schema, lambda _: first)
         for batch in chain(first, batches):
             for start in range(0, len(batch), 1024):
-                yield from _cells(batch.column(column).slice(start, 1024))
+                yield from _texts(batch.slice(start, 1024), columns)
 
 
 def columnar_rows(file: Opened, *, is_parquet: bool) -> Iterator[dict[str, Any]]:
@@ -87,28 +96,52 @@ def _open_parquet(source: Any, metadata: pq.FileMetaData | None = None) -> pq.Pa
     )
 
 
-def _row_group_sizes(metadata: pq.FileMetaData, column: str) -> list[int]:
-    index = [metadata.schema.column(number).path for number in range(metadata.num_columns)].index(column)
+def _row_group_sizes(metadata: pq.FileMetaData, columns: list[str]) -> list[int]:
+    paths = [metadata.schema.column(number).path for number in range(metadata.num_columns)]
     return [
-        metadata.row_group(n).column(index).total_uncompressed_size for n in range(metadata.num_row_groups)
+        sum(metadata.row_group(number).column(paths.index(name)).total_uncompressed_size for name in columns)
+        for number in range(metadata.num_row_groups)
     ]
 
 
-def _parquet_column(file: Opened, table: pq.ParquetFile) -> str:
-    return _column(file, table.schema_arrow, table.iter_batches(64, use_threads=False))
+def _parquet_columns(file: Opened, table: pq.ParquetFile) -> list[str]:
+    def batches(names: list[str]) -> Iterable[pa.RecordBatch]:
+        # Of a remote file whose text is plainly named, no other column is worth fetching.
+        is_named = any(normalized(name) in wanted_names(file) for name in names)
+        if is_named and not isinstance(file.raw, io.BufferedReader):
+            return []
+        return table.iter_batches(_SAMPLE_ROWS, columns=names, use_threads=False)
+
+    return _text_columns(file, table.schema_arrow, batches)
 
 
-def _column(file: Opened, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> str:
+def _text_columns(
+    file: Opened, schema: pa.Schema, batches: Callable[[list[str]], Iterable[pa.RecordBatch]]
+) -> list[str]:
+    """Return the names of the columns to read. `batches` reads at least the columns that it is given."""
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in schema.types]
     strings = [kind in (pa.string(), pa.large_string(), pa.string_view()) for kind in kinds]
     if not any(strings):
         strings = [kind in (pa.binary(), pa.large_binary(), pa.null()) for kind in kinds]
-    column = schema.names[text_column(file, schema.names, strings)]
-    nested = [each.name for each in schema if pa.types.is_nested(each.type) and "string" in str(each.type)]
-    if nested and plain(column) not in wanted_names(file):
-        for batch in islice(batches, 1):
-            refuse_nested_text(file, column, {name: batch.column(name).nbytes for name in [column, *nested]})
-    return column
+
+    def sample() -> list[list[Any]]:
+        # Columns with bytes in them, such as images, can be huge.
+        names = [
+            each.name for each in schema if "string" in str(each.type) and "binary" not in str(each.type)
+        ]
+        values = {}
+        for batch in islice(batches(names), 1 if names else 0):
+            for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                with suppress(ValueError):  # A fault in a column matters only if that column is read.
+                    values[name] = column.slice(0, _SAMPLE_ROWS).to_pylist() if name in names else []
+        return [values.get(name, []) for name in schema.names]
+
+    return [schema.names[index] for index in text_columns(file, schema.names, strings, sample)]
+
+
+def _texts(batch: pa.RecordBatch, columns: list[str]) -> Iterable[bytes | None]:
+    cells = [_cells(batch.column(name)) for name in columns]
+    return cells[0] if len(cells) == 1 else map(joined, zip(*cells, strict=True))
 
 
 def _cells(column: pa.Array) -> list[bytes | None]:

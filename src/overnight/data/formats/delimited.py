@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from overnight.data.formats.columns import NoTextColumn, plain, text_column, wanted_names
+from overnight.data.documents import Batch, batches_of
+from overnight.data.formats import notes
+from overnight.data.formats.columns import NoTextColumn, joined, normalized, text_columns, wanted_names
 from overnight.data.formats.opened import MAX_RECORD, Opened
+from overnight.data.formats.quoting import RowReader
 from overnight.errors import OvernightError
 
 _DELIMITERS = ",;\t|"
@@ -29,11 +32,11 @@ class _Layout:
         return Counter(map(len, reversed(self.rows))).most_common(1)[0][0]
 
     def header(self, wanted: list[str]) -> int:
-        """The first row that names the text, or else the first full one. What is above it is a title."""
+        """Find the first row that names the text, or else the first full one. What is above it is a title."""
         widest = max(_filled(row) for row in self.rows if len(row) == self.width)
         first_full = next(number for number, row in enumerate(self.rows) if _names(row) >= widest)
         for number, row in enumerate(self.rows):
-            named = [index for index, cell in enumerate(row) if plain(cell) in wanted]
+            named = [index for index, cell in enumerate(row) if normalized(cell) in wanted]
             is_wide = _names(row) >= min(widest, 2)
             if named and is_wide and (number <= first_full or not self._is_data(row, named[0])):
                 return number
@@ -47,17 +50,23 @@ class _Layout:
         return not _may_be_header(row) or any(other != row for other in alike)
 
 
-def read_delimited(file: Opened) -> Iterator[bytes | None]:
+def read_delimited(file: Opened) -> Iterator[Batch]:
     header, first_rows, rows = delimited_rows(file, wanted_names(file))
-    if header:
-        column = _column(file, header, first_rows)
-        yield from (row[column].encode() if column < len(row) else None for _, row in rows)
+    if not header:
+        return iter(())
+    columns = _text_columns(file, header, first_rows)
+    if len(columns) == 1:
+        (column,) = columns
+        texts = (row[column].encode() if column < len(row) else None for _, row in rows)
+    else:
+        texts = (joined(row[column].encode() for column in columns if column < len(row)) for _, row in rows)
+    return batches_of(file.non_empty(texts))
 
 
 def delimited_rows(
     file: Opened, wanted: list[str]
 ) -> tuple[list[str], list[list[str]], Iterator[tuple[int, list[str]]]]:
-    """The header, which may hold a `wanted` name; the first rows below it; and all of them, with their lines."""
+    """Return the header, which may hold a `wanted` name; the first rows; and all rows, with their lines."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     lines = _lines(file)
     sample = _first_lines(lines)
@@ -67,32 +76,37 @@ def delimited_rows(
     header_number = layout.header(wanted)
     header = layout.rows[header_number]
     if header_number:
-        file.note("title", repr(layout.dialect["delimiter"].join(header)[:40]), header_number)
-    reader = csv.reader(chain(sample, lines), **layout.dialect)
-    return header, layout.rows[header_number + 1 :], _rows_below(file, header, reader)
+        file.note(notes.TITLE, repr(layout.dialect["delimiter"].join(header)[:40]), header_number)
+    first_rows = layout.rows[header_number + 1 :]
+    reader = RowReader(file, layout.dialect, len(header), first_rows)
+    reader.learn_quoting(sample)
+    return header, first_rows, _rows_below(file, header, reader, chain(sample, lines))
 
 
-def _rows_below(file: Opened, header: list[str], reader: Any) -> Iterator[tuple[int, list[str]]]:
-    line, below_header = 1, False
+def _rows_below(
+    file: Opened, header: list[str], reader: RowReader, lines: Iterator[str]
+) -> Iterator[tuple[int, list[str]]]:
+    below_header = False
     width = max(number for number, name in enumerate(header, 1) if name.strip())
     try:
-        for row in reader:
+        for row in reader.rows(lines):
             if row == header:
+                if below_header:
+                    file.note(notes.REPEATED_HEADER, f"line {reader.line}")
                 below_header = True
             elif below_header and row:
-                if _filled(row[len(header) :]):
+                if len(row) > len(header) and _filled(row[len(header) :]):
                     raise csv.Error(f"it has {len(row)} cells, and the header {len(header)}")
                 if len(row) < width and _filled(row):
-                    file.note("short", f"line {line}")
-                yield line, row
-            line = reader.line_num + 1
+                    file.note(notes.SHORT_ROW, f"line {reader.line}")
+                yield reader.line, row
         if not below_header:
             raise csv.Error("no header was found")
     except csv.Error as error:
         if "field limit" in str(error):
-            raise file.too_long(f"The cell on line {line}") from None
+            raise file.too_long(f"The cell on line {reader.line}") from None
         raise OvernightError(
-            f"The row on line {line} of {file.name} cannot be read: {error}.",
+            f"The row on line {reader.line} of {file.name} cannot be read: {error}.",
             'Put text in "quotes" and double the quotes inside it, or save the table again as CSV.',
         ) from None
 
@@ -126,7 +140,7 @@ def _find_layout(sample: list[str], wanted: list[str]) -> _Layout:
     def merit(layout: _Layout) -> tuple[bool, bool, float]:
         number = layout.header(wanted)
         header, body = layout.rows[number], layout.rows[number:]
-        named = any(plain(cell) in wanted for cell in header)
+        named = any(normalized(cell) in wanted for cell in header)
         if layout.dialect["delimiter"] == _ONE_COLUMN:
             return named, False, 0.75
         regular = sum(len(row) == len(header) for row in body) / len(layout.rows) if len(header) > 1 else 0
@@ -140,7 +154,7 @@ def _find_layout(sample: list[str], wanted: list[str]) -> _Layout:
 
 
 def _spaced(rows: list[list[str]], delimiter: str) -> bool:
-    """Whether a space follows each separator. In the header alone, it says nothing about the text."""
+    """Tell whether a space follows each separator. In the header alone, it says nothing about the text."""
     header, cells = rows[0], (row[1] for row in rows[1:] if len(row) > 1 and row[1])
     # A cell that had to be quoted may have its space inside the quotes, or none.
     cell = next((each for each in cells if each[0] == " " or {delimiter, '"', "\n"}.isdisjoint(each)), "")
@@ -150,30 +164,21 @@ def _spaced(rows: list[list[str]], delimiter: str) -> bool:
 
 def _parse_sample(sample: list[str], delimiter: str, **options: Any) -> _Layout:
     dialect = {"delimiter": delimiter, **options}
-    if delimiter == "\t":
-        # Tab-separated files often have no quoting, and then a cell may begin with a quotation mark.
-        try:
-            list(csv.reader(sample, **dialect, strict=True))
-        except csv.Error as error:
-            if "end of data" not in str(error):
-                dialect["quoting"] = csv.QUOTE_NONE
     rows: list[list[str]] = []
     with suppress(csv.Error):  # Reading in earnest reports it.
         rows.extend(islice(filter(_filled, csv.reader(sample, **dialect)), _SAMPLE_ROWS))
-    return _Layout(dialect | {"strict": True}, rows)
+    return _Layout(dialect, rows)
 
 
-def _column(file: Opened, header: list[str], rows: list[list[str]]) -> int:
-    named = [plain(name) in wanted_names(file) for name in header]
-    if any(named):
-        return text_column(file, header, named)
-    if not _may_be_header(header):
+def _text_columns(file: Opened, header: list[str], rows: list[list[str]]) -> list[int]:
+    named = [normalized(name) in wanted_names(file) for name in header]
+    if not any(named) and not _may_be_header(header):
         raise NoTextColumn(
             f"{file.name} seems to have no header: its first row begins {header[0][:40]!r}.",
             "Add a row of column names, with `text` above the text.",
         )
-    strings = [any(not _is_number(row[n]) for row in rows if n < len(row)) for n in range(len(header))]
-    return text_column(file, header, strings)
+    cells = [[row[n] for row in rows if n < len(row) and not _is_number(row[n])] for n in range(len(header))]
+    return text_columns(file, header, named if any(named) else list(map(bool, cells)), lambda: cells)
 
 
 def _may_be_header(row: list[str]) -> bool:
@@ -191,5 +196,5 @@ def _filled(row: list[str]) -> int:
 
 
 def _names(row: list[str]) -> int:
-    """pandas leaves the name of its index empty."""
+    """Count a header's names. pandas leaves that of its index empty."""
     return _filled(row) + (len(row) > 1 and not row[0])

@@ -1,29 +1,43 @@
 """What a file is, going by its name."""
 
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import NamedTuple
 
 from overnight.errors import OvernightError
 
-# `plain` text may hold several documents, with <|endoftext|> between them. In `source` that is just text.
-Kind = Literal["plain", "source", "json", "csv", "parquet", "arrow"]
-TABLES: tuple[Kind, ...] = ("parquet", "arrow", "json", "csv")
 
-_SUFFIXES: dict[Kind, str] = {
-    "plain": "txt text raw tokens",
-    "json": "json jsonl ndjson",
-    "csv": "csv tsv tab",
-    "parquet": "parquet pq",
-    "arrow": "arrow arrows feather",
-    "source": """
+class Kind(NamedTuple):
+    """A kind of file. To add one, write its reader and list it in `KINDS`."""
+
+    reader: str
+    """Names a function in this package from `Opened` to batches. It is imported when first needed."""
+    suffixes: str
+    is_table: bool = False
+    """Each row is a document, and --text-field applies."""
+    is_binary: bool = False
+    """It is not decoded as text, so --encoding does not apply."""
+
+
+# Where a data set offers several kinds, the first of these is taken.
+KINDS = {
+    "parquet": Kind("columnar:read_parquet", "parquet pq", is_table=True, is_binary=True),
+    "arrow": Kind("columnar:read_arrow", "arrow arrows feather", is_table=True, is_binary=True),
+    "json": Kind("json_records:read_json", "json jsonl ndjson", is_table=True),
+    "csv": Kind("delimited:read_delimited", "csv tsv tab", is_table=True),
+    "plain": Kind("text:read_plain", "txt text raw tokens"),
+    "source": Kind(
+        "text:read_source",
+        """
         md markdown mdx rmd qmd rst adoc asciidoc org tex bib wiki srt vtt eml log html htm xhtml xml
         css scss less yaml yml toml ini cfg conf proto graphql tf cmake mk gradle nix diff patch
         py pyi pyx c h cc cpp cxx hh hpp hxx cu cuh cs java kt kts scala groovy go rs swift m mm zig nim d
         js mjs cjs jsx ts tsx vue svelte dart rb php pl pm lua r jl sql sh bash zsh fish ps1 bat
         hs ml mli fs ex exs erl clj lisp el scm rkt elm lean v sv vhd f f90 pas asm s sol vb vim tcl
-    """,
+        """,
+    ),
 }
-_KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+TABLES = tuple(name for name, kind in KINDS.items() if kind.is_table)
+_BY_SUFFIX = {suffix: name for name, kind in KINDS.items() for suffix in kind.suffixes.split()}
 _COMPRESSED = ("gz", "gzip", "bz2", "xz", "zst", "zstd")
 
 CONVERTERS = {
@@ -46,13 +60,14 @@ def is_compressed(name: str) -> bool:
 
 
 def suffix_of(name: str) -> str:
-    """In lower case, without a dot, and looking past that of a compression."""
+    """Return the suffix in lower case, without a dot, and looking past that of a compression."""
     suffixes = _suffixes(name)[: -1 if is_compressed(name) else None]
     return suffixes[-1] if suffixes else ""
 
 
-def kind_of(name: str) -> Kind | None:
-    return _KINDS.get(suffix_of(name))
+def kind_of(name: str) -> str | None:
+    """Return the key in `KINDS`, or None if the name does not tell."""
+    return _BY_SUFFIX.get(suffix_of(name))
 
 
 def not_text(name: str, suffix: str) -> OvernightError:

@@ -6,12 +6,13 @@ import gzip
 import io
 import lzma
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from overnight.data.formats import notes
 from overnight.data.formats.kinds import TABLES, kind_of, not_text
+from overnight.data.parallel import Workers
 from overnight.errors import OvernightError
 
 MAX_RECORD = 100_000_000
@@ -37,13 +38,14 @@ class Opened:
     name: str
     raw: Any  # A seekable binary file.
     encoding: str = "utf-8"
-    text_field: str | None = None
-    notes: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, str] = field(default_factory=dict)  # The first case of each note.
+    text_fields: Sequence[str] = ()
+    workers: Workers | None = None  # Threads that a reader may use.
+    findings: notes.Findings = field(default_factory=dict)
 
-    def note(self, kind: str, example: str = "", count: int = 1) -> None:
-        self.notes[kind] += count
-        self.examples.setdefault(kind, example)
+    def note(self, note: notes.Note, example: str = "", count: int = 1) -> None:
+        """Record something for the user to be told. Of each note, the first example is kept."""
+        before, example = self.findings.get(note, (0, example))
+        self.findings[note] = before + count, example
 
     def start(self) -> bytes:
         self.raw.seek(0)
@@ -66,7 +68,7 @@ class Opened:
         return self.raw
 
     def chunks(self) -> Iterator[str]:
-        """The text, without a byte-order mark, and with every kind of line end as a newline."""
+        """Yield the text without a byte-order mark, and with every kind of line end as a newline."""
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.encoding)(), translate=True)
         stream, offset = self.decompressed(), 0
         while True:
@@ -90,14 +92,14 @@ class Opened:
                 return
             offset += len(block)
 
-    def filled(self, texts: Iterable[bytes | None]) -> Iterator[bytes]:
+    def non_empty(self, texts: Iterable[bytes | None]) -> Iterator[bytes]:
         for text in texts:
             if text and not text.isspace():
                 if len(text) > MAX_RECORD:
                     raise self.too_long("A record")
                 yield text
             else:
-                self.note("empty")
+                self.note(notes.EMPTY)
 
     def too_long(self, subject: str) -> OvernightError:
         return OvernightError(

@@ -1,13 +1,12 @@
 """Whole rows of a table, for files that hold more than text: a benchmark's questions, say."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
 from typing import Any
 
 from overnight.data.formats import explained_damage, kind_by_content
-from overnight.data.formats.columns import plain
+from overnight.data.formats.columns import normalized
 from overnight.data.formats.delimited import delimited_rows
-from overnight.data.formats.json_records import json_values, unwrapped
+from overnight.data.formats.json_layout import find_records
 from overnight.data.formats.kinds import TABLES, kind_of
 from overnight.data.formats.opened import Opened, refuse_impostor
 from overnight.errors import OvernightError
@@ -16,7 +15,7 @@ _Rows = Iterator[tuple[str, Iterable[tuple[str, Any]]]]
 
 
 def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each row that is not empty: its place, and its fields by their names in lower case.
+    """Yield each row that is not empty: its place, and its fields by their names in lower case.
 
     A header is recognised by one of the `known` names.
     """
@@ -40,24 +39,21 @@ def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str
         for place, cells in rows:
             fields: dict[str, Any] = {}
             for name, value in cells:
-                if plain(name) in fields and plain(name):
-                    raise OvernightError(f"{place} of {file.name} has {plain(name)!r} twice.", "Rename one.")
-                fields[plain(name)] = value
+                if normalized(name) in fields and normalized(name):
+                    raise OvernightError(
+                        f"{place} of {file.name} has {normalized(name)!r} twice.", "Rename one."
+                    )
+                fields[normalized(name)] = value
             if any(value is not None and str(value).strip() for value in fields.values()):
                 yield place, fields
 
 
 def _json(file: Opened, known: list[str]) -> _Rows:
-    values = json_values(file)
-    first = list(islice(values, 2))
-    if len(first) == 1:
-        first = unwrapped(known, *first[0])
-    for line, value in chain(first, values):
+    _, records = find_records(file, known, prefer_outer=True)
+    for place, value in records:
         if not isinstance(value, dict):
-            raise OvernightError(
-                f"Line {line} of {file.name} is not a JSON object.", "Write each row as {...}."
-            )
-        yield f"Line {line}", value.items()
+            raise OvernightError(f"{place} of {file.name} is not a JSON object.", "Write each row as {...}.")
+        yield place, value.items()
 
 
 def _csv(file: Opened, known: list[str]) -> _Rows:

@@ -10,8 +10,17 @@ _SEPARATOR = END_OF_TEXT.encode()
 _MARGIN = 1024
 
 
-def read_text(file: Opened, *, separated: bool) -> Iterator[Batch]:
-    """The file is one document, unless it is `separated`. Then newlines around documents are dropped."""
+def read_plain(file: Opened) -> Iterator[Batch]:
+    """Split the file into documents at each end-of-text token, and drop the newlines around that."""
+    return _read(file, separated=True)
+
+
+def read_source(file: Opened) -> Iterator[Batch]:
+    """Read the file as one document, in which a spelled end-of-text token is just text."""
+    return _read(file, separated=False)
+
+
+def _read(file: Opened, *, separated: bool) -> Iterator[Batch]:
     pending, part, follows_separator = b"", 0, False
     for chunk in file.chunks():
         pending += chunk.encode()

@@ -12,7 +12,7 @@ from pathlib import Path
 from overnight.config import DataSettings
 from overnight.data.documents import whole_documents
 from overnight.data.formats import explained_damage, kind_by_content
-from overnight.data.formats.kinds import Kind, kind_of
+from overnight.data.formats.kinds import KINDS, Kind, kind_of
 from overnight.data.layout import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.sources import local
 from overnight.data.sources.catalogue import catalogue, catalogue_name
@@ -49,6 +49,12 @@ class Corpus:
     @property
     def remote(self) -> bool:
         return any(source.download_count for source in self.sources)
+
+    def warn_of_skipped_files(self, reporter: Reporter) -> None:
+        """A command may resolve its sources several times, and calls this for the first."""
+        for source in self.sources + self.valid:
+            for warning in source.warnings:
+                reporter.warn(warning)
 
     def download_bytes(self, tokens: int | None) -> tuple[int, int]:
         """An estimate of the files and bytes that training on `tokens` downloads. It needs no network."""
@@ -91,6 +97,7 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter) -> Corpus:
 
 def read_documents(corpus: Corpus, reporter: Reporter) -> Iterator[str]:
     """All of the corpus's text, in order."""
+    corpus.warn_of_skipped_files(reporter)
     with Reading(corpus.sources, corpus.absolute, reporter) as reading:
         yield from whole_documents(reading.everything())
         reading.report()
@@ -131,7 +138,7 @@ def _resolve_all(names: list[str], reporter: Reporter) -> list[Source]:
 
 def _resolve(name: str, reporter: Reporter) -> Source:
     if not _is_address(name) and (local.exists(name) or local.is_glob(name)):
-        return local.local_source(name, reporter)
+        return local.local_source(name)
     known = catalogue_name(name)
     if known == "python-stdlib":
         return Source(known, slug(known), local.standard_library, catalogue()[known].licence)
@@ -153,12 +160,12 @@ def _resolve(name: str, reporter: Reporter) -> Source:
 
 def _kind(file: SourceFile, settings: DataSettings) -> Kind | None:
     """None if only reading it in earnest can tell."""
-    if kind_of(file.name) or file.url:
-        return kind_of(file.name)
+    if (kind := kind_of(file.name)) or file.url:
+        return KINDS.get(kind or "")
     with suppress(OSError, OvernightError), Path(file.name).open("rb") as raw:
         reader = opened(file, raw, settings)
         with explained_damage(reader):
-            return kind_by_content(reader)
+            return KINDS[kind_by_content(reader)]
     return None
 
 
@@ -167,11 +174,11 @@ def _refuse_idle_options(sources: list[Source], settings: DataSettings) -> None:
         theirs = (source for source in sources if source.pinned not in catalogue())
         return (_kind(file, settings) for source in theirs for file in source.files)
 
-    if settings.text_field and all(kind in ("plain", "source") for kind in kinds()):
+    if settings.text_field and all(kind and not kind.is_table for kind in kinds()):
         raise OvernightError(
             "--text-field names a column, but none of your files is a table.", "Leave it out."
         )
-    if settings.encoding != "utf-8" and all(kind in ("parquet", "arrow") for kind in kinds()):
+    if settings.encoding != "utf-8" and all(kind and kind.is_binary for kind in kinds()):
         raise OvernightError(
             "--encoding is for text, JSON and CSV files, and none was given.", "Leave it out."
         )

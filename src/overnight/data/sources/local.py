@@ -2,22 +2,21 @@
 
 import glob
 import os
+import re
+import shlex
 import sysconfig
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from overnight.data.formats.kinds import CONVERTERS, is_compressed, kind_of, not_text, suffix_of
 from overnight.data.layout import is_cache
 from overnight.data.sources.source import Source, SourceFile, slug
+from overnight.data.sources.walk import RUN_OR_CACHE, Walk
 from overnight.errors import OvernightError
-from overnight.reporter import Reporter
 from overnight.units import format_amount
 
-_NOT_THE_USERS = {"__pycache__", "__MACOSX", "node_modules", "site-packages"}
 _NOT_THE_LIBRARY = {"test", "site-packages", "dist-packages", "__pycache__"}
-# What `datasets` saves beside its Arrow files.
-_DATASETS_FILES = {"dataset_info.json", "state.json", "dataset_dict.json"}
+_ENDS_IN_A_SUFFIX = re.compile(r"\.[^.*/\\]+\*?$")
 
 
 def absolute(name: str) -> Path:
@@ -38,19 +37,25 @@ def pinned_path(name: str) -> str:
     return str(absolute(name))
 
 
-def local_source(name: str, reporter: Reporter) -> Source:
-    path = absolute(name)
+def local_source(name: str) -> Source:
+    path, walk = absolute(name), Walk()
+    warnings: list[str] = []
     if is_glob(name):
-        matches = _matches(name)
-        files = _among(name, (each for match in matches for each in _walk(match)), reporter)
+        if not (matches := walk.matches(pinned_path(name))):
+            outside = " outside runs and caches" if RUN_OR_CACHE in walk.passed_over.values() else ""
+            raise OvernightError(
+                f"No file matches {name}{outside}.{_passed_over(walk)}",
+                "Check the pattern; `**` looks in subfolders.",
+            )
+        files, warnings = _text_files(name, walk, matches)
         path = Path(os.path.commonpath(matches))
     elif is_cache(path):
         raise OvernightError(f"{name} is a token cache, not text.", "Give it alone, or give its sources.")
     elif path.is_dir():
-        files = _among(name, _walk(path), reporter)
+        files, warnings = _text_files(name, walk, [path])
         splits = sorted({Path(file.name).parent.name for file in files})
         if len(splits) > 1 and (path / "dataset_dict.json").exists():
-            reporter.warn(
+            warnings.append(
                 f"All splits of {name} are taken as one text: {', '.join(splits)}."
                 " To keep them apart, give one split's folder, and another's with --valid."
             )
@@ -62,7 +67,7 @@ def local_source(name: str, reporter: Reporter) -> Source:
         files = [_described(path)]
     if not any(file.size for file in files):
         raise OvernightError(f"There is no text in {name}.", "Give a file that is not empty.")
-    return Source(pinned_path(name), slug(path.name.split(".")[0]), lambda: files)
+    return Source(pinned_path(name), slug(path.name.split(".")[0]), lambda: files, warnings=warnings)
 
 
 def standard_library() -> list[SourceFile]:
@@ -74,65 +79,54 @@ def standard_library() -> list[SourceFile]:
     return found
 
 
-def _matches(pattern: str) -> list[Path]:
-    found = sorted(map(Path, glob.glob(pinned_path(pattern), recursive=True)))  # noqa: PTH207
-    outputs = set(filter(_is_run_or_cache, {folder for path in found for folder in path.parents}))
-    if matches := [path for path in found if outputs.isdisjoint(path.parents)]:
-        return matches
-    raise OvernightError(
-        f"No file matches {pattern}{' outside runs and caches' * bool(found)}.",
-        "Check the pattern; `**` looks in subfolders.",
-    )
-
-
-def _is_run_or_cache(folder: Path) -> bool:
-    return is_cache(folder) or all(exists(str(folder / name)) for name in ("config.yaml", "run.json"))
-
-
-def _walk(top: Path) -> Iterator[Path]:
-    if not top.is_dir():
-        yield top
-        return
-    visited = set()
-    for name, folders, names in os.walk(top, onerror=_unreadable, followlinks=True):
-        folder = Path(name)
-        if folder.resolve() in visited or _is_run_or_cache(folder) or "pyvenv.cfg" in names:
-            folders.clear()
-            continue
-        visited.add(folder.resolve())
-        folders[:] = sorted(
-            each for each in folders if not each.startswith(".") and each not in _NOT_THE_USERS
-        )
-        if "dataset_info.json" in names or "dataset_dict.json" in names:
-            names = [each for each in names if each not in _DATASETS_FILES and not each.startswith("cache-")]
-        yield from (folder / each for each in sorted(names) if not _is_hidden(each))
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in ("desktop.ini", "thumbs.db")
-
-
-def _among(name: str, paths: Iterable[Path], reporter: Reporter) -> list[SourceFile]:
-    """The files that hold text. The others are counted aloud."""
-    files, skipped = [], Counter[str]()
-    for path in dict.fromkeys(paths):
-        if path.is_file() and (kind_of(path.name) or (not suffix_of(path.name) and _seems_text(path))):
+def _text_files(name: str, walk: Walk, tops: list[Path]) -> tuple[list[SourceFile], list[str]]:
+    """Return the files that hold text, and a warning that counts the others if there are any."""
+    # A glob that ends in a suffix asks for those files, whatever kind they are.
+    asked_for = set(tops) if is_glob(name) and _ENDS_IN_A_SUFFIX.search(name) else set()
+    files, others = [], []
+    for path in walk.files(tops):
+        suffix = suffix_of(path.name)
+        is_asked_for = path in asked_for and suffix not in CONVERTERS
+        if path.is_file() and (kind_of(path.name) or is_asked_for or (not suffix and _seems_text(path))):
             files.append(_described(path, in_folder=True))
         else:
-            skipped[suffix_of(path.name)] += 1
-    kinds = ", ".join(
-        f"{count} {f'.{suffix}' if suffix else 'other'}" for suffix, count in skipped.most_common(8)
-    )
-    advice = " ".join(f".{suffix}: {CONVERTERS[suffix]}" for suffix in skipped if suffix in CONVERTERS)
+            others.append(path)
+    suffixes = Counter(suffix_of(path.name) for path in others)
+    kinds = ", ".join(f"{count} {f'.{each}' if each else 'other'}" for each, count in suffixes.most_common(8))
+    advice = [f".{suffix}: {CONVERTERS[suffix]}" for suffix in suffixes if suffix in CONVERTERS]
+    advice += _glob_advice(name, others, suffixes)
     if not files:
         raise OvernightError(
-            f"{name} holds no text files" + (f", only {kinds}." if kinds else "."),
-            advice or "Give text, source code, JSON Lines, CSV, Parquet or Arrow files.",
+            f"{name} holds no text files{f', only {kinds}' if kinds else ''}.{_passed_over(walk)}",
+            " ".join(advice) or "Give text, source code, JSON Lines, CSV, Parquet or Arrow files.",
         )
-    if skipped:
-        count = format_amount(skipped.total(), "file")
-        reporter.warn(f"Skipped {count} of other kinds in {name}: {kinds}. {advice}".strip())
-    return files
+    if others:
+        skipped = f"Skipped {format_amount(len(others), 'file')} of other kinds in {name}: {kinds}."
+        return files, [" ".join([skipped + _passed_over(walk), *advice])]
+    return files, [_passed_over(walk, f" in {name}").strip()] if walk.passed_over else []
+
+
+def _glob_advice(name: str, others: list[Path], suffixes: Counter[str]) -> list[str]:
+    """Say how to read the commonest kind of skipped file that looks like text."""
+    examples = {suffix_of(path.name): path for path in reversed(others)}
+    for suffix, _ in suffixes.most_common(8):
+        path = examples[suffix]
+        if suffix and suffix not in CONVERTERS and path.is_file() and _seems_text(path):
+            ending = "".join(path.suffixes[-2 if is_compressed(path.name) else -1 :])
+            folder = os.path.commonpath(each.parent for each in others) if is_glob(name) else name
+            pattern = Path(glob.escape(folder), "**", f"*{glob.escape(ending)}")
+            return [f"To read the {ending} files as text, name them with a glob: {shlex.quote(str(pattern))}"]
+    return []
+
+
+def _passed_over(walk: Walk, where: str = "") -> str:
+    nouns = Counter(walk.passed_over.values())
+    examples = {noun: path.name for path, noun in reversed(walk.passed_over.items())}
+    counted = (
+        f"{format_amount(count, noun)} ({examples[noun]}{', ...' if count > 1 else ''})"
+        for noun, count in nouns.items()
+    )
+    return f" Passed over{where}: {', '.join(counted)}." if nouns else ""
 
 
 def _seems_text(path: Path) -> bool:
@@ -146,7 +140,3 @@ def _seems_text(path: Path) -> bool:
 def _described(path: Path, *, in_folder: bool = False, ours: bool = False) -> SourceFile:
     status = path.stat()
     return SourceFile(str(path), status.st_size, str(status.st_mtime_ns), in_folder=in_folder, ours=ours)
-
-
-def _unreadable(error: OSError) -> None:
-    raise OvernightError(f"{error.filename} cannot be read: {error.strerror}.", "Check its permissions.")

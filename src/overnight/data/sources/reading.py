@@ -1,15 +1,14 @@
 """The text of some sources in its fixed order: first those taken whole, then those that are streamed."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from overnight.config import DataSettings
 from overnight.data.documents import Batch, batches_up_to, first_documents, merged, with_digests
-from overnight.data.formats import read_file
-from overnight.data.formats.columns import NoTextColumn
-from overnight.data.formats.json_records import BrokenJson
+from overnight.data.formats import notes, read_file
+from overnight.data.formats.columns import NoTextColumn, OnlyMetadata
+from overnight.data.formats.json_parser import BrokenJson
 from overnight.data.formats.kinds import suffix_of
 from overnight.data.formats.opened import Opened
 from overnight.data.parallel import Workers, default_workers
@@ -21,33 +20,21 @@ from overnight.units import format_amount
 if TYPE_CHECKING:
     from overnight.data.sources.download import Downloads
 
-# A streamed source gives its held-out text from this much of its start, whatever the budget.
+# A streamed source gives its validation text from this much of its start, whatever the budget.
 HEAD_BYTES = 3_000_000
 _STAGE_BYTES = 8_000_000
 _KEPT_BYTES = 128_000_000
-_CHOICES = {
-    "column": "The text of {where} is taken from the only column of strings, {example}.",
-    "title": "Skipped {count:,} row{s} above the header {example} in {where}.",
-}
-_FAULTS = {
-    "short": "Found {count:,} row{s} with fewer cells than the header in {where}, from {example} on."
-    ' Text with line breaks must be in "quotes".',
-    "empty": "Skipped {count:,} null or empty record{s} in {where}.",
-    "surrogate": "Half of a surrogate pair became U+FFFD in {count:,} record{s} of {where}.",
-}
 
 
 def trial_bytes(tokens: int) -> int:
-    """The text that a small budget takes from a streamed source. Powers of two let budgets share caches."""
+    """Return the bytes that a small budget takes of streamed text. Powers of two let budgets share caches."""
     return 1 << max(6 * tokens, HEAD_BYTES).bit_length()
 
 
-def opened(file: SourceFile, raw: Any, settings: DataSettings) -> Opened:
-    return (
-        Opened(file.name, raw)
-        if file.ours
-        else Opened(file.name, raw, settings.encoding, settings.text_field)
-    )
+def opened(file: SourceFile, raw: Any, settings: DataSettings, workers: Workers | None = None) -> Opened:
+    if file.ours:
+        return Opened(file.name, raw, workers=workers)
+    return Opened(file.name, raw, settings.encoding, settings.text_fields, workers)
 
 
 class Reading:
@@ -62,12 +49,14 @@ class Reading:
         self.workers = Workers(settings.workers or default_workers())
         self._settings, self._reporter, self._trial = settings, reporter, trial
         self._downloads: Downloads | None = None
-        self._noted: dict[str, Opened] = {}
+        self._findings: dict[str, notes.Findings] = {}
+        self._repeats: list[int] = []
         self._no_text: dict[SourceFile, OvernightError] = {}
         self._reported: set[str] = set()
         self._kept: dict[int, list[Batch]] = {}
         self._surveyed_bytes = 0
         self.cut_short = False
+        self.warnings: list[str] = []  # Those that `report` has given.
 
         def files(streamed: bool) -> list[SourceFile]:
             listed = (file for source in sources if source.streamed == streamed for file in source.files)
@@ -101,7 +90,8 @@ class Reading:
             return self._kept[number]
         batches = self.read(self.stages[number])
         if self._settings.documents:
-            return merged(first_documents(batches, self._settings.documents, different=True))
+            self._repeats = []
+            return merged(first_documents(batches, self._settings.documents, repeats=self._repeats))
         if self._trial and number >= self.whole_stages:
             return self._cut(batches, self._trial)
         return merged(batches)
@@ -111,7 +101,7 @@ class Reading:
             yield from self.stage(number)
 
     def survey(self) -> Iterator[Batch]:
-        """All of the text that is taken whole. The first of it stays in memory, to be read only once."""
+        """Yield all of the text that is taken whole. The first of it stays in memory, to be read only once."""
         for number in range(self.whole_stages):
             kept: list[Batch] = []
             for batch in self.workers.in_order(with_digests, self.stage(number)):
@@ -124,7 +114,7 @@ class Reading:
                 self._kept[number] = kept
 
     def head(self, limit: int) -> Iterator[Batch]:
-        """The start of the streamed text. It goes past the first file only if that is tiny."""
+        """Yield the start of the streamed text. It goes past the first file only if that is tiny."""
 
         def first_files() -> Iterator[Batch]:
             size = 0
@@ -140,10 +130,10 @@ class Reading:
     def read(self, files: list[SourceFile], *, in_part: bool = False) -> Iterator[Batch]:
         for file in files:
             with self._open(file, in_part or file in self._in_part) as raw:
-                reader = opened(file, raw, self._settings)
-                self._noted[file.name] = replace(reader, raw=None)  # It shares the notes, not the file.
+                reader = opened(file, raw, self._settings, self.workers)
+                self._findings[file.name] = reader.findings
                 try:
-                    yield from read_file(reader, self.workers)
+                    yield from read_file(reader)
                 except (NoTextColumn, BrokenJson) as error:
                     # A folder of source code has JSON and CSV files that are no tables of documents.
                     is_other_json = suffix_of(file.name) == "json" and getattr(
@@ -156,26 +146,30 @@ class Reading:
     def report(self) -> None:
         """Say what was left out of the files read since the last report."""
         self.refuse_mostly_skipped()
-        fresh = {name: file for name, file in self._noted.items() if name not in self._reported}
+        fresh = {name: findings for name, findings in self._findings.items() if name not in self._reported}
         self._reported.update(fresh)
-        skipped = [file for file in self._no_text if fresh.pop(file.name, None)]
-        for note, message in (_CHOICES | _FAULTS).items():
-            if files := [file for file in fresh.values() if file.notes[note]]:
-                where = files[0].name + f" and {format_amount(len(files) - 1, 'more file')}" * (
-                    len(files) > 1
-                )
-                count, example = sum(file.notes[note] for file in files), files[0].examples[note]
-                say = self._reporter.info if note in _CHOICES else self._reporter.warn
-                say(message.format(count=count, s="s" * (count != 1), where=where, example=example))
+        skipped = [file for file in self._no_text if fresh.pop(file.name, None) is not None]
+        said = list(notes.messages(fresh))
         if skipped:
             amount = format_amount(len(skipped), "JSON or table file")
-            self._reporter.warn(f"Skipped {amount} with no text. {self._largest_fault(skipped).cause}")
+            said.append((f"Skipped {amount} with no text. {self._largest_fault(skipped).cause}", True))
+        if self._repeats and fresh:
+            amount = format_amount(len(self._repeats), "exact duplicate")
+            said.append((f"Left out {amount}: --documents takes different documents.", False))
+        for message, is_warning in said:
+            if is_warning:
+                self.warnings.append(message)
+                self._reporter.warn(message)
+            else:
+                self._reporter.info(message)
 
     def refuse_mostly_skipped(self) -> None:
-        if 2 * sum(file.size for file in self._no_text) > sum(
-            file.size for stage in self.stages for file in stage
-        ):
-            raise self._largest_fault(self._no_text)
+        """Refuse a folder whose text may be mostly in tables that could not be read."""
+        metadata = {file for file, fault in self._no_text.items() if isinstance(fault, OnlyMetadata)}
+        unread = [file for file in self._no_text if file not in metadata]
+        size = sum(file.size for stage in self.stages for file in stage if file not in metadata)
+        if 2 * sum(file.size for file in unread) > size or (metadata and not size):
+            raise self._largest_fault(unread or self._no_text)
 
     def _largest_fault(self, skipped: Iterable[SourceFile]) -> OvernightError:
         return self._no_text[max(skipped, key=lambda file: file.size)]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 
@@ -40,6 +40,7 @@ class Source:
     valid_size: int = 0
     vocab_size: int | None = None
     tokenizer: str | None = None
+    warnings: list[str] = field(default_factory=list)  # Of files that were left out of a folder.
 
     @cached_property
     def files(self) -> list[SourceFile]:

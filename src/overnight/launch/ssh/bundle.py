@@ -15,7 +15,7 @@ from overnight.data.cache import TokenCache, is_cache
 from overnight.data.sources import local
 from overnight.data.tokenizer import Tokenizer
 from overnight.launch.place import run_files
-from overnight.reporter import Reporter, Task
+from overnight.reporter import Task
 from overnight.run import Run, settings_yaml
 
 _PACKAGE = Path(__file__).parents[2]
@@ -126,7 +126,7 @@ def _add_source(bundle: Bundle, source: str, folder: str) -> str:
     if is_cache(source):
         paths = sorted(path for path in Path(source).iterdir() if path.is_file())
     else:
-        paths = [Path(file.name) for file in local.local_source(source, _Quiet()).files]
+        paths = [Path(file.name) for file in local.local_source(source).files]
     bundle.contents.update({_mirrored(path): path for path in paths})
     return f"{glob.escape(folder) if local.is_glob(source) else folder}/{_mirrored(Path(source))}"
 
@@ -137,11 +137,6 @@ def _mirrored(path: Path) -> str:
 
 def _size(content: Path | bytes) -> int:
     return len(content) if isinstance(content, bytes) else content.stat().st_size
-
-
-class _Quiet(Reporter):
-    def warn(self, message: str) -> None:
-        """The files that are skipped were named when the run was made."""
 
 
 class _Counted:

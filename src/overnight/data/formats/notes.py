@@ -1,0 +1,62 @@
+"""What readers tell the user: the choices that they made, and the text that they dropped, joined or changed."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from overnight.units import format_amount
+
+
+class Note(NamedTuple):
+    template: str
+    is_warning: bool = True
+
+
+Findings = dict[Note, tuple[int, str]]  # How often each note applied to a file, and its first example.
+
+WRAPPER = Note("The records of {where} are those under {example}.", is_warning=False)
+ONLY_COLUMN = Note(
+    "The text of {where} is taken from the only column of strings, {example}.", is_warning=False
+)
+TITLE = Note("Skipped {count:,} row{s} above the header {example} in {where}.", is_warning=False)
+REPEATED_HEADER = Note(
+    "Skipped {count:,} repeat{s} of the header in {where}, from {example} on.", is_warning=False
+)
+JOINED_LIST = Note(
+    "The text of {count:,} record{s} in {where} is a list, whose items were joined as lines.",
+    is_warning=False,
+)
+SHORT_ROW = Note(
+    "Found {count:,} row{s} with fewer cells than the header in {where}, from {example} on."
+    ' Text with line breaks must be in "quotes".'
+)
+LITERAL_QUOTES = Note(
+    "Quotation marks in {where} are kept as text, and each line is a row: taken as quoting, the one on"
+    " {example} would join cells or rows.",
+    is_warning=False,
+)
+JOINED_ROWS = Note(
+    "Found {count:,} quoted cell{s} in {where} with lines that look like rows, from {example} on."
+    " If a quotation mark there belongs to the text, those rows became one document: quote that cell,"
+    " and double the marks inside it."
+)
+LARGER_COLUMN = Note("In {where}, {example}, and is left out. Name the columns to read with --text-field.")
+BESIDE_RECORDS = Note(
+    "Left out {count:,} character{s} of text beside the records of {where}."
+    " To read the largest part of that instead, give --text-field {example}"
+)
+PARTS_WITHOUT_TEXT = Note("Left out {count:,} part{s} without text, such as images, of records in {where}.")
+EMPTY = Note("Skipped {count:,} null or empty record{s} in {where}.")
+SURROGATE = Note("Half of a surrogate pair became U+FFFD in {count:,} record{s} of {where}.")
+
+
+def messages(by_file: Mapping[str, Findings]) -> Iterator[tuple[str, bool]]:
+    """Yield one message for each note, however many files it applies to, and whether it is a warning."""
+    names: dict[Note, list[str]] = {}
+    for name, findings in by_file.items():
+        for note in findings:
+            names.setdefault(note, []).append(name)
+    for note, (first, *others) in names.items():
+        where = f"{first} and {format_amount(len(others), 'more file')}" if others else first
+        count = sum(by_file[name][note][0] for name in (first, *others))
+        example, plural = by_file[first][note][1], "" if count == 1 else "s"
+        yield note.template.format(count=count, s=plural, where=where, example=example), note.is_warning

@@ -1,0 +1,108 @@
+import json
+import shlex
+
+import pytest
+from data_support import read, refusal, write
+from support import Recorder, public_data
+
+AB = [{"text": "a"}, {"text": "b"}]
+SPANS = ["See ", {"type": "bold", "text": "this"}]
+ARTICLE = "A long article. " * 20
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ({"content": "Posts", "posts": AB}, "ab"),
+        ({"text": "A title, longer than its posts", "posts": [{"text": "x"}, {"text": "z"}]}, "xz"),
+        ({"content": "Posts", "posts": ["one", "two"]}, ["one", "two"]),
+        ({"content": "Posts", "posts": [{"story": "one story"}]}, ["one story"]),
+        ({"users": [{"name": "A rather long name"}], "posts": AB, "meta": {"content": "export"}}, "ab"),
+        ({"content": AB, "page": 1}, "ab"),
+        ({"body": {"hits": [{"_source": each} for each in AB]}}, "ab"),
+        ({"chats": {"list": [{"name": "x", "messages": AB}, {"name": "y", "messages": AB}]}}, "abab"),
+        ({"p1": AB[0], "p2": AB[1]}, "ab"),
+        ([{"data": AB, "next": "/2"}, {"data": AB}], "abab"),
+        ({"text": ["a", "b"]}, "ab"),
+        ({"version": "1", "tags": ["x"], "label": [0, 1], "text": ["a", "b"]}, "ab"),
+        ({"text": {"0": "a"}}, "a"),
+        ({"n": {"x": 1, "y": 2}, "text": {"x": "a", "y": "b"}}, "ab"),
+        ({"0": "a", "1": "b"}, "ab"),
+        ({"messages": [{"text": "a"}, {"text": SPANS}]}, ["a", "See this"]),
+        ({"messages": [{"text": "a b", "text_entities": [{"type": "plain", "text": "a b"}]}]}, ["a b"]),
+        ({"text": SPANS}, ["See this"]),
+        ({"text": "Hi", "tags": ["alpha", "beta"]}, ["Hi"]),
+        ({"text": "a b", "segments": AB}, ["a b"]),
+        ([{"text": ["One.", "Two.\n", "Three."]}], ["One.\nTwo.\nThree."]),
+    ],
+)
+def test_the_records_are_found(value, expected, tmp_path):
+    reporter = Recorder()
+    assert read(write(tmp_path / "a.json", json.dumps(value)), reporter=reporter) == list(expected)
+    assert not reporter.warnings
+
+
+@pytest.mark.parametrize(
+    ("value", "taken", "left"),
+    [
+        ({"text": ARTICLE, "comments": [{"text": "x"}, {"text": "z"}]}, [ARTICLE], ["x", "z"]),
+        ({"train": AB, "the test": [{"text": "c"}]}, ["a", "b"], ["c"]),
+        ({"notes": AB, "stories": [{"story": ARTICLE}]}, ["a", "b"], [ARTICLE]),
+        ({"about": ARTICLE, "notes": AB}, ["a", "b"], [ARTICLE]),
+    ],
+)
+def test_text_beside_the_records_is_counted_and_the_advice_reads_it(value, taken, left, tmp_path):
+    path, reporter = write(tmp_path / "a.json", json.dumps(value)), Recorder()
+    assert read(path, reporter=reporter) == taken
+    (warning,) = reporter.warnings
+    assert f"Left out {len(''.join(left))} character" in warning
+    (name,) = shlex.split(warning.partition("--text-field ")[2])
+    assert read(path, text_field=name) == left
+
+
+def test_a_dot_reaches_a_nested_field_unless_a_key_has_it(tmp_path):
+    chat = json.dumps({"id": "c1", "messages": [{"role": "user", "content": "Hello there"}]}) + "\n"
+    path = write(tmp_path / "a.jsonl", chat * 2)
+    assert "a dot reaches" in refusal(read, path)
+    assert read(path, text_field=["messages.role", "Messages.content"]) == ["user\n\nHello there"] * 2
+    assert read(write(tmp_path / "b.jsonl", '{"a.b": "flat", "a": {"c": "x"}}'), text_field="a.b") == ["flat"]
+
+
+def test_what_is_joined_or_left_out_of_a_record_is_said(tmp_path):
+    parts = [{"type": "text", "text": "a"}, {"type": "image_url"}, {"type": "text", "text": "b"}]
+    rows = [{"content": parts, "article": ARTICLE}] * 2
+    reporter = Recorder()
+    assert read(write(tmp_path / "a.json", json.dumps(rows)), reporter=reporter) == ["a\nb"] * 2
+    assert "'article' holds more text than 'content'" in reporter.warnings[0]
+    assert "Left out 2 parts without text" in reporter.warnings[1]
+    assert "2 records" in reporter.infos[0] and "joined as lines" in reporter.infos[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "place"),
+    [
+        ('{"a": "}{\\"",\n"posts": [\n{"text": "a", "b": {}},\n\n{"b": {},\n"text": 7}]}', "Line 5 of"),
+        ('[{"data": [{"text": "a"}]},\n{"data": [\n{"text": true}]}]', "Line 3 of"),
+        ('{"text": ["a",\n7]}', "Row 2 of"),
+        ('{"posts": [\n{"text": "a"},\n{"text" "b"}]}', "delimiter on line 3"),
+    ],
+)
+def test_an_error_names_the_place_of_its_own_record(content, place, tmp_path):
+    assert place in refusal(read, write(tmp_path / "a.json", content))
+
+
+def test_columns_that_could_both_be_the_text_are_named(tmp_path):
+    path = write(tmp_path / "a.json", json.dumps({"q": ["why so"], "a": ["just because"]}))
+    assert "'q', 'a'" in refusal(read, path)
+
+
+def test_a_long_first_record_is_no_wrapper(tmp_path):
+    first = {"text": "x", "comments": [{"text": "y" * 1_100_000}]}
+    assert read(write(tmp_path / "a.jsonl", f'{json.dumps(first)}\n{{"text": "z"}}')) == ["x", "z"]
+
+
+def test_a_telegram_export():
+    reporter = Recorder()
+    documents = read(public_data("chat/telegram.json"), reporter=reporter)
+    assert documents[:2] == ["i refuse to converse with you", "Hi nemesis"]
+    assert not any("Left out" in warning for warning in reporter.warnings)
