@@ -30,10 +30,10 @@ TIE = 1e-3
 
 
 def load(data, name, rows=None):
-    from overnight.evaluation.tasks import load_task
+    from overnight.evaluation.tasks import load_benchmark
     from overnight.reporter import Reporter
 
-    return load_task(f"{name}={data / FILES[name][0]}", rows, "utf-8", Reporter())
+    return load_benchmark(f"{name}={data / FILES[name][0]}", rows, "utf-8", Reporter())
 
 
 def gpt2():
@@ -43,17 +43,17 @@ def gpt2():
     return load_model(MODEL, Device.find("cpu", "fp32"))
 
 
-def timed_answers(model, exam):
-    from overnight.evaluation.choices import sit
+def timed_answers(model, task):
+    from overnight.evaluation.choices import score_task
     from overnight.reporter import Task
 
     started = time.perf_counter()
-    return sit(model, exam, Task()), time.perf_counter() - started
+    return score_task(model, task, Task()), time.perf_counter() - started
 
 
 def hellaswag_1000(options):
-    marks = timed_answers(gpt2(), load(options.data, "hellaswag").exams[0])[0].marks()
-    total, mean = int(marks["acc"].sum()), int(marks["acc_token_norm"].sum())
+    correct = timed_answers(gpt2(), load(options.data, "hellaswag").tasks[0])[0].correct()
+    total, mean = int(correct["acc"].sum()), int(correct["acc_token_norm"].sum())
     print(
         f"Right of 1,000: {total} by total loss and {mean} by its mean. A separate scorer gets 316 and 313."
     )
@@ -63,7 +63,7 @@ def hellaswag_1000(options):
 def all_lambada(options):
     from overnight.evaluation.quoted import GPT2_SMALL
 
-    answers, _ = timed_answers(gpt2(), load(options.data, "lambada").exams[0])
+    answers, _ = timed_answers(gpt2(), load(options.data, "lambada").tasks[0])
     results = list(answers.results(MODEL, "lambada"))
     for row in results:
         print(f"{row.metric}: {row.value:.4f} on {row.n:,} rows. Quoted: {GPT2_SMALL['lambada', row.metric]}")
@@ -83,7 +83,7 @@ def against_lm_eval(options):
             if done.returncode:
                 sys.exit(done.stderr)
             peer = json.loads(Path(scratch, "peer.json").read_text())
-        runs = [timed_answers(model, exam) for exam in load(options.data, name, options.rows).exams]
+        runs = [timed_answers(model, task) for task in load(options.data, name, options.rows).tasks]
         answers, seconds = runs[-1]
         differing, ties, gap = compare(answers, peer["responses"])
         agreed &= not differing
@@ -105,11 +105,11 @@ def compare(answers, responses):
 
     nats, greedy = np.array([pair for row in responses for pair in row]).T
     gap = float(np.abs(answers.nats + nats).max())
-    if "greedy" in answers.exam.metrics.values():
+    if "greedy" in answers.task.metrics.values():
         return int((answers.greedy != greedy).sum()), 0, gap
     differing = ties = 0
     for rule in ("total", "characters"):
-        for pick, row, example in zip(answers.picks(rule), responses, answers.exam.examples, strict=True):
+        for pick, row, example in zip(answers.picks(rule), responses, answers.task.examples, strict=True):
             lengths = [len(ending) if rule == "characters" else 1 for ending in example.endings]
             theirs = np.array(row)[:, 0] / lengths
             if pick != theirs.argmax():

@@ -10,10 +10,10 @@ from pretrained_support import save_model, tiny_model
 from support import public_data
 
 import overnight
-from overnight.evaluation.choices import Answers, sit
+from overnight.evaluation.choices import Answers, score_task
 from overnight.evaluation.likelihood import Span, score_spans
-from overnight.evaluation.statistics import Ratio, paired_p_value
-from overnight.evaluation.tasks import Exam, Example, load_task
+from overnight.evaluation.statistics import RatioEstimator, paired_p_value
+from overnight.evaluation.tasks import EvalTask, Example, load_benchmark
 from overnight.models.loading import load_model
 from overnight.reporter import Reporter, Task
 
@@ -81,7 +81,9 @@ def test_a_prompt_is_encoded_once_and_only_endings_get_logits(ours, monkeypatch)
 
 def test_a_long_prompt_loses_its_start_and_that_is_said(ours):
     prompt = "The miller found a lantern by the river. " * 9 + "A fox"
-    answers = sit(ours, Exam([Example(prompt, ["sold", "x"]), Example("A", ["b", "c"])], METRICS), Task())
+    answers = score_task(
+        ours, EvalTask([Example(prompt, ["sold", "x"]), Example("A", ["b", "c"])], METRICS), Task()
+    )
     ending = ours.tokenizer.encode(" sold")
     expected, _ = plain_score(ours, (ours.tokenizer.encode(prompt) + ending)[-33:], len(ending))
     assert answers.nats[0] == pytest.approx(expected, abs=1e-3)
@@ -91,18 +93,18 @@ def test_a_long_prompt_loses_its_start_and_that_is_said(ours):
 def test_every_token_of_an_overlong_ending_is_scored_once(trained_run):
     loaded = load_model(trained_run)
     loaded.model.head_weight.data.zero_()
-    answers = sit(loaded, Exam([Example("", ["quiz " * 30, "x"])], METRICS), Task())
+    answers = score_task(loaded, EvalTask([Example("", ["quiz " * 30, "x"])], METRICS), Task())
     assert answers.tokens[0] > 100
     assert answers.nats / math.log(loaded.model.vocab_size) == pytest.approx(answers.tokens, abs=1e-3)
     assert "scored in parts" in answers.notes[0]
 
 
 def test_the_three_rules_pick_differently():
-    exam = Exam(
+    task = EvalTask(
         [Example("", ["a", "bb", "cccccccccccc"], 1)], {"t": "total", "m": "tokens", "c": "characters"}
     )
-    answers = Answers(exam, np.array([2.0, 3, 6]), np.array([1, 3, 2]), np.zeros(3, bool), [])
-    assert [answers.picks(rule)[0] for rule in exam.metrics.values()] == [0, 1, 2]
+    answers = Answers(task, np.array([2.0, 3, 6]), np.array([1, 3, 2]), np.zeros(3, bool), [])
+    assert [answers.picks(rule)[0] for rule in task.metrics.values()] == [0, 1, 2]
     assert [(row.value, row.stderr, row.chance) for row in answers.results("m", "t")] == [
         (0, None, 1 / 3),
         (1, None, 1 / 3),
@@ -118,7 +120,7 @@ def test_the_paired_test_is_the_exact_binomial_one(wins, losses, p):
 
 
 def test_a_ratio_over_equal_samples_has_the_error_of_a_mean():
-    ratio, samples = Ratio(), np.array([3.0, 9, 4, 8])
+    ratio, samples = RatioEstimator(), np.array([3.0, 9, 4, 8])
     for sample in samples:
         ratio.add(sample, 2)
     assert ratio.error == pytest.approx((samples / 2).std(ddof=1) / 2)
@@ -131,9 +133,9 @@ def test_gpt2_scores_hellaswag_as_stock_transformers_does():
 
     name, path = "openai-community/gpt2", public_data("benchmarks/hellaswag-1000.jsonl")
     loaded, stock = load_model(name), AutoModelForCausalLM.from_pretrained(find_folder(name))
-    exam = load_task(f"hellaswag={path}", 2, "utf-8", Reporter()).exams[0]
+    task = load_benchmark(f"hellaswag={path}", 2, "utf-8", Reporter()).tasks[0]
     expected = []
-    for example in exam.examples:
+    for example in task.examples:
         for ending in example.endings:
             prompt, ids = loaded.tokenizer.encode(example.prompt), loaded.tokenizer.encode(f" {ending}")
             with torch.no_grad():
@@ -141,7 +143,7 @@ def test_gpt2_scores_hellaswag_as_stock_transformers_does():
                     torch.tensor([prompt + ids]), labels=torch.tensor([[-100] * len(prompt) + ids])
                 ).loss
             expected.append(loss.item() * len(ids))
-    assert sit(loaded, exam, Task()).nats == pytest.approx(expected, abs=2e-3)
+    assert score_task(loaded, task, Task()).nats == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_model_is_fetched_from_the_hub_shard_by_shard(hub, trained_run, tmp_path):  # noqa: F811

@@ -72,11 +72,12 @@ def test_a_trained_model_beats_a_random_one_by_more_than_chance(run, quiz, tmp_p
 
     table = CliRunner().invoke(app, [*arguments, "--text", str(write(tmp_path / "a.txt", "A fox."))]).stdout
     assert all(
-        part in table for part in ("Guessing", "50.0%", "100.00% ± 0.00%", "more than chance", "bits a byte")
+        part in table
+        for part in ("Guessing", "50.0%", "100.00% ± 0.00%", "more than chance", "bits per byte")
     )
 
 
-def test_a_run_alone_is_scored_on_all_its_held_out_text(run):
+def test_a_run_alone_is_scored_on_all_its_validation_text(run):
     rows = {row.metric: row for row in overnight.evaluate(run).results}
     cache = json.loads((run / "run.json").read_text())["plan"]["text"]["cache"]
     assert rows["bits_per_byte"].n == TokenCache.open(cache).manifest.valid_bytes > 2000
@@ -117,15 +118,15 @@ def test_the_report_shows_a_model_that_was_scored_beside_the_run(run, quiz, tmp_
 
 
 def test_finished_tasks_outlast_an_interruption(run, quiz, monkeypatch):
-    exams = []
+    tasks = []
 
-    def sit_until_the_third(*arguments, sit=evaluation.sit):
-        exams.append(arguments)
-        if len(exams) == 3:
+    def sit_until_the_third(*arguments, score_task=evaluation.score_task):
+        tasks.append(arguments)
+        if len(tasks) == 3:
             raise KeyboardInterrupt
-        return sit(*arguments)
+        return score_task(*arguments)
 
-    monkeypatch.setattr(evaluation, "sit", sit_until_the_third)
+    monkeypatch.setattr(evaluation, "score_task", sit_until_the_third)
     with pytest.raises(KeyboardInterrupt):
         overnight.evaluate(run, tasks=[f"order={quiz}", f"hellaswag={quiz}"])
     assert {row.task for row in saved_results(run)} == {"order"}

@@ -6,7 +6,7 @@ from data_support import parquet, refusal, write
 from hub_stand_in import hub  # noqa: F401
 from support import Recorder, public_data
 
-from overnight.evaluation.tasks import PUBLISHED, Example, load_task
+from overnight.evaluation.tasks import PUBLISHED, Example, load_benchmark
 
 ROWS = [
     {"question": "What is red?", "choices": ["a rose", "the sea", "coal"], "answer": 0},
@@ -36,7 +36,7 @@ def columns(*rows):
 
 
 def load(spec, limit=None, encoding="utf-8", reporter=None):
-    return load_task(spec, limit, encoding, reporter or Recorder())
+    return load_benchmark(spec, limit, encoding, reporter or Recorder())
 
 
 FORMS = {
@@ -69,12 +69,12 @@ FORMS = {
 
 @pytest.mark.parametrize("name", FORMS)
 def test_a_users_file_reads_alike_in_every_form(name, tmp_path):
-    assert load(f"quiz={write(tmp_path / name, FORMS[name])}").exams[0].examples == EXPECTED
+    assert load(f"quiz={write(tmp_path / name, FORMS[name])}").tasks[0].examples == EXPECTED
 
 
 def test_a_context_is_given_as_it_is_and_an_encoding_is_obeyed(tmp_path):
     path = write(tmp_path / "a.csv", "context,a,b,answer\nThe café,opens,shuts,B\n".encode("cp1252"))
-    assert load(f"q={path}", encoding="cp1252").exams[0].examples == [
+    assert load(f"q={path}", encoding="cp1252").tasks[0].examples == [
         Example("The café", ["opens", "shuts"], 1)
     ]
     assert "--encoding" in refusal(load, f"q={path}")
@@ -98,14 +98,14 @@ def test_a_context_is_given_as_it_is_and_an_encoding_is_obeyed(tmp_path):
 def test_a_faulty_row_is_named(change, message, tmp_path):
     path = write(tmp_path / "a.jsonl", lines(ROWS[0], ROWS[1] | change))
     assert message in (said := refusal(load, f"quiz={path}")) and f"Line 2 of {path}" in said
-    assert len(load(f"quiz={path}", limit=1).exams[0].examples) == 1
+    assert len(load(f"quiz={path}", limit=1).tasks[0].examples) == 1
 
 
 def test_answers_that_could_be_read_in_two_ways_are_not_guessed(tmp_path):
     path = write(tmp_path / "a.csv", "question,A,B,answer\n3 - 2?,1,2,1\n")
     assert "position or its text" in refusal(load, f"sums={path}")
     write(path, "question,A,B,answer\n3 - 2?,1,2,1\n3 + 2?,4,5,5\n")
-    assert [example.answer for example in load(f"sums={path}").exams[0].examples] == [0, 1]
+    assert [example.answer for example in load(f"sums={path}").tasks[0].examples] == [0, 1]
     write(path, "question,choice1,choice2,choice3,answer\nRed?,rose,sea,coal,1\nBlue?,rose,sea,coal,2\n")
     assert "column or its position" in refusal(load, f"quiz={path}")
     write(path, "question,A,B,answer\nWhich is a vowel?,b,a,a\n")
@@ -118,20 +118,20 @@ def test_answers_that_could_be_read_in_two_ways_are_not_guessed(tmp_path):
 def test_a_bare_number_is_a_position_unless_the_choices_are_bare_too(tmp_path):
     row = {"question": "3 - 2?", "choices": ["1", "2"], "answer": 1}
     path = write(tmp_path / "a.jsonl", lines(row))
-    assert load(f"sums={path}").exams[0].examples[0].answer == 1
+    assert load(f"sums={path}").tasks[0].examples[0].answer == 1
     write(path, lines(row | {"choices": [1, 2]}))
     assert "position or its text" in refusal(load, f"sums={path}")
 
 
 def test_hellaswag_without_lm_evals_fields_is_put_in_one_way_aloud(tmp_path):
     path = write(tmp_path / "a.jsonl", lines({key: SWAG[key] for key in ("ctx", "endings", "label")}))
-    (exam,) = load(f"hellaswag={path}", reporter=(reporter := Recorder())).exams
-    assert list(exam.metrics) == ["acc", "acc_token_norm"] and "llm.c's way only" in reporter.warnings[0]
+    (task,) = load(f"hellaswag={path}", reporter=(reporter := Recorder())).tasks
+    assert list(task.metrics) == ["acc", "acc_token_norm"] and "llm.c's way only" in reporter.warnings[0]
     assert "has no `ctx`" in refusal(load, f"hellaswag={write(path, lines(*ROWS))}")
 
 
 def test_hellaswag_is_put_in_two_ways(tmp_path):
-    reference, harness = load(f"HellaSwag={write(tmp_path / 'a.jsonl', lines(SWAG))}").exams
+    reference, harness = load(f"HellaSwag={write(tmp_path / 'a.jsonl', lines(SWAG))}").tasks
     assert reference.examples == [Example(SWAG["ctx"], SWAG["endings"], 1, "wikihow")]
     prompt = "Home: How to boil. Fill a pot. Then ann"
     assert harness.examples == [Example(prompt, ["waits. It boils.", "sings.. Stop."], 1, "wikihow")]
@@ -157,9 +157,9 @@ def test_a_published_task_is_fetched_once_at_its_commit(name, hub):  # noqa: F81
     task, (row, example) = PUBLISHED[name], ON_THE_HUB[name]
     assert f"--task {name}=FILE" in refusal(load, name)
     hub.add(task.repository, {task.path: columns(row)}, commit=task.commit)
-    assert load(name).exams[0].examples == [example]
+    assert load(name).tasks[0].examples == [example]
     asked = len(hub.requests)
-    assert load(name).exams[0].examples == [example] and len(hub.requests) == asked
+    assert load(name).tasks[0].examples == [example] and len(hub.requests) == asked
 
 
 @pytest.mark.parametrize(
@@ -172,6 +172,6 @@ def test_a_published_task_is_fetched_once_at_its_commit(name, hub):  # noqa: F81
     ],
 )
 def test_every_row_of_the_real_files_is_read(name, file, count):
-    assert {len(exam.examples) for exam in load(f"{name}={public_data(f'benchmarks/{file}')}").exams} == {
+    assert {len(task.examples) for task in load(f"{name}={public_data(f'benchmarks/{file}')}").tasks} == {
         count
     }

@@ -9,7 +9,7 @@ from pretrained_support import add_start_token, assert_same_model, save_model, t
 from support import Recorder, overnight_json, stories, tiny_settings, write_jsonl
 
 import overnight
-from overnight.evaluation.results import Result, save_results, weights_mark
+from overnight.evaluation.results import Result, save_results, weights_fingerprint
 from overnight.export import hf
 from overnight.run import Run
 
@@ -65,7 +65,7 @@ def test_the_card_has_data_licence_budget_and_scores_but_no_local_folder(tmp_pat
         [text, "python-stdlib"], documents=310, steps=5, out=tmp_path / "run", settings=tiny_settings()
     )
     run = Run(result.run)
-    save_results(run, [Result("run", "hellaswag", "acc", 0.2612, 0.0044, 10_042)], weights_mark(run))
+    save_results(run, [Result("run", "hellaswag", "acc", 0.2612, 0.0044, 10_042)], weights_fingerprint(run))
     overnight.export_model(run.path, hf=tmp_path / "model")
     card = (tmp_path / "model" / "README.md").read_text()
     for fact in (

@@ -8,7 +8,7 @@ from report_support import copy_of, healthy_rows, write_rows
 from support import program
 
 import overnight
-from overnight.evaluation.results import Result, save_results, weights_mark
+from overnight.evaluation.results import Result, save_results, weights_fingerprint
 
 MARKUP = '<img src=x onerror="window.ran=1"><a href="x">&amp; {{ 7 * 7 }} %{y} <!-- plotly.js -->'
 SAMPLE = f"</pre></script><script>window.ran=1</script>{MARKUP}"
@@ -30,7 +30,7 @@ def tab(trained_run, tmp_path_factory):
         Result("run", MARKUP, "acc", 0.5, None, 1, 0.5),
         Result("run", f"text:{MARKUP}", "bits_per_byte", 1.234, 0.01, 500),
     ]
-    save_results(run, scores, weights_mark(run))
+    save_results(run, scores, weights_fingerprint(run))
     analysed = shutil.copytree(trained_run, folder / "analysed")
     overnight.analyze(analysed, tokens=512)
     overnight.write_report([run.path, analysed], out=folder / "both.html")

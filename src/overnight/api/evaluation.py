@@ -1,4 +1,4 @@
-"""`evaluate`: models side by side, on tasks and on texts."""
+"""`evaluate` scores models side by side, on tasks and on texts."""
 
 import dataclasses
 import math
@@ -15,12 +15,19 @@ from overnight.data.cache import TokenCache, is_cache
 from overnight.data.formats.kinds import kind_of
 from overnight.data.sources.corpus import encoding_name
 from overnight.errors import OvernightError
-from overnight.evaluation.choices import sit
+from overnight.evaluation.choices import score_task
 from overnight.evaluation.long_text import TextScorer
-from overnight.evaluation.results import Result, save_results, weights_mark
-from overnight.evaluation.sources import HELD_OUT, Text, held_out_text, open_texts
+from overnight.evaluation.results import (
+    HELD_OUT,
+    TEXT_PREFIX,
+    Result,
+    save_results,
+    text_label,
+    weights_fingerprint,
+)
+from overnight.evaluation.sources import EvalText, open_texts, validation_text
 from overnight.evaluation.statistics import paired_p_value
-from overnight.evaluation.tasks import Benchmark, load_task
+from overnight.evaluation.tasks import Benchmark, load_benchmark
 from overnight.models.folders import find_folder, read_config, read_tokenizer, stored_weights
 from overnight.models.loading import load_model, require_model, run_named
 from overnight.report import RunPage
@@ -31,13 +38,13 @@ from overnight.setup.dataset import recover_cache
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two models on the same examples. `p_value` is how often chance alone gives so large a difference."""
+    """This compares two models on the same examples. `p_value` is McNemar's, two-sided."""
 
     task: str
     metric: str
     first: str
     second: str
-    difference: float  # The first's accuracy less the second's.
+    difference: float  # This is the first's accuracy minus the second's.
     p_value: float
 
 
@@ -48,14 +55,14 @@ class EvalResult:
 
 
 @dataclass
-class _Sheet:
-    """One model's scores, and for each task and metric the examples that it got right."""
+class _ModelScores:
+    """This collects one model's results, and for each task and metric the examples that it got right."""
 
     model: str
     run: Run | None
-    weights: str | None = None  # The mark of the run's model when it was loaded.
+    weights: str | None = None  # The run's model had this fingerprint when it was loaded.
     results: list[Result] = field(default_factory=list)
-    marks: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
+    correct: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
 
 
 def evaluate(
@@ -68,29 +75,29 @@ def evaluate(
     text_field: str | list[str] | None = None,
     reporter: Reporter | None = None,
 ) -> EvalResult:
-    """Score each model on each task (NAME or NAME=FILE) and text, or else on the runs' held-out text."""
+    """Score each model on each task (NAME or NAME=FILE) and text, or else on the runs' validation text."""
     reporter = reporter or Reporter()
     names, specs, sources = listed(models), listed(tasks), listed(texts)
     _check_options(names, specs, sources, limit, encoding, text_field)
     reading = DataSettings(encoding=encoding_name(encoding or "utf-8"), text_field=text_field)
-    sheets = [_Sheet(name, run_named(name)) for name in names]
-    for sheet in sheets:  # A mistake in the last is refused before the first is scored.
-        _check_model(sheet)
-    loaded_tasks = [load_task(spec, limit, reading.encoding, reporter) for spec in specs]
-    if len({task.name for task in loaded_tasks}) < len(specs):
+    all_scores = [_ModelScores(name, run_named(name)) for name in names]
+    for scores in all_scores:  # A mistake in the last is refused before the first is scored.
+        _check_model(scores)
+    benchmarks = [load_benchmark(spec, limit, reading.encoding, reporter) for spec in specs]
+    if len({each.name for each in benchmarks}) < len(specs):
         raise OvernightError("Two tasks have the same name.", "Give each name once.")
     if specs or sources:
         opened, own_texts = open_texts(sources, limit, reading, reporter), dict[str, str]()
     else:
-        opened, own_texts = _held_out_texts(sheets, limit, reporter)
+        opened, own_texts = _validation_texts(all_scores, limit, reporter)
     try:
-        for sheet in sheets:
-            _score(sheet, loaded_tasks, opened, reporter)
+        for scores in all_scores:
+            _score(scores, benchmarks, opened, reporter)
     finally:  # Ctrl-C or a fault in the last text must not cost an hour's scores.
-        for sheet in sheets:
-            _keep(sheet, sheets, own_texts.get(sheet.model), reporter)
-    comparisons = [each for first, second in combinations(sheets, 2) for each in _compare(first, second)]
-    return EvalResult([result for sheet in sheets for result in sheet.results], comparisons)
+        for scores in all_scores:
+            _save(scores, all_scores, own_texts.get(scores.model), reporter)
+    comparisons = [each for first, second in combinations(all_scores, 2) for each in _compare(first, second)]
+    return EvalResult([result for scores in all_scores for result in scores.results], comparisons)
 
 
 def _check_options(
@@ -119,11 +126,11 @@ def _check_options(
         )
 
 
-def _check_model(sheet: _Sheet) -> None:
-    """All that can be checked without downloading weights."""
-    name = sheet.model
-    if sheet.run:
-        require_model(sheet.run)
+def _check_model(scores: _ModelScores) -> None:
+    """Check all that can be checked without downloading weights."""
+    name = scores.model
+    if scores.run:
+        require_model(scores.run)
         return
     folder = find_folder(name, weights=False)
     read_config(folder, name)
@@ -132,31 +139,36 @@ def _check_model(sheet: _Sheet) -> None:
         stored_weights(folder, name)
 
 
-def _held_out_texts(
-    sheets: list[_Sheet], limit: int | None, reporter: Reporter
-) -> tuple[list[Text], dict[str, str]]:
-    """The different held-out texts of the runs, and the name of each run's own."""
-    runs = {sheet.model: sheet.run for sheet in sheets if sheet.run}
-    if not runs:
-        raise OvernightError(
-            "There is nothing to score: only a run has held-out text.", "Add --task or --text."
-        )
+def _validation_texts(
+    all_scores: list[_ModelScores], limit: int | None, reporter: Reporter
+) -> tuple[list[EvalText], dict[str, str]]:
+    """Return the runs' distinct validation texts, and the name of each run's own."""
+    runs = {scores.model: scores.run for scores in all_scores if scores.run}
     caches: dict[str, TokenCache] = {}
     first_with: dict[str, str] = {}
     for name, run in runs.items():
-        caches[name] = recover_cache(run, reporter)
-        first_with.setdefault(caches[name].manifest.held_out.sha256, name)
+        if (cache := recover_cache(run, reporter)).manifest.valid_bytes:
+            caches[name] = cache
+            first_with.setdefault(cache.manifest.held_out.sha256, name)
+    if not caches:
+        why = f"{' and '.join(runs)} trained with no" if runs else "only a run has"
+        raise OvernightError(
+            f"There is nothing to score: {why} validation text.",
+            "Name a text with --text SOURCE, or a task with --task NAME.",
+        )
     labels = {digest: f"{HELD_OUT} of {name}" for digest, name in first_with.items()}
-    if len(labels) == 1:
+    if len(labels) == 1 and len(caches) == len(runs):
         labels = dict.fromkeys(labels, HELD_OUT)
     else:
-        reporter.warn("The runs hold out different texts, so one may have trained on what another held out.")
-    texts = [held_out_text(labels[digest], caches[name], limit) for digest, name in first_with.items()]
+        reporter.warn("The runs validate on different texts, so one may have trained on another's.")
+    texts = [validation_text(labels[digest], caches[name], limit) for digest, name in first_with.items()]
     return texts, {name: labels[cache.manifest.held_out.sha256] for name, cache in caches.items()}
 
 
-def _score(sheet: _Sheet, tasks: list[Benchmark], texts: list[Text], reporter: Reporter) -> None:
-    name, sheet.weights = sheet.model, weights_mark(sheet.run) if sheet.run else None
+def _score(
+    scores: _ModelScores, benchmarks: list[Benchmark], texts: list[EvalText], reporter: Reporter
+) -> None:
+    name, scores.weights = scores.model, weights_fingerprint(scores.run) if scores.run else None
     with reporter.task(f"Loading {name}"):
         loaded = load_model(name)
     if loaded.device.precision != "fp32":
@@ -170,48 +182,52 @@ def _score(sheet: _Sheet, tasks: list[Benchmark], texts: list[Text], reporter: R
         for each in notes:
             reporter.warn(f"{name} on {subject}: {each}")
 
-    for task in tasks:
+    for benchmark in benchmarks:
         results: list[Result] = []
-        for exam in task.exams:
-            subject = ", ".join(filter(None, [task.name, exam.manner]))
+        for task in benchmark.tasks:
+            subject = ", ".join(filter(None, [benchmark.name, task.variant]))
             with reporter.task(f"{name} on {subject}", unit="fraction") as progress:
-                answers = sit(loaded, exam, progress)
+                answers = score_task(loaded, task, progress)
             note(subject, answers.nats.sum(), answers.notes)
-            results += answers.results(name, task.name)
-            sheet.marks |= {(task.name, metric): right for metric, right in answers.marks().items()}
-        sheet.results += results
+            results += answers.results(name, benchmark.name)
+            scores.correct |= {(benchmark.name, metric): right for metric, right in answers.correct().items()}
+        scores.results += results
     for text in texts:
-        scorer = TextScorer(loaded)
-        with reporter.task(f"{name} on {text.name}", text.size, "bytes") as progress:
+        scorer, label = TextScorer(loaded), text_label(text.name)
+        with reporter.task(f"{name} on {label}", text.size, "bytes") as progress:
             score = scorer.read(text.read(), progress)
         if not score.tokens:
-            raise OvernightError(f"{text.name} holds no text to score.", "Give at least one character.")
-        note(text.name, score.nats, scorer.notes)
-        sheet.results += scorer.results(name, f"text:{text.name}")
+            raise OvernightError(f"{label} holds no text to score.", "Give at least one character.")
+        note(label, score.nats, scorer.notes)
+        scores.results += scorer.results(name, TEXT_PREFIX + text.name)
 
 
-def _keep(sheet: _Sheet, sheets: list[_Sheet], own_text: str | None, reporter: Reporter) -> None:
-    """Other runs' scores are not kept with it: they change as those runs train."""
-    if not ((run := sheet.run) and sheet.results):
+def _save(
+    scores: _ModelScores, all_scores: list[_ModelScores], own_text: str | None, reporter: Reporter
+) -> None:
+    """Save a run's results with it. Other runs' results are left out: they change as those runs train."""
+    if not ((run := scores.run) and scores.results):
         return
 
     def renamed(rows: Iterable[Result]) -> list[Result]:
-        own = own_text and f"text:{own_text}"
-        return [dataclasses.replace(row, task=f"text:{HELD_OUT}") if row.task == own else row for row in rows]
+        own = own_text and TEXT_PREFIX + own_text
+        return [
+            dataclasses.replace(row, task=TEXT_PREFIX + HELD_OUT) if row.task == own else row for row in rows
+        ]
 
-    tasks = {row.task for row in sheet.results}
-    others = (row for other in sheets if not other.run for row in other.results if row.task in tasks)
+    tasks = {row.task for row in scores.results}
+    others = (row for other in all_scores if not other.run for row in other.results if row.task in tasks)
     try:
-        save_results(run, renamed(sheet.results), sheet.weights, renamed(others))
-    except (OSError, OvernightError, ValueError) as error:  # The last is for a name that is not Unicode.
+        save_results(run, renamed(scores.results), scores.weights, renamed(others))
+    except (OSError, OvernightError, ValueError) as error:  # A name that is not Unicode gives ValueError.
         reporter.warn(f"The scores could not be kept in {run.path}: {error}")
     else:
         RunPage(run, reporter).refresh()
 
 
-def _compare(first: _Sheet, second: _Sheet) -> Iterable[Comparison]:
-    for (task, metric), mine in first.marks.items():
-        theirs = second.marks[task, metric]
+def _compare(first: _ModelScores, second: _ModelScores) -> Iterable[Comparison]:
+    for (task, metric), mine in first.correct.items():
+        theirs = second.correct[task, metric]
         wins, losses = int((mine & ~theirs).sum()), int((theirs & ~mine).sum())
         difference = (wins - losses) / len(mine)
         yield Comparison(task, metric, first.model, second.model, difference, paired_p_value(wins, losses))

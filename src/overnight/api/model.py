@@ -1,4 +1,4 @@
-"""`load`: a trained model as an object that generates and scores text."""
+"""`load` opens a trained model as an object that generates and scores text."""
 
 from pathlib import Path
 from typing import Any
@@ -17,19 +17,19 @@ class Model:
         self._loaded = loaded
 
     def stream(self, prompt: str = "", **sampling: Any) -> Continuation:
-        """The continuation, piece by piece. Takes `max_tokens`, `temperature`, `top_k`, `top_p` and `seed`."""
+        """Yield the continuation in pieces. The options are `max_tokens`, `temperature`, `top_k`, `top_p`, `seed`."""
         return Continuation(self._loaded, prompt, Sampling(**sampling))
 
     def generate(self, prompt: str = "", **sampling: Any) -> str:
-        """The continuation alone, without the prompt. Takes what `stream` takes."""
+        """Return the continuation, without the prompt. The options are those of `stream`."""
         return "".join(self.stream(prompt, **sampling))
 
     def samples(self, prompt: str, count: int, **sampling: Any) -> list[Sample]:
-        """Several continuations at once, each with its `text` and `ids`. Takes what `stream` takes."""
+        """Return several continuations, each with its `text` and `ids`. The options are those of `stream`."""
         return draw_samples(self._loaded, prompt, Sampling(**sampling), count)
 
     def score(self, text: str) -> TextScore:
-        """As `eval --text` does: `loss` in nats a token, `bits_per_byte`, `bits_per_character` and `tokens`."""
+        """Score a text as `eval --text` does: `loss` (nats per token), `bits_per_byte`, `bits_per_character`."""
         if not self._loaded.tokenizer.encode(text):
             raise OvernightError("There is no text to score.", "Give at least one character.")
         return TextScorer(self._loaded).read([Batch([text.encode()])], Task())

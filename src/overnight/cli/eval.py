@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 
 _SIGNIFICANT = 0.05
 _TEXT_METRICS = {
-    "bits_per_byte": "bits a byte",
-    "bits_per_character": "bits a character",
-    "loss": "loss a token",
+    "bits_per_byte": "bits per byte",
+    "bits_per_character": "bits per character",
+    "loss": "loss per token",
 }
 
 
@@ -26,7 +26,9 @@ def eval(
         list[str] | None,
         o.option("--task", "NAME[=FILE]", "hellaswag, arc-easy, arc-challenge, piqa, lambada, or your own."),
     ] = None,
-    texts: Annotated[list[str] | None, o.option("--text", "SOURCE", "Text to score in bits a byte.")] = None,
+    texts: Annotated[
+        list[str] | None, o.option("--text", "SOURCE", "Text to score in bits per byte.")
+    ] = None,
     limit: Annotated[
         int | None, o.option("--limit", "N", "Only the first N rows of a task or documents of a text.")
     ] = None,
@@ -36,9 +38,9 @@ def eval(
 ) -> None:
     """Score models side by side, on tasks and texts.
 
-    With neither, they are scored on the held-out text of each run.
+    With neither, they are scored on the validation text of each run.
     """
-    from overnight.cli.terminal import Terminal, print_json
+    from overnight.cli.terminal import Terminal, print_json, print_table
 
     result = overnight.evaluate(
         models,
@@ -67,18 +69,12 @@ def eval(
         (["Text", "Lower is better", *models], [_text_line(rows) for rows in on_texts]),
         (["Task", "Metric", "Paired test", "p", ""], [_comparison_line(each) for each in result.comparisons]),
     ]
-    _print_tables([table for table in tables if table[1]])
-    if on_texts and len(models) > 1:
-        print("\nCompare models by their bits: the loss a token depends on the tokenizer.")
-
-
-def _print_tables(tables: list[tuple[list[str], list[list[str]]]]) -> None:
-    from overnight.cli.terminal import print_table
-
-    for number, (headings, lines) in enumerate(tables):
+    for number, (headings, lines) in enumerate(table for table in tables if table[1]):
         if number:
             print()
         print_table(headings, lines)
+    if on_texts and len(models) > 1:
+        print("\nCompare models by their bits: the loss per token depends on the tokenizer.")
 
 
 def _task_line(rows: list["Result"]) -> list[str]:
@@ -95,8 +91,9 @@ def _task_line(rows: list["Result"]) -> list[str]:
 
 
 def _text_line(rows: list["Result"]) -> list[str]:
-    name = rows[0].task.removeprefix("text:")
-    return [name, _TEXT_METRICS[rows[0].metric], *(_figure(row, ".4f") for row in rows)]
+    from overnight.evaluation.results import text_label
+
+    return [text_label(rows[0].task), _TEXT_METRICS[rows[0].metric], *(_figure(row, ".4f") for row in rows)]
 
 
 def _figure(row: "Result", style: str) -> str:

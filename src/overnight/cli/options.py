@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Several commands share these options."""
 
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON
 
 Time = Annotated[str | None, option("--time", "8h", "Budget: the time for the whole command.")]
 Cost = Annotated[str | None, option("--cost", "4", "Budget: dollars, at the machine's price.")]
-Price = Annotated[str | None, option("--price", "0.45", "What the machine costs, in dollars an hour.")]
+Price = Annotated[str | None, option("--price", "0.45", "What the machine costs, in dollars per hour.")]
 Tokens = Annotated[str | None, option("--tokens", "2B", "Budget: tokens to train on.")]
 Steps = Annotated[str | None, option("--steps", "N", "Budget: optimizer steps.")]
 Epochs = Annotated[str | None, option("--epochs", "N", "Budget: passes over the text.")]
@@ -28,7 +28,9 @@ Sources = Annotated[
         show_default=False,
     ),
 ]
-Valid = Annotated[list[str] | None, option("--valid", "SOURCE", "Held-out text [default: a part of SOURCE]")]
+Valid = Annotated[
+    list[str] | None, option("--valid", "SOURCE", "Validation text [default: a part of SOURCE]")
+]
 Tokenizer = Annotated[str | None, option("--tokenizer", "NAME", "bpe (default), char, a path or a Hub name.")]
 Encoding = Annotated[str | None, option("--encoding", "NAME", "Encoding of text files [default: utf-8]")]
 TextField = Annotated[
@@ -36,10 +38,13 @@ TextField = Annotated[
 ]
 Documents = Annotated[str | None, option("--documents", "N", "Take only the first N documents.")]
 
-Recipe = Annotated[str | None, option("--recipe", "NAME", "portable (default) or classic.")]
+Recipe = Annotated[
+    str | None,
+    option("--recipe", "NAME", "portable (Qwen3 block, Muon; default) or classic (Llama block, AdamW)."),
+]
 Config = Annotated[str | None, option("--config", "PRESET|YAML", "20m, 50m, 90m, 110m or a settings file.")]
 Set = Annotated[list[str] | None, option("--set", "KEY=VALUE", "Change a setting, such as model.layers=4.")]
-Procs = Annotated[int | None, option("--procs", "N", "Processes to train on [default: one a GPU]")]
+Procs = Annotated[int | None, option("--procs", "N", "Processes to train on [default: one per GPU]")]
 On = Annotated[str | None, option("--on", "PLACE", "Where to train: here, slurm, ssh://HOST or vast.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what --on would do, and do nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="With --on vast: rent without asking.")]

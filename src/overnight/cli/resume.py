@@ -23,7 +23,7 @@ def resume(
     yes: o.Yes = False,
     json: o.Json = False,
 ) -> None:
-    """Carry a run on. A budget extends it, and is the new total."""
+    """Resume a run. A budget extends it, and is the new total."""
     show_training(
         lambda reporter: overnight.resume(
             run,

@@ -25,12 +25,14 @@ def sample(
             show_default=False,
         ),
     ] = None,
-    samples: Annotated[int, typer.Option(metavar="N", min=1, help="How many continuations to write.")] = 1,
-    max_tokens: Annotated[int, typer.Option(metavar="N", help="The most tokens to write.")] = 200,
-    temperature: Annotated[float, typer.Option(metavar="T", help="0 is greedy; higher is wilder.")] = 0.8,
-    top_k: Annotated[int | None, o.option("--top-k", "K", "Draw from the K likeliest tokens.")] = None,
+    samples: Annotated[int, typer.Option(metavar="N", min=1, help="How many continuations to generate.")] = 1,
+    max_tokens: Annotated[int, typer.Option(metavar="N", help="The most tokens to generate.")] = 200,
+    temperature: Annotated[
+        float, typer.Option(metavar="T", help="0 is greedy; higher is more random.")
+    ] = 0.8,
+    top_k: Annotated[int | None, o.option("--top-k", "K", "Sample from the K likeliest tokens.")] = None,
     top_p: Annotated[
-        float, typer.Option(metavar="P", help="Draw from the likeliest that add up to P.")
+        float, typer.Option(metavar="P", help="Nucleus sampling: the likeliest tokens that add up to P.")
     ] = 0.95,
     seed: Annotated[int | None, o.option("--seed", "N", "Makes the sample repeatable.")] = None,
     json: o.Json = False,
@@ -55,7 +57,7 @@ def sample(
 
 
 def _read_prompt() -> str:
-    """Less the last line break, which `echo` and editors add."""
+    """Read standard input, without the last line break, which `echo` and editors add."""
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
     except UnicodeDecodeError as error:
@@ -83,7 +85,7 @@ def _show(model: "Model", prompt: str, count: int, sampling: dict[str, Any]) -> 
 def _converse(model: "Model", count: int, sampling: dict[str, Any]) -> None:
     from overnight.cli.terminal import Terminal
 
-    with suppress(ImportError):  # Gives `input` line editing and a history, where there is one.
+    with suppress(ImportError):  # Importing it gives `input` line editing and a history.
         import readline  # noqa: F401
     terminal = Terminal()
     terminal.info("Type a prompt and press Enter. Ctrl-C cuts a sample short, and Ctrl-D leaves.")

@@ -1,1 +1,1 @@
-"""Score a model."""
+"""Evaluation scores a model on multiple-choice tasks and on plain text."""

@@ -1,4 +1,4 @@
-"""The rule for characters that a `char` model lacks: it does not read them, and pays 8 bits for each byte."""
+"""A `char` model skips the characters that its alphabet lacks, and is charged 8 bits for each of their bytes."""
 
 import math
 from collections import Counter
@@ -7,20 +7,20 @@ from overnight.data.tokenizer import Tokenizer
 from overnight.units import format_amount
 
 
-class Lacking:
-    """Counts the characters that it takes out."""
+class MissingCharacters:
+    """This removes from texts the characters that a tokenizer lacks, and counts them."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._alphabet = tokenizer.alphabet
         self.counts = Counter[str]()
 
     def split(self, text: str) -> tuple[str, str]:
-        """The characters that the model has, and those that it lacks."""
+        """Return the characters that the model has, and those that it lacks."""
         if self._alphabet is None or self._alphabet.issuperset(text):
             return text, ""
-        lacked = "".join(each for each in text if each not in self._alphabet)
-        self.counts.update(lacked)
-        return text.translate(dict.fromkeys(map(ord, set(lacked)))), lacked
+        unknown = "".join(each for each in text if each not in self._alphabet)
+        self.counts.update(unknown)
+        return text.translate(dict.fromkeys(map(ord, set(unknown)))), unknown
 
     def notes(self) -> list[str]:
         if not self.counts:
@@ -32,6 +32,6 @@ class Lacking:
         ]
 
 
-def price(lacked: str) -> float:
-    """In nats."""
-    return len(lacked.encode()) * math.log(256)
+def penalty_nats(unknown: str) -> float:
+    """Return the loss charged for missing characters: a uniform guess at each byte."""
+    return len(unknown.encode()) * math.log(256)

@@ -1,7 +1,7 @@
-"""How unlikely a model finds the ends of short texts.
+"""This computes the negative log-likelihood of the endings of short texts.
 
-Texts that begin alike go into one row as a tree, so what they share is computed once. Rows are batched by
-length, and logits are taken only where a token is scored.
+Texts with a common prefix are packed into one row as a prefix tree, so the prefix is computed once. Rows are
+batched by length, and logits are computed only where a token is scored.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from overnight.evaluation.arithmetic import logit_rows, scoring
+from overnight.evaluation.inference import logit_rows, scoring
 from overnight.models.interface import Tree
 from overnight.models.loading import LoadedModel
 from overnight.reporter import Task
@@ -21,16 +21,16 @@ _LARGEST_TREE = 1024
 
 @dataclass(frozen=True)
 class Span:
-    ids: list[int]  # At most one more than the model's context.
-    scored: int  # How many of the last ids.
-    ending: int  # The number of the result that it adds to.
+    ids: list[int]  # There is at most one more than the model's context.
+    scored: int  # This many ids at the end count towards the loss.
+    ending: int  # The loss is added to the ending with this index.
 
 
 @dataclass
-class _Row:
+class _PackedRow:
     ids: list[int] = field(default_factory=list)
     parents: list[int] = field(default_factory=list)
-    # For each scored token: the node before it, the token, and its ending.
+    # Each entry holds the node before a scored token, that token, and its ending.
     scored: list[tuple[int, int, int]] = field(default_factory=list)
     forked: bool = False
 
@@ -38,22 +38,23 @@ class _Row:
 def score_spans(
     loaded: LoadedModel, groups: Iterable[Sequence[Span]], endings: int, progress: Task
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each ending, its loss in nats, and whether each of its tokens was the model's first choice."""
+    """Return each ending's loss in nats, and whether greedy decoding would give all of its tokens."""
     largest = min(loaded.model.largest_tree, _LARGEST_TREE)
     rows = [row for spans in groups for row in _rows(spans, largest)]
     total = sum(len(row.ids) for row in rows)
     nats, greedy = np.zeros(endings), np.ones(endings, dtype=bool)
     with scoring(loaded.device):
         for batch in _batches(rows, 1024 if loaded.device.kind == "cpu" else 16384):
-            owners, losses, is_first = _score_rows(loaded, batch)
+            owners, losses, is_argmax = _score_rows(loaded, batch)
             np.add.at(nats, owners, losses)
-            greedy[owners[~is_first]] = False
+            greedy[owners[~is_argmax]] = False
             progress.advance(sum(len(row.ids) for row in batch) / total)
     return nats, greedy
 
 
-def _rows(spans: Sequence[Span], largest: int) -> Iterator[_Row]:
-    row, children = _Row(), dict[tuple[int, int], int]()
+def _rows(spans: Sequence[Span], largest: int) -> Iterator[_PackedRow]:
+    """Pack spans into prefix trees of at most `largest` tokens. A longer span gets a row of its own."""
+    row, children = _PackedRow(), dict[tuple[int, int], int]()
     for span in spans:
         inputs, path = span.ids[:-1], [-1]
         for token in inputs:
@@ -63,7 +64,7 @@ def _rows(spans: Sequence[Span], largest: int) -> Iterator[_Row]:
         added = len(inputs) + 1 - len(path)
         if row.ids and added and len(row.ids) + added > largest:
             yield row
-            row, children, path = _Row(), {}, [-1]
+            row, children, path = _PackedRow(), {}, [-1]
         for token in inputs[len(path) - 1 :]:
             row.forked |= path[-1] != len(row.ids) - 1
             children[path[-1], token] = len(row.ids)
@@ -76,8 +77,8 @@ def _rows(spans: Sequence[Span], largest: int) -> Iterator[_Row]:
         yield row
 
 
-def _batches(rows: list[_Row], tokens: int) -> Iterator[list[_Row]]:
-    """The longest come first, so that a lack of memory shows at once."""
+def _batches(rows: list[_PackedRow], tokens: int) -> Iterator[list[_PackedRow]]:
+    """Batch rows of similar length, longest first, so that running out of memory happens at once."""
     for forked in (True, False):
         alike = sorted((row for row in rows if row.forked == forked), key=lambda row: -len(row.ids))
         start = 0
@@ -87,7 +88,8 @@ def _batches(rows: list[_Row], tokens: int) -> Iterator[list[_Row]]:
             start += count
 
 
-def _score_rows(loaded: LoadedModel, rows: list[_Row]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _score_rows(loaded: LoadedModel, rows: list[_PackedRow]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return, for each scored token, its ending, its loss, and whether it was the likeliest token."""
     model, where, length = loaded.model, loaded.device.where, len(rows[0].ids)
     ids = torch.tensor([row.ids + [0] * (length - len(row.ids)) for row in rows], device=where)
     if rows[0].forked:
@@ -100,12 +102,12 @@ def _score_rows(loaded: LoadedModel, rows: list[_Row]) -> tuple[np.ndarray, np.n
         for node, token, ending in row.scored
     )
     nodes, tokens, endings = np.array(scored).T
-    hidden, losses, is_first = hidden.flatten(0, 1), [], []
+    hidden, losses, is_argmax = hidden.flatten(0, 1), [], []
     for start in range(0, len(nodes), size := logit_rows(loaded)):
-        # Endings that part at a node share its logits.
+        # Endings that branch at a node share its logits.
         distinct, index = np.unique(nodes[start : start + size], return_inverse=True)
-        log_chances = model.logits(hidden[distinct]).float().log_softmax(-1)
-        chosen = log_chances[index, tokens[start : start + size]]
+        log_probs = model.logits(hidden[distinct]).float().log_softmax(-1)
+        chosen = log_probs[index, tokens[start : start + size]]
         losses.append(-chosen)
-        is_first.append(chosen == log_chances.amax(-1)[index])
-    return endings, torch.cat(losses).cpu().numpy(), torch.cat(is_first).cpu().numpy()
+        is_argmax.append(chosen == log_probs.amax(-1)[index])
+    return endings, torch.cat(losses).cpu().numpy(), torch.cat(is_argmax).cpu().numpy()

@@ -1,4 +1,4 @@
-"""Score text of any length as it is read, packed into windows as `PackedText` does."""
+"""Text of any length is scored as it is read, packed into windows as in `PackedText`."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 import torch
 
 from overnight.data.documents import Batch
-from overnight.evaluation.alphabet import Lacking, price
-from overnight.evaluation.arithmetic import scoring
+from overnight.evaluation.alphabet import MissingCharacters, penalty_nats
+from overnight.evaluation.inference import scoring
 from overnight.evaluation.results import Result
-from overnight.evaluation.statistics import Ratio
-from overnight.evaluation.text import TOKENS_A_PASS, UNSCORED, TextScore, window_nats
+from overnight.evaluation.statistics import RatioEstimator
+from overnight.evaluation.text import TOKENS_PER_FORWARD, UNSCORED, TextScore, window_nats
 from overnight.models.loading import LoadedModel
 from overnight.reporter import Task
 
@@ -19,18 +19,24 @@ LONGEST_WINDOW = 8192
 
 
 class TextScorer:
+    """This sums a model's loss over a stream of documents, in memory that does not grow with them."""
+
     def __init__(self, loaded: LoadedModel) -> None:
-        self._loaded, self._lacking = loaded, Lacking(loaded.tokenizer)
+        self._loaded, self._missing = loaded, MissingCharacters(loaded.tokenizer)
         self._window = min(loaded.model.context, LONGEST_WINDOW) - len(loaded.opening)
         self._start = loaded.opening[-1] if loaded.opening else loaded.tokenizer.start_id
-        # Ids that are yet to be scored, after the last one that was. UNSCORED stands for a start token.
+        # This holds the last scored id, then those still to score. UNSCORED stands for a start token.
         self._pending: list[int] = []
         self._nats = 0.0
         self._tokens = self._bytes = self._characters = self._altered = 0
-        self._ratios = {"loss": Ratio(), "bits_per_character": Ratio(), "bits_per_byte": Ratio()}
+        self._ratios = {
+            "loss": RatioEstimator(),
+            "bits_per_character": RatioEstimator(),
+            "bits_per_byte": RatioEstimator(),
+        }
 
     def read(self, batches: Iterable[Batch], progress: Task) -> TextScore:
-        full_pass = self._window * max(1, TOKENS_A_PASS // self._window)
+        full_pass = self._window * max(1, TOKENS_PER_FORWARD // self._window)
         for batch in batches:
             for text in batch.texts:
                 self._add(text, begins=not batch.part)
@@ -50,10 +56,10 @@ class TextScorer:
             f"The tokenizer alters {self._altered:,} of the documents (their case or accents, say),"
             " so the model is scored on a text that may be easier."
         )
-        return self._lacking.notes() + [altered] * bool(self._altered)
+        return self._missing.notes() + ([altered] if self._altered else [])
 
     def results(self, model: str, task: str) -> Iterator[Result]:
-        """The standard errors take the windows as samples."""
+        """Yield a result for each metric. The standard errors treat the windows as samples."""
         counts = {"loss": self._tokens, "bits_per_character": self._characters, "bits_per_byte": self._bytes}
         for metric, ratio in self._ratios.items():
             error = ratio.error and ratio.error / (1 if metric == "loss" else math.log(2))
@@ -61,22 +67,22 @@ class TextScorer:
 
     def _add(self, encoded: bytes, begins: bool) -> None:
         tokenizer = self._loaded.tokenizer
-        known, lacked = self._lacking.split(encoded.decode())
+        known, unknown = self._missing.split(encoded.decode())
         ids = tokenizer.encode(known)
         if tokenizer.kind == "external" and tokenizer.decode(ids).strip() != known.strip():
             self._altered += 1
-        self._pending += [UNSCORED] * begins + ids
-        self._nats += price(lacked)
-        self._tokens += len(ids) + len(lacked)
+        self._pending += [UNSCORED, *ids] if begins else ids
+        self._nats += penalty_nats(unknown)
+        self._tokens += len(ids) + len(unknown)
         self._bytes += len(encoded)
-        self._characters += len(known) + len(lacked)
+        self._characters += len(known) + len(unknown)
 
     def _score(self, count: int, progress: Task) -> None:
         opening, inputs, targets = self._loaded.opening, [], []
         length = min(count, self._window) + len(opening)
         for start in range(0, count, self._window):
             ids = self._pending[start : min(start + self._window, count) + 1]
-            # A model that expects a start token is lost without one, in the middle of a document too.
+            # A model that expects a start token needs one in every window, even in mid-document.
             lead = opening[:-1] if ids[0] == UNSCORED else opening
             padding = length - len(lead) - len(ids) + 1
             inputs.append(

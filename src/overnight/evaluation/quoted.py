@@ -1,4 +1,4 @@
-"""What others have published for GPT-2 small (124M) on the whole of each task, by task and metric."""
+"""Others have published these scores for GPT-2 small (124M) on the whole of each task."""
 
 GPT2_SMALL: dict[tuple[str, str], float] = {
     # From llm.c's dev/data/hellaswag.py, which gives its own figures and lm-eval's.

@@ -1,48 +1,70 @@
-"""Scores, and the ones that are kept in a run folder. Nothing here needs torch."""
+"""A run folder keeps its latest scores in `eval.json`. Nothing here needs torch."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import filelock
 
 from overnight import files
+from overnight.errors import OvernightError
 from overnight.run import Run, read_record, record_json
 
+TEXT_PREFIX = "text:"
+HELD_OUT = "held-out"  # Results call a run's own validation text by this name.
 _FILE = "eval.json"
-_MARKED_BYTES = 1 << 20
+_FINGERPRINTED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Result:
     model: str
-    task: str  # A task's name, or `text:NAME`.
+    task: str  # This is a task's name, or `text:NAME`.
     metric: str
     value: float
-    stderr: float | None  # None when there is a single sample.
+    stderr: float | None  # A single sample has none.
     n: int
-    chance: float | None = None  # What guessing scores.
+    chance: float | None = None  # Random guessing scores this.
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedResults:
     results: list[Result] = field(default_factory=list)
-    others: list[Result] = field(default_factory=list)  # Of the models that were scored beside the run.
+    others: list[Result] = field(default_factory=list)  # Other models got these beside the run.
     weights: str | None = None
 
 
-def read_saved(run: Run) -> Saved:
-    """The latest results for each task. Training on makes them void."""
-    saved = read_record(run.path / _FILE, Saved) if (run.path / _FILE).exists() else Saved()
-    return saved if saved.weights in (None, weights_mark(run)) else Saved()
+def text_label(task: str) -> str:
+    """Return what tables call the text of a `text:NAME` task."""
+    return re.sub(f"^{HELD_OUT}(?=$| of )", "validation text", task.removeprefix(TEXT_PREFIX))
+
+
+def read_saved(run: Run) -> SavedResults:
+    """Return the latest results for each task, or none if the model has trained since."""
+    path = run.path / _FILE
+    try:
+        saved = read_record(path, SavedResults) if path.exists() else SavedResults()
+    except OvernightError as error:
+        remedy = "The model is unharmed. Delete that file, or run `overnight eval` again, which replaces it."
+        raise OvernightError(error.cause, remedy) from None
+    return saved if saved.weights in (None, weights_fingerprint(run)) else SavedResults()
 
 
 def save_results(run: Run, results: list[Result], weights: str | None, others: Sequence[Result] = ()) -> None:
-    """`weights` is the mark that the run's model had when it was loaded."""
+    """Merge results into `eval.json`, unless the model has changed since its fingerprint `weights` was taken.
+
+    A damaged file is set aside as `eval.damaged.json`.
+    """
     with filelock.FileLock(run.path / ".eval.lock"):
-        if weights == weights_mark(run):
-            tasks, old = {row.task for row in results}, read_saved(run)
-            saved = Saved(
+        if weights == weights_fingerprint(run):
+            try:
+                old = read_saved(run)
+            except OvernightError:
+                (run.path / _FILE).replace(run.path / "eval.damaged.json")
+                old = SavedResults()
+            tasks = {row.task for row in results}
+            saved = SavedResults(
                 [row for row in old.results if row.task not in tasks] + results,
                 [row for row in old.others if row.task not in tasks] + list(others),
                 weights,
@@ -50,11 +72,11 @@ def save_results(run: Run, results: list[Result], weights: str | None, others: S
             files.write_text(run.path / _FILE, record_json(saved))
 
 
-def weights_mark(run: Run) -> str | None:
-    """Changes with every step of training, survives copying, and takes no time to read."""
+def weights_fingerprint(run: Run) -> str | None:
+    """Hash both ends of the model's file. That is quick, survives copying, and changes with every step."""
     if not run.model_path.exists():
         return None
     with run.model_path.open("rb") as file:
-        start = file.read(_MARKED_BYTES)
-        file.seek(max(0, run.model_path.stat().st_size - _MARKED_BYTES))
+        start = file.read(_FINGERPRINTED_BYTES)
+        file.seek(max(0, run.model_path.stat().st_size - _FINGERPRINTED_BYTES))
         return hashlib.sha256(start + file.read()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""The texts that `eval` scores. Each can be read again for every model."""
+"""The texts that `eval` scores are opened here. Each can be read again for every model."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,36 +14,38 @@ from overnight.data.sources.estimate import estimate_text_bytes
 from overnight.data.sources.reading import Reading
 from overnight.data.sources.source import Source
 from overnight.errors import OvernightError
+from overnight.evaluation.results import HELD_OUT
 from overnight.reporter import Reporter
-
-HELD_OUT = "held-out"  # The name of a run's own text.
 
 
 @dataclass(frozen=True)
-class Text:
+class EvalText:
     name: str
-    size: int | None  # An estimate, in bytes.
+    size: int | None  # This estimates its bytes, for the progress bar.
     read: Callable[[], Iterator[Batch]]
 
 
-def held_out_text(name: str, cache: TokenCache, limit: int | None) -> Text:
+def validation_text(name: str, cache: TokenCache, limit: int | None) -> EvalText:
     def read() -> Iterator[Batch]:
         return batches_of(document.encode() for document in islice(cache.validation_documents(), limit))
 
-    return Text(name, None if limit else cache.manifest.valid_bytes, read)
+    if not cache.manifest.valid_bytes:
+        raise OvernightError(f"The cache {cache.path} has no validation text.", "Give --text a file instead.")
+    return EvalText(name, None if limit else cache.manifest.valid_bytes, read)
 
 
 def open_texts(
     names: Sequence[str], limit: int | None, settings: DataSettings, reporter: Reporter
-) -> list[Text]:
-    """A prepared cache stands for its held-out text. `settings` say how files are read."""
+) -> list[EvalText]:
+    """Open each source as `settings` say. A prepared cache stands for its validation text."""
     names = list(dict.fromkeys(names))
     short = [Path(name).name or name for name in names]
     distinct = len(set(short)) == len(short) and HELD_OUT not in short
     labels = dict(zip(names, short if distinct else names, strict=True))
     caches = [name for name in names if is_cache(Path(name).expanduser())]
     texts = {
-        name: held_out_text(labels[name], TokenCache.open(Path(name).expanduser()), limit) for name in caches
+        name: validation_text(labels[name], TokenCache.open(Path(name).expanduser()), limit)
+        for name in caches
     }
     if others := [name for name in names if name not in caches]:
         corpus = resolve_corpus(settings.replace(sources=others), reporter)
@@ -56,7 +58,9 @@ def open_texts(
                     f"{name} may be too large to score whole.", "Add --limit, such as --limit 1000."
                 )
             size = None if limit else estimate_text_bytes([source], corpus.absolute)
-            texts[name] = Text(labels[name], size, partial(_read, source, corpus.absolute, limit, reporter))
+            texts[name] = EvalText(
+                labels[name], size, partial(_read, source, corpus.absolute, limit, reporter)
+            )
     return [texts[name] for name in names]
 
 

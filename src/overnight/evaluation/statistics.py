@@ -1,4 +1,4 @@
-"""Standard errors, and the paired test."""
+"""These give standard errors, and a paired test of two models."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ def mean_and_error(samples: np.ndarray) -> tuple[float, float | None]:
 
 
 def paired_p_value(only_first: int, only_second: int) -> float:
-    """McNemar's exact test, two-sided, from the examples that one model gets right and the other wrong."""
+    """Return McNemar's (1947) exact two-sided p, from the examples that only one of two models gets right."""
     n = only_first + only_second
     tail = (
         math.exp(math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1) - n * math.log(2))
@@ -22,8 +22,8 @@ def paired_p_value(only_first: int, only_second: int) -> float:
 
 
 @dataclass
-class Ratio:
-    """The standard error of one total over another, from samples of both that are not kept."""
+class RatioEstimator:
+    """This gives the standard error of sum(x) / sum(y) by the delta method, from running sums."""
 
     n: int = 0
     x: float = 0

@@ -1,4 +1,4 @@
-"""The tasks: where their rows come from, how each becomes a prompt, and what is measured."""
+"""A benchmark's rows are downloaded or read, and turned into prompts, endings and metrics."""
 
 import re
 from collections.abc import Callable
@@ -11,10 +11,11 @@ from overnight.data.formats.opened import Opened
 from overnight.data.formats.records import read_records
 from overnight.data.sources import hub
 from overnight.errors import OvernightError, suggest
-from overnight.evaluation.questions import CONTEXT, QUESTION, Row, answers
+from overnight.evaluation.questions import CONTEXT, QUESTION, QuestionRow, answers
+from overnight.evaluation.results import TEXT_PREFIX
 from overnight.reporter import Reporter
 
-# What an ending's loss is divided by. With `greedy` there is no choice: each token must be the likeliest.
+# A rule names the length that normalises an ending's loss. With `greedy`, each token must be the likeliest.
 Rule = Literal["total", "tokens", "characters", "greedy"]
 
 _HARNESS_METRICS: dict[str, Rule] = {"acc": "total", "acc_norm": "characters"}
@@ -30,23 +31,25 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Exam:
-    """One way of putting a task to a model."""
+class EvalTask:
+    """A task is a benchmark's rows in one prompt format, with the metrics to report."""
 
     examples: list[Example]
     metrics: dict[str, Rule]
     # lm-eval encodes prompt and ending together, and llm.c apart.
     joined: bool = True
-    manner: str = ""  # Tells a task's exams apart in messages.
+    variant: str = ""  # Messages tell a benchmark's tasks apart by this.
 
 
 @dataclass(frozen=True)
 class Benchmark:
+    """`--task` names a benchmark. HellaSwag has two tasks, llm.c's and lm-eval's; the others have one."""
+
     name: str
-    exams: list[Exam]
+    tasks: list[EvalTask]
 
 
-def _hellaswag(rows: list[Row]) -> list[Exam]:
+def _hellaswag(rows: list[QuestionRow]) -> list[EvalTask]:
     reference, harness = [], []
     for row, answer in zip(rows, answers(rows)[0], strict=True):
         endings, source = row.choices(), row.text("source_id").partition("~")[0].lower()
@@ -57,25 +60,27 @@ def _hellaswag(rows: list[Row]) -> list[Exam]:
         reference.append(Example(context, endings, answer, source))
         prompt = f"{row.text('activity_label')}: {row.text('ctx_a')} {row.text('ctx_b').capitalize()}"
         harness.append(Example(_tidied(prompt), [_tidied(ending) for ending in endings], answer, source))
-    exams = [
-        Exam(reference, {"acc": "total", "acc_token_norm": "tokens"}, joined=False, manner="llm.c's way"),
-        Exam(
+    tasks = [
+        EvalTask(
+            reference, {"acc": "total", "acc_token_norm": "tokens"}, joined=False, variant="llm.c's way"
+        ),
+        EvalTask(
             harness,
             {f"harness_{name}": rule for name, rule in _HARNESS_METRICS.items()},
-            manner="lm-eval's way",
+            variant="lm-eval's way",
         ),
     ]
     return (
-        exams if all({"activity_label", "ctx_a", "ctx_b"} <= row.fields.keys() for row in rows) else exams[:1]
+        tasks if all({"activity_label", "ctx_a", "ctx_b"} <= row.fields.keys() for row in rows) else tasks[:1]
     )
 
 
 def _tidied(text: str) -> str:
-    """Without WikiHow's markup, exactly as lm-eval has it."""
+    """Remove WikiHow's markup, exactly as lm-eval does."""
     return re.sub(r"\[.*?\]", "", text.strip().replace(" [title]", ". ")).replace("  ", " ")
 
 
-def _questions(rows: list[Row], trim: Callable[[str], str] = str) -> list[Exam]:
+def _questions(rows: list[QuestionRow], trim: Callable[[str], str] = str) -> list[EvalTask]:
     examples = []
     for row, answer in zip(rows, answers(rows)[0], strict=True):
         context, question = trim(row.text(*CONTEXT)), trim(row.text(*QUESTION))
@@ -83,25 +88,25 @@ def _questions(rows: list[Row], trim: Callable[[str], str] = str) -> list[Exam]:
             raise row.missing("question")
         prompt = "\n".join(filter(None, [context, question and f"Question: {question}\nAnswer:"]))
         examples.append(Example(prompt, [trim(choice) for choice in row.choices()], answer))
-    return [Exam(examples, _HARNESS_METRICS)]
+    return [EvalTask(examples, _HARNESS_METRICS)]
 
 
-def _own_questions(rows: list[Row]) -> list[Exam]:
-    (exam,) = _questions(rows, str.strip)
-    for row, example in zip(rows, exam.examples, strict=True):
+def _own_questions(rows: list[QuestionRow]) -> list[EvalTask]:
+    (task,) = _questions(rows, str.strip)
+    for row, example in zip(rows, task.examples, strict=True):
         if not all(example.endings):
             raise row.fault("has an empty choice", "Fill it in, or move it to the end of the row.")
-    return [exam]
+    return [task]
 
 
-def _lambada(rows: list[Row]) -> list[Exam]:
+def _lambada(rows: list[QuestionRow]) -> list[EvalTask]:
     examples = []
     for row in rows:
         if not row.text("text"):
             raise row.missing("text", "Each row needs a passage, whose last word is to be predicted.")
         prompt, _, word = row.text("text").rstrip().rpartition(" ")
         examples.append(Example(prompt, [word]))
-    return [Exam(examples, {"acc": "greedy"})]
+    return [EvalTask(examples, {"acc": "greedy"})]
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,7 @@ class Published:
     repository: str
     commit: str
     path: str
-    exams: Callable[[list[Row]], list[Exam]]
+    tasks: Callable[[list[QuestionRow]], list[EvalTask]]
 
 
 _ARC = "allenai/ai2_arc", "210d026faf9955653af8916fad021475a3f00453"
@@ -134,46 +139,46 @@ PUBLISHED = {
 }
 
 
-def load_task(spec: str, limit: int | None, encoding: str, reporter: Reporter) -> Benchmark:
-    """`spec` is NAME or NAME=FILE."""
+def load_benchmark(spec: str, limit: int | None, encoding: str, reporter: Reporter) -> Benchmark:
+    """Load the benchmark that `spec` names, as NAME or NAME=FILE."""
     name, has_file, file = (part.strip() for part in spec.partition("="))
-    usual = name.lower().replace("_", "-").removesuffix("-openai")
-    if not name or name.startswith("text:") or (has_file and not file):
+    canonical = name.lower().replace("_", "-").removesuffix("-openai")
+    if not name or name.startswith(TEXT_PREFIX) or (has_file and not file):
         raise OvernightError(f"--task {spec} is not understood.", "Write --task NAME or --task NAME=FILE.")
-    if usual in PUBLISHED:
-        path = Path(file) if has_file else _download(usual, reporter)
-        exams = PUBLISHED[usual].exams(_read_rows(path, limit, encoding))
-        if usual == "hellaswag" and len(exams) == 1:
+    if canonical in PUBLISHED:
+        path = Path(file) if has_file else _download(canonical, reporter)
+        tasks = PUBLISHED[canonical].tasks(_read_rows(path, limit, encoding))
+        if canonical == "hellaswag" and len(tasks) == 1:
             reporter.warn(
                 f"{path} is scored in llm.c's way only: lm-eval's needs `activity_label`, `ctx_a` and `ctx_b`."
             )
-        return Benchmark(usual, exams)
+        return Benchmark(canonical, tasks)
     if not has_file:
         raise OvernightError(
             f"There is no task {name}.", f"{suggest(name, PUBLISHED)} For a file, write --task NAME=FILE."
         )
     rows = _read_rows(Path(file), limit, encoding)
-    positions, way = answers(rows)
-    if way == "position" and min(positions) > 0:
+    positions, notation = answers(rows)
+    if notation == "position" and min(positions) > 0:
         reporter.warn(f"No answer in {file} is 0. Positions are counted from 0: 1 is the second choice.")
     return Benchmark(name, _own_questions(rows))
 
 
 def _download(name: str, reporter: Reporter) -> Path:
-    task = PUBLISHED[name]
+    published = PUBLISHED[name]
     try:
-        return hub.dataset_file(task.repository, task.commit, task.path, reporter)
+        return hub.dataset_file(published.repository, published.commit, published.path, reporter)
     except OvernightError as error:
         raise OvernightError(error.cause, f"{error.remedy} Or give a copy: --task {name}=FILE.") from None
 
 
-def _read_rows(path: Path, limit: int | None, encoding: str) -> list[Row]:
+def _read_rows(path: Path, limit: int | None, encoding: str) -> list[QuestionRow]:
     if not path.expanduser().is_file():
         cause = "is not a file" if path.expanduser().exists() else "does not exist"
         raise OvernightError(f"{path} {cause}.", "Give a JSON Lines, JSON, CSV, Parquet or Arrow file.")
     with path.expanduser().open("rb") as raw:
         records = read_records(Opened(str(path), raw, encoding), [*QUESTION, *CONTEXT, "text"])
-        rows = [Row(f"{place} of {path}", fields) for place, fields in islice(records, limit)]
+        rows = [QuestionRow(f"{place} of {path}", fields) for place, fields in islice(records, limit)]
     if not rows:
         raise OvernightError(f"{path} has no rows.", "Give a file with one example in each row.")
     return rows

@@ -1,4 +1,4 @@
-"""Loss on plain text, counted so that it is fair across tokenizers: every byte is scored once."""
+"""The loss on plain text counts every byte once, so that bits per byte compare across tokenizers."""
 
 import math
 from collections.abc import Iterable
@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from overnight.data.tokenizer import Tokenizer
-from overnight.evaluation.arithmetic import logit_rows
+from overnight.evaluation.inference import logit_rows
 from overnight.models.loading import LoadedModel
 
 UNSCORED = -100
-TOKENS_A_PASS = 4096
+TOKENS_PER_FORWARD = 4096
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class TextScore:
 
 
 class PackedText:
-    """Documents laid end to end as in training, each after a start token that is given, not scored."""
+    """Documents are packed end to end as in training, each after a start token that is not scored."""
 
     def __init__(self, documents: Iterable[str], tokenizer: Tokenizer) -> None:
         self.tokens = self.bytes = self.characters = 0
@@ -57,10 +57,10 @@ class PackedText:
 
     @torch.no_grad()
     def nats(self, loaded: LoadedModel, part: int = 0, parts: int = 1) -> float:
-        """The summed loss, in windows of the model's context that do not overlap.
+        """Return the summed loss over non-overlapping windows of the model's context.
 
-        With `parts`, of one share of the windows. Every share takes the same number of passes, as the
-        ranks of a sharded model must.
+        With `parts`, only share number `part` of the windows is scored. Every share takes the same number of
+        forward passes, as the ranks of a sharded model must.
         """
         model = loaded.model
         length = self._pairs.size(1)
@@ -68,14 +68,14 @@ class PackedText:
         padding = -length % (context * parts)
         inputs = model.opened(F.pad(self._pairs[0], (0, padding)).view(-1, context)[part::parts])
         targets = F.pad(self._pairs[1], (0, padding), value=UNSCORED).view(-1, context)[part::parts]
-        rows = max(1, TOKENS_A_PASS // context)
+        rows = max(1, TOKENS_PER_FORWARD // context)
         passes = zip(inputs.split(rows), targets.split(rows), strict=True)
         with loaded.device.autocast():
             return math.fsum(torch.cat([window_nats(loaded, *batch) for batch in passes]).tolist())
 
 
 def window_nats(loaded: LoadedModel, inputs: Tensor, targets: Tensor) -> Tensor:
-    """The summed loss of each row."""
+    """Return the summed loss of each row, leaving out targets that are `UNSCORED`."""
     ids, wanted = (tensor.to(loaded.device.where, torch.int64) for tensor in (inputs, targets))
     hidden, size = loaded.model.hidden(ids).flatten(0, 1), logit_rows(loaded)
     losses = [

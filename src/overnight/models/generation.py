@@ -1,4 +1,4 @@
-"""Continue a prompt, one token at a time, with the KV cache."""
+"""Generation continues a prompt one token at a time, with a KV cache."""
 
 import math
 from collections.abc import Iterator
@@ -37,14 +37,14 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Sample:
-    """A continuation, without its prompt."""
+    """A sample is a continuation, without its prompt."""
 
     text: str
     ids: list[int]
 
 
 class Continuation:
-    """Iterate over it for the text as it is written; `ids` fills as it goes."""
+    """Iterating yields the text as it is generated, and fills `ids`."""
 
     def __init__(self, loaded: LoadedModel, prompt: str, sampling: Sampling) -> None:
         self.ids: list[int] = []
@@ -61,7 +61,7 @@ class Continuation:
 
 
 def draw_samples(loaded: LoadedModel, prompt: str, sampling: Sampling, count: int) -> list[Sample]:
-    """Several continuations, written side by side. Each has random numbers of its own."""
+    """Generate several continuations as a batch. Each has its own random generator."""
     if count < 1:
         raise OvernightError("--samples is out of range.", "It must be 1 or more.")
     ids, samples = _prompt_ids(loaded, prompt), []
@@ -87,7 +87,7 @@ def _generator(sampling: Sampling, number: int) -> np.random.Generator:
 def _write(
     loaded: LoadedModel, prompt: list[int], sampling: Sampling, generators: list[np.random.Generator]
 ) -> Iterator[tuple[int, int]]:
-    """A row's number and its next token, until every row has ended. There is a row for each generator."""
+    """Yield (row, next token) until every row has ended. There is one row per random generator."""
     model, tokenizer = loaded.model, loaded.tokenizer
     windows = [_last(prompt, model.context, loaded.opening) for _ in generators]
     unseen, cache, ended = windows, model.new_cache(), set()
@@ -108,17 +108,18 @@ def _write(
             return
         unseen = [[token] for token in tokens]
         if len(windows[0]) > model.context:
-            # Sliding by one token would void the cache at every step, so drop a quarter at once.
+            # Sliding by one token would invalidate the KV cache at every step, so drop a quarter at once.
             windows = unseen = [_last(window, model.context * 3 // 4, loaded.opening) for window in windows]
             cache = model.new_cache()
 
 
 def _last(ids: list[int], count: int, opening: tuple[int, ...]) -> list[int]:
-    """The end of `ids`, behind the opening that they begin with: a model is lost without that."""
+    """Keep the last `count` ids. The start tokens (`opening`) stay in front, since the model needs them."""
     return [*opening, *ids[len(opening) :][-max(1, count - len(opening)) :]]
 
 
 def _choose(logits: np.ndarray, sampling: Sampling, generator: np.random.Generator) -> int:
+    """Sample a token with temperature, top-k and top-p (nucleus sampling, Holtzman et al. 2020)."""
     best = int(logits.argmax())  # A NaN counts as the largest.
     if not math.isfinite(logits[best]):
         raise OvernightError(

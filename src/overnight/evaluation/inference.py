@@ -1,4 +1,4 @@
-"""How scoring computes: in pieces that fit, and by the quicker of torch's two routes on a CPU."""
+"""Scoring runs without gradients, in chunks of logits, and on AMD's CPUs through oneDNN."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,12 +15,13 @@ from overnight.models.loading import LoadedModel
 
 
 def logit_rows(loaded: LoadedModel) -> int:
-    """How many tokens' logits to hold at once."""
+    """Return how many tokens' logits to hold in memory at once."""
     return max(128, (2**21 if loaded.device.kind == "cpu" else 2**25) // loaded.model.vocab_size)
 
 
 @contextmanager
 def scoring(device: Device) -> Iterator[None]:
+    """Set torch up for forward passes that only score."""
     rerouted = _onednn_is_quicker() and device.kind == "cpu" and device.precision == "fp32"
     with (
         torch.no_grad(),
@@ -32,8 +33,10 @@ def scoring(device: Device) -> Iterator[None]:
 
 
 def _onednn_is_quicker() -> bool:
-    """On Intel's processors MKL wins. Only AMD's have SSE4a."""
-    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("sse4a"))
+    """Tell whether this is an AMD CPU, which alone have SSE4a. On Intel's, MKL is the faster."""
+    # The operator is private. A torch that lacks it keeps the public `F.linear`.
+    has_operator = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return has_operator and bool(torch.cpu.get_capabilities().get("sse4a"))
 
 
 class _OneDnnLayers(TorchFunctionMode):
@@ -42,19 +45,19 @@ class _OneDnnLayers(TorchFunctionMode):
     def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.linear and not kwargs and _is_plain(args[1]):
             return _linear(*args)
-        # GPT-2 keeps its matrices the other way round.
+        # GPT-2 stores its weights transposed, and calls `addmm`.
         if func is torch.addmm and not kwargs and args[0].ndim == 1 and _is_plain(args[2]):
             return _linear(args[1], args[2].T, args[0])
         return func(*args, **(kwargs or {}))
 
 
 def _is_plain(weight: Tensor) -> bool:
-    """Not quantised, and large enough to repay setting up a kernel for each new shape."""
+    """Tell whether a weight is unquantised, and large enough to repay building a kernel for each shape."""
     is_dense = type(weight) in (Tensor, torch.nn.Parameter) and weight.dtype == torch.float32
     return is_dense and weight.ndim == 2 and weight.numel() >= 2**16
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if x.numel() == 0:
-        return F.linear(x, weight, bias)  # An expert that no token chose.
+        return F.linear(x, weight, bias)  # In a mixture of experts, no token was routed here.
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
