@@ -29,12 +29,12 @@ def llama(name, model, *arguments):
     return done.stdout.decode(errors="replace")
 
 
-def assert_same_ids(model, file, tmp_path):
-    (tmp_path / "text.txt").write_text(AWKWARD, encoding="utf-8")
+def assert_same_ids(model, file, tmp_path, text=AWKWARD):
+    (tmp_path / "text.txt").write_text(text, encoding="utf-8")
     ids = llama(
         "llama-tokenize", file, "--file", tmp_path / "text.txt", "--ids", "--no-escape", "--log-disable"
     )
-    assert json.loads(ids) == load_model(model).tokenizer.encode(AWKWARD)
+    assert json.loads(ids) == load_model(model).tokenizer.encode(text)
 
 
 def assert_same_text(model, file, prompt="The old queen", tokens=20):
@@ -63,6 +63,20 @@ def test_llama_cpp_gives_the_same_ids_and_greedy_text(run, tmp_path):
     assert_same_ids(run, file, tmp_path)
     for prompt in ("The old queen", "Zoë sold 12"):
         assert_same_text(run, file, prompt)
+
+
+def test_a_tokenizer_that_keeps_marks_gives_the_same_ids_everywhere(tmp_path):
+    text = f"{AWKWARD} किताब हिन्दी, लड़की। ~/தமிழ் น้ำ كِتَابٌ \u0301x (क्\u200dष) 1\u0301"
+    source = write_jsonl(tmp_path / "text.jsonl", [story + text for story in stories(40)])
+    settings = tiny_settings(data__vocab_size=700)
+    run = overnight.train(source, steps=2, out=tmp_path / "run", settings=settings).run
+    assert len(overnight.inspect(run, encode=" हिन्दी किताब")["ids"]) == 2
+    overnight.export_model(run, gguf=tmp_path / "model.gguf")
+    assert gguf.GGUFReader(tmp_path / "model.gguf").get_field("tokenizer.ggml.pre").contents() == "qwen35"
+    assert_same_ids(run, tmp_path / "model.gguf", tmp_path, text)
+    overnight.export_model(run, hf=tmp_path / "folder")
+    stock = transformers.AutoTokenizer.from_pretrained(tmp_path / "folder")
+    assert stock(text).input_ids == overnight.inspect(run, encode=text)["ids"]
 
 
 @pytest.mark.parametrize(("dtype", "types"), [(None, {"F16", "F32"}), ("Q8_0", {"Q8_0", "F16", "F32"})])

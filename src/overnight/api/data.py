@@ -80,4 +80,6 @@ def prepare(
         unseen = (tokens or 0) // (2 * _TOKENS_A_PARAMETER)
     # The vocabulary must not follow from --tokens here, or a smaller cache would be no prefix of a larger one.
     vocab_size = vocabulary_for_text(asked, text)
-    return PrepareResult.of(dataset.cache(vocab_size, tokens, unseen or 0, out, verify=True))
+    cache = dataset.cache(vocab_size, tokens, unseen or 0, out, verify=True)
+    cache.warn_of_spelled_special(reporter)
+    return PrepareResult.of(cache)

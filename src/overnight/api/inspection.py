@@ -12,7 +12,7 @@ from overnight.data.cache import TokenCache, is_cache
 from overnight.data.documents import first_bytes
 from overnight.data.loader.stream import SequenceStream
 from overnight.data.sources.corpus import read_documents, resolve_corpus
-from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import Run
@@ -30,20 +30,27 @@ def inspect(
     text: str | Path | None = None,
     encoding: str | None = None,
     text_field: str | list[str] | None = None,
+    parse_special: bool = False,
     reporter: Reporter | None = None,
 ) -> dict[str, Any]:
     """Describe a cache or a run, `encode` a string, or `compare` other tokenizers with its own on a `text`."""
     if (encoding or text_field) and not text:
         raise OvernightError("--encoding and --text-field are about --text.", "Give it, or leave them out.")
+    if parse_special and encode is None:
+        raise OvernightError("--parse-special is about --encode.", "Give it, or leave that out.")
+    reporter = reporter or Reporter()
     tokenizer, cache = _open(Path(path).expanduser())
     if encode is not None:
         if compare or text:
             raise OvernightError("--encode does not go with --compare or --text.", "Give one or the other.")
+        tokenizer.parse_special |= parse_special
         ids = tokenizer.encode(encode)
+        if spelled := tokenizer.spelled_special(encode.encode()):
+            reporter.warn(spelled_special_warning("The text", spelled))
         return {"ids": ids, "pieces": _pieces(tokenizer, ids)}
     if compare or text:
         source = DataSettings(sources=[str(text)], encoding=encoding or "utf-8", text_field=text_field)
-        documents = _documents_to_compare(cache, source if text else None, reporter or Reporter())
+        documents = _documents_to_compare(cache, source if text else None, reporter)
         tokenizers = {str(path): tokenizer} | {name: _other_tokenizer(name) for name in listed(compare)}
         return {"comparison": [_measure(name, each, documents) for name, each in tokenizers.items()]}
     facts: dict[str, Any] = {"tokenizer": tokenizer.kind, "vocab_size": tokenizer.vocab_size}
@@ -63,6 +70,7 @@ def _open(path: Path) -> tuple[Tokenizer, TokenCache | None]:
     if run.plan is None:
         raise OvernightError(f"{path} has no tokenizer yet.", "Let it train, or use `overnight resume`.")
     tokenizer, record = Tokenizer.load(run.tokenizer_path), run.plan.text
+    tokenizer.parse_special = run.settings.data.parse_special
     if is_cache(record.cache):
         cache = TokenCache.open(record.cache)
         if cache.fingerprint(record.fingerprinted_tokens) == record.fingerprint:

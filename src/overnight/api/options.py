@@ -11,7 +11,8 @@ Sources = str | Path | Sequence[str | Path]
 
 BUDGET_OPTIONS = {name: f"budget.{name}" for name in Budget.model_fields} | {"price": "price"}
 DATA_OPTIONS = {
-    name: f"data.{name}" for name in ("valid", "tokenizer", "encoding", "text_field", "documents")
+    name: f"data.{name}"
+    for name in ("valid", "tokenizer", "encoding", "text_field", "documents", "parse_special")
 }
 
 

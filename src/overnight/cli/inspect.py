@@ -22,6 +22,7 @@ def inspect(
     ] = None,
     encoding: o.Encoding = None,
     text_field: o.TextField = None,
+    parse_special: o.ParseSpecial = False,
     json: o.Json = False,
 ) -> None:
     """Show a vocabulary, a cache's sizes and what a batch looks like."""
@@ -34,6 +35,7 @@ def inspect(
         text=text,
         encoding=encoding,
         text_field=text_field,
+        parse_special=parse_special,
         reporter=Terminal(),
     )
     if json:

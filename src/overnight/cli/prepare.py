@@ -22,6 +22,7 @@ def prepare(
     encoding: o.Encoding = None,
     text_field: o.TextField = None,
     documents: o.Documents = None,
+    parse_special: o.ParseSpecial = False,
     recipe: o.Recipe = None,
     config: o.Config = None,
     assignments: o.Set = None,
@@ -32,7 +33,13 @@ def prepare(
     from overnight.cli.terminal import Terminal, print_json, printable
 
     shared = {"valid": valid, "tokenizer": tokenizer, "encoding": encoding, "text_field": text_field}
-    options = {"tokens": tokens, "documents": documents, "recipe": recipe, **shared}
+    options = {
+        "tokens": tokens,
+        "documents": documents,
+        "recipe": recipe,
+        "parse_special": parse_special or None,
+        **shared,
+    }
     if listing:
         if any([sources, out, config, assignments, *options.values()]):
             raise OvernightError("--list prepares nothing.", "Give it alone, or leave it out.")

@@ -35,16 +35,17 @@ def sample(
         float, typer.Option(metavar="P", help="Nucleus sampling: the likeliest tokens that add up to P.")
     ] = 0.95,
     seed: Annotated[int | None, o.option("--seed", "N", "Makes the sample repeatable.")] = None,
+    parse_special: o.ParseSpecial = False,
     json: o.Json = False,
 ) -> None:
     """Continue a prompt with a trained model."""
     from dataclasses import asdict
 
-    from overnight.cli.terminal import print_json
+    from overnight.cli.terminal import Terminal, print_json
     from overnight.models.generation import Sampling
 
     sampling = asdict(Sampling(max_tokens, temperature, top_k, top_p, seed))
-    loaded = overnight.load(model)
+    loaded = overnight.load(model, parse_special=parse_special, reporter=Terminal())
     if prompt == "-" or (prompt is None and not sys.stdin.isatty()):
         prompt = _read_prompt()
     if json:

@@ -32,6 +32,7 @@ def train(
     encoding: o.Encoding = None,
     text_field: o.TextField = None,
     documents: o.Documents = None,
+    parse_special: o.ParseSpecial = False,
     recipe: o.Recipe = None,
     base: Annotated[
         str | None, o.option("--from", "MODEL", "Start from a run, a transformers folder or a Hub name.")
@@ -71,6 +72,7 @@ def train(
             encoding=encoding,
             text_field=text_field,
             documents=documents,
+            parse_special=parse_special or None,
             recipe=recipe,
             base=base,
             lora=lora,

@@ -139,6 +139,7 @@ class DataSettings(Section):
     valid_size: Annotated[int | str, BeforeValidator(_bytes_or_share)] | None = None
     tokenizer: str | None = None
     vocab_size: Count | None = None
+    parse_special: bool = False
     encoding: str = "utf-8"
     text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = None
     documents: Count | None = None

@@ -10,22 +10,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from overnight.data.tokenizer import SPLIT_PATTERN, Tokenizer
+from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer.splits import known_split
 from overnight.errors import OvernightError, import_extra
 from overnight.export.hf_mapping import hf_config, hf_weights
 from overnight.models.gpt import GPT
 from overnight.models.loading import LoadedModel
 from overnight.models.pretrained import Pretrained
 
-_BYTES = {"type": "ByteLevel", "add_prefix_space": False}
-_OUR_SPLIT = {"type": "Split", "pattern": {"Regex": SPLIT_PATTERN}, "behavior": "Isolated", "invert": False}
-# A GGUF file holds no pattern, only the name of one. The tests hold each of these against llama.cpp.
-_PROVEN_SPLITS = {
-    "dbrx": [_OUR_SPLIT, _BYTES | {"use_regex": False}],
-    "gpt-2": [_BYTES | {"use_regex": True}],
-    "smollm": [{"type": "Digits", "individual_digits": True}, _BYTES | {"use_regex": True}],
-}
-_MERGING_OPTIONS = ("ignore_merges", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix")
 _EXTRAS = ("attention_bias", "mlp_bias", "sliding_window", "quantization_config")
 _USE_THE_CONVERTER = "Export it with --hf DIR, then run llama.cpp's convert_hf_to_gguf.py on that folder."
 _Q8_BLOCK = 32
@@ -88,15 +80,9 @@ def _split_name(tokenizer: Tokenizer, layout: dict[str, Any]) -> str:
             "llama.cpp has no tokenizer of single characters, so a `char` model cannot go into GGUF.",
             "Export it with --hf DIR, or train with --tokenizer bpe.",
         )
-    first = layout["pre_tokenizer"] or {}
-    steps = [
-        {key: value for key, value in step.items() if key != "trim_offsets"}
-        for step in first.get("pretokenizers", [first])
-    ]
-    split = next((name for name, proven in _PROVEN_SPLITS.items() if steps == proven), None)
-    plain_merges = layout["model"]["type"] == "BPE" and not any(map(layout["model"].get, _MERGING_OPTIONS))
-    only_special = all(token["special"] for token in layout["added_tokens"])
-    if split is None or layout["normalizer"] or not plain_merges or not only_special:
+    # A GGUF file holds no pattern, only the name of one.
+    split = known_split(layout)
+    if split is None:
         raise OvernightError(
             "llama.cpp is not proven to give the same ids as this model's tokenizer."
             " It is proven for --tokenizer bpe, and for the tokenizers of GPT-2 and SmolLM.",

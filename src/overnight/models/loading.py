@@ -24,6 +24,9 @@ class LoadedModel:
     tokenizer: Tokenizer
     device: Device
 
+    def __post_init__(self) -> None:
+        self.tokenizer.embedding_rows = self.model.vocab_size
+
     @property
     def opening(self) -> tuple[int, ...]:
         return self.model.opening
@@ -70,6 +73,7 @@ def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:
 
 def _load_run(run: Run, weights: Path, device: Device) -> LoadedModel:
     network, tokenizer = read_network(run, weights), Tokenizer.load(run.tokenizer_path)
+    tokenizer.parse_special = run.settings.data.parse_special
     if base.is_hf(run) and device.precision == "bf16":
         for weight in network.parameters():
             weight.data = weight.data.bfloat16()

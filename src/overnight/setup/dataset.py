@@ -6,7 +6,7 @@ from overnight.config import DataSettings, Settings
 from overnight.data.cache import GROUP_SHARDS, TokenCache, check_settings, is_cache
 from overnight.data.cache.prepare import prepare_cache
 from overnight.data.sources.corpus import resolve_corpus
-from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
 from overnight.planning.choices import Choice
 from overnight.planning.shapes import Text
@@ -107,6 +107,18 @@ def refuse_short_cache(cache: TokenCache, settings: Settings, tokens: int) -> No
             f" and the budget needs {format_count(tokens)}.",
             f"Prepare a larger one with --tokens {tokens}, or give the budget in --epochs to repeat this one.",
         )
+
+
+def check_tokens(run: Run, cache: TokenCache, reporter: Reporter) -> None:
+    """Refuse or warn of what is wrong with a new run's tokens and prompt, before anything is recorded."""
+    cache.shard_path(0)
+    if run.base:
+        cache.require_rows(run.base.vocab_size)
+    cache.warn_of_spelled_special(reporter)
+    prompt = run.settings.training.prompt
+    cache.tokenizer.encode(prompt)
+    if spelled := cache.tokenizer.spelled_special(prompt.encode()):
+        reporter.warn(spelled_special_warning("training.prompt", spelled))
 
 
 def record_text(cache: TokenCache, requested_tokens: int | None) -> TextRecord:

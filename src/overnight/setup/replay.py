@@ -37,6 +37,7 @@ def prepare_replay(
     assert run.base is not None
     needed = max(1, round(_SPARE * expected_tokens * (settings.training.replay_share or 0)))
     cache = _build(run, main.path / TOKENIZER, needed, reporter)
+    cache.require_rows(run.base.vocab_size)
     if cache.train_tokens <= (settings.model.context or 0):
         raise OvernightError(
             f"There is too little text to replay: {cache.train_tokens:,} tokens, which is less than one sequence.",

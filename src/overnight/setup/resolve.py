@@ -15,6 +15,7 @@ from overnight.reporter import Reporter
 from overnight.run import Plan, Run
 from overnight.setup.dataset import (
     Dataset,
+    check_tokens,
     grow_cache,
     record_text,
     recover_cache,
@@ -50,7 +51,7 @@ def freeze(
     elif not suffices(cache, settings, choice.tokens):
         needed = tokens_needed(choice.settings, choice.tokens)
         cache = dataset.cache_for(choice, guess.shape.vocab_size)
-    cache.tokenizer.encode(settings.training.prompt)
+    check_tokens(run, cache, reporter)
     cache.tokenizer.save(run.tokenizer_path)
     data = cache.settings.replace(train_tokens=settings.data.train_tokens, workers=settings.data.workers)
     # Compiling stays open if it was, because an extension may repay it.

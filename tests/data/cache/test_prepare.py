@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tokenizers
@@ -121,7 +122,7 @@ def test_a_mount_point_is_refused_before_the_work(text, tmp_path, monkeypatch):
 
 def test_a_kill_while_tidying_up_does_no_harm(text, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(shutil, "rmtree", lambda _: None)
+        patch.setattr("overnight.data.cache.prepare.shutil", SimpleNamespace(rmtree=lambda _: None))
         made = contents(prepare(text, out=tmp_path / "cache"))
     shutil.rmtree(tmp_path / "cache")
     assert contents(prepare(text, out=tmp_path / "cache")) == made

@@ -1,4 +1,6 @@
 import json
+import random
+import signal
 import subprocess
 import sys
 
@@ -8,11 +10,12 @@ import tokenizers
 from data_support import refusal, write
 from hypothesis import example, given
 from hypothesis import strategies as st
-from support import public_data, stories
+from support import posix_only, public_data, stories
 
-from overnight.data.tokenizer import END_OF_TEXT, SPLIT_PATTERN, Tokenizer
+from overnight.data.tokenizer import END_OF_TEXT, Tokenizer, bpe
 from overnight.data.tokenizer.bpe import learn_bpe, sample_bytes
 from overnight.data.tokenizer.encoder import _gigatoken_agrees, bulk_encoder
+from overnight.data.tokenizer.splits import LLAMA3_SPLIT, known_split
 
 TRICKY = [
     "I'LL",
@@ -34,6 +37,7 @@ TRICKY += [
     "中文",
     "👩‍👩‍👧",
     "e\u0301",
+    "हिन्दी",
     "...",
     END_OF_TEXT,
     "<|padding|>",
@@ -45,9 +49,18 @@ TRICKY += [
 texts = st.lists(st.one_of(st.sampled_from(TRICKY), st.text(max_size=6)), max_size=20).map("".join)
 
 
+def learn(documents, vocab_size):
+    return learn_bpe((text.encode() for text in documents), vocab_size)
+
+
 @pytest.fixture(scope="module")
 def ours():
-    return learn_bpe([*stories(200), *["".join(TRICKY), " ".join(TRICKY)] * 20], 600)
+    return learn([*stories(400), *["".join(TRICKY), " ".join(TRICKY)] * 5], 600)
+
+
+@pytest.fixture(scope="module")
+def with_marks():
+    return learn([*stories(20), *["".join(TRICKY), " ".join(TRICKY)] * 20], 600)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +91,15 @@ def llama_like(tmp_path_factory):
 
 @pytest.fixture(
     scope="module",
-    params=[("ours", 0), ("ours", 1e9), ("gpt2", 0), ("gpt2", 1e9), ("llama_like", 0)],
+    params=[
+        ("ours", 0),
+        ("ours", 1e9),
+        ("with_marks", 0),
+        ("with_marks", 1e9),
+        ("gpt2", 0),
+        ("gpt2", 1e9),
+        ("llama_like", 0),
+    ],
     ids=str,
 )
 def both_ways(request):
@@ -104,9 +125,10 @@ def test_bulk_ids_are_equal_on_real_text(both_ways):
         assert encode([text.encode()])[0].tolist() == tokenizer.encode(text)
 
 
-def test_only_proven_tokenizers_take_the_fast_path(ours, gpt2, llama_like):
-    layouts = [json.loads(each.backend.to_str()) for each in (ours, gpt2, llama_like)]
-    assert list(map(_gigatoken_agrees, layouts)) == [True, True, False]
+def test_only_proven_tokenizers_take_the_fast_path(ours, with_marks, gpt2, llama_like):
+    layouts = [json.loads(each.backend.to_str()) for each in (ours, with_marks, gpt2, llama_like)]
+    assert list(map(known_split, layouts)) == ["dbrx", "qwen35", "gpt-2", None]
+    assert list(map(_gigatoken_agrees, layouts)) == [True, True, True, False]
     assert not _gigatoken_agrees(layouts[0] | {"normalizer": {"type": "NFC"}})
 
 
@@ -118,8 +140,8 @@ def test_any_unicode_comes_back_whole(ours, text):
 def test_vocabulary_is_bytes_merges_padding_and_end(ours):
     assert (ours.kind, ours.start_id, ours.eot_id) == ("bpe", ours.vocab_size - 1, ours.vocab_size - 1)
     assert [ours.decode([65]), ours.decode([ours.vocab_size - 2])] == ["A", "<|padding|>"]
-    assert learn_bpe(stories(200), 300).vocab_size == 300
-    assert learn_bpe(["abab"], 300).vocab_size == 256 + 2 + 2
+    assert learn(stories(200), 300).vocab_size == 300
+    assert learn(["abab"], 300).vocab_size == 256 + 2 + 2
 
 
 def test_recovered_merges_encode_as_rustbpe_does():
@@ -127,8 +149,8 @@ def test_recovered_merges_encode_as_rustbpe_does():
 
     documents = [*stories(100), "aaaaaaa aaaa abababab   \n\n\n"]
     learner = rustbpe.Tokenizer()
-    learner.train_from_iterator(iter(documents), 398, pattern=SPLIT_PATTERN)
-    tokenizer = learn_bpe(documents, 400)
+    learner.train_from_iterator(iter(documents), 398, pattern=LLAMA3_SPLIT)
+    tokenizer = learn(documents, 400)
     assert [tokenizer.encode(text) for text in documents] == learner.batch_encode(documents)
 
 
@@ -192,3 +214,71 @@ def test_small_texts_need_no_heavy_library(ours, tmp_path):
 def test_the_samples_that_a_run_needs_to_rebuild_its_cache_stay_as_they_are():
     assert [sample_bytes(size) for size in (300, 4096, 8192, 32_768)] == [2e6, 2e6, 8e6, 32_768_000]
     assert sample_bytes(32_768, streamed=True) == 256e6
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "किताब पानी लड़की हिन्दी दुनिया",
+        "தமிழ் வணக்கம் বাংলা ภาษาที่ น้ำ မြန်မာ",
+        "كِتَابٌ שָׁלוֹם tie\u0302\u0301ng e\u0301te\u0301 か\u3099っこう",
+    ],
+)
+def test_marks_stay_with_their_letters(words):
+    tokenizer = learn([*stories(100), f"{words} " * 30], 1000)
+    assert tokenizer.kind == "bpe"
+    assert [len(tokenizer.encode(f" {word}")) for word in words.split()] == [1] * len(words.split())
+
+
+def test_text_without_marks_keeps_its_numbers_together():
+    tokenizer = learn(["In 199 we \N{HEAVY BLACK HEART}\ufe0f 200. " * 100], 300)
+    assert len(tokenizer.encode("199")) == 1
+
+
+@pytest.mark.parametrize("letters", ["ACGT", "a", "абвг中"])
+@pytest.mark.parametrize("text_bytes", [0, 1e9])
+def test_a_long_word_is_encoded_in_windows_with_the_same_ids(letters, text_bytes):
+    word = "".join(random.Random(0).choices(letters, k=30_000))
+    tokenizer, documents = learn([word], 500), ["short", f"a {word}, 1234{word[:20_000]}'s end"]
+    ids, counts = bulk_encoder(tokenizer, text_bytes)([text.encode() for text in documents])
+    assert [row.tolist() for row in np.split(ids, counts[:1])] == list(map(tokenizer.encode, documents))
+
+
+@pytest.mark.parametrize("line", [60, 16_000])
+def test_merges_are_learned_from_a_bounded_amount_of_very_long_words(line):
+    dna = np.random.default_rng(0).choice(np.frombuffer(b"ACGT", "u1"), 2_000_000).tobytes()
+    lines = [b"gene " + dna[start : start + line] for start in range(0, len(dna), line)]
+    words = b" ".join(bpe._with_short_words([b"\n".join(lines)])).split()
+    assert max(map(len, words)) <= 128 and words.count(b"gene") == len(lines)
+    assert sum(len(word) for word in words if word != b"gene") == pytest.approx(250_000, rel=0.01)
+
+
+@posix_only
+def test_an_interrupt_ends_the_process_that_learns_the_merges(monkeypatch):
+    started = []
+
+    class Interrupted(subprocess.Popen):
+        def _communicate(self, *arguments):
+            started.append(self)
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(subprocess, "Popen", Interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        learn(stories(10), 300)
+    assert started[0].wait(10) == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("name", ["ours", "gpt2", "llama_like", "characters"])
+def test_spelled_special_tokens_can_be_read_as_tokens(name, request):
+    made = request.getfixturevalue(name) if name != "characters" else None
+    made = made or Tokenizer.of_characters("ab \n", end_of_text=True)
+    tokenizer = Tokenizer(tokenizers.Tokenizer.from_str(made.to_json()), made.eot_id)
+    end = tokenizer.decode([tokenizer.eot_id])
+    text = f"{end}a b {end}\n{end} a"
+    assert tokenizer.spelled_special(text.encode()) == {end: 3}
+    tokenizer.parse_special = True
+    assert tokenizer.encode(text).count(tokenizer.eot_id) == 3 and not tokenizer.spelled_special(
+        text.encode()
+    )
+    for text_bytes in (0, 1e9):
+        assert bulk_encoder(tokenizer, text_bytes)([text.encode()])[0].tolist() == tokenizer.encode(text)

@@ -14,7 +14,7 @@ from pydantic import Field
 from overnight.config import DataSettings, Section
 from overnight.data.cache.contents import KindCount
 from overnight.data.layout import GROUP_SHARDS, MANIFEST, SHARD_TOKENS, TOKENIZER, VALIDATION, is_cache
-from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
 from overnight.reporter import Reporter
@@ -23,6 +23,8 @@ from overnight.units import format_count
 FORMAT = 1
 # Raise this when the same documents and settings give another tokenizer, validation split or stream.
 BUILD_VERSION = 1
+# The checksums that this process has computed, by path and modification time.
+_checksums: dict[tuple[Path, int], str] = {}
 
 
 class StoredFile(Section):
@@ -59,9 +61,11 @@ class Manifest(Section):
     tokenizer: StoredFile
     held_out: StoredFile
     shards: list[StoredFile]
-    # The first caches of this format have neither of these.
+    # The first caches of this format have none of these.
     contents: list[KindCount] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)  # The warnings that reading gave.
+    # Special tokens that the text spells out, and that stayed text.
+    spelled_special: dict[str, int] = Field(default_factory=dict)
 
 
 class TokenCache:
@@ -77,7 +81,7 @@ class TokenCache:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
-        """Checks the format and the size of every file. `verify` checks their contents."""
+        """Check the format and the size of every file. A file's checksum is checked when it is first read."""
         path = Path(path).absolute()
         if not is_cache(path):
             raise OvernightError(f"{path} is not a token cache.", "Make one with `overnight prepare`.")
@@ -105,41 +109,77 @@ class TokenCache:
     def verify(self, reporter: Reporter) -> None:
         with reporter.task("Checking the cache", sum(file.size for file in self._files()), "bytes") as task:
             for file in self._files():
-                self._check(file)
+                self._checked(file, afresh=True)
                 task.advance(file.size)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        self._check(self.manifest.tokenizer)
-        return Tokenizer.load(self.path / TOKENIZER)
+        tokenizer = Tokenizer.load(self._checked(self.manifest.tokenizer))
+        tokenizer.parse_special = self.settings.parse_special
+        return tokenizer
+
+    def shard_path(self, number: int) -> Path:
+        """Return the path of a shard, once its checksum has been checked."""
+        return self._checked(self.manifest.shards[number])
+
+    def read_ahead(self, shard: StoredFile) -> None:
+        """Read a shard through, and keep its checksum for `shard_path`."""
+        path = self.path / shard.name
+        _checksums[path, path.stat().st_mtime_ns] = file_sha256(path)
+
+    def require_rows(self, rows: int) -> None:
+        """Refuse text with a token for which a model of `rows` embedding rows has none."""
+        self.tokenizer.embedding_rows = rows
+        added = self.tokenizer.backend.get_added_tokens_decoder()
+        never_read = {
+            number for number, token in added.items() if token.special and not self.settings.parse_special
+        }
+        if not never_read.issuperset(range(rows, self.vocab_size)):
+            for number in range(len(self.manifest.shards)):
+                ids = np.fromfile(self.shard_path(number), f"<u{self.token_bytes}")
+                self.tokenizer.require_row(int(ids.max()))
+            for document in self.validation_documents():
+                self.tokenizer.encode(document)
+
+    def warn_of_spelled_special(self, reporter: Reporter) -> None:
+        if self.manifest.spelled_special:
+            reporter.warn(spelled_special_warning("The text", self.manifest.spelled_special))
 
     def first_tokens(self, count: int) -> np.ndarray:
-        """At most `count`, and none past the first group, which every run touches: what is unseen stays so."""
+        """Return at most `count`, all from the first group, which every run touches: the unseen stays so."""
         parts = []
         for shard in self.manifest.shards[:GROUP_SHARDS]:
             size = min(count, shard.size // self.token_bytes)
-            parts.append(np.fromfile(self.path / shard.name, f"<u{self.token_bytes}", size))
+            parts.append(np.fromfile(self._checked(shard), f"<u{self.token_bytes}", size))
             count -= size
         return np.concatenate(parts)
 
     def fingerprint(self, tokens: int | None = None) -> str:
-        """Identifies the tokenizer, and the stream as far as the group that holds its first `tokens`."""
+        """Identify the tokenizer, and the stream as far as the group that holds its first `tokens`."""
         groups = None if tokens is None else max(1, math.ceil(tokens / (GROUP_SHARDS * self.shard_tokens)))
         files = [self.manifest.tokenizer, *self.manifest.shards[: groups and groups * GROUP_SHARDS]]
         return hashlib.sha256("".join(file.sha256 for file in files).encode()).hexdigest()
 
     def validation_documents(self) -> Iterator[str]:
         try:
-            yield from read_validation(self.path / VALIDATION)
+            yield from read_validation(self._checked(self.manifest.held_out))
         except ValueError:
             raise _damaged(self.path, VALIDATION, "cannot be read") from None
 
     def _files(self) -> list[StoredFile]:
         return [self.manifest.tokenizer, self.manifest.held_out, *self.manifest.shards]
 
-    def _check(self, file: StoredFile) -> None:
-        if file_sha256(self.path / file.name) != file.sha256:
+    def _checked(self, file: StoredFile, afresh: bool = False) -> Path:
+        path = self.path / file.name
+        try:
+            key = path, path.stat().st_mtime_ns
+            if afresh or key not in _checksums:
+                _checksums[key] = file_sha256(path)
+        except OSError as error:
+            raise _damaged(self.path, file.name, f"cannot be read: {error.strerror}") from None
+        if _checksums[key] != file.sha256:
             raise _damaged(self.path, file.name, "does not match its checksum")
+        return path
 
 
 def read_validation(path: Path) -> Iterator[str]:
@@ -163,6 +203,7 @@ def check_settings(cache: TokenCache, settings: DataSettings) -> None:
         "text_field": settings.text_field,
         "documents": settings.documents,
         "valid_size": settings.valid_size,
+        "parse_special": settings.parse_special or None,
         "shard_tokens": settings.shard_tokens,
     }
     differences = [
@@ -182,7 +223,7 @@ def check_settings(cache: TokenCache, settings: DataSettings) -> None:
 
 
 def _same_names(given: list[str], made: list[str]) -> list[str]:
-    """`given` without repeats, and with a Hub source in the pinned form that the cache knows it by."""
+    """Return `given` without repeats, and with a Hub source in the pinned form that the cache knows it by."""
     if any(name.startswith("hf://") for name in given):
         from overnight.data.sources.hub import pins
 
@@ -198,5 +239,6 @@ def _shown(value: object) -> str:
 
 def _damaged(path: Path, name: str, problem: str) -> OvernightError:
     return OvernightError(
-        f"The cache {path} is damaged: {name} {problem}.", "Delete it, and prepare it again."
+        f"The cache {path} is damaged: {name} {problem}.",
+        "Delete that folder. `prepare`, `train` and `resume` make it again from its sources.",
     )

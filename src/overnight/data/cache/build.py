@@ -24,7 +24,7 @@ from overnight.data.cache import (
 from overnight.data.cache.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
 from overnight.data.cache.spool import Encoded, Reference, Spool
 from overnight.data.cache.validation import DuplicateIndex, ValidationSplit, requested_bytes, split_from
-from overnight.data.documents import Batch, batches_of, batches_up_to, first_documents
+from overnight.data.documents import END_OF_TEXT, Batch, batches_of, batches_up_to, first_documents
 from overnight.data.sources.corpus import Corpus
 from overnight.data.sources.reading import HEAD_BYTES, Reading
 from overnight.data.sources.source import Source, SourceFile
@@ -91,6 +91,7 @@ class _Build:
         survey = json.loads((self.work / SURVEY).read_bytes())
         split = ValidationSplit(dict(survey["trainable"]), survey["texts"], survey["documents"])
         tokenizer = Tokenizer.load(self.folder / TOKENIZER)
+        tokenizer.parse_special = self.settings.parse_special
         dtype = np.dtype("<u2" if tokenizer.vocab_size <= 2**16 else "<u4")
 
         for shard in self.folder.glob("train-*.bin"):
@@ -99,7 +100,7 @@ class _Build:
         encoder = bulk_encoder(tokenizer, total)
         with Spool(self.work, dtype) as spool, self.reporter.task("Encoding", total, "bytes") as task:
             written = write_shards(
-                shuffled(self._encoded(spool, encoder, dtype, split.trainable, task)),
+                shuffled(self._encoded(spool, tokenizer, encoder, dtype, split.trainable, task)),
                 spool,
                 self.folder,
                 dtype=dtype,
@@ -120,10 +121,11 @@ class _Build:
             self.reporter.info(f"Left out {amount} that the validation text has too.")
 
         valid_tokens, valid_bytes = split.texts * (tokenizer.eot_id is not None), 0
-        for count, size in self.reading.workers.in_order(
-            lambda batch: (len(encoder(batch.texts)[0]), batch.size), self._validation_batches()
+        for count, batch in self.reading.workers.in_order(
+            lambda batch: (len(encoder(batch.texts)[0]), batch), self._validation_batches()
         ):
-            valid_tokens, valid_bytes = valid_tokens + count, valid_bytes + size
+            valid_tokens, valid_bytes = valid_tokens + count, valid_bytes + batch.size
+            spool.spelled_special += tokenizer.spelled_special(b"\0".join(batch.texts))
         requested = requested_bytes(self.settings, written.text_bytes + valid_bytes)
         if requested and written.whole and not requested / 2 <= valid_bytes <= 2 * requested:
             self.reporter.warn(
@@ -151,6 +153,7 @@ class _Build:
             shards=written.shards,
             contents=spool.contents.records(ends_documents=tokenizer.eot_id is not None),
             notes=survey["notes"],
+            spelled_special=spool.spelled_special,
         )
         files.write_text(self.folder / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
         return self.folder
@@ -188,11 +191,14 @@ class _Build:
         split = self._split(index)
         if isinstance(sample, MergeSample):
             with self.reporter.task("Learning the tokenizer"):
-                tokenizer = bpe.learn_bpe(sample.texts(split.trainable), vocab_size)
+                passages = sample.passages(split.trainable)
+                if self.settings.parse_special:
+                    passages = (part for each in passages for part in each.split(END_OF_TEXT.encode()))
+                tokenizer = bpe.learn_bpe(passages, vocab_size)
         elif isinstance(sample, Alphabet):
             for batch in self._validation_batches():
                 sample.add(batch)
-            several = index.documents > 1 or split.texts > 1
+            several = index.documents > 1 or split.texts > 1 or self.settings.parse_special
             tokenizer = Tokenizer.of_characters(sample.characters(), end_of_text=several)
         assert tokenizer
         tokenizer.save(self.folder / TOKENIZER)
@@ -226,16 +232,21 @@ class _Build:
         return batches_of(text.encode() for text in read_validation(self.folder / VALIDATION))
 
     def _encoded(
-        self, spool: Spool, encoder: Encoder, dtype: np.dtype, trainable: dict[int, int], task: Task
+        self,
+        spool: Spool,
+        tokenizer: Tokenizer,
+        encoder: Encoder,
+        dtype: np.dtype,
+        trainable: dict[int, int],
+        task: Task,
     ) -> Iterator[Reference]:
         def encode(batch: Batch) -> Encoded:
             texts = [
                 text[: trainable.get(digest)] for text, digest in zip(batch.texts, batch.digests, strict=True)
             ]
             ids, counts = encoder(texts)
-            return Encoded(
-                ids.astype(dtype), counts.tolist(), [len(text) for text in texts], batch.ends, batch.kind
-            )
+            sizes, special = list(map(len, texts)), tokenizer.spelled_special(b"\0".join(texts))
+            return Encoded(ids.astype(dtype), counts.tolist(), sizes, batch.ends, batch.kind, special)
 
         stages = self.reading.stages
         if spool.stages:

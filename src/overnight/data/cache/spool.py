@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -20,6 +21,7 @@ class Encoded(NamedTuple):
     sizes: list[int]  # Bytes in each text.
     ends: bool
     kind: str  # Of the file that the texts are from.
+    spelled_special: Counter[str]
 
 
 # Where a document's tokens begin, how many there are, and the bytes of its text.
@@ -29,9 +31,10 @@ Reference = tuple[int, int, int]
 class Spool:
     def __init__(self, folder: Path, dtype: np.dtype) -> None:
         self._progress, self._width = folder / "progress.json", dtype.itemsize
-        saved = json.loads(self._progress.read_bytes()) if self._progress.exists() else [0, 0, 0, {}]
+        saved = json.loads(self._progress.read_bytes()) if self._progress.exists() else [0, 0, 0, {}, {}]
         self.stages, self.tokens, self.documents = map(int, saved[:3])
         self.contents = ContentsCounter(saved[3])
+        self.spelled_special: Counter[str] = Counter(saved[4])
         self._ids, self._index = (folder / "spool.bin").open("ab"), (folder / "index.bin").open("a+b")
         self._ids.truncate(self.tokens * self._width)
         self._index.truncate(self.documents * 3 * 8)
@@ -51,7 +54,7 @@ class Spool:
             yield from map(tuple, np.frombuffer(block, "<i8").reshape(-1, 3).tolist())
 
     def add(self, encoded: Encoded) -> list[Reference]:
-        """Gives the documents that this completes."""
+        """Append to the spool, and return the documents that this completes."""
         self._ids.write(encoded.ids.data)
         self._ids.flush()
         references = []
@@ -64,6 +67,7 @@ class Spool:
         self.documents += len(references)
         ended = len(encoded.counts) if encoded.ends else 0
         self.contents.add(encoded.kind, ended, len(encoded.ids), len(references))
+        self.spelled_special += encoded.spelled_special
         return references
 
     def finish_stage(self) -> None:
@@ -72,7 +76,10 @@ class Spool:
             file.flush()
             os.fsync(file.fileno())
         files.write_text(
-            self._progress, json.dumps([self.stages, self.tokens, self.documents, self.contents.counts])
+            self._progress,
+            json.dumps(
+                [self.stages, self.tokens, self.documents, self.contents.counts, self.spelled_special]
+            ),
         )
 
     def read(self, start: int, count: int) -> Iterator[bytes]:

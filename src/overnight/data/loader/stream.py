@@ -81,7 +81,7 @@ class SequenceStream:
 
     def _map(self, shard: int) -> tuple[np.ndarray, np.ndarray]:
         """A shard's tokens, and a view of them with a row for every start."""
-        with (self._cache.path / self._cache.manifest.shards[shard].name).open("rb") as file:
+        with self._cache.shard_path(shard).open("rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         tokens = np.frombuffer(mapped, f"<u{self._cache.token_bytes}")
         shape = (max(0, len(tokens) - self._context), self._context + 1)
@@ -98,10 +98,8 @@ class SequenceStream:
         """Get a group into the system's memory in one sweep, before it is read at random."""
 
         def read_through() -> None:
-            buffer = bytearray(1 << 22)
             for shard in self._cache.manifest.shards[group * GROUP_SHARDS : (group + 1) * GROUP_SHARDS]:
-                with suppress(OSError), (self._cache.path / shard.name).open("rb", buffering=0) as file:
-                    while file.readinto(buffer):
-                        pass
+                with suppress(OSError):  # Mapping it reports what is wrong.
+                    self._cache.read_ahead(shard)
 
         threading.Thread(target=read_through, daemon=True).start()

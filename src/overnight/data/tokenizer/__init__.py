@@ -1,7 +1,10 @@
 """Text to ids and back. Every kind of tokenizer is a `tokenizer.json` that `tokenizers` loads."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,14 +12,11 @@ import tokenizers
 
 from overnight import files
 from overnight.data.documents import END_OF_TEXT
+from overnight.data.tokenizer.splits import LLAMA3_SPLIT, QWEN35_SPLIT
 from overnight.errors import OvernightError
+from overnight.units import format_amount
 
 PADDING = "<|padding|>"
-# Llama 3's split, which llama.cpp knows as `dbrx`.
-SPLIT_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 _USUAL_END_TOKENS = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>")
 _CONFIG_FILES = ("tokenizer_config.json", "config.json", "special_tokens_map.json")
@@ -38,6 +38,17 @@ class Tokenizer:
         self.kind = _kind(backend, vocabulary)
         self.alphabet = frozenset(vocabulary) - {END_OF_TEXT} if self.kind == "char" else None
         self.start_id: int = vocabulary.get("\n", 0) if eot_id is None else eot_id
+        # Some models have fewer embedding rows than their tokenizers have tokens.
+        self.embedding_rows = self.vocab_size
+
+    @property
+    def parse_special(self) -> bool:
+        """Whether a special token that is spelled out in a text is read as that token. By default it is text."""
+        return not self.backend.encode_special_tokens
+
+    @parse_special.setter
+    def parse_special(self, parse: bool) -> None:
+        self.backend.encode_special_tokens = not parse
 
     @classmethod
     def of_characters(cls, alphabet: Iterable[str], *, end_of_text: bool) -> Self:
@@ -80,22 +91,46 @@ class Tokenizer:
         files.write_text(Path(path), self.to_json())
 
     def encode(self, text: str) -> list[int]:
-        """A special token that is spelled out in `text` stays text."""
-        if self.alphabet is not None and not self.alphabet.issuperset(text):
-            raise unknown_character(next(each for each in text if each not in self.alphabet))
+        if self.alphabet is not None:
+            plain = text.replace(END_OF_TEXT, "") if self.parse_special and self.eot_id is not None else text
+            if not self.alphabet.issuperset(plain):
+                raise unknown_character(next(each for each in plain if each not in self.alphabet))
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise OvernightError(
                 f"The text holds {text[error.start]!r}, which is no Unicode character.", "Give it in UTF-8."
             ) from None
-        return self.backend.encode(text, add_special_tokens=False).ids
+        ids = self.backend.encode(text, add_special_tokens=False).ids
+        if self.embedding_rows < self.vocab_size:
+            self.require_row(max(ids, default=0))
+        return ids
+
+    def require_row(self, token: int) -> None:
+        if token >= self.embedding_rows:
+            raise OvernightError(
+                f"The text holds {self.backend.id_to_token(token)!r}, which is token {token:,} of the"
+                f" tokenizer, but the model's embedding has only {self.embedding_rows:,} rows.",
+                "Take it out of the text, or give the model its row with resize_token_embeddings.",
+            )
+
+    def spelled_special(self, text: bytes) -> Counter[str]:
+        """Count the special tokens that are spelled out in some UTF-8, and that encoding leaves as text."""
+        if self.parse_special or not self._special_pattern.pattern:
+            return Counter()
+        return Counter(map(bytes.decode, self._special_pattern.findall(text)))
+
+    @cached_property
+    def _special_pattern(self) -> re.Pattern[bytes]:
+        added = self.backend.get_added_tokens_decoder().values()
+        longest_first = sorted((token.content for token in added if token.special), key=len, reverse=True)
+        return re.compile("|".join(map(re.escape, longest_first)).encode())
 
     def decode(self, ids: Iterable[int]) -> str:
         return self.backend.decode([int(each) for each in ids], skip_special_tokens=False)
 
     def decode_stream(self, ids: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
-        """The text that `ids` add to the prompt `after`, as it comes, less an unfinished last character."""
+        """Yield the text that `ids` add to the prompt `after`, as it comes, less an unfinished last character."""
         window, shown_ids = list(after), len(after)
         shown = self.decode(window).rstrip(_UNFINISHED)
         for token in ids:
@@ -108,6 +143,15 @@ class Tokenizer:
                 shown, shown_ids = self.decode(window), len(window)
         if rest := self.decode(window)[len(shown) :].rstrip(_UNFINISHED):
             yield rest
+
+
+def spelled_special_warning(where: str, counts: Mapping[str, int]) -> str:
+    commonest = Counter(counts).most_common()
+    listed = [f"{token} ({count:,})" for token, count in commonest[:3]] + ["..."] * (len(commonest) > 3)
+    return (
+        f"{where} spells out {format_amount(sum(counts.values()), 'special token')}: {', '.join(listed)}."
+        " They are read as ordinary text. To read them as tokens, add --parse-special."
+    )
 
 
 def unknown_character(character: str) -> OvernightError:
@@ -123,8 +167,8 @@ def _kind(backend: tokenizers.Tokenizer, vocabulary: dict[str, int]) -> Literal[
     if backend.pre_tokenizer is None:
         return "char" if all(len(token) == 1 or token == END_OF_TEXT for token in vocabulary) else "external"
     added = [token.content for _, token in sorted(backend.get_added_tokens_decoder().items())]
-    first_split = _layout(backend.pre_tokenizer).get("pretokenizers", [{}])[0]
-    ours = added == [PADDING, END_OF_TEXT] and first_split.get("pattern") == {"Regex": SPLIT_PATTERN}
+    pattern = _layout(backend.pre_tokenizer).get("pretokenizers", [{}])[0].get("pattern", {}).get("Regex")
+    ours = added == [PADDING, END_OF_TEXT] and pattern in (LLAMA3_SPLIT, QWEN35_SPLIT)
     return "bpe" if ours else "external"
 
 
@@ -142,7 +186,7 @@ def _read_backend(path: Path) -> tokenizers.Tokenizer:
 
 
 def _locate(name: str) -> tuple[Path, Callable[[str], Path | None]]:
-    """The tokenizer's file, and a way to find the files beside it."""
+    """Return the tokenizer's file, and a way to find the files beside it."""
     path = Path(name).expanduser()
     if path.exists():
         path = path / "tokenizer.json" if path.is_dir() else path

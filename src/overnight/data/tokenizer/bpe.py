@@ -1,21 +1,28 @@
 """Learning a byte-level BPE: 256 bytes, the merges, padding and end-of-text."""
 
-from collections.abc import Iterable
+import marshal
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from pathlib import Path
 
 import tokenizers
 from tokenizers import pre_tokenizers
 
-from overnight.data.tokenizer import END_OF_TEXT, PADDING, SPLIT_PATTERN, Tokenizer
+from overnight.data.tokenizer import END_OF_TEXT, PADDING, Tokenizer
+from overnight.data.tokenizer.splits import split_for
+from overnight.errors import OvernightError
 
 SMALLEST_VOCABULARY = 256 + 2
 # A long run of one character would otherwise become tokens as long as itself.
 _LONGEST_TOKEN = 128
 _SPARE_MERGES = 64
-_LOCAL_BYTES_A_TOKEN = 1000
+_LOCAL_BYTES_PER_TOKEN = 1000
 _NEVER = 2**32
-# The same split. In one group, the branches without look-ahead are matched in a single fast pass.
-_GROUPED_SPLIT = "(?:" + SPLIT_PATTERN.replace(r"|\s+(?!", r")|\s+(?!")
+_LONG_WORD = re.compile(r"([^\W\d_]{50,}|[^\w\s]{128,}|_{128,}|\s{128,})")
+_FEWEST_LONG_WORD_BYTES = 250_000
 
 # Byte-level tokenizers spell each byte as a printable character.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -23,36 +30,71 @@ _SPELLING = {byte: 256 + index for index, byte in enumerate(sorted(set(range(256
 
 
 def sample_bytes(vocab_size: int, streamed: bool = False) -> int:
-    """How much text the merges are learned from. The rarest token's share falls as the vocabulary grows.
+    """Return how much text the merges are learned from. The rarest token's share falls as the vocabulary grows.
 
     Passages from all over the local files stand for them better than its start does for a stream.
     """
     size = max(int(256_000_000 * min(vocab_size / 32_768, 1) ** 2.5), 2_000_000)
-    return size if streamed else min(size, max(_LOCAL_BYTES_A_TOKEN * vocab_size, 2_000_000))
+    return size if streamed else min(size, max(_LOCAL_BYTES_PER_TOKEN * vocab_size, 2_000_000))
 
 
-def learn_bpe(texts: Iterable[str], vocab_size: int) -> Tokenizer:
-    """The result has fewer than `vocab_size` tokens if the text runs out of pairs to merge."""
-    import rustbpe
-
-    learner = rustbpe.Tokenizer()
-    learner.train_from_iterator(
-        iter(texts), vocab_size + _SPARE_MERGES, buffer_size=2048, pattern=_GROUPED_SPLIT
-    )
-    ranked = [bytes(token) for token, _ in learner.get_mergeable_ranks() if len(token) <= _LONGEST_TOKEN]
+def learn_bpe(passages: Iterable[bytes], vocab_size: int) -> Tokenizer:
+    """Learn from UTF-8. The result has fewer than `vocab_size` tokens if that runs out of pairs to merge."""
+    texts = list(passages)
+    split = split_for(texts)
+    learned = _ranked_tokens(list(_with_short_words(texts)), split, vocab_size + _SPARE_MERGES)
+    ranked = [token for token in learned if len(token) <= _LONGEST_TOKEN]
     spelled = [token.decode("latin-1").translate(_SPELLING) for token in ranked[: vocab_size - 2]]
     vocabulary, merges = _recover_merges(spelled)
 
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
     backend.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(tokenizers.Regex(SPLIT_PATTERN), "isolated"),
+            pre_tokenizers.Split(tokenizers.Regex(split), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )
     backend.decoder = tokenizers.decoders.ByteLevel()
     backend.add_special_tokens([PADDING, END_OF_TEXT])
     return Tokenizer(backend, backend.token_to_id(END_OF_TEXT))
+
+
+def _with_short_words(texts: list[bytes]) -> Iterator[bytes]:
+    """Cut up the words that are far longer than any language's, such as DNA, and keep only so many of them.
+
+    Every merge rewrites the whole of each word that has its pair, and such words are all different.
+    """
+    allowance = max(sum(map(len, texts)) // 64, _FEWEST_LONG_WORD_BYTES)
+    for text in texts:
+        # Looking for a few spaces is much quicker than the pattern.
+        if all(text.find(b" ", at, at + 64) >= 0 for at in range(0, len(text) - 64, 256)):
+            yield text
+            continue
+        parts = _LONG_WORD.split(text.decode(errors="ignore"))
+        yield from (part.encode() for part in parts[::2])
+        for word in parts[1::2]:
+            for start in range(0, min(len(word), allowance), _LONGEST_TOKEN):
+                piece = word[start : start + _LONGEST_TOKEN].encode()
+                allowance -= len(piece)
+                yield piece
+
+
+def _ranked_tokens(texts: list[bytes], split: str, vocab_size: int) -> list[bytes]:
+    # In one group, the branches without look-ahead are matched in a single fast pass.
+    grouped = "(?:" + split.replace(r"|\s+(?!", r")|\s+(?!")
+    done = subprocess.run(
+        [sys.executable, "-P", Path(__file__).with_name("merge_learner.py")],
+        input=marshal.dumps((grouped, vocab_size, texts)),
+        capture_output=True,
+        start_new_session=True,  # The terminal's signals are for this process, which ends the other.
+    )
+    if done.returncode:
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise OvernightError(
+            f"Learning the tokenizer failed: {last_line or f'its process ended with status {done.returncode}'}.",
+            "If memory ran out, a smaller data.vocab_size needs less.",
+        )
+    return marshal.loads(done.stdout)
 
 
 def _recover_merges(ranked: list[str]) -> tuple[dict[str, int], list[tuple[str, str]]]:

@@ -61,12 +61,12 @@ class MergeSample:
                 # The key must be unrelated to the digest's size, which decides the validation split.
                 self._passages.add((digest + start) * _ODD % 2**64, len(passage), (digest, start, passage))
 
-    def texts(self, trainable: dict[int, int]) -> Iterator[str]:
+    def passages(self, trainable: dict[int, int]) -> Iterator[bytes]:
         left = self._size
         for _, (digest, start, passage) in self._passages.items():
             if digest in trainable:
                 passage = passage[: max(0, trainable[digest] - start)]
-            yield passage.decode(errors="ignore")  # A passage may begin or end inside a character.
+            yield passage
             if (left := left - len(passage)) <= 0:
                 return
 
