@@ -9,7 +9,7 @@ from typing import Literal
 
 from overnight.data.formats.opened import Opened
 from overnight.data.formats.records import read_records
-from overnight.data.sources import hub
+from overnight.data.sources.remote import dataset_file
 from overnight.errors import OvernightError, suggest
 from overnight.evaluation.questions import CONTEXT, QUESTION, QuestionRow, answers
 from overnight.evaluation.results import TEXT_PREFIX
@@ -167,7 +167,7 @@ def load_benchmark(spec: str, limit: int | None, encoding: str, reporter: Report
 def _download(name: str, reporter: Reporter) -> Path:
     published = PUBLISHED[name]
     try:
-        return hub.dataset_file(published.repository, published.commit, published.path, reporter)
+        return dataset_file(published.repository, published.commit, published.path, reporter)
     except OvernightError as error:
         raise OvernightError(error.cause, f"{error.remedy} Or give a copy: --task {name}=FILE.") from None
 

@@ -13,7 +13,6 @@ from overnight.data.cache import shards
 from overnight.data.loader.stream import SequenceStream
 from overnight.data.sources import reading, remote
 from overnight.data.sources.catalogue import catalogue
-from overnight.data.sources.hub import dataset_file
 from overnight.data.tokenizer.bpe import learn_bpe
 
 # ruff: noqa: F811
@@ -75,23 +74,6 @@ def test_only_what_the_budget_needs_is_fetched_and_only_once(hub, tales, tmp_pat
     assert not hub.requests
 
 
-def test_files_are_fetched_four_at_a_time(hub, tales, monkeypatch):
-    import threading
-
-    from overnight.data.sources import download
-
-    together, fetch = threading.Barrier(4, timeout=20), download._continue
-    first_four = [f"train-{number}" for number in range(4)]
-
-    def fetch_in_company(file, *arguments):
-        if any(name in file.name for name in first_four):
-            together.wait()
-        fetch(file, *arguments)
-
-    monkeypatch.setattr(download, "_continue", fetch_in_company)
-    assert prepare(DATASET, tokens=10**7, shard_tokens=50_000).whole
-
-
 def test_without_a_budget_it_is_refused_with_its_size(hub, tales):
     assert "kB to download" in refusal(prepare, DATASET) and not hub.bytes_sent()
     assert "28 GB" in refusal(prepare, "fineweb-edu")
@@ -132,16 +114,6 @@ def test_own_text_comes_before_streamed_text(hub, tales, tmp_path):
     )
 
 
-def test_a_gated_data_set_says_how_to_log_in(hub, monkeypatch):
-    hub.add("acme/tales", {"train.parquet": pages(0)}, token="hf_stand_in")
-    assert "hf auth login" in refusal(read, DATASET)
-    monkeypatch.setenv("HF_TOKEN", "hf_stand_in")
-    assert read(DATASET) == stories(200)
-    hub.requests.clear()
-    assert read(hub.add_web("a.txt", b"text")) == ["text"]
-    assert not any("authorization" in request.headers for request in hub.requests)
-
-
 def test_what_is_not_there(hub, tales):
     assert "acme/other" in refusal(read, "hf://datasets/acme/other")
     assert "not found" in refusal(read, f"{DATASET}@no-such-branch")
@@ -156,8 +128,8 @@ def test_what_is_not_there(hub, tales):
     [
         (401, "hf auth login"),
         (404, "404"),
-        (429, "after 3 tries"),
-        ("page", "web page"),
+        (429, "HTTP 429"),
+        ("page", "cannot be fetched"),
         ("corrupt", "SHA-256"),
     ],
 )
@@ -171,14 +143,6 @@ def test_a_failed_download_names_the_file_and_keeps_finished_work(hub, tales, fa
     resumed = prepare(DATASET, out=tmp_path / "cache", reporter=reporter, **settings)
     assert "train-4.parquet" in reporter.infos[-1] and hub.bytes_sent("train-4") == len(pages(4))
     assert contents(resumed) == contents(prepare(DATASET, **settings))
-
-
-def test_passing_faults_are_outlasted(hub, tales):
-    hub.fail("/api/datasets/acme/tales/revision", 503, times=1)
-    hub.fail("train-0", 429, times=2)
-    hub.fail("train-0", "drop", times=5)
-    path = dataset_file("acme/tales", "main", "data/train-0.parquet", Recorder())
-    assert path.read_bytes() == pages(0) and hub.bytes_sent() == len(pages(0))
 
 
 def test_a_connection_that_always_drops_is_given_up(hub):

@@ -1,17 +1,17 @@
-"""The Hugging Face Hub: which files a data set has, at which commit, and a model's tokenizer files."""
+"""The Hugging Face Hub, through `huggingface_hub`: a data set's files at a commit, and a model's files."""
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
-from overnight.data.sources.download import download, remembered
+import huggingface_hub  # It loads its parts only when they are used.
+
 from overnight.data.sources.source import SourceFile
-from overnight.data.sources.web import LOG_IN, Transient, with_retries
+from overnight.data.sources.web import answer_path, remembered, status_of, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
@@ -20,6 +20,7 @@ _ADDRESS = re.compile(
     r"(@(?P<revision>refs/(convert|pr)/\w+|[^/]+))?(/(?P<glob>.*))?"
 )
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_HIDDEN = "*" * 64
 
 
 @dataclass(frozen=True)
@@ -71,25 +72,34 @@ def pins(pinned: str, name: str) -> bool:
 
 def list_dataset(address: Address, reporter: Reporter) -> Listing:
     """The Hub is asked once. After that the same address gives the same commit, without the network."""
+
+    def asked(question: str, ask: Callable[[], Any]) -> Any:
+        return remembered(question, lambda: with_retries(f"The data set {address}", ask, reporter))
+
     commit = address.revision
-    head, is_fresh = remembered(f"{address.repository}@{commit}", lambda: _ask_head(address))
+    is_known = answer_path(f"{address.repository}@{commit}").exists()
+    head = asked(f"{address.repository}@{commit}", lambda: _ask_head(address))
     if not _COMMIT.fullmatch(commit):
         commit = head["commit"]
         remembered(f"{address.repository}@{commit}", lambda: head)
-        if not is_fresh:
+        if is_known:
             reporter.info(
                 f"Using {address.repository} at {commit[:12]}, as before. Name a newer commit after an @."
             )
     pinned = Address(address.repository, commit, address.glob)
     folder = re.split(r"[*?\[]", address.glob)[0].rpartition("/")[0]
-    tree, _ = remembered(f"{address.repository}@{commit}/{folder}/", lambda: _ask_tree(pinned, folder))
+    question = f"{address.repository}@{commit}/{folder}/"
+    # A gated data set hides its checksums until the user has access, so such a listing is asked for again.
+    if answer_path(question).exists() and _HIDDEN in answer_path(question).read_text("utf-8"):
+        answer_path(question).unlink(missing_ok=True)
+    tree = asked(question, lambda: _ask_tree(pinned, folder))
     files = {
         path: SourceFile(
             str(Address(address.repository, commit, path)),
             size,
             commit,
             f"{_endpoint()}/datasets/{address.repository}/resolve/{commit}/{quote(path)}",
-            sha256,
+            None if sha256 == _HIDDEN else sha256,
         )
         for path, size, sha256 in sorted(tree)
         if pinned.matches(path)
@@ -99,14 +109,34 @@ def list_dataset(address: Address, reporter: Reporter) -> Listing:
     return Listing(pinned, head["licence"], files)
 
 
-def dataset_file(repository: str, revision: str, path: str, reporter: Reporter) -> Path:
-    """One whole file of a data set, checked, and downloaded only once."""
-    return download(list_dataset(Address(repository, revision, path), reporter).files[path], reporter)
+def download_file(file: SourceFile, folder: Path, on_progress: Callable[[float], None]) -> Path:
+    """Download one file of a listing into `folder`."""
+    from huggingface_hub.utils import tqdm
+
+    class Progress(tqdm):
+        def __init__(self, **_: Any) -> None:
+            super().__init__(disable=True)
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n
+            on_progress(self.n)
+
+    address = Address.parse(file.name)
+    return Path(
+        huggingface_hub.hf_hub_download(
+            address.repository,
+            address.glob,
+            repo_type="dataset",
+            revision=address.revision,
+            endpoint=(file.url or "").partition(f"/datasets/{address.repository}/resolve/")[0],
+            local_dir=folder,
+            tqdm_class=Progress,
+        )
+    )
 
 
 def model_file(name: str, filename: str) -> Path | None:
-    """A small file of the model `owner/name[@revision]`, if it has one, through the Hub's own cache."""
-    import huggingface_hub
+    """Return a file of the model `owner/name[@revision]`, if it has one, through the Hub's own cache."""
     from huggingface_hub import errors
 
     repository, _, revision = name.partition("@")
@@ -115,7 +145,8 @@ def model_file(name: str, filename: str) -> Path | None:
             f"The tokenizer {name} does not exist.",
             "Give bpe, char, a tokenizer.json, or a model on the Hub.",
         )
-    with _explained(f"The model {name}"):
+
+    def fetch() -> Path | None:
         kept = huggingface_hub.try_to_load_from_cache(repository, filename, revision=revision or None)
         if kept is not None:
             return Path(kept) if isinstance(kept, str) else None
@@ -129,9 +160,11 @@ def model_file(name: str, filename: str) -> Path | None:
             return None
         except errors.LocalEntryNotFoundError as error:
             # A mirror may answer with a bare 404, which the client takes for a fault of the network.
-            if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404:
+            if status_of(error.__cause__) != 404:
                 raise
             return None
+
+    return with_retries(f"The model {name}", fetch, Reporter())
 
 
 def model_url(name: str, filename: str) -> str:
@@ -144,13 +177,8 @@ def _endpoint() -> str:
 
 
 def _ask_head(address: Address) -> dict[str, Any]:
-    from huggingface_hub import HfApi
-
-    def ask() -> Any:
-        with _explained(f"The data set {address}"):
-            return HfApi(_endpoint()).dataset_info(address.repository, revision=address.revision, timeout=30)
-
-    info = with_retries(ask)
+    api = huggingface_hub.HfApi(_endpoint())
+    info = api.dataset_info(address.repository, revision=address.revision, timeout=30)
     licence = info.card_data and info.card_data.get("license")
     return {
         "commit": info.sha,
@@ -159,44 +187,8 @@ def _ask_head(address: Address) -> dict[str, Any]:
 
 
 def _ask_tree(address: Address, folder: str) -> list[tuple[str, int, str | None]]:
-    from huggingface_hub import HfApi
-    from huggingface_hub.hf_api import RepoFile
-
-    def ask() -> list[tuple[str, int, str | None]]:
-        with _explained(f"The data set {address}"):
-            tree = HfApi(_endpoint()).list_repo_tree(
-                address.repository,
-                folder or None,
-                recursive=True,
-                revision=address.revision,
-                repo_type="dataset",
-            )
-            files = (each for each in tree if isinstance(each, RepoFile))
-            return [(file.path, file.size, file.lfs.sha256 if file.lfs else None) for file in files]
-
-    return with_retries(ask)
-
-
-@contextmanager
-def _explained(subject: str) -> Iterator[None]:
-    from huggingface_hub import errors
-
-    try:
-        yield
-    except errors.GatedRepoError:
-        raise OvernightError(f"{subject} is gated.", LOG_IN) from None
-    except errors.OfflineModeIsEnabled:
-        raise OvernightError(
-            f"{subject} is not on this machine.", "Unset HF_HUB_OFFLINE to fetch it."
-        ) from None
-    except Exception as error:  # The client's errors differ between versions, with its HTTP library.
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (400, 401, 403, 404):
-            raise OvernightError(
-                f"{subject} was not found on the Hub, or is private (HTTP {status}).",
-                f"Check its name. {LOG_IN}",
-            ) from None
-        problem = f"HTTP {status}" if status else str(error).partition("\n")[0]
-        raise Transient(
-            f"{subject} cannot be fetched: {problem}", "Check the network, and try again."
-        ) from None
+    tree = huggingface_hub.HfApi(_endpoint()).list_repo_tree(
+        address.repository, folder or None, recursive=True, revision=address.revision, repo_type="dataset"
+    )
+    files = (each for each in tree if isinstance(each, huggingface_hub.RepoFile))
+    return [(file.path, file.size, file.lfs.sha256 if file.lfs else None) for file in files]

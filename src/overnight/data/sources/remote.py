@@ -3,14 +3,15 @@
 import re
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from overnight.data.formats.kinds import CONVERTERS, TABLES, is_compressed, kind_of, not_text, suffix_of
 from overnight.data.sources.catalogue import catalogue
-from overnight.data.sources.download import remembered
+from overnight.data.sources.download import Downloads
 from overnight.data.sources.hub import Address, Listing, list_dataset
 from overnight.data.sources.source import Source, SourceFile, slug
-from overnight.data.sources.web import describe
+from overnight.data.sources.web import describe, remembered, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
@@ -68,10 +69,17 @@ def address_source(address: str, reporter: Reporter) -> Source:
         raise OvernightError(f"{address} cannot be fetched.", "Give an https:// or hf://datasets/ address.")
     if suffix_of(url.path) in CONVERTERS:
         raise not_text(address, suffix_of(url.path))
-    (size, version, has_ranges), _ = remembered(address, lambda: describe(address))
+    size, version, has_ranges = remembered(
+        address, lambda: with_retries(address, lambda: describe(address), reporter)
+    )
     file = SourceFile(f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}", size, version, address)
     name = url.path.rpartition("/")[2].split(".")[0] or url.netloc
     return _source(address, name, [file], None, streamed=has_ranges and size > STREAMED_BYTES)
+
+
+def dataset_file(repository: str, revision: str, path: str, reporter: Reporter) -> Path:
+    """Return one whole file of a data set, checked, and downloaded only once."""
+    return Downloads(reporter).fetch(list_dataset(Address(repository, revision, path), reporter).files[path])
 
 
 def _source(
