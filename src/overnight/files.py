@@ -12,6 +12,8 @@ from pathlib import Path
 import filelock
 import platformdirs
 
+from overnight.errors import OvernightError
+
 _LOCK = "overnight.lock"
 # Until this file is there, a free lock may be one that its owner is about to take.
 _LOCK_TAKEN = "overnight.locked"
@@ -25,6 +27,20 @@ def home() -> Path:
     """The folder of downloads and automatic caches."""
     chosen = os.environ.get("OVERNIGHT_HOME") or platformdirs.user_cache_dir("overnight")
     return Path(chosen).expanduser().absolute()
+
+
+def escaped(name: str) -> str:
+    """Return a file's name as valid Unicode: a byte that is not UTF-8 is spelled out, as in `caf\\xe9`."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def require_utf8(path: Path) -> None:
+    """Refuse a place for tokenizers or weights that their libraries cannot name."""
+    if (shown := escaped(name := str(path.absolute()))) != name:
+        raise OvernightError(
+            f"The path {shown} is not UTF-8, and tokenizers and weights cannot be kept there.",
+            "Choose another folder, or rename that one.",
+        )
 
 
 @contextmanager

@@ -122,6 +122,7 @@ class Run:
 
     @classmethod
     def create(cls, path: Path, settings: Settings) -> "Run":
+        files.require_utf8(path)
         if cls.is_run(path):
             raise OvernightError(
                 f"{path} already holds a run.",

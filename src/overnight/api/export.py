@@ -10,6 +10,7 @@ from overnight.export import destination, runners
 from overnight.export.card import model_card
 from overnight.export.gguf import write_gguf
 from overnight.export.hf import write_adapter, write_model
+from overnight.files import require_utf8
 from overnight.models import base
 from overnight.models.device import Device
 from overnight.models.loading import LoadedModel, load_model, require_model, run_named
@@ -55,6 +56,7 @@ def export_model(
     if gguf and adapter:
         raise OvernightError("--adapter is for --hf: a GGUF file holds the whole model.", "Leave it out.")
     path = Path(target).expanduser().resolve()
+    require_utf8(path)
     run = run_named(model)
     if run and not run.finished and run.model_path.exists():
         weights = "finished its earlier one" if run.result else "it last saved"

@@ -15,6 +15,7 @@ from overnight.data.sources.reading import Reading
 from overnight.data.sources.source import Source
 from overnight.errors import OvernightError
 from overnight.evaluation.results import HELD_OUT
+from overnight.files import escaped
 from overnight.reporter import Reporter
 
 
@@ -41,7 +42,7 @@ def open_texts(
     names = list(dict.fromkeys(names))
     short = [Path(name).name or name for name in names]
     distinct = len(set(short)) == len(short) and HELD_OUT not in short
-    labels = dict(zip(names, short if distinct else names, strict=True))
+    labels = dict(zip(names, map(escaped, short if distinct else names), strict=True))
     caches = [name for name in names if is_cache(Path(name).expanduser())]
     texts = {
         name: validation_text(labels[name], TokenCache.open(Path(name).expanduser()), limit)

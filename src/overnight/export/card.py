@@ -7,6 +7,7 @@ import yaml
 
 from overnight.config import Settings
 from overnight.evaluation.results import read_saved
+from overnight.files import escaped
 from overnight.run import Run
 from overnight.units import format_amount, format_count, format_duration
 
@@ -114,7 +115,7 @@ def _scores(run: Run) -> list[list[str]]:
 def _public_name(source: str) -> str:
     """A card gets published, and the folders of its author's machine, or a URL's secrets, should not."""
     if Path(source).is_absolute():
-        return Path(source).name
+        return escaped(Path(source).name)
     return re.sub(r"(?<=://)[^/]*@|[?#].*", "", source) if source.startswith("http") else source
 
 

@@ -70,6 +70,7 @@ SAME_DOCUMENTS = {
     "views.arrow": arrow(pa.ipc.new_stream, pa.array(TEXTS, pa.string_view())),
     "file.arrow": arrow(pa.ipc.new_file),
     "separated.txt": "\n<|endoftext|>\n".join([*TEXTS, ""]).replace("\n", "\r\n"),
+    "padded.txt": "\n \n<|endoftext|> \n\t\n".join([*TEXTS, ""]),
     "a.txt.gz": gzip.compress(("\ufeff" + "<|endoftext|>".join(TEXTS) + "\n").encode()),
 }
 
@@ -79,7 +80,7 @@ def test_every_form_gives_the_same_documents(name, tmp_path):
     assert read(write(tmp_path / name, SAME_DOCUMENTS[name])) == TEXTS
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "array.json", "excel.csv", "separated.txt", "windows.json"])
+@pytest.mark.parametrize("name", ["a.jsonl", "array.json", "excel.csv", "padded.txt", "windows.json"])
 def test_where_a_read_ends_makes_no_difference(name, tmp_path, monkeypatch):
     monkeypatch.setattr(opened, "_CHUNK_BYTES", 7)
     assert read(write(tmp_path / name, SAME_DOCUMENTS[name])) == TEXTS
@@ -104,6 +105,9 @@ BAD_FILES = {
     "pointer.txt": ("version https://git-lfs.github.com/spec/v1\noid sha256:ab\n", "git lfs pull"),
     "page.csv": ("<!DOCTYPE html>\n<html>Sign in</html>", "web page"),
     "broken.jsonl": ('{"text": "a"}\n\n{"text": "b"\n{"text": "c"}\n', "line 3"),
+    "comment.jsonl": ('// Stories\n{"text": "a"}\n', "no comments"),
+    "commas.jsonl": ('{"text": "a"},\n{"text": "b"}\n', "comma is extra"),
+    "python.jsonl": ("{'text': 'a'}\n", "double quotes"),
     "number.jsonl": ('{"text": "a"}\n{"text": 7}\n', "Line 2"),
     "deep.jsonl": ('{"text": "a", "b": ' + "[" * 300 + "]" * 300 + "}", "nested over 200"),
     "deeper.json": ("[" * 100_000, "nested over 200"),

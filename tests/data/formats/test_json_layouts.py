@@ -91,6 +91,11 @@ def test_an_error_names_the_place_of_its_own_record(content, place, tmp_path):
     assert place in refusal(read, write(tmp_path / "a.json", content))
 
 
+def test_tags_do_not_displace_a_short_text(tmp_path):
+    path = write(tmp_path / "a.json", json.dumps({"text": "Hi", "tags": ["machine learning"]}))
+    assert read(path) == ["Hi"]
+
+
 def test_columns_that_could_both_be_the_text_are_named(tmp_path):
     path = write(tmp_path / "a.json", json.dumps({"q": ["why so"], "a": ["just because"]}))
     assert "'q', 'a'" in refusal(read, path)

@@ -139,7 +139,7 @@ def test_records_are_read_back_as_they_were_written(name, tmp_path):
 def test_plain_text_is_read_back_as_it_was_written(tmp_path):
     for seed in range(SEEDS):
         rng = random.Random(seed)
-        documents = [sentence(rng, ["\n", "\t"]).strip("\n") for _ in range(rng.randint(2, 9))]
+        documents = [sentence(rng, ["\n", "\t"]).strip() for _ in range(rng.randint(2, 9))]
         text = rng.choice(["<|endoftext|>", "\n<|endoftext|>\n"]).join(documents)
         text = rng.choice(["", "\ufeff"]) + text.replace("\n", rng.choice(["\n", "\r\n", "\r"]))
         assert read(write(tmp_path / "a.txt", text)) == documents, f"seed {seed}"

@@ -65,7 +65,8 @@ def build(order: Order, work: Path, reporter: Reporter) -> Path:
 
 def origins(listed: Iterable[SourceFile]) -> list[Origin]:
     return [
-        Origin(name=file.name, size=file.size, version=file.version, sha256=file.sha256) for file in listed
+        Origin(name=files.escaped(file.name), size=file.size, version=file.version, sha256=file.sha256)
+        for file in listed
     ]
 
 
@@ -155,7 +156,8 @@ class _Build:
             notes=survey["notes"],
             spelled_special=spool.spelled_special,
         )
-        files.write_text(self.folder / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+        # Unlike pydantic, `json` can write the name of a source that is not UTF-8.
+        files.write_text(self.folder / MANIFEST, json.dumps(manifest.model_dump(), indent=1) + "\n")
         return self.folder
 
     def _survey(self) -> None:

@@ -56,6 +56,7 @@ def prepare_cache(
         identity = _identity(order)
         out = out and out.resolve()
         stem = out or files.home() / "caches" / f"{corpus.name}-{identity[:16]}"
+        files.require_utf8(stem)
         if out and out.exists() and (not out.is_dir() or any(out.iterdir())) and not is_cache(out):
             raise OvernightError(f"{out} holds something other than a token cache.", "Give another --out.")
         if out and os.path.ismount(out):

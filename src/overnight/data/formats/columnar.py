@@ -123,6 +123,8 @@ def _text_columns(
     strings = [kind in (pa.string(), pa.large_string(), pa.string_view()) for kind in kinds]
     if not any(strings):
         strings = [kind in (pa.binary(), pa.large_binary(), pa.null()) for kind in kinds]
+    elif len(file.text_fields) > 1:  # One of several may be empty throughout, and so have no type.
+        strings = [is_string or kind == pa.null() for is_string, kind in zip(strings, kinds, strict=True)]
 
     def sample() -> list[list[Any]]:
         # Columns with bytes in them, such as images, can be huge.

@@ -36,12 +36,15 @@ class _Table:
     has_objects: bool = False
 
     @property
+    def has_usual_name(self) -> bool:
+        return bool(self.path and _USUAL_LIST.fullmatch(self.path[-1]))
+
+    @property
     def size(self) -> int:
         """Count the characters that the table would give."""
         if self.named:
             return self.named.total()
-        is_usual = self.path and _USUAL_LIST.fullmatch(self.path[-1])
-        return max((self.unnamed if is_usual else self.prose).values(), default=0)
+        return max((self.unnamed if self.has_usual_name else self.prose).values(), default=0)
 
     @property
     def text_field(self) -> str:
@@ -98,12 +101,15 @@ def _choose(file: Opened, tables: dict[KeyPath, _Table], is_lone: bool) -> KeyPa
     elif top.is_list or (file.text_fields and top.named):
         best = top
     elif top.named:
-        best = max([top, *lists], key=lambda table: table.size)
+        # Short strings beside a text are its tags or authors.
+        long = (table for table in lists if table.has_usual_name or table.size > _LONGEST_TITLE)
+        best = max([top, *long], key=lambda table: table.size)
     else:
         candidates = [top, *(table for table in lists if table.size or table.has_objects)]
         best = max(candidates, key=lambda table: (table.size, table.is_list, table.unnamed.total()))
     if best.path:
-        file.note(notes.WRAPPER, repr(".".join(best.path)[:60]))
+        title = f", without the {top.size:,} characters in {top.text_field!r}" if top.named else ""
+        file.note(notes.WRAPPER, repr(".".join(best.path)[:60]) + title)
     beside = [
         table
         for table in tables.values()

@@ -59,6 +59,18 @@ def parse_json(file: Opened) -> Iterator[Parsed]:
     return _Parser(file).values()
 
 
+def _problem(error: json.JSONDecodeError) -> str:
+    """Name the habits of JavaScript and Python that JSON does not allow."""
+    found = error.doc[error.pos : error.pos + 2]
+    if found.startswith(("//", "/*", "#")):
+        return "it allows no comments"
+    if found.startswith("'"):
+        return "its strings need double quotes"
+    if found.startswith((",", "}", "]")) and error.msg.startswith(("Expecting value", "Expecting property")):
+        return "a comma is extra, or a value is missing"
+    return error.msg.removesuffix(" at").removesuffix(" starting")
+
+
 def _too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_NESTING + 1):
@@ -108,7 +120,7 @@ class _Parser:
                 if may_go_on and len(self._text) - self._position > MAX_RECORD:
                     raise self._file.too_long(f"The record on line {self._line}") from None
                 if not (may_go_on and self._read_more()):
-                    problem = error.msg.removesuffix(" at").removesuffix(" starting")
+                    problem = _problem(error)
                     if below := error.doc.count("\n", start, error.pos):
                         problem += f" on line {self._line + below}"
                     raise self._broken(problem) from None
