@@ -20,7 +20,10 @@ from urllib.parse import parse_qs, urlsplit
 from overnight import files
 
 KEY = "the-accounts-key-4f9c"
+EXPIRED_SESSION = "a-two-factor-key-of-last-week"
 _SECONDS_TO_STOP = 10
+_MOST_OFFERS = 64
+_SMALLEST_DISK = 10
 _IMAGE_GIGABYTES = 10
 _ON_OUR_CLOCK = "exec 8<&0 9>&1; date() { echo $NOW; }; sleep() { echo $1 >&9; read NOW <&8 || exit; }\n"
 _OPERATORS = {
@@ -51,9 +54,10 @@ def offer(number, **changes):
         "external": False,
         "rentable": True,
         "rented": False,
-        "cpu_ram": 128_000,
-        "cpu_cores": 32,
-        "cpu_cores_effective": 16.0,
+        "cpu_ram": 64_393,  # Already this offer's share.
+        "cpu_cores": 96,
+        "cpu_cores_effective": 24.0,
+        "total_flops": 82.6,  # In fp32, which says little of a GPU's tensor cores.
         "cuda_max_good": 13.0,
         "compute_cap": 890,
         "direct_port_count": 12,
@@ -125,7 +129,7 @@ class Service:
             events = [at for each in self.ours for at in (each.wakes, each.change and each.change[0]) if at]
             step = max(0, min([end, *events]) - self.now)
             for each in self.ours:
-                billed = each.state in ("running", "frozen", *["loading"] * ("BILLS_BOOT" in each.offer))
+                billed = each.state in ("running", "frozen")
                 self.bill += (each.disk_hourly + billed * each.gpu_hourly) * step / 3600
             self.now += step
 
@@ -144,6 +148,7 @@ class Service:
             )
             self._wake(container, b"")
         elif was == "running":
+            container.keys.clear()  # Nothing promises that an attached key outlasts a stop.
             self.kill_watchdog(container)
             self.sshd.kill_sessions()
 
@@ -170,6 +175,8 @@ class Service:
 
     def answer(self, method, path, query, body, key):
         own = re.fullmatch(r"own-(\d+)", key)
+        if key == EXPIRED_SESSION:
+            return 404, {"success": False, "msg": "Session expired. Please log in again."}
         if key != KEY and not (own and path == f"/api/v0/instances/{own[1]}/"):
             return 404, {"success": False, "error": "auth_error", "msg": f"Invalid user key {key}"}
         route = method, re.sub(r"/\d+/", "/N/", path)
@@ -184,7 +191,7 @@ class Service:
             return self._list(query)
         container = self._listed().get(number)
         if route == ("GET", "/api/v0/instances/N/"):
-            return 200, {"instances": container and self._row(container)}
+            return 200, {"instances": container and self._row(container) | {"ports": None}}
         if container is None:
             return 404, {"success": False, "error": "not_found"}
         if route == ("POST", "/api/v0/instances/N/ssh/"):
@@ -212,7 +219,7 @@ class Service:
 
     def _search(self, query):
         filters = {name: tests for name, tests in query.items() if isinstance(tests, dict)}
-        return [
+        rows = [
             {key: value for key, value in each.items() if key.islower()}
             | {"dph_total": each["dph_base"] + query["allocated_storage"] * each["storage_cost"] / 720}
             for each in self.offers
@@ -221,6 +228,9 @@ class Service:
                 _OPERATORS[op](each[name], to) for name, tests in filters.items() for op, to in tests.items()
             )
         ]
+        if query.get("order") == [["flops_per_dphtotal", "desc"]]:
+            rows.sort(key=lambda row: -row["total_flops"] / row["dph_total"])
+        return rows[:_MOST_OFFERS]
 
     def _create(self, number, body):
         taken = next((each for each in self.offers if each["id"] == number), {"GONE": 404})
@@ -233,6 +243,7 @@ class Service:
         if (
             len(body["onstart"] or "") > 4048
             or body["client_id"] != "me"
+            or body["disk"] < _SMALLEST_DISK
             or not isinstance(body["env"], dict)
         ):
             return 400, {"success": False, "error": "invalid_args"}
@@ -260,6 +271,7 @@ class Service:
             "id": container.id,
             "label": container.label,
             "actual_status": container.state,
+            "status_msg": container.offer.get("SAYS"),
             "gpu_name": container.offer["gpu_name"],
             "dph_total": container.gpu_hourly + container.disk_hourly,
             "disk_space": container.disk,
@@ -268,7 +280,7 @@ class Service:
             "extra_env": [],
             "public_ipaddr": "127.0.0.1\n",
             "ports": direct if container.state == "running" and "PROXY_ONLY" not in container.offer else None,
-            "ssh_host": "127.0.0.1",
+            "ssh_host": None if "NO_PROXY" in container.offer else "127.0.0.1",
             "ssh_port": self.sshd.port,
         }
 

@@ -3,11 +3,13 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
+from overnight import files
 from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
@@ -98,6 +100,17 @@ class Place(Protocol):
 
     def leave(self, run: Run, reporter: Reporter) -> None:
         """Fetch everything and release the place, because the run is moving."""
+
+
+@contextmanager
+def settings_restored_on_failure(run: Run) -> Iterator[None]:
+    """A launch that is refused leaves the run's settings as they were."""
+    before = run.config_path.read_text("utf-8")
+    try:
+        yield
+    except BaseException:
+        files.write_text(run.config_path, before)
+        raise
 
 
 def folder_status(run: Run, place: str, state: State, note: str = "") -> Status:

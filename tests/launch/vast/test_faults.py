@@ -26,20 +26,45 @@ def test_a_row_of_bad_offers_and_hosts_gives_way_inside_one_cap(night, service):
     service.offers = [
         offer(1, GONE=404),
         offer(2, GONE=410),
-        offer(3, BOOT=10**9, BILLS_BOOT=True),
+        offer(3, BOOT=10**9),
         offer(4, machine_id=103),
         offer(5, BOOTS_TO="exited"),
-        offer(6, PROXY_ONLY=True, BILLS_BOOT=True, BOOT=900),
+        offer(6, PROXY_ONLY=True, BOOT=900),
     ]
     result = night.train(ONLY_THE_MODEL)
     assert (result.steps, result.run) == (150, str(night.run))
     assert [each.offer["id"] for each in service.created] == [3, 5, 6]
     assert service.bill > 0.7 * CAP
+    assert night.bill.settled - service.bill < 0.15  # The 35 minutes of loading would have come to $1.20.
     assert "Spent up to" in night.user.infos[-1]
     night.check()
 
 
+@pytest.mark.parametrize(
+    "host",
+    [
+        {"BOOTS_TO": "stopped"},
+        {"BOOTS_TO": "error"},
+        {"BOOTS_TO": "offline"},
+        {"BOOTS_TO": "created", "SAYS": "OCI runtime create failed"},
+        {"BOOTS_TO": "loading", "SAYS": "Failed to pull image vastai/pytorch"},
+        {"BOOTS_TO": "loading", "SAYS": "manifest unknown"},
+        {"BOOTS_TO": "loading", "SAYS": "Extracting. " * 30 + "write /var/lib: no space left on device"},
+        {"BOOTS_TO": "loading", "SAYS": "Error response from daemon: pull access denied"},
+    ],
+)
+def test_a_failed_boot_is_given_up_at_once_and_costs_no_gpu_time(night, service, host):
+    service.offers, started = [offer(1, **host)], service.now
+    with pytest.raises(OvernightError, match="No offer is left"):
+        night.train()
+    assert service.now - started <= 30
+    assert host.get("SAYS", host["BOOTS_TO"])[-20:] in night.user.warnings[-1]
+    assert night.bill.settled - service.bill < 0.01
+    night.check()
+
+
 def test_a_flaky_service_that_loses_the_reply_to_create_rents_once(night, service):
+    service.offers = [offer(1, NO_PROXY=True)]
     service.fail("PUT", "/asks/", 429, "Too Many Requests", times=2)
     service.fail("PUT", "/asks/", None, times=1, anyway=True)
     service.fail("POST", "/bundles/", 429, "API requests too frequent", times=2)
@@ -230,15 +255,23 @@ def test_killed_once_the_model_is_home_the_instance_destroys_itself(night):
     assert night.fetch().state == "finished" and night.bill.rental is None
 
 
-def test_a_crash_comes_home_and_is_resumed_inside_the_same_cap(night, service):
+@pytest.mark.parametrize("budget", [{}, {"cost": CAP}])
+def test_a_crash_is_fetched_and_resumed_with_the_same_cap_and_time(night, service, budget):
     night.crashes_after = 600
     with pytest.raises(OvernightError, match="illegal memory access"):
         night.train(ONLY_THE_MODEL)
     assert service.bill < CAP / 6 and any((night.run / "checkpoints").iterdir())
     night.check()
-    night.crashes_after = None
-    night.resume()
+    before, night.user.answers = Run(night.run).settings, [False]
+    with pytest.raises(OvernightError, match="Nothing was rented"):
+        night.resume(yes=False, steps=999, settings={"vast.reliability": 0.5})
+    assert Run(night.run).settings == before
+
+    night.crashes_after, bought = None, before.budget.time
+    service.offers = [offer(1, dph_base=0.5)]
+    night.resume(**budget)
     assert len(service.created) == 2 and night.bill.cap == CAP
+    assert Run(night.run).settings.budget.time == bought  # More would be an extension, with a new schedule.
     night.check()
 
 

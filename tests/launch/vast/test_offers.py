@@ -7,14 +7,14 @@ import support
 from hub_stand_in import hub  # noqa: F401
 from hypothesis import given
 from hypothesis import strategies as st
-from vast_stand_in import KEY, offer
+from vast_stand_in import EXPIRED_SESSION, KEY, offer
 from vast_support import User
 
 import overnight
 from overnight import OvernightError
 from overnight.config import load_settings
 from overnight.launch.vast.bill import STOPPING_SECONDS, Bill, Rental, Terms
-from overnight.launch.vast.client import find_key
+from overnight.launch.vast.client import find_keys
 from overnight.launch.vast.hub_token import secrets_for
 from overnight.planning.forecast import Work
 from overnight.setup.dataset import Dataset
@@ -38,11 +38,26 @@ def test_offers_are_ranked_by_the_training_that_the_money_buys(service):
     assert ranked(service, offers, tokens="2B", config="110m")[0] == 4
 
 
+def test_a_gpu_without_bf16_is_rented_only_by_name(service):
+    t4 = {"dph_base": 0.10, "gpu_name": "Tesla T4", "gpu_ram": 15360, "compute_cap": 750}
+    offers = [offer(1, **t4), offer(2, **t4, UNFILTERED=True), offer(3, dph_base=0.45)]
+    assert ranked(service, offers) == [3]
+    assert ranked(service, offers, cost=4, settings={"vast.gpu": "t4"}) == [1, 2]
+
+
+def test_the_best_offer_is_found_behind_more_than_one_reply_holds(service):
+    crowd = [offer(number, dph_base=0.45) for number in range(10, 110)]
+    best = offer(1, dph_base=0.6, gpu_name="H100 SXM", gpu_ram=81559, total_flops=53.5)
+    assert ranked(service, [*crowd, best])[0] == 1
+    leaving = [each | {"dph_base": 0.3, "duration": 86400} for each in crowd]
+    assert ranked(service, [*leaving, offer(2, dph_base=0.45)]) == [2]
+
+
 def test_the_filters_are_checked_again_here(service):
     flaws = [
         {"verification": "unverified"},
         {"reliability": 0.98},
-        {"cpu_cores_effective": 4.0},
+        {"cpu_ram": 16_000},
         {"inet_down": 80},
         {"cuda_max_good": 12.2},
         {"direct_port_count": 0},
@@ -83,6 +98,7 @@ def test_a_dry_run_itemises_the_cap_and_leaves_nothing(service, tmp_path):
         (lambda service: setattr(service, "credit", 3.5), {}, r"credit of \$3.50"),
         (lambda service: service.offers.clear(), {}, "no offer"),
         (lambda service: None, {"cost": 0.5}, "larger budget"),
+        (lambda service: None, {"settings": {"vast.disk": 9}}, "at least 10 GB"),
         (lambda service: None, {"procs": 2}, r"vast\.gpus is 1"),
         (lambda service: None, {"price": 1}, "offer sets the price"),
         (lambda service: None, {"settings": {"vast.gpu": "rtx490"}}, "Did you mean"),
@@ -113,11 +129,27 @@ def test_the_key_is_found_where_the_official_client_keeps_it(monkeypatch, tmp_pa
     monkeypatch.delenv("VAST_API_KEY", raising=False)
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert find_key() is None
+    assert find_keys() == []
     (tmp_path / ".config/vastai").mkdir(parents=True)
     for name in (".vast_api_key", ".config/vastai/vast_api_key"):
         (tmp_path / name).write_bytes(f"\ufeff{name}\r\n".encode())
-        assert find_key() == name
+        assert find_keys() == [name]
+
+
+def test_an_expired_two_factor_session_gives_way_to_the_api_key(night, service, monkeypatch, tmp_path):
+    service.offers = [offer(1, BOOTS_TO="error")]
+    monkeypatch.delenv("VAST_API_KEY")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "vastai").mkdir()
+    (tmp_path / "vastai/vast_tfa_key").write_text(EXPIRED_SESSION)
+    with pytest.raises(OvernightError, match="vastai tfa login"):
+        night.train()
+    (tmp_path / "vastai/vast_api_key").write_text(KEY)
+    with pytest.raises(OvernightError, match="No offer is left"):
+        night.train()
+    assert len(service.created) == 1
+    night.check()
 
 
 def test_a_hub_token_travels_only_for_a_gated_source_and_with_consent(hub, monkeypatch):  # noqa: F811

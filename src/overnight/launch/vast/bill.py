@@ -100,6 +100,7 @@ class Rental:
     earlier_seconds: float = 0.0
     """The billed running time before `running_from`."""
     boot_seconds: float = 0.0
+    """The time that may have been billed before the watchdog began to count."""
     copied_bytes: int = 0
     instance: int | None = None
     only_copy: bool = False

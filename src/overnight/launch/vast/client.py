@@ -18,6 +18,13 @@ from overnight.launch.vast import clock
 _PAUSES = (5, 5, 10, 20, 40)
 _LONGEST_PAUSE = 120
 _GET_A_KEY = "Make a key at https://cloud.vast.ai/manage-keys/ and put it in VAST_API_KEY."
+_LOG_IN = "Start a new two-factor session with `vastai tfa login`, or put an API key in VAST_API_KEY."
+_BAD_KEY = r"auth_error|invalid.user.key|session expired"
+# A boot may fail for good and never leave its state. Vast.ai's own image tests give up on these.
+_FAILED_STATES = ("error", "exited", "offline", "stopped", "unknown")
+_FAILED_MESSAGES = (
+    "error response from daemon|failed to pull image|manifest unknown|no space left|oci runtime|unauthorized"
+)
 
 
 class Refused(OvernightError):
@@ -60,6 +67,11 @@ class Instance(BaseModel):
         return self.actual_status in ("stopped", "exited")
 
     @property
+    def failed_to_boot(self) -> bool:
+        says_so = re.search(_FAILED_MESSAGES, self.status_msg or "", re.I)
+        return self.actual_status in _FAILED_STATES or bool(says_so)
+
+    @property
     def addresses(self) -> list[tuple[str, int]]:
         """The direct one, which copies faster, and then the proxy's."""
         found = [(self.ssh_host, self.ssh_port)]
@@ -86,23 +98,27 @@ def service_url() -> str:
     return (os.environ.get("VAST_URL") or "https://console.vast.ai").rstrip("/")
 
 
-def find_key() -> str | None:
-    """Where the official client looks, in its order."""
+def find_keys() -> list[str]:
+    """Return the keys that the official client would try, in its order."""
+    if key := os.environ.get("VAST_API_KEY", "").strip():
+        return [key]
     folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "vastai")
-    paths = (folder / "vast_tfa_key", folder / "vast_api_key", Path.home() / ".vast_api_key")
-    stored = (path.read_text("utf-8-sig", errors="replace").strip() for path in paths if path.is_file())
-    return os.environ.get("VAST_API_KEY", "").strip() or next(filter(None, stored), None)
+    api_key = _stored_key(folder / "vast_api_key") or _stored_key(Path.home() / ".vast_api_key")
+    return [key for key in (_stored_key(folder / "vast_tfa_key"), api_key) if key]
+
+
+def _stored_key(path: Path) -> str:
+    return path.read_text("utf-8-sig", errors="replace").strip() if path.is_file() else ""
 
 
 class Client:
     def __init__(self) -> None:
-        key = find_key()
-        if key is None:
+        self._keys = find_keys()
+        if not self._keys:
             raise BadKey("There is no key for Vast.ai.", _GET_A_KEY)
-        if not re.fullmatch(r"[!-~]+", key):
+        if not all(re.fullmatch(r"[!-~]+", key) for key in self._keys):
             raise BadKey("The key for Vast.ai holds spaces or other characters that no key has.", _GET_A_KEY)
-        self._key = key
-        self._http = httpx.Client(headers={"Authorization": f"Bearer {key}"}, timeout=60)
+        self._http = httpx.Client(timeout=60)
 
     def user(self) -> User:
         return _parsed(User, self._ask("GET", "v0/users/current"))
@@ -156,7 +172,7 @@ class Client:
         for pause in (*pauses, None):
             wait = ""
             try:
-                reply = self._http.request(method, f"{service_url()}/api/{route}", json=body, params=query)
+                reply = self._send(method, route, body, query)
                 wait = reply.headers.get("Retry-After", "")
                 return self._read(reply)
             except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -171,6 +187,16 @@ class Client:
                 clock.sleep(min(int(wait), _LONGEST_PAUSE) if wait.isdecimal() else pause)
         raise failure
 
+    def _send(self, method: str, route: str, body: Any, query: dict[str, str]) -> httpx.Response:
+        """When a two-factor session has expired, try the API key, as the official client does."""
+        headers = {"Authorization": f"Bearer {self._keys[0]}"}
+        url = f"{service_url()}/api/{route}"
+        reply = self._http.request(method, url, json=body, params=query, headers=headers)
+        if self._keys[1:] and reply.is_client_error and re.search(_BAD_KEY, reply.text, re.I):
+            del self._keys[0]
+            return self._send(method, route, body, query)
+        return reply
+
     def _read(self, reply: httpx.Response) -> dict[str, Any]:
         try:
             body = reply.json()
@@ -182,11 +208,12 @@ class Client:
             [body.get(key) for key in ("error", "msg", "message", "detail")] if isinstance(body, dict) else []
         )
         message = ": ".join(map(str, filter(None, parts))) or ("" if parts else reply.text)
-        message = " ".join(message.replace(self._key, "(the key)").split())[:300]
+        message = " ".join(message.replace(self._keys[0], "(the key)").split())[:300]
         status = reply.status_code
         # A bad key may be answered with 404, which must never be taken for an instance that is gone.
-        if status in (401, 403) or re.search(r"auth_error|invalid.user.key", message, re.I):
-            raise BadKey(f"Vast.ai does not accept the key (HTTP {status}): {message}", _GET_A_KEY)
+        if status in (401, 403) or re.search(_BAD_KEY, message, re.I):
+            remedy = _LOG_IN if re.search("session|two.factor|2fa", message, re.I) else _GET_A_KEY
+            raise BadKey(f"Vast.ai does not accept the key (HTTP {status}): {message}", remedy)
         if "search_quota_exceeded" in message:
             raise OvernightError("Today's searches on Vast.ai are used up.", "Try again after midnight UTC.")
         if (reply.is_client_error and status != 408) or (reply.is_success and parts):

@@ -112,19 +112,25 @@ class InstanceManager:
             rental = rental.replace(running_until=max(now + seconds_to_stop, rental.running_until))
         self.save(rental=rental)
 
-    def attach_key(self, instance: Instance) -> None:
-        public = ledger.ssh_key(self.rental.label)[1]
-        note = ledger.folder_of(self.rental.label) / "attached"
-        if not note.exists() or note.read_text("utf-8") != public:
-            # It may be too early, or have been attached by a request whose reply was lost.
-            with suppress(Refused):
-                self.client.attach_key(instance.id, public)
-                note.write_text(public, "utf-8")
-
     def connect(self, instance: Instance) -> tuple[Workspace, float | None]:
         """Return the run's workspace, and the watchdog's upper bound on the seconds that it has run."""
-        self.attach_key(instance)
-        label, failure = self.rental.label, Unreachable(f"Instance {instance.id} has no ssh address.")
+        if not instance.ports:  # Only the list route is sure to have the direct port.
+            instance = next(self.client.instances(self.rental.label), instance)
+        try:
+            return self._log_in(instance)
+        except Unreachable as error:
+            # Our key may be new, or the instance may have lost it in a restart.
+            self.attach_key(instance)
+            if "Permission denied" not in error.cause:
+                raise
+        return self._log_in(instance)
+
+    def attach_key(self, instance: Instance) -> None:
+        with suppress(Refused):  # It may be too early, or be attached already.
+            self.client.attach_key(instance.id, ledger.ssh_key(self.rental.label)[1])
+
+    def _log_in(self, instance: Instance) -> tuple[Workspace, float | None]:
+        label, causes = self.rental.label, []
         key, known_hosts = ledger.ssh_key(label)[0], ledger.folder_of(label) / "known_hosts"
         for name, port in instance.addresses:
             host = Host(name, USER, port, str(key), str(known_hosts))
@@ -132,8 +138,8 @@ class InstanceManager:
                 folder, ran = watchdog.read_state(host, label)
                 return Workspace(host, folder), ran
             except Unreachable as error:
-                failure = Unreachable(error.cause)
-        raise failure
+                causes.append(error.cause)
+        raise Unreachable("\n".join(causes) or f"Instance {instance.id} has no ssh address.")
 
     def lease(self, workspace: Workspace, reserve: float, keep: bool) -> float:
         """Let it run for as long as the cap allows, less `reserve` dollars. Returns the seconds."""

@@ -11,7 +11,7 @@ import filelock
 from overnight import files
 from overnight.errors import OvernightError
 from overnight.launch.vast.bill import LABEL_PATTERN
-from overnight.launch.vast.client import Client, Instance, find_key
+from overnight.launch.vast.client import Client, Instance, find_keys
 from overnight.run import Run
 
 HOURS_PER_MONTH = 720
@@ -72,7 +72,7 @@ def lock_of(run: Run) -> filelock.FileLock:
 
 def open_rentals() -> Rentals:
     """Every instance with a label of ours. Someone who has no key and has never rented has none."""
-    if find_key() is None and not any((files.home() / "rentals").glob("overnight-*")):
+    if not find_keys() and not any((files.home() / "rentals").glob("overnight-*")):
         return Rentals([])
     rentals = []
     for instance in Client().instances():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -19,12 +20,27 @@ from overnight.planning.machines import machine_with
 from overnight.units import format_bytes, format_dollars
 
 _PRICED_GIGABYTES = 8
+_SMALLEST_DISK_GIGABYTES = 10
 _IMAGE_BYTES, _PACKAGE_BYTES = 12e9, 2e9
 _UPLOAD_BYTES_PER_SECOND = 1e6
 # The machine chooses the model from its own measured speed, and so may want more than was forecast.
 _SPARE = 1.5
 _SHORTEST_TRAINING_SECONDS = 300
-_OLDEST_COMPUTE_CAPABILITY = 750
+_SECONDS_AFTER_TRAINING = 3600 * (PARKED_HOURS + 2)
+# Older GPUs lack bf16 and flash attention, and fall far short of the speed that they would be ranked by.
+_AMPERE = 800
+# The service cuts a reply short at about 64 offers, and allows 10 searches a minute.
+_FULL_REPLY, _MOST_SEARCHES, _ENOUGH_PER_GPU = 64, 4, 4
+_USUAL_GPUS = [
+    *("RTX 3090", "RTX 4090", "RTX 5090", "L4", "L40S", "A10", "A100"),
+    *("H100", "H100 PCIe", "H100 NVL", "H200", "H200 NVL", "B200"),
+]
+_SERVICE_NAMES = {
+    "T4": ["Tesla T4"],
+    "A100": ["A100 PCIE", "A100 SXM4"],
+    "H100": ["H100 SXM"],
+    "H100 PCIe": ["H100 PCIE"],
+}
 
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -47,12 +63,16 @@ class Offer(BaseModel):
     reliability2: float | None = None
     verification: str | None = None
     cpu_ram: float
-    cpu_cores: float | None = None
-    cpu_cores_effective: float | None = None
+    """This offer's share of the machine's memory, in MB."""
+    compute_cap: int | None = None
     cuda_max_good: float
     disk_space: float
     direct_port_count: int = 1
     duration: float | None = None
+
+    @property
+    def image_dollars(self) -> float:
+        return _IMAGE_BYTES / 1e9 * self.inet_down_cost
 
     @property
     def gpu_hourly(self) -> float:
@@ -61,17 +81,16 @@ class Offer(BaseModel):
         )
 
     def meets(self, wanted: VastSettings) -> bool:
-        """The service does not always keep to the filters. The machine's memory is shared as its cores are."""
-        share = min(1, (self.cpu_cores_effective or math.inf) / self.cpu_cores) if self.cpu_cores else 1
+        """Check the filters again, since the service does not always keep to them."""
         gpu = recognise_gpu(self.gpu_name)
         named = [gpu_named(name).name for name in wanted.gpu]
         return (
             gpu is not None
-            and (not named or self.gpu.name in named)
+            and (self.gpu.name in named if named else (self.compute_cap or _AMPERE) >= _AMPERE)
             and self.num_gpus == wanted.gpus
             and (not wanted.verified or self.verification in (None, "verified"))
             and (self.reliability or self.reliability2 or 0) > wanted.reliability
-            and self.cpu_ram * share >= 1000 * wanted.memory
+            and self.cpu_ram >= 1000 * wanted.memory
             and self.inet_down >= wanted.download
             and self.cuda_max_good >= wanted.cuda
             and self.direct_port_count >= 1
@@ -85,6 +104,11 @@ class Offer(BaseModel):
 
 
 def search(client: Client, wanted: VastSettings) -> list[Offer]:
+    if (wanted.disk or math.inf) < _SMALLEST_DISK_GIGABYTES:
+        raise OvernightError(
+            f"vast.disk is {wanted.disk}, and Vast.ai rents at least {_SMALLEST_DISK_GIGABYTES} GB.",
+            "Give more, or leave it out.",
+        )
     query: dict[str, Any] = {
         **({"verified": {"eq": True}} if wanted.verified else {}),
         "external": {"eq": False},
@@ -96,26 +120,34 @@ def search(client: Client, wanted: VastSettings) -> list[Offer]:
         "inet_down": {"gte": wanted.download},
         "cuda_max_good": {"gte": wanted.cuda},
         "direct_port_count": {"gte": 1},  # The proxy is slower than the allowance for copying.
-        "compute_cap": {"gte": _OLDEST_COMPUTE_CAPABILITY},
-        "gpu_name": {"in": _listed_names(wanted)},
+        # Without this filter, one on cuda_max_good has been seen to hide the H100s.
+        "compute_cap": {"gte": 1 if wanted.gpu else _AMPERE},
+        "duration": {"gte": _SECONDS_AFTER_TRAINING},
         "type": "on-demand",
         "allocated_storage": _PRICED_GIGABYTES,
         "order": [["flops_per_dphtotal", "desc"]],
         "limit": 256,
     }
-    offers = []
-    for row in client.offers(query):
-        with suppress(ValidationError):
-            offers.append(Offer.model_validate(row))
-    return [offer for offer in offers if offer.meets(wanted)]
+    offers: dict[int, Offer] = {}
+    names = _service_names(wanted)
+    for _ in range(_MOST_SEARCHES):
+        rows, found = client.offers(query | {"gpu_name": {"in": names}}), []
+        for row in rows:
+            with suppress(ValidationError):
+                found.append(Offer.model_validate(row))
+        offers |= {offer.id: offer for offer in found}
+        # The service ranks by fp32 speed, so consumer cards can fill a reply. Ask again for the others.
+        counts = Counter(offer.gpu_name for offer in found)
+        names = [name for name in names if counts[name] < _ENOUGH_PER_GPU]
+        if len(rows) < _FULL_REPLY or not names:
+            break
+    return [offer for offer in offers.values() if offer.meets(wanted)]
 
 
-def _listed_names(wanted: VastSettings) -> list[str]:
-    """As the service spells the GPUs whose speed we know."""
-    names = ["RTX 3090", "RTX 4090", "RTX 5090", "Tesla T4", "L4", "L40S", "A10", "A100 PCIE", "A100 SXM4"]
-    names += ["H100 SXM", "H100 PCIE", "H100 NVL", "H200", "H200 NVL", "B200"]
-    chosen = {gpu_named(name).name.removesuffix(" 80GB") for name in wanted.gpu}
-    return [name for name in names if not chosen or gpu_named(name).name in chosen]
+def _service_names(wanted: VastSettings) -> list[str]:
+    """Spell the wanted GPUs as the service does."""
+    chosen = [gpu_named(name).name.removesuffix(" 80GB") for name in wanted.gpu] or _USUAL_GPUS
+    return [spelling for name in chosen for spelling in _SERVICE_NAMES.get(name, [name])]
 
 
 @dataclass(frozen=True)
@@ -191,7 +223,7 @@ class OfferRanker:
             )
         if offer.disk_space < terms.disk_gigabytes:
             raise OvernightError(f"it has no {terms.disk_gigabytes} GB of disk.", "Try again later.")
-        if (offer.duration or math.inf) < terms.seconds(items["training"]) + 3600 * (PARKED_HOURS + 2):
+        if (offer.duration or math.inf) < terms.seconds(items["training"]) + _SECONDS_AFTER_TRAINING:
             raise OvernightError("its host takes it back too soon.", "Try again later.")
         return PricedOffer(offer, terms, seconds, items, score)
 
@@ -216,14 +248,14 @@ class OfferRanker:
         run_bytes = spare * made.run_bytes * (1 + kept / 2)
         inbound = _SPARE * made.download_bytes + made.base_bytes + self.upload_bytes + _PACKAGE_BYTES
         needed = math.ceil((inbound + _SPARE * (2 * made.cache_bytes + run_bytes)) / 1e9) + 4
-        disk = settings.vast.disk or needed
+        disk = settings.vast.disk or max(needed, _SMALLEST_DISK_GIGABYTES)
         disk_hourly = disk * offer.storage_cost / HOURS_PER_MONTH
         return Terms(
             machine=f"{offer.num_gpus} x {offer.gpu_name}",
             disk_gigabytes=disk,
             hourly=offer.gpu_hourly + disk_hourly,
             disk_hourly=disk_hourly,
-            inbound=(_IMAGE_BYTES + inbound) / 1e9 * offer.inet_down_cost,
+            inbound=offer.image_dollars + inbound / 1e9 * offer.inet_down_cost,
             outbound_a_byte=offer.inet_up_cost / 1e9,
             model_bytes=round(spare * made.model_bytes),
             run_bytes=round(run_bytes),

@@ -11,8 +11,7 @@ import filelock
 
 from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
-from overnight.launch.place import LaunchRequest, Status, folder_status
-from overnight.launch.ssh.workspace import Workspace
+from overnight.launch.place import LaunchRequest, Status, folder_status, settings_restored_on_failure
 from overnight.launch.vast import ledger
 from overnight.launch.vast.bill import Bill
 from overnight.launch.vast.hub_token import secrets_for
@@ -49,11 +48,13 @@ class Vast:
                 raise OvernightError(
                     f"{run.path} is already training.", "Wait for it, or `overnight stop` it."
                 )
-            settings = _revised(request)
-            if run.finished and settings.budget == run.settings.budget:
-                return run.result
+            with settings_restored_on_failure(run):
+                settings = _revised(request)
+                if run.finished and settings.budget == run.settings.budget:
+                    return run.result
+                provisioner = _agree(manager, request, settings)
             with _reminder(manager):
-                workspace = _rent(manager, request, settings)
+                workspace = provisioner.begin()
         with _reminder(manager):
             watch(manager, workspace)
             with manager.locked():
@@ -141,7 +142,8 @@ def _revised(request: LaunchRequest) -> Settings:
     return load_settings(request.run.config_path, request.changes) if in_dollars else request.run.settings
 
 
-def _rent(manager: InstanceManager, request: LaunchRequest, settings: Settings) -> Workspace:
+def _agree(manager: InstanceManager, request: LaunchRequest, settings: Settings) -> Provisioner:
+    """Find offers, check the credit, and ask the user."""
     reporter, client = request.reporter, manager.client
     user = client.user()
     quote = Quote.of(request, settings, manager.bill, client)
@@ -154,12 +156,14 @@ def _rent(manager: InstanceManager, request: LaunchRequest, settings: Settings) 
         )
     if others := sum(1 for _ in client.instances()):
         reporter.warn(f"Other instances ({others}) draw on the same credit.")
+    if settings.training.device == "cpu":
+        reporter.warn("With training.device=cpu, the rented GPU is paid for and not used.")
     secrets = secrets_for(quote.ranker.work, reporter)
     if request.yes:
         reporter.info(quote.caveat)
     elif not reporter.confirm(quote.question):
         raise OvernightError("Nothing was rented.", "Answer yes, or give --yes.")
-    return Provisioner(manager, quote, user.id, request.procs, secrets).begin()
+    return Provisioner(manager, quote, user.id, request.procs, secrets)
 
 
 def _is_attended(run: Run) -> bool:

@@ -1,5 +1,6 @@
 """Rent the offers of an accepted quote, one after another, until one is training."""
 
+import dataclasses
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -12,7 +13,7 @@ from overnight.launch.vast import clock, ledger, watchdog
 from overnight.launch.vast.bill import LONGEST_BOOT_SECONDS, Rental
 from overnight.launch.vast.client import BadKey, Instance, Refused
 from overnight.launch.vast.instance import POLL_SECONDS, InstanceManager
-from overnight.launch.vast.offers import PricedOffer
+from overnight.launch.vast.offers import Offer, PricedOffer
 from overnight.launch.vast.quote import Quote
 from overnight.units import format_duration
 
@@ -40,7 +41,7 @@ class Provisioner:
                 ranked = self._within_the_cap(ranked)
                 continue
             try:
-                return self._deploy()
+                return self._deploy(priced.offer)
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt) and manager.rental.only_copy:
                     raise
@@ -135,10 +136,10 @@ class Provisioner:
                 "`overnight stop` this run to be sure that none is.",
             ) from None
 
-    def _deploy(self) -> Workspace:
+    def _deploy(self, offer: Offer) -> Workspace:
         manager, run = self._manager, self._manager.run
         with self._reporter.task("Booting"):
-            workspace = self._connect(self._boot())
+            workspace = self._connect(self._boot(offer))
         terms = manager.rental.terms
         workspace.set_up(self._settings, self._reporter, timeout=terms.longest_set_up_seconds)
         workspace.check_gpu()
@@ -156,19 +157,29 @@ class Provisioner:
         )
         return workspace
 
-    def _boot(self) -> Instance:
-        manager, state = self._manager, "not listed"
+    def _boot(self, offer: Offer) -> Instance:
+        manager, state, attached = self._manager, "not listed", False
         for _ in clock.polling(manager.rental.created + LONGEST_BOOT_SECONDS - clock.now(), POLL_SECONDS):
+            asked_at = clock.now()
             if (instance := manager.look()) is None:
                 continue
+            if not (instance.running or instance.frozen):  # The GPU is not billed while the image loads.
+                manager.save(rental=manager.rental.replace(running_from=asked_at))
             self._check_price(instance)
-            manager.attach_key(instance)
+            if not attached:
+                manager.attach_key(instance)
+                attached = True
             if instance.running:
-                manager.save(rental=manager.rental.replace(boot_seconds=clock.now() - manager.rental.created))
+                billed = clock.now() - manager.rental.running_from
+                manager.save(rental=manager.rental.replace(boot_seconds=billed))
                 return instance
-            state = f"{instance.actual_status or 'not started'} {instance.status_msg or ''}".strip()[:200]
-            if instance.actual_status in ("exited", "unknown", "offline") or "OCI runtime" in state:
+            message = (instance.status_msg or "").strip()[-200:]
+            state = f"{instance.actual_status or 'not started'} {message}".strip()
+            if instance.failed_to_boot:
                 break
+        # It has downloaded the image at most, and none of the packages or text.
+        terms = dataclasses.replace(manager.rental.terms, inbound=offer.image_dollars)
+        manager.save(rental=manager.rental.replace(terms=terms))
         raise OvernightError(f"it does not boot ({state}).")
 
     def _check_price(self, instance: Instance) -> None:

@@ -25,7 +25,7 @@ class Quote:
     cap: float
     settled: float
     longest_seconds: float | None
-    """A run that is only resumed keeps the time that its dollars first bought."""
+    """A run resumed without more money gets no more time than it had: that would restart its schedule."""
 
     @classmethod
     def of(cls, request: LaunchRequest, settings: Settings, bill: Bill, client: Client) -> "Quote":
@@ -34,10 +34,11 @@ class Quote:
                 f"--procs {request.procs} needs as many GPUs, and vast.gpus is {settings.vast.gpus}.",
                 f"Give --set vast.gpus={request.procs}, or leave --procs out.",
             )
-        budget, longest = settings.budget, None
+        budget = settings.budget
         new_budget = any(key.startswith("budget.") for key, _ in flatten(request.changes))
         if budget.time and budget.time == bill.bought_seconds and not (new_budget or budget.cost):
-            budget, longest = Budget(cost=bill.cap), budget.time
+            budget = Budget(cost=bill.cap)
+        longest = _time_to_keep(request.run, bill, budget.cost)
         work = Work.of(settings.replace(budget=budget), Dataset(settings.data, Reporter()))
         ranker = OfferRanker(work, run_bundle(request.run, settings, "").size, *_done(request.run))
         offers = search(client, settings.vast)
@@ -88,6 +89,15 @@ class Quote:
 
 def _name(priced: PricedOffer) -> str:
     return f"{priced.terms.machine} at ${priced.terms.hourly:.3f}/h (offer {priced.offer.id})"
+
+
+def _time_to_keep(run: Run, bill: Bill, cost: float | None) -> float | None:
+    """Return the time budget of an unfinished run that has already been given this much money."""
+    if cost is None or not Run.is_run(run.path) or run.plan is None or run.finished:
+        return None
+    stored = run.settings.budget
+    given = stored.cost or (bill.cap if stored.time == bill.bought_seconds else 0.0)
+    return stored.time if cost <= given else None
 
 
 def _done(run: Run) -> tuple[float, int]:
