@@ -19,10 +19,13 @@ from typing import Any
 import psutil
 from command import COMMAND, public_data, set_flags
 
-from overnight.planning.memory import Footprint, Method, ModelSize
+from overnight.config import ModelConfig, Settings
+from overnight.planning.memory import MemoryEstimate, Method, ModelSize
+from overnight.run import BaseRecord
 
 MODEL, BOOK = "HuggingFaceTB/SmolLM2-135M", "books/madame-bovary.txt"
-SIZE = ModelSize(134_515_008, layers=30, width=576, vocab_size=49_152)
+SIZES = {"layers": 30, "width": 576, "heads": 9, "kv_heads": 3, "ffn_width": 1536}
+BASE = BaseRecord(foreign=True, parameters=134_515_008, vocab_size=49_152)
 ROWS, TRAINER_STEPS = 2, 8
 METHODS: dict[str, dict[str, Any]] = {
     "full": {"training.replay_share": 0},  # Scores the general text, and mixes none of it in.
@@ -68,8 +71,9 @@ def method(name: str, steps: int, context: int, valid_bytes: int) -> None:
 def _estimated_bytes(settings: dict[str, Any], context: int) -> int:
     """What `plan` and `train` reckon with."""
     bits = ("training.optimizer_bits" in settings, "training.base_bits" in settings)
-    footprint = Footprint.continuing(SIZE, Method(settings.get("training.lora"), *bits), _our_precision())
-    return footprint.state + ROWS * context * footprint.per_token
+    size = ModelSize.of(ModelConfig.of(Settings(), BASE.vocab_size, context=context, **SIZES), BASE)
+    estimate = MemoryEstimate.of(size, Method(settings.get("training.lora"), *bits), "cpu", _our_precision())
+    return estimate.state + ROWS * estimate.per_sequence
 
 
 def _peaks(process: psutil.Popen, metrics: Path, steps: int) -> tuple[int, int]:

@@ -61,6 +61,7 @@ class BaseRecord:
     replay: TextRecord | None = None
     valid_bits_per_byte: float | None = None
     general_bits_per_byte: float | None = None
+    tied_embeddings: bool = True
 
 
 @dataclass(frozen=True)
@@ -177,11 +178,14 @@ class Run:
     def settings(self) -> Settings:
         return validate_settings(read_yaml(self.config_path))
 
+    def require_plan(self) -> Plan:
+        if (plan := self.plan) is None:
+            raise OvernightError(f"{self.path} has not begun to train.", "Let it, or use `overnight resume`.")
+        return plan
+
     def read_config(self) -> RunConfig:
         """Read the config of a run whose automatic choices have been made."""
-        plan = self.plan
-        if plan is None:
-            raise OvernightError(f"{self.path} has not begun to train.", "Let it, or use `overnight resume`.")
+        plan = self.require_plan()
         try:
             return RunConfig.of(self.settings, plan.vocab_size)
         except ValidationError as error:

@@ -4,56 +4,56 @@ from hypothesis import strategies as st
 
 from overnight.config import load_settings
 from overnight.errors import OvernightError
-from overnight.planning.choices import choose
-from overnight.planning.hardware import recognise_gpu
-from overnight.planning.memory import Footprint, lay_out
-from overnight.planning.shapes import Text
+from overnight.planning import resolve
+from overnight.planning.corpus import CorpusStats
+from overnight.planning.hardware import Hardware, recognise_gpu
+from overnight.planning.layout import choose_layout
 from overnight.planning.speed import Machine
 
-WEB = Text(4e10)
+WEB = CorpusStats(4e10)
 LAPTOP, RTX_4090 = Machine("cpu", 3e11), Machine("cuda", 1.6e14)
 
 
 def chosen(text=WEB, machine=LAPTOP, config=None, **settings):
     settings = load_settings(config, {key.replace("__", "."): value for key, value in settings.items()})
-    return choose(settings, text, machine, settings.budget.time or 0)
+    return resolve(settings, text, machine, settings.budget.time or 0)
 
 
 def test_more_time_buys_a_larger_model_vocabulary_and_batch():
     choices = [chosen(budget__time=time) for time in ("20s", "15m", "8h")]
-    assert choices[0].shape.vocab_size < choices[1].shape.vocab_size
-    for size in (lambda c: c.shape.block_matrix_parameters, lambda c: c.settings.training.batch_tokens):
+    assert choices[0].config.model.vocab_size < choices[1].config.model.vocab_size
+    for size in (lambda c: c.config.model.block_matrix_parameters, lambda c: c.config.training.batch_tokens):
         assert size(choices[0]) < size(choices[1]) < size(choices[2])
-    assert [choice.settings.training.compile for choice in choices] == [False, False, True]
+    assert [choice.config.training.compile for choice in choices] == [False, False, True]
 
 
-def test_the_shortcuts_are_for_short_time_budgets_without_a_gpu():
-    def shortcuts(*arguments, **settings):
-        training = chosen(*arguments, **settings).settings.training
+def test_the_techniques_are_for_short_time_budgets_without_a_gpu():
+    def techniques(*arguments, **settings):
+        training = chosen(*arguments, **settings).config.training
         return bool(training.bigram_tokens), bool(training.softmax_samples)
 
-    assert shortcuts(budget__time="1m") == (True, True)
-    assert shortcuts(budget__time="1m", training__bigram_tokens=0) == (False, False)
-    assert shortcuts(budget__time="1m", training__softmax_samples=0) == (True, False)
+    assert techniques(budget__time="1m") == (True, True)
+    assert techniques(budget__time="1m", training__bigram_tokens=0) == (False, False)
+    assert techniques(budget__time="1m", training__softmax_samples=0) == (True, False)
     for other in [
-        shortcuts(budget__time="8h"),
-        shortcuts(budget__tokens="1M"),
-        shortcuts(budget__time="1m", recipe="classic"),
-        shortcuts(WEB, RTX_4090, budget__time="5m"),
-        shortcuts(Text(2e5), budget__time="5m"),
-        shortcuts(Text(1e8, vocab_size=65), budget__time="1m"),
+        techniques(budget__time="8h"),
+        techniques(budget__tokens="1M"),
+        techniques(budget__time="1m", recipe="classic"),
+        techniques(WEB, RTX_4090, budget__time="5m"),
+        techniques(CorpusStats(2e5), budget__time="5m"),
+        techniques(CorpusStats(1e8, vocab_size=65), budget__time="1m"),
     ]:
         assert other == (False, False)
 
 
-def test_a_head_start_on_plenty_of_text_keeps_one_layer_of_128_for_the_first_minutes():
-    shapes = [chosen(Text(85e6), budget__time=time).shape for time in ("20s", "1m", "2m", "4m")]
+def test_bigram_initialisation_on_plenty_of_text_keeps_one_layer_of_128_for_the_first_minutes():
+    shapes = [chosen(CorpusStats(85e6), budget__time=time).config.model for time in ("20s", "1m", "2m", "4m")]
     assert [(shape.layers, shape.width) for shape in shapes] == [(1, 128), (1, 128), (1, 128), (2, 128)]
 
 
-def test_a_head_start_is_planned_for_the_tokens_at_hand_and_must_fit_the_time():
-    partial = Text(WEB.bytes, 16_384, 4.2, countable_tokens=5_000_000)
-    assert chosen(partial, budget__time="1m").settings.training.bigram_tokens == 5_000_000
+def test_bigram_initialisation_is_planned_for_the_tokens_at_hand_and_must_fit_the_time():
+    partial = CorpusStats(WEB.bytes, 16_384, 4.2, countable_tokens=5_000_000)
+    assert chosen(partial, budget__time="1m").config.training.bigram_tokens == 5_000_000
     wide = {
         "model__width": 256,
         "data__vocab_size": 32_768,
@@ -68,21 +68,22 @@ def test_a_head_start_is_planned_for_the_tokens_at_hand_and_must_fit_the_time():
 def test_a_trained_model_gets_steps_though_its_whole_score_would_take_the_budget():
     shape = {"model__layers": 30, "model__width": 576, "model__context": 256}
     assert (
-        chosen(Text(1e7, 49_152), budget__time="90s", base="model", recipe="classic", **shape).tokens > 2000
+        chosen(CorpusStats(1e7, 49_152), budget__time="90s", base="model", recipe="classic", **shape).tokens
+        > 2000
     )
 
 
 def test_a_slower_pace_buys_fewer_tokens_and_is_found_from_a_step():
-    shape, slow = chosen(budget__time="5m").shape, Machine("cpu", 3e11, pace=3)
-    assert LAPTOP.pace_for(shape, 2048, slow.step_seconds(shape, 2048)) == pytest.approx(3)
+    workload, slow = chosen(budget__time="5m").workload, Machine("cpu", 3e11, pace=3)
+    assert LAPTOP.pace_for(workload, 2048, slow.step_seconds(workload, 2048)) == pytest.approx(3)
     quick, slowed = (chosen(machine=each, config="20m", budget__time="15m").tokens for each in (LAPTOP, slow))
     assert slowed < 0.8 * quick
 
 
 def test_a_night_on_a_gpu_gets_a_model_of_gpt2s_order():
     choice = chosen(machine=RTX_4090, budget__time="8h")
-    assert 100e6 < choice.shape.parameters < 350e6
-    assert (choice.shape.vocab_size, choice.shape.context) == (32768, 1024)
+    assert 100e6 < choice.config.model.parameters < 350e6
+    assert (choice.config.model.vocab_size, choice.config.model.context) == (32768, 1024)
 
 
 @pytest.mark.parametrize(
@@ -93,13 +94,13 @@ def test_only_a_time_budget_consults_the_speed(budget):
 
 
 def test_little_text_gets_a_small_regularised_model():
-    small, large = chosen(Text(2e5), budget__time="1h"), chosen(budget__time="1h")
-    assert small.shape.parameters < large.shape.parameters / 4
-    assert small.settings.training.dropout > large.settings.training.dropout == 0
+    small, large = chosen(CorpusStats(2e5), budget__time="1h"), chosen(budget__time="1h")
+    assert small.config.model.parameters < large.config.model.parameters / 4
+    assert small.config.training.dropout > large.config.training.dropout == 0
 
 
 def test_a_budget_in_steps_does_not_run_away_with_the_batch():
-    assert chosen(Text(1e6), budget__steps=5000).settings.training.batch_tokens < 2048
+    assert chosen(CorpusStats(1e6), budget__steps=5000).config.training.batch_tokens < 2048
     assert chosen(budget__steps=10_000).tokens < 3e8
 
 
@@ -110,7 +111,7 @@ def test_an_awkward_batch_is_refused_rather_than_shrinking_the_context():
 
 def test_tokens_a_parameter_is_a_budget():
     choice = chosen(config="20m", recipe="classic", training__tokens_per_parameter=20)
-    assert choice.settings.budget.tokens == 20 * 20_403_520
+    assert choice.config.budget.tokens == 20 * 20_403_520
 
 
 @given(
@@ -128,13 +129,14 @@ def test_tokens_a_parameter_is_a_budget():
 )
 def test_choices_bend_around_what_is_given_and_stay_frozen(fixed, heads, steps):
     choice = chosen(budget__steps=steps, **fixed, **heads)
-    values = choice.settings.model_dump()
+    values = choice.config.model_dump()
     for key, value in (fixed | heads).items():
         section, _, name = key.partition("__")
         assert (values[section][name] if name else values[section]) == value
-    assert choice.settings.training.batch_tokens % choice.shape.context == 0
+    assert choice.config.training.batch_tokens % choice.config.model.context == 0
     assert (
-        choose(choice.settings, Text(WEB.bytes, choice.shape.vocab_size), LAPTOP).settings == choice.settings
+        resolve(choice.config, CorpusStats(WEB.bytes, choice.config.model.vocab_size), LAPTOP).config
+        == choice.config
     )
 
 
@@ -153,17 +155,17 @@ def test_gpus_are_recognised(name, teraflops):
 
 def layout(gigabytes, ranks=1, **settings):
     choice = chosen(config="110m", budget__tokens="2B", **settings)
-    return lay_out(Footprint.of(choice.shape, "bf16"), choice.settings, "cuda", int(gigabytes * 1e9), ranks)
+    return choose_layout(choice.config, None, Hardware("GPU", "cuda", "bf16", int(gigabytes * 1e9), ranks))
 
 
 def test_the_micro_batch_is_fitted_to_memory_and_divides_the_batch():
-    assert [layout(gigabytes).micro_batch for gigabytes in (8, 24, 80)] == [8, 32, 48]
+    assert [layout(gigabytes).micro_batch for gigabytes in (8, 24, 80)] == [6, 32, 48]
     assert layout(80, ranks=8).micro_batch == 12
 
 
 def test_a_model_too_large_for_one_device_is_sharded_or_refused():
     assert layout(1.5, ranks=4, recipe="classic").sharded
-    with pytest.raises(OvernightError, match="--recipe classic"):
+    with pytest.raises(OvernightError, match="optimizer=adamw"):
         layout(1.5, ranks=4)
     with pytest.raises(OvernightError, match="smaller model"):
         layout(1.5, recipe="classic")

@@ -8,9 +8,9 @@ from support import tiny_settings
 import overnight
 from overnight import OvernightError
 from overnight.config import load_settings
+from overnight.planning.corpus import CorpusStats
 from overnight.planning.forecast import Work, forecast
 from overnight.planning.hardware import GPUS, gpu_named
-from overnight.planning.shapes import Text
 from overnight.planning.speed import Machine
 from overnight.run import Run
 
@@ -54,10 +54,10 @@ def test_no_gpu_is_planned_past_the_cost(cost):
     assert 1 <= plan.download_files <= 14 and plan.disk_bytes > plan.download_bytes
 
 
-def test_a_large_model_runs_at_the_stated_mfu_on_every_gpu():
+def test_a_large_model_runs_at_the_stated_mfu_less_its_recomputation():
     plan = overnight.plan(parameters="7B", tokens="100B", gpu="H100", gpus=8)
     flops = 6 * 7e9 + 12 * plan.layers * plan.width * plan.context
-    assert plan.tokens_per_second == pytest.approx(8 * 0.4 * 989e12 / flops, rel=0.02)
+    assert plan.tokens_per_second == pytest.approx(0.75 * 8 * 0.4 * 989e12 / flops, rel=0.02)
     assert (plan.tokens, plan.price) == (100 * 10**9, 8 * gpu_named("h100").price)
 
 
@@ -91,8 +91,8 @@ def test_local_text_is_prepared_in_whole_groups_however_short_the_run(corpus):
 
 @pytest.mark.parametrize("pace", [0.9, 1.0, 1.2])
 def test_the_vocabulary_is_planned_for_the_time_that_loading_leaves(pace):
-    work = Work(load_settings(None, {"budget.time": "30s"}), Text(85e6))
-    assert forecast(work, Machine("cpu", 245e9 / pace, pace)).choice.shape.vocab_size == 16_384
+    work = Work(load_settings(None, {"budget.time": "30s"}), CorpusStats(85e6))
+    assert forecast(work, Machine("cpu", 245e9 / pace, pace)).choice.config.model.vocab_size == 16_384
 
 
 def test_which_way_of_continuing_fits_which_gpu():

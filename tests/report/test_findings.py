@@ -6,8 +6,8 @@ from report_support import copy_of, healthy_rows, write_rows
 
 import overnight
 from overnight.config import Budget, Settings
-from overnight.planning.choices import choose
-from overnight.planning.shapes import Text
+from overnight.planning import resolve
+from overnight.planning.corpus import CorpusStats
 from overnight.planning.speed import Machine
 
 
@@ -64,9 +64,11 @@ def test_too_few_tokens_for_the_size(found):
 @pytest.mark.parametrize("tokens", [500_000, 5_000_000, 2_000_000_000])
 def test_the_size_that_a_budget_chooses_has_tokens_enough(tokens, trained_run, tmp_path):
     run = copy_of(trained_run, tmp_path / "run")
-    choice = choose(Settings(budget=Budget(tokens=tokens)), Text(1e11), Machine("cpu"))
-    run.write_settings(choice.settings)
-    run.write_plan(dataclasses.replace(run.plan, vocab_size=choice.shape.vocab_size, expected_tokens=tokens))
+    choice = resolve(Settings(budget=Budget(tokens=tokens)), CorpusStats(1e11), Machine("cpu"))
+    run.write_settings(choice.config)
+    run.write_plan(
+        dataclasses.replace(run.plan, vocab_size=choice.config.model.vocab_size, expected_tokens=tokens)
+    )
     assert "too few tokens" not in [each.kind for each in overnight.write_report(run.path).findings]
 
 

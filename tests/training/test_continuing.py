@@ -17,7 +17,11 @@ from overnight.config import validate_settings
 from overnight.errors import Stopped
 from overnight.models.device import Device
 from overnight.models.pretrained import Pretrained
-from overnight.planning.continuing import lay_out_continued
+from overnight.planning import resolve
+from overnight.planning.corpus import CorpusStats
+from overnight.planning.hardware import Hardware
+from overnight.planning.layout import choose_layout
+from overnight.planning.speed import FASTEST
 from overnight.run import BaseRecord, Run
 
 QUICK = {
@@ -240,7 +244,7 @@ def test_the_base_stays_mapped_from_its_files_until_it_is_sharded(bases, recipes
 
 def test_what_cannot_fit_is_refused_before_the_download_with_what_would(recipes, tmp_path, monkeypatch):
     monkeypatch.setattr(Device, "memory", property(lambda _: 12 * 10**8))
-    monkeypatch.setattr("overnight.pipeline.fetch_weights", lambda *_: pytest.fail("it downloaded"))
+    monkeypatch.setattr("overnight.setup.resolve.fetch_weights", lambda *_: pytest.fail("it downloaded"))
     with pytest.raises(
         overnight.OvernightError, match=r"(?s)needs about 2\.\d+ GB.*would fit with --lora 16\."
     ):
@@ -260,9 +264,10 @@ def test_what_cannot_fit_is_refused_before_the_download_with_what_would(recipes,
 def test_the_remedy_is_one_that_this_machine_runs(parallel, kind, gigabytes, ranks, remedy):
     base = BaseRecord(foreign=True, parameters=7 * 10**9, vocab_size=32_000)
     shape = {"model.layers": 32, "model.width": 4096, "model.context": 2048}
-    settings = validate_settings(shape | {"base": "7b", "training.parallel": parallel})
+    settings = validate_settings(shape | {"base": "7b", "training.parallel": parallel, "budget.steps": 9})
+    config = resolve(settings, CorpusStats(1e9, 32_000), FASTEST).config
     with pytest.raises(overnight.OvernightError) as refusal:
-        lay_out_continued(base, settings, "bf16", kind, gigabytes * 10**9, ranks)
+        choose_layout(config, base, Hardware("GPU", kind, "bf16", gigabytes * 10**9, ranks))
     assert remedy in refusal.value.remedy
 
 

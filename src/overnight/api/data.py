@@ -9,8 +9,8 @@ from overnight.api.options import Sources, settings_from
 from overnight.data.cache import TokenCache, check_settings, is_cache
 from overnight.data.cache.contents import with_shares
 from overnight.errors import OvernightError
-from overnight.planning.choices import choose
-from overnight.planning.shapes import vocabulary_for_text
+from overnight.planning import resolve
+from overnight.planning.sizes import vocabulary_for_text
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.setup.dataset import Dataset, refuse_short_cache
@@ -72,10 +72,10 @@ def prepare(
     text, tokens, unseen = dataset.text(), asked.budget.tokens, asked.analysis.tokens
     if sized:
         ratio = None if tokens else asked.training.tokens_per_parameter or _TOKENS_A_PARAMETER
-        choice = choose(
+        choice = resolve(
             asked.replace(training=asked.training.replace(tokens_per_parameter=ratio)), text, Machine()
         )
-        tokens, unseen = tokens or choice.tokens, choice.settings.analysis.tokens
+        tokens, unseen = tokens or choice.tokens, choice.config.analysis.tokens
     elif unseen is None:
         unseen = (tokens or 0) // (2 * _TOKENS_A_PARAMETER)
     # The vocabulary must not follow from --tokens here, or a smaller cache would be no prefix of a larger one.

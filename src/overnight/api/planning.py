@@ -13,12 +13,12 @@ from overnight.api.options import Sources, settings_from
 from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.planning.forecast import Work
-from overnight.planning.hardware import GPUS, PRICES_DATE, USUAL_GPU, Gpu, gpu_named
+from overnight.planning.hardware import GPUS, PRICES_DATE, USUAL_GPU, Gpu, Hardware, gpu_named
 from overnight.planning.machines import machine_at
-from overnight.planning.quote import Continuing, Seller, quote, ways_to_continue
-from overnight.planning.request import USUAL_SOURCE, WORDS_A_PAGE, WORDS_A_TOKEN, Request, work_for
+from overnight.planning.quote import FineTuningRow, PricedMachine, quote, ways_to_fine_tune
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
+from overnight.setup.work import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN, Request, work_for
 from overnight.units import format_count, parse_count
 
 
@@ -58,7 +58,7 @@ class PlanResult:
     basis: dict[str, str]
     """For each figure: given, measured, quoted or estimated, and how."""
     comparison: list[GpuRow]
-    continuing: list[Continuing]
+    continuing: list[FineTuningRow]
 
 
 def plan(
@@ -76,31 +76,31 @@ def plan(
     asked = settings_from(sources, config, settings, options)
     work, exact = work_for(request, asked, reporter or Reporter())
     comparison = _compare(work, exact, request)
-    name, seller, basis = _seller(request, asked, comparison)
-    offer = quote(work, exact, seller)
-    made, shape = offer.forecast, offer.forecast.choice.shape
-    parameters = request.parameters or shape.parameters
+    name, priced, basis = _machine(request, asked, comparison)
+    offer = quote(work, exact, priced)
+    made, model = offer.forecast, offer.forecast.choice.config.model
+    parameters = request.parameters or model.parameters
     return PlanResult(
         parameters=parameters,
         tokens=offer.tokens,
         hours=sum(offer.hours.values()),
         cost=offer.cost,
-        price=seller.price,
+        price=priced.price,
         hours_by_stage=offer.hours,
         tokens_per_parameter=offer.tokens / parameters,
         tokens_per_second=offer.tokens / offer.hours["training"] / 3600,
         machine=name,
-        layers=shape.layers,
-        width=shape.width,
-        context=shape.context,
-        vocab_size=shape.vocab_size,
+        layers=model.layers,
+        width=model.width,
+        context=model.context,
+        vocab_size=model.vocab_size,
         download_files=made.download_files,
         download_bytes=made.download_bytes,
         disk_bytes=made.disk_bytes,
         memory_bytes=offer.memory_bytes,
-        basis=_basis(request, asked, seller, offer.memory_bytes is not None) | basis,
+        basis=_basis(request, asked, priced, offer.memory_bytes is not None) | basis,
         comparison=comparison,
-        continuing=ways_to_continue(shape, request.gpus or 1) if request.parameters else [],
+        continuing=ways_to_fine_tune(model, request.gpus or 1) if request.parameters else [],
     )
 
 
@@ -125,33 +125,36 @@ def _compare(work: Work, exact: int | None, request: Request) -> list[GpuRow]:
     rows, count = [], request.gpus or 1
     for gpu in reversed(GPUS):
         with suppress(OvernightError):  # The budget may be too small for this one.
-            offer = quote(work, exact, Seller.of(gpu, count))
-            parameters = request.parameters or offer.forecast.choice.shape.parameters
+            offer = quote(work, exact, PricedMachine.of(gpu, count))
+            parameters = request.parameters or offer.forecast.choice.config.model.parameters
             figures = offer.tokens, sum(offer.hours.values()), offer.cost or 0, offer.memory_bytes is not None
             rows.append(GpuRow(gpu.name, count, gpu.mfu, count * gpu.price, parameters, *figures))
     return rows
 
 
-def _seller(request: Request, asked: Settings, rows: list[GpuRow]) -> tuple[str, Seller, dict[str, str]]:
+def _machine(
+    request: Request, asked: Settings, rows: list[GpuRow]
+) -> tuple[str, PricedMachine, dict[str, str]]:
     """The machine of the plan's first lines, and where its speed and price come from."""
     count, basis = request.gpus or 1, {"price": "given"} if asked.price else {}
     if request.measure:
-        name, seller = _this_machine(asked, request.gpus)
-        rate = format_count((seller.machine.matrix_rate or 0) / 1e9)
-        return name, seller, basis | {"speed": f"estimated from a measured {rate} GFLOP/s of matrix products"}
+        name, priced = _this_machine(asked, request.gpus)
+        rate = format_count((priced.machine.matrix_rate or 0) / 1e9)
+        return name, priced, basis | {"speed": f"estimated from a measured {rate} GFLOP/s of matrix products"}
     if request.tokens_per_second and not request.gpu:
-        name, seller = "a machine of that speed", Seller(Machine(), "cuda", count, None, None, rented=False)
+        name, priced = "a machine of that speed", PricedMachine(Machine(), None, rented=False)
     else:
         gpu = gpu_named(request.gpu) if request.gpu else _usual_gpu(rows)
-        name, seller = f"{count} x {gpu.name}", Seller.of(gpu, count)
+        name, priced = f"{count} x {gpu.name}", PricedMachine.of(gpu, count)
         basis = {
             "speed": f"estimated at up to {gpu.mfu:.0%} MFU of a quoted {gpu.teraflops:g} TFLOP/s a GPU",
             "price": f"estimated, as of {PRICES_DATE}",
         } | basis
     if request.tokens_per_second:
-        seller = dataclasses.replace(seller, machine=machine_at(request.tokens_per_second), prepares=False)
+        machine = machine_at(request.tokens_per_second, priced.machine.hardware)
+        priced = dataclasses.replace(priced, machine=machine, prepares=False)
         basis["speed"] = "given"
-    return name, dataclasses.replace(seller, price=asked.price or seller.price), basis
+    return name, dataclasses.replace(priced, price=asked.price or priced.price), basis
 
 
 def _usual_gpu(rows: list[GpuRow]) -> Gpu:
@@ -161,7 +164,7 @@ def _usual_gpu(rows: list[GpuRow]) -> Gpu:
     return gpu_named(min(fitting, key=lambda row: row.cost / row.tokens).gpu)
 
 
-def _this_machine(asked: Settings, count: int | None) -> tuple[str, Seller]:
+def _this_machine(asked: Settings, count: int | None) -> tuple[str, PricedMachine]:
     from overnight.launch.torchrun import default_processes
     from overnight.models.device import Device
     from overnight.training.probe import LONGEST_SECONDS, probe
@@ -170,24 +173,22 @@ def _this_machine(asked: Settings, count: int | None) -> tuple[str, Seller]:
     if count and device.kind != "cuda":
         raise OvernightError("--gpus counts GPUs, and this machine trains without.", "Leave it out.")
     count = count or default_processes(device.kind)
-    machine = probe(device, count, LONGEST_SECONDS)
-    name = device.name if count == 1 else f"{count} x {device.name}"
-    return name, Seller(machine, device.kind, count, device.memory, asked.price, rented=False)
+    hardware = Hardware(device.name, device.kind, device.precision, device.memory, count)
+    machine = dataclasses.replace(probe(device, count, LONGEST_SECONDS), hardware=hardware)
+    return hardware.label, PricedMachine(machine, asked.price, rented=False)
 
 
-def _basis(request: Request, asked: Settings, seller: Seller, fits: bool) -> dict[str, str]:
+def _basis(request: Request, asked: Settings, priced: PricedMachine, fits: bool) -> dict[str, str]:
     budget, sized = asked.budget, asked.model.layers and asked.model.width
     tokens = "given" if budget.tokens or request.tokens else "estimated"
     if (request.words or request.pages) and not (budget.time or budget.cost or budget.tokens or budget.steps):
-        tokens += (
-            f" at {f'{WORDS_A_PAGE} words a page and ' * bool(request.pages)}{WORDS_A_TOKEN} words a token"
-        )
+        tokens += f" at {f'{WORDS_PER_PAGE} words a page and ' * bool(request.pages)}{WORDS_PER_TOKEN} words a token"
     own_text = asked.data.sources or request.tokens or request.words or request.pages
     parameters = "given; the shape is estimated" if request.parameters else "given" if sized else "estimated"
     return {
         "parameters": parameters,
         "tokens": tokens,
-        "hours": "given" if budget.time and not (budget.cost or seller.rented) else "estimated",
+        "hours": "given" if budget.time and not (budget.cost or priced.rented) else "estimated",
         "cost": "given" if budget.cost else "estimated",
         "disk": "estimated" if own_text else f"estimated for web text like {USUAL_SOURCE}",
-    } | ({"memory": "estimated" if fits else "estimated: it does not fit"} if seller.memory else {})
+    } | ({"memory": "estimated" if fits else "estimated: it does not fit"} if priced.machine.hardware else {})

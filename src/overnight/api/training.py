@@ -15,13 +15,12 @@ from overnight.errors import OvernightError, Stopped
 from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places, torchrun
 from overnight.launch.here import Here
 from overnight.launch.place import LaunchRequest, Status
-from overnight.planning.choices import choose
-from overnight.planning.continuing import adopt
-from overnight.planning.memory import refuse_sharded_muon
+from overnight.planning import resolve
 from overnight.planning.speed import FASTEST
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
 from overnight.setup.dataset import Dataset
+from overnight.setup.inheritance import inherit
 from overnight.setup.overrides import revise
 from overnight.training.budget import Stopwatch
 from overnight.training.ranks import Ranks, under_torchrun
@@ -132,16 +131,14 @@ def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | N
     from overnight.setup.from_pretrained import Base
 
     base = Base.find(asked)
-    return adopt(asked, base.outline, reporter), base
+    return inherit(asked, base.outline, reporter), base
 
 
 def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> tuple[Path, Settings]:
     """The new run's folder and what to record there, once all that can be checked quickly has been."""
     dataset = Dataset(settings.data, reporter)
     dataset.warn_of_skipped_files()
-    choose(settings, dataset.text(), FASTEST, settings.budget.time or 0)
-    if settings.training.parallel == "fsdp":
-        refuse_sharded_muon(settings)
+    resolve(settings, dataset.text(), FASTEST, settings.budget.time or 0)
     stem = f"{dataset.name}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (Path("runs", stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
     path = Path(out).expanduser() if out is not None else next(name for name in names if not name.exists())

@@ -78,7 +78,7 @@ def plan(
 
 
 def _print_figures(plan: "PlanResult") -> None:
-    from overnight.planning.request import CHINCHILLA
+    from overnight.planning.constants import CHINCHILLA
 
     def line(label: str, text: str, figure: str) -> None:
         print(f"{label:<10}{text}  [{plan.basis[figure]}]")

@@ -11,6 +11,7 @@ from overnight.config.settings import ModelSettings, Settings, TrainingSettings
 from overnight.errors import OvernightError
 
 NORM_EPSILON = 1e-6
+VALID_BYTES = 250_000
 
 
 class ModelConfig(ModelSettings):
@@ -84,6 +85,7 @@ class TrainingConfig(TrainingSettings):
     dropout: float = 0.0
     bigram_tokens: int = 0
     softmax_samples: int = 0
+    valid_bytes: int = VALID_BYTES
     optimizer: str
     betas: tuple[float, float]
     grad_clip: float

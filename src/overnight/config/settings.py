@@ -193,7 +193,7 @@ class TrainingSettings(Section):
     eval_every: Interval | None = None
     keep_checkpoints: Whole = 0
     prompt: str = ""
-    valid_bytes: Count = 250_000
+    valid_bytes: Count | None = None
     lora: Count | None = None
     optimizer_bits: Annotated[Literal[8, 32] | None, BeforeValidator(_count)] = None
     base_bits: Annotated[Literal[8] | None, BeforeValidator(_count)] = None
@@ -296,7 +296,7 @@ class Settings(Section):
                     f"training.{name} is for a new model with an untied head and model.zero_init,"
                     " as in the `portable` recipe"
                 )
-        if training.head_learning_rate and recipe.tied_embeddings:
+        if training.head_learning_rate and recipe.tied_embeddings and not self.base:
             raise ValueError(
                 "a tied embedding and head have one learning rate: training.embedding_learning_rate"
             )

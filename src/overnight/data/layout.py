@@ -8,6 +8,7 @@ GROUP_SHARDS = 2
 MANIFEST, TOKENIZER, VALIDATION = "manifest.json", "tokenizer.json", "held-out.jsonl"
 # The last sequences of a group end a little way into the next.
 _LOOK_AHEAD = 1 << 18
+_LOCAL_BYTES_PER_TOKEN = 1000
 
 
 def is_cache(path: str | Path) -> bool:
@@ -25,3 +26,12 @@ def capacity_for(tokens: int, unseen_tokens: int, shard_tokens: int) -> int:
     return (math.ceil(tokens / group) + math.ceil(unseen_tokens / group)) * group + min(
         shard_tokens, _LOOK_AHEAD
     )
+
+
+def merge_sample_bytes(vocab_size: int, streamed: bool = False) -> int:
+    """Return how much text the merges are learned from. The rarest token's share falls as the vocabulary grows.
+
+    Passages from all over the local files stand for them better than its start does for a stream.
+    """
+    size = max(int(256_000_000 * min(vocab_size / 32_768, 1) ** 2.5), 2_000_000)
+    return size if streamed else min(size, max(_LOCAL_BYTES_PER_TOKEN * vocab_size, 2_000_000))

@@ -1,1 +1,5 @@
-"""Arithmetic of size, memory and cost, given speed as a number. No torch."""
+"""The arithmetic of size, speed, memory and cost. It reads no file or device: those are given as numbers."""
+
+from overnight.planning.choices import resolve
+
+__all__ = ["resolve"]

@@ -12,13 +12,33 @@ _GEFORCE, _DATA_CENTRE = 0.6, 0.4
 
 
 @dataclass(frozen=True)
+class Hardware:
+    """The devices that a run trains on, which are all alike."""
+
+    name: str
+    kind: str
+    precision: str
+    memory: int
+    """The bytes that training may fill on each device."""
+    world_size: int
+
+    @property
+    def label(self) -> str:
+        return self.name if self.world_size == 1 else f"{self.world_size} x {self.name}"
+
+
+@dataclass(frozen=True)
 class Gpu:
     name: str
     teraflops: float
     gigabytes: int
     mfu: float
     price: float
-    """Dollars an hour: a round estimate for an on-demand rental on a marketplace."""
+    """Dollars per hour: a round estimate for an on-demand rental on a marketplace."""
+    precision: str = "bf16"
+
+    def hardware(self, count: int, memory: float | None = None) -> Hardware:
+        return Hardware(self.name, "cuda", self.precision, int(memory or self.gigabytes * 1e9), count)
 
 
 # A name that contains another comes first.
@@ -37,7 +57,7 @@ GPUS = [
     Gpu("RTX 5090", 209.5, 32, _GEFORCE, 0.85),
     Gpu("RTX 4090", 165.2, 24, _GEFORCE, 0.45),
     Gpu("RTX 3090", 71, 24, _GEFORCE, 0.25),
-    Gpu("T4", 65, 16, _DATA_CENTRE, 0.20),
+    Gpu("T4", 65, 16, _DATA_CENTRE, 0.20, "fp16"),
 ]
 
 

@@ -1,33 +1,35 @@
 """Machines that are not at hand to be measured: GPUs by their names, and a speed that someone has given."""
 
+import dataclasses
 from dataclasses import dataclass
 
-from overnight.planning.choices import SHARE_OF_TIME_IN_STEPS
-from overnight.planning.hardware import Gpu
-from overnight.planning.shape import Shape
-from overnight.planning.speed import Machine
+from overnight.config import ModelConfig, Settings
+from overnight.planning.constants import SHARE_OF_TIME_IN_STEPS
+from overnight.planning.hardware import Gpu, Hardware
+from overnight.planning.speed import Machine, Workload
 
 # The model with which the stated MFUs were reached.
-_GPT2_SMALL = Shape(
-    "classic", 32_768, layers=12, width=768, heads=12, kv_heads=12, ffn_width=2048, context=1024
+_GPT2_SMALL = ModelConfig.of(
+    Settings(), 32_768, layers=12, width=768, heads=12, kv_heads=12, ffn_width=2048, context=1024
 )
 
 
-def _seconds_a_flop(shape: Shape, batch_tokens: int) -> float:
-    return Machine("cuda").step_seconds(shape, batch_tokens) / (batch_tokens * shape.flops_per_token)
+def _seconds_per_flop(workload: Workload, batch_tokens: int) -> float:
+    return Machine("cuda").step_seconds(workload, batch_tokens) / (batch_tokens * workload.flops_per_token)
 
 
-_ITS_PACE = _seconds_a_flop(_GPT2_SMALL, 98_304)
+_GPT2_SECONDS_PER_FLOP = _seconds_per_flop(Workload(_GPT2_SMALL, uses_muon=False), 98_304)
 
 
 @dataclass(frozen=True)
 class _AtStatedMfu(Machine):
-    """`matrix_rate` is the rate of a whole run. A narrower model than GPT-2 small falls short of it."""
+    """Here `matrix_rate` is the rate of a whole run. A narrower model than GPT-2 small falls short of it."""
 
-    def step_seconds(self, shape: Shape, batch_tokens: int) -> float:
-        assert self.matrix_rate is not None
-        slowness = max(1, _seconds_a_flop(shape, batch_tokens) / _ITS_PACE)
-        return SHARE_OF_TIME_IN_STEPS * slowness * batch_tokens * shape.flops_per_token / self.matrix_rate
+    matrix_rate: float = dataclasses.field(kw_only=True)
+
+    def step_seconds(self, workload: Workload, batch_tokens: int) -> float:
+        slowness = max(1, _seconds_per_flop(workload, batch_tokens) / _GPT2_SECONDS_PER_FLOP)
+        return SHARE_OF_TIME_IN_STEPS * slowness * batch_tokens * workload.flops_per_token / self.matrix_rate
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class _AtGivenSpeed(Machine):
 
     tokens_per_second: float = 1.0
 
-    def step_seconds(self, shape: Shape, batch_tokens: int) -> float:
+    def step_seconds(self, workload: Workload, batch_tokens: int) -> float:
         return SHARE_OF_TIME_IN_STEPS * batch_tokens / self.tokens_per_second
 
     @property
@@ -45,8 +47,10 @@ class _AtGivenSpeed(Machine):
 
 
 def machine_with(gpu: Gpu, count: int) -> Machine:
-    return _AtStatedMfu("cuda", count * gpu.mfu * gpu.teraflops * 1e12)
+    return _AtStatedMfu(
+        "cuda", matrix_rate=count * gpu.mfu * gpu.teraflops * 1e12, hardware=gpu.hardware(count)
+    )
 
 
-def machine_at(tokens_per_second: float) -> Machine:
-    return _AtGivenSpeed("cuda", tokens_per_second=tokens_per_second)
+def machine_at(tokens_per_second: float, hardware: Hardware | None) -> Machine:
+    return _AtGivenSpeed("cuda", hardware=hardware, tokens_per_second=tokens_per_second)

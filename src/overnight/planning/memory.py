@@ -1,134 +1,154 @@
-"""How much memory training takes, and how to lay a step out so that it fits."""
+"""How much memory training takes."""
 
-import math
 from dataclasses import dataclass
+from typing import Protocol
 
-from overnight.config import Settings
-from overnight.errors import OvernightError
-from overnight.planning.shape import Shape
-from overnight.units import format_bytes
+from overnight.config import ModelConfig, TrainingSettings
+from overnight.planning.constants import CUDA_WORKSPACE_BYTES, USABLE_MEMORY_SHARE
 
 USUAL_LORA_RANK = 16
-_USABLE_SHARE = 0.85
-# Past these, a larger micro-batch gains nothing: on a CPU it falls out of the caches.
-_MOST_TOKENS_A_PASS = {"cpu": 4096, "mps": 16384, "cuda": 65536}
 
 
-@dataclass(frozen=True)
-class Layout:
-    micro_batch: int
-    sharded: bool
-    recompute: bool
+class BaseModel(Protocol):
+    """What planning reads of a run's `BaseRecord`."""
+
+    @property
+    def foreign(self) -> bool: ...
+    @property
+    def parameters(self) -> int: ...
+    @property
+    def vocab_size(self) -> int: ...
+    @property
+    def tied_embeddings(self) -> bool: ...
 
 
 @dataclass(frozen=True)
 class ModelSize:
-    """What memory depends on, in a model that someone else has trained."""
+    """What memory depends on, in our GPT and in a `transformers` model alike."""
 
     parameters: int
+    block_parameters: int
     layers: int
     width: int
+    ffn_width: int
+    heads: int
+    kv_heads: int
     vocab_size: int
+    context: int
+    is_hf: bool = False
 
     @classmethod
-    def of(cls, shape: Shape) -> "ModelSize":
-        return cls(shape.parameters, shape.layers, shape.width, shape.vocab_size)
+    def of(cls, model: ModelConfig, base: BaseModel | None = None) -> "ModelSize":
+        """For a `transformers` base, `model` only approximates the architecture, and `base` has the counts."""
+        parameters, vocab_size = model.parameters, model.vocab_size
+        in_blocks, ffn_width = model.block_matrix_parameters, model.ffn_width
+        if base and base.foreign:
+            parameters, vocab_size = base.parameters, base.vocab_size
+            in_blocks = max(0, parameters - (1 if base.tied_embeddings else 2) * vocab_size * model.width)
+            # Found from the count, so that experts are included. Attention is between grouped and full heads.
+            ffn_width = max(
+                model.width, (in_blocks // model.layers - 3 * model.width**2) // (3 * model.width)
+            )
+        return cls(
+            parameters=parameters,
+            block_parameters=in_blocks,
+            layers=model.layers,
+            width=model.width,
+            ffn_width=ffn_width,
+            heads=model.heads,
+            kv_heads=model.kv_heads,
+            vocab_size=vocab_size,
+            context=model.context,
+            is_hf=bool(base and base.foreign),
+        )
 
-    def adapter_parameters(self, rank: int) -> int:
-        return rank * self.layers * (10 * self.width + 3 * self.ffn_width)
-
-    @property
-    def block_parameters(self) -> int:
-        # Whether the head is tied is not known here. It is in small models, where it matters.
-        return max(0, self.parameters - self.vocab_size * self.width)
-
-    @property
-    def ffn_width(self) -> int:
-        attention = 3 * self.width**2  # Between grouped heads and full ones.
-        return max(self.width, (self.block_parameters // self.layers - attention) // (3 * self.width))
+    def trained_parameters(self, lora_rank: int | None) -> int:
+        if lora_rank is None:
+            return self.parameters
+        return lora_rank * self.layers * (10 * self.width + 3 * self.ffn_width)
 
 
 @dataclass(frozen=True)
 class Method:
-    """How a trained model is trained further. The default trains every weight."""
+    """Which weights are trained, and what is held in 8 bits. The default trains every weight."""
 
     lora_rank: int | None = None
     eight_bit_optimizer: bool = False
     eight_bit_base: bool = False
 
+    @classmethod
+    def of(cls, training: TrainingSettings) -> "Method":
+        return cls(training.lora, training.optimizer_bits == 8, training.base_bits == 8)
+
+    @property
+    def eight_bit(self) -> bool:
+        return self.eight_bit_optimizer or self.eight_bit_base
+
 
 @dataclass(frozen=True)
-class Footprint:
-    """Estimated bytes: of weights, gradients and optimizer together, and of one token's activations."""
+class MemoryEstimate:
+    """The estimated bytes of training one model."""
 
     state: int
-    per_token: int
-    per_recomputed_token: int
+    """The weights, gradients and optimizer state, which FSDP2 divides among the ranks."""
+    ddp_buckets: int
+    workspace: int
+    per_sequence: int
+    per_checkpointed_sequence: int
 
     @classmethod
-    def of(cls, shape: Shape, precision: str) -> "Footprint":
-        # Weights, gradients and two moments in fp32, and a cast copy. Muon's second moment is work space.
-        state = 18 * shape.parameters
+    def of(cls, size: ModelSize, method: Method, kind: str, precision: str) -> "MemoryEstimate":
         value = 4 if precision == "fp32" else 2
-        block, logits = 10 * shape.width + 4 * shape.ffn_width, shape.vocab_size
-        recomputed = shape.layers * shape.width + 2 * block + logits
-        return cls(state, value * (shape.layers * block + 2 * logits), value * recomputed)
-
-    @classmethod
-    def continuing(cls, model: ModelSize, method: Method, precision: str) -> "Footprint":
-        """Of continued pretraining. Trained weights are held in fp32, and frozen ones in `precision`."""
-        value = 4 if precision == "fp32" else 2
+        # A trained weight has an fp32 value, an fp32 gradient, two moments and a cast copy.
+        # Muon keeps one moment, and needs the other's room for Newton-Schulz.
         moments, cast_copy = 2 if method.eight_bit_optimizer else 8, 0 if precision == "fp32" else 2
-        a_trained_weight = 4 + 4 + moments + cast_copy
+        trained = size.trained_parameters(method.lora_rank)
+        state = (4 + 4 + moments + cast_copy) * trained
         if method.lora_rank is None:
-            # The embedding's moments are never rounded.
-            state = a_trained_weight * model.parameters + (8 - moments) * model.vocab_size * model.width
+            state += (
+                (8 - moments) * size.vocab_size * size.width
+            )  # The embedding's moments are never rounded.
         else:
-            adapters = model.adapter_parameters(method.lora_rank)
-            shrunk = model.block_parameters if method.eight_bit_base else 0
-            state = a_trained_weight * adapters + shrunk + value * (model.parameters - shrunk)
-        # `transformers` keeps its norms, the residual stream and the loss in fp32.
-        block = value * (10 * model.width + 4 * model.ffn_width) + 16 * model.width
-        logits = (value + 8) * model.vocab_size
-        return cls(state, model.layers * block + logits, 4 * model.layers * model.width + 2 * block + logits)
+            quantised = size.block_parameters if method.eight_bit_base else 0
+            state += quantised + value * (size.parameters - quantised)
 
-    def least(self, context: int, shards: int = 1) -> int:
-        """The smallest device that trains it: one sequence at a time, with activations recomputed."""
-        return round((self.state / shards + context * self.per_recomputed_token) / _USABLE_SHARE)
-
-
-def lay_out(footprint: Footprint, settings: Settings, kind: str, memory: int, ranks: int) -> Layout:
-    """The quickest layout that fits devices of `memory` bytes, as far as the settings leave it open."""
-    training, context = settings.training, settings.model.context
-    assert training.batch_tokens is not None and context is not None
-    usable = _USABLE_SHARE * memory
-    fits_one = footprint.least(context) <= memory
-    shard = training.parallel == "fsdp" or (training.parallel is None and not fits_one and ranks > 1)
-    if shard:
-        refuse_sharded_muon(settings)
-    sharded = shard and ranks > 1
-    state = footprint.state // (ranks if sharded else 1)
-    if state > memory:
-        raise OvernightError(
-            f"Weights and optimizer need about {format_bytes(state)}; the device has {format_bytes(memory)}.",
-            "Choose a smaller model, with --config 110m or model.layers and model.width,"
-            " or shard it over more GPUs with --procs and --recipe classic.",
+        # The bytes per token of a block's activations, a block's input, and the logits.
+        block, block_input = value * (10 * size.width + 4 * size.ffn_width), value * size.width
+        logits, checkpointed_logits = 2 * value * size.vocab_size, value * size.vocab_size
+        if size.is_hf:  # `transformers` keeps its norms, the residual stream and the loss in fp32.
+            block, block_input = block + 16 * size.width, 4 * size.width
+            logits = checkpointed_logits = (value + 8) * size.vocab_size
+        if _materialises_attention(size, kind, precision):
+            block += 4 * size.heads * size.context
+        return cls(
+            state=state,
+            ddp_buckets=4 * trained,
+            workspace=int(CUDA_WORKSPACE_BYTES) if kind == "cuda" else 0,
+            per_sequence=size.context * (size.layers * block + logits),
+            per_checkpointed_sequence=size.context
+            * (size.layers * block_input + 2 * block + checkpointed_logits),
         )
-    recompute = training.activation_checkpointing
-    if recompute is None:
-        recompute = sharded or state + context * footprint.per_token > usable
-    per_token = footprint.per_recomputed_token if recompute else footprint.per_token
-    share = math.ceil(training.batch_tokens / context / ranks)
-    most = max(1, int(min((usable - state) / per_token, _MOST_TOKENS_A_PASS[kind]) // context))
-    # Unequal parts would each be compiled, so prefer a divisor.
-    divisors = (rows for rows in range(most, most // 2, -1) if share % rows == 0)
-    even = next(divisors, math.ceil(share / math.ceil(share / most)))
-    return Layout(min(training.micro_batch or even, share), sharded, recompute)
 
+    def fixed(self, world_size: int = 1, sharded: bool = False) -> int:
+        """Return the bytes on each device that do not depend on the micro-batch."""
+        if sharded:
+            return self.workspace + self.state // world_size
+        return self.workspace + self.state + (self.ddp_buckets if world_size > 1 else 0)
 
-def refuse_sharded_muon(settings: Settings) -> None:
-    if settings.recipe == "portable" and settings.base is None:
-        raise OvernightError(
-            "This run would be sharded with FSDP2, but Muon, which `portable` uses, needs whole matrices.",
-            "Use --recipe classic, which has AdamW, or a model that fits one device with training.parallel=ddp.",
+    def activations(self, checkpointing: bool) -> int:
+        return self.per_checkpointed_sequence if checkpointing else self.per_sequence
+
+    def least(self, world_size: int = 1, sharded: bool = False, checkpointing: bool = True) -> int:
+        """Return the smallest device that trains the model, one sequence at a time."""
+        return round(
+            (self.fixed(world_size, sharded) + self.activations(checkpointing)) / USABLE_MEMORY_SHARE
         )
+
+
+def _materialises_attention(size: ModelSize, kind: str, precision: str) -> bool:
+    """Say whether attention keeps its T x T weights, in fp32, for the backward pass.
+
+    MPS has no fused backward. On CUDA only the flash kernel takes grouped heads, and it needs Ampere and 16 bits:
+    bf16 stands for that here.
+    """
+    return kind == "mps" or (kind == "cuda" and size.kv_heads < size.heads and precision != "bf16")

@@ -1,44 +1,32 @@
-"""Hours and dollars for some work on one machine, and the memory of training a model further."""
+"""Hours and dollars for some work on one machine, and the memory of fine-tuning a model."""
 
 import dataclasses
 from dataclasses import dataclass
 
-from overnight.config import Budget
+from overnight.config import Budget, ModelConfig
 from overnight.errors import OvernightError
-from overnight.planning.forecast import (
-    BOOT_SECONDS,
-    SET_UP_SECONDS,
-    Forecast,
-    Work,
-    forecast,
-    training_seconds,
-)
+from overnight.planning.constants import BOOT_SECONDS, SET_UP_SECONDS
+from overnight.planning.forecast import Forecast, Work, forecast, training_seconds
 from overnight.planning.hardware import GPUS, Gpu
 from overnight.planning.machines import machine_with
-from overnight.planning.memory import USUAL_LORA_RANK, Footprint, Method, ModelSize
-from overnight.planning.shape import Shape
+from overnight.planning.memory import USUAL_LORA_RANK, MemoryEstimate, Method, ModelSize
 from overnight.planning.speed import Machine
 
 _USUAL_SHARDS = 8
 
 
 @dataclass(frozen=True)
-class Seller:
+class PricedMachine:
     """A machine at a price. One that is `rented` also costs time before and after the run."""
 
     machine: Machine
-    kind: str
-    count: int
-    memory: float | None
     price: float | None
     rented: bool
     prepares: bool = True
 
     @classmethod
-    def of(cls, gpu: Gpu, count: int) -> "Seller":
-        return cls(
-            machine_with(gpu, count), "cuda", count, gpu.gigabytes * 1e9, count * gpu.price, rented=True
-        )
+    def of(cls, gpu: Gpu, count: int) -> "PricedMachine":
+        return cls(machine_with(gpu, count), count * gpu.price, rented=True)
 
 
 @dataclass(frozen=True)
@@ -50,61 +38,61 @@ class Quote:
     memory_bytes: int | None
 
 
-def quote(work: Work, exact_tokens: int | None, seller: Seller) -> Quote:
-    made = _within_cost(work, seller) if work.settings.budget.cost else _forecast(work, seller)
+def quote(work: Work, exact_tokens: int | None, priced: PricedMachine) -> Quote:
+    dollars = work.settings.budget.cost
+    made = _within_cost(work, priced, dollars) if dollars else _forecast(work, priced)
     tokens, seconds = made.choice.tokens, made.seconds
     if exact_tokens:
-        seconds += training_seconds(made.choice, exact_tokens, seller.machine)
-        seconds -= training_seconds(made.choice, tokens, seller.machine)
-    hours = {name: value / 3600 for name, value in ({"training": seconds} | _overhead(made, seller)).items()}
-    cost = seller.price and seller.price * sum(hours.values())
-    memory = made.memory_bytes(seller.kind, seller.memory, seller.count) if seller.memory else None
+        seconds += training_seconds(made.choice, exact_tokens, priced.machine)
+        seconds -= training_seconds(made.choice, tokens, priced.machine)
+    hours = {name: value / 3600 for name, value in ({"training": seconds} | _overhead(made, priced)).items()}
+    cost = priced.price and priced.price * sum(hours.values())
+    memory = made.memory_bytes(priced.machine.hardware) if priced.machine.hardware else None
     return Quote(made, exact_tokens or tokens, hours, cost, memory)
 
 
-def _forecast(work: Work, seller: Seller, seconds: float | None = None) -> Forecast:
+def _forecast(work: Work, priced: PricedMachine, seconds: float | None = None) -> Forecast:
     if seconds is not None:
         budget = Budget(time=seconds, cost=work.settings.budget.cost)
-        work = dataclasses.replace(work, settings=work.settings.replace(budget=budget, price=seller.price))
-    return forecast(work, seller.machine, seller.prepares)
+        work = dataclasses.replace(work, settings=work.settings.replace(budget=budget, price=priced.price))
+    return forecast(work, priced.machine, priced.prepares)
 
 
-def _within_cost(work: Work, seller: Seller) -> Forecast:
-    cost = work.settings.budget.cost or 0
-    if seller.price is None:
-        raise OvernightError("--cost needs the machine's price.", "Add --price with the dollars an hour.")
-    bought = 3600 * cost / seller.price
-    made = _forecast(work, seller, bought)
+def _within_cost(work: Work, priced: PricedMachine, cost: float) -> Forecast:
+    if priced.price is None:
+        raise OvernightError("--cost needs the machine's price.", "Add --price with the dollars per hour.")
+    bought = 3600 * cost / priced.price
+    made = _forecast(work, priced, bought)
     # Less time buys a smaller model, which comes home sooner.
-    for _ in range(2 * seller.rented):
-        if (left := bought - sum(_overhead(made, seller).values())) <= 0:
+    for _ in range(2 * priced.rented):
+        if (left := bought - sum(_overhead(made, priced).values())) <= 0:
             raise OvernightError(
-                f"At ${seller.price:.2f} an hour, ${cost:g} does not cover a rental's boot, set-up and copying.",
+                f"At ${priced.price:.2f}/h, ${cost:g} does not cover a rental's boot, set-up and copying.",
                 "Give a larger --cost.",
             )
-        made = _forecast(work, seller, left)
-    if (over := made.seconds + sum(_overhead(made, seller).values()) - bought) > 0:
-        made = _forecast(work, seller, max(1, made.seconds - over))
+        made = _forecast(work, priced, left)
+    if (over := made.seconds + sum(_overhead(made, priced).values()) - bought) > 0:
+        made = _forecast(work, priced, max(1, made.seconds - over))
     return made
 
 
-def _overhead(made: Forecast, seller: Seller) -> dict[str, float]:
-    if not seller.rented:
+def _overhead(made: Forecast, priced: PricedMachine) -> dict[str, float]:
+    if not priced.rented:
         return {}
     return {"boot": BOOT_SECONDS, "set_up": SET_UP_SECONDS, "copying": made.copying_seconds}
 
 
 @dataclass(frozen=True)
-class Continuing:
+class FineTuningRow:
     method: str
     gpus: int
     memory_bytes: int
-    """Of each GPU."""
+    """The least memory that each GPU needs."""
     fits: list[str]
 
 
-def ways_to_continue(shape: Shape, gpus: int) -> list[Continuing]:
-    model = ModelSize.of(shape)
+def ways_to_fine_tune(model: ModelConfig, gpus: int) -> list[FineTuningRow]:
+    size = dataclasses.replace(ModelSize.of(model), is_hf=True)
     ways = [
         ("full", Method(), 1),
         ("full, 8-bit optimizer", Method(eight_bit_optimizer=True), 1),
@@ -114,7 +102,7 @@ def ways_to_continue(shape: Shape, gpus: int) -> list[Continuing]:
     ]
     rows = []
     for name, method, shards in ways:
-        least = Footprint.continuing(model, method, "bf16").least(shape.context, shards)
+        least = MemoryEstimate.of(size, method, "cuda", "bf16").least(shards, sharded=True)
         fitting = sorted((gpu for gpu in GPUS if gpu.gigabytes * 1e9 >= least), key=lambda gpu: gpu.gigabytes)
-        rows.append(Continuing(name, shards, least, [gpu.name for gpu in fitting]))
+        rows.append(FineTuningRow(name, shards, least, [gpu.name for gpu in fitting]))
     return rows

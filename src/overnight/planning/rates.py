@@ -1,52 +1,83 @@
-"""Learning rates and regularisation, from the shape, the batch and how often the text is repeated."""
+"""Learning rates and regularisation, from the optimizer, the width, the batch and how often the text repeats.
+
+The trainer gives block matrices `learning_rate`. The embedding and an untied head fall back to it too.
+"""
 
 import math
 
-from overnight.config import TrainingSettings
-from overnight.errors import OvernightError
-from overnight.planning.shape import Shape
-
-EPOCHS_AS_GOOD_AS_FRESH = 4  # Or nearly so (Muennighoff et al. 2023).
-_EPOCHS_FOR_DROPOUT_ALONE = 50
+from overnight.config import Settings, TrainingSettings
+from overnight.planning import constants
 
 
-def continuing_rates(training: TrainingSettings, width: int) -> TrainingSettings:
-    """For a trained model: AdamW at about a tenth of what such a model is first trained at."""
-    if training.embedding_learning_rate or training.head_learning_rate:
-        raise OvernightError("With --from there is one learning rate.", "Set training.learning_rate alone.")
-    rate = min(1e-3, 2e-4 * (width / 576) ** -1.15) * (5 if training.lora else 1)
-    return _filled(training, {"learning_rate": rate, "weight_decay": 0.01, "dropout": 0.0})
-
-
-def choose_rates(training: TrainingSettings, shape: Shape, tokens: int, text_tokens: int) -> TrainingSettings:
-    """Fill in those that are open. The embedding's and the head's follow `learning_rate`."""
-    assert training.batch_tokens is not None
+def choose_rates(
+    settings: Settings, width: int, batch: int, tokens: int, text_tokens: int
+) -> TrainingSettings:
+    """Fill in a new model's open rates. The embedding's and the head's follow a given `learning_rate`."""
+    training, recipe = settings.training, settings.resolve_recipe()
     epochs = max(1.0, tokens / max(1, text_tokens))
-    # Endless repeats must not lower rate and decay, as fresh text does: both also fight memorising.
-    tokens = max(1, min(tokens, _EPOCHS_FOR_DROPOUT_ALONE * text_tokens))
-    steps = max(1.0, tokens / training.batch_tokens)
-    if shape.recipe == "portable":
+    # Endless repeats must not lower the rate and the decay, as fresh text does: both also fight overfitting.
+    tokens = max(1, min(tokens, constants.EPOCHS_FOR_DROPOUT_ALONE * text_tokens))
+    block_scale, embedding_scale, head_scale = _bigram_lr_scales(training, tokens)
+    adamw_lr = constants.ADAMW_LR(width)
+    # Only this embedding starts at std 0.8. Any other starts as small as a block's matrix, and wants AdamW's rate.
+    large_embedding = recipe.zero_init and not recipe.tied_embeddings
+    chosen = {}
+    if recipe.uses_muon:
         # A larger batch bears a higher rate, and a longer run wants a lower one.
-        fitted = 0.02 * (training.batch_tokens / 2048) ** 0.5 * (tokens / 2.5e6) ** -0.35
-        # Tables that are fitted to more text than the run will read have more to lose than to learn.
-        read = min(2.0, tokens / training.bigram_tokens) if training.bigram_tokens else None
-        blocks, embedding, head = (1, 1, 1) if read is None else (0.55, 0.1 + 0.1 * read, 0.1 + 0.33 * read)
-        rate = training.learning_rate or blocks * min(fitted, 0.035) * (shape.width / 128) ** -0.25
-        # Weights remember about 1 / (rate * decay) steps, which should not fall below a fraction of the run.
-        decay = min(0.05, 4 / (rate * steps))
-        chosen = {
-            "embedding_learning_rate": embedding * rate * 9 * (shape.width / 128) ** 0.25,
-            "head_learning_rate": head * rate * 0.3,
-        }
+        fitted = min(constants.MUON_LR(batch) * constants.MUON_LR_BY_TOKENS(tokens), constants.MAX_MUON_LR)
+        automatic = block_scale * fitted * constants.MUON_LR_BY_WIDTH(width)
+        lr = training.learning_rate or automatic
+        # Weights remember about 1 / (lr * weight_decay) steps, which should stay a fair part of the run.
+        steps = max(1.0, tokens / batch)
+        weight_decay = min(constants.MUON_WEIGHT_DECAY, constants.MAX_DECAY_OVER_RUN / (lr * steps))
+        ratio = constants.MUON_EMBEDDING_LR_RATIO(width) if large_embedding else adamw_lr / automatic
+        chosen["embedding_learning_rate"] = embedding_scale * lr * ratio
+        if not recipe.tied_embeddings:
+            chosen["head_learning_rate"] = head_scale * lr * constants.MUON_HEAD_LR_RATIO
     else:
-        if training.embedding_learning_rate or training.head_learning_rate:
-            raise OvernightError("`classic` has one learning rate.", "Set training.learning_rate alone.")
-        rate = training.learning_rate or 0.005 * (shape.width / 128) ** -0.7
-        decay, chosen = 0.1, {}
-    repetition = max(0.0, math.log2(epochs / EPOCHS_AS_GOOD_AS_FRESH))
-    decay = min(1.0, decay * max(1.0, epochs / _EPOCHS_FOR_DROPOUT_ALONE))
-    chosen |= {"learning_rate": rate, "weight_decay": decay, "dropout": min(0.3, 0.08 * repetition)}
+        lr, weight_decay = training.learning_rate or block_scale * adamw_lr, constants.ADAMW_WEIGHT_DECAY
+        if large_embedding:
+            ratio = constants.ADAMW_LARGE_EMBEDDING_LR / adamw_lr
+            chosen["embedding_learning_rate"] = embedding_scale * lr * ratio
+        if training.bigram_tokens:
+            chosen["head_learning_rate"] = head_scale * lr
+    doublings = max(0.0, math.log2(epochs / constants.EPOCHS_AS_GOOD_AS_FRESH))
+    chosen["learning_rate"] = lr
+    chosen["weight_decay"] = min(1.0, weight_decay * max(1.0, epochs / constants.EPOCHS_FOR_DROPOUT_ALONE))
+    chosen["dropout"] = min(constants.MAX_DROPOUT, constants.DROPOUT_PER_DOUBLING * doublings)
     return _filled(training, chosen)
+
+
+def fine_tuning_rates(settings: Settings, width: int, tied_embeddings: bool) -> TrainingSettings:
+    """Fill in a trained model's open rates. Muon's updates are made as large as AdamW's would be."""
+    training = settings.training
+    lr = min(constants.MAX_FINE_TUNING_LR, constants.FINE_TUNING_LR(width))
+    if training.lora:
+        lr *= constants.LORA_LR_SCALE
+    chosen = {"weight_decay": constants.FINE_TUNING_WEIGHT_DECAY, "dropout": 0.0}
+    if settings.resolve_recipe().uses_muon:
+        muon_scale = constants.ADAMW_UPDATE_RMS * math.sqrt(width)
+        lr = training.learning_rate or muon_scale * lr
+        if not training.lora:
+            chosen["embedding_learning_rate"] = lr / muon_scale
+            if not tied_embeddings:
+                chosen["head_learning_rate"] = lr / muon_scale
+    return _filled(training, chosen | {"learning_rate": lr})
+
+
+def _bigram_lr_scales(training: TrainingSettings, tokens: int) -> tuple[float, float, float]:
+    """Return the scales of the blocks' rate, and of the embedding's and the head's against it.
+
+    Tables that are fitted to more text than the run will read have more to lose than to learn.
+    """
+    if not training.bigram_tokens:
+        return 1, 1, 1
+    read = min(constants.MAX_TRAINED_PER_COUNTED_TOKEN, tokens / training.bigram_tokens)
+    embedding, head = (
+        intercept + slope * read
+        for intercept, slope in (constants.BIGRAM_EMBEDDING_LR_SCALE, constants.BIGRAM_HEAD_LR_SCALE)
+    )
+    return constants.BIGRAM_BLOCK_LR_SCALE, embedding, head
 
 
 def _filled(training: TrainingSettings, chosen: dict[str, float]) -> TrainingSettings:

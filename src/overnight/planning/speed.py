@@ -3,100 +3,113 @@
 import dataclasses
 from dataclasses import dataclass
 
-from overnight.data.tokenizer.bpe import sample_bytes
-from overnight.planning.shape import Shape
-
-COST_OF_SCORING = 0.4  # Of a token, against training on it with the whole softmax.
-CLOSING_CAUTION = 1.25  # A time budget sets aside this many times what its last score and save should take.
+from overnight.config import ModelConfig
+from overnight.data.layout import merge_sample_bytes
+from overnight.planning import constants
+from overnight.planning.constants import DEVICE_KINDS
+from overnight.planning.hardware import Hardware
 
 
 @dataclass(frozen=True)
-class _Kind:
-    share_of_rate: float
-    """Of the matrix rate, what a very wide model reaches."""
-    half_width: int
-    """The width that reaches half of that."""
-    seconds_a_layer: float
-    """What calling the kernels costs, whatever the batch."""
-    typical_rate: float
-    compile_seconds: float
-    compile_after_seconds: float
-    """The training time from which compiling is repaid."""
+class Workload:
+    """A model, and what else the cost of training it depends on."""
 
+    model: ModelConfig
+    uses_muon: bool
+    softmax_samples: int = 0
+    activation_checkpointing: bool = False
 
-# The CPU's row is measured. The CUDA row is fitted to published runs, and the MPS row is a guess.
-_KINDS = {
-    "cpu": _Kind(0.9, 10, 0.003, 3e11, 60, 20 * 60),
-    "cuda": _Kind(0.72, 200, 0.001, 2e14, 90, 5 * 60),
-    "mps": _Kind(0.55, 200, 0.003, 4e12, 0, float("inf")),
-}
-# On a CPU at a pace of 1, the seconds for each...
-_AN_ACTIVATION = 7.5e-8  # token, layer and channel,
-_A_LOGIT = 3.3e-9  # token and logit,
-_A_PARAMETER = 1.7e-9  # weight that the optimizer updates,
-_A_PAIR = 1.3e-8  # different pair of tokens and channel, when bigrams are fitted,
-_A_TABLE_ENTRY = 4e-7  # and token of the vocabulary and channel, likewise.
+    @property
+    def matrix_parameters(self) -> int:
+        return self.model.matrix_parameters(self.softmax_samples)
+
+    @property
+    def logits(self) -> int:
+        return min(self.softmax_samples or self.model.vocab_size, self.model.vocab_size)
+
+    @property
+    def block_passes(self) -> float:
+        """Checkpointing repeats the blocks' forward pass, which is a third of their work."""
+        return 4 / 3 if self.activation_checkpointing else 1
+
+    @property
+    def flops_per_token(self) -> float:
+        """Count what is computed, which MFU does not: recomputation is included."""
+        head = 6 * self.logits * self.model.width
+        return head + self.block_passes * (self.model.flops_per_token(self.softmax_samples) - head)
 
 
 @dataclass(frozen=True)
 class Machine:
-    """Only a time budget may look at its speed."""
+    """The machine that a run is planned for. Only a time budget may look at its speed."""
 
     kind: str = "cpu"
     matrix_rate: float | None = None
-    """FLOP/s of all its devices together."""
+    """The FLOP/s of all its devices together."""
     pace: float = 1.0
     """How long a CPU takes over all but matrix products, against the one that the constants were fitted on."""
-    ranks: int = 1
+    world_size: int = 1
+    hardware: Hardware | None = None
+    """Where it is known, the model is chosen among those that fit its memory."""
 
-    def step_seconds(self, shape: Shape, batch_tokens: int) -> float:
-        kind = _KINDS[self.kind]
-        flops, rest = batch_tokens * shape.flops_per_token, shape.layers * kind.seconds_a_layer
+    def step_seconds(self, workload: Workload, batch_tokens: int) -> float:
+        kind, model = DEVICE_KINDS[self.kind], workload.model
+        flops, rest = batch_tokens * workload.flops_per_token, model.layers * kind.seconds_per_layer
         if self.kind == "cpu":
-            flops += 14 * shape.width * shape.block_matrix_parameters * (shape.recipe == "portable")  # Muon.
+            if workload.uses_muon:
+                flops += 14 * model.width * model.block_matrix_parameters  # Newton-Schulz.
             # A sampled softmax moves about a third as much memory as a layer.
-            activations = (shape.layers + bool(shape.rivals) / 3) * shape.width
-            rest += (
-                batch_tokens / self.ranks * (activations * _AN_ACTIVATION + shape.training_logits * _A_LOGIT)
-            )
-            # Sparse gradients. A sampled run that has none is long, and its batches dwarf the tables.
-            by_rows = shape.rivals and self.ranks == 1
-            rest += (shape.training_weights if by_rows else shape.parameters) * _A_PARAMETER
-        share = kind.share_of_rate * shape.width / (shape.width + kind.half_width)
+            layers = workload.block_passes * model.layers + (1 / 3 if workload.softmax_samples else 0)
+            per_token = layers * model.width * constants.SECONDS_PER_ACTIVATION
+            per_token += workload.logits * constants.SECONDS_PER_LOGIT
+            # A sampled run without sparse gradients is long, and its batches dwarf the tables.
+            sparse = workload.softmax_samples and self.world_size == 1
+            updated = workload.matrix_parameters if sparse else model.parameters
+            rest += batch_tokens / self.world_size * per_token
+            rest += updated * constants.SECONDS_PER_UPDATED_WEIGHT
+        share = kind.share_of_rate * model.width / (model.width + kind.half_width)
         return flops / (share * (self.matrix_rate or kind.typical_rate)) + self.pace * rest
 
-    def pace_for(self, shape: Shape, batch_tokens: int, seconds: float) -> float:
-        """The pace at which such a step takes that long. A disturbed matrix rate must not make it vanish."""
+    def pace_for(self, workload: Workload, batch_tokens: int, seconds: float) -> float:
+        """Return the pace at which such a step takes that long. A disturbed matrix rate must not erase it."""
         products, whole = (
-            dataclasses.replace(self, pace=pace).step_seconds(shape, batch_tokens) for pace in (0, 1)
+            dataclasses.replace(self, pace=pace).step_seconds(workload, batch_tokens) for pace in (0, 1)
         )
         return max(seconds - products, seconds / 5) / (whole - products)
 
-    def scoring_seconds(self, shape: Shape, tokens: int) -> float:
-        exact, tokens = dataclasses.replace(shape, rivals=0), max(1, tokens)
-        return COST_OF_SCORING * (self.step_seconds(exact, 2 * tokens) - self.step_seconds(exact, tokens))
+    def scoring_seconds(self, model: ModelConfig, tokens: int) -> float:
+        plain, tokens = Workload(model, uses_muon=False), max(1, tokens)
+        training = self.step_seconds(plain, 2 * tokens) - self.step_seconds(plain, tokens)
+        return constants.COST_OF_SCORING * training
 
-    def bigram_seconds(self, shape: Shape, tokens: int) -> float:
+    def bigram_seconds(self, model: ModelConfig, tokens: int) -> float:
         if not tokens:
             return 0.0
-        pairs = min(tokens, 2.4e6 * (tokens / 16e6) ** 0.7 * (shape.vocab_size / 16_384) ** 0.46)
-        return self.pace * shape.width * (pairs * _A_PAIR + shape.vocab_size * _A_TABLE_ENTRY)
+        pairs = constants.DISTINCT_BIGRAMS(tokens) * constants.DISTINCT_BIGRAMS_BY_VOCABULARY(
+            model.vocab_size
+        )
+        fitting = min(tokens, pairs) * constants.SECONDS_PER_BIGRAM
+        return self.pace * model.width * (fitting + model.vocab_size * constants.SECONDS_PER_TABLE_ENTRY)
 
     def starting_seconds(self, text_bytes: float = 0, learned_tokens: int = 0) -> float:
-        """For loading, and for preparing that much text. A GPU's host has many cores, and its runs are long."""
+        """Return the time to load, and to prepare that much text. A GPU's host has many cores."""
         if self.kind == "cuda":
-            return text_bytes / 100e6
-        sample = min(text_bytes, sample_bytes(learned_tokens))
-        learning = learned_tokens / 30e3 + sample / 11e6 if learned_tokens else 0
-        return self.pace * (4.5 + learning + min(text_bytes, 100e6) / 60e6 + text_bytes / 60e6)
+            return text_bytes / constants.GPU_HOST_ENCODED_BYTES_PER_SECOND
+        seconds = constants.LOADING_SECONDS
+        if learned_tokens:
+            sample = min(text_bytes, merge_sample_bytes(learned_tokens))
+            seconds += learned_tokens / constants.MERGES_PER_SECOND
+            seconds += sample / constants.MERGE_SAMPLE_BYTES_PER_SECOND
+        encoding = (min(text_bytes, 100e6) + text_bytes) / constants.ENCODED_BYTES_PER_SECOND
+        return self.pace * (seconds + encoding)
 
     def repays_compiling(self, training_seconds: float) -> bool:
-        return training_seconds > _KINDS[self.kind].compile_after_seconds
+        return training_seconds > DEVICE_KINDS[self.kind].compile_after_seconds
 
     @property
     def compile_seconds(self) -> float:
-        return _KINDS[self.kind].compile_seconds
+        return DEVICE_KINDS[self.kind].compile_seconds
 
 
 FASTEST = Machine("cuda", float("inf"))
-"""For checks that come before the machine is known, and must refuse only what none could do."""
+"""The machine for checks that come before the real one is known, and must refuse only what none could do."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from overnight.planning.choices import best_tokens
-from overnight.planning.rates import EPOCHS_AS_GOOD_AS_FRESH
-from overnight.planning.shape import Shape
+from overnight.config import RunConfig
+from overnight.planning.choices import best_tokens, workload_of
+from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.report.subject import Subject
 from overnight.units import format_count, format_duration
 
@@ -98,10 +98,10 @@ def _too_few_tokens(subject: Subject) -> tuple[str, str] | None:
     if plan is None or settings.base:  # A trained model brings tokens of its own.
         return None
     tokens = subject.tokens if subject.result else plan.expected_tokens
-    shape = Shape.of(settings, plan.vocab_size)
-    weights = shape.training_weights
+    workload = workload_of(RunConfig.of(settings, plan.vocab_size))
+    weights = workload.matrix_parameters
     # After a head start, as if all the counted text were read: the lower mark, since the optimum is broad.
-    best = best_tokens(shape, 1 if settings.training.bigram_tokens else 0)
+    best = best_tokens(workload, 1 if settings.training.bigram_tokens else 0)
     if tokens >= _LEAST_SHARE_OF_BEST_TOKENS * best:
         return None
     return (

@@ -8,14 +8,13 @@ from overnight.data.cache.prepare import prepare_cache
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
+from overnight.planning.budgets import tokens_needed
 from overnight.planning.choices import Choice
-from overnight.planning.shapes import Text
+from overnight.planning.corpus import CorpusStats
 from overnight.reporter import Reporter
 from overnight.run import Run, TextRecord
 from overnight.units import format_count
 
-# A time budget may go faster than expected, and should not run out of fresh text if it does.
-_SPARE_FOR_TIME = 1.5
 _USUAL_ALPHABET = 128
 
 
@@ -43,20 +42,20 @@ class Dataset:
         if not self.prepared:
             self.corpus.warn_of_skipped_files(self._reporter)
 
-    def text(self, cache: TokenCache | None = None) -> Text:
+    def text(self, cache: TokenCache | None = None) -> CorpusStats:
         """Estimates at first, and counts once there is a cache."""
         cache = cache or self.prepared
         if cache is not None:
             held = cache.train_tokens * cache.bytes_per_token
             all_there_is = self.prepared or cache.whole or self.absolute.train_tokens
             size = held if all_there_is else max(held, self.corpus.text_bytes)
-            return Text(
+            return CorpusStats(
                 size, cache.vocab_size, cache.bytes_per_token, countable_tokens=cache.first_group_tokens
             )
         if self._tokenizer == "bpe":
-            return Text(self.corpus.text_bytes, largest_vocabulary=self.corpus.vocab_size)
+            return CorpusStats(self.corpus.text_bytes, largest_vocabulary=self.corpus.vocab_size)
         size = _USUAL_ALPHABET if self._tokenizer == "char" else Tokenizer.named(self._tokenizer).vocab_size
-        return Text(self.corpus.text_bytes, size)
+        return CorpusStats(self.corpus.text_bytes, size)
 
     def cache(
         self,
@@ -81,15 +80,8 @@ class Dataset:
         )
 
     def cache_for(self, choice: Choice, vocab_size: int) -> TokenCache:
-        needed = tokens_needed(choice.settings, choice.tokens)
-        return self.cache(vocab_size, needed, choice.settings.analysis.tokens or 0)
-
-
-def tokens_needed(settings: Settings, expected_tokens: int) -> int | None:
-    """What a cache should hold for a budget. None is all of the text."""
-    if settings.budget.epochs is not None:
-        return None
-    return round(expected_tokens * (_SPARE_FOR_TIME if settings.budget.time else 1))
+        needed = tokens_needed(choice.config.budget, choice.tokens)
+        return self.cache(vocab_size, needed, choice.config.analysis.tokens or 0)
 
 
 def suffices(cache: TokenCache, settings: Settings, needed: int | None) -> bool:

@@ -14,8 +14,9 @@ from overnight.errors import OvernightError, import_extra
 from overnight.models import base, folders
 from overnight.models.loading import read_network, require_model, run_named
 from overnight.models.pretrained import context_of
-from overnight.planning.continuing import Outline
+from overnight.planning.sizes import as_settings
 from overnight.run import BaseRecord, Run
+from overnight.setup.inheritance import Outline
 from overnight.training.checkpoints import save_tensors
 
 
@@ -60,14 +61,20 @@ class Base:
 
 
 def _outline_of_run(run: Run) -> Outline:
-    plan, settings, earlier = require_model(run), run.settings, run.base
+    plan, earlier = require_model(run), run.base
     name, tokenizer = str(run.path), str(run.tokenizer_path)
     if earlier and earlier.foreign:
         outline = _outline_of_folder(run.base_path, name)
         record = dataclasses.replace(outline.record, licence=earlier.licence)
         return dataclasses.replace(outline, record=record, tokenizer=tokenizer)
-    record = BaseRecord(foreign=False, parameters=plan.parameters, vocab_size=plan.vocab_size)
-    return Outline(name, tokenizer, settings.recipe, settings.model, record)
+    config = run.read_config()
+    record = BaseRecord(
+        foreign=False,
+        parameters=plan.parameters,
+        vocab_size=plan.vocab_size,
+        tied_embeddings=config.model.tied_embeddings,
+    )
+    return Outline(name, tokenizer, config.recipe, as_settings(config.model), config.model.context, record)
 
 
 def _outline_of_folder(folder: Path, name: str) -> Outline:
@@ -93,13 +100,15 @@ def _outline_of_folder(folder: Path, name: str) -> Outline:
     model = ModelSettings(
         layers=text.num_hidden_layers,
         width=getattr(text, "hidden_size", width),
-        context=context_of(config),
         **sizes,
     )
     parameters = sum(weight.numel() for weight in empty.parameters())
-    record = BaseRecord(foreign=True, parameters=parameters, vocab_size=rows, licence=_licence(folder))
+    tied = getattr(empty.get_output_embeddings(), "weight", None) is empty.get_input_embeddings().weight
+    record = BaseRecord(
+        foreign=True, parameters=parameters, vocab_size=rows, licence=_licence(folder), tied_embeddings=tied
+    )
     # `classic` has the nearest arithmetic, and the same optimizer.
-    return Outline(name, str(folder / "tokenizer.json"), "classic", model, record)
+    return Outline(name, str(folder / "tokenizer.json"), "classic", model, context_of(config), record)
 
 
 def _refuse_larger_tokenizer(tokenizer: Tokenizer, rows: int, name: str) -> None:

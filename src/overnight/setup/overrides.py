@@ -5,10 +5,11 @@ from typing import Any
 
 from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
-from overnight.planning.choices import require_budget, total_steps
+from overnight.planning.budgets import require_budget, total_steps
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.dataset import Dataset
+from overnight.setup.inheritance import refuse_hf_dropout
 from overnight.units import format_count, format_duration
 
 _REVISABLE = (
@@ -47,6 +48,7 @@ def revise(run: Run, overrides: Mapping[str, Any], reporter: Reporter | None = N
                 raise OvernightError(
                     f"{key} is fixed once a run has begun.", "Leave it out, or start a new run with it."
                 )
+        refuse_hf_dropout(new, run.base)
         if new.budget != old.budget:
             require_budget(new)
             _refuse_spent_budget(run, new, reporter)

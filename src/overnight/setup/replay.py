@@ -3,12 +3,13 @@
 import dataclasses
 from pathlib import Path
 
-from overnight.config import DataSettings, Settings, TrainingSettings
+from overnight.config import DataSettings, TrainingSettings
 from overnight.data.cache import TOKENIZER, TokenCache, is_cache
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
+from overnight.planning.choices import Choice
 from overnight.reporter import Reporter
-from overnight.run import Run
+from overnight.run import BaseRecord, Run
 from overnight.setup.dataset import Dataset, record_text
 
 _USUAL_SHARE = 0.05
@@ -31,19 +32,16 @@ def pin_replay(training: TrainingSettings, tokenizer: Tokenizer, reporter: Repor
     return training.replace(replay=dataset.absolute.sources, replay_share=share)
 
 
-def prepare_replay(
-    run: Run, settings: Settings, main: TokenCache, expected_tokens: int, reporter: Reporter
-) -> None:
-    assert run.base is not None
-    needed = max(1, round(_SPARE * expected_tokens * (settings.training.replay_share or 0)))
+def prepare_replay(run: Run, base: BaseRecord, choice: Choice, main: TokenCache, reporter: Reporter) -> None:
+    needed = max(1, round(_SPARE * choice.tokens * (choice.config.training.replay_share or 0)))
     cache = _build(run, main.path / TOKENIZER, needed, reporter)
-    cache.require_rows(run.base.vocab_size)
-    if cache.train_tokens <= (settings.model.context or 0):
+    cache.require_rows(base.vocab_size)
+    if cache.train_tokens <= choice.config.model.context:
         raise OvernightError(
             f"There is too little text to replay: {cache.train_tokens:,} tokens, which is less than one sequence.",
             "Give --replay more text.",
         )
-    run.write_base(dataclasses.replace(run.base, replay=record_text(cache, needed)))
+    run.write_base(dataclasses.replace(base, replay=record_text(cache, needed)))
 
 
 def recover_replay(run: Run, reporter: Reporter) -> Path | None:

@@ -1,16 +1,19 @@
 """Make the automatic choices, prepare the text for them, and write both into the run folder."""
 
 import dataclasses
-from collections.abc import Callable
 
-from overnight.config import Settings
+from overnight.config import ModelSettings, RunConfig, Settings, validate_settings
 from overnight.data.cache import TokenCache
-from overnight.data.cache.contents import summarize
-from overnight.planning.choices import choose, expected_tokens
-from overnight.planning.rates import EPOCHS_AS_GOOD_AS_FRESH
-from overnight.planning.shape import Shape
-from overnight.planning.shapes import Text
-from overnight.planning.speed import Machine
+from overnight.models.base import fetch_weights, is_hf
+from overnight.planning import resolve
+from overnight.planning.budgets import batch_and_tokens, tokens_needed
+from overnight.planning.choices import workload_of
+from overnight.planning.corpus import CorpusStats
+from overnight.planning.hardware import Hardware
+from overnight.planning.layout import choose_layout
+from overnight.planning.memory import ModelSize
+from overnight.planning.sizes import SIZE_SETTINGS
+from overnight.planning.speed import Machine, Workload
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
 from overnight.setup.dataset import (
@@ -21,109 +24,113 @@ from overnight.setup.dataset import (
     recover_cache,
     refuse_short_cache,
     suffices,
-    tokens_needed,
 )
-from overnight.setup.replay import prepare_replay
-from overnight.units import format_amount, format_count
+from overnight.setup.replay import prepare_replay, recover_replay
+from overnight.training.budget import Stopwatch
+from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 
 
-def freeze(
-    run: Run,
-    machine: Machine,
-    hardware: str,
-    seconds_left: Callable[[], float],
-    check_memory: Callable[[Settings, Shape], object],
-    reporter: Reporter,
-) -> None:
+def resolve_run(
+    run: Run, machine: Machine, hardware: Hardware, stopwatch: Stopwatch, reporter: Reporter
+) -> RunConfig:
+    """Make a new, resumed or extended run ready to train on this machine, and return its config.
+
+    Afterwards `run.plan` and `run.base` name token caches that exist. The stopwatch holds all the time spent.
+    """
+    machine = dataclasses.replace(machine, hardware=hardware)
+    if (plan := run.plan) is None:
+        plan = _resolve_new(run, machine, hardware, stopwatch, reporter)
+    else:
+        plan = _resolve_again(run, plan, machine, hardware, stopwatch, reporter)
+    run.write_plan(plan)
+    config = run.read_config()
+    if config.training.compile is None:
+        config = config.replace(training=config.training.replace(compile=plan.repays_compiling))
+    return config
+
+
+def _resolve_new(
+    run: Run, machine: Machine, hardware: Hardware, stopwatch: Stopwatch, reporter: Reporter
+) -> Plan:
     """Choose twice: from estimates, to know what to prepare, and again from the tokens and time there are."""
-    settings = run.settings
-    dataset = Dataset(settings.data, reporter)
-    guess = choose(settings, dataset.text(), machine, seconds_left())
-    check_memory(guess.settings, guess.shape)
-    cache = dataset.cache_for(guess, guess.shape.vocab_size)
-    if settings.training.replay:
-        prepare_replay(run, guess.settings, cache, guess.tokens, reporter)
-    choice = choose(settings, dataset.text(cache), machine, seconds_left())
-    needed = tokens_needed(guess.settings, guess.tokens)
+    request, base = run.settings, run.base
+    dataset = Dataset(request.data, reporter)
+    guess = resolve(request, dataset.text(), machine, _seconds_left(request, stopwatch), base)
+    choose_layout(guess.config, base, hardware)
+    if base:  # Only now is it known to be worth the download.
+        fetch_weights(run, reporter)
+    cache = dataset.cache_for(guess, guess.config.model.vocab_size)
+    if base and request.training.replay:
+        prepare_replay(run, base, guess, cache, reporter)
+    choice = resolve(request, dataset.text(cache), machine, _seconds_left(request, stopwatch), base)
+    config, needed = choice.config, tokens_needed(guess.config.budget, guess.tokens)
+    choose_layout(config, base, hardware)
     if dataset.prepared:
-        refuse_short_cache(cache, choice.settings, choice.tokens)
+        refuse_short_cache(cache, config, choice.tokens)
         needed = None if cache.whole else cache.train_tokens
-    elif not suffices(cache, settings, choice.tokens):
-        needed = tokens_needed(choice.settings, choice.tokens)
-        cache = dataset.cache_for(choice, guess.shape.vocab_size)
+    elif not suffices(cache, request, choice.tokens):
+        needed = tokens_needed(config.budget, choice.tokens)
+        cache = dataset.cache_for(choice, guess.config.model.vocab_size)
     check_tokens(run, cache, reporter)
     cache.tokenizer.save(run.tokenizer_path)
-    data = cache.settings.replace(train_tokens=settings.data.train_tokens, workers=settings.data.workers)
-    # Compiling stays open if it was, because an extension may repay it.
-    training = choice.settings.training
-    run.write_settings(
-        choice.settings.replace(data=data, training=training.replace(compile=settings.training.compile))
+    stored: Settings = config.replace(
+        data=cache.settings.replace(train_tokens=request.data.train_tokens, workers=request.data.workers),
+        # Compiling stays open if it was, because an extension may repay it.
+        training=config.training.replace(compile=request.training.compile),
     )
-    parameters = (run.base or dataclasses.replace(choice.shape, vocab_size=cache.vocab_size)).parameters
-    text = record_text(cache, needed)
-    run.write_plan(
-        Plan(
-            choice.settings.budget,
-            cache.vocab_size,
-            parameters,
-            choice.tokens,
-            hardware,
-            text,
-            bool(training.compile),
-        )
+    values = stored.model_dump(mode="json")
+    if is_hf(run):  # Our architecture's switches mean nothing there.
+        values["model"] = ModelSettings(**config.model.model_dump(include=set(SIZE_SETTINGS))).model_dump()
+    run.write_settings(validate_settings(values))
+    return Plan(
+        budget=config.budget,
+        vocab_size=cache.vocab_size,
+        parameters=ModelSize.of(config.model.replace(vocab_size=cache.vocab_size), base).parameters,
+        expected_tokens=choice.tokens,
+        hardware=hardware.label,
+        text=record_text(cache, needed),
+        repays_compiling=bool(config.training.compile),
     )
 
 
-def refresh(run: Run, machine: Machine, seconds: float, reporter: Reporter) -> None:
-    """For a run that has been frozen: find its cache again, and grow it if the budget has grown."""
-    plan, settings = run.plan, run.settings
-    assert plan is not None
+def _resolve_again(
+    run: Run, plan: Plan, machine: Machine, hardware: Hardware, stopwatch: Stopwatch, reporter: Reporter
+) -> Plan:
+    """Find the run's caches again. Under a new budget, plan what it adds, and grow the cache for that."""
+    config = run.read_config()
+    layout = choose_layout(config, run.base, hardware)
     cache, requested = recover_cache(run, reporter), plan.text.requested_tokens
-    if plan.budget != settings.budget:
-        shape, batch = Shape.of(settings, plan.vocab_size), settings.training.batch_tokens or 1
-
-        def tokens_from(cache: TokenCache) -> int:
-            text = Text(cache.train_tokens * cache.bytes_per_token, cache.vocab_size, cache.bytes_per_token)
-            return expected_tokens(settings, shape, text, machine, seconds)
-
-        needed = tokens_needed(settings, tokens_from(cache))
-        if not suffices(cache, settings, needed):
+    recover_replay(run, reporter)
+    if plan.budget != config.budget:
+        workload, batch = workload_of(config, layout.activation_checkpointing), config.training.batch_tokens
+        checkpoint = last_sound_checkpoint(run, reporter)
+        done = batch * read_train_state(checkpoint).step if checkpoint else 0
+        tokens = _total_tokens(config, workload, cache, machine, _seconds_left(config, stopwatch), done)
+        needed = tokens_needed(config.budget, tokens)
+        if not suffices(cache, config, needed):
             cache, requested = grow_cache(run, cache, needed, reporter), needed
-            run.write_settings(settings.replace(data=cache.settings.replace(workers=settings.data.workers)))
-        tokens, typical = tokens_from(cache), Machine(machine.kind)
-        repays = typical.repays_compiling(seconds or tokens / batch * typical.step_seconds(shape, batch))
+            run.write_settings(run.settings.replace(data=cache.settings.replace(workers=config.data.workers)))
+        seconds = _seconds_left(config, stopwatch)
+        tokens = _total_tokens(config, workload, cache, machine, seconds, done)
+        if config.budget.time is None:
+            seconds = (tokens - done) / batch * Machine(machine.kind).step_seconds(workload, batch)
         plan = dataclasses.replace(
-            plan, budget=settings.budget, expected_tokens=tokens, repays_compiling=repays
+            plan,
+            budget=config.budget,
+            expected_tokens=tokens,
+            repays_compiling=machine.repays_compiling(seconds),
         )
-    run.write_plan(dataclasses.replace(plan, text=record_text(cache, requested)))
+    return dataclasses.replace(plan, text=record_text(cache, requested))
 
 
-def describe(run: Run, cache: TokenCache, reporter: Reporter) -> None:
-    plan, settings = run.plan, run.settings
-    assert plan is not None
-    model, training, epochs = settings.model, settings.training, plan.expected_tokens / cache.train_tokens
-    reporter.info(
-        f"Run       {run.path}\n"
-        f"Text      {format_count(cache.train_tokens)} tokens; vocabulary {cache.vocab_size:,}"
-        f" ({cache.tokenizer.kind}), {cache.bytes_per_token:.2f} bytes a token\n"
-        f"Model     {settings.recipe}, {format_count(plan.parameters)} parameters:"
-        f" {format_amount(model.layers or 0, 'layer')}, width {model.width},"
-        f" {format_amount(model.heads or 0, 'head')}, context {model.context}\n"
-        f"Training  {'about ' if settings.budget.time else ''}{format_count(plan.expected_tokens)} tokens"
-        f" ({epochs:.3g} epochs), batch {training.batch_tokens:,}, learning rate {training.learning_rate:g}"
-        + (f", dropout {training.dropout:g}" if training.dropout else "")
-    )
-    if read := summarize(cache.manifest.contents):
-        reporter.info(f"Read      {read}")
-    taken = []
-    if counted := min(training.bigram_tokens or 0, cache.first_group_tokens):
-        taken.append(f"a head start from the bigrams of {format_count(counted)} tokens")
-    if training.softmax_samples:
-        taken.append(f"a softmax over {training.softmax_samples:,} sampled tokens")
-    if taken:
-        reporter.info(f"Shortcuts {'; '.join(taken)}")
-    if epochs > EPOCHS_AS_GOOD_AS_FRESH:
-        reporter.warn(
-            f"The budget covers this text about {epochs:,.0f} times, so the best weights are kept, not the last."
-            " More text would help."
-        )
+def _total_tokens(
+    config: RunConfig, workload: Workload, cache: TokenCache, machine: Machine, seconds: float, done: int
+) -> int:
+    """Return the tokens of the whole run, of which `done` have been trained on and `seconds` are left."""
+    text = CorpusStats(cache.train_tokens * cache.bytes_per_token, cache.vocab_size, cache.bytes_per_token)
+    _, tokens = batch_and_tokens(config, workload, text, machine, seconds)
+    return tokens if config.budget.time is None else done + tokens
+
+
+def _seconds_left(settings: Settings, stopwatch: Stopwatch) -> float:
+    return 0.0 if settings.budget.time is None else settings.budget.time - stopwatch.read()

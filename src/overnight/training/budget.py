@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from overnight.config import Budget
-from overnight.planning.speed import CLOSING_CAUTION
+from overnight.planning.constants import CLOSING_CAUTION
 
 _HEARTBEAT_SECONDS = 0.5
 _SLEEP_SECONDS = 3.0

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import torch
 
-from overnight.config import ModelConfig, Settings
+from overnight.config import ModelConfig, RunConfig
 from overnight.data.cache import TokenCache
 from overnight.models.base import read_base
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.lora import add_adapters, shrink_base
-from overnight.planning.memory import Layout
+from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.training.bigrams import fit_bigrams
@@ -26,7 +26,7 @@ from overnight.training.ranks import Ranks
 @dataclass(frozen=True)
 class Job:
     run: Run
-    settings: Settings
+    settings: RunConfig
     cache: TokenCache
     layout: Layout
     total_steps: int | None

@@ -11,7 +11,7 @@ from overnight.models.device import Device, is_out_of_memory
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.rivals import Rivals
-from overnight.planning.memory import Layout
+from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.training.optimizer import build_optimizers, gradient_of
 from overnight.training.parallel import Engine, compiler_works

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from overnight.models.device import Device
 from overnight.models.interface import LanguageModel
-from overnight.planning.memory import Layout
+from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.training.ranks import Ranks
 
@@ -28,7 +28,7 @@ class Engine:
         if self._compiled_by_block:  # FSDP's hooks around each block would keep the compiler out of it.
             for block in network.transformer_blocks():
                 block.forward = torch.compile(block.forward, dynamic=False)
-        if layout.recompute:
+        if layout.activation_checkpointing:
             _recompute_blocks(network)
         if self.sharded:
             _shard(network, device, ranks)

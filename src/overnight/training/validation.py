@@ -10,8 +10,7 @@ from overnight.data.documents import first_bytes
 from overnight.evaluation.text import PackedText, TextScore
 from overnight.models.generation import Continuation, Sampling
 from overnight.models.loading import LoadedModel
-from overnight.planning.shape import Shape
-from overnight.planning.speed import COST_OF_SCORING
+from overnight.planning.constants import COST_OF_SCORING
 from overnight.training.budget import TrainState
 from overnight.training.job import Job
 from overnight.training.learner import Learner
@@ -33,9 +32,11 @@ class Validator:
         self._tokenizer, self._training, self._ranks = cache.tokenizer, training, job.ranks
         self._position, self._epochs_a_step = position, training.batch_tokens / cache.train_tokens
         self.intervals = min(max(2, round(math.sqrt(expected_tokens / training.batch_tokens) / 6)), 40)
-        shape = Shape.of(job.settings, cache.vocab_size)
+        model = job.settings.model
         # Scores take the whole softmax, even where training samples it.
-        cheapness = min(1.0, 1.5 * shape.training_weights / shape.matrix_parameters)
+        cheapness = min(
+            1.0, 1.5 * model.matrix_parameters(training.softmax_samples) / model.matrix_parameters()
+        )
         affordable = (
             cheapness
             * expected_tokens

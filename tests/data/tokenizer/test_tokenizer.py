@@ -12,8 +12,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from support import posix_only, public_data, stories
 
+from overnight.data.layout import merge_sample_bytes
 from overnight.data.tokenizer import END_OF_TEXT, Tokenizer, bpe
-from overnight.data.tokenizer.bpe import learn_bpe, sample_bytes
+from overnight.data.tokenizer.bpe import learn_bpe
 from overnight.data.tokenizer.encoder import _gigatoken_agrees, bulk_encoder
 from overnight.data.tokenizer.splits import LLAMA3_SPLIT, known_split
 
@@ -212,8 +213,8 @@ def test_small_texts_need_no_heavy_library(ours, tmp_path):
 
 
 def test_the_samples_that_a_run_needs_to_rebuild_its_cache_stay_as_they_are():
-    assert [sample_bytes(size) for size in (300, 4096, 8192, 32_768)] == [2e6, 2e6, 8e6, 32_768_000]
-    assert sample_bytes(32_768, streamed=True) == 256e6
+    assert [merge_sample_bytes(size) for size in (300, 4096, 8192, 32_768)] == [2e6, 2e6, 8e6, 32_768_000]
+    assert merge_sample_bytes(32_768, streamed=True) == 256e6
 
 
 @pytest.mark.parametrize(

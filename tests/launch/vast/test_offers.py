@@ -16,8 +16,6 @@ from overnight.config import load_settings
 from overnight.launch.vast.bill import STOPPING_SECONDS, Bill, Rental, Terms
 from overnight.launch.vast.client import find_keys
 from overnight.launch.vast.hub_token import secrets_for
-from overnight.planning.forecast import Work
-from overnight.setup.dataset import Dataset
 
 
 def ranked(service, offers, **options):
@@ -159,7 +157,7 @@ def test_a_hub_token_travels_only_for_a_gated_source_and_with_consent(hub, monke
 
     def secrets(name, user, **settings):
         asked = load_settings(overrides={"data.sources": f"hf://datasets/some/{name}", **settings})
-        return secrets_for(Work.of(asked, Dataset(asked.data, user)), user)
+        return secrets_for(asked, user)
 
     assert secrets("open", User(), **{"vast.send_hub_token": True}) == {}
     assert secrets("gated", User(True)) == {"HF_TOKEN": "hf_mine"}

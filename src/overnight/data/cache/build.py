@@ -25,6 +25,7 @@ from overnight.data.cache.shards import SHUFFLE_DOCUMENTS, shuffled, write_shard
 from overnight.data.cache.spool import Encoded, Reference, Spool
 from overnight.data.cache.validation import DuplicateIndex, ValidationSplit, requested_bytes, split_from
 from overnight.data.documents import END_OF_TEXT, Batch, batches_of, batches_up_to, first_documents
+from overnight.data.layout import merge_sample_bytes
 from overnight.data.sources.corpus import Corpus
 from overnight.data.sources.reading import HEAD_BYTES, Reading
 from overnight.data.sources.source import Source, SourceFile
@@ -165,7 +166,7 @@ class _Build:
         reading, tokenizer, vocab_size = self.reading, self.order.tokenizer, self.settings.vocab_size or 0
         by_characters = self.settings.tokenizer == "char"
         streamed = reading.whole_stages < len(reading.stages)
-        sample_bytes = _ALPHABET_BYTES if by_characters else bpe.sample_bytes(vocab_size, streamed)
+        sample_bytes = _ALPHABET_BYTES if by_characters else merge_sample_bytes(vocab_size, streamed)
         sample = None if tokenizer else Alphabet() if by_characters else MergeSample(sample_bytes)
         index = DuplicateIndex(self.settings, self.corpus.text_bytes)
         with self.reporter.task("Reading", None if streamed else self.corpus.text_bytes, "bytes") as task:

@@ -19,7 +19,6 @@ SMALLEST_VOCABULARY = 256 + 2
 # A long run of one character would otherwise become tokens as long as itself.
 _LONGEST_TOKEN = 128
 _SPARE_MERGES = 64
-_LOCAL_BYTES_PER_TOKEN = 1000
 _NEVER = 2**32
 _LONG_WORD = re.compile(r"([^\W\d_]{50,}|[^\w\s]{128,}|_{128,}|\s{128,})")
 _FEWEST_LONG_WORD_BYTES = 250_000
@@ -27,15 +26,6 @@ _FEWEST_LONG_WORD_BYTES = 250_000
 # Byte-level tokenizers spell each byte as a printable character.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _SPELLING = {byte: 256 + index for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
-
-
-def sample_bytes(vocab_size: int, streamed: bool = False) -> int:
-    """Return how much text the merges are learned from. The rarest token's share falls as the vocabulary grows.
-
-    Passages from all over the local files stand for them better than its start does for a stream.
-    """
-    size = max(int(256_000_000 * min(vocab_size / 32_768, 1) ** 2.5), 2_000_000)
-    return size if streamed else min(size, max(_LOCAL_BYTES_PER_TOKEN * vocab_size, 2_000_000))
 
 
 def learn_bpe(passages: Iterable[bytes], vocab_size: int) -> Tokenizer:

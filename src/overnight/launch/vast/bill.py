@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from overnight.planning.forecast import BOOT_SECONDS
+from overnight.planning.constants import BOOT_SECONDS
 
 LABEL_PATTERN = r"^overnight-[0-9a-f]{16}$"
 PARKED_HOURS = 48

@@ -4,16 +4,15 @@ from pathlib import Path
 
 import httpx
 
-from overnight.config import DataSettings
+from overnight.config import DataSettings, Settings
 from overnight.data.sources.hub import model_url
 from overnight.errors import OvernightError
-from overnight.planning.forecast import Work
 from overnight.reporter import Reporter
 from overnight.setup.dataset import Dataset
 
 
-def secrets_for(work: Work, reporter: Reporter) -> dict[str, str]:
-    locked = [name for name, url in _hub_files(work).items() if _needs_a_token(url)]
+def secrets_for(settings: Settings, reporter: Reporter) -> dict[str, str]:
+    locked = [name for name, url in _hub_files(settings).items() if _needs_a_token(url)]
     if not locked:
         return {}
     from huggingface_hub import get_token
@@ -22,7 +21,7 @@ def secrets_for(work: Work, reporter: Reporter) -> dict[str, str]:
     if token is None:
         raise OvernightError(f"{subject}, and there is no Hub token here.", "Run `hf auth login`.")
     question = f"{subject}. Send your Hub token to the rented machine, whose owner could read it?"
-    if not (work.settings.vast.send_hub_token or reporter.confirm(question)):
+    if not (settings.vast.send_hub_token or reporter.confirm(question)):
         raise OvernightError(
             f"{subject}, so nothing was rented.",
             "Allow the token with --set vast.send_hub_token=true, or download the files and name those.",
@@ -30,10 +29,10 @@ def secrets_for(work: Work, reporter: Reporter) -> dict[str, str]:
     return {"HF_TOKEN": token}
 
 
-def _hub_files(work: Work) -> dict[str, str]:
+def _hub_files(settings: Settings) -> dict[str, str]:
     """One file of each thing that the machine will take from the Hub. The catalogue's are all open."""
-    settings = work.settings
-    sources = [*work.corpus.sources, *work.corpus.valid] if work.corpus else []
+    dataset = Dataset(settings.data, Reporter())
+    sources = [] if dataset.prepared else [*dataset.corpus.sources, *dataset.corpus.valid]
     if replayed := [name for name in settings.training.replay or [] if name.startswith("hf://")]:
         sources += Dataset(DataSettings(sources=replayed), Reporter()).corpus.sources
     urls = {

@@ -14,7 +14,8 @@ from overnight.errors import OvernightError
 from overnight.launch.vast.bill import PARKED_HOURS, Terms
 from overnight.launch.vast.client import Client
 from overnight.launch.vast.ledger import HOURS_PER_MONTH
-from overnight.planning.forecast import SET_UP_SECONDS, Forecast, Work, forecast
+from overnight.planning.constants import SET_UP_SECONDS
+from overnight.planning.forecast import Forecast, Work, forecast
 from overnight.planning.hardware import Gpu, gpu_named, recognise_gpu
 from overnight.planning.machines import machine_with
 from overnight.units import format_bytes, format_dollars
@@ -212,7 +213,7 @@ class OfferRanker:
             if money is not None and (needed := sum(terms.items(seconds).values())) > money:
                 raise _too_little(offer, needed, money)
             score = (speed if budget.time else 1) / sum(terms.items(seconds).values())
-        if made.memory_bytes("cuda", offer.gpu_ram * 2**20, offer.num_gpus) is None:
+        if made.memory_bytes(offer.gpu.hardware(offer.num_gpus, offer.gpu_ram * 2**20)) is None:
             raise OvernightError(
                 f"the model does not fit {terms.machine}.", "Choose a smaller model, or more vast.gpus."
             )

@@ -158,7 +158,7 @@ def _agree(manager: InstanceManager, request: LaunchRequest, settings: Settings)
         reporter.warn(f"Other instances ({others}) draw on the same credit.")
     if settings.training.device == "cpu":
         reporter.warn("With training.device=cpu, the rented GPU is paid for and not used.")
-    secrets = secrets_for(quote.ranker.work, reporter)
+    secrets = secrets_for(settings, reporter)
     if request.yes:
         reporter.info(quote.caveat)
     elif not reporter.confirm(quote.question):

@@ -9,10 +9,10 @@ from overnight.launch.ssh.bundle import run_bundle
 from overnight.launch.vast.bill import PARKED_HOURS, Bill
 from overnight.launch.vast.client import Client
 from overnight.launch.vast.offers import OfferRanker, PricedOffer, search
-from overnight.planning.forecast import Work
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.dataset import Dataset
+from overnight.setup.work import work_of
 from overnight.units import format_bytes, format_count, format_dollars, format_duration
 
 _OTHERS_SHOWN = 3
@@ -39,7 +39,8 @@ class Quote:
         if budget.time and budget.time == bill.bought_seconds and not (new_budget or budget.cost):
             budget = Budget(cost=bill.cap)
         longest = _time_to_keep(request.run, bill, budget.cost)
-        work = Work.of(settings.replace(budget=budget), Dataset(settings.data, Reporter()))
+        base = request.run.base if Run.is_run(request.run.path) else None
+        work = work_of(settings.replace(budget=budget), Dataset(settings.data, Reporter()), base)
         ranker = OfferRanker(work, run_bundle(request.run, settings, "").size, *_done(request.run))
         offers = search(client, settings.vast)
         if not offers:
@@ -62,7 +63,7 @@ class Quote:
         items = priced.items | ({"earlier rentals": self.settled} if self.settled else {})
         lines = [
             f"Offer     {_name(priced)}, with {priced.terms.disk_gigabytes} GB of disk",
-            f"Model     about {format_count(made.choice.shape.parameters)} parameters,"
+            f"Model     about {format_count(made.size.parameters)} parameters,"
             f" {format_count(made.choice.tokens)} tokens in {format_duration(priced.training_seconds)} (estimated)",
             f"Traffic   {format_bytes(self.ranker.upload_bytes)} from here,"
             f" {format_bytes(made.download_bytes + made.base_bytes)} from the web",

@@ -1,0 +1,145 @@
+"""The numbers behind the automatic choices and the estimates, each under its source.
+
+measured  Timed with this trainer.
+fitted    Adjusted to runs of this trainer, unless others are named.
+quoted    Taken from a paper or another project, and not checked with this trainer.
+guessed   Backed by no measurement.
+
+No script refits any of them. "Check" names the command that tests a group: `races NAME` stands for
+`python benchmarks/races.py NAME`. The GPUs' own figures are in `hardware.py`.
+"""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class PowerLaw:
+    """A quantity that is `value` where x is `at`, and scales as x to the `exponent`."""
+
+    value: float
+    at: float
+    exponent: float
+
+    def __call__(self, x: float) -> float:
+        return self.value * (x / self.at) ** self.exponent
+
+
+@dataclass(frozen=True)
+class DeviceKind:
+    share_of_rate: float
+    """The share of the matrix rate that a very wide model reaches."""
+    half_width: int
+    """The width that reaches half of that."""
+    seconds_per_layer: float
+    """What launching the kernels costs, whatever the batch."""
+    typical_rate: float
+    compile_seconds: float
+    compile_after_seconds: float
+    """The training time from which compiling is repaid."""
+    max_micro_batch_tokens: int
+    """A larger micro-batch gains nothing: on a CPU it falls out of the caches."""
+
+
+# ---- Model size ----
+
+# Quoted: the compute-optimal tokens per parameter of nanochat (Muon) and of Hoffmann et al. 2022 (AdamW).
+MUON_TOKENS_PER_WEIGHT = 10.5
+CHINCHILLA = 20
+# Quoted: Muennighoff et al. 2023. All repeats together are worth 15 fresh epochs, and the first 4 nearly as
+# much as fresh text.
+WORTH_OF_REPEATS = 15
+EPOCHS_AS_GOOD_AS_FRESH = 4
+# Quoted: it follows from loss exponents near 0.3 (Hoffmann et al. 2022). A model that gets e^x times its best
+# tokens per weight needs e^(0.075 x^2) times the compute for the same loss.
+COST_OF_MISFIT = 0.075
+# Fitted to CPU runs of 20 s to 5 min on Wikipedia. Check: `races neighbours-30s`, `races neighbours-2m`.
+SMALL_MODEL_WEIGHTS, SMALL_MODEL_EXPONENT = 3e7, 0.27  # Below this size, models want fewer tokens per weight.
+BIGRAM_TOKENS_FACTOR = PowerLaw(2.4, at=1, exponent=0.5)  # Of counted tokens per trained one.
+BIGRAM_TOKENS_FACTOR_RANGE = (2, 5)
+# Fitted to the same runs at width 128, and drawn from there to GPT-2 small's proportions. No check.
+VOCABULARY = PowerLaw(4096, at=128, exponent=1.16)  # Of the width.
+CONTEXT = PowerLaw(110, at=128, exponent=1.15)  # Of the width.
+TEXT_BYTES_PER_VOCABULARY_TOKEN = 700
+# Fitted to English: 3 bytes per token with 2,048 tokens, and 4.4 with 32,768. No check.
+BYTES_PER_TOKEN_SLOPE, BYTES_PER_TOKEN_OFFSET = 0.35, -0.85  # Against log2 of the vocabulary.
+
+# ---- Batch size, in tokens, from the run's tokens ----
+
+# Fitted to CPU runs of 20 s to 5 min on Wikipedia. Check: `races neighbours-30s`, `races neighbours-2m`.
+BATCH_FLOOR = 1024  # It keeps a CPU busy.
+SMALL_RUN_BATCH = PowerLaw(1 / 25, at=1, exponent=0.75)
+ADAMW_BATCH_SHARE = 1 / 4
+# Quoted: nanochat.
+LARGE_RUN_BATCH = PowerLaw(2**19, at=1.32e9, exponent=0.383)
+
+# ---- Learning rates and regularisation ----
+
+# Fitted to CPU runs of 20 s to 5 min on Wikipedia. Check: `races neighbours-30s`, `races neighbours-2m`.
+MUON_LR = PowerLaw(0.02, at=2048, exponent=0.5)  # Of the batch.
+MUON_LR_BY_TOKENS = PowerLaw(1, at=2.5e6, exponent=-0.35)
+MUON_LR_BY_WIDTH = PowerLaw(1, at=128, exponent=-0.25)
+MAX_MUON_LR = 0.035  # At width 128.
+MUON_EMBEDDING_LR_RATIO = PowerLaw(9, at=128, exponent=0.25)  # Of the width.
+MUON_HEAD_LR_RATIO = 0.3
+MUON_WEIGHT_DECAY, MAX_DECAY_OVER_RUN = 0.05, 4  # The second bounds lr * weight_decay * steps.
+BIGRAM_BLOCK_LR_SCALE = 0.55
+BIGRAM_EMBEDDING_LR_SCALE = (0.1, 0.1)  # Intercept, and slope in trained tokens per counted one.
+BIGRAM_HEAD_LR_SCALE = (0.1, 0.33)
+# Fitted at small widths, and drawn from there to the usual rate at GPT-2 small's. Check: `races recipes-wiki`.
+ADAMW_LR = PowerLaw(0.005, at=128, exponent=-0.7)  # Of the width.
+# Quoted: GPT-3 (Brown et al. 2020).
+ADAMW_WEIGHT_DECAY = 0.1
+# Fitted to runs that repeat a short text. Check: `races shakespeare`, `races recipes-books`.
+DROPOUT_PER_DOUBLING, MAX_DROPOUT, EPOCHS_FOR_DROPOUT_ALONE = 0.08, 0.3, 50
+# Guessed: what an embedding that starts at std 0.8 gets in a short run under Muon. No check.
+ADAMW_LARGE_EMBEDDING_LR = 0.18
+# Guessed: about a tenth of a model's pretraining rate. Check: `python benchmarks/continuing.py`.
+FINE_TUNING_LR = PowerLaw(2e-4, at=576, exponent=-1.15)  # Of the width.
+MAX_FINE_TUNING_LR, LORA_LR_SCALE, FINE_TUNING_WEIGHT_DECAY = 1e-3, 5, 0.01
+# Quoted: Liu et al. 2025, "Muon is Scalable for LLM Training". Muon's own update has RMS 1 / sqrt(width).
+ADAMW_UPDATE_RMS = 0.2
+
+# ---- Bigram initialisation and the sampled softmax ----
+
+# Fitted to CPU runs of 20 s to 5 min on Wikipedia. Check: `races recipes-wiki`, `races neighbours-30s`.
+MAX_TRAINED_PER_COUNTED_TOKEN = 2  # A longer run learns as much of the bigrams by itself.
+BIGRAM_SHARE_OF_TIME = 0.45  # For fitting and the final score together: both grow with the vocabulary.
+COUNTED_TOKENS_PER_VOCABULARY_TOKEN = 1000
+MIN_BIGRAM_VOCABULARY = 1024
+MIN_SOFTMAX_SAMPLES = 512
+
+# ---- Speed ----
+
+DEVICE_KINDS = {
+    # Measured on two cores. Check: `races budgets-wiki`, `races budgets-python`.
+    "cpu": DeviceKind(0.9, 10, 0.003, 3e11, 60, 20 * 60, 4096),
+    # Fitted to others' published runs; the seconds of compiling are guessed. Check: `benchmarks/gpu.py`.
+    "cuda": DeviceKind(0.72, 200, 0.001, 2e14, 20, 60, 65536),
+    # Guessed. No check.
+    "mps": DeviceKind(0.55, 200, 0.003, 4e12, 0, math.inf, 16384),
+}
+# Measured on two CPU cores, at a pace of 1. Check: `races budgets-wiki`, `races budgets-python`.
+SECONDS_PER_ACTIVATION = 7.5e-8  # For each token, layer and channel.
+SECONDS_PER_LOGIT = 3.3e-9
+SECONDS_PER_UPDATED_WEIGHT = 1.7e-9
+SECONDS_PER_BIGRAM = 1.3e-8  # For each distinct pair of tokens and channel.
+SECONDS_PER_TABLE_ENTRY = 4e-7
+DISTINCT_BIGRAMS = PowerLaw(2.4e6, at=16e6, exponent=0.7)  # Of the counted tokens.
+DISTINCT_BIGRAMS_BY_VOCABULARY = PowerLaw(1, at=16_384, exponent=0.46)
+LOADING_SECONDS, CLOSING_SECONDS = 4.5, 2
+MERGES_PER_SECOND, MERGE_SAMPLE_BYTES_PER_SECOND, ENCODED_BYTES_PER_SECOND = 30e3, 11e6, 60e6
+COST_OF_SCORING = 0.4  # Of a token, against training on it with the whole softmax.
+SHARE_OF_TIME_IN_STEPS = 0.92
+# Guessed. No check.
+CLOSING_CAUTION = 1.25  # A time budget sets aside this many times what its last score and save should take.
+GPU_HOST_ENCODED_BYTES_PER_SECOND = 100e6
+# Guessed, cautiously, for a rented machine. No check.
+BOOT_SECONDS, SET_UP_SECONDS, COPYING_SECONDS = 600, 900, 300
+DOWNLOAD_BYTES_PER_SECOND, LAPTOP_BYTES_PER_SECOND = 60e6, 3e6
+
+# ---- Memory ----
+
+# Guessed. No check.
+USABLE_MEMORY_SHARE = 0.85  # The rest is for fragmentation, and for the estimate's own error.
+CUDA_WORKSPACE_BYTES = 200e6  # cuBLAS's work space and handles, and kernels that load on first use.

@@ -1,0 +1,84 @@
+"""The lines that say, before the first step, what will be trained and how."""
+
+from pathlib import Path
+
+from overnight.config import OPTIMIZERS, RunConfig
+from overnight.data.cache import TokenCache
+from overnight.data.cache.contents import summarize
+from overnight.models.base import is_hf
+from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
+from overnight.planning.hardware import Hardware
+from overnight.planning.layout import Layout
+from overnight.reporter import Reporter
+from overnight.run import Run
+from overnight.units import format_amount, format_count
+
+
+def describe(run: Run, config: RunConfig, hardware: Hardware, layout: Layout, reporter: Reporter) -> None:
+    plan = run.require_plan()
+    cache, model, training = TokenCache.open(plan.text.cache), config.model, config.training
+    epochs = plan.expected_tokens / cache.train_tokens
+    lines = {
+        "Run": str(run.path),
+        "Text": f"{format_count(cache.train_tokens)} tokens; vocabulary {cache.vocab_size:,}"
+        f" ({cache.tokenizer.kind}), {cache.bytes_per_token:.2f} bytes per token",
+        "Read": summarize(cache.manifest.contents),
+        "Model": f"{model_name(run, config)}; {format_count(plan.parameters)} parameters:"
+        f" {format_amount(model.layers, 'layer')}, width {model.width},"
+        f" {format_amount(model.heads, 'head')}, context {model.context}",
+        "Training": f"{'about ' if config.budget.time else ''}{format_count(plan.expected_tokens)} tokens"
+        f" ({epochs:.3g} epochs), batch {training.batch_tokens:,}, learning rate {training.learning_rate:g}"
+        + (f", dropout {training.dropout:g}" if training.dropout else ""),
+        "With": _techniques(config, cache),
+        "From": _fine_tuning(config),
+        "Device": _device(config, hardware, layout),
+    }
+    reporter.info("\n".join(f"{label:<10}{line}" for label, line in lines.items() if line))
+    if epochs > EPOCHS_AS_GOOD_AS_FRESH:
+        reporter.warn(
+            f"The budget covers this text about {epochs:,.0f} times, so the best weights are kept, not the last."
+            " More text would help."
+        )
+    if training.parallel == "fsdp" and not layout.sharded:
+        reporter.warn("FSDP has nothing to shard over in one process. Give --procs 2 or more.")
+
+
+def model_name(run: Run, config: RunConfig) -> str:
+    """Name a recipe with what it is, and a `transformers` base by its own name."""
+    recipe = config.resolve_recipe()
+    if config.base and is_hf(run):
+        name = Path(config.base).name if Path(config.base).is_absolute() else config.base.partition("@")[0]
+        return f"{name}, {OPTIMIZERS[recipe.optimizer].label}"
+    return recipe.description
+
+
+def _techniques(config: RunConfig, cache: TokenCache) -> str:
+    parts = []
+    if counted := min(config.training.bigram_tokens, cache.first_group_tokens):
+        parts.append(f"bigram initialisation from {format_count(counted)} tokens")
+    if config.training.softmax_samples:
+        parts.append(f"a sampled softmax with {config.training.softmax_samples:,} negatives")
+    return "; ".join(parts)
+
+
+def _fine_tuning(config: RunConfig) -> str:
+    if config.base is None:
+        return ""
+    training = config.training
+    parts = [f"LoRA of rank {training.lora}" if training.lora else "all weights train"]
+    if training.base_bits == 8:
+        parts.append("8-bit base")
+    if training.optimizer_bits == 8:
+        parts.append("8-bit AdamW")
+    if training.replay_share is not None:
+        parts.append(f"{100 * training.replay_share:g}% replay")
+    return f"{config.base}: {', '.join(parts)}"
+
+
+def _device(config: RunConfig, hardware: Hardware, layout: Layout) -> str:
+    parts = [hardware.label, hardware.precision, "compiled" if config.training.compile else "not compiled"]
+    if layout.sharded:
+        parts.append("FSDP2")
+    if layout.activation_checkpointing:
+        parts.append("activation checkpointing")
+    return f"{', '.join(parts)}, micro-batch {layout.micro_batch}"

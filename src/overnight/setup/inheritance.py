@@ -1,0 +1,123 @@
+"""What a run inherits from the model that it starts from, and the settings that would contradict it."""
+
+from dataclasses import dataclass
+
+from overnight.config import DataSettings, ModelSettings, Settings
+from overnight.data.tokenizer import Tokenizer
+from overnight.errors import OvernightError
+from overnight.planning import resolve
+from overnight.planning.sizes import SIZE_SETTINGS, longest_context
+from overnight.planning.speed import FASTEST
+from overnight.reporter import Reporter
+from overnight.run import BaseRecord
+from overnight.setup.dataset import Dataset, prepared_cache
+from overnight.setup.replay import pin_replay
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What is known of a model before its weights are read."""
+
+    name: str
+    """An absolute path, or a name on the Hub with its commit."""
+    tokenizer: str
+    recipe: str
+    model: ModelSettings
+    context: int
+    record: BaseRecord
+
+
+def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
+    """Return the settings with the base's tokenizer and architecture. Any that contradict those are refused."""
+    _refuse_other_architecture(asked, base)
+    _refuse_idle_settings(asked, base)
+    tokenizer = Tokenizer.named(base.tokenizer)
+    data = _with_tokenizer(asked.data, base, tokenizer)
+    model = base.model.replace(context=asked.model.context)
+    if model.heads and model.width and model.width % (2 * model.heads):
+        model = model.replace(heads=None, kv_heads=None)  # Here they serve only to estimate speed.
+    training = pin_replay(asked.training, tokenizer, reporter)
+    settings = asked.replace(base=base.name, recipe=base.recipe, data=data, model=model, training=training)
+    if model.context is not None:
+        return settings
+    text, context = Dataset(data, reporter).text(), base.context
+    if base.record.foreign:
+        # Many models allow far longer sequences than are worth training on.
+        context = min(
+            context, resolve(settings, text, FASTEST, settings.budget.time or 0).config.model.context
+        )
+    elif (tokens := text.tokens(tokenizer.vocab_size)) < 2 * context:
+        context = min(context, longest_context(tokens))
+    return settings.replace(model=model.replace(context=context))
+
+
+def _refuse_other_architecture(asked: Settings, base: Outline) -> None:
+    fixed = []
+    for key, value in asked.model:
+        inherited = getattr(base.model, key)
+        if key == "context" or key not in asked.model.model_fields_set or value in (None, inherited):
+            continue
+        if key not in SIZE_SETTINGS and base.record.foreign:
+            raise OvernightError(
+                f"model.{key} is a switch of our own GPT, and {base.name} is a `transformers` model.",
+                "Leave it out, or train a new model without --from.",
+            )
+        if inherited is not None or not base.record.foreign:
+            fixed.append(f"model.{key}")
+    if "recipe" in asked.model_fields_set and asked.recipe != base.recipe:
+        fixed.append("--recipe")
+    if asked.data.vocab_size is not None:
+        fixed.append("data.vocab_size")
+    if fixed or asked.preset:
+        raise OvernightError(
+            f"--from keeps the architecture and tokenizer of {base.name},"
+            f" which {'a preset' if asked.preset else fixed[0]} would change.",
+            "Leave it out, or train a new model without --from.",
+        )
+    if asked.model.context and asked.model.context > base.context:
+        raise OvernightError(
+            f"model.context={asked.model.context} is longer than the {base.context} of {base.name}.",
+            "Give a shorter one, or leave it out.",
+        )
+
+
+def _refuse_idle_settings(asked: Settings, base: Outline) -> None:
+    training = asked.training
+    refuse_hf_dropout(asked, base.record)
+    if training.tokens_per_parameter:
+        raise OvernightError(
+            "training.tokens_per_parameter sizes a new model.",
+            "With --from, give a budget such as --epochs 2.",
+        )
+    if training.lora and (training.embedding_learning_rate or training.head_learning_rate):
+        raise OvernightError(
+            "With --lora there is one learning rate: the embedding and the head are frozen.",
+            "Set training.learning_rate alone.",
+        )
+    if training.head_learning_rate and base.record.tied_embeddings:
+        raise OvernightError(
+            f"The embedding and head of {base.name} are tied, so they have one learning rate.",
+            "Set training.embedding_learning_rate instead.",
+        )
+
+
+def refuse_hf_dropout(settings: Settings, base: BaseRecord | None) -> None:
+    if settings.training.dropout and base and base.foreign:
+        raise OvernightError(
+            "A `transformers` model is trained without dropout.", "Leave out training.dropout."
+        )
+
+
+def _with_tokenizer(data: DataSettings, base: Outline, tokenizer: Tokenizer) -> DataSettings:
+    if data.tokenizer and (
+        data.tokenizer.strip().lower() in ("bpe", "char")
+        or Tokenizer.named(data.tokenizer).to_json() != tokenizer.to_json()
+    ):
+        raise OvernightError(f"--from keeps the tokenizer of {base.name}.", "Leave out --tokenizer.")
+    prepared = prepared_cache(data.replace(tokenizer=None))
+    if prepared and prepared.tokenizer.to_json() != tokenizer.to_json():
+        raise OvernightError(
+            f"The cache {prepared.path} was made with another tokenizer than that of {base.name}.",
+            f"Give the text itself, or prepare it with --tokenizer {base.tokenizer}.",
+        )
+    return data.replace(tokenizer=None if prepared else base.tokenizer)
