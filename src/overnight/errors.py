@@ -42,8 +42,19 @@ class JobFailed(RuntimeError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return the remedy for an unknown name: the nearest one, or else all of them."""
     choices = sorted(known)
-    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(choices)}."
+    typed = name.lower()
+    section, _, last = typed.rpartition(".")
+
+    def is_near(choice: str) -> bool:
+        # Settings are compared without their section, which would make any two in it look alike.
+        ours, theirs = (last, choice.rpartition(".")[2]) if "." in choice else (typed, choice)
+        is_prefix = len(ours) > 1 and theirs.startswith(ours)
+        return is_prefix or difflib.SequenceMatcher(None, ours, theirs).ratio() >= 0.7
+
+    if nearest := difflib.get_close_matches(typed, list(filter(is_near, choices)), n=1, cutoff=0):
+        return f"Did you mean {nearest[0]}?"
+    in_section = [choice for choice in choices if choice.startswith(f"{section}.")]
+    return f"Choose from: {', '.join(in_section or choices)}."
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

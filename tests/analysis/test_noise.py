@@ -10,31 +10,31 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from overnight.analysis import derivatives, noise
 from overnight.analysis.derivatives import Derivatives
-from overnight.analysis.stretches import Stretch
+from overnight.analysis.splits import Split
 from overnight.config import ModelConfig, Settings
 from overnight.models.gpt import GPT
 
 BATCHES = np.random.default_rng(0).choice(5, size=(4, 9, 7), p=[0.8, 0.05, 0.05, 0.05, 0.05])
-STRETCH = Stretch("seen", "training", len(BATCHES), lambda index: BATCHES[index])
+SPLIT = Split("seen", "training", len(BATCHES), lambda index: BATCHES[index])
 BATCH_TOKENS = 54
 
 
-def loss_and_gradient(network, ids):
+def loss_and_gradient(model, ids):
     ids = torch.from_numpy(ids).flatten(0, -2)
-    loss = F.cross_entropy(network.logits(network.hidden(ids[:, :-1])).flatten(0, 1), ids[:, 1:].flatten())
-    return loss.item(), parameters_to_vector(torch.autograd.grad(loss, list(network.parameters()))).numpy()
+    loss = F.cross_entropy(model.logits(model.hidden(ids[:, :-1])).flatten(0, 1), ids[:, 1:].flatten())
+    return loss.item(), parameters_to_vector(torch.autograd.grad(loss, list(model.parameters()))).numpy()
 
 
 @pytest.fixture(scope="module", params=["portable", "classic"])
 def explicit(request):
-    network = GPT(
+    model = GPT(
         ModelConfig.of(
             Settings(recipe=request.param), 5, layers=1, width=4, heads=2, kv_heads=1, ffn_width=4, context=6
         )
     )
-    weights = 0.4 * torch.randn(network.config.parameters, generator=torch.Generator().manual_seed(0))
-    vector_to_parameters(weights, network.parameters())
-    precise = copy.deepcopy(network).double()
+    weights = 0.4 * torch.randn(model.config.parameters, generator=torch.Generator().manual_seed(0))
+    vector_to_parameters(weights, model.parameters())
+    precise = copy.deepcopy(model).double()
 
     def gradient_at(offset):
         vector_to_parameters(weights.double() + offset, precise.parameters())
@@ -44,20 +44,20 @@ def explicit(request):
     hessian = np.array([gradient_at(step) - gradient_at(-step) for step in steps]) / 2e-5
     vector_to_parameters(weights.double(), precise.parameters())
     losses, gradients = zip(*(loss_and_gradient(precise, batch) for batch in BATCHES), strict=True)
-    return network, np.mean(losses), np.array(gradients), hessian
+    return model, np.mean(losses), np.array(gradients), hessian
 
 
-def measured(network, exact):
-    taken = Derivatives(network)
-    mean, spread = noise.mean_gradient(taken, STRETCH, lambda: None)
-    draws = [noise.draw(taken, STRETCH, mean, number, exact) for number in range(len(BATCHES))]
+def measured(model, exact):
+    taken = Derivatives(model)
+    mean, spread = noise.mean_gradient(taken, SPLIT, lambda: None)
+    draws = [noise.draw(taken, SPLIT, mean, number, exact) for number in range(len(BATCHES))]
     return noise.summarise(spread, draws, len(BATCHES), BATCH_TOKENS)
 
 
 @pytest.mark.parametrize("tokens_a_pass", [1024, 24])
 def test_exact_figures_are_those_of_the_explicit_hessian(explicit, tokens_a_pass, monkeypatch):
-    monkeypatch.setitem(derivatives._TOKENS_A_PASS, "cpu", tokens_a_pass)
-    network, loss, gradients, hessian = explicit
+    monkeypatch.setitem(derivatives._TOKENS_PER_MICRO_BATCH, "cpu", tokens_a_pass)
+    model, loss, gradients, hessian = explicit
     mean = gradients.mean(0)
     noises = gradients - mean
     signs = np.array([noise.random_signs(torch.from_numpy(mean), number) for number in range(4)])
@@ -75,13 +75,13 @@ def test_exact_figures_are_those_of_the_explicit_hessian(explicit, tokens_a_pass
         "random_curvature_stderr": along_signs.std(ddof=1) / 2 / len(mean),
         "noise_scale": BATCH_TOKENS * variance / (mean @ mean - variance / 4),
     }
-    figures = measured(network, exact=True)
+    figures = measured(model, exact=True)
     assert {name: figures[name] for name in expected} == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_quick_estimate_averages_to_the_exact_figure(explicit, monkeypatch):
-    network, estimates = explicit[0], []
-    exact, drawn = measured(network, exact=True), noise.drawn_batches
+    model, estimates = explicit[0], []
+    exact, drawn = measured(model, exact=True), noise.drawn_batches
     for other in range(3):
 
         def with_that_other(batches, number, _, other=other):
@@ -89,17 +89,17 @@ def test_the_quick_estimate_averages_to_the_exact_figure(explicit, monkeypatch):
             return own, [others[other]]
 
         monkeypatch.setattr(noise, "drawn_batches", with_that_other)
-        estimates.append(measured(network, exact=False)["noise_curvature"])
+        estimates.append(measured(model, exact=False)["noise_curvature"])
     assert np.mean(estimates) == pytest.approx(exact["noise_curvature"], rel=1e-4)
     assert len(set(estimates)) == 3
 
 
 def test_a_model_that_expects_a_start_token_is_measured_with_it(explicit, monkeypatch):
-    network, opened = explicit[0], BATCHES[0].copy()
+    model, opened = explicit[0], BATCHES[0].copy()
     opened[:, 0] = 4
-    monkeypatch.setattr(network, "opening", (4,))
-    loss, _ = Derivatives(network).gradient(BATCHES[0])
-    assert loss == pytest.approx(loss_and_gradient(network, opened)[0], rel=1e-5)
+    monkeypatch.setattr(model, "opening", (4,))
+    loss, _ = Derivatives(model).gradient(BATCHES[0])
+    assert loss == pytest.approx(loss_and_gradient(model, opened)[0], rel=1e-5)
 
 
 def test_draws_take_each_batch_once_and_another_beside_it():
@@ -111,20 +111,20 @@ def test_draws_take_each_batch_once_and_another_beside_it():
 
 def test_a_gradient_that_is_all_noise_has_no_scale():
     draws = [noise.Draw(1.0, 1.0, 1.0, 1.0)] * 2
-    assert noise.summarise(noise.Spread(1.0, 0.1, 1.0), draws, 10, 256)["noise_scale"] is None
+    assert noise.summarise(noise.GradientStats(1.0, 0.1, 1.0), draws, 10, 256)["noise_scale"] is None
 
 
 def test_passes_shrink_until_they_fit_in_memory(explicit, monkeypatch):
-    network = explicit[0]
-    expected, hidden = measured(network, exact=False), network.hidden
+    model = explicit[0]
+    expected, hidden = measured(model, exact=False), model.hidden
 
     def three_rows_only(ids):
         if len(ids) > 3:
             raise torch.OutOfMemoryError
         return hidden(ids)
 
-    monkeypatch.setattr(network, "hidden", three_rows_only)
-    assert measured(network, exact=False) == pytest.approx(expected, rel=1e-3)
+    monkeypatch.setattr(model, "hidden", three_rows_only)
+    assert measured(model, exact=False) == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.hardware

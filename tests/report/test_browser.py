@@ -83,7 +83,7 @@ def test_scores_have_error_bars_and_stand_beside_the_quoted_ones(tab):
 
 
 def test_loss_and_resumes_against_tokens_time_and_dollars(tab):
-    held_out = "plot.data.find(trace => trace.name === 'held-out').x.at(-1)"
+    held_out = "plot.data.find(trace => trace.name === 'validation').x.at(-1)"
     for axis, end in [("Time", 1000 / 60), ("Dollars", 0.5), ("Tokens", 512_000)]:
         tab.get_by_label(axis).check()
         assert plot(tab, "loss", held_out) == pytest.approx(end)

@@ -99,3 +99,9 @@ def test_a_divergence_is_told_although_its_steps_are_gone(found):
     rows = healthy_rows(2000)
     rows[500] |= {"resumed": True, "skipped_batches": 40}
     assert "after step 500" in found(rows)["spike"].text
+
+
+def test_a_growing_gap_is_no_overfitting_while_validation_loss_falls(found):
+    recalled = changed(healthy_rows(2000), "loss", lambda row: row["loss"] - 2 * row["progress"])
+    falling = changed(recalled, "valid_loss", lambda row: 4 - row["progress"] / 2)
+    assert list(found(falling, epochs=4)) == ["still improving"]

@@ -1,4 +1,5 @@
 import html
+import json
 import os
 import re
 import shlex
@@ -33,7 +34,7 @@ def test_a_run_ends_with_a_page_of_its_own_figures(trained_run):
     path, rows = trained_run / "report.html", metrics(trained_run)
     assert series(path, "loss", "training")["y"] == pytest.approx([row["loss"] for row in rows], rel=1e-5)
     for chart, label, key in [
-        ("loss", "held-out", "valid_loss"),
+        ("loss", "validation", "valid_loss"),
         *((key, None, key) for key in ("learning_rate", "grad_norm", "tokens_per_second", "mfu")),
     ]:
         having = [row for row in rows if key in row]
@@ -125,12 +126,14 @@ def test_a_run_that_has_not_begun_has_a_page(tmp_path):
 
 
 @pytest.mark.parametrize("damage", [{"loss": "<b>"}, {"tokens": None}, {"mfu": float("inf")}, {"sample": 3}])
-def test_damaged_metrics_are_named(run, damage):
+def test_a_damaged_line_of_metrics_is_skipped_aloud(run, damage):
     rows = healthy_rows(20)
     rows[6] |= damage
     write_rows(run, rows)
-    with pytest.raises(OvernightError, match=f"metrics.jsonl is damaged at line 7 {next(iter(damage))}"):
-        overnight.write_report(run.path)
+    run.metrics_path.write_text(run.metrics_path.read_text() + "{}\n\n[1]\n" + json.dumps(rows[-1]) + "\n")
+    assert overnight.write_report(run.path).findings[-1].text.startswith("4 lines of metrics.jsonl")
+    assert "from line 7" in written(run.report_path)
+    assert len(series(run.report_path, "loss", "training")["y"]) == 20
 
 
 def test_only_a_report_is_overwritten(run, tmp_path):

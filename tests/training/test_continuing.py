@@ -222,7 +222,7 @@ def test_fsdp_on_two_ranks_trains_as_one_does(bases, recipes, corpus, tmp_path):
     assert said.count("FSDP2, activation checkpointing") == 2
     for name, method in {"full": {}, "lora": LORA}.items():
         one = carry_on(recipes, bases["llama"], tmp_path / f"{name} alone", method, replay=corpus)
-        assert f"General text: {one.general_bits_per_byte_before:.3f} bits a byte before" in said
+        assert f"General text: {one.general_bits_per_byte_before:.3f} bits per byte before" in said
         weights = (load_file(Run(run).model_path) for run in (tmp_path / name, one.run))
         torch.testing.assert_close(*weights, atol=2e-4, rtol=0)
 

@@ -1,1 +1,1 @@
-"""How gradient noise lines up with the Hessian, at each kept checkpoint of a run."""
+"""Analysis measures how gradient noise aligns with the Hessian, at each kept checkpoint of a run."""

@@ -1,4 +1,4 @@
-"""First and second derivatives of a batch's mean token loss, in fp32, as flat vectors of all the weights."""
+"""This takes gradients and Hessian-vector products of a batch's mean loss, in fp32, as flat vectors."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -13,10 +13,10 @@ from overnight.errors import OvernightError
 from overnight.models.device import is_out_of_memory
 from overnight.models.interface import LanguageModel
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 # A CPU that runs out of memory is killed instead of being told, so it starts low.
-_TOKENS_A_PASS = {"cuda": 16_384, "cpu": 1024, "mps": 1024}
+_TOKENS_PER_MICRO_BATCH = {"cuda": 16_384, "cpu": 1024, "mps": 1024}
 
 
 def dot(a: Tensor, b: Tensor) -> float:
@@ -24,22 +24,22 @@ def dot(a: Tensor, b: Tensor) -> float:
 
 
 class Derivatives:
-    """A batch is [sequences, context + 1] ids. `on_pass` is called before each part of one."""
+    """A batch is [sequences, context + 1] ids. It is split into micro-batches that fit in memory."""
 
-    def __init__(self, network: LanguageModel, on_pass: Callable[[], None] = lambda: None) -> None:
-        # The short cuts that training takes have no true second derivative.
-        self._network, self._on_pass = network.eval(), on_pass
-        self._weights = [weight for weight in network.parameters() if weight.requires_grad]
-        self._tokens_a_pass = _TOKENS_A_PASS[network.device.type]
+    def __init__(self, model: LanguageModel, on_micro_batch: Callable[[], None] = lambda: None) -> None:
+        # Eval mode avoids the training kernels, which have no true second derivative.
+        self._model, self._on_micro_batch = model.eval(), on_micro_batch
+        self._weights = [weight for weight in model.parameters() if weight.requires_grad]
+        self._micro_batch_tokens = _TOKENS_PER_MICRO_BATCH[model.device.type]
 
     def zeros(self) -> Tensor:
         return self._weights[0].new_zeros(sum(weight.numel() for weight in self._weights))
 
-    def rows_a_pass(self, batch: np.ndarray) -> int:
-        return min(len(batch), max(1, self._tokens_a_pass // (batch.shape[1] - 1)))
+    def micro_batch_rows(self, batch: np.ndarray) -> int:
+        return min(len(batch), max(1, self._micro_batch_tokens // (batch.shape[1] - 1)))
 
     def gradient(self, batch: np.ndarray) -> tuple[float, Tensor]:
-        """The loss, and its gradient."""
+        """Return the batch's loss and its gradient."""
 
         def compute() -> tuple[float, Tensor]:
             total, gradient = 0.0, self.zeros()
@@ -51,7 +51,7 @@ class Derivatives:
         return self._within_memory(compute, batch)
 
     def curvatures(self, batch: np.ndarray, directions: Sequence[Tensor]) -> np.ndarray:
-        """v'Hv for each direction v. They share the graph of the gradient."""
+        """Return v'Hv for each direction v, by differentiating twice (Pearlmutter 1994)."""
 
         def compute() -> np.ndarray:
             totals = np.zeros(len(directions))
@@ -72,28 +72,28 @@ class Derivatives:
         return [dot(_flat(product), v) for product, v in zip(products, directions, strict=True)]
 
     def _losses(self, batch: np.ndarray) -> Iterator[Tensor]:
-        """Parts that add up to the batch's mean loss."""
-        network = self._network
-        for part in torch.from_numpy(batch).to(network.device).split(self.rows_a_pass(batch)):
-            self._on_pass()
-            # Not the network's own loss, which can be differentiated only once.
-            logits = network.logits(network.hidden(network.opened(part[:, :-1])))
+        """Yield the micro-batches' losses, scaled to add up to the batch's mean loss."""
+        model = self._model
+        for part in torch.from_numpy(batch).to(model.device).split(self.micro_batch_rows(batch)):
+            self._on_micro_batch()
+            # The training loss is not used here, because it can be differentiated only once.
+            logits = model.logits(model.hidden(model.opened(part[:, :-1])))
             yield F.cross_entropy(logits.flatten(0, 1), part[:, 1:].flatten()) * (len(part) / len(batch))
 
-    def _within_memory(self, compute: Callable[[], Result], batch: np.ndarray) -> Result:
+    def _within_memory(self, compute: Callable[[], T], batch: np.ndarray) -> T:
         while True:
             try:
                 return compute()
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
-            if self.rows_a_pass(batch) == 1:
+            if self.micro_batch_rows(batch) == 1:
                 raise OvernightError(
                     "Out of memory with a single sequence at a time: second derivatives need several times"
                     " the memory of training.",
                     "Copy the run to a machine with more.",
                 )
-            self._tokens_a_pass = self.rows_a_pass(batch) // 2 * (batch.shape[1] - 1)
+            self._micro_batch_tokens = self.micro_batch_rows(batch) // 2 * (batch.shape[1] - 1)
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:

@@ -1,4 +1,8 @@
-"""The figures for one checkpoint on one stretch. docs/analysis.md defines them."""
+"""This measures one checkpoint on one split. docs/analysis.md defines the figures.
+
+The gradient noise scale is the simple one of McCandlish et al. 2018; the random curvature is Hutchinson's
+trace estimate over the number of weights.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,60 +13,58 @@ import torch
 from torch import Tensor
 
 from overnight.analysis.derivatives import Derivatives, dot
-from overnight.analysis.stretches import Stretch
+from overnight.analysis.splits import Split
 
 
 @dataclass(frozen=True)
-class Spread:
-    """From the gradients of all the batches of a stretch."""
+class GradientStats:
+    """These are taken over the gradients of all the batches of a split."""
 
     loss: float
     gradient_norm: float
     variance: float
-    """Of one batch's gradient, summed over the weights."""
+    """This is the variance of one batch's gradient, summed over the weights."""
 
 
 @dataclass(frozen=True)
 class Draw:
-    """One batch's noise v, and one direction s of random signs."""
+    """A draw measures one batch's gradient noise v, and one direction s of random signs."""
 
     batch_gradient_norm: float
     noise_norm: float
     noise_curvature: float
-    """v'Hv."""
+    """This is v'Hv."""
     random_curvature: float
-    """s'Hs over the count of weights."""
+    """This is s'Hs over the number of weights."""
 
 
 def mean_gradient(
-    derivatives: Derivatives, stretch: Stretch, after_batch: Callable[[], None]
-) -> tuple[Tensor, Spread]:
-    """Welford's method: a difference of two sums of squares would cancel where there is little noise."""
+    derivatives: Derivatives, split: Split, after_batch: Callable[[], None]
+) -> tuple[Tensor, GradientStats]:
+    """Average the batches' gradients by Welford's method, which stays accurate where noise is small."""
     mean, losses, squares = derivatives.zeros(), 0.0, 0.0
-    for index in range(stretch.batches):
-        loss, gradient = derivatives.gradient(stretch.batch(index))
+    for index in range(split.batches):
+        loss, gradient = derivatives.gradient(split.batch(index))
         change = gradient.sub_(mean)
         mean.add_(change, alpha=1 / (index + 1))
         squares += dot(change, change) * index / (index + 1)
         losses += loss
         after_batch()
-    return mean, Spread(losses / stretch.batches, _norm(mean), squares / (stretch.batches - 1))
+    return mean, GradientStats(losses / split.batches, _norm(mean), squares / (split.batches - 1))
 
 
-def draw(derivatives: Derivatives, stretch: Stretch, mean: Tensor, number: int, exact: bool) -> Draw:
+def draw(derivatives: Derivatives, split: Split, mean: Tensor, number: int, exact: bool) -> Draw:
     """Draws depend on `number` alone, so every checkpoint gets the same batches and signs.
 
     A batch's own Hessian is far steeper along its noise than the others' are. So it is always counted, with
     its true share; of the others, one at random stands for all unless `exact`. That has no bias.
     """
-    own, others = drawn_batches(stretch.batches, number, exact)
-    _, gradient = derivatives.gradient(stretch.batch(own))
+    own, others = drawn_batches(split.batches, number, exact)
+    _, gradient = derivatives.gradient(split.batch(own))
     batch_gradient_norm = _norm(gradient)
     directions = gradient.sub_(mean), random_signs(mean, number)
-    noise, random = np.transpose(
-        [derivatives.curvatures(stretch.batch(i), directions) for i in (own, *others)]
-    )
-    share = 1 / stretch.batches
+    noise, random = np.transpose([derivatives.curvatures(split.batch(i), directions) for i in (own, *others)])
+    share = 1 / split.batches
     return Draw(
         batch_gradient_norm=batch_gradient_norm,
         noise_norm=_norm(directions[0]),
@@ -72,7 +74,7 @@ def draw(derivatives: Derivatives, stretch: Stretch, mean: Tensor, number: int, 
 
 
 def drawn_batches(batches: int, number: int, exact: bool) -> tuple[int, list[int]]:
-    """The batch whose noise is taken, which no other draw has, and those that stand for the rest."""
+    """Return the batch whose noise draw `number` takes, and the batches that stand for the rest."""
     own = int(np.random.default_rng(0).permutation(batches)[number])
     others = [index for index in range(batches) if index != own]
     return own, others if exact else [int(np.random.default_rng([1, number]).choice(others))]
@@ -83,13 +85,15 @@ def random_signs(like: Tensor, number: int) -> Tensor:
     return torch.from_numpy(2 * bits - 1).to(like)
 
 
-def summarise(spread: Spread, draws: list[Draw], batches: int, batch_tokens: int) -> dict[str, float | None]:
+def summarise(
+    spread: GradientStats, draws: list[Draw], batches: int, batch_tokens: int
+) -> dict[str, float | None]:
     noise = np.array([each.noise_curvature for each in draws])
     random = np.array([each.random_curvature for each in draws])
     norms = np.array([each.noise_norm for each in draws])
     square = float(np.mean(norms**2)) or math.nan
     along_noise = noise.mean() / square
-    # The stretch's mean gradient still holds noise of its own, which is taken out.
+    # The split's mean gradient still holds noise of its own, which is taken out.
     signal = spread.gradient_norm**2 - spread.variance / batches
     figures = {
         "loss": spread.loss,

@@ -1,4 +1,4 @@
-"""What `analyze` returns, and keeps in the run as `analysis.json` and `analysis.csv`."""
+"""`analyze` returns these results, and keeps them in the run as `analysis.json` and `analysis.csv`."""
 
 import csv
 import dataclasses
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from overnight import files
 from overnight.run import Run, record_json
+from overnight.units import format_count
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Measurement:
     tokens: int
     seconds: float
     stretch: str
+    """This names the split: `seen` or `unseen`."""
     source: str
     loss: float | None
     gradient_norm: float | None
@@ -36,8 +38,18 @@ class Analysis:
     directions: int
     exact: bool
     noise_scale: float | None
-    """The median over the checkpoints, on unseen text: a hint for the batch size, in tokens."""
+    """This is the median over the checkpoints, on unseen text, in tokens."""
     measurements: list[Measurement]
+
+
+def batch_size_hint(analysis: Analysis) -> str:
+    batch = f"This run's training.batch_tokens is {analysis.batch_tokens:,}."
+    if analysis.noise_scale is None:
+        return f"The gradient noise scale is too large to measure on so short a split. {batch}"
+    return (
+        f"The gradient noise scale is about {format_count(analysis.noise_scale)} tokens: batches well below"
+        f" that waste few tokens, and larger ones save few steps. {batch}"
+    )
 
 
 def write_analysis(run: Run, analysis: Analysis) -> None:

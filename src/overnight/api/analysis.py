@@ -1,4 +1,4 @@
-"""`analyze`."""
+"""`analyze` measures gradient noise and curvature."""
 
 from pathlib import Path
 
@@ -21,23 +21,22 @@ def analyze(
 ) -> Analysis:
     """Measure how gradient noise lines up with the Hessian at each kept checkpoint, on seen and unseen text.
 
-    `tokens` is the length of each stretch, by default the run's `analysis.tokens`. `cache` is a larger cache
+    `tokens` is the length of each split, by default the run's `analysis.tokens`. `cache` is a larger cache
     of the run's text. Work that an earlier call finished is not done again.
     """
     folder, reporter = Run.open(run), reporter or Reporter()
     length = load_settings(folder.config_path, {"analysis.tokens": tokens}).analysis.tokens
-    if folder.plan is None:
-        raise OvernightError(f"{run} has not begun to train.", "Let it train, or use `overnight resume`.")
+    folder.read_config()  # This refuses a run that has not begun to train.
     if not length:
-        raise OvernightError("The stretches cannot be 0 tokens long.", "Give a length, such as --tokens 1M.")
+        raise OvernightError("The splits cannot be 0 tokens long.", "Give a length, such as --tokens 1M.")
     if directions < 2:
         raise OvernightError(f"--directions cannot be {directions}.", "A standard error needs 2 or more.")
-    from overnight.analysis.survey import survey
+    from overnight.analysis.measure import analyze_checkpoints
 
     larger = None if cache is None else Path(cache).expanduser()
-    # Training would delete checkpoints, and read on into the unseen stretch.
+    # Training would delete checkpoints, and read on into the unseen split.
     with folder.locked():
         try:
-            return survey(folder, length, directions, exact, larger, reporter)
+            return analyze_checkpoints(folder, length, directions, exact, larger, reporter)
         finally:
             RunPage(folder, reporter).refresh()

@@ -1,4 +1,4 @@
-"""`report`."""
+"""`write_report` is the Python side of `overnight report`."""
 
 from pathlib import Path
 

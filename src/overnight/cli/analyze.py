@@ -23,16 +23,16 @@ _COLUMNS = {
 def analyze(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder with checkpoints.")],
     tokens: Annotated[
-        str | None, o.option("--tokens", "1M", "The length of each stretch [default: analysis.tokens]")
+        str | None, o.option("--tokens", "1M", "The length of each split [default: analysis.tokens]")
     ] = None,
     directions: Annotated[
         int, typer.Option("--directions", metavar="N", help="Noise vectors, and as many random directions.")
     ] = 32,
     exact: Annotated[
-        bool, typer.Option("--exact", help="Take each curvature over the whole stretch. Far slower.")
+        bool, typer.Option("--exact", help="Take each curvature over the whole split. Far slower.")
     ] = False,
     cache: Annotated[
-        Path | None, o.option("--cache", "CACHE", "A larger cache of the run's text, for the unseen stretch.")
+        Path | None, o.option("--cache", "CACHE", "A larger cache of the run's text, for the unseen split.")
     ] = None,
     json: o.Json = False,
 ) -> None:
@@ -52,10 +52,11 @@ def analyze(
 
 
 def _show(analysis: "Analysis") -> None:
+    from overnight.analysis.results import batch_size_hint
     from overnight.cli.terminal import print_table, printable
 
     print_table(
-        ["Step", "Stretch", *_COLUMNS.values(), "Noise scale"],
+        ["Step", "Split", *_COLUMNS.values(), "Noise scale"],
         [
             [
                 f"{row.step:,}",
@@ -66,12 +67,5 @@ def _show(analysis: "Analysis") -> None:
             for row in analysis.measurements
         ],
     )
-    batch = f"This run's training.batch_tokens is {analysis.batch_tokens:,}."
-    if analysis.noise_scale is None:
-        print(f"\nThe gradient noise scale is too large to measure on so short a stretch. {batch}")
-    else:
-        print(
-            f"\nThe gradient noise scale is about {format_count(analysis.noise_scale)} tokens: batches well below"
-            f" that waste few tokens, and larger ones save few steps. {batch}"
-        )
+    print(f"\n{batch_size_hint(analysis)}")
     print(printable(f"Saved in {analysis.run}: analysis.json, analysis.csv and report.html."))

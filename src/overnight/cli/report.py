@@ -16,11 +16,12 @@ def report(
 ) -> None:
     """Write one page of charts, samples and findings."""
     from overnight.cli.terminal import print_json, printable
+    from overnight.report.findings import title_of
 
     result = overnight.write_report(runs, out=out)
     if json:
         print_json(result)
         return
     for finding in result.findings:
-        print(printable(f"{finding.run}: {finding.kind}. {finding.text}\n  {finding.advice}"))
+        print(printable(f"{finding.run}: {title_of(finding)}. {finding.text}\n  {finding.advice}"))
     print(printable(result.report))

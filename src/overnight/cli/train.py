@@ -7,7 +7,7 @@ import typer
 import overnight
 from overnight.cli import options as o
 from overnight.cli.elsewhere import show_status
-from overnight.errors import Stopped
+from overnight.errors import Stopped, shell_command
 from overnight.reporter import Reporter
 from overnight.units import format_count, format_duration
 
@@ -35,9 +35,9 @@ def train(
     parse_special: o.ParseSpecial = False,
     recipe: o.Recipe = None,
     base: Annotated[
-        str | None, o.option("--from", "MODEL", "Start from a run, a transformers folder or a Hub name.")
+        str | None, o.option("--from", "MODEL", "Fine-tune a run, a transformers folder or a Hub name.")
     ] = None,
-    lora: Annotated[str | None, o.option("--lora", "RANK", "With --from: train only adapters.")] = None,
+    lora: Annotated[str | None, o.option("--lora", "RANK", "With --from: train only LoRA adapters.")] = None,
     replay: Annotated[
         list[str] | None, o.option("--replay", "SOURCE", "With --from: mix in 5% of this general text.")
     ] = None,
@@ -83,16 +83,14 @@ def train(
 
 
 def show_training(work: "Callable[[Reporter], TrainResult | Status | str]", json: bool) -> None:
-    """Of a job's ranks, only the first speaks."""
-    import shlex
-
+    """Run `train` or `resume`, and print its result. Only the main rank prints."""
     from overnight.cli.terminal import Terminal, print_json, printable
     from overnight.launch.place import Status
     from overnight.training.ranks import Ranks
 
-    first = Ranks.current().is_main
+    is_main = Ranks.current().is_main
     try:
-        result = work(Terminal() if first else Reporter())
+        result = work(Terminal() if is_main else Reporter())
     except Stopped as stop:
         raise typer.Exit(128 + stop.signal) from None
     if isinstance(result, Status):
@@ -101,17 +99,36 @@ def show_training(work: "Callable[[Reporter], TrainResult | Status | str]", json
         print_json({"preview": result})
     elif isinstance(result, str):
         print(printable(result).rstrip("\n"))
-    elif first and json:
+    elif is_main:
+        _show_result(result, json)
+
+
+def _show_result(result: "TrainResult", json: bool) -> None:
+    from overnight.cli.terminal import Terminal, print_json, printable
+    from overnight.report.findings import divergence
+    from overnight.report.history import History
+    from overnight.report.snapshot import RunSnapshot
+    from overnight.run import Run
+
+    run = Run(result.run)
+    diverged = divergence(RunSnapshot.read(result.run, run, History(run.metrics_path)))
+    if json:
         print_json(result)
-    elif first:
-        summary = (
-            f"\n{result.sample.strip()}\n\n"
-            f"Held-out loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits a byte,"
-            f" after {format_count(result.tokens)} tokens and {format_duration(result.seconds)}.\n"
-            f"{_before_and_after(result)}Report: {Path(result.run, 'report.html')}\n"
-            f"Try it: overnight sample {shlex.quote(result.run)} PROMPT"
-        )
-        print(printable(summary))
+    else:
+        print(printable(f"\n{result.sample.strip()}\n\n{_final_score(result)}"))
+        print(printable(f"{_before_and_after(result)}Report: {run.report_path}"), flush=True)
+    if diverged:
+        Terminal().warn("\n".join(diverged))
+    elif not json:
+        print(printable(f"Try it: {shell_command('overnight', 'sample', result.run, 'PROMPT')}"))
+
+
+def _final_score(result: "TrainResult") -> str:
+    spent = f"{format_count(result.tokens)} tokens and {format_duration(result.seconds)}"
+    if result.valid_loss is None:
+        command = shell_command("overnight", "eval", result.run, "--text", "SOURCE")
+        return f"Finished after {spent}, with no validation text.\nTo score it: {command}"
+    return f"Validation loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits per byte, after {spent}."
 
 
 def _before_and_after(result: "TrainResult") -> str:
@@ -120,7 +137,7 @@ def _before_and_after(result: "TrainResult") -> str:
         "General text:": (result.general_bits_per_byte_before, result.general_bits_per_byte),
     }
     return "".join(
-        f"{text} {before:.3f} bits a byte before, {after:.3f} after.\n"
+        f"{text} {before:.3f} bits per byte before, {after:.3f} after.\n"
         for text, (before, after) in pairs.items()
-        if before is not None
+        if before is not None and after is not None
     )

@@ -1,4 +1,4 @@
-"""The model card: what a run was trained on, for how long, and how it scores."""
+"""The model card says what a run was trained on, for how long, and how it scores."""
 
 import re
 from pathlib import Path
@@ -45,19 +45,19 @@ def model_card(run: Run, name: str, adapter: bool) -> str:
 
 
 def _training_facts(run: Run) -> list[list[str]]:
-    settings, plan, base, result = run.settings, run.plan, run.base, run.result
+    settings, plan, base, result = run.read_config(), run.plan, run.base, run.result
     model, training = settings.model, settings.training
-    assert plan is not None and model.layers is not None
+    assert plan is not None
     layers = format_amount(model.layers, "layer")
     facts = [["Model", f"{plan.parameters:,} parameters, {layers}, width {model.width}"]]
     if base and settings.base:
         facts += [
             ["Started from", _code(_public_name(settings.base))],
             ["Licence of that model", _code(base.licence) if base.licence else "not recorded"],
-            ["Trained", f"LoRA of rank {training.lora}" if training.lora else "all weights"],
+            ["Fine-tuning", f"LoRA of rank {training.lora}" if training.lora else "all weights"],
         ]
     else:
-        facts.append(["Recipe", settings.recipe])
+        facts.append(["Recipe", f"{settings.recipe}: {settings.resolve_recipe().description}"])
     facts += _text_facts("Data", settings.data.sources, plan.text.licences)
     if base and base.replay and training.replay:
         facts += _text_facts(
@@ -66,7 +66,9 @@ def _training_facts(run: Run) -> list[list[str]]:
     budget = _budget(settings) + ("" if run.finished else ", of which this model has had only a part")
     facts += [["Budget", budget], ["Sequence length", f"{model.context:,} tokens"]]
     if training.bigram_tokens:
-        facts.append(["Head start", f"the bigrams of up to {format_count(training.bigram_tokens)} tokens"])
+        facts.append(
+            ["Bigram initialisation", f"the bigrams of up to {format_count(training.bigram_tokens)} tokens"]
+        )
     if result:
         spent = f"{format_count(result.tokens)} tokens in {format_duration(result.seconds)}"
         facts.append(["Spent", f"{spent}, on {_code(plan.hardware)}"])
@@ -96,11 +98,11 @@ def _scores(run: Run) -> list[list[str]]:
     rows = []
     if result := run.result:
         figures = [
-            ("held-out text", "loss, nats a token", result.valid_loss),
-            ("held-out text", "bits a byte", result.valid_bits_per_byte),
-            ("held-out text", "bits a byte before training", result.valid_bits_per_byte_before),
-            ("general text", "bits a byte", result.general_bits_per_byte),
-            ("general text", "bits a byte before training", result.general_bits_per_byte_before),
+            ("validation text", "loss, nats per token", result.valid_loss),
+            ("validation text", "bits per byte", result.valid_bits_per_byte),
+            ("validation text", "bits per byte before training", result.valid_bits_per_byte_before),
+            ("general text", "bits per byte", result.general_bits_per_byte),
+            ("general text", "bits per byte before training", result.general_bits_per_byte_before),
         ]
         rows += [
             [task, metric, f"{value:.4f}", "", ""] for task, metric, value in figures if value is not None
@@ -113,14 +115,14 @@ def _scores(run: Run) -> list[list[str]]:
 
 
 def _public_name(source: str) -> str:
-    """A card gets published, and the folders of its author's machine, or a URL's secrets, should not."""
+    """Drop local folders and a URL's secrets from a source's name, since a card gets published."""
     if Path(source).is_absolute():
         return escaped(Path(source).name)
     return re.sub(r"(?<=://)[^/]*@|[?#].*", "", source) if source.startswith("http") else source
 
 
 def _code(text: str) -> str:
-    """Markdown reads nothing in a code span, but a table still splits at a bar."""
+    """Quote text as a Markdown code span. Bars are escaped, since a table splits at them even there."""
     return "`" + " ".join(text.replace("`", "'").replace("|", "\\|").split()) + "`"
 
 

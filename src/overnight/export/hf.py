@@ -1,4 +1,4 @@
-"""A folder that plain `transformers` loads, or one that peft loads."""
+"""This writes a folder that plain `transformers` loads, or an adapter that peft loads."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""One self-contained page for one run or several. Nothing here loads torch."""
+"""The report is one self-contained page for one run or several. Nothing here loads torch."""
 
 from overnight.report.page import Report, RunPage, write_report
 

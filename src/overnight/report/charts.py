@@ -1,4 +1,4 @@
-"""The numbers that the page's script draws, thinned so that a long run's page is as light as a short one's."""
+"""The page's script draws these series. They are downsampled, so a long run's page stays small."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from overnight.report.history import History
-from overnight.report.subject import Subject
+from overnight.report.snapshot import RunSnapshot
 
 Series = dict[str, Any]
 Chart = dict[str, Any]
@@ -15,26 +15,26 @@ _POINTS = 200
 _TRAINING_CHARTS = {
     "learning_rate": "Learning rate",
     "grad_norm": "Gradient norm",
-    "tokens_per_second": "Tokens a second",
+    "tokens_per_second": "Tokens per second",
     "mfu": "MFU",
 }
 _ANALYSIS_CHARTS = {
-    "Loss on each stretch": {"loss": ""},
+    "Loss on each split": {"loss": ""},
     "Gradient and noise norms": {"noise_norm": "noise", "gradient_norm": "mean gradient"},
     "Curvature": {"noise_curvature": "along the noise", "random_curvature": "random"},
     "Gradient noise scale, in tokens": {"noise_scale": ""},
 }
 
 
-def training_charts(subjects: Sequence[Subject]) -> list[Chart]:
+def training_charts(snapshots: Sequence[RunSnapshot]) -> list[Chart]:
     def curves(column: str, **manner: Any) -> list[Series]:
-        return [{"run": i, **_curve(each.history, column), **manner} for i, each in enumerate(subjects)]
+        return [{"run": i, **_curve(each.history, column), **manner} for i, each in enumerate(snapshots)]
 
     scored = {"dots": True, "firstApart": True}
-    losses = curves("loss", label="training", faint=True) + curves("valid_loss", label="held-out", **scored)
-    charts = [{"id": "loss", "title": "Loss, in nats a token", "series": losses}]
-    if len(subjects) > 1:
-        title = "Held-out bits a byte, which is fair across tokenizers"
+    losses = curves("loss", label="training", faint=True) + curves("valid_loss", label="validation", **scored)
+    charts = [{"id": "loss", "title": "Loss, in nats per token", "series": losses}]
+    if len(snapshots) > 1:
+        title = "Validation bits per byte, which is fair across tokenizers"
         charts.append({"id": "bits", "title": title, "series": curves("valid_bits_per_byte", **scored)})
     return charts + [
         {"id": column, "title": title, "series": curves(column)} for column, title in _TRAINING_CHARTS.items()
@@ -46,7 +46,7 @@ def resumes(history: History) -> Series:
     return {axis: history[axis][steps].tolist() for axis in ("tokens", "seconds")}
 
 
-def analysis_charts(subjects: Sequence[Subject]) -> list[Chart]:
+def analysis_charts(snapshots: Sequence[RunSnapshot]) -> list[Chart]:
     charts = []
     for title, columns in _ANALYSIS_CHARTS.items():
         series = [
@@ -60,11 +60,11 @@ def analysis_charts(subjects: Sequence[Subject]) -> list[Chart]:
                 "seconds": [row.seconds for row in rows],
                 "y": [getattr(row, column) for row in rows],
             }
-            for index, subject in enumerate(subjects)
-            if subject.analysis
+            for index, snapshot in enumerate(snapshots)
+            if snapshot.analysis
             for second, (column, name) in zip((False, True), columns.items(), strict=False)
             for stretch in ("seen", "unseen")
-            if (rows := [row for row in subject.analysis.measurements if row.stretch == stretch])
+            if (rows := [row for row in snapshot.analysis.measurements if row.stretch == stretch])
         ]
         if series:
             charts.append({"id": f"analysis-{next(iter(columns))}", "title": title, "series": series})
@@ -72,7 +72,7 @@ def analysis_charts(subjects: Sequence[Subject]) -> list[Chart]:
 
 
 def _curve(history: History, column: str) -> Series:
-    """Means over runs of steps. Their extremes go along, so that no spike is averaged away."""
+    """Average a column over buckets of steps. The extremes go along, so that no spike is averaged away."""
     steps = history.having(column)
     if not len(steps):
         return {"tokens": [], "seconds": [], "y": []}

@@ -1,19 +1,19 @@
-"""A few plain conclusions from a run's figures, each with something to try. docs/report.md has the rules."""
+"""Findings are plain conclusions from a run's figures, each with advice. docs/report.md has the rules."""
 
 import math
-import shlex
 from dataclasses import dataclass
 
 import numpy as np
 
 from overnight.config import RunConfig
+from overnight.errors import shell_command
 from overnight.planning.choices import best_tokens, workload_of
 from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
-from overnight.report.subject import Subject
+from overnight.report.snapshot import RunSnapshot
 from overnight.units import format_count, format_duration
 
 _NOTABLE_CHANGE = 0.01
-_MEMORISED_GAP = 0.1
+_OVERFITTING_GAP = 0.1
 _LEAST_SHARE_OF_BEST_TOKENS = 1 / 3
 _MOST_WAITING = 0.1
 _SPIKE_BLOCK = 20
@@ -29,78 +29,113 @@ class Finding:
     advice: str
 
 
-def findings(subject: Subject) -> list[Finding]:
+def title_of(finding: Finding) -> str:
+    """Return the heading for a finding. Programs match on `kind`, so that keeps its older word."""
+    return "overfitting" if finding.kind == "memorising" else finding.kind
+
+
+def findings(snapshot: RunSnapshot) -> list[Finding]:
+    damage = [Finding(snapshot.name, "damaged file", *words) for words in snapshot.damage]
+    if snapshot.plan is None:
+        return damage
     found = {
-        "spike": _divergence(subject) or _spike(subject),
-        "waiting for data": _waiting(subject),
-        "memorising": (memorising := _memorising(subject)),
-        "too few tokens": _too_few_tokens(subject),
-        "still improving": None if memorising else _still_improving(subject),
+        "diverged": divergence(snapshot),
+        "spike": _rollback(snapshot) or _spike(snapshot),
+        "waiting for data": _waiting(snapshot),
     }
-    return [Finding(subject.name, kind, *words) for kind, words in found.items() if words]
+    if not found["diverged"]:  # More text or budget would not help a run that has.
+        found["memorising"] = _overfitting(snapshot)
+        found["too few tokens"] = _too_few_tokens(snapshot)
+        found["still improving"] = None if found["memorising"] else _still_improving(snapshot)
+    return [Finding(snapshot.name, kind, *words) for kind, words in found.items() if words] + damage
 
 
-def _still_improving(subject: Subject) -> tuple[str, str] | None:
-    history = subject.history
+def divergence(snapshot: RunSnapshot) -> tuple[str, str] | None:
+    """Return a warning and advice if the loss ends no better than guessing, or far above its best.
+
+    The training loss decides, because a validation loss also rises by overfitting.
+    """
+    losses, result = snapshot.history["loss"], snapshot.result
+    if snapshot.plan is None or not len(losses):
+        return None
+    guessing = math.log(max(1, snapshot.plan.vocab_size))
+    window = min(_SPIKE_BLOCK, math.ceil(len(losses) / 3))
+    levels = np.median(losses[len(losses) % window :].reshape(-1, window), axis=1)
+    best, end = min(losses[0], levels.min()), levels[-1]
+    if result and result.valid_loss and end > 0.9 * guessing:
+        end = max(end, result.valid_loss)  # Only this shows what the last steps did.
+    # A new model starts at the loss of guessing. One that has barely moved from there has not diverged.
+    if end >= guessing and (end > 1.02 * losses[0] or best < 0.95 * guessing):
+        sign = f"no better than guessing ({guessing:.2f})"
+    elif end > best + max(1, best / 3):
+        sign = f"far above its best of {best:.2f}"
+    else:
+        return None
+    return f"Training diverged: the loss ends at {end:.5g}, {sign}.", f"{_lower_rate(snapshot)}."
+
+
+def _still_improving(snapshot: RunSnapshot) -> tuple[str, str] | None:
+    history = snapshot.history
     scored = history.having("valid_loss")[1:]  # Anything is better than the first step.
-    earlier = scored[history["tokens"][scored] <= 0.76 * subject.tokens]
-    if subject.result is None or not len(earlier):
+    earlier = scored[history["tokens"][scored] <= 0.76 * snapshot.tokens]
+    if snapshot.result is None or not len(earlier):
         return None
     before, last = history["valid_loss"][[earlier[-1], scored[-1]]]
     if last > before * (1 - _NOTABLE_CHANGE) or last > history["valid_loss"][scored].min():
         return None
-    share = 1 - history["tokens"][earlier[-1]] / subject.tokens
+    share = 1 - history["tokens"][earlier[-1]] / snapshot.tokens
     advice = "Double the budget"
-    if subject.epochs > EPOCHS_AS_GOOD_AS_FRESH:
-        advice = f"Add text: this has been read {subject.epochs:.3g} times. Failing that, double the budget"
+    if snapshot.epochs > EPOCHS_AS_GOOD_AS_FRESH:
+        advice = f"Add text: this has been read {snapshot.epochs:.3g} times. Failing that, double the budget"
     return (
-        f"Held-out loss fell from {before:.3f} to {last:.3f} over the last {share:.0%} of the run."
+        f"Validation loss fell from {before:.3f} to {last:.3f} over the last {share:.0%} of the run."
         " The falling learning rate explains part of that.",
-        f"{advice}: overnight resume {shlex.quote(str(subject.run.path))} {_doubled(subject)}",
+        f"{advice}: overnight resume {shell_command(str(snapshot.run.path))} {_doubled(snapshot)}",
     )
 
 
-def _doubled(subject: Subject) -> str:
-    budget = subject.settings.budget
+def _doubled(snapshot: RunSnapshot) -> str:
+    budget = snapshot.settings.budget
     if budget.cost is None and budget.time is not None:
         return f"--time {format_duration(2 * budget.time)}"
     return " ".join(f"--{name} {2 * value:.15g}" for name, value in budget if value and name != "time")
 
 
-def _memorising(subject: Subject) -> tuple[str, str] | None:
-    history = subject.history
+def _overfitting(snapshot: RunSnapshot) -> tuple[str, str] | None:
+    history = snapshot.history
     scored = history.having("valid_loss")
-    if subject.plan is None or subject.epochs <= 1 or len(scored) < 2:
+    if snapshot.plan is None or snapshot.epochs <= 1 or len(scored) < 2:
         return None
-    held_out = history["valid_loss"][scored]
+    valid_losses = history["valid_loss"][scored]
     span = max(1, len(history) // 100)
-    gaps = held_out - [history["loss"][max(0, i + 1 - span) : i + 1].mean() for i in scored]
-    # Held-out text may simply be harder. That shows during the first epoch, before anything can be recalled.
-    first_epoch = max(0, int(np.sum(history["tokens"][scored] <= subject.plan.text.tokens)) - 1)
-    best = held_out.argmin()
-    if held_out[-1] > held_out[best] * (1 + _NOTABLE_CHANGE) and gaps[-1] > gaps[best]:
+    gaps = valid_losses - [history["loss"][max(0, i + 1 - span) : i + 1].mean() for i in scored]
+    # Validation text may simply be harder. That shows during the first epoch, before anything can be recalled.
+    first_epoch = max(0, int(np.sum(history["tokens"][scored] <= snapshot.plan.text.tokens)) - 1)
+    gap_growth, best = gaps[-1] - max(0, gaps[first_epoch]), valid_losses.argmin()
+    is_falling = valid_losses[-1] < 0.999 * valid_losses[(len(valid_losses) - 1) * 3 // 4]
+    if valid_losses[-1] > valid_losses[best] * (1 + _NOTABLE_CHANGE) and gaps[-1] > gaps[best]:
         sign = (
-            f"Held-out loss was lowest at step {history['step'][scored[best]]:,.0f} ({held_out[best]:.3f}),"
-            f" and has risen to {held_out[-1]:.3f}."
+            f"Validation loss was lowest at step {history['step'][scored[best]]:,.0f} ({valid_losses[best]:.3f}),"
+            f" and has risen to {valid_losses[-1]:.3f}."
         )
-    elif subject.epochs > 2 and gaps[-1] - max(0, gaps[first_epoch]) > _MEMORISED_GAP * held_out[-1]:
-        sign = f"Training loss is {gaps[-1]:.2f} below held-out loss, and the gap has grown."
+    elif snapshot.epochs > 2 and gap_growth > _OVERFITTING_GAP * valid_losses[-1] and not is_falling:
+        sign = f"Training loss is {gaps[-1]:.2f} below validation loss, and the gap has grown."
     else:
         return None
     return (
-        f"{sign} The text has been read {subject.epochs:.3g} times.",
+        f"{sign} The text has been read {snapshot.epochs:.3g} times.",
         "Add text. Failing that, use a smaller model, a smaller budget or more training.dropout.",
     )
 
 
-def _too_few_tokens(subject: Subject) -> tuple[str, str] | None:
-    plan, settings = subject.plan, subject.settings
+def _too_few_tokens(snapshot: RunSnapshot) -> tuple[str, str] | None:
+    plan, settings = snapshot.plan, snapshot.settings
     if plan is None or settings.base:  # A trained model brings tokens of its own.
         return None
-    tokens = subject.tokens if subject.result else plan.expected_tokens
+    tokens = snapshot.tokens if snapshot.result else plan.expected_tokens
     workload = workload_of(RunConfig.of(settings, plan.vocab_size))
     weights = workload.matrix_parameters
-    # After a head start, as if all the counted text were read: the lower mark, since the optimum is broad.
+    # With bigram initialisation, take the lower mark (all the counted text is read), as the optimum is broad.
     best = best_tokens(workload, 1 if settings.training.bigram_tokens else 0)
     if tokens >= _LEAST_SHARE_OF_BEST_TOKENS * best:
         return None
@@ -113,8 +148,8 @@ def _too_few_tokens(subject: Subject) -> tuple[str, str] | None:
     )
 
 
-def _waiting(subject: Subject) -> tuple[str, str] | None:
-    history = subject.history
+def _waiting(snapshot: RunSnapshot) -> tuple[str, str] | None:
+    history = snapshot.history
     windows = history.having("data_wait")
     if len(windows) < 4:
         return None
@@ -131,20 +166,20 @@ def _waiting(subject: Subject) -> tuple[str, str] | None:
     )
 
 
-def _divergence(subject: Subject) -> tuple[str, str] | None:
-    marked = subject.history.having("skipped_batches")
+def _rollback(snapshot: RunSnapshot) -> tuple[str, str] | None:
+    marked = snapshot.history.having("skipped_batches")
     if not len(marked):
         return None
     return (
-        f"The loss stopped being finite after step {subject.history['step'][marked[0]] - 1:,.0f}. The run went back"
-        f" there, and has skipped {subject.latest('skipped_batches'):,.0f} batches in all.",
-        f"{_lower_rate(subject)}, or with training.precision=fp32.",
+        f"The loss stopped being finite after step {snapshot.history['step'][marked[0]] - 1:,.0f}. The run rolled back"
+        f" to there, and has skipped {snapshot.latest('skipped_batches'):,.0f} batches in all.",
+        f"{_lower_rate(snapshot)}, or with training.precision=fp32.",
     )
 
 
-def _spike(subject: Subject) -> tuple[str, str] | None:
-    """Each block of steps is held against the level and the jitter of the block before it."""
-    losses = subject.history["loss"]
+def _spike(snapshot: RunSnapshot) -> tuple[str, str] | None:
+    """Compare each block of steps with the median and the jitter of the block before it."""
+    losses = snapshot.history["loss"]
     count = math.ceil(len(losses) / _SPIKE_BLOCK)
     if count < 2:
         return None
@@ -160,7 +195,7 @@ def _spike(subject: Subject) -> tuple[str, str] | None:
     worst = int(np.where(spiked, rises, 0).argmax())
     peak = (worst + 1) * _SPIKE_BLOCK + int(blocks[worst + 1].argmax())
     calm = np.flatnonzero(losses[peak:] < levels[worst] + rises[worst] / 4)
-    step = subject.history["step"][peak]
+    step = snapshot.history["step"][peak]
     jump = f"The loss jumped from {levels[worst]:.2f} to {losses[peak]:.2f} at step {step:,.0f}"
     if len(calm) and calm[0] == 1:
         return (
@@ -168,8 +203,12 @@ def _spike(subject: Subject) -> tuple[str, str] | None:
             "One odd batch does little harm. If it recurs, look for garbled or foreign documents in the text.",
         )
     ending = f"and came back {calm[0]:,} steps later" if len(calm) else "and has not come back"
-    return f"{jump}, {ending}.", f"{_lower_rate(subject)}, or with a larger training.batch_tokens."
+    return f"{jump}, {ending}.", f"{_lower_rate(snapshot)}, or with a larger training.batch_tokens."
 
 
-def _lower_rate(subject: Subject) -> str:
-    return f"Train again with --set training.learning_rate={(subject.settings.training.learning_rate or 0) / 2:.2g}"
+def _lower_rate(snapshot: RunSnapshot) -> str:
+    """Advise a third of the learning rate, or a usual one where that would still be far too high."""
+    config = snapshot.run.read_config()
+    usual = 0.02 if config.resolve_recipe().uses_muon else 0.003
+    rate = min(config.training.learning_rate / 3, usual / 10 if config.base else usual)
+    return f"Train again with a lower learning rate: --set training.learning_rate={rate:.2g}"

@@ -1,4 +1,4 @@
-"""`metrics.jsonl` as columns. Each refresh reads only the lines that are new, so a long run's costs no more."""
+"""`History` holds `metrics.jsonl` as columns. A refresh reads only new lines, and skips damaged ones."""
 
 import math
 from dataclasses import dataclass, fields
@@ -8,13 +8,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
-from overnight.errors import OvernightError
-
 _Number = Annotated[float, Field(ge=0, le=1e300)]
 
 
 @dataclass(slots=True)
-class _Row:
+class _MetricsLine:
     step: _Number
     tokens: _Number
     seconds: _Number
@@ -32,20 +30,21 @@ class _Row:
     sample: str | None = None
 
 
-_ROW = TypeAdapter(_Row)
-_COLUMNS = [field.name for field in fields(_Row) if field.name != "sample"]
+_ROW = TypeAdapter(_MetricsLine)
+_COLUMNS = [field.name for field in fields(_MetricsLine) if field.name != "sample"]
 
 
 @dataclass(frozen=True)
-class Sample:
+class LoggedSample:
     step: int | None
-    """None for the finished model, whose weights may be those of an earlier step."""
-    loss: float
+    """It is None for the finished model, whose weights may be those of an earlier step."""
+    loss: float | None
     text: str
 
 
 class History:
-    samples: list[Sample]
+    samples: list[LoggedSample]
+    damaged_lines: list[int]
     _columns: dict[str, np.ndarray]
     _offset: int
     _last_line: bytes
@@ -58,11 +57,11 @@ class History:
         return len(self["step"])
 
     def __getitem__(self, name: str) -> np.ndarray:
-        """A value for every step: NaN where its row has none."""
+        """Return a value for every step: NaN where its line has none."""
         return self._columns[name]
 
     def having(self, name: str) -> np.ndarray:
-        """The indices of the steps with a value."""
+        """Return the indices of the steps that have this value."""
         return np.flatnonzero(~np.isnan(self[name]))
 
     def catch_up(self) -> None:
@@ -79,24 +78,22 @@ class History:
         except FileNotFoundError:
             self._forget()
             return
-        for number, line in enumerate(lines, len(self) + 1):
+        for number, line in enumerate(lines, len(self) + len(self.damaged_lines) + 1):
             try:
                 rows.append(_ROW.validate_json(line))
-            except ValidationError as error:
-                problem = error.errors()[0]
-                where = " ".join([f"line {number:,}", *map(str, problem["loc"])])
-                raise OvernightError(
-                    f"{self._path} is damaged at {where}: {problem['msg']}.", "Correct or delete that line."
-                ) from None
+            except ValidationError:
+                self.damaged_lines.append(number)
         for name, column in self._columns.items():
             self._columns[name] = np.append(column, [getattr(row, name) for row in rows])
         self.samples += [
-            Sample(int(row.step), row.valid_loss, row.sample) for row in rows if row.sample is not None
+            LoggedSample(int(row.step), None if math.isnan(row.valid_loss) else row.valid_loss, row.sample)
+            for row in rows
+            if row.sample is not None
         ]
         if lines:
             self._offset, self._last_line = self._offset + sum(map(len, lines)), lines[-1]
 
     def _forget(self) -> None:
         self._columns = {name: np.empty(0) for name in _COLUMNS}
-        self.samples = []
+        self.samples, self.damaged_lines = [], []
         self._offset, self._last_line = 0, b""

@@ -49,7 +49,7 @@ function tracesOf(series, axis, firstOfItsKind) {
   // A straight line from the first step's score would pass far above the truth.
   if (series.firstApart && x.length > 1) for (const values of [x, y]) values.splice(1, 0, null);
   // With one run, colour is free to tell its curves apart.
-  const color = runColour(several ? series.run : Number(series.label === "held-out" || series.hollow === true));
+  const color = runColour(several ? series.run : Number(series.label === "validation" || series.hollow === true));
   const curve = {
     x,
     y,

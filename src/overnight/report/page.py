@@ -1,4 +1,4 @@
-"""Put the page together, with its script, style and plotting library inside it."""
+"""The page is rendered here, with its script, style and plotting library inlined."""
 
 import functools
 import importlib.util
@@ -13,9 +13,9 @@ import jinja2
 from overnight import files
 from overnight.errors import OvernightError, install_command
 from overnight.report import charts, tables
-from overnight.report.findings import Finding, findings
+from overnight.report.findings import Finding, findings, title_of
 from overnight.report.history import History
-from overnight.report.subject import Subject
+from overnight.report.snapshot import RunSnapshot
 from overnight.reporter import Reporter
 from overnight.run import Run
 
@@ -24,22 +24,22 @@ _LIBRARY_GOES_HERE = b"<!-- plotly.js -->"
 
 @dataclass(frozen=True)
 class Report:
-    """What `write_report` returns."""
+    """`write_report` returns the page's path and its findings."""
 
     report: str
     findings: list[Finding]
 
 
 def write_report(runs: Sequence[Run], out: Path) -> Report:
-    """One page for all of `runs`. It replaces an earlier report, and no other file."""
+    """Write one page for all of `runs`. It replaces an earlier report, and no other file."""
     if out.exists() and out not in [run.report_path for run in runs] and not _is_report(out):
         raise OvernightError(f"{out} already holds something other than a report.", "Choose another --out.")
     named = zip(_names(runs), runs, strict=True)
-    return _write([Subject.read(name, run, History(run.metrics_path)) for name, run in named], out)
+    return _write([RunSnapshot.read(name, run, History(run.metrics_path)) for name, run in named], out)
 
 
 class RunPage:
-    """A run's own `report.html`, for work that goes on whether or not the page can be written."""
+    """This refreshes a run's own `report.html`. A failure costs one warning, and the run goes on."""
 
     def __init__(self, run: Run, reporter: Reporter) -> None:
         self._run, self._reporter = run, reporter
@@ -49,27 +49,32 @@ class RunPage:
     def refresh(self) -> None:
         run = self._run
         try:
-            _write([Subject.read(_names([run])[0], run, self._history)], run.report_path)
+            _write([RunSnapshot.read(_names([run])[0], run, self._history)], run.report_path)
         except Exception as error:  # Not even a fault of ours is worth a night's training.
             if not self._warned:
                 self._reporter.warn(f"{run.report_path} could not be written: {error}")
             self._warned = True
 
 
-def _write(subjects: list[Subject], out: Path) -> Report:
-    found = [finding for subject in subjects for finding in findings(subject)]
-    benchmarks = tables.benchmarks(subjects)
+def _write(snapshots: list[RunSnapshot], out: Path) -> Report:
+    found = [finding for snapshot in snapshots for finding in findings(snapshot)]
+    benchmarks = tables.benchmarks(snapshots)
     drawn = {
         "runs": [
             {"name": each.name, "price": each.settings.price, "resumes": charts.resumes(each.history)}
-            for each in subjects
+            for each in snapshots
         ],
-        "training": charts.training_charts(subjects),
-        "analysis": charts.analysis_charts(subjects),
+        "training": charts.training_charts(snapshots),
+        "analysis": charts.analysis_charts(snapshots),
         "benchmarks": benchmarks.chart,
     }
     page = _template().render(
-        subjects=subjects, findings=found, benchmarks=benchmarks, drawn=drawn, tables=tables
+        snapshots=snapshots,
+        findings=found,
+        benchmarks=benchmarks,
+        drawn=drawn,
+        tables=tables,
+        title_of=title_of,
     )
     # A file's name need not be Unicode.
     before, _, after = page.encode(errors="replace").rpartition(_LIBRARY_GOES_HERE)
@@ -79,7 +84,7 @@ def _write(subjects: list[Subject], out: Path) -> Report:
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
-    """The folders' names, with as much of their paths as tells them apart."""
+    """Return the folders' names, with as much of their paths as tells them apart."""
     paths = [Path(os.path.abspath(run.path)) for run in runs]  # noqa: PTH100 (a link keeps its own name)
     depth = 1
     while len({path.parts[-depth:] for path in paths}) < len(set(paths)):
@@ -104,7 +109,7 @@ def _template() -> jinja2.Template:
 
 
 def _plotly_path() -> Path:
-    """Found without importing plotly, of which only the JavaScript is used."""
+    """Find plotly's JavaScript without importing the package."""
     package = importlib.util.find_spec("plotly")
     if package is None or package.origin is None:
         raise OvernightError("The report needs plotly.", f"Install it: {install_command('plotly')}")

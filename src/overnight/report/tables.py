@@ -1,70 +1,75 @@
-"""The page's figures and facts as text, with a column for each run."""
+"""The page's tables are built here as text, with a column for each run."""
 
 import math
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from overnight.analysis.results import Analysis, batch_size_hint
 from overnight.config import flatten
+from overnight.errors import shell_command
 from overnight.evaluation.quoted import GPT2_SMALL
-from overnight.evaluation.results import Result
-from overnight.report.history import Sample
-from overnight.report.subject import Subject
+from overnight.evaluation.results import HELD_OUT, TEXT_PREFIX, Result, text_label
+from overnight.report.history import LoggedSample
+from overnight.report.snapshot import RunSnapshot
 from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
 
 Table = dict[str, list[str]]
-"""The cells of each row, by its heading."""
+"""A table maps each row's heading to its cells."""
 
 _MISSING = "–"
-_TEXT = "text:"
 _TEXT_METRICS = ("bits_per_byte", "bits_per_character", "loss")
 _SAMPLES_SHOWN = 5
 
 
-def side_by_side(column_of: Callable[[Subject], dict[str, str]], subjects: Sequence[Subject]) -> Table:
-    columns = [column_of(subject) for subject in subjects]
+def side_by_side(
+    column_of: Callable[[RunSnapshot], dict[str, str]], snapshots: Sequence[RunSnapshot]
+) -> Table:
+    columns = [column_of(snapshot) for snapshot in snapshots]
     headings = dict.fromkeys(heading for column in columns for heading in column)
     return {heading: [column.get(heading, _MISSING) for column in columns] for heading in headings}
 
 
-def headline(subject: Subject) -> dict[str, str]:
-    result, plan, price = subject.result, subject.plan, subject.settings.price
-    loss = result.valid_loss if result else subject.latest("valid_loss")
-    bits = result.valid_bits_per_byte if result else subject.latest("valid_bits_per_byte")
+def headline(snapshot: RunSnapshot) -> dict[str, str]:
+    result, plan, price = snapshot.result, snapshot.plan, snapshot.settings.price
+    loss = result.valid_loss if result else snapshot.latest("valid_loss")
+    bits = result.valid_bits_per_byte if result else snapshot.latest("valid_bits_per_byte")
     figures = {
-        "Held-out loss": _MISSING if loss is None else f"{loss:.3f}",
-        "Bits a byte": _MISSING if bits is None else f"{bits:.3f}",
+        "Validation loss": _MISSING if loss is None else f"{loss:.3f}",
+        "Bits per byte": _MISSING if bits is None else f"{bits:.3f}",
         "Parameters": format_count(plan.parameters) if plan else _MISSING,
-        "Tokens": format_count(subject.tokens),
-        "Time": format_duration(subject.seconds),
+        "Tokens": format_count(snapshot.tokens),
+        "Time": format_duration(snapshot.seconds),
     }
-    return figures | ({"Cost": format_dollars(price * subject.seconds / 3600)} if price else {})
+    return figures | ({"Cost": format_dollars(price * snapshot.seconds / 3600)} if price else {})
 
 
-def state(subject: Subject) -> str:
-    if subject.result:
-        return f"Finished after {format_amount(subject.result.steps, 'step')}"
-    if not len(subject.history):
+def state(snapshot: RunSnapshot) -> str:
+    if snapshot.result:
+        return f"Finished after {format_amount(snapshot.result.steps, 'step')}"
+    if not len(snapshot.history):
         return "No steps yet"
-    return f"Unfinished, at step {subject.latest('step'):,.0f} and {subject.latest('progress') or 0:.0%} of its budget"
+    return f"Unfinished, at step {snapshot.latest('step'):,.0f} and {snapshot.latest('progress') or 0:.0%} of its budget"
 
 
-def facts(subject: Subject) -> dict[str, str]:
-    settings, plan = subject.settings, subject.plan
-    rows = {"State": state(subject), "Sources": "\n".join(settings.data.sources)}
+def facts(snapshot: RunSnapshot) -> dict[str, str]:
+    settings, plan = snapshot.settings, snapshot.plan
+    rows = {"State": state(snapshot), "Sources": "\n".join(settings.data.sources)}
     if settings.base:
         rows["Started from"] = settings.base
-    rows["Held-out text"] = "\n".join(settings.data.valid) or "A part of the sources"
+    else:
+        rows["Recipe"] = f"{settings.recipe}: {settings.resolve_recipe().description}"
+    part = "A part of the sources" if settings.data.valid_size != 0 else "None"
+    rows["Validation text"] = "\n".join(settings.data.valid) or part
     if plan:
         rows["Text"] = (
             f"{format_amount(plan.text.documents, 'document')},"
-            f" {format_count(plan.text.tokens)} tokens, read {subject.epochs:.3g} times"
+            f" {format_count(plan.text.tokens)} tokens, read {snapshot.epochs:.3g} times"
         )
         if counted := settings.training.bigram_tokens:
-            rows["Head start"] = f"The bigrams of up to {format_count(counted)} tokens"
+            rows["Bigram initialisation"] = f"The bigrams of up to {format_count(counted)} tokens"
         if plan.text.licences:
             rows["Licences"] = "\n".join(plan.text.licences)
         rows["Vocabulary"] = (
@@ -72,9 +77,9 @@ def facts(subject: Subject) -> dict[str, str]:
         )
         rows["Hardware"] = plan.hardware
     if settings.price:
-        rows["Price"] = f"${settings.price:g} an hour"
-    rows["To repeat it"] = shlex.join(["overnight", "train", "--config", str(subject.run.config_path)])
-    history = subject.history
+        rows["Price"] = f"${settings.price:g}/h"
+    rows["To repeat it"] = shell_command("overnight", "train", "--config", str(snapshot.run.config_path))
+    history = snapshot.history
     extensions = history["step"][:-1][np.diff(history["progress"]) < 0]
     if len(extensions):
         rows["Extended"] = (
@@ -84,27 +89,27 @@ def facts(subject: Subject) -> dict[str, str]:
     return rows
 
 
-def share_held_out_text(subjects: Sequence[Subject]) -> bool:
-    """As far as their settings tell."""
-    texts = [each.settings.data for each in subjects]
+def share_validation_text(snapshots: Sequence[RunSnapshot]) -> bool:
+    """Tell whether the runs have the same validation text, as far as their settings show."""
+    texts = [each.settings.data for each in snapshots]
     return len({repr(text.valid or (text.sources, text.documents)) for text in texts}) == 1
 
 
-def settings_in_force(subject: Subject) -> dict[str, str]:
+def settings_in_force(snapshot: RunSnapshot) -> dict[str, str]:
     return {
         key: "\n".join(value) if isinstance(value, list) else str(value)
-        for key, value in flatten(subject.settings.model_dump(exclude_none=True))
-        if value not in ([], "")
+        for key, value in flatten(snapshot.settings.model_dump(exclude_none=True))
+        if value not in ([], "") and not (key == "recipe" and snapshot.settings.base)
     }
 
 
-def samples(subject: Subject) -> tuple[list[Sample], list[Sample]]:
-    """A few from the first step to the last, and all of them. The last is the finished model's."""
-    every, result = list(subject.history.samples), subject.result
+def samples(snapshot: RunSnapshot) -> tuple[list[LoggedSample], list[LoggedSample]]:
+    """Return a few samples from the first step to the finished model, and all of them if there are more."""
+    every, result = list(snapshot.history.samples), snapshot.result
     if result:
-        text = result.sample.removeprefix(subject.settings.training.prompt)
+        text = result.sample.removeprefix(snapshot.settings.training.prompt)
         every = [each for each in every if each.step != result.steps] + [
-            Sample(None, result.valid_loss, text)
+            LoggedSample(None, result.valid_loss, text)
         ]
     if len(every) <= _SAMPLES_SHOWN:
         return every, []
@@ -114,19 +119,26 @@ def samples(subject: Subject) -> tuple[list[Sample], list[Sample]]:
 @dataclass(frozen=True)
 class Benchmarks:
     table: Table
-    """With a column for each of `others`, and two more: GPT-2 small as quoted, and guessing."""
+    """It has a column for each of `others`, and two more: GPT-2 small as quoted, and guessing."""
     others: list[str]
     chart: list[dict[str, Any]]
 
 
-def benchmarks(subjects: Sequence[Subject]) -> Benchmarks:
+def benchmarks(snapshots: Sequence[RunSnapshot]) -> Benchmarks:
     by_run = [
-        {(row.task, row.metric): row for row in subject.scores if not row.task.startswith(_TEXT)}
-        for subject in subjects
+        {
+            (row.task, row.metric): row
+            for row in snapshot.scores.results
+            if not row.task.startswith(TEXT_PREFIX)
+        }
+        for snapshot in snapshots
     ]
     by_other: dict[str, dict[tuple[str, str], Result]] = {}
     for row in (
-        row for subject in subjects for row in subject.other_scores if not row.task.startswith(_TEXT)
+        row
+        for snapshot in snapshots
+        for row in snapshot.scores.others
+        if not row.task.startswith(TEXT_PREFIX)
     ):
         by_other.setdefault(row.model, {})[row.task, row.metric] = row
     quoted_tasks = {task for task, _ in GPT2_SMALL}
@@ -147,35 +159,42 @@ def benchmarks(subjects: Sequence[Subject]) -> Benchmarks:
     return Benchmarks(table, list(by_other), chart)
 
 
-def bits(subjects: Sequence[Subject]) -> Table:
-    """For each text and model: bits a byte, bits a character and loss. Rows for one text stay together."""
+def bits(snapshots: Sequence[RunSnapshot]) -> Table:
+    """Tabulate bits per byte, bits per character and loss, for each text and model."""
     rows: dict[str, Table] = {}
-    for subject in subjects:
-        for text, cells in _scored_in_training(subject).items():
-            rows.setdefault(text, {})[subject.name] = cells
-        scores = [(subject.name, row) for row in subject.scores]
-        scores += [(row.model, row) for row in subject.other_scores]
+    for snapshot in snapshots:
+        for text, cells in _scored_in_training(snapshot).items():
+            rows.setdefault(text, {})[snapshot.name] = cells
+        scores = [(snapshot.name, row) for row in snapshot.scores.results]
+        scores += [(row.model, row) for row in snapshot.scores.others]
         found = {(row.task, model, row.metric): row for model, row in scores}
         for (task, model, metric), row in found.items():
-            if task.startswith(_TEXT) and metric == "bits_per_byte":
-                owner = f" of {subject.name}" * (task == f"{_TEXT}held-out" and len(subjects) > 1)
-                text = f"{task.removeprefix(_TEXT)}{owner}, {format_bytes(row.n)}"
+            if task.startswith(TEXT_PREFIX) and metric == "bits_per_byte":
+                owner = (
+                    f" of {snapshot.name}" if task == TEXT_PREFIX + HELD_OUT and len(snapshots) > 1 else ""
+                )
+                text = f"{text_label(task)}{owner}, {format_bytes(row.n)}"
                 rows.setdefault(text, {})[model] = [
                     _bits_with_error(found.get((task, model, each))) for each in _TEXT_METRICS
                 ]
     return {f"{text}: {model}": cells for text, models in rows.items() for model, cells in models.items()}
 
 
-def _scored_in_training(subject: Subject) -> Table:
-    figures, result = headline(subject), subject.result
-    rows = {"Start of its held-out text": [figures["Bits a byte"], _MISSING, figures["Held-out loss"]]}
+def _scored_in_training(snapshot: RunSnapshot) -> Table:
+    figures, result, rows = headline(snapshot), snapshot.result, {}
+    if figures["Validation loss"] != _MISSING:
+        rows["Validation text, in training"] = [
+            figures["Bits per byte"],
+            _MISSING,
+            figures["Validation loss"],
+        ]
     if result:
-        continued = {
-            "Start of its held-out text, before the run": result.valid_bits_per_byte_before,
+        fine_tuned = {
+            "Validation text, before the run": result.valid_bits_per_byte_before,
             "General text": result.general_bits_per_byte,
             "General text, before the run": result.general_bits_per_byte_before,
         }
-        rows |= {text: [f"{value:.3f}", _MISSING, _MISSING] for text, value in continued.items() if value}
+        rows |= {text: [f"{value:.3f}", _MISSING, _MISSING] for text, value in fine_tuned.items() if value}
     return rows
 
 
@@ -185,21 +204,12 @@ def _bits_with_error(row: Result | None) -> str:
     return f"{row.value:.3f}" + ("" if row.stderr is None else f" ±\N{NO-BREAK SPACE}{row.stderr:.3f}")
 
 
-def batch_hint(subject: Subject) -> str:
-    analysis = subject.analysis
-    assert analysis is not None
-    held_out = any(row.source == "held-out" for row in analysis.measurements)
-    scale = (
-        "too large to measure on them"
-        if analysis.noise_scale is None
-        else f"about {format_count(analysis.noise_scale)} tokens: batches well below that waste few tokens,"
-        " and larger ones save few steps"
-    )
-    unfinished = "" if analysis.finished else " The analysis is unfinished."
-    return (
-        f"Stretches of {format_count(analysis.stretch_tokens)} tokens{'; the unseen one is held-out text' * held_out}."
-        f" The gradient noise scale is {scale}. The run's batch is {analysis.batch_tokens:,} tokens.{unfinished}"
-    )
+def describe_analysis(analysis: Analysis) -> str:
+    text = f"Each split has {format_count(analysis.stretch_tokens)} tokens."
+    if any(row.source == "held-out" for row in analysis.measurements):
+        text += " The unseen one is validation text."
+    text += f" {batch_size_hint(analysis)}"
+    return text if analysis.finished else f"{text} The analysis is unfinished."
 
 
 def _is_share(metric: str) -> bool:

@@ -4,12 +4,12 @@ from report_support import written
 from support import stories, write_jsonl
 
 import overnight
-from overnight.analysis import survey
+from overnight.analysis import measure
 
 
 def test_a_transformers_model_with_lora_and_replay(corpus, trained_run, tmp_path, monkeypatch, around_steps):
-    trained_rows, stretches, find = [], [], survey.find_stretches
-    monkeypatch.setattr(survey, "find_stretches", lambda *given: stretches.extend(find(*given)) or stretches)
+    trained_rows, splits, find = [], [], measure.find_splits
+    monkeypatch.setattr(measure, "find_splits", lambda *given: splits.extend(find(*given)) or splits)
     general = write_jsonl(tmp_path / "general.jsonl", [each.upper() for each in stories(40, seed=3)])
     settings = {
         "base": str(save_model(tiny_model(vocab_size=300), tmp_path / "llama", trained_run)),
@@ -24,9 +24,7 @@ def test_a_transformers_model_with_lora_and_replay(corpus, trained_run, tmp_path
         result = overnight.train(corpus, steps=4, out=tmp_path / "run", settings=settings)
     analysis = overnight.analyze(tmp_path / "run", tokens=1024)
     # Every other sequence was replayed, so four steps saw two batches of the run's own text.
-    assert [row for index in (0, 1) for row in stretches[0].batch(index)[:, :-1].tolist()] == trained_rows[
-        1::2
-    ]
+    assert [row for index in (0, 1) for row in splits[0].batch(index)[:, :-1].tolist()] == trained_rows[1::2]
     assert analysis.stretch_tokens == 512
     assert analysis.measurements[-1].loss == pytest.approx(result.valid_loss, rel=0.1)
     assert analysis.measurements[-1].noise_curvature != 0

@@ -1,7 +1,6 @@
-"""The two stretches of text that a checkpoint is measured on: one that training saw, and one that it did not."""
+"""A checkpoint is measured on two splits of text: one that training saw, and one that it did not."""
 
 import hashlib
-import itertools
 import math
 import shlex
 from collections.abc import Callable
@@ -27,23 +26,23 @@ _FEWEST_BATCHES = 2
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Split:
     name: Literal["seen", "unseen"]
     source: Literal["training", "held-out"]
     batches: int
     batch: Callable[[int], np.ndarray]
-    """The ids of one optimizer batch, as [sequences, context + 1]."""
+    """This returns the ids of one optimizer batch, as [sequences, context + 1]."""
 
     def identity(self) -> str:
         ends = self.batch(0).tobytes() + self.batch(self.batches - 1).tobytes()
         return f"{self.batches} {hashlib.sha256(ends).hexdigest()}"
 
 
-def find_stretches(
+def find_splits(
     run: Run, last: TrainState, tokens: int, larger_cache: Path | None, reporter: Reporter
-) -> list[Stretch]:
-    """Stretches of one length, in whole batches, for a run that has been trained as far as `last`."""
-    text = _Text(run, recover_cache(run, reporter))
+) -> list[Split]:
+    """Return splits of equal length, in whole batches, for a run that has trained as far as `last`."""
+    text = _RunData(run, recover_cache(run, reporter))
     wanted = max(_FEWEST_BATCHES, tokens // text.batch_tokens)
     trained = text.first_trained(last.step, wanted)
     if len(trained) < _FEWEST_BATCHES:
@@ -54,75 +53,75 @@ def find_stretches(
     unseen = _unseen(text, last.sequence, len(trained), larger_cache, reporter)
     if unseen.batches < _FEWEST_BATCHES:
         reporter.warn(
-            f"The held-out text is less than {_FEWEST_BATCHES} batches, so only the seen stretch is measured."
+            f"There are not {_FEWEST_BATCHES} batches of validation text, so only the seen split is measured."
         )
         return [text.seen(trained)]
     if unseen.batches < wanted:
         reporter.warn(
-            f"There is text for stretches of {unseen.batches * text.batch_tokens:,} tokens, not of {tokens:,}."
+            f"There is text for splits of {unseen.batches * text.batch_tokens:,} tokens, not of {tokens:,}."
         )
     return [text.seen(trained[: unseen.batches]), unseen]
 
 
-class _Text:
-    """A cache, read in a run's order and batches."""
+class _RunData:
+    """This reads a token cache in a run's order and batches."""
 
     def __init__(self, run: Run, cache: TokenCache) -> None:
-        settings = run.settings
-        assert settings.training.batch_tokens is not None and settings.model.context is not None
-        self.run, self.cache, self.seed = run, cache, settings.training.seed
-        self.batch_tokens, self.context = settings.training.batch_tokens, settings.model.context
-        self.rows = self.batch_tokens // self.context
+        config = run.read_config()
+        self.run, self.cache, self.seed = run, cache, config.training.seed
+        self.batch_tokens, self.context = config.training.batch_tokens, config.model.context
+        self.rows = config.batch_rows
         self.stream = SequenceStream(cache, self.context, self.seed)
 
     def first_trained(self, steps: int, batches: int) -> np.ndarray:
-        """The numbers of the first sequences that were trained on, as up to `batches` whole batches."""
+        """Return the indices of the first sequences that were trained on, as up to `batches` whole batches."""
         share = self.run.settings.training.replay_share or 0
         steps = min(steps, math.ceil((batches + 1) / (1 - share)))
         skipped = np.zeros(steps, np.int64)
-        for row in itertools.islice(self.run.metrics(), steps):
-            if "skipped_batches" in row:
-                skipped[row["step"] - 1 :] = row["skipped_batches"]
+        for row in self.run.metrics():
+            match row:
+                case {"step": int(step), "skipped_batches": int(count)} if step > 0 and 0 <= count < 2**32:
+                    skipped[step - 1 :] = count
         mixed = (np.arange(steps) + skipped)[:, None] * self.rows + np.arange(self.rows)
         replayed = others_before(mixed, share)
         own = (mixed - replayed)[others_before(mixed + 1, share) == replayed]
         batches = min(batches, min(len(own), self.stream.sequences_per_epoch) // self.rows)
         return own[: batches * self.rows].reshape(batches, self.rows)
 
-    def seen(self, sequences: np.ndarray) -> Stretch:
+    def seen(self, sequences: np.ndarray) -> Split:
         def batch(index: int) -> np.ndarray:
             return np.concatenate([self.stream.read(number, 1) for number in sequences[index].tolist()])
 
-        return Stretch("seen", "training", len(sequences), batch)
+        return Split("seen", "training", len(sequences), batch)
 
-    def past(self, sequences_trained: int, batches: int) -> Stretch:
-        """As many of `batches` as there are after the last shuffle group that training touched."""
+    def past(self, sequences_trained: int, batches: int) -> Split:
+        """Return up to `batches` batches from after the last shuffle group that training touched."""
         end = self.stream.sequences_per_epoch
         start = self.stream.unseen_start(sequences_trained) or end
         batches = min(batches, (end - start) // self.rows)
-        return Stretch(
+        return Split(
             "unseen", "training", batches, lambda i: self.stream.read(start + i * self.rows, self.rows)
         )
 
-    def held_out(self, batches: int) -> Stretch:
-        """Laid end to end and shuffled, as training text is."""
+    def validation(self, batches: int) -> Split:
+        """Return validation text, packed and shuffled as training text is."""
         tokenizer, tokens = self.cache.tokenizer, batches * self.batch_tokens
         end = [] if tokenizer.eot_id is None else [tokenizer.eot_id]
         ample = math.ceil(2 * tokens * self.cache.bytes_per_token)
         documents = first_bytes(self.cache.validation_documents(), ample)
-        ids = np.concatenate([np.array(tokenizer.encode(each) + end, np.int64) for each in documents])
-        batches = min(batches, (len(ids) - 1) // self.batch_tokens)
+        ids = np.fromiter((token for each in documents for token in tokenizer.encode(each) + end), np.int64)
+        batches = min(batches, max(0, len(ids) - 1) // self.batch_tokens)
         order = np.random.default_rng(self.seed).permutation(batches * self.rows)
         starts = self.context * order.reshape(batches, self.rows, 1)
-        return Stretch("unseen", "held-out", batches, lambda i: ids[starts[i] + np.arange(self.context + 1)])
+        return Split("unseen", "held-out", batches, lambda i: ids[starts[i] + np.arange(self.context + 1)])
 
 
-def _unseen(text: _Text, trained: int, batches: int, larger: Path | None, reporter: Reporter) -> Stretch:
+def _unseen(text: _RunData, trained: int, batches: int, larger: Path | None, reporter: Reporter) -> Split:
     if text.stream.unseen_start(trained) is None:
         # Each epoch begins at another offset, so any token of this cache may have been read.
         trained = text.cache.train_tokens // text.context + 1
     if larger is not None:
-        text = _Text(text.run, _continuation(text.cache, TokenCache.open(larger)))
+        text = _RunData(text.run, _continuation(text.cache, TokenCache.open(larger)))
     fresh = text.past(trained, batches)
     if fresh.batches == batches:
         return fresh
@@ -136,12 +135,12 @@ def _unseen(text: _Text, trained: int, batches: int, larger: Path | None, report
         reason = "Training drew from nearly all of its text"
     else:
         reason = "Training drew from all of its text"
-    reporter.warn(f"{reason}, so only held-out text is unseen.")
-    return text.held_out(batches)
+    reporter.warn(f"{reason}, so only validation text is unseen.")
+    return text.validation(batches)
 
 
 def _continuation(cache: TokenCache, larger: TokenCache) -> TokenCache:
-    """`larger`, if its stream of tokens begins with the whole of `cache`'s."""
+    """Return `larger`, after checking that its tokens begin with all of `cache`'s."""
     last = len(cache.manifest.shards) - 1
 
     def beginning(of: TokenCache) -> tuple[object, ...]:
@@ -157,7 +156,7 @@ def _continuation(cache: TokenCache, larger: TokenCache) -> TokenCache:
     return larger
 
 
-def _too_small(text: _Text, trained: int, found: int, batches: int) -> OvernightError:
+def _too_small(text: _RunData, trained: int, found: int, batches: int) -> OvernightError:
     run, group = text.run, GROUP_SHARDS * text.cache.shard_tokens
     touched = ((trained - 1) * text.context // group + 1) * group
     out = str(run.path.resolve()) + f"-cache-{touched + batches * text.batch_tokens}"
@@ -168,6 +167,6 @@ def _too_small(text: _Text, trained: int, found: int, batches: int) -> Overnight
         prepare += ["--set", f"data.train_tokens={touched}"]
     return OvernightError(
         f"The cache {text.cache.path} holds {format_count(found * text.batch_tokens)} tokens that training"
-        f" cannot have seen, and the unseen stretch needs {format_count(batches * text.batch_tokens)}.",
+        f" cannot have seen, and the unseen split needs {format_count(batches * text.batch_tokens)}.",
         f"Prepare a larger one, then add --cache {shlex.quote(out)} to this command:\n  {shlex.join(prepare)}",
     )

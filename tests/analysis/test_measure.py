@@ -62,7 +62,7 @@ def test_each_kept_checkpoint_is_measured_into_json_csv_and_the_report(run):
     assert printed == json.loads((run / "analysis.json").read_text())
     rows = printed["measurements"]
     assert [(row["step"], row["stretch"]) for row in rows] == [
-        (step, stretch) for step in (10, 20, 30) for stretch in ("seen", "unseen")
+        (step, split) for step in (10, 20, 30) for split in ("seen", "unseen")
     ]
     assert rows[0]["loss"] > rows[2]["loss"] > rows[4]["loss"]
     assert printed["noise_scale"] == sorted(row["noise_scale"] for row in rows[1::2])[1]
@@ -87,15 +87,15 @@ def test_the_cost_is_said_before_any_work(run, draws):
     assert "6 of 6 pairs" in message and "about" in message and made == 0
 
 
-def test_a_stopped_analysis_carries_on_to_the_same_figures(run, kept, tmp_path, draws):
+def test_a_stopped_analysis_resumes_to_the_same_figures(run, kept, tmp_path, draws):
     draws.until = 7
     assert command(run).exit_code == 130
     partial = json.loads((run / "analysis.json").read_text())
     assert len(partial["measurements"]) == 2 and not partial["finished"]
-    carried_on = overnight.analyze(run, **QUICK)
-    assert draws.made == 18 and carried_on.finished
+    resumed = overnight.analyze(run, **QUICK)
+    assert draws.made == 18 and resumed.finished
     at_once = overnight.analyze(shutil.copytree(kept, tmp_path / "other"), **QUICK)
-    assert carried_on == dataclasses.replace(at_once, run=str(run))
+    assert resumed == dataclasses.replace(at_once, run=str(run))
 
 
 def test_work_is_reused_only_where_it_holds(run, draws):

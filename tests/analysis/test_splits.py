@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import overnight
 from overnight import OvernightError
-from overnight.analysis.stretches import find_stretches
+from overnight.analysis.splits import find_splits
 from overnight.cli import app
 from overnight.data.cache import TokenCache
 from overnight.data.loader.stream import SequenceStream
@@ -33,14 +33,14 @@ def places(monkeypatch):
     return collected
 
 
-def stretches_of(path, tokens, cache=None, reporter=None):
+def splits_of(path, tokens, cache=None, reporter=None):
     run = Run(path)
     last = read_train_state(list(saved_checkpoints(run).values())[-1])
-    return find_stretches(run, last, tokens, cache, reporter or Recorder())
+    return find_splits(run, last, tokens, cache, reporter or Recorder())
 
 
-def read_all(stretch):
-    return np.array([stretch.batch(index) for index in range(stretch.batches)])
+def read_all(split):
+    return np.array([split.batch(index) for index in range(split.batches)])
 
 
 # A group is 93.75 sequences and a step 8: these end just before, just after and far from a group's edge.
@@ -48,7 +48,7 @@ def read_all(stretch):
 def test_no_unseen_token_was_in_a_training_batch(corpus, tmp_path, places, steps):
     overnight.train(corpus, steps=steps, out=tmp_path, settings=tiny_settings(**SMALL_GROUPS))
     trained = places.copy()
-    seen, unseen = stretches_of(tmp_path, 2560)
+    seen, unseen = splits_of(tmp_path, 2560)
     assert (seen.batches, unseen.batches, unseen.source) == (10, 10, "training")
     places.clear()
     read_all(seen)
@@ -74,7 +74,7 @@ def test_batches_skipped_after_a_divergence_are_neither_seen_nor_unseen(
         overnight.train(corpus, steps=11, out=tmp_path, settings=settings)
     trained, kept = set(places), batches[:4] + batches[-7:]
     assert len(batches) > 11
-    seen, unseen = stretches_of(tmp_path, 2560)
+    seen, unseen = splits_of(tmp_path, 2560)
     assert np.array_equal(read_all(seen)[..., :-1], kept[:10])
     places.clear()
     read_all(unseen)
@@ -89,12 +89,12 @@ def test_a_cache_that_is_too_small_gets_a_prepare_command_that_serves(corpus, tm
         patch.setenv("OVERNIGHT_HOME", str(tmp_path / "home"))  # Where no larger cache lies ready.
         overnight.train(corpus, out=run, settings=settings, **steps)
     trained = set(places)
-    with pytest.raises(OvernightError, match=r"the unseen stretch needs 3\.07k") as refusal:
+    with pytest.raises(OvernightError, match=r"the unseen split needs 3\.07k") as refusal:
         overnight.analyze(run, tokens=3072)
     assert not Run(run).analysis_path.exists()
     command = shlex.split(refusal.value.remedy.splitlines()[-1])
     assert command[:2] == ["overnight", "prepare"] and CliRunner().invoke(app, command[1:]).exit_code == 0
-    _, unseen = stretches_of(run, 3072, Path(command[command.index("--out") + 1]))
+    _, unseen = splits_of(run, 3072, Path(command[command.index("--out") + 1]))
     places.clear()
     assert read_all(unseen).shape == (12, 8, 33) and unseen.source == "training"
     assert not set(places) & trained
@@ -106,10 +106,10 @@ def test_a_cache_of_other_text_is_refused(trained_run, tmp_path):
         overnight.analyze(trained_run, cache=other.cache)
 
 
-def test_a_run_that_read_all_its_text_is_told_that_only_held_out_text_is_unseen(trained_run):
+def test_a_run_that_read_all_its_text_is_told_that_only_validation_text_is_unseen(trained_run):
     said, cache = Recorder(), TokenCache.open(Run(trained_run).plan.text.cache)
-    seen, unseen = stretches_of(trained_run, 10**9, reporter=said)
-    assert "only held-out text is unseen" in said.warnings[0] and "not of 1,000,000,000" in said.warnings[1]
+    seen, unseen = splits_of(trained_run, 10**9, reporter=said)
+    assert "only validation text is unseen" in said.warnings[0] and "not of 1,000,000,000" in said.warnings[1]
     assert unseen.source == "held-out"
     assert seen.batches == unseen.batches == pytest.approx(cache.valid_tokens / 256, abs=1)
     tokenizer = cache.tokenizer
@@ -119,10 +119,10 @@ def test_a_run_that_read_all_its_text_is_told_that_only_held_out_text_is_unseen(
     assert len(np.unique(rows, axis=0)) == len(rows)
 
 
-def test_with_too_little_held_out_text_only_the_seen_stretch_is_measured(corpus, tmp_path):
+def test_with_too_little_validation_text_only_the_seen_split_is_measured(corpus, tmp_path):
     valid = write_jsonl(tmp_path / "valid.jsonl", stories(1, seed=5))
     overnight.train(corpus, valid=valid, steps=4, out=tmp_path / "run", settings=tiny_settings())
     said = Recorder()
     analysis = overnight.analyze(tmp_path / "run", tokens=512, reporter=said)
     assert [row.stretch for row in analysis.measurements] == ["seen"]
-    assert "only the seen stretch" in said.warnings[-1]
+    assert "only the seen split" in said.warnings[-1]

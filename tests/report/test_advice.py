@@ -1,0 +1,112 @@
+"""The closing lines of a run, and the commands that they and the report advise."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+from report_support import healthy_rows, write_rows, written
+from support import stories, tiny_flags, write_jsonl
+from typer.testing import CliRunner
+
+import overnight
+from overnight.cli import app
+from overnight.run import Run
+
+
+def command(*arguments, status=0):
+    done = CliRunner().invoke(app, list(map(str, arguments)))
+    assert done.exit_code == status, done.output
+    return done.output
+
+
+def follow(advice, **placeholders):
+    words = shlex.split(re.findall(r": overnight (.*)", advice)[-1])
+    return command(*(placeholders.get(word, word) for word in words))
+
+
+def findings(run):
+    return {each.kind: each for each in overnight.write_report(run).findings}
+
+
+@pytest.fixture
+def run(trained_run, tmp_path):
+    return shutil.copytree(trained_run, tmp_path / "my run")
+
+
+def test_a_diverged_run_is_told_a_learning_rate_that_trains(corpus, tmp_path):
+    train = ["train", corpus, "--steps", 12, "--recipe", "classic"]
+    said = command(*train, "--out", tmp_path / "a", *tiny_flags(training__learning_rate=100))
+    assert "diverged" in said and "Try it" not in said
+    found = findings(tmp_path / "a")
+    assert "diverged" in found and not any("budget" in each.advice for each in found.values())
+    rate = re.search(r"training.learning_rate=([\d.]*\d)", found["diverged"].advice)[1]
+    said = command(*train, "--out", tmp_path / "b", *tiny_flags(training__learning_rate=rate))
+    assert "diverged" not in said and said.count("bits per byte, after") == 1
+    assert follow(said, PROMPT="A fox").startswith("A fox")
+
+
+def test_a_loss_far_above_its_best_has_diverged_and_one_that_never_moved_has_not(run):
+    rows = healthy_rows(200)
+    write_rows(Run(run), rows[:150] + [row | {"loss": 5.0} for row in rows[150:]])
+    assert "far above its best" in findings(run)["diverged"].text
+    write_rows(Run(run), [row | {"loss": 5.75} for row in rows[:3]])
+    assert "diverged" not in findings(run)
+
+
+def test_the_budget_that_still_improving_advises_extends_the_run(corpus, tmp_path):
+    command("train", corpus, "--tokens", 2560, "--out", tmp_path / "my run", *tiny_flags())
+    rows = [row | {"valid_loss": 5 - row["progress"]} for row in healthy_rows(10)]
+    write_rows(Run(tmp_path / "my run"), rows)
+    follow(findings(tmp_path / "my run")["still improving"].advice)
+    assert Run(tmp_path / "my run").result.tokens == 5120
+
+
+def test_damaged_scores_and_analysis_are_made_again_as_advised(run):
+    Run(run).write_settings(
+        Run(run).settings.replace(analysis=Run(run).settings.analysis.replace(tokens=512))
+    )
+    for name in ("eval.json", "analysis.json"):
+        (run / name).write_text('{"results": [{"mod')
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write('{}\n\n7\n{"step": "x", "skipped_batches": []}\n')
+    _, scores, analysis = [
+        each for each in overnight.write_report(run).findings if each.kind == "damaged file"
+    ]
+    assert "`overnight eval` again" in scores.advice
+    command("eval", run, "--limit", 1)
+    follow(analysis.advice)
+    assert json.loads((run / "eval.json").read_text())["results"]
+    assert "metrics.jsonl" in findings(run)["damaged file"].text
+
+
+def test_a_run_without_validation_text(tmp_path):
+    text, run = write_jsonl(tmp_path / "text.jsonl", stories(30)), tmp_path / "run"
+    flags = tiny_flags(data__valid_size=0, training__valid_bytes=None)
+    said = command("train", text, "--steps", 6, "--out", run, *flags)
+    assert "with no validation text" in said and "Validation loss" not in said
+    page = written(run / "report.html")
+    assert "Finished model" in page and "validation loss" not in page
+    with pytest.raises(overnight.OvernightError, match=r"no validation text.\n.*--text"):
+        overnight.evaluate(run)
+    assert "bits per byte" in follow(re.search("To score it.*", said)[0], SOURCE=text)
+    assert {row.stretch for row in overnight.analyze(run, tokens=512).measurements} == {"seen"}
+    overnight.export_model(run, hf=tmp_path / "model")
+    card = (tmp_path / "model" / "README.md").read_text()
+    assert "Qwen3 block, Muon" in card and "validation text" not in card
+
+
+@pytest.mark.parametrize(
+    ("key", "remedy"),
+    [
+        ("training.wandb", "Choose from: training."),
+        ("training.lr", "Choose from: training."),
+        ("trainig.sed", "Did you mean training.seed?"),
+        ("model.dropout", "Did you mean training.dropout?"),
+    ],
+)
+def test_only_a_near_setting_is_suggested(key, remedy):
+    with pytest.raises(overnight.OvernightError) as refusal:
+        overnight.plan(steps=1, settings={key: 1})
+    assert refusal.value.remedy.startswith(remedy)
