@@ -50,7 +50,7 @@ def gpt2(vocab_size: int) -> tuple[torch.nn.Module, Step]:
 
 
 def train_gpt2(train: torch.Tensor, valid: torch.Tensor) -> tuple[float, float]:
-    """The seconds of the recipe's 2,000 steps of 12 rows, and its held-out loss."""
+    """The seconds of the recipe's 2,000 steps of 12 rows, and its validation loss."""
     torch.manual_seed(0)
     model, step = gpt2(int(train.max()) + 1)
     windows = train.unfold(0, 65, 1)
@@ -86,7 +86,7 @@ def qwen3(bf16: bool) -> Step:
     return _stepper(model, optimizers, bf16)
 
 
-def seconds_a_step(step: Step, rows: torch.Tensor, steps: int = 60) -> float:
+def seconds_per_step(step: Step, rows: torch.Tensor, steps: int = 60) -> float:
     for _ in range(5):
         step(rows, 0.1)
     started = time.perf_counter()

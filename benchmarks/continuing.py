@@ -1,6 +1,6 @@
-"""Continued pretraining of SmolLM2-135M on Madame Bovary: `python benchmarks/continuing.py [NAME...]`.
+"""This fine-tunes SmolLM2-135M on Madame Bovary: `python benchmarks/continuing.py [NAME...]`.
 
-Each method gives bits a byte before and after, its peak memory and its speed. `trainer` gives the speed of
+Each method gives bits per byte before and after, its peak memory and its speed. `trainer` gives the speed of
 `transformers`' Trainer on the work of `full`. Speeds need an idle machine.
 """
 
@@ -56,14 +56,14 @@ def method(name: str, steps: int, context: int, valid_bytes: int) -> None:
         ends = [json.loads(line)["seconds"] for line in metrics.read_text().splitlines()]
     scores = ", ".join(
         f"{text} {result[f'{key}_before']:.4f} -> {result[key]:.4f}"
-        for text, key in [("held-out", "valid_bits_per_byte"), ("wiki", "general_bits_per_byte")]
+        for text, key in [("validation", "valid_bits_per_byte"), ("wiki", "general_bits_per_byte")]
         if result[key]
     )
     print(
-        f"{name}: {scores} bits a byte after {result['tokens']:,} tokens;"
+        f"{name}: {scores} bits per byte after {result['tokens']:,} tokens;"
         f" peak {training / 1e9:.2f} GB in training, {overall / 1e9:.2f} GB with saving,"
         f" {_estimated_bytes(settings, context) / 1e9:.2f} GB estimated;"
-        f" {_tokens_a_second(ends, context):.0f} tokens/s, {result['seconds']:.0f} s in all",
+        f" {_tokens_per_second(ends, context):.0f} tokens/s, {result['seconds']:.0f} s in all",
         flush=True,
     )
 
@@ -120,7 +120,7 @@ def trainer(context: int) -> None:
             disable_tqdm=True,
         )
         transformers.Trainer(model, arguments, train_dataset=examples, callbacks=[Timer()]).train()
-    print(f"trainer: {_tokens_a_second(ends, context):.0f} tokens/s", flush=True)
+    print(f"trainer: {_tokens_per_second(ends, context):.0f} tokens/s", flush=True)
 
 
 def _our_precision() -> str:
@@ -129,7 +129,7 @@ def _our_precision() -> str:
     return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
 
 
-def _tokens_a_second(ends: list[float], context: int) -> float:
+def _tokens_per_second(ends: list[float], context: int) -> float:
     """Of the median step."""
     return ROWS * context / statistics.median(later - earlier for earlier, later in itertools.pairwise(ends))
 

@@ -66,7 +66,7 @@ def prepare_ours(source, tokenizer, out):
 
 
 def prepare_with_tiktoken(folder, tokenizer, out):
-    """Only the core of the job: no held-out text, no count of duplicates, no shuffle and no sync."""
+    """Only the core of the job: no validation text, no count of duplicates, no shuffle and no sync."""
     import json
 
     import numpy as np

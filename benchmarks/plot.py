@@ -28,7 +28,7 @@ def main() -> None:
     axes.legend(frameon=False, loc="upper right")
     ticks = [15, 30, 60, 120, 180]
     axes.set(xscale="log", xlim=(12, 200), xlabel="Seconds of training, on two CPU cores")
-    axes.set(ylabel="Held-out bits a byte (lower is better)")
+    axes.set(ylabel="Validation bits per byte (lower is better)")
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
     axes.grid(alpha=0.2)

@@ -25,7 +25,7 @@ WIKI_SHAPE = {
 
 
 def shakespeare() -> None:
-    """Time to a held-out loss of 1.88, against nanoGPT's CPU recipe."""
+    """Time to a validation loss of 1.88, against nanoGPT's CPU recipe."""
     import baselines
     import torch
 
@@ -48,7 +48,7 @@ def _recipes(*source: Any) -> None:
         result = train(*source, "--recipe", recipe, "--time", budget)
         waits = [row["data_wait"] for row in result["metrics"] if "data_wait" in row]
         print(
-            f"{recipe} --time {budget}: {result['valid_bits_per_byte']:.3f} bits a byte, {result['tokens']:,} tokens,"
+            f"{recipe} --time {budget}: {result['valid_bits_per_byte']:.3f} bits per byte, {result['tokens']:,} tokens,"
             f" {result['train_seconds']:.1f} s of steps in {result['wall']:.1f} s,"
             f" MFU {statistics.median(row['mfu'] for row in result['metrics'] if 'mfu' in row):.0%},"
             f" loading {statistics.mean(waits):.1%} of a step"
@@ -79,7 +79,7 @@ def recipes_books() -> None:
 def _neighbours(budget: str) -> None:
     chosen = train(*_wiki(), "--time", budget)
     model, training = chosen["settings"].model, chosen["settings"].training
-    # Each keeps all else as it was chosen, except that a new size or batch brings the rates that suit it.
+    # Each keeps all else as it was chosen, except that a new size or batch brings the learning rates that suit it.
     kept = {f"model.{name}": value for name, value in model} | {
         "data.vocab_size": chosen["settings"].data.vocab_size
     }
@@ -101,12 +101,12 @@ def _neighbours(budget: str) -> None:
     ours = chosen["valid_bits_per_byte"]
     print(", ".join(f"{name} {score:.3f}" for name, score in scores.items()))
     print(
-        f"Automatic: {ours:.3f} bits a byte, {ours / min(scores.values()) - 1:+.1%} from the best neighbour"
+        f"Automatic: {ours:.3f} bits per byte, {ours / min(scores.values()) - 1:+.1%} from the best neighbour"
     )
 
 
 def neighbours_30s() -> None:
-    """The automatic choice against its size, batch and rate, each halved and doubled."""
+    """The automatic choice against its size, batch and learning rate, each halved and doubled."""
     _neighbours("30s")
 
 
@@ -121,7 +121,7 @@ def _budgets(source: list[Any], budgets: list[str]) -> None:
         predicted = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["tokens"]
         result = train(*source, "--time", budget)
         print(
-            f"--time {budget}: {result['valid_bits_per_byte']:.3f} bits a byte,"
+            f"--time {budget}: {result['valid_bits_per_byte']:.3f} bits per byte,"
             f" {result['train_seconds']:.1f} s of steps in {result['wall']:.1f} s, {result['tokens']:,} tokens;"
             f" predicted {predicted:,}: {predicted / result['tokens'] - 1:+.0%}"
         )
@@ -138,7 +138,7 @@ def budgets_python() -> None:
 
 
 def _wiki_race(recipe: str, steps: int) -> dict[str, Any]:
-    """The first 2,500 articles, scored on the first 131,072 held-out tokens."""
+    """The first 2,500 articles, scored on the first 131,072 validation tokens."""
     import overnight
     from overnight.data.cache import TokenCache
 
@@ -150,20 +150,20 @@ def _wiki_race(recipe: str, steps: int) -> dict[str, Any]:
         ids = [token for text in cache.validation_documents() for token in cache.tokenizer.encode(text)]
         scored = {"training.valid_bytes": len(cache.tokenizer.decode(ids[:131_072]).encode())}
         result = train(path, "--recipe", recipe, "--steps", steps, settings=WIKI_SHAPE | scored)
-    print(f"{recipe}, {steps} steps: {result['valid_bits_per_byte']:.3f} bits a byte")
+    print(f"{recipe}, {steps} steps: {result['valid_bits_per_byte']:.3f} bits per byte")
     return result
 
 
 def wiki() -> None:
-    """Bits a byte in 1,200 steps, and the time of a step against stock Qwen3's with torch's Muon."""
+    """Bits per byte in 1,200 steps, and the time of a step against stock Qwen3's with torch's Muon."""
     import baselines
     import torch
 
     rows = torch.randint(2048, (8, 257))
     # The quicker precision of the two, before and after, so that drift cannot favour us.
-    stock = min(baselines.seconds_a_step(baselines.qwen3(bf16), rows, 30) for bf16 in (True, False))
+    stock = min(baselines.seconds_per_step(baselines.qwen3(bf16), rows, 30) for bf16 in (True, False))
     ours = _wiki_race("portable", 1200)["train_seconds"] / 1200
-    stock = min(stock, baselines.seconds_a_step(baselines.qwen3(bf16=True), rows))
+    stock = min(stock, baselines.seconds_per_step(baselines.qwen3(bf16=True), rows))
     print(f"A step: ours {ours * 1e3:.1f} ms, stock {stock * 1e3:.1f} ms, ratio {ours / stock:.2f}")
 
 
@@ -182,7 +182,7 @@ def classic_step() -> None:
     # Three matrices of 344 hold as many weights as GPT-2's two of 512.
     shape |= {"model.ffn_width": 344, "training.batch_tokens": 768}
     arguments = [public_data("shakespeare.txt"), "--tokenizer", "char", "--recipe", "classic", "--steps", 200]
-    stock = baselines.seconds_a_step(baselines.gpt2(65)[1], torch.randint(65, (12, 65)), 150)
+    stock = baselines.seconds_per_step(baselines.gpt2(65)[1], torch.randint(65, (12, 65)), 150)
     ours = train(*arguments, settings=shape)["train_seconds"] / 200
     print(f"A step: ours {ours * 1e3:.1f} ms, stock {stock * 1e3:.1f} ms, ratio {ours / stock:.2f}")
 

@@ -36,7 +36,7 @@ def speed(folder: Path) -> None:
 
 
 def _race(run: str, exported: str, temperature: float) -> tuple[float, float]:
-    """The best round of each, in tokens a second."""
+    """The best round of each, in tokens per second."""
     import transformers
 
     model, stock = overnight.load(run), transformers.AutoModelForCausalLM.from_pretrained(exported)

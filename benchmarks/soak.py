@@ -2,7 +2,7 @@
 
 A checkpoint is written at every second step, so many of the kills land in a save. Importing torch would take
 most of the time, so the processes that get killed are forked from one that has, with torchrun's variables.
-The last stretch, and the run that is left alone, are the plain command.
+The last part, and the run that is left alone, are the plain command.
 """
 
 import argparse
@@ -34,7 +34,7 @@ SETTINGS = {
     "training.checkpoint_every": 2,
     "training.valid_bytes": 2000,
 }
-STEPS_A_KILL = 12
+STEPS_PER_KILL = 12
 
 
 def last_step(run: Path) -> int:
@@ -93,7 +93,7 @@ def kill_at_random(arguments: list[str], ranks: int, run: Path, moments: random.
 def soak(ranks: int, kills: int, seed: int) -> None:
     moments = random.Random(seed)
     train = ["train", str(public_data("shakespeare.txt")), "--tokenizer", "char"]
-    train += ["--steps", str(STEPS_A_KILL * (kills + 4)), *set_flags(SETTINGS)]
+    train += ["--steps", str(STEPS_PER_KILL * (kills + 4)), *set_flags(SETTINGS)]
     with tempfile.TemporaryDirectory() as folder:
         calm, killed = Path(folder, "calm"), Path(folder, "killed")
         resume, in_a_save = ["resume", str(killed)], 0

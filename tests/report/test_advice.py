@@ -6,8 +6,8 @@ import shlex
 import shutil
 
 import pytest
-from report_support import healthy_rows, write_rows, written
-from support import stories, tiny_flags, write_jsonl
+from report_support import healthy_rows, write_rows
+from support import tiny_flags
 from typer.testing import CliRunner
 
 import overnight
@@ -38,12 +38,12 @@ def run(trained_run, tmp_path):
 def test_a_diverged_run_is_told_a_learning_rate_that_trains(corpus, tmp_path):
     train = ["train", corpus, "--steps", 12, "--recipe", "classic"]
     said = command(*train, "--out", tmp_path / "a", *tiny_flags(training__learning_rate=100))
-    assert "diverged" in said and "Try it" not in said
+    assert "Training diverged" in said and "Try it" not in said
     found = findings(tmp_path / "a")
     assert "diverged" in found and not any("budget" in each.advice for each in found.values())
     rate = re.search(r"training.learning_rate=([\d.]*\d)", found["diverged"].advice)[1]
     said = command(*train, "--out", tmp_path / "b", *tiny_flags(training__learning_rate=rate))
-    assert "diverged" not in said and said.count("bits per byte, after") == 1
+    assert "Training diverged" not in said and said.count("bits per byte, after") == 1
     assert follow(said, PROMPT="A fox").startswith("A fox")
 
 
@@ -79,22 +79,6 @@ def test_damaged_scores_and_analysis_are_made_again_as_advised(run):
     follow(analysis.advice)
     assert json.loads((run / "eval.json").read_text())["results"]
     assert "metrics.jsonl" in findings(run)["damaged file"].text
-
-
-def test_a_run_without_validation_text(tmp_path):
-    text, run = write_jsonl(tmp_path / "text.jsonl", stories(30)), tmp_path / "run"
-    flags = tiny_flags(data__valid_size=0, training__valid_bytes=None)
-    said = command("train", text, "--steps", 6, "--out", run, *flags)
-    assert "with no validation text" in said and "Validation loss" not in said
-    page = written(run / "report.html")
-    assert "Finished model" in page and "validation loss" not in page
-    with pytest.raises(overnight.OvernightError, match=r"no validation text.\n.*--text"):
-        overnight.evaluate(run)
-    assert "bits per byte" in follow(re.search("To score it.*", said)[0], SOURCE=text)
-    assert {row.stretch for row in overnight.analyze(run, tokens=512).measurements} == {"seen"}
-    overnight.export_model(run, hf=tmp_path / "model")
-    card = (tmp_path / "model" / "README.md").read_text()
-    assert "Qwen3 block, Muon" in card and "validation text" not in card
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,8 @@ def state(snapshot: RunSnapshot) -> str:
         return f"Finished after {format_amount(snapshot.result.steps, 'step')}"
     if not len(snapshot.history):
         return "No steps yet"
-    return f"Unfinished, at step {snapshot.latest('step'):,.0f} and {snapshot.latest('progress') or 0:.0%} of its budget"
+    step, progress = snapshot.latest("step"), snapshot.latest("progress") or 0
+    return f"Unfinished, at step {step:,.0f} and {progress:.0%} of its budget"
 
 
 def facts(snapshot: RunSnapshot) -> dict[str, str]:
