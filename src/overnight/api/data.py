@@ -80,6 +80,7 @@ def prepare(
         unseen = (tokens or 0) // (2 * _TOKENS_A_PARAMETER)
     # The vocabulary must not follow from --tokens here, or a smaller cache would be no prefix of a larger one.
     vocab_size = vocabulary_for_text(asked, text)
+    dataset.refuse_unread_sources(asked, tokens)
     cache = dataset.cache(vocab_size, tokens, unseen or 0, out, verify=True)
     cache.warn_of_spelled_special(reporter)
     return PrepareResult.of(cache)

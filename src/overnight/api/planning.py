@@ -18,6 +18,7 @@ from overnight.planning.machines import machine_at
 from overnight.planning.quote import FineTuningRow, PricedMachine, quote, ways_to_fine_tune
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
+from overnight.setup.dataset import Dataset
 from overnight.setup.work import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN, Request, work_for
 from overnight.units import format_count, parse_count
 
@@ -78,6 +79,8 @@ def plan(
     comparison = _compare(work, exact, request)
     name, priced, basis = _machine(request, asked, comparison)
     offer = quote(work, exact, priced)
+    if len(asked.data.sources) > 1:
+        Dataset(asked.data, Reporter()).refuse_unread_sources(work.settings, offer.tokens)
     made, model = offer.forecast, offer.forecast.choice.config.model
     parameters = request.parameters or model.parameters
     return PlanResult(

@@ -1,5 +1,6 @@
 """The text behind a run: a prepared cache, or sources from which one is made, rebuilt or grown."""
 
+import math
 from pathlib import Path
 
 from overnight.config import DataSettings, Settings
@@ -79,7 +80,16 @@ class Dataset:
             reporter=self._reporter,
         )
 
+    def refuse_unread_sources(self, settings: Settings, tokens: int | None) -> None:
+        """Call this for new work only: a cache that is rebuilt must be as it was."""
+        if not self.prepared:
+            self.corpus.refuse_unread_sources(None if settings.budget.epochs else tokens)
+        if tokens and len(replay := settings.training.replay or []) > 1:
+            replayed = math.ceil(tokens * (settings.training.replay_share or 0))
+            resolve_corpus(DataSettings(sources=replay), Reporter()).refuse_unread_sources(replayed)
+
     def cache_for(self, choice: Choice, vocab_size: int) -> TokenCache:
+        self.refuse_unread_sources(choice.config, choice.tokens)
         needed = tokens_needed(choice.config.budget, choice.tokens)
         return self.cache(vocab_size, needed, choice.config.analysis.tokens or 0)
 

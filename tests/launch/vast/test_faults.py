@@ -22,6 +22,12 @@ def creates(service):
     return [path for method, path, *_ in service.requests if "/asks/" in path]
 
 
+def test_nothing_is_rented_for_a_source_that_would_never_be_read(service, tmp_path):
+    with pytest.raises(OvernightError, match="c4 would never be read"):
+        overnight.train(["fineweb-edu", "c4"], on="vast", cost=4, yes=True, out=tmp_path / "run")
+    assert not creates(service)
+
+
 def test_a_row_of_bad_offers_and_hosts_gives_way_inside_one_cap(night, service):
     service.offers = [
         offer(1, GONE=404),

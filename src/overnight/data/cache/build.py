@@ -111,6 +111,7 @@ class _Build:
                 capacity=self.order.capacity,
             )
         self.reading.report()
+        self.reading.warn_of_unread_sources()
         if not written.tokens:
             (self.work / SURVEY).unlink()  # There is nothing to go on from.
             remedy = "Give --valid other text than the training text." if self.valid_files else None

@@ -17,7 +17,7 @@ class Entry:
     url: str | None = None
     sha256: str | None = None
     title: str | None = None
-    # A data set on the Hub. `train` and `valid` are globs; a file that matches both is held out.
+    # A data set on the Hub. `train` and `valid` are globs; a file that matches both is for validation.
     repository: str | None = None
     revision: str = "main"
     train: str = ""
@@ -38,6 +38,6 @@ def catalogue() -> dict[str, Entry]:
 
 
 def catalogue_name(name: str) -> str | None:
-    """The catalogue's spelling of `name`, which may be in any letter case, with `-` or `_`."""
+    """Return the catalogue's spelling of `name`, which may be in any letter case, with `-` or `_`."""
     spellings = {known.replace("_", "-"): known for known in catalogue()}
     return spellings.get(re.sub("[_ ]", "-", name.strip().lower()))

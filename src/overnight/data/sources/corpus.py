@@ -56,8 +56,32 @@ class Corpus:
             for warning in source.warnings:
                 reporter.warn(warning)
 
+    def refuse_unread_sources(self, tokens: int | None) -> None:
+        """Refuse a streamed source that training on `tokens` would never reach, going by estimated sizes."""
+        settings, streamed = self.absolute, [source for source in self.sources if source.streamed]
+        tokens = settings.train_tokens or tokens
+        if not streamed or len(self.sources) == 1:
+            return
+        # Text that is taken whole comes first. Training shuffles all of each shard group that it enters.
+        whole_bytes = estimate_text_bytes(self.sources, settings.replace(documents=None))
+        whole_bytes -= sum(source.text_bytes or 0 for source in streamed)
+        group = GROUP_SHARDS * (settings.shard_tokens or SHARD_TOKENS)
+        tokens_left = (math.ceil(tokens / group) * group if tokens else math.inf) - whole_bytes / 4
+        bytes_left = trial_bytes(tokens) if tokens and tokens < group else math.inf
+        if settings.documents:
+            bytes_left = self.text_bytes - whole_bytes
+        for source in streamed:
+            if min(tokens_left, bytes_left) <= 0:
+                raise OvernightError(
+                    f"{source.pinned} would never be read: sources are read one after another, streamed ones"
+                    " last, and the others already hold all the text that is needed.",
+                    "Leave it out, or take less of the others: name only some of their files.",
+                )
+            tokens_left -= source.tokens or (source.text_bytes or 0) / 4
+            bytes_left -= source.text_bytes or 0
+
     def download_bytes(self, tokens: int | None) -> tuple[int, int]:
-        """An estimate of the files and bytes that training on `tokens` downloads. It needs no network."""
+        """Estimate the files and bytes that training on `tokens` downloads, without the network."""
         shard_tokens = self.absolute.shard_tokens or SHARD_TOKENS
         is_trial = bool(self.absolute.documents or (tokens and tokens < GROUP_SHARDS * shard_tokens))
         wanted = capacity_for(tokens, 0, shard_tokens) if tokens else math.inf
@@ -96,7 +120,7 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter) -> Corpus:
 
 
 def read_documents(corpus: Corpus, reporter: Reporter) -> Iterator[str]:
-    """All of the corpus's text, in order."""
+    """Yield all of the corpus's text, in order."""
     corpus.warn_of_skipped_files(reporter)
     with Reading(corpus.sources, corpus.absolute, reporter) as reading:
         yield from whole_documents(reading.everything())
@@ -104,7 +128,7 @@ def read_documents(corpus: Corpus, reporter: Reporter) -> Iterator[str]:
 
 
 def pinned_name(name: str) -> str:
-    """What `Corpus.absolute` calls a source, but for a Hub commit that only the network knows."""
+    """Return what `Corpus.absolute` calls a source, but for a Hub commit that only the network knows."""
     if _is_address(name):
         return name
     return (not local.exists(name) and catalogue_name(name)) or local.pinned_path(name)
@@ -159,7 +183,7 @@ def _resolve(name: str, reporter: Reporter) -> Source:
 
 
 def _kind(file: SourceFile, settings: DataSettings) -> Kind | None:
-    """None if only reading it in earnest can tell."""
+    """Return the kind of a file, or None if only reading all of it can tell."""
     if (kind := kind_of(file.name)) or file.url:
         return KINDS.get(kind or "")
     with suppress(OSError, OvernightError), Path(file.name).open("rb") as raw:

@@ -44,7 +44,7 @@ class Address:
         return f"hf://datasets/{self.repository}@{self.revision}/{self.glob}".rstrip("/")
 
     def matches(self, path: str) -> bool:
-        """As in a shell, and `**` crosses folders. A folder stands for all that is in it."""
+        """Match `path` as a shell does, where `**` crosses folders. A folder stands for all that is in it."""
         wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
         parts = re.split(r"(\*\*/|\*\*|\*|\?|\[!?[\w-]+\])", self.glob or "**")
         pattern = "".join(
@@ -62,7 +62,7 @@ class Listing:
 
 
 def pins(pinned: str, name: str) -> bool:
-    """Whether `pinned` may be what `name` resolved to."""
+    """Return whether `pinned` may be what `name` resolved to."""
     if not (_ADDRESS.fullmatch(pinned) and _ADDRESS.fullmatch(name)):
         return False
     then, now = Address.parse(pinned), Address.parse(name)

@@ -48,6 +48,7 @@ class Reading:
     ) -> None:
         self.workers = Workers(settings.workers or default_workers())
         self._settings, self._reporter, self._trial = settings, reporter, trial
+        self._sources = sources
         self._downloads: Downloads | None = None
         self._findings: dict[str, notes.Findings] = {}
         self._repeats: list[int] = []
@@ -162,6 +163,14 @@ class Reading:
                 self._reporter.warn(message)
             else:
                 self._reporter.info(message)
+
+    def warn_of_unread_sources(self) -> None:
+        """Name the streamed sources that reading never came to, where estimates said that it would."""
+        for source in reversed([source for source in self._sources if source.streamed]):
+            if any(file.name in self._findings for file in source.files):
+                return
+            self.warnings.append(f"{source.pinned} was never read: the sources before it had enough text.")
+            self._reporter.warn(self.warnings[-1])
 
     def refuse_mostly_skipped(self) -> None:
         """Refuse a folder whose text may be mostly in tables that could not be read."""

@@ -107,7 +107,7 @@ def _usual_expansion(file: SourceFile) -> float:
 
 
 def _data_files(listing: Listing, reporter: Reporter) -> list[SourceFile]:
-    """A repository also holds a card, other splits, and often the same text in a second format."""
+    """Choose the files to read: a repository also holds a card, other splits, and often a second format."""
     if listing.address.glob in listing.files:
         return [listing.files[listing.address.glob]]
     paths = [path for path in listing.files if kind_of(path) and not _NOT_DATA.search(path)]

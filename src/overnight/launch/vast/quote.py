@@ -40,7 +40,8 @@ class Quote:
             budget = Budget(cost=bill.cap)
         longest = _time_to_keep(request.run, bill, budget.cost)
         base = request.run.base if Run.is_run(request.run.path) else None
-        work = work_of(settings.replace(budget=budget), Dataset(settings.data, Reporter()), base)
+        dataset = Dataset(settings.data, Reporter())
+        work = work_of(settings.replace(budget=budget), dataset, base)
         ranker = OfferRanker(work, run_bundle(request.run, settings, "").size, *_done(request.run))
         offers = search(client, settings.vast)
         if not offers:
@@ -49,6 +50,9 @@ class Quote:
                 "Try again later, or loosen vast.gpu, vast.reliability, vast.memory or vast.download.",
             )
         ranked = ranker.rank(offers, budget.cost and budget.cost - bill.settled)
+        if not (Run.is_run(request.run.path) and request.run.plan):
+            made = ranker.forecast(ranked[0].offer, ranked[0].training_seconds if budget.cost else None)
+            dataset.refuse_unread_sources(settings, made.choice.tokens)
         return cls(
             ranker, ranked, budget.cost or bill.settled + sum(ranked[0].items.values()), bill.settled, longest
         )
