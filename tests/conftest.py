@@ -40,17 +40,17 @@ def trained_run(corpus, tmp_path_factory):
 @pytest.fixture
 def around_steps(monkeypatch):
     """In its block, each training step is `wrapper(step, number, inputs)`, and `step()` is the real one."""
-    from overnight.training.learner import Learner
+    from overnight.training.trainer import Trainer
 
     @contextmanager
     def patched(wrapper):
-        real, numbers = Learner.step, itertools.count(1)
+        real, numbers = Trainer.train_step, itertools.count(1)
 
         def train_step(trainer, batch, *given, **named):
-            return wrapper(lambda: real(trainer, batch, *given, **named), next(numbers), batch[0])
+            return wrapper(lambda: real(trainer, batch, *given, **named), next(numbers), batch.inputs)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Learner, "step", train_step)
+            patch.setattr(Trainer, "train_step", train_step)
             yield
 
     return patched

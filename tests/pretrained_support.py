@@ -61,7 +61,7 @@ def assert_same_model(name, folder, stock=None):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     inputs = tokenizer(prompt, return_tensors="pt")
     ids = inputs["input_ids"]
-    assert ids[0].tolist() == [*ours.opening, *ours.tokenizer.encode(prompt)]
+    assert ids[0].tolist() == [*ours.model.bos_ids, *ours.tokenizer.encode(prompt)]
     assert tokenizer.decode(ids[0], skip_special_tokens=True) == prompt
     logits = ours.model.logits(ours.model.hidden(ids))
     torch.testing.assert_close(stock(**inputs).logits, logits, atol=1e-4, rtol=0)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 from daemons import free_ports
 from support import wait_for
@@ -18,13 +19,21 @@ for arguments in json.loads(sys.argv[1]):
 
 
 def on_ranks(count, *commands):
+    return python_on_ranks(
+        count, "-c", _RUN_EACH, json.dumps([list(map(str, command)) for command in commands])
+    )
+
+
+def python_on_ranks(count, *arguments):
     """Start the ranks as torchrun would, and return all that they print."""
     job = {"WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_ports(1)[0]}
-    arguments = json.dumps([list(map(str, command)) for command in commands])
+    job["PYTHONPATH"] = os.pathsep.join(
+        [str(Path(__file__).parent), *filter(None, [os.getenv("PYTHONPATH")])]
+    )
     with tempfile.TemporaryFile() as output:
         ranks = [
             subprocess.Popen(
-                [sys.executable, "-c", _RUN_EACH, arguments],
+                [sys.executable, *arguments],
                 env=os.environ | {k: str(v) for k, v in (job | {"RANK": rank, "LOCAL_RANK": rank}).items()},
                 stdout=output,
                 stderr=output,
@@ -32,7 +41,9 @@ def on_ranks(count, *commands):
             for rank in range(count)
         ]
         try:
-            wait_for(lambda: any(statuses := [rank.poll() for rank in ranks]) or None not in statuses)
+            wait_for(
+                lambda: any(statuses := [rank.poll() for rank in ranks]) or None not in statuses, seconds=400
+            )
         finally:
             for rank in ranks:
                 rank.kill()

@@ -75,8 +75,9 @@ class TrainResult:
     parameters: int
     seconds: float
     train_seconds: float
-    valid_loss: float
-    valid_bits_per_byte: float
+    valid_loss: float | None
+    """Without validation text, this and the next are None."""
+    valid_bits_per_byte: float | None
     valid_bytes: int
     sample: str
     # Only of a run that started from a trained model. The general text is the one that it replays.
@@ -230,14 +231,14 @@ class Run:
         self._write_manifest(dataclasses.replace(self._manifest(), result=result, finished_budget=budget))
 
     def metrics(self) -> Iterator[dict[str, Any]]:
-        """A row for each step so far. A line that a crash or a write in progress cut short ends them."""
+        """Yield a row for each step so far. A line that is damaged, or still being written, is passed over."""
         if self.metrics_path.exists():
             with self.metrics_path.open("rb") as lines:
                 for line in lines:
-                    try:
-                        yield json.loads(line)
-                    except ValueError:
-                        return
+                    with suppress(ValueError):
+                        row = json.loads(line)
+                        if isinstance(row, dict) and isinstance(row.get("step"), int):
+                            yield row
 
     def _manifest(self) -> _Manifest:
         version = read_record(self._manifest_path, dict).get("format")

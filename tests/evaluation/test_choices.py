@@ -67,16 +67,16 @@ def test_sharing_tokens_changes_no_loss(loaded, groups):
 
 def test_a_prompt_is_encoded_once_and_only_endings_get_logits(ours, monkeypatch):
     seen = {}
-    for name in ("tree_hidden", "logits"):
+    for name in ("hidden", "logits"):
 
-        def spy(x, *rest, name=name, real=getattr(ours.model, name)):  # noqa: B008
+        def spy(x, *rest, name=name, real=getattr(ours.model, name), **named):  # noqa: B008
             seen[name] = x.shape
-            return real(x, *rest)
+            return real(x, *rest, **named)
 
         monkeypatch.setattr(ours.model, name, spy)
     prompt = list(range(10, 30))
     score_spans(ours, [[Span([*prompt, 40 + n, 50, 60], 3, n) for n in range(4)]], 4, Task())
-    assert (seen["tree_hidden"][1], seen["logits"][0]) == (20 + 4 * 2, 1 + 4 * 2)
+    assert (seen["hidden"][1], seen["logits"][0]) == (20 + 4 * 2, 1 + 4 * 2)
 
 
 def test_a_long_prompt_loses_its_start_and_that_is_said(ours):

@@ -9,6 +9,9 @@ from safetensors.torch import load_file, save_file
 from overnight import OvernightError, load
 from overnight.models.interface import Tree
 from overnight.models.loading import load_model
+from overnight.training.dataloader import Batch
+from overnight.training.losses import CrossEntropy
+from overnight.training.trainer import ModelWithLoss
 
 # What each changes, and the largest tree that it can take.
 KINDS = {
@@ -39,7 +42,7 @@ def test_the_adapter_agrees_with_the_model_itself(kind, trained_run, tmp_path):
         last = [ours.hidden(part, cache) for part in ids.split([18, 1, 1], dim=1)][-1]
         torch.testing.assert_close(ours.logits(last[0, 0]), expected[0, -1], atol=1e-4, rtol=0)
 
-    loss = ours.train()(ids[:, :-1], ids[:, 1:])
+    loss = ModelWithLoss(ours.train(), CrossEntropy())(Batch(ids[:, :-1], ids[:, 1:])) / (2 * 19)
     plain = F.cross_entropy(expected[:, :-1].flatten(0, 1), ids[:, 1:].flatten())
     torch.testing.assert_close(loss, plain, atol=1e-4, rtol=0)
     (loss + plain).backward()
@@ -48,18 +51,18 @@ def test_the_adapter_agrees_with_the_model_itself(kind, trained_run, tmp_path):
 
 
 def test_branches_of_our_own_model_do_not_see_each_other(trained_run):
-    network = load_model(trained_run).model
-    tree = Tree.of([[-1, 0, 1, 2, 1, 4]], network.device)
-    forked = network.tree_hidden(torch.tensor([[5, 6, 7, 8, 9, 10]]), tree)[0]
-    apart = network.hidden(torch.tensor([[5, 6, 7, 8], [5, 6, 9, 10]]))
+    model = load_model(trained_run).model
+    tree = Tree.of([[-1, 0, 1, 2, 1, 4]], model.device)
+    forked = model.hidden(torch.tensor([[5, 6, 7, 8, 9, 10]]), tree=tree)[0]
+    apart = model.hidden(torch.tensor([[5, 6, 7, 8], [5, 6, 9, 10]]))
     torch.testing.assert_close(forked, torch.cat([apart[0], apart[1, 2:]]), atol=1e-5, rtol=0)
 
 
 def test_shards_load_and_a_start_token_is_noticed(trained_run, tmp_path):
     save_model(tiny_model(), tmp_path, trained_run, max_shard_size="40KB")
     assert not (tmp_path / "model.safetensors").exists()
-    assert load_model(tmp_path).opening == ()
-    assert load_model(add_start_token(tmp_path, "<s>", 7)).opening == (7,)
+    assert load_model(tmp_path).bos_ids == ()
+    assert load_model(add_start_token(tmp_path, "<s>", 7)).bos_ids == (7,)
 
 
 def test_scoring_and_sampling_give_a_model_its_start_token(trained_run, tmp_path):

@@ -1,7 +1,8 @@
 import pytest
 
 from overnight.config import Budget
-from overnight.training.budget import Clock, TrainState
+from overnight.training.budget import Clock
+from overnight.training.state import TrainState
 
 
 class FakeStopwatch:
@@ -12,16 +13,15 @@ class FakeStopwatch:
 
 
 def spend(budget, total_steps, step_seconds):
-    position, stopwatch, history = TrainState(budget), FakeStopwatch(), []
-    clock = Clock(position, total_steps, stopwatch)
-    clock.closing_seconds = 1.0
-    while position.progress < 1:
-        position.progress = clock.next_progress()
-        seconds = step_seconds(position.step)
+    state, stopwatch, history = TrainState(budget), FakeStopwatch(), []
+    clock = Clock(state, total_steps, stopwatch)
+    while state.progress < 1:
+        state.progress = clock.next_progress(closing_seconds=1.0)
+        seconds = step_seconds(state.step)
         stopwatch.seconds += seconds
         clock.record_step(seconds)
-        position.step += 1
-        history.append(position.progress)
+        state.step += 1
+        history.append(state.progress)
     return history, stopwatch.seconds + 1.0
 
 
@@ -44,3 +44,22 @@ def test_a_minute_ends_inside_its_last_tenth_fully_decayed(step_seconds):
     history, ended = spend(Budget(time=60), None, step_seconds)
     assert 54 < ended < 60
     assert history == sorted(history) and history[-2] > 0.9 and history[-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "progress", "new", "extends"),
+    [
+        ({"cost": 4, "time": 100}, 0.9, {"cost": 4, "time": 130}, False),
+        ({"cost": 4, "time": 100}, 0.9, {"cost": 5, "time": 90}, True),
+        ({"steps": 100}, 0.5, {"steps": 80}, False),
+        ({"steps": 100}, 0.5, {"steps": 120}, True),
+        ({"steps": 100}, 0.5, {"time": 60}, True),
+        ({"time": 100}, 1, {"time": 99}, True),
+    ],
+)
+def test_only_an_extension_starts_the_schedule_again(old, progress, new, extends):
+    state = TrainState(Budget(**old), step=50, progress=progress).under(Budget(**new))
+    assert (state.progress, state.extended, state.extended_at) == (
+        (0, True, 50) if extends else (progress, False, 0)
+    )
+    assert state.budget == Budget(**new)

@@ -8,11 +8,12 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
-from ranks_support import on_ranks
-from support import metrics, posix_only, running, tiny_flags, tiny_settings, wait_for
+from ranks_support import on_ranks, python_on_ranks
+from support import metrics, posix_only, program, running, tiny_flags, tiny_settings, wait_for
 from support import overnight as command
 
 import overnight
@@ -37,17 +38,29 @@ def alone(corpus, out, steps, **changes):
     return overnight.train(corpus, steps=steps, out=out, settings=tiny_settings(**ON_CPU | changes))
 
 
+def test_the_step_on_two_ranks():
+    program("g++")
+    assert python_on_ranks(2, Path(__file__).with_name("on_two_ranks.py")).count("all checks passed") == 2
+
+
 def test_three_ranks_with_an_uneven_batch_match_one(corpus, tmp_path):
     engines = {
         "ddp": {"training__micro_batch": 2},
         "fsdp": {"recipe": "classic", "training__parallel": "fsdp", "training__micro_batch": 1},
+        "ddp after bigrams": {"training__bigram_tokens": 5000, "training__softmax_samples": 64},
+        "fsdp after bigrams": {
+            "training__optimizer": "adamw",
+            "training__parallel": "fsdp",
+            "training__bigram_tokens": 5000,
+            "training__softmax_samples": 64,
+        },
     }
     commands = [
         ["train", corpus, "--steps", 12, "--out", tmp_path / name, *tiny_flags(**ON_CPU | changes)]
         for name, changes in engines.items()
     ]
     said = on_ranks(3, *commands)
-    assert said.count("FSDP2") == 1 and "Warning" not in said
+    assert said.count("FSDP2") == 2 and "Warning" not in said
     for name, changes in engines.items():
         one, three = alone(corpus, tmp_path / f"{name} alone", 12, **changes), Run(tmp_path / name).result
         assert (three.ranks, three.tokens, three.valid_bytes) == (3, one.tokens, one.valid_bytes)

@@ -20,7 +20,9 @@ from support import (
 )
 
 import overnight
+from overnight.errors import Stopped
 from overnight.run import Run
+from overnight.training.checkpoints import saved_checkpoints
 
 FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 
@@ -199,6 +201,34 @@ def test_more_checkpoints_are_kept_on_request(corpus, tmp_path):
     overnight.train(corpus, steps=40, out=tmp_path / "run", settings=settings)
     kept = sorted(int(path.name[5:]) for path in (tmp_path / "run/checkpoints").iterdir())
     assert kept == [10, 20, 30, 39, 40]
+    overnight.resume(tmp_path / "run", steps=80, settings={"training.checkpoint_every": 1000})
+    assert list(saved_checkpoints(Run(tmp_path / "run"))) == [10, 20, 30, 40, 50, 60, 70, 80]
+
+
+@pytest.mark.parametrize("damage", ["", "{}", "[1]", '{"step": 5, "tok', "\0\0\0"])
+def test_a_damaged_line_of_the_log_alone_is_skipped_aloud(trained_run, tmp_path, damage):
+    run, told = Run(shutil.copytree(trained_run, tmp_path / "run")), Recorder()
+    lines = run.metrics_path.read_text().splitlines()
+    run.metrics_path.write_text("\n".join([*lines[:4], damage, *lines[5:], '{"step": 151, "tok']))
+    file = run.metrics_path.stat().st_ino
+    overnight.resume(run.path, steps=152, reporter=told)
+    assert [row["step"] for row in run.metrics()] == [1, 2, 3, 4, *range(6, 153)]
+    assert sum("1 damaged line" in warning and "line 5" in warning for warning in told.warnings) == 1
+    assert run.metrics_path.stat().st_ino == file, "a long log is not written again"
+
+
+@posix_only
+def test_a_signal_is_answered_while_the_step_still_runs(corpus, tmp_path, around_steps):
+    told = Recorder()
+
+    def slow(step, *_):
+        signal.raise_signal(signal.SIGINT)
+        wait_for(lambda: any(line.startswith("Stopping and saving") for line in told.infos), seconds=30)
+        return step()
+
+    with around_steps(slow), pytest.raises(Stopped):
+        overnight.train(corpus, steps=5, out=tmp_path / "run", settings=tiny_settings(), reporter=told)
+    assert last_step(tmp_path / "run") == 1
 
 
 @posix_only

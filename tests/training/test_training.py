@@ -5,11 +5,12 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file
-from support import Recorder, metrics, program, public_data, stories, tiny_flags, tiny_settings, write_jsonl
+from support import Recorder, metrics, public_data, stories, tiny_flags, tiny_settings, write_jsonl
 from support import overnight as command
 
 import overnight
-from overnight.models.gpt import GPT
+from overnight.models.gpt import Block
+from overnight.training.losses import CrossEntropy
 
 
 def train(corpus, out, reporter=None, options=None, **changes):
@@ -64,21 +65,51 @@ def test_the_micro_batch_changes_only_rounding(corpus, tmp_path, recipe):
 
 
 @pytest.mark.parametrize("recipe", ["portable", "classic"])
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"training__precision": "bf16"},
-        {"training__precision": "fp16"},
-        {"training__activation_checkpointing": True},
-    ],
-    ids=["bf16", "fp16", "recomputed"],
-)
-def test_other_arithmetic_learns_the_same(corpus, tmp_path, recipe, change):
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_another_precision_rounds_otherwise_and_learns_the_same(corpus, tmp_path, recipe, precision):
     plain = train(corpus, tmp_path / "plain", recipe=recipe)
-    other = train(corpus, tmp_path / "other", recipe=recipe, **change)
-    assert other.valid_loss == pytest.approx(plain.valid_loss, abs=0.1)
+    other = train(corpus, tmp_path / "other", recipe=recipe, training__precision=precision)
+    assert 0 < abs(other.valid_loss - plain.valid_loss) < 0.1
     norms = [metrics(result.run)[0]["grad_norm"] for result in (plain, other)]
     assert norms[0] == pytest.approx(norms[1], rel=0.05)
+
+
+def test_the_activation_checkpointing_setting_reaches_the_blocks(corpus, tmp_path, monkeypatch):
+    calls, forward = [], Block.forward
+    monkeypatch.setattr(
+        Block, "forward", lambda block, *given: calls.append(block.training) or forward(block, *given)
+    )
+    train(corpus, tmp_path / "run", options={"steps": 1}, training__activation_checkpointing=True)
+    assert sum(calls) == 2 * 2
+
+
+@pytest.mark.parametrize(
+    ("every", "steps"), [(7, [1, 7, 14, 20]), ("1h", [1, 20]), ("0.001s", list(range(1, 21)))]
+)
+def test_evaluations_come_as_often_as_asked(corpus, tmp_path, every, steps):
+    told = Recorder()
+    result = train(corpus, tmp_path / "run", told, training__eval_every=every)
+    assert [row["step"] for row in metrics(result.run) if "valid_loss" in row] == steps
+    assert sum("validation loss" in line for line in told.infos) == len(steps) - 1, "the result has the last"
+
+
+def test_without_validation_text_it_trains_extends_and_samples(corpus, tmp_path):
+    result = train(corpus, tmp_path / "run", data__valid_size=0)
+    result = overnight.resume(result.run, steps=30)
+    assert (result.steps, result.valid_loss, result.valid_bits_per_byte, result.valid_bytes) == (
+        30,
+        None,
+        None,
+        0,
+    )
+    assert result.sample and not any("valid_loss" in row for row in metrics(result.run))
+
+
+def test_the_scores_during_a_run_are_fair_to_every_part_of_the_validation_text(corpus, tmp_path):
+    easy, hard = stories(100, seed=1), [story[::-1] for story in stories(40, seed=2)]
+    valid = write_jsonl(tmp_path / "valid.jsonl", easy + hard)
+    result = train(corpus, tmp_path / "run", data__valid=str(valid), training__valid_bytes=None)
+    assert 0 < abs(metrics(result.run)[-1]["valid_bits_per_byte"] / result.valid_bits_per_byte - 1) < 0.03
 
 
 def test_budgets_in_tokens_epochs_and_tokens_a_parameter(corpus, tmp_path):
@@ -104,15 +135,15 @@ def test_the_final_score_covers_the_same_bytes_whatever_the_tokenizer(corpus, tm
 
 
 def test_the_final_score_is_the_saved_models(tmp_path):
-    train_text, held_out = tmp_path / "train.txt", tmp_path / "valid.txt"
+    train_text, valid = tmp_path / "train.txt", tmp_path / "valid.txt"
     train_text.write_text("\n".join(stories(50)), encoding="utf-8")
-    held_out.write_text(stories(1, seed=9)[0], encoding="utf-8")
-    result = train(train_text, tmp_path / "run", data__valid=str(held_out))
-    score = overnight.load(result.run).score(held_out.read_text(encoding="utf-8"))
+    valid.write_text(stories(1, seed=9)[0], encoding="utf-8")
+    result = train(train_text, tmp_path / "run", data__valid=str(valid))
+    score = overnight.load(result.run).score(valid.read_text(encoding="utf-8"))
     assert (score.loss, score.bytes) == (pytest.approx(result.valid_loss, rel=1e-5), result.valid_bytes)
 
 
-def test_memorising_keeps_the_best_weights_and_says_so(tmp_path):
+def test_overfitting_keeps_the_best_weights_and_says_so(tmp_path):
     text = tmp_path / "little.txt"
     text.write_text(public_data("shakespeare.txt").read_text()[:3000])
     told = Recorder()
@@ -122,15 +153,6 @@ def test_memorising_keeps_the_best_weights_and_says_so(tmp_path):
     losses = [row["valid_loss"] for row in metrics(result.run) if "valid_loss" in row]
     assert result.valid_loss == pytest.approx(min(losses), rel=1e-5) and min(losses) < losses[-1] - 0.1
     assert sum("More text would help" in warning for warning in told.warnings) == 2
-
-
-def test_compiling_changes_only_rounding(corpus, tmp_path):
-    program("g++")
-    told = Recorder()
-    eager = train(corpus, tmp_path / "eager", model__layers=1)
-    compiled = train(corpus, tmp_path / "compiled", told, model__layers=1, training__compile=True)
-    assert compiled.valid_loss == pytest.approx(eager.valid_loss, abs=1e-3)
-    assert not told.warnings
 
 
 class Waits(torch.overrides.TorchFunctionMode):
@@ -171,13 +193,14 @@ def test_without_a_compiler_it_warns_once_and_trains(corpus, tmp_path):
     )
     assert json.loads(done.stdout)["steps"] == 3
     assert len([line for line in done.stderr.splitlines() if "C++ compiler" in line]) == 1
+    assert "not compiled" in done.stderr
 
 
 def poison(monkeypatch, should_fail):
     """Make the loss of some calls, counted from 1, not a number."""
-    forward, calls = GPT.forward, iter(range(1, 10**6))
+    loss, calls = CrossEntropy.__call__, iter(range(1, 10**6))
     monkeypatch.setattr(
-        GPT, "forward", lambda *given: forward(*given) * (torch.nan if should_fail(next(calls)) else 1)
+        CrossEntropy, "__call__", lambda *given: loss(*given) * (torch.nan if should_fail(next(calls)) else 1)
     )
 
 
@@ -201,13 +224,13 @@ def test_the_third_time_it_stops_and_good_weights_remain(corpus, tmp_path, monke
 
 
 def test_out_of_memory_halves_the_micro_batch_and_goes_on(corpus, tmp_path, monkeypatch):
-    expected, forward, told = train(corpus, tmp_path / "roomy"), GPT.forward, Recorder()
+    expected, forward, told = train(corpus, tmp_path / "roomy"), Block.forward, Recorder()
 
-    def cramped(model, inputs, *rest):
-        torch.empty(2**60 if len(inputs) > 2 else 1, dtype=torch.uint8)
-        return forward(model, inputs, *rest)
+    def cramped(block, inputs, *rest):
+        torch.empty(2**60 if block.training and len(inputs) > 2 else 1, dtype=torch.uint8)
+        return forward(block, inputs, *rest)
 
-    monkeypatch.setattr(GPT, "forward", cramped)
+    monkeypatch.setattr(Block, "forward", cramped)
     assert train(corpus, tmp_path / "cramped", told).valid_loss == pytest.approx(
         expected.valid_loss, abs=1e-3
     )

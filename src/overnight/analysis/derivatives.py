@@ -77,7 +77,7 @@ class Derivatives:
         for part in torch.from_numpy(batch).to(model.device).split(self.micro_batch_rows(batch)):
             self._on_micro_batch()
             # The training loss is not used here, because it can be differentiated only once.
-            logits = model.logits(model.hidden(model.opened(part[:, :-1])))
+            logits = model.logits(model.hidden(model.with_bos(part[:, :-1])))
             yield F.cross_entropy(logits.flatten(0, 1), part[:, 1:].flatten()) * (len(part) / len(batch))
 
     def _within_memory(self, compute: Callable[[], T], batch: np.ndarray) -> T:

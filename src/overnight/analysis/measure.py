@@ -17,9 +17,9 @@ from overnight.models.device import Device
 from overnight.models.loading import load_checkpoint
 from overnight.reporter import Reporter, Task
 from overnight.run import Run, read_record, record_json
-from overnight.training.budget import TrainState
 from overnight.training.checkpoints import is_sound, read_train_state, saved_checkpoints
 from overnight.training.signals import StopRequest
+from overnight.training.state import TrainState
 from overnight.units import format_count, format_duration
 
 _SECONDS_BETWEEN_SAVES = 30

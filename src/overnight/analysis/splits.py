@@ -18,7 +18,7 @@ from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.dataset import recover_cache
-from overnight.training.budget import TrainState
+from overnight.training.state import TrainState
 from overnight.units import format_count
 
 # Noise is a batch's gradient less the mean, so one batch has none.

@@ -102,7 +102,7 @@ def _encode(
     for ending, unknown in (missing.split(gap + ending) for ending in example.endings):
         ids = encode(text + ending)[len(prompt) :] if joined else []
         endings.append((ids or encode(ending), unknown))
-    return [*loaded.opening, *prompt] or [loaded.tokenizer.start_id], endings
+    return [*loaded.model.bos_ids, *prompt] or [loaded.tokenizer.start_id], endings
 
 
 def _spans(prompt: list[int], ending: list[int], context: int, number: int) -> Iterator[Span]:

@@ -93,7 +93,7 @@ def _score_rows(loaded: LoadedModel, rows: list[_PackedRow]) -> tuple[np.ndarray
     model, where, length = loaded.model, loaded.device.where, len(rows[0].ids)
     ids = torch.tensor([row.ids + [0] * (length - len(row.ids)) for row in rows], device=where)
     if rows[0].forked:
-        hidden = model.tree_hidden(ids, Tree.of([row.parents for row in rows], where))
+        hidden = model.hidden(ids, tree=Tree.of([row.parents for row in rows], where))
     else:
         hidden = model.hidden(ids)
     scored = sorted(

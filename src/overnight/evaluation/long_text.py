@@ -23,8 +23,8 @@ class TextScorer:
 
     def __init__(self, loaded: LoadedModel) -> None:
         self._loaded, self._missing = loaded, MissingCharacters(loaded.tokenizer)
-        self._window = min(loaded.model.context, LONGEST_WINDOW) - len(loaded.opening)
-        self._start = loaded.opening[-1] if loaded.opening else loaded.tokenizer.start_id
+        self._window = min(loaded.model.context, LONGEST_WINDOW) - len(loaded.model.bos_ids)
+        self._start = loaded.model.bos_ids[-1] if loaded.model.bos_ids else loaded.tokenizer.start_id
         # This holds the last scored id, then those still to score. UNSCORED stands for a start token.
         self._pending: list[int] = []
         self._nats = 0.0
@@ -78,12 +78,12 @@ class TextScorer:
         self._characters += len(known) + len(unknown)
 
     def _score(self, count: int, progress: Task) -> None:
-        opening, inputs, targets = self._loaded.opening, [], []
-        length = min(count, self._window) + len(opening)
+        bos_ids, inputs, targets = self._loaded.model.bos_ids, [], []
+        length = min(count, self._window) + len(bos_ids)
         for start in range(0, count, self._window):
             ids = self._pending[start : min(start + self._window, count) + 1]
             # A model that expects a start token needs one in every window, even in mid-document.
-            lead = opening[:-1] if ids[0] == UNSCORED else opening
+            lead = bos_ids[:-1] if ids[0] == UNSCORED else bos_ids
             padding = length - len(lead) - len(ids) + 1
             inputs.append(
                 [*lead, *(self._start if each == UNSCORED else each for each in ids[:-1])] + [0] * padding

@@ -1,5 +1,6 @@
 """The loss on plain text counts every byte once, so that bits per byte compare across tokenizers."""
 
+import copy
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -52,6 +53,23 @@ class PackedText:
             self.characters += len(document)
         self._pairs = torch.from_numpy(np.stack([np.concatenate(inputs), np.concatenate(targets)]))
 
+    def spread_sample(self, size: int, context: int) -> "PackedText":
+        """Return about `size` bytes, as windows at equal distances, so that every source has its share."""
+        windows = self._pairs.size(1) // context
+        count = max(1, round(windows * size / self.bytes))
+        if count >= windows:
+            return self
+        chosen = (2 * torch.arange(count) + 1) * windows // (2 * count)
+        sample = copy.copy(self)
+        sample._pairs = (
+            self._pairs[:, : windows * context].unflatten(1, (windows, context))[:, chosen].flatten(1)
+        )
+        sample.tokens = max(1, int((sample._pairs[1] != UNSCORED).sum()))
+        # A token may end inside a character, so the sample takes the whole text's bytes per token.
+        sample.bytes = max(1, round(self.bytes * sample.tokens / self.tokens))
+        sample.characters = max(1, round(self.characters * sample.tokens / self.tokens))
+        return sample
+
     def score(self, nats: float) -> TextScore:
         return TextScore(nats, self.tokens, self.bytes, self.characters)
 
@@ -66,7 +84,7 @@ class PackedText:
         length = self._pairs.size(1)
         context = min(model.context, length)
         padding = -length % (context * parts)
-        inputs = model.opened(F.pad(self._pairs[0], (0, padding)).view(-1, context)[part::parts])
+        inputs = model.with_bos(F.pad(self._pairs[0], (0, padding)).view(-1, context)[part::parts])
         targets = F.pad(self._pairs[1], (0, padding), value=UNSCORED).view(-1, context)[part::parts]
         rows = max(1, TOKENS_PER_FORWARD // context)
         passes = zip(inputs.split(rows), targets.split(rows), strict=True)

@@ -124,9 +124,9 @@ def _add_vocabulary(gguf: Any, writer: Any, loaded: LoadedModel, layout: dict[st
             "This tokenizer has no merges, and llama.cpp needs at least one.", "Export it with --hf DIR."
         )
     writer.add_token_merges([" ".join(pair) for pair in layout["model"]["merges"]])
-    writer.add_bos_token_id(loaded.opening[0] if loaded.opening else tokenizer.start_id)
+    writer.add_bos_token_id(loaded.model.bos_ids[0] if loaded.model.bos_ids else tokenizer.start_id)
     writer.add_eos_token_id(tokenizer.eot_id)
-    writer.add_add_bos_token(bool(loaded.opening))
+    writer.add_add_bos_token(bool(loaded.model.bos_ids))
 
 
 def _interleave(weight: Tensor, head_size: int) -> Tensor:

@@ -12,8 +12,8 @@ from overnight.models import base, folders
 from overnight.models.gpt import GPT
 from overnight.models.loading import LoadedModel
 from overnight.models.lora import lora_config
+from overnight.models.weights import save_tensors
 from overnight.run import Run
-from overnight.training.checkpoints import save_tensors
 
 # These store their matrices transposed. peft would find that out, but with a warning.
 _TRANSPOSED = ("gpt2", "openai-gpt")

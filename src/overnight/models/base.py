@@ -7,17 +7,9 @@ import os
 import shutil
 from pathlib import Path
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-
 from overnight import files
-from overnight.config import ModelConfig
 from overnight.data.sources import hub
-from overnight.data.tokenizer import Tokenizer
-from overnight.errors import OvernightError
 from overnight.models import folders
-from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.pretrained import Pretrained
 from overnight.reporter import Reporter
@@ -34,44 +26,8 @@ SMALL_FILES = ("config.json", "generation_config.json", *TOKENIZER_FILES)
 
 
 def is_hf(run: Run) -> bool:
-    """Whether the run's network is one of `transformers`, not our GPT."""
+    """Return whether the run's model is one of `transformers`, not our GPT."""
     return run.base is not None and run.base.foreign
-
-
-def read_base(run: Run, dtype: torch.dtype | None = None, context: int | None = None) -> LanguageModel:
-    """On the CPU. Without a `dtype`, a `transformers` model's weights stay mapped from their files, as stored."""
-    assert run.base is not None
-    settings = run.settings
-    if not run.base_path.is_dir():
-        raise OvernightError(f"{run.base_path} is missing.", f"Put it back: it held {settings.base}.")
-    if not run.base.foreign:
-        gpt = GPT(ModelConfig.of(settings, run.base.vocab_size), settings.training.dropout or 0.0)
-        load_weights(gpt, run.base_path / "model.safetensors")
-        return gpt
-    name = str(settings.base)
-    dtype = dtype or folders.read_config(run.base_path, name).dtype or torch.float32
-    network = folders.read_network(run.base_path, name, Tokenizer.load(run.tokenizer_path), dtype, context)
-    network.examine(name)
-    network.freeze_unused()
-    return network
-
-
-@torch.no_grad()
-def load_weights(network: LanguageModel, path: Path) -> None:
-    """Fill the weights that train, which are the ones that a run stores."""
-    trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
-    try:
-        stored = load_file(path)
-        found, wanted = ({(name, t.shape) for name, t in each.items()} for each in (stored, trained))
-        problem = f"see {min(found ^ wanted)[0]}" if found != wanted else ""
-    except SafetensorError as error:
-        problem = str(error)
-    if problem:
-        raise OvernightError(
-            f"{path} is damaged, or does not match config.yaml: {problem}", "Restore them from a copy."
-        )
-    for name, weight in trained.items():
-        weight.copy_(stored[name])
 
 
 def fetch_weights(run: Run, reporter: Reporter) -> None:
@@ -90,7 +46,7 @@ def fetch_weights(run: Run, reporter: Reporter) -> None:
 
 
 def find_described_folder(name: str | Path) -> tuple[Path, str]:
-    """A `transformers` folder with all but perhaps its weights, and a name that will always mean this model."""
+    """Return a `transformers` folder with all but perhaps its weights, and a name that will always mean this model."""
     folder = folders.find_folder(name, weights=False).absolute()
     if Path(name).expanduser().exists():
         return folder, str(folder)
@@ -120,14 +76,14 @@ def copy_files(names: tuple[str, ...], folder: Path, destination: Path) -> None:
             shutil.copyfile(folder / name, destination / name)
 
 
-def save_pretrained(network: LanguageModel, origin: Path, destination: Path) -> None:
-    """As a `transformers` folder, with the tokenizer of the folder that it came from."""
-    assert isinstance(network, Pretrained)
+def save_pretrained(model: LanguageModel, origin: Path, destination: Path) -> None:
+    """Save a `transformers` folder, with the tokenizer of the folder that it came from."""
+    assert isinstance(model, Pretrained)
     # The original generation config is copied, because `transformers` refuses to save many that it loads.
-    generation = network.model.generation_config
-    network.model.generation_config = type(generation).from_model_config(network.model.config)
+    generation = model.model.generation_config
+    model.model.generation_config = type(generation).from_model_config(model.model.config)
     with folders.quietly():
-        network.model.save_pretrained(destination)
+        model.model.save_pretrained(destination)
     copy_files(("generation_config.json", *TOKENIZER_FILES), origin, destination)
     for file in destination.iterdir():
         file.chmod(destination.stat().st_mode & 0o666)  # safetensors makes its files private.

@@ -24,7 +24,7 @@ _MODEL_REMEDY = (
 
 
 def find_folder(name: str | Path, *, weights: bool = True) -> Path:
-    """The folder with the model's config.json and tokenizer.json and, unless told not to, its weights."""
+    """Return the folder with the model's config.json and tokenizer.json and, unless told not to, its weights."""
     path = Path(name).expanduser()
     if path.exists():
         if not (path / "config.json").is_file():
@@ -79,10 +79,10 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
     return Tokenizer.named(folder)
 
 
-def read_network(
+def read_pretrained(
     folder: Path, name: str, tokenizer: Tokenizer, dtype: torch.dtype, context: int | None = None
 ) -> Pretrained:
-    """On the CPU, and not yet examined."""
+    """Return the model on the CPU, not yet examined."""
     config = read_config(folder, name)
     stored_weights(folder, name)
     with reading(name):
@@ -103,7 +103,7 @@ def read_network(
 
 
 def stored_weights(folder: Path, name: str) -> list[str]:
-    """The names of the files that hold the weights, and of their index."""
+    """Return the names of the files that hold the weights, and of their index."""
     shards = _weight_files(folder)
     if not all(re.fullmatch(r"[\w.-]+\.safetensors", file) and (folder / file).is_file() for file in shards):
         raise OvernightError(

@@ -77,7 +77,7 @@ def draw_samples(loaded: LoadedModel, prompt: str, sampling: Sampling, count: in
 
 
 def _prompt_ids(loaded: LoadedModel, prompt: str) -> list[int]:
-    return [*loaded.opening, *loaded.tokenizer.encode(prompt)] or [loaded.tokenizer.start_id]
+    return [*loaded.model.bos_ids, *loaded.tokenizer.encode(prompt)] or [loaded.tokenizer.start_id]
 
 
 def _generator(sampling: Sampling, number: int) -> np.random.Generator:
@@ -89,7 +89,7 @@ def _write(
 ) -> Iterator[tuple[int, int]]:
     """Yield (row, next token) until every row has ended. There is one row per random generator."""
     model, tokenizer = loaded.model, loaded.tokenizer
-    windows = [_last(prompt, model.context, loaded.opening) for _ in generators]
+    windows = [_last(prompt, model.context, loaded.model.bos_ids) for _ in generators]
     unseen, cache, ended = windows, model.new_cache(), set()
     for _ in range(sampling.max_tokens):
         with torch.no_grad(), loaded.device.autocast(), changing_lengths():
@@ -109,13 +109,15 @@ def _write(
         unseen = [[token] for token in tokens]
         if len(windows[0]) > model.context:
             # Sliding by one token would invalidate the KV cache at every step, so drop a quarter at once.
-            windows = unseen = [_last(window, model.context * 3 // 4, loaded.opening) for window in windows]
+            windows = unseen = [
+                _last(window, model.context * 3 // 4, loaded.model.bos_ids) for window in windows
+            ]
             cache = model.new_cache()
 
 
-def _last(ids: list[int], count: int, opening: tuple[int, ...]) -> list[int]:
-    """Keep the last `count` ids. The start tokens (`opening`) stay in front, since the model needs them."""
-    return [*opening, *ids[len(opening) :][-max(1, count - len(opening)) :]]
+def _last(ids: list[int], count: int, bos_ids: tuple[int, ...]) -> list[int]:
+    """Keep the last `count` ids. The start tokens (`bos_ids`) stay in front, since the model needs them."""
+    return [*bos_ids, *ids[len(bos_ids) :][-max(1, count - len(bos_ids)) :]]
 
 
 def _choose(logits: np.ndarray, sampling: Sampling, generator: np.random.Generator) -> int:

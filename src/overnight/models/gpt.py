@@ -1,8 +1,9 @@
-"""The GPT, in both recipes.
+"""The GPT: pre-norm blocks of RoPE attention and SwiGLU, without biases.
 
-`classic` is Llama's block with tied embeddings. `portable` is Qwen3's: queries and keys are normalised and
-the head is untied. Its norms have no learned gain, and export as Qwen3 norms with a constant one.
+With QK-norm the block is Qwen3's, and without it Llama's. `export/hf_mapping.py` names its weights for them.
 """
+
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -11,14 +12,13 @@ from torch import Tensor, nn
 from overnight.config import ModelConfig
 from overnight.models import kernels
 from overnight.models.interface import LanguageModel, Tree
-from overnight.models.rivals import Rivals, sampled_loss
 
 _DROPOUT_MASKS = 4099
-_EMBEDDING_SIZE = 0.8
+UNTIED_EMBEDDING_STD = 0.8
 
 
 class KVCache:
-    """Keys and values of the tokens seen so far, in buffers that are allocated once."""
+    """Holds the keys and values of the tokens seen so far, in buffers that are allocated once."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -44,8 +44,8 @@ class RMSNorm(nn.Module):
         return x if self.weight is None else x * self.weight.to(x.dtype)
 
 
-def rotate(x: Tensor, rope: Tensor) -> Tensor:
-    """RoPE, pairing each channel of a head's first half with its twin in the second."""
+def apply_rope(x: Tensor, rope: Tensor) -> Tensor:
+    """Rotate each channel of a head's first half with its twin in the second (RoPE, Su et al. 2021)."""
     cos, signed_sin = rope[..., : x.size(2), :].to(x.dtype)
     swapped = x.unflatten(-1, (2, -1)).flip(-2).flatten(-2)
     return torch.addcmul(x * cos, swapped, signed_sin)
@@ -54,8 +54,7 @@ def rotate(x: Tensor, rope: Tensor) -> Tensor:
 class Attention(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.head_size = config.head_size
-        self.qk_norm = config.qk_norm
+        self.head_size, self.qk_norm = config.head_size, config.qk_norm
         self.query = nn.Linear(config.width, config.width, bias=False)
         self.key = nn.Linear(config.width, config.kv_heads * config.head_size, bias=False)
         self.value = nn.Linear(config.width, config.kv_heads * config.head_size, bias=False)
@@ -67,7 +66,7 @@ class Attention(nn.Module):
         )
         if self.qk_norm:
             q, k = kernels.rms_norm(q, self.training), kernels.rms_norm(k, self.training)
-        q, k, v = (t.transpose(1, 2) for t in (rotate(q, rope), rotate(k, rope), v))
+        q, k, v = (t.transpose(1, 2) for t in (apply_rope(q, rope), apply_rope(k, rope), v))
         if cache is not None:
             k, v = cache.extend(self, k, v)
         return self.output(kernels.attention(q, k, v, mask, self.training).transpose(1, 2).flatten(2))
@@ -93,12 +92,12 @@ class Block(nn.Module):
         self.feed_forward = FeedForward(config)
 
     def forward(
-        self, x: Tensor, rope: Tensor, mask: Tensor | None, cache: KVCache | None, keep: Tensor | None
+        self, x: Tensor, rope: Tensor, mask: Tensor | None, cache: KVCache | None, dropout: Tensor | None
     ) -> Tensor:
         update = self.attention(self.attention_norm(x), rope, mask, cache)
-        x = x + (update if keep is None else update * keep[0])
+        x = x + (update if dropout is None else update * dropout[0])
         update = self.feed_forward(self.feed_forward_norm(x))
-        return x + (update if keep is None else update * keep[1])
+        return x + (update if dropout is None else update * dropout[1])
 
 
 class GPT(LanguageModel):
@@ -110,84 +109,67 @@ class GPT(LanguageModel):
         self.config = config
         self.context, self.vocab_size = config.context, config.vocab_size
         self.flops_per_token = config.flops_per_token()
-        self.largest_tree = max(config.context, 1024)
         self.embedding = nn.Embedding(config.vocab_size, config.width)
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.norm = RMSNorm(config)
         self.head = None if config.tied_embeddings else nn.Linear(config.width, config.vocab_size, bias=False)
-        self._initialise()
+        self._init_weights()
         self.register_buffer("rope", _rope_table(config), persistent=False)
         # Each token's noise picks masks from a fixed table. That is quicker than drawing them, and
         # gives the same masks however a batch is divided among micro-batches and ranks.
         masks = torch.rand(_DROPOUT_MASKS if dropout else 0, config.width) >= dropout
         self.register_buffer("dropout_masks", masks / (1 - dropout), persistent=False)
 
-    def _initialise(self) -> None:
+    def _init_weights(self) -> None:
         config = self.config
         # GPT-2's 0.02 at its width. Kept at 0.02, a narrow model stalls for hundreds of steps.
         std = 0.02 * (768 / config.width) ** 0.5
-        if not config.zero_init:
-            stds = {"embedding": 1.5 * std, "output": std / (2 * config.layers) ** 0.5}
-        else:
-            stds = {"embedding": _EMBEDDING_SIZE, "output": 0.0, "head": 0.001}
-        stds["down"] = stds["output"]
+        residual = 0.0 if config.zero_init else std / (2 * config.layers) ** 0.5
+        stds = {"embedding": 1.5 * std, "output": residual, "down": residual}
+        if config.zero_init and not config.tied_embeddings:
+            stds |= {"embedding": UNTIED_EMBEDDING_STD, "head": 0.001}
         for name, module in self.named_modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 nn.init.normal_(module.weight, std=stds.get(name.rpartition(".")[2], std))
 
-    @torch.no_grad()
-    def start_from(self, embedding: Tensor, head: Tensor) -> None:
-        """Take a bigram model's tables, whose embedding has rows with a root mean square of 1."""
-        self.embedding.weight.copy_(_EMBEDDING_SIZE * embedding)
-        self.head_weight.copy_(head)
-
-    @property
-    def head_weight(self) -> Tensor:
-        return (self.embedding if self.head is None else self.head).weight
-
-    def hidden(self, ids: Tensor, cache: KVCache | None = None, noise: Tensor | None = None) -> Tensor:
+    def hidden(
+        self, ids: Tensor, cache: KVCache | None = None, noise: Tensor | None = None, tree: Tree | None = None
+    ) -> Tensor:
         x = self.embedding(ids)
-        device = ids.device.type
         # A bf16 residual stream halves the memory traffic; an fp16 one could overflow.
-        if torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16:
+        if kernels.compute_dtype(x) == torch.bfloat16:
             x = x.bfloat16()
         start = 0 if cache is None else cache.length
         end = start + ids.size(1)
-        mask = ids.new_ones(end - start, end, dtype=torch.bool).tril(start) if start else None
-        rope = self.rope[:, start:end].to(x.dtype)
-        keeps = self._dropout(noise, x.dtype)
-        if keeps is not None:
-            x = x * keeps[-1]
+        if tree is not None:
+            rope, mask = self.rope[:, tree.positions].to(x.dtype), tree.visible
+        else:
+            rope = self.rope[:, start:end].to(x.dtype)
+            mask = ids.new_ones(end - start, end, dtype=torch.bool).tril(start) if start else None
+        dropout = self._dropout(noise, x.dtype)
+        if dropout is not None:
+            x = x * dropout[-1]
         for index, block in enumerate(self.blocks):
-            x = block(x, rope, mask, cache, None if keeps is None else keeps[2 * index : 2 * index + 2])
+            x = block(x, rope, mask, cache, None if dropout is None else dropout[2 * index : 2 * index + 2])
         if cache is not None:
             cache.length = end
         return self.norm(x)
 
-    def tree_hidden(self, ids: Tensor, tree: Tree) -> Tensor:
-        x, rope = self.embedding(ids), self.rope[:, tree.positions]
-        for block in self.blocks:
-            x = block(x, rope, tree.visible, None, None)
-        return self.norm(x)
-
     def _dropout(self, noise: Tensor | None, dtype: torch.dtype) -> Tensor | None:
-        """A mask for each token at each site: two in every block, and the embedding."""
+        """Return a mask for each token at each site: two in every block, and the embedding."""
         if noise is None:
             return None
         sites = torch.arange(2 * len(self.blocks) + 1, device=noise.device).view(-1, 1, 1)
         rows = (noise + sites * (1 + noise // _DROPOUT_MASKS)) % _DROPOUT_MASKS
         return F.embedding(rows, self.dropout_masks.to(dtype))
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, self.head_weight)
+    @property
+    def head_weight(self) -> Tensor:
+        return (self.embedding if self.head is None else self.head).weight
 
-    def forward(
-        self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None, rivals: Rivals | None = None
-    ) -> Tensor:
-        hidden = self.hidden(inputs, noise=noise)
-        if rivals is not None:
-            return sampled_loss(hidden, self.head_weight, targets, rivals, self.embedding.sparse)
-        return kernels.head_loss(hidden, self.head_weight, targets)
+    @cached_property
+    def largest_tree(self) -> int:  # type: ignore[override]
+        return max(self.context, 1024) if self.obeys_tree_masks(min(self.context, 512)) else 0
 
     def new_cache(self) -> KVCache:
         return KVCache(self.context)
@@ -197,7 +179,7 @@ class GPT(LanguageModel):
 
 
 def _rope_table(config: ModelConfig) -> Tensor:
-    """Cosines and signed sines, as [2, context, heads, head size]: broadcasting over heads is slower."""
+    """Return cosines and signed sines, as [2, context, heads, head size]: broadcasting over heads is slower."""
     frequencies = config.rope_base ** -(torch.arange(0, config.head_size, 2) / config.head_size)
     angles = torch.outer(torch.arange(config.context), frequencies)
     cos, sin = angles.cos(), angles.sin()

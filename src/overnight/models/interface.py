@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -26,7 +27,7 @@ class Tree:
 
     @classmethod
     def of(cls, parents: Sequence[Sequence[int]], device: torch.device) -> Self:
-        """From the index of each token's parent, which comes before it, or -1. Short rows are padded."""
+        """Build it from the index of each token's parent, which comes before it, or -1. Short rows are padded."""
         visible = np.tile(np.eye(max(map(len, parents)), dtype=bool), (len(parents), 1, 1))
         for sees, row in zip(visible, parents, strict=True):
             for token, parent in enumerate(row):
@@ -37,45 +38,74 @@ class Tree:
 
 
 class LanguageModel(nn.Module, ABC):
-    """Weights are kept in fp32; the caller's autocast sets the precision of the arithmetic."""
+    """A model gives hidden states, from which a loss, a score or a sample is made.
+
+    Weights that train are kept in fp32, and the caller's autocast sets the precision of the arithmetic.
+    """
 
     context: int
     vocab_size: int
     flops_per_token: int
-    largest_tree = 0  # The longest rows that `tree_hidden` takes.
-    opening: tuple[int, ...] = ()  # What it expects before any text: the start token of Llama or Gemma.
+    largest_tree = 0
+    """The longest row that `hidden` takes with a `tree`."""
+    bos_ids: tuple[int, ...] = ()
+    """What the model expects before any text, as Llama and Gemma do their start token."""
+    linear_head = True
+    """Whether the logits are `hidden @ head_weight.T` and no more, so that a loss can fuse the product."""
 
     @abstractmethod
-    def hidden(self, ids: Tensor, cache: Any = None) -> Tensor:
-        """The last hidden state for ids of [batch, time], which follow whatever `cache` has seen."""
+    def hidden(
+        self, ids: Tensor, cache: Any = None, noise: Tensor | None = None, tree: Tree | None = None
+    ) -> Tensor:
+        """Return the last hidden state for ids of [batch, time], which follow whatever `cache` has seen.
 
-    @abstractmethod
-    def tree_hidden(self, ids: Tensor, tree: Tree) -> Tensor:
-        """What `hidden` gives each token when its ancestors alone come before it."""
+        `noise` holds a random integer for each token, which decides dropout. With a `tree`, each token gets
+        what it would if its ancestors alone came before it.
+        """
 
+    @property
     @abstractmethod
-    def logits(self, hidden: Tensor) -> Tensor: ...
+    def head_weight(self) -> Tensor: ...
 
-    @abstractmethod
-    def forward(self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None) -> Tensor:
-        """The mean training loss. `noise` holds a random integer for each token, which decides dropout."""
+    def logits(self, hidden: Tensor) -> Tensor:
+        return F.linear(hidden, self.head_weight)
 
     @abstractmethod
     def new_cache(self) -> Any:
-        """An empty KV cache, with room for `context` tokens."""
+        """Return an empty KV cache, with room for `context` tokens."""
 
     @abstractmethod
     def transformer_blocks(self) -> list[nn.Module]:
-        """The units that are compiled, sharded or recomputed one by one."""
+        """Return the units that are compiled, sharded or recomputed one by one."""
 
-    def opened(self, windows: Tensor) -> Tensor:
-        """Windows of [batch, time] cut from packed text, with `opening` in place of their first ids."""
-        if self.opening:
+    def with_bos(self, windows: Tensor) -> Tensor:
+        """Return windows of [batch, time], cut from packed text, with `bos_ids` in place of their first ids."""
+        if self.bos_ids:
             windows = windows.clone()
-            for position, token in enumerate(self.opening[: windows.size(1)]):
+            for position, token in enumerate(self.bos_ids[: windows.size(1)]):
                 windows[:, position] = token
         return windows
+
+    @torch.no_grad()
+    def obeys_tree_masks(self, length: int) -> bool:
+        """Try whether two rows of that length give the same as one tree. A convolution, for one, would not."""
+        ids = torch.randint(self.vocab_size, (2, length), generator=torch.Generator().manual_seed(0))
+        ids[1, :2] = ids[0, :2]
+        parents = [*range(-1, length - 1), *[1, *range(length, 2 * length)][: max(0, length - 2)]]
+        ids, tree = ids.to(self.device), Tree.of([parents], self.device)
+        with torch.autocast(self.device.type, enabled=False):
+            apart = self.hidden(ids)
+            try:
+                forked = self.hidden(torch.cat([ids[0], ids[1, 2:]])[None], tree=tree)
+            except (RuntimeError, ValueError, TypeError, IndexError):
+                return False  # It takes no such mask.
+        return nearly_equal(forked[0], torch.cat([apart[0], apart[1, 2:]]))
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+
+def nearly_equal(found: Tensor, expected: Tensor) -> bool:
+    tolerance = 1e-4 if found.dtype == torch.float32 else 3e-2
+    return bool((found.float() - expected.float()).norm() <= tolerance * expected.float().norm())

@@ -1,24 +1,25 @@
-"""Open a trained model with its tokenizer."""
+"""Build a run's model, and open any trained model with its tokenizer."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from overnight.config import ModelConfig
+from overnight.config import RunConfig
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.models import base, folders
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
-from overnight.models.lora import add_adapters
+from overnight.models.lora import add_adapters, merge_adapters, quantize_base
+from overnight.models.weights import load_into, trainable_weights
 from overnight.run import Plan, Run
 
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """All that scoring and sampling need."""
+    """Holds all that scoring and sampling need."""
 
     model: LanguageModel
     tokenizer: Tokenizer
@@ -26,10 +27,6 @@ class LoadedModel:
 
     def __post_init__(self) -> None:
         self.tokenizer.embedding_rows = self.model.vocab_size
-
-    @property
-    def opening(self) -> tuple[int, ...]:
-        return self.model.opening
 
 
 def load_model(name: str | Path, device: Device | None = None) -> LoadedModel:
@@ -41,7 +38,7 @@ def load_model(name: str | Path, device: Device | None = None) -> LoadedModel:
 
 
 def _device_for(name: str | Path) -> Device:
-    """fp32 wherever it fits: bf16 rounds GPT-2's logits, which are near -100, to halves."""
+    """Choose fp32 wherever it fits: bf16 rounds GPT-2's logits, which are near -100, to halves."""
     device = Device.for_inference()
     if device.kind == "cuda" and device.precision == "bf16":
         folder = run.path if (run := run_named(name)) else folders.find_folder(name)
@@ -53,7 +50,7 @@ def _device_for(name: str | Path) -> Device:
 
 
 def run_named(name: str | Path) -> Run | None:
-    """The run that a model's name stands for, unless it stands for a `transformers` model."""
+    """Return the run that a model's name stands for, unless it stands for a `transformers` model."""
     path = Path(name).expanduser()
     return Run.open(path) if Run.is_run(path) else None
 
@@ -66,18 +63,18 @@ def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:
     tokenizer = folders.read_tokenizer(folder, name)
     # Nothing here trains, so weights need be no finer than the arithmetic.
     dtype = torch.bfloat16 if device.precision == "bf16" else torch.float32
-    network = folders.read_network(folder, name, tokenizer, dtype)
-    network.to(device.where).eval().examine(name)
-    return LoadedModel(network, tokenizer, device)
+    model = folders.read_pretrained(folder, name, tokenizer, dtype)
+    model.to(device.where).eval().examine(name)
+    return LoadedModel(model, tokenizer, device)
 
 
 def _load_run(run: Run, weights: Path, device: Device) -> LoadedModel:
-    network, tokenizer = read_network(run, weights), Tokenizer.load(run.tokenizer_path)
+    model, tokenizer = read_model(run, weights), Tokenizer.load(run.tokenizer_path)
     tokenizer.parse_special = run.settings.data.parse_special
     if base.is_hf(run) and device.precision == "bf16":
-        for weight in network.parameters():
+        for weight in model.parameters():
             weight.data = weight.data.bfloat16()
-    return LoadedModel(network.to(device.where).eval(), tokenizer, device)
+    return LoadedModel(model.to(device.where).eval(), tokenizer, device)
 
 
 def require_model(run: Run, weights: Path | None = None) -> Plan:
@@ -88,15 +85,39 @@ def require_model(run: Run, weights: Path | None = None) -> Plan:
     return run.plan
 
 
-def read_network(run: Run, weights: Path) -> LanguageModel:
-    """A run's network with its model's or a checkpoint's `weights`: on the CPU, in fp32, with LoRA merged."""
-    plan, settings = require_model(run, weights), run.settings
-    if base.is_hf(run) or settings.training.lora:
-        network = base.read_base(run, torch.float32)
-    else:
-        network = GPT(ModelConfig.of(settings, plan.vocab_size))
-    adapters = add_adapters(network, settings.training.lora) if settings.training.lora else None
-    base.load_weights(network, weights)
-    if adapters is not None:
-        adapters.merge_and_unload().requires_grad_(True)
-    return network
+def read_model(run: Run, weights: Path) -> LanguageModel:
+    """Return a run's model with its own or a checkpoint's `weights`: on the CPU, in fp32, with LoRA merged."""
+    require_model(run, weights)
+    model = build_model(run, run.read_config(), for_training=False)
+    load_into(trainable_weights(model), weights)
+    merge_adapters(model)
+    return model
+
+
+def build_model(run: Run, config: RunConfig, for_training: bool) -> LanguageModel:
+    """Return a run's model as it starts, on the CPU: new or pretrained, with any adapters."""
+    training, is_hf = config.training, base.is_hf(run)
+    needs_base = config.base is not None and (for_training or is_hf or training.lora)
+    if needs_base and not run.base_path.is_dir():
+        raise OvernightError(f"{run.base_path} is missing.", f"Put it back: it held {config.base}.")
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(training.seed)
+        model = _read_hf_base(run, config, for_training) if is_hf else GPT(config.model, training.dropout)
+        if needs_base and not is_hf:
+            load_into(trainable_weights(model), run.base_path / "model.safetensors")
+        if training.lora:
+            add_adapters(model, training.lora)
+    if training.base_bits == 8 and for_training:
+        quantize_base(model)
+    return model
+
+
+def _read_hf_base(run: Run, config: RunConfig, for_training: bool) -> LanguageModel:
+    """For training, the weights stay as they are stored, mapped from their files, until they are sharded."""
+    name, dtype, context = str(config.base), torch.float32, None
+    if for_training:
+        dtype, context = folders.read_config(run.base_path, name).dtype or dtype, config.model.context
+    model = folders.read_pretrained(run.base_path, name, Tokenizer.load(run.tokenizer_path), dtype, context)
+    model.examine(name)
+    model.freeze_unused()
+    return model

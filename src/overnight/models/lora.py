@@ -1,4 +1,4 @@
-"""Low-rank adapters on every matrix of the blocks, through peft, and an 8-bit base beneath them."""
+"""LoRA (Hu et al. 2021) on every matrix of the blocks, through peft, and an 8-bit base beneath them."""
 
 from typing import Any
 
@@ -17,38 +17,47 @@ def lora_config(rank: int, targets: list[str], **options: Any) -> Any:
     return import_extra("peft", "hf").LoraConfig(r=rank, lora_alpha=_ALPHA, target_modules=targets, **options)
 
 
-def add_adapters(network: LanguageModel, rank: int) -> Any:
-    """Change `network` in place, so that only its adapters train. Returns peft's handle on them."""
+def add_adapters(model: LanguageModel, rank: int) -> None:
+    """Change `model` in place, so that only its adapters train."""
     peft = import_extra("peft", "hf")
     from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer, stored transposed.
 
-    inside = {module for block in network.transformer_blocks() for module in block.modules()}
+    inside = {module for block in model.transformer_blocks() for module in block.modules()}
     targets = {
         name: module
-        for name, module in network.named_modules()
+        for name, module in model.named_modules()
         if module in inside and isinstance(module, nn.Linear | Conv1D)
     }
     if not targets:
         raise OvernightError("This model's blocks have no linear layer to adapt.", "Leave out --lora.")
     transposed = any(isinstance(module, Conv1D) for module in targets.values())
-    tuner = peft.LoraModel(network, lora_config(rank, list(targets), fan_in_fan_out=transposed), "default")
-    for layer in _adapted_layers(network):
+    peft.LoraModel(model, lora_config(rank, list(targets), fan_in_fan_out=transposed), "default")
+    for layer in _adapted_layers(model):
         layer.cast_input_dtype_enabled = False  # Autocast would only cast it back.
         layer.lora_A.float(), layer.lora_B.float()
-    return tuner
 
 
-def shrink_base(network: LanguageModel) -> None:
+def merge_adapters(model: LanguageModel) -> None:
+    """Add any adapters to the matrices beneath them, and take them out."""
+    adapted = [(name, module) for name, module in model.named_modules() if hasattr(module, "lora_A")]
+    for name, layer in reversed(adapted):  # Inner ones come first, where one wraps another.
+        layer.merge()
+        model.set_submodule(name, layer.get_base_layer())
+    if adapted:
+        model.requires_grad_(True)
+
+
+def quantize_base(model: LanguageModel) -> None:
     """Hold the frozen matrices under the adapters in 8 bits, converting one at a time."""
-    for layer in _adapted_layers(network):
+    for layer in _adapted_layers(model):
         weight = layer.base_layer.weight
         layer.base_layer = _EightBitLinear(
             weight.T if layer.fan_in_fan_out else weight, layer.base_layer.bias
         )
 
 
-def _adapted_layers(network: LanguageModel) -> list[Any]:
-    return [module for module in network.modules() if hasattr(module, "lora_A")]
+def _adapted_layers(model: LanguageModel) -> list[Any]:
+    return [module for module in model.modules() if hasattr(module, "lora_A")]
 
 
 class _EightBitLinear(nn.Module):

@@ -1,7 +1,7 @@
 """Any causal model of `transformers`, behind the one model interface.
 
 Architectures differ in what their head does and in which masks they obey. Nothing is guessed from a name:
-`examine` tries each shortcut against the model's own `forward`, and keeps those that agree with it.
+`examine` tries each fast path against the model's own `forward`, and keeps those that agree with it.
 """
 
 import inspect
@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
-from overnight.models import kernels
-from overnight.models.interface import LanguageModel, Tree
+from overnight.models.interface import LanguageModel, Tree, nearly_equal
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
 _WINDOW_KEYS = ("sliding_window", "window_size", "attention_chunk_size")
@@ -26,7 +24,7 @@ _USUAL_CONTEXT = 2048
 
 @dataclass
 class _Cache:
-    """The model's own cache or, for one that keeps none, the ids so far."""
+    """Holds the model's own cache or, for one that keeps none, the ids so far."""
 
     state: Any = None
 
@@ -49,19 +47,19 @@ class Pretrained(LanguageModel):
 
     def __init__(self, model: Any, tokenizer: Tokenizer, context: int | None = None) -> None:
         super().__init__()
-        self.model, self.opening = model.eval(), _opening(tokenizer)
+        self.model, self.bos_ids = model.eval(), _bos_ids(tokenizer)
         _fuse_gelu(model)
         config = model.config.get_text_config(decoder=True)
         self.context = context or context_of(config)
-        self.vocab_size = len(self._head_weight)
-        self._plain_head = False
+        self.vocab_size = len(self.head_weight)
+        self.linear_head = False
         accepted = inspect.signature(self._body.forward).parameters
         self._cache_keyword = next((name for name in _CACHE_KEYWORDS if name in accepted), None)
         self._window = min(_limits(config, _WINDOW_KEYS), default=self.context)
         blocks = self.transformer_blocks()
         matrices = sum(p.numel() for block in blocks for p in block.parameters() if p.ndim > 1)
-        attention = 12 * len(blocks) * self._head_weight.size(1) * self.context
-        self.flops_per_token = 6 * (matrices + self._head_weight.numel()) + attention
+        attention = 12 * len(blocks) * self.head_weight.size(1) * self.context
+        self.flops_per_token = 6 * (matrices + self.head_weight.numel()) + attention
 
     @property
     def _body(self) -> Any:
@@ -70,7 +68,7 @@ class Pretrained(LanguageModel):
         return decoder if hasattr(decoder, "config") else self.model.base_model
 
     @property
-    def _head_weight(self) -> Tensor:
+    def head_weight(self) -> Tensor:
         return self.model.get_output_embeddings().weight
 
     def train(self, mode: bool = True) -> Self:
@@ -78,7 +76,16 @@ class Pretrained(LanguageModel):
         self.training = mode
         return self
 
-    def hidden(self, ids: Tensor, cache: _Cache | None = None) -> Tensor:
+    def hidden(
+        self, ids: Tensor, cache: _Cache | None = None, noise: Tensor | None = None, tree: Tree | None = None
+    ) -> Tensor:
+        if tree is not None:
+            # Every attention routine takes a mask to add. Not all take one of booleans.
+            bias = torch.zeros_like(tree.visible, dtype=self.head_weight.dtype)
+            bias.masked_fill_(~tree.visible, -torch.inf)
+            return self._body(
+                input_ids=ids, position_ids=tree.positions, attention_mask=bias, use_cache=False
+            )[0]
         if cache is None:
             return self._body(input_ids=ids, use_cache=False)[0]
         if self._cache_keyword is None:
@@ -88,15 +95,9 @@ class Pretrained(LanguageModel):
         cache.state = getattr(output, self._cache_keyword)
         return output[0]
 
-    def tree_hidden(self, ids: Tensor, tree: Tree) -> Tensor:
-        # Every attention routine takes a mask to add. Not all take one of booleans.
-        dtype = self._head_weight.dtype
-        bias = torch.zeros_like(tree.visible, dtype=dtype).masked_fill(~tree.visible, -torch.inf)
-        return self._body(input_ids=ids, position_ids=tree.positions, attention_mask=bias, use_cache=False)[0]
-
     def logits(self, hidden: Tensor) -> Tensor:
-        if self._plain_head:
-            return F.linear(hidden, self._head_weight)
+        if self.linear_head:
+            return super().logits(hidden)
         # Whatever bias, scale or cap the head has is written in the model's `forward`, so run that.
         rows = hidden.reshape(1, -1, hidden.size(-1))
         body = self._body
@@ -106,15 +107,6 @@ class Pretrained(LanguageModel):
         finally:
             del body.forward
         return logits.view(*hidden.shape[:-1], -1)
-
-    def forward(self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None) -> Tensor:
-        inputs = self.opened(inputs)
-        if not self._plain_head:
-            return F.cross_entropy(self._own_logits(inputs).flatten(0, 1).float(), targets.flatten())
-        hidden, device = self.hidden(inputs), inputs.device.type
-        if torch.is_autocast_enabled(device):
-            hidden = hidden.to(torch.get_autocast_dtype(device))
-        return kernels.head_loss(hidden, self._head_weight, targets)
 
     def freeze_unused(self) -> None:
         """Leave only the body and the head to train: text never reaches a tower for images or sound."""
@@ -131,29 +123,24 @@ class Pretrained(LanguageModel):
 
     @torch.no_grad()
     def examine(self, name: str) -> None:
-        """Refuse a model that is not causal, and find which shortcuts are right for this one."""
+        """Refuse a model that is not causal, and find which fast paths are right for this one."""
         first, second = [11, 29, 17, 23, 5], [11, 29, 13, 7, 19]
         ids = torch.tensor([first, second], device=self.device) % self.vocab_size
         hidden = self.hidden(ids)
-        if not _agree(hidden[0, :2], hidden[1, :2]):
+        if not nearly_equal(hidden[0, :2], hidden[1, :2]):
             raise OvernightError(
                 f"{name} is not a causal language model: its tokens see the ones that follow them.",
                 "Give a model that writes from left to right, such as GPT-2, Llama or Qwen.",
             )
         # Large states, because a cap leaves small logits as they are.
         loud = 64 * hidden[0]
-        self._plain_head = torch.equal(self.logits(loud).float(), F.linear(loud, self._head_weight).float())
-        if not _agree(self.logits(hidden), self._own_logits(ids)):
+        self.linear_head = torch.equal(self.logits(loud).float(), super().logits(loud).float())
+        if not nearly_equal(self.logits(hidden), self._own_logits(ids)):
             raise OvernightError(
                 f"The head of {name} ({type(self.model).__name__}) cannot be run apart from its body.",
                 "Choose a model of another architecture.",
             )
-        tree = Tree.of([[-1, 0, 1, 2, 3, 1, 5, 6]], self.device)
-        try:
-            forked = self.tree_hidden(torch.cat([ids[0], ids[1, 2:]])[None], tree)
-        except (RuntimeError, ValueError, TypeError, IndexError):
-            return  # It takes no such mask.
-        if _agree(forked[0], torch.cat([hidden[0], hidden[1, 2:]])):
+        if self.obeys_tree_masks(5):
             # A mask of ours replaces the model's own, sliding window and all.
             self.largest_tree = min(self._window, self.context)
 
@@ -162,11 +149,11 @@ class Pretrained(LanguageModel):
 
 
 def context_of(config: Any) -> int:
-    """The longest sequence that a `transformers` configuration allows."""
+    """Return the longest sequence that a `transformers` configuration allows."""
     return next(iter(_limits(config.get_text_config(decoder=True), _CONTEXT_KEYS)), _USUAL_CONTEXT)
 
 
-def _opening(tokenizer: Tokenizer) -> tuple[int, ...]:
+def _bos_ids(tokenizer: Tokenizer) -> tuple[int, ...]:
     marked = tokenizer.backend.encode("a", add_special_tokens=True)
     return tuple(marked.ids[: [*marked.special_tokens_mask, 0].index(0)])
 
@@ -181,8 +168,3 @@ def _fuse_gelu(model: nn.Module) -> None:
 def _limits(config: Any, keys: tuple[str, ...]) -> list[int]:
     values = (getattr(config, key, None) for key in keys)
     return [value for value in values if isinstance(value, int) and value > 0]
-
-
-def _agree(ours: Tensor, theirs: Tensor) -> bool:
-    tolerance = 1e-4 if ours.dtype == torch.float32 else 3e-2
-    return bool((ours.float() - theirs.float()).norm() <= tolerance * theirs.float().norm())

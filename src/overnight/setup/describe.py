@@ -14,7 +14,7 @@ from overnight.run import Run
 from overnight.units import format_amount, format_count
 
 
-def describe(run: Run, config: RunConfig, hardware: Hardware, layout: Layout, reporter: Reporter) -> None:
+def describe(run: Run, config: RunConfig, reporter: Reporter) -> None:
     plan = run.require_plan()
     cache, model, training = TokenCache.open(plan.text.cache), config.model, config.training
     epochs = plan.expected_tokens / cache.train_tokens
@@ -31,7 +31,6 @@ def describe(run: Run, config: RunConfig, hardware: Hardware, layout: Layout, re
         + (f", dropout {training.dropout:g}" if training.dropout else ""),
         "With": _techniques(config, cache),
         "From": _fine_tuning(config),
-        "Device": _device(config, hardware, layout),
     }
     reporter.info("\n".join(f"{label:<10}{line}" for label, line in lines.items() if line))
     if epochs > EPOCHS_AS_GOOD_AS_FRESH:
@@ -39,8 +38,6 @@ def describe(run: Run, config: RunConfig, hardware: Hardware, layout: Layout, re
             f"The budget covers this text about {epochs:,.0f} times, so the best weights are kept, not the last."
             " More text would help."
         )
-    if training.parallel == "fsdp" and not layout.sharded:
-        reporter.warn("FSDP has nothing to shard over in one process. Give --procs 2 or more.")
 
 
 def model_name(run: Run, config: RunConfig) -> str:
@@ -75,10 +72,15 @@ def _fine_tuning(config: RunConfig) -> str:
     return f"{config.base}: {', '.join(parts)}"
 
 
-def _device(config: RunConfig, hardware: Hardware, layout: Layout) -> str:
-    parts = [hardware.label, hardware.precision, "compiled" if config.training.compile else "not compiled"]
+def describe_device(
+    config: RunConfig, hardware: Hardware, layout: Layout, compiled: bool, reporter: Reporter
+) -> None:
+    """Say what really runs, which is known only after the trainer has warmed up."""
+    parts = [hardware.label, hardware.precision, "compiled" if compiled else "not compiled"]
     if layout.sharded:
         parts.append("FSDP2")
     if layout.activation_checkpointing:
         parts.append("activation checkpointing")
-    return f"{', '.join(parts)}, micro-batch {layout.micro_batch}"
+    reporter.info(f"Device    {', '.join(parts)}, micro-batch {layout.micro_batch}")
+    if config.training.parallel == "fsdp" and not layout.sharded:
+        reporter.warn("FSDP has nothing to shard over in one process. Give --procs 2 or more.")

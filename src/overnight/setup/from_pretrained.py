@@ -12,12 +12,12 @@ from overnight.config import ModelSettings, Settings
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError, import_extra
 from overnight.models import base, folders
-from overnight.models.loading import read_network, require_model, run_named
+from overnight.models.loading import read_model, require_model, run_named
 from overnight.models.pretrained import context_of
+from overnight.models.weights import save_tensors
 from overnight.planning.sizes import as_settings
 from overnight.run import BaseRecord, Run
 from overnight.setup.inheritance import Outline
-from overnight.training.checkpoints import save_tensors
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class Base:
             if Path(self.outline.name).is_absolute():
                 base.link_weights(self.folder, self.outline.name, destination)
         elif base.is_hf(earlier):
-            base.save_pretrained(read_network(earlier, earlier.model_path), earlier.base_path, destination)
+            base.save_pretrained(read_model(earlier, earlier.model_path), earlier.base_path, destination)
         elif earlier.settings.training.lora:
-            merged = read_network(earlier, earlier.model_path)
+            merged = read_model(earlier, earlier.model_path)
             save_tensors(merged.state_dict(), destination / "model.safetensors")
         else:
             base.link(earlier.model_path, destination / "model.safetensors")

@@ -1,4 +1,4 @@
-"""A head start for a short run: embedding and head, fitted to how often each token follows each other.
+"""Bigram initialisation for a short run: the embedding and head are fitted to how often each token follows each other.
 
 New blocks add nothing to the residual stream, so a new model is a bigram model of low rank. Counts sum up
 millions of tokens in far fewer pairs, and a dozen steps on all the pairs teach it what thousands of batches would.
@@ -11,10 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from overnight.models.rivals import Lottery, Rivals
+from overnight.models.gpt import UNTIED_EMBEDDING_STD
+from overnight.training.sampled_softmax import NegativeSampler
 
 _STEPS = 12
-_RIVALS = 384
+_NEGATIVES = 384
 # As in Kneser-Ney smoothing, each pair gives up this much of its count to the pairs that were not seen.
 _DISCOUNT = 0.8
 _MOMENTUM = 0.4
@@ -22,7 +23,7 @@ _LARGEST_LOGIT = 60
 
 
 class _Pairs:
-    """The pairs of neighbours in a text, as a sparse matrix with a row for each first token."""
+    """Holds the pairs of neighbours in a text, as a sparse matrix with a row for each first token."""
 
     def __init__(self, tokens: np.ndarray, vocab_size: int) -> None:
         wide: np.ndarray = tokens.astype(np.uint32 if vocab_size <= 2**16 else np.uint64)
@@ -40,7 +41,7 @@ class _Pairs:
         self._first_by_second = self.first[self._by_second]
 
     def products(self, left: Tensor, right: Tensor) -> Tensor:
-        """`left @ right.T`, at the pairs alone."""
+        """Return `left @ right.T`, at the pairs alone."""
         with warnings.catch_warnings(action="ignore"):  # torch calls its sparse tensors a beta.
             pattern = torch.sparse_csr_tensor(self._rows, self.second, self.counts, (self._size, self._size))
             return torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values()
@@ -60,22 +61,22 @@ class _Pairs:
 
 @torch.no_grad()
 def fit_bigrams(tokens: np.ndarray, vocab_size: int, width: int, seed: int) -> tuple[Tensor, Tensor]:
-    """An embedding whose rows have a root mean square of 1, and a head."""
+    """Return a GPT's embedding and head. While they are fitted, each embedding row has an RMS of 1."""
     pairs, generator = _Pairs(tokens, vocab_size), np.random.default_rng(seed)
     totals = pairs.row_sums(pairs.counts)
-    lottery = Lottery(totals.numpy(), _RIVALS)
+    sampler = NegativeSampler(totals.numpy(), _NEGATIVES)
     tables = _first_guess(pairs, (totals + 1) / (totals + 1).sum(), width, generator)
-    lengths = 0.3 * width**0.5, 0.25  # Of a row's step.
+    lengths = 0.3 * width**0.5, 0.25  # Each step moves an embedding row, and a head row, this far.
     velocities: list[Tensor] = []
     for step in range(_STEPS):
-        gradients = _gradients(pairs, totals, *tables, lottery.draw(generator))
+        gradients = _gradients(pairs, totals, *tables, sampler.draw(generator), sampler.log_q)
         # Rows of equal length let rare tokens learn as fast as common ones; whitening does so for directions.
         directions = [F.normalize(_whitened(F.normalize(gradient), 1e-3)) for gradient in gradients]
         velocities = velocities or directions
         for table, velocity, direction, length in zip(tables, velocities, directions, lengths, strict=True):
             table.sub_(velocity.lerp_(direction, 1 - _MOMENTUM), alpha=length * min(1, 2 - 2 * step / _STEPS))
         F.normalize(tables[0], out=tables[0]).mul_(width**0.5)
-    return tables
+    return UNTIED_EMBEDDING_STD * tables[0], tables[1]
 
 
 def _first_guess(
@@ -98,12 +99,16 @@ def _first_guess(
 
 
 def _gradients(
-    pairs: _Pairs, totals: Tensor, embedding: Tensor, head: Tensor, rivals: Rivals
+    pairs: _Pairs, totals: Tensor, embedding: Tensor, head: Tensor, negatives: Tensor, log_q: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Of the summed cross-entropy. The softmax is exact on the pairs seen, and the rivals stand for the rest."""
+    """Return the gradients of the summed cross-entropy, for the embedding E and the head H.
+
+    With smoothed counts C, their row sums n and P = softmax(E H'), the logits' gradient is G = diag(n) P - C.
+    So E's is G H, and H's is G' E. P is exact on the pairs that were seen, and the negatives stand for the rest.
+    """
     stands_for = torch.zeros(len(head))
-    stands_for[rivals.ids] = weights = (-rivals.log_chances[rivals.ids]).exp()
-    drawn = (embedding @ head[rivals.ids].T).clamp_max_(_LARGEST_LOGIT).exp_()
+    stands_for[negatives] = weights = (-log_q[negatives]).exp()
+    drawn = (embedding @ head[negatives].T).clamp_max_(_LARGEST_LOGIT).exp_()
     seen = pairs.products(embedding, head).clamp_max_(_LARGEST_LOGIT).exp_()
     seen *= (1 - stands_for).index_select(0, pairs.second)  # What `drawn` holds of these is taken out again.
     scale = totals / (drawn @ weights + pairs.row_sums(seen)).clamp_min(1e-20)
@@ -111,12 +116,11 @@ def _gradients(
     given_up, fallback = _DISCOUNT * pairs.successors, F.normalize(pairs.predecessors + 0.5, p=1, dim=0)
 
     for_embedding = pairs.times(errors, head).addr_(given_up, fallback @ head, alpha=-1)
-    for_embedding.addcmul_(drawn @ (head[rivals.ids] * weights[:, None]), scale[:, None])
-    for_embedding.addcmul_(
-        embedding, (embedding * for_embedding).mean(1, keepdim=True), value=-1
-    )  # The norm's.
+    for_embedding.addcmul_(drawn @ (head[negatives] * weights[:, None]), scale[:, None])
+    # The model normalises each row e, which takes e * mean(e * g) out of its gradient g.
+    for_embedding.addcmul_(embedding, (embedding * for_embedding).mean(1, keepdim=True), value=-1)
     for_head = pairs.transposed_times(errors, embedding).addr_(fallback, given_up @ embedding, alpha=-1)
-    for_head[rivals.ids] += drawn.T @ (embedding * scale[:, None]) * weights[:, None]
+    for_head[negatives] += drawn.T @ (embedding * scale[:, None]) * weights[:, None]
     return for_embedding, for_head
 
 

@@ -2,35 +2,17 @@
 
 import threading
 import time
-from dataclasses import dataclass
 
-from overnight.config import Budget
 from overnight.planning.constants import CLOSING_CAUTION
+from overnight.training.state import TrainState
+from overnight.units import parse_duration
 
 _HEARTBEAT_SECONDS = 0.5
 _SLEEP_SECONDS = 3.0
 
 
-@dataclass
-class TrainState:
-    """How far a run has come. With the tensors, this is all of its state: randomness follows from the seed."""
-
-    budget: Budget
-    step: int = 0
-    sequence: int = 0
-    progress: float = 0.0
-    seconds: float = 0.0
-    train_seconds: float = 0.0
-    extended: bool = False
-    divergences: int = 0
-    interim_bytes: int | None = None
-    """Of held-out text, in each evaluation. An extension keeps it, so that its scores compare with `best_loss`."""
-    best_loss: float | None = None
-    best_step: int | None = None
-
-
 class Stopwatch:
-    """The seconds that a run has been charged. Time asleep or suspended is left out.
+    """Counts the seconds that a run has been charged. Time asleep or suspended is left out.
 
     A heartbeat reads it twice a second, so a long gap in which the process used no CPU was sleep.
     """
@@ -66,31 +48,49 @@ class Stopwatch:
             self.read()
 
 
+class Interval:
+    """Says when something that recurs is due: every so many steps, or after so much of the run's time."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self._stopwatch = stopwatch
+        self.restart()
+
+    def restart(self) -> None:
+        self._since = self._stopwatch.read()
+
+    def is_due(self, every: int | float | str, step: int) -> bool:
+        """An integer counts steps. A float is seconds, and a string a duration."""
+        if isinstance(every, int):
+            return step % every == 0
+        return self._stopwatch.read() - self._since >= (
+            parse_duration(every) if isinstance(every, str) else every
+        )
+
+
 class Clock:
     """Says how far the next step takes the run: an equal share of what is left, and 1 at the last step."""
 
-    def __init__(self, position: TrainState, total_steps: int | None, stopwatch: Stopwatch) -> None:
-        self._position, self._total_steps, self._stopwatch = position, total_steps, stopwatch
+    def __init__(self, state: TrainState, total_steps: int | None, stopwatch: Stopwatch) -> None:
+        self._state, self._total_steps, self._stopwatch = state, total_steps, stopwatch
         self._step_seconds = 0.0
         self._steps_timed = 0
-        self.closing_seconds = 0.0
-        """What the last evaluation and save are expected to take."""
 
     def record_step(self, seconds: float) -> None:
-        # The first step compiles and warms up, which says nothing of the later ones.
+        # The first step is slow, and says nothing of the later ones.
         if self._steps_timed:
             self._step_seconds += (seconds - self._step_seconds) / min(self._steps_timed, 20)
         self._steps_timed += 1
 
-    def next_progress(self) -> float:
-        progress, steps_left = self._position.progress, self._steps_left()
+    def next_progress(self, closing_seconds: float) -> float:
+        """`closing_seconds` is what the last evaluation and save are expected to take."""
+        progress, steps_left = self._state.progress, self._steps_left(closing_seconds)
         return 1.0 if steps_left < 2 else progress + (1 - progress) / steps_left
 
-    def _steps_left(self) -> float:
+    def _steps_left(self, closing_seconds: float) -> float:
         if self._total_steps is not None:
-            return self._total_steps - self._position.step
-        allowed = self._position.budget.time
+            return self._total_steps - self._state.step
+        allowed = self._state.budget.time
         assert allowed is not None
         margin = min(1 + allowed / 100, 30)  # For the exit, and for a machine whose speed drifts.
-        seconds_left = allowed - margin - CLOSING_CAUTION * self.closing_seconds - self._stopwatch.read()
+        seconds_left = allowed - margin - CLOSING_CAUTION * closing_seconds - self._stopwatch.read()
         return seconds_left / (self._step_seconds or 1e-3)

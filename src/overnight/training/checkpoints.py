@@ -1,7 +1,4 @@
-"""Checkpoints: `checkpoints/step-N`, written beside the running loop and published by rename.
-
-Tensors are stored whole and by name, so a checkpoint loads on any number of ranks, sharded or not.
-"""
+"""Checkpoints: `checkpoints/step-N`, written beside the running loop and published by rename."""
 
 import copy
 import time
@@ -11,77 +8,41 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
-from torch import Tensor
 
 from overnight import files
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
+from overnight.models.weights import Tensors, save_tensors
 from overnight.reporter import Reporter
 from overnight.run import Run, read_record, record_json
-from overnight.training.budget import TrainState
 from overnight.training.ranks import Ranks
+from overnight.training.state import TrainState
 
-Tensors = dict[str, Tensor]
+_ASSUMED_BYTES_PER_SECOND = 200e6
 
-_ASSUMED_BYTES_A_SECOND = 200e6
+
+class Diverged(Exception):
+    """The loss or the weights are no longer finite."""
 
 
 @dataclass(frozen=True)
-class _State:
+class _StateFile:
     position: TrainState
     sha256: dict[str, str]
 
 
-def snapshot(tensors: Tensors, ranks: Ranks) -> Tensors:
-    """Whole copies on the first rank's CPU. All ranks must call this, since shards are gathered."""
-    copies = {}
-    for name, tensor in tensors.items():
-        whole = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
-        if ranks.is_main:
-            copies[name] = whole.to("cpu", copy=True, memory_format=torch.contiguous_format)
-    return copies
-
-
-def save_tensors(tensors: Tensors, path: Path) -> None:
-    try:
-        save_file(tensors, path, metadata={"format": "pt"})
-    except SafetensorError as error:
-        raise OSError(f"Cannot write {path}: {error}") from None
-    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes its files private.
-
-
-def load_into(tensors: Tensors, path: Path, ranks: Ranks) -> None:
-    """Fill live tensors from a file. Of a sharded tensor, a rank keeps only its own rows."""
-    with safe_open(path, "pt") as stored:
-        if set(stored.keys()) != set(tensors) or any(
-            stored.get_slice(name).get_shape() != list(tensor.shape) for name, tensor in tensors.items()
-        ):
-            raise OvernightError(
-                f"{path} does not match the run's config.yaml.", "Undo any edit of that file."
-            )
-        for name, tensor in tensors.items():
-            whole = stored.get_tensor(name)
-            if hasattr(tensor, "to_local"):
-                rows = -(-len(whole) // ranks.world_size)
-                tensor.to_local().copy_(whole[rows * ranks.rank : rows * (ranks.rank + 1)])
-            else:
-                tensor.copy_(whole)
-
-
 def saved_checkpoints(run: Run) -> dict[int, Path]:
-    """By step, oldest first."""
+    """Return their folders by step, oldest first."""
     folders = [path for path in run.checkpoints_path.glob("step-*") if path.name[5:].isdecimal()]
     return dict(sorted((int(path.name[5:]), path) for path in folders))
 
 
 def read_train_state(folder: Path) -> TrainState:
-    return read_record(folder / "state.json", _State).position
+    return read_record(folder / "state.json", _StateFile).position
 
 
 def last_sound_checkpoint(run: Run, reporter: Reporter) -> Path | None:
-    """The newest checkpoint whose checksums hold. Newer, damaged ones are set aside, and named aloud."""
+    """Return the newest checkpoint whose checksums hold. Newer, damaged ones are set aside, and named aloud."""
     damaged: list[Path] = []
     for folder in reversed(saved_checkpoints(run).values()):
         if is_sound(folder):
@@ -101,30 +62,56 @@ def last_sound_checkpoint(run: Run, reporter: Reporter) -> Path | None:
 
 def is_sound(folder: Path) -> bool:
     try:
-        sha256 = read_record(folder / "state.json", _State).sha256
+        sha256 = read_record(folder / "state.json", _StateFile).sha256
         return sha256 == {path.name: file_sha256(path) for path in folder.glob("*.safetensors")}
     except (OvernightError, OSError):
         return False
 
 
-class CheckpointWriter:
-    """Writes one checkpoint at a time, in the background. Only the first rank has one."""
+def snapshot(tensors: Tensors, ranks: Ranks) -> Tensors:
+    """Return whole copies on the main rank's CPU. All ranks must call this, since shards are gathered."""
+    copies = {}
+    for name, tensor in tensors.items():
+        whole = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+        if ranks.is_main:
+            copies[name] = whole.to("cpu", copy=True, memory_format=torch.contiguous_format)
+    return copies
 
-    def __init__(self, run: Run, size: int, reporter: Reporter) -> None:
-        self._run, self._reporter = run, reporter
-        self._spread = run.settings.training.keep_checkpoints
+
+class CheckpointManager:
+    """Writes one checkpoint at a time, in the background. All ranks call it; only the main one holds anything."""
+
+    def __init__(
+        self, run: Run, keep: int, tensors: list[torch.Tensor], ranks: Ranks, reporter: Reporter
+    ) -> None:
+        self._run, self._keep, self._ranks, self._reporter = run, keep, ranks, reporter
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
-        self.seconds = size / _ASSUMED_BYTES_A_SECOND
-        """How long the last one took to write."""
-        for leftover in [*run.path.glob(".*.partial"), *run.checkpoints_path.glob(".*.partial")]:
-            files.remove(leftover)
+        self.best: Tensors = {}
+        """The weights with the best validation loss, which every checkpoint carries."""
+        self.seconds = 4 * sum(tensor.numel() for tensor in tensors) / _ASSUMED_BYTES_PER_SECOND
+        """How long the last checkpoint took to write."""
+        if ranks.is_main:  # It holds the run's lock, so no one else is writing here.
+            for leftover in run.checkpoints_path.glob(".*.partial"):
+                files.remove(leftover)
 
-    def start(self, position: TrainState, parts: dict[str, Tensors]) -> None:
-        self._writing = self._thread.submit(self._write, copy.copy(position), parts)
+    def crosses_kept_part(self, progress: float, next_progress: float) -> bool:
+        """Return whether a step between these ends one of the `training.keep_checkpoints` parts of the run."""
+        return self._part(next_progress) > self._part(progress)
+
+    def save(self, state: TrainState, weights: Tensors, optimizer: Tensors) -> None:
+        self.wait()  # One snapshot in memory at a time.
+        parts = {"model": snapshot(weights, self._ranks), "optimizer": snapshot(optimizer, self._ranks)}
+        sums = [tensor.sum() for tensors in parts.values() for tensor in tensors.values()]
+        if self._ranks.all_reduce_max(bool(sums) and not torch.stack(sums).isfinite().all())[0]:
+            raise Diverged
+        if self.best:
+            parts["best"] = self.best
+        if self._ranks.is_main:
+            self._writing = self._thread.submit(self._write, copy.copy(state), parts)
 
     def wait(self, must_succeed: bool = False) -> None:
-        """A failure leaves the earlier checkpoints as they were, so training can go on."""
+        """Wait for the write in progress. A failure leaves earlier checkpoints as they were, so training can go on."""
         writing, self._writing = self._writing, None
         try:
             if writing:
@@ -133,42 +120,49 @@ class CheckpointWriter:
             if must_succeed:
                 raise OvernightError(
                     f"The checkpoint could not be saved: {error}",
-                    "Free some disk space; `overnight resume` then carries on from the last good checkpoint.",
+                    "Free some disk space; `overnight resume` then goes on from the last good checkpoint.",
                 ) from None
             self._reporter.warn(f"A checkpoint could not be saved; the last good one is kept. {error}")
 
-    def _write(self, position: TrainState, parts: dict[str, Tensors]) -> None:
+    def publish_model(self, weights: Tensors) -> None:
+        with files.publishing(self._run.model_path) as draft:
+            save_tensors(weights, draft)
+
+    def _write(self, state: TrainState, parts: dict[str, Tensors]) -> None:
         started = time.monotonic()
         try:
             try:
-                self._write_folder(position, parts)
+                self._write_folder(state, parts)
             except OSError:
                 self._prune(last=1)  # There may be room for two checkpoints, though not for three.
-                self._write_folder(position, parts)
+                self._write_folder(state, parts)
             self._prune(last=2)
         finally:
             if self._run.result is None:  # A finished model stays until a newer one is finished.
-                with files.publishing(self._run.model_path) as draft:
-                    save_tensors(parts["model"], draft)
+                self.publish_model(parts["model"])
         self.seconds = time.monotonic() - started
 
-    def _write_folder(self, position: TrainState, parts: dict[str, Tensors]) -> None:
+    def _write_folder(self, state: TrainState, parts: dict[str, Tensors]) -> None:
         files.sync(self._run.metrics_path)  # Or a power cut could leave steps that have no line.
-        with files.publishing(self._run.checkpoints_path / f"step-{position.step}") as draft:
+        with files.publishing(self._run.checkpoints_path / f"step-{state.step}") as draft:
             draft.mkdir()
             for name, tensors in parts.items():
                 save_tensors(tensors, draft / f"{name}.safetensors")
             sha256 = {path.name: file_sha256(path) for path in draft.iterdir()}
-            (draft / "state.json").write_text(record_json(_State(position, sha256)), encoding="utf-8")
+            (draft / "state.json").write_text(record_json(_StateFile(state, sha256)), encoding="utf-8")
 
     def _prune(self, last: int) -> None:
-        """Keep the `last` few and, on request, the first in each of that many equal parts of the run."""
+        """Keep the `last` few and, on request, the first in each equal part of the run and of each extension."""
         folders = saved_checkpoints(self._run)
-        parts: dict[int, int] = {}
-        for step, folder in folders.items() if self._spread else ():
+        firsts: dict[tuple[int, int], int] = {}
+        for step, folder in folders.items() if self._keep else ():
             with suppress(OvernightError, OSError):
-                parts.setdefault(int(read_train_state(folder).progress * self._spread + 1e-9), step)
-        kept = {*list(folders)[-last:], *(step for part, step in parts.items() if part > 0)}
-        for step in folders.keys() - kept:
-            # Renamed first, so that a kill cannot leave half of one under its proper name.
+                state = read_train_state(folder)
+                if part := self._part(state.progress):
+                    firsts.setdefault((state.extended_at, part), step)
+        for step in folders.keys() - {*list(folders)[-last:], *firsts.values()}:
+            # It is renamed first, so that a kill cannot leave half of one under its proper name.
             files.remove(folders[step].rename(folders[step].with_name(f".old-{step}.partial")))
+
+    def _part(self, progress: float) -> int:
+        return int(progress * self._keep + 1e-9)

@@ -14,10 +14,10 @@ SMALLEST_TENSOR = 4096
 
 class EightBitAdamW:
     def __init__(
-        self, parameters: dict[str, nn.Parameter], rate: float, betas: tuple[float, float], decay: float
+        self, parameters: dict[str, nn.Parameter], lr: float, betas: tuple[float, float], weight_decay: float
     ) -> None:
         self._functional = import_extra("bitsandbytes.functional", "hf")
-        self._parameters, self._rate, self._betas, self._decay = parameters, rate, betas, decay
+        self._parameters, self._lr, self._betas, self._weight_decay = parameters, lr, betas, weight_decay
         device = next(iter(parameters.values())).device
         self._maps = [
             self._functional.create_dynamic_map(signed=signed).to(device) for signed in (True, False)
@@ -28,8 +28,8 @@ class EightBitAdamW:
                 self._state[f"{name}.{moment}"] = torch.zeros_like(weight, dtype=torch.uint8)
                 self._state[f"{name}.{moment}_scale"] = weight.new_zeros(math.ceil(weight.numel() / _BLOCK))
 
-    def step(self, factor: float, progress: float, skip: Tensor | None) -> None:
-        if skip is not None and skip.item():
+    def step(self, lr_scale: float, progress: float, overflowed: Tensor | None) -> None:
+        if overflowed is not None and overflowed.item():
             return
         state = self._state
         steps = int(state["eight_bit_steps"].add_(1))
@@ -46,12 +46,12 @@ class EightBitAdamW:
                 alpha=0.0,
                 eps=1e-8,
                 step=steps,
-                lr=self._rate * factor,
+                lr=self._lr * lr_scale,
                 qmap1=self._maps[0],
                 qmap2=self._maps[1],
                 absmax1=state[f"{name}.mean_scale"],
                 absmax2=state[f"{name}.variance_scale"],
-                weight_decay=self._decay,
+                weight_decay=self._weight_decay,
             )
 
     def state(self) -> dict[str, Tensor]:

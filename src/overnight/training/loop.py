@@ -1,251 +1,296 @@
-"""The one training loop, for one CPU and for many nodes."""
+"""The one training loop, for one CPU and for many nodes. The step itself is in `trainer.py`."""
 
 import dataclasses
 import gc
 import math
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
+from overnight.config import RunConfig
+from overnight.data.loader.mixing import WeightedCache
 from overnight.errors import OvernightError, Stopped
-from overnight.models.device import is_out_of_memory
+from overnight.models.device import Device
 from overnight.models.gpt import GPT
-from overnight.run import TrainResult
-from overnight.training.batches import Batches
-from overnight.training.budget import Clock, TrainState
-from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
-from overnight.training.job import Job
-from overnight.training.keeper import Diverged, Keeper
-from overnight.training.metrics import MetricsLog, Row
-from overnight.training.schedule import rate_factor
+from overnight.models.loading import build_model
+from overnight.models.weights import load_into, trainable_weights
+from overnight.planning.budgets import total_steps
+from overnight.planning.layout import Layout
+from overnight.reporter import Reporter
+from overnight.run import Run
+from overnight.training.bigrams import fit_bigrams
+from overnight.training.budget import Clock, Interval, Stopwatch
+from overnight.training.checkpoints import (
+    CheckpointManager,
+    Diverged,
+    last_sound_checkpoint,
+    read_train_state,
+    snapshot,
+)
+from overnight.training.dataloader import DataLoader
+from overnight.training.losses import CrossEntropy, Loss
+from overnight.training.metrics import Metrics, MetricsLog, MetricsWindow
+from overnight.training.optimizers import lr_scale_at
+from overnight.training.ranks import Ranks
+from overnight.training.sampled_softmax import SampledSoftmax
 from overnight.training.signals import StopRequest
+from overnight.training.state import TrainState
+from overnight.training.trainer import Trainer
 from overnight.training.validation import Validator
 from overnight.units import format_count
 
 # Losses stay on the device this many steps, so that an ordinary step never waits for it.
-_STEPS_A_WINDOW = 10
+_STEPS_PER_WINDOW = 10
 _MOST_DIVERGENCES = 3
 
 
-def train(job: Job, checkpoint: Path | None, after_evaluation: Callable[[], None]) -> TrainResult:
-    """Train from a checkpoint, or from the start, until the budget is spent."""
-    position = _position_at(checkpoint, job)
-    with StopRequest() as stop:
+@dataclasses.dataclass
+class TrainingLoop:
+    """Call `restore`, `train` and `publish_model`, on every rank. The first source is the run's own text."""
+
+    run: Run
+    config: RunConfig
+    sources: Sequence[WeightedCache]
+    expected_tokens: int
+    layout: Layout
+    peak_flops: float
+    """What MFU is a share of, for all ranks together."""
+    device: Device
+    ranks: Ranks
+    stopwatch: Stopwatch
+    reporter: Reporter
+
+    def restore(self, checkpoint: Path | None) -> None:
+        """Stand at a checkpoint, or at the start."""
+        config, training = self.config, self.config.training
+        state = read_train_state(checkpoint).under(config.budget) if checkpoint else TrainState(config.budget)
+        self.state, self.loader = state, DataLoader(self.sources, config, self.device, self.ranks)
+        self.trainer = trainer = self._build_trainer(is_new=checkpoint is None)
+        self.weights = trainable_weights(trainer.model)
+        tokens_to_train = self.expected_tokens - state.extended_at * training.batch_tokens
+        self.validator = Validator([source.cache for source in self.sources], config, tokens_to_train)
+        self.interim_bytes = state.interim_bytes = state.interim_bytes or self.validator.affordable_bytes
+        tensors = [*self.weights.values(), *trainer.optimizer_state().values()]
+        self.checkpoints = CheckpointManager(
+            self.run, training.keep_checkpoints, tensors, self.ranks, self.reporter
+        )
+        if checkpoint is not None:
+            if state.best_step is not None:
+                self._restore_best(checkpoint / "best.safetensors")
+            load_into(self.weights, checkpoint / "model.safetensors")
+            load_into(trainer.optimizer_state(), checkpoint / "optimizer.safetensors")
+        if state.progress < 1:
+            with self.reporter.task("Compiling" if training.compile else "Warming up"), self.device.tf32():
+                trainer.warm_up(self.loader.batch_at(state.sequence))
+
+    def train(self, stop: StopRequest, after_evaluation: Callable[[], None]) -> None:
+        """Spend the budget. If the loss stops being finite, go back to the last checkpoint and skip ahead."""
         while True:
-            loop = _Loop(job, checkpoint, position, stop, after_evaluation)
             try:
-                return loop.run()
+                return self._train_steps(stop, after_evaluation)
             except Diverged:
                 pass
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                raise OvernightError(
-                    "Out of memory while updating, scoring or saving the model.",
-                    f"Free some, or use a larger device, then: {_resume_command(job)}",
-                ) from None
             finally:
-                loop.keeper.settle()
-            del loop
-            gc.collect()  # Its tensors must leave the device before the next one's arrive.
-            checkpoint = job.ranks.broadcast_from_main(lambda: last_sound_checkpoint(job.run, job.reporter))
-            position = _after_divergence(position, _position_at(checkpoint, job), job)
+                self.checkpoints.wait()
+            self._roll_back()
 
+    def _train_steps(self, stop: StopRequest, after_evaluation: Callable[[], None]) -> None:
+        config, training, state, ranks = self.config, self.config.training, self.state, self.ranks
+        steps = total_steps(config.budget, training.batch_tokens, self.sources[0].cache.train_tokens)
+        clock, reporting_seconds = Clock(state, steps, self.stopwatch), 0.0
+        saves, evaluations = Interval(self.stopwatch), Interval(self.stopwatch)
+        log = MetricsLog(self.run, state.step, training.tensorboard, self.reporter) if ranks.is_main else None
+        window = MetricsWindow(state.step, skipped_batches=state.sequence // config.batch_rows - state.step)
+        with self.reporter.task("Training", unit="fraction") as task:
+            while state.progress < 1:
+                closing_seconds = self.validator.closing_seconds + 1.5 * self.checkpoints.seconds
+                progress = clock.next_progress(closing_seconds + reporting_seconds)
+                wishes = (
+                    progress,
+                    self._save_is_due(saves, progress),
+                    self._eval_is_due(evaluations, progress),
+                )
+                # The main rank's clock is everyone's, and a signal to any rank stops them all.
+                progress, saving, evaluating, signal = ranks.all_reduce_max(
+                    *(wishes if ranks.is_main else (0, 0, 0)), stop.signal
+                )
+                stopping = signal and progress < 1  # At the last step, all that is left is to finish.
+                saving = saving or stopping
+                logging = bool(evaluating or saving or (state.step + 1) % _STEPS_PER_WINDOW == 0)
 
-def _resume_command(job: Job) -> str:
-    return shlex.join(["overnight", "resume", str(job.run.path)])
+                self._step(progress, clock, window, logging)
 
-
-def _position_at(checkpoint: Path | None, job: Job) -> TrainState:
-    budget = job.settings.budget
-    position = TrainState(budget) if checkpoint is None else read_train_state(checkpoint)
-    if position.budget != budget:
-        return dataclasses.replace(position, budget=budget, progress=0.0, extended=True)
-    return position
-
-
-def _after_divergence(failed: TrainState, restored: TrainState, job: Job) -> TrainState:
-    if failed.divergences + 1 >= _MOST_DIVERGENCES:
-        raise OvernightError(
-            f"The loss stopped being finite for the third time, by step {failed.step:,}. No good weights were lost.",
-            "Train again with a lower training.learning_rate, or with training.precision=fp32.",
-        )
-    job.reporter.warn(
-        f"The loss stopped being finite by step {failed.step:,}:"
-        f" going back to step {restored.step:,} and skipping the batches between."
-    )
-    return dataclasses.replace(
-        restored,
-        sequence=failed.sequence,
-        train_seconds=failed.train_seconds,
-        divergences=failed.divergences + 1,
-    )
-
-
-class _Loop:
-    def __init__(
-        self,
-        job: Job,
-        checkpoint: Path | None,
-        position: TrainState,
-        stop: StopRequest,
-        after_evaluation: Callable[[], None],
-    ) -> None:
-        self.job, self.position, self.stop, self.after_evaluation = job, position, stop, after_evaluation
-        self.learner = job.learner(checkpoint)
-        self.batches = Batches(job.cache, job.settings, job.device, job.ranks, job.replay)
-        self.batch_tokens = self.batches.rows * self.learner.network.context
-        self.validator = Validator(job, position)
-        self.keeper = Keeper(job, self.learner, position, checkpoint)
-        self.clock = Clock(position, job.total_steps, job.stopwatch)
-        self.log = MetricsLog(job.run, position.step, job.reporter) if job.ranks.is_main else None
-        self.window: list[tuple[Row, Tensor]] = []
-        self.window_seconds = self.loading_seconds = self.reporting_seconds = 0.0
-        self.marks: Row = {"resumed": True} if checkpoint else {}
-        if skipped := position.sequence // self.batches.rows - position.step:
-            self.marks["skipped_batches"] = skipped
-
-    def run(self) -> TrainResult:
-        job, position = self.job, self.position
-        if job.settings.base and position.step == 0:
-            self._score_base()
-        if job.settings.training.bigram_tokens and position.step == 0:
-            self._start_from_bigrams()
-        with job.reporter.task("Training", unit="fraction") as task:
-            while position.progress < 1:
-                progress, saving, signal = self._agree_on_next_step()
-                evaluating = self.validator.due(progress)
-                closes_window = evaluating or saving or (position.step + 1) % _STEPS_A_WINDOW == 0
-                rows = self._step(progress, closes_window)
-                if rows:
+                if logging:
+                    rows = self._close(window)
                     if evaluating:
                         rows[-1] |= self._evaluate(rows[-1])
-                    if self.log:
-                        self.log.append(rows)
+                        evaluations.restart()
+                    if log:
+                        log.append(rows)
                     speed = format_count(rows[-1]["tokens_per_second"])
                     task.update(progress, f"loss {rows[-1]['loss']:.3f}, {speed} tokens/s")
                 if saving:
-                    self.keeper.save(wait=bool(signal) or progress == 1)
-                if signal:
-                    job.reporter.info(
-                        f"Saved at step {position.step:,}. Carry on with: {_resume_command(job)}"
+                    self._save(wait=bool(stopping) or progress == 1)
+                    saves.restart()
+                if stopping:
+                    self.reporter.info(
+                        f"Saved at step {state.step:,}. Resume with: {resume_command(self.run)}"
                     )
-                    raise Stopped(signal)
-                if evaluating and job.ranks.is_main and progress < 1:
+                    raise Stopped(int(signal))
+                if evaluating and ranks.is_main and progress < 1:
                     started = time.perf_counter()
-                    self.after_evaluation()
-                    self.reporting_seconds = time.perf_counter() - started
-        return self._finish()
+                    after_evaluation()
+                    reporting_seconds = time.perf_counter() - started
 
-    def _score_base(self) -> None:
-        job = self.job
-        with job.reporter.task("Scoring the model as it is"):
-            own, general = self.validator.own_bits(self.learner), self.validator.general_bits(self.learner)
-        assert job.run.base is not None
-        scored = dataclasses.replace(job.run.base, valid_bits_per_byte=own, general_bits_per_byte=general)
-        job.ranks.broadcast_from_main(lambda: job.run.write_base(scored))
-
-    def _start_from_bigrams(self) -> None:
-        network, started = self.learner.network, self.job.stopwatch.read()
-        assert isinstance(network, GPT)
-        network.start_from(*self.job.bigram_tables)
-        self.position.train_seconds += self.job.stopwatch.read() - started
-
-    def _agree_on_next_step(self) -> tuple[float, bool, int]:
-        """The first rank's clock is everyone's, and a signal to any rank stops them all."""
-        self.clock.closing_seconds = (
-            self.validator.closing_seconds + self.keeper.closing_seconds + self.reporting_seconds
-        )
-        progress = self.clock.next_progress() if self.job.ranks.is_main else 0.0
-        progress, due, signal = self.job.ranks.all_reduce_max(
-            progress, self.keeper.due(progress), self.stop.signal
-        )
-        if progress == 1:
-            signal = 0  # All that is left is to save, so finish.
-        return progress, bool(due or signal or progress == 1), int(signal)
-
-    def _step(self, progress: float, closes_window: bool) -> list[Row]:
-        """Train on one batch. At the end of a window, return the rows of all its steps."""
-        job, position = self.job, self.position
-        started, loading_started = job.stopwatch.read(), time.perf_counter()
-        batch, rivals = self.batches.take(position.sequence), self.batches.rivals(position.sequence)
-        self.loading_seconds += time.perf_counter() - loading_started
-        factor = rate_factor(
-            job.settings.recipe, progress, trained=position.extended or bool(job.settings.base)
-        )
-        loss, norm = self.learner.step(batch, rivals, factor, progress, measure=closes_window)
-        if closes_window:
-            job.device.synchronize()
-        now = job.stopwatch.read()
-        self.clock.record_step(now - started)
-        self.window_seconds += now - started
-        position.train_seconds += now - started
-        position.step += 1
-        position.sequence += self.batches.rows
-        position.progress = progress
+    def _step(self, progress: float, clock: Clock, window: MetricsWindow, logging: bool) -> None:
+        state, training = self.state, self.config.training
+        started, loading_started = self.stopwatch.read(), time.perf_counter()
+        batch = self.loader.batch_at(state.sequence)
+        loading_seconds = time.perf_counter() - loading_started
+        lr_scale = lr_scale_at(progress, training, state.extended)
+        with self.device.tf32():
+            loss, grad_norm = self.trainer.train_step(batch, lr_scale, progress, want_norm=logging)
+        if logging:
+            self.device.synchronize()
+        now = self.stopwatch.read()
+        clock.record_step(now - started)
+        state.train_seconds += now - started
+        state.step += 1
+        state.sequence += self.config.batch_rows
+        state.progress = progress
         row = {
-            "step": position.step,
-            "tokens": position.step * self.batch_tokens,
+            "step": state.step,
+            "tokens": state.step * training.batch_tokens,
             "seconds": round(now, 3),
             "progress": round(progress, 6),
-            "learning_rate": factor * (job.settings.training.learning_rate or 0),
+            "learning_rate": lr_scale * training.learning_rate,
         }
-        self.window.append((row | self.marks, loss))
-        self.marks = {}
-        return self._close_window(norm) if closes_window else []
+        window.add(row, loss, grad_norm, now - started, loading_seconds)
 
-    def _close_window(self, norm: Tensor | None) -> list[Row]:
-        assert norm is not None
-        losses = self.job.ranks.all_reduce_sum(torch.stack([loss for _, loss in self.window])).tolist()
-        if not all(map(math.isfinite, losses)):
+    def _close(self, window: MetricsWindow) -> list[Metrics]:
+        losses: Tensor = self.ranks.all_reduce_sum(torch.stack(window.losses))
+        if not losses.isfinite().all():
             raise Diverged
-        rows = [row | {"loss": round(loss, 5)} for (row, _), loss in zip(self.window, losses, strict=True)]
-        speed = len(rows) * self.batch_tokens / self.window_seconds
-        rows[-1] |= {
-            "grad_norm": round(norm.item(), 5),
-            "tokens_per_second": round(speed, 1),
-            "mfu": round(speed * self.learner.network.flops_per_token / self.job.peak_flops, 4),
-            "data_wait": round(self.loading_seconds / self.window_seconds, 4),
-        }
-        self.window, self.window_seconds, self.loading_seconds = [], 0.0, 0.0
-        return rows
+        samples = self.config.training.softmax_samples
+        flops = self.config.model.flops_per_token(samples) if samples else self.trainer.model.flops_per_token
+        return window.close(losses.tolist(), self.config.training.batch_tokens, flops / self.peak_flops)
 
-    def _evaluate(self, row: Row) -> Row:
-        score, sample = self.validator.interim(self.learner)
-        if not math.isfinite(score.loss):
-            raise Diverged
-        self.keeper.consider(score.loss)
-        prompt = self.job.settings.training.prompt
-        self.job.reporter.info(
-            f"{row['progress']:4.0%} step {row['step']:,}: held-out loss {score.loss:.3f},"
-            f" {score.bits_per_byte:.3f} bits/byte, {format_count(row['tokens_per_second'])} tokens/s,"
-            f" MFU {row['mfu']:.0%}\n     {' '.join((prompt + sample).split())}"
-        )
-        return {"valid_loss": score.loss, "valid_bits_per_byte": score.bits_per_byte, "sample": sample}
+    def _save_is_due(self, saves: Interval, progress: float) -> bool:
+        # By default saving takes under 2% of the time, even if it held training up, yet comes within ten minutes.
+        every = self.config.training.checkpoint_every or min(max(60.0, 75 * self.checkpoints.seconds), 480.0)
+        kept = self.checkpoints.crosses_kept_part(self.state.progress, progress)
+        return progress == 1 or kept or saves.is_due(every, self.state.step + 1)
 
-    def _finish(self) -> TrainResult:
-        job, position = self.job, self.position
-        self.keeper.adopt_best()
-        score, sample = self.validator.final(self.learner)
-        general, base = self.validator.general_bits(self.learner), job.run.base
-        self.keeper.publish_model()
-        return TrainResult(
-            run=str(job.run.path),
-            ranks=job.ranks.world_size,
-            steps=position.step,
-            tokens=position.step * self.batch_tokens,
-            parameters=base.parameters if base else sum(p.numel() for p in self.learner.network.parameters()),
-            seconds=round(job.stopwatch.read(), 3),
-            train_seconds=round(position.train_seconds, 3),
-            valid_loss=score.loss,
-            valid_bits_per_byte=score.bits_per_byte,
-            valid_bytes=score.bytes,
-            sample=job.settings.training.prompt + sample,
-            valid_bits_per_byte_before=base.valid_bits_per_byte if base else None,
-            general_bits_per_byte_before=base.general_bits_per_byte if base else None,
-            general_bits_per_byte=general,
+    def _eval_is_due(self, evaluations: Interval, progress: float) -> bool:
+        state, every = self.state, self.config.training.eval_every
+        # A resumed time budget has to measure again what its last evaluation will take.
+        unmeasured = state.budget.time is not None and not self.validator.closing_seconds
+        if state.progress == 0 or progress == 1 or unmeasured:
+            return True
+        if every is not None:
+            return evaluations.is_due(every, state.step + 1)
+        return self.validator.is_due(state.step, state.progress, progress)
+
+    def _evaluate(self, row: Metrics) -> Metrics:
+        state = self.state
+        score, sample = self.validator.interim(self.trainer, self.interim_bytes)
+        found, said = {}, f"loss {row['loss']:.3f}"
+        if score is not None:
+            if not math.isfinite(score.loss):
+                raise Diverged
+            found = {"valid_loss": score.loss, "valid_bits_per_byte": score.bits_per_byte}
+            said = f"validation loss {score.loss:.3f}, {score.bits_per_byte:.3f} bits per byte"
+            # Only once text repeats can the score get worse, and a copy of the best weights be worth its cost.
+            repeating = state.sequence * self.config.model.context > self.sources[0].cache.train_tokens
+            if repeating and (state.best_loss is None or score.loss < state.best_loss):
+                state.best_loss, state.best_step = score.loss, state.step
+                self.checkpoints.best = snapshot(self.weights, self.ranks)
+        if state.progress < 1:  # The final score and sample follow at once.
+            self.reporter.info(
+                f"{state.progress:4.0%} step {state.step:,}: {said},"
+                f" {format_count(row['tokens_per_second'])} tokens/s, MFU {row['mfu']:.0%}\n"
+                f"     {' '.join((self.config.training.prompt + sample).split())}"
+            )
+        return found | {"sample": sample}
+
+    def _save(self, wait: bool) -> None:
+        self.state.seconds = self.stopwatch.read()
+        self.checkpoints.save(self.state, self.weights, self.trainer.optimizer_state())
+        if wait:
+            self.ranks.broadcast_from_main(lambda: self.checkpoints.wait(must_succeed=True))
+
+    def publish_model(self) -> None:
+        """Write the run's model. If earlier weights scored best, the trainer's become those."""
+        state = self.state
+        if state.best_step not in (None, state.step):
+            load_into(self.weights, self.run.checkpoints_path / f"step-{state.step}" / "best.safetensors")
+            self.reporter.warn(
+                f"The model began to overfit, so the weights of step {state.best_step:,} are kept."
+                " More text would help."
+            )
+        weights = snapshot(self.weights, self.ranks)
+        self.ranks.broadcast_from_main(self.checkpoints.publish_model, weights)
+
+    def _build_trainer(self, is_new: bool) -> Trainer:
+        config, training, cache = self.config, self.config.training, self.sources[0].cache
+        model = build_model(self.run, config, for_training=True)
+        if training.bigram_tokens and isinstance(model, GPT):
+            # DDP and the compiler want dense gradients, and a GPU would wait for a sparse one's count of rows.
+            model.embedding.sparse = (
+                self.device.kind == "cpu" and self.ranks.world_size == 1 and not training.compile
+            )
+            if is_new:
+                model.embedding.weight.data[:], model.head_weight.data[:] = self._bigram_tables
+        loss: Loss = CrossEntropy()
+        if training.softmax_samples:
+            loss = SampledSoftmax(cache, training.softmax_samples, training.seed, self.device.where)
+        return Trainer(model, loss, config, self.layout, self.device, self.ranks, self.reporter)
+
+    @cached_property
+    def _bigram_tables(self) -> tuple[Tensor, Tensor]:
+        """They are kept, since a run that diverges before its first checkpoint has no time to fit them again."""
+        model, training, started = self.config.model, self.config.training, self.stopwatch.read()
+        tokens = self.sources[0].cache.first_tokens(training.bigram_tokens)
+        with self.reporter.task("Fitting bigrams"):
+            tables = self.ranks.broadcast_from_main(
+                fit_bigrams, tokens, model.vocab_size, model.width, training.seed
+            )
+        self.state.train_seconds += self.stopwatch.read() - started
+        return tables
+
+    def _restore_best(self, path: Path) -> None:
+        """Score the best weights again, since the validation text or the precision may have changed."""
+        load_into(self.weights, path)
+        score, _ = self.validator.interim(self.trainer, self.interim_bytes)
+        self.state.best_loss = score and score.loss
+        if self.ranks.is_main:
+            # They are copied, since a file that is still mapped cannot be deleted everywhere.
+            self.checkpoints.best = {name: tensor.clone() for name, tensor in load_file(path).items()}
+
+    def _roll_back(self) -> None:
+        failed = self.state
+        if failed.divergences + 1 >= _MOST_DIVERGENCES:
+            raise OvernightError(
+                f"The loss stopped being finite for the third time, by step {failed.step:,}."
+                " No good weights were lost.",
+                "Train again with a lower training.learning_rate, or with training.precision=fp32.",
+            )
+        del self.trainer, self.weights
+        gc.collect()  # Their tensors must leave the device before the next ones arrive.
+        self.restore(self.ranks.broadcast_from_main(last_sound_checkpoint, self.run, self.reporter))
+        self.state.sequence, self.state.train_seconds = failed.sequence, failed.train_seconds
+        self.state.divergences = failed.divergences + 1
+        self.reporter.warn(
+            f"The loss stopped being finite by step {failed.step:,}:"
+            f" going back to step {self.state.step:,} and skipping the batches between."
         )
+
+
+def resume_command(run: Run) -> str:
+    return shlex.join(["overnight", "resume", str(run.path)])

@@ -5,54 +5,51 @@ import time
 
 import torch
 
-from overnight.config import ModelConfig, Settings
+from overnight.config import RunConfig, validate_settings
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
-from overnight.planning.rates import choose_rates
+from overnight.planning.layout import Layout
 from overnight.planning.speed import Machine, Workload
-from overnight.training.optimizer import build_optimizers
+from overnight.reporter import Reporter
+from overnight.training.dataloader import Batch
+from overnight.training.losses import CrossEntropy
+from overnight.training.ranks import Ranks
+from overnight.training.trainer import Trainer
 
-_MODEL = ModelConfig.of(
-    Settings(), 2048, layers=2, width=128, heads=2, kv_heads=2, ffn_width=256, context=128
-)
-_ROWS = 8
+_SETTINGS = {
+    "model": {"layers": 2, "width": 128, "heads": 2, "kv_heads": 2, "ffn_width": 256, "context": 128},
+    "training": {"batch_tokens": 1024, "learning_rate": 0.002, "weight_decay": 0.05},
+}
 LONGEST_SECONDS = 4.0
 
 
 def probe(device: Device, count: int, seconds: float) -> Machine:
-    """`count` such devices. On a CPU, real steps are timed too, for about `seconds` if that is above 0.
+    """Return the speed of `count` such devices. On a CPU, real steps are timed too, for any `seconds` given.
 
     Ranks on a CPU slow each other down, so all of them probe at once.
     """
     if device.kind != "cpu" or not seconds:
         return Machine(device.kind, count * device.measure_matrix_rate(0.1), world_size=count)
-    rate, step_seconds = _rate_and_step_seconds(device, min(seconds, LONGEST_SECONDS))
-    pace = Machine("cpu", rate).pace_for(
-        Workload(_MODEL, uses_muon=True), _ROWS * _MODEL.context, step_seconds
-    )
+    config = RunConfig.of(validate_settings(_SETTINGS), vocab_size=2048)
+    rate, step_seconds = _rate_and_step_seconds(config, device, min(seconds, LONGEST_SECONDS))
+    workload = Workload(config.model, uses_muon=True)
+    pace = Machine("cpu", rate).pace_for(workload, config.training.batch_tokens, step_seconds)
     return Machine("cpu", count * rate, pace, count)
 
 
-def _rate_and_step_seconds(device: Device, seconds: float) -> tuple[float, float]:
-    """Measured in turns: the pace is what products leave of a step, so both must meet the same moments."""
-    training = choose_rates(Settings(), _MODEL.width, _ROWS * _MODEL.context, 10**6, 10**6)
+def _rate_and_step_seconds(config: RunConfig, device: Device, seconds: float) -> tuple[float, float]:
+    """Measure them in turns: the pace is what products leave of a step, so both must meet the same moments."""
     with torch.random.fork_rng(devices=[]):
-        network, ids = GPT(_MODEL), torch.randint(_MODEL.vocab_size, (2, _ROWS, _MODEL.context))
-    optimizers = build_optimizers(
-        network, Settings(training=training.replace(batch_tokens=_ROWS * _MODEL.context)), device.dtype
-    )
+        model = GPT(config.model)
+        inputs, targets = torch.randint(model.vocab_size, (2, config.batch_rows, model.context))
+    layout = Layout(config.batch_rows, sharded=False, activation_checkpointing=False)
+    trainer = Trainer(model, CrossEntropy(), config, layout, device, Ranks(), Reporter())
     rates: list[float] = []
     timings: list[float] = []
     ends = time.perf_counter() + seconds
     while len(timings) < 3 or time.perf_counter() < ends:
         rates.append(device.measure_matrix_rate(0))
         started = time.perf_counter()
-        with device.autocast():
-            loss = network(*ids)
-        loss.backward()
-        with torch.no_grad():
-            for optimizer in optimizers:
-                optimizer.step(0.1, 1.0, None)
-        network.zero_grad()
+        trainer.train_step(Batch(inputs, targets), lr_scale=1.0, progress=1.0, want_norm=False)
         timings.append(time.perf_counter() - started)
     return statistics.median_high(rates), statistics.median_low(timings[1:])

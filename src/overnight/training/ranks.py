@@ -42,19 +42,19 @@ class Ranks:
 
     @property
     def is_main(self) -> bool:
-        """The rank that prepares, writes and speaks."""
+        """The main rank prepares, writes and speaks."""
         return self.rank == 0
 
-    def broadcast_from_main(self, work: Callable[[], Value]) -> Value:
-        """Do the work on the first rank alone, and give every rank its result. If it fails, they all do."""
+    def broadcast_from_main(self, work: Callable[..., Value], *arguments: Any) -> Value:
+        """Do the work on the main rank alone, and give every rank its result. If it fails, they all do."""
         if self.world_size == 1:
-            return work()
+            return work(*arguments)
         import torch.distributed as dist
 
         outcome: list[Any] = [None]
         if self.is_main:
             try:
-                outcome = [work()]
+                outcome = [work(*arguments)]
             except (OvernightError, OSError) as error:
                 outcome = [error]
         dist.broadcast_object_list(outcome, src=0, group=self._patient)
@@ -63,7 +63,7 @@ class Ranks:
         return outcome[0]
 
     def all_reduce_max(self, *values: float) -> list[float]:
-        """The highest of each value over the ranks. It travels by CPU, so it never waits for a GPU."""
+        """Return the highest of each value over the ranks. It travels by CPU, so it never waits for a GPU."""
         if self.world_size == 1:
             return list(values)
         import torch
@@ -80,6 +80,20 @@ class Ranks:
             dist.all_reduce(tensor)
         return tensor
 
-    def share(self, rows: int) -> range:
-        """This rank's rows of a batch. Shares differ by one where the batch does not divide evenly."""
-        return range(rows * self.rank // self.world_size, rows * (self.rank + 1) // self.world_size)
+    def all_gather_shares(self, own: "Tensor", rows: int) -> "Tensor":
+        """Return all the rows, of which each rank has computed its `share`."""
+        if self.world_size == 1:
+            return own
+        import torch
+        import torch.distributed as dist
+
+        padded = own.new_zeros(-(-rows // self.world_size), *own.shape[1:])
+        padded[: len(own)] = own
+        parts = [torch.empty_like(padded) for _ in range(self.world_size)]
+        dist.all_gather(parts, padded)
+        return torch.cat([part[: len(self.share(rows, rank))] for rank, part in enumerate(parts)])
+
+    def share(self, rows: int, rank: int | None = None) -> range:
+        """Return this or another rank's rows. Shares differ by one where the rows do not divide evenly."""
+        rank = self.rank if rank is None else rank
+        return range(rows * rank // self.world_size, rows * (rank + 1) // self.world_size)

@@ -2,10 +2,12 @@
 
 import os
 import signal
+import socket
 import threading
+from contextlib import ExitStack
 from types import FrameType
-from typing import Any
 
+from overnight.reporter import Reporter
 from overnight.training.ranks import Ranks
 
 
@@ -19,22 +21,41 @@ def stop_signals() -> list[signal.Signals]:
 
 
 class StopRequest:
-    def __init__(self) -> None:
-        self._signal = 0
-        self._previous: dict[int, Any] = {}
+    def __init__(self, reporter: Reporter) -> None:
+        self._signal, self._reporter = 0, reporter
         self._launcher = Ranks.current().launcher
+        self._undo = ExitStack()
 
     def __enter__(self) -> "StopRequest":
-        self._previous = {number: signal.signal(number, self._handle) for number in stop_signals()}
+        numbers = stop_signals()
+        for number in numbers:
+            self._undo.callback(signal.signal, number, signal.signal(number, self._handle))
+        if numbers:
+            # Python runs a handler only after the backward pass has returned, but writes to this socket at once.
+            heard, told = socket.socketpair()
+            self._undo.enter_context(told).setblocking(False)
+            self._undo.callback(
+                signal.set_wakeup_fd, signal.set_wakeup_fd(told.fileno(), warn_on_full_buffer=False)
+            )
+            threading.Thread(target=self._announce, args=(heard, numbers), daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
+        self._undo.close()
+
+    def _announce(self, heard: socket.socket, numbers: list[signal.Signals]) -> None:
+        with heard:
+            while number := heard.recv(1):
+                if number[0] in numbers:
+                    again = " Ctrl-C again would lose the steps since the last checkpoint."
+                    self._reporter.info(
+                        "Stopping and saving." + (again if number[0] == signal.SIGINT else "")
+                    )
+                    numbers = []
 
     @property
     def signal(self) -> int:
-        """The signal that arrived, or 0. Workers outlive a torchrun that is killed, so its death counts too."""
+        """This is the signal that arrived, or 0. Workers outlive a torchrun that is killed, so its death counts too."""
         orphaned = self._launcher is not None and os.getppid() != self._launcher
         return self._signal or (signal.SIGTERM if orphaned else 0)
 

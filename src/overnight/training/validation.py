@@ -1,114 +1,96 @@
-"""Held-out scores and samples during a run, at a cost of about a twentieth of it."""
+"""Validation scores and samples during a run, at a cost of about a twentieth of it."""
 
 import math
 import statistics
 import time
+from collections.abc import Sequence
 
 import torch
 
+from overnight.config import RunConfig
+from overnight.data.cache import TokenCache
 from overnight.data.documents import first_bytes
 from overnight.evaluation.text import PackedText, TextScore
 from overnight.models.generation import Continuation, Sampling
 from overnight.models.loading import LoadedModel
 from overnight.planning.constants import COST_OF_SCORING
-from overnight.training.budget import TrainState
-from overnight.training.job import Job
-from overnight.training.learner import Learner
+from overnight.training.trainer import Trainer
+from overnight.units import parse_duration
 
-_SAMPLE_TOKENS = 32
-_SCORED_TOKENS_A_TRAINED_ONE = 0.032 / COST_OF_SCORING  # The samples take the rest of the 5%.
+_INTERIM_SAMPLE_TOKENS, _FINAL_SAMPLE_TOKENS = 32, 96
+_SCORED_PER_TRAINED_TOKEN = 0.032 / COST_OF_SCORING  # The samples take the rest of the 5%.
 _FEWEST_BYTES = 8000
 
 
 class Validator:
-    def __init__(self, job: Job, position: TrainState) -> None:
-        cache, replay, training, expected_tokens = (
-            job.cache,
-            job.replay,
-            job.settings.training,
-            job.expected_tokens,
-        )
-        assert training.batch_tokens is not None
-        self._tokenizer, self._training, self._ranks = cache.tokenizer, training, job.ranks
-        self._position, self._epochs_a_step = position, training.batch_tokens / cache.train_tokens
-        self.intervals = min(max(2, round(math.sqrt(expected_tokens / training.batch_tokens) / 6)), 40)
-        model = job.settings.model
+    """The first cache is the run's own text, which the evaluations during the run score. All ranks call alike."""
+
+    def __init__(self, caches: Sequence[TokenCache], config: RunConfig, tokens_to_train: int) -> None:
+        training, self._tokenizer = config.training, caches[0].tokenizer
+        self._config, self._epochs_per_step = config, training.batch_tokens / caches[0].train_tokens
+        texts = (list(first_bytes(cache.validation_documents(), training.valid_bytes)) for cache in caches)
+        self._texts = [PackedText(documents, self._tokenizer) if documents else None for documents in texts]
+        steps = max(0, tokens_to_train) / training.batch_tokens
+        self._intervals = evaluations = min(max(2, round(math.sqrt(steps) / 6)), 40)
+        if isinstance(training.eval_every, int):
+            evaluations = round(steps / training.eval_every)
+        elif training.eval_every and config.budget.time:
+            evaluations = round(config.budget.time / parse_duration(training.eval_every))
         # Scores take the whole softmax, even where training samples it.
-        cheapness = min(
-            1.0, 1.5 * model.matrix_parameters(training.softmax_samples) / model.matrix_parameters()
+        trained, scored = (
+            config.model.matrix_parameters(samples) for samples in (training.softmax_samples, 0)
         )
-        affordable = (
-            cheapness
-            * expected_tokens
-            * _SCORED_TOKENS_A_TRAINED_ONE
-            * cache.bytes_per_token
-            / (self.intervals + 1)
+        tokens = min(1.0, 1.5 * trained / scored) * tokens_to_train * _SCORED_PER_TRAINED_TOKEN
+        self.affordable_bytes = max(
+            _FEWEST_BYTES, int(tokens * caches[0].bytes_per_token / (evaluations + 1))
         )
-        position.interim_bytes = position.interim_bytes or max(_FEWEST_BYTES, int(affordable))
-        documents = list(first_bytes(cache.validation_documents(), training.valid_bytes))
-        self._whole = PackedText(documents, cache.tokenizer)
-        self._part = PackedText(first_bytes(documents, position.interim_bytes), cache.tokenizer)
-        general = first_bytes(replay.validation_documents(), training.valid_bytes) if replay else None
-        self._general = None if general is None else PackedText(general, cache.tokenizer)
         self._closings: list[float] = []
 
     @property
     def closing_seconds(self) -> float:
-        """What one more interim evaluation and the final one are expected to take."""
+        """What one more interim evaluation and the final one are expected to take; 0 before the first."""
         # Scaled up from a short score, one hiccup would end the run early by many times its length.
         return statistics.median_low(self._closings[-3:] or [0.0])
 
-    def due(self, progress: float) -> bool:
-        """Whether the coming step is the first, ends an interval, or ends epoch 4, 8, 16 and so on.
+    def is_due(self, step: int, progress: float, next_progress: float) -> bool:
+        """Without `training.eval_every`: whether the step after `step` ends an interval, or epoch 4, 8, 16...
 
         With little text, the best weights can come long before the first interval ends.
         """
-        position = self._position
-        intervals = [int(at * self.intervals + 1e-9) for at in (position.progress, progress)]
-        doublings = [
-            int(step * self._epochs_a_step / 4).bit_length() for step in (position.step, position.step + 1)
-        ]
-        # A resumed time budget has to measure again what its last evaluation will take.
-        unmeasured = position.budget.time is not None and not self.closing_seconds
-        return (
-            position.progress == 0 or unmeasured or intervals[1] > intervals[0] or doublings[1] > doublings[0]
-        )
+        intervals = [int(at * self._intervals + 1e-9) for at in (progress, next_progress)]
+        doublings = [int(at * self._epochs_per_step / 4).bit_length() for at in (step, step + 1)]
+        return intervals[1] > intervals[0] or doublings[1] > doublings[0]
 
-    def interim(self, learner: Learner) -> tuple[TextScore, str]:
-        return self._evaluate(learner, self._part, _SAMPLE_TOKENS)
-
-    def final(self, learner: Learner) -> tuple[TextScore, str]:
-        return self._evaluate(learner, self._whole, 3 * _SAMPLE_TOKENS)
-
-    def own_bits(self, learner: Learner) -> float:
-        """Bits a byte, on the text of the final score."""
-        with learner.engine.inference():
-            return self._score(learner, self._whole).bits_per_byte
-
-    def general_bits(self, learner: Learner) -> float | None:
-        """Bits a byte, on the held-out part of the text that is replayed."""
-        if self._general is None:
-            return None
-        with learner.engine.inference():
-            return self._score(learner, self._general).bits_per_byte
-
-    def _score(self, learner: Learner, text: PackedText) -> TextScore:
-        model = LoadedModel(learner.network, self._tokenizer, learner.device)
-        share = text.nats(model, self._ranks.rank, self._ranks.world_size)
-        return text.score(self._ranks.all_reduce_sum(torch.tensor(share, dtype=torch.float64)).item())
-
-    def _evaluate(self, learner: Learner, text: PackedText, sample_tokens: int) -> tuple[TextScore, str]:
-        model = LoadedModel(learner.network, self._tokenizer, learner.device)
+    def interim(self, trainer: Trainer, size: int) -> tuple[TextScore | None, str]:
+        """Score about `size` bytes, spread over all of the first text, and write a short sample."""
+        text = self._texts[0] and self._texts[0].spread_sample(size, trainer.model.context)
         started = time.perf_counter()
-        with learner.engine.inference():
-            score = self._score(learner, text)
-            scored = time.perf_counter()
-            sample = ""
-            # A sharded model runs only if every rank runs it. The seed makes them all write the same.
-            if math.isfinite(score.nats) and (self._ranks.is_main or learner.engine.sharded):
-                sampling = Sampling(sample_tokens, seed=self._training.seed)
-                sample = "".join(Continuation(model, self._training.prompt, sampling))
-        final_tokens = self._whole.tokens + (self._general.tokens if self._general else 0)
-        scoring = (scored - started) * (1 + final_tokens / text.tokens)
+        score = text and self._score(trainer, text)
+        scored = time.perf_counter()
+        finite = score is None or math.isfinite(score.nats)
+        sample = self.sample(trainer, _INTERIM_SAMPLE_TOKENS) if finite else ""
+        final_tokens = sum(each.tokens for each in self._texts if each)
+        scoring = (scored - started) * (1 + final_tokens / text.tokens) if text else 0.0
         self._closings.append(scoring + 4 * (time.perf_counter() - scored))
         return score, sample
+
+    def full_scores(self, trainer: Trainer) -> list[TextScore | None]:
+        """Return each cache's score, or None for one that has no validation text."""
+        return [text and self._score(trainer, text) for text in self._texts]
+
+    def sample(self, trainer: Trainer, tokens: int = _FINAL_SAMPLE_TOKENS) -> str:
+        # A sharded model runs only if every rank runs it. The seed makes them all write the same.
+        if not (trainer.ranks.is_main or trainer.sharded):
+            return ""
+        training = self._config.training
+        with trainer.eval_mode() as model:
+            loaded = LoadedModel(model, self._tokenizer, trainer.device)
+            return "".join(Continuation(loaded, training.prompt, Sampling(tokens, seed=training.seed)))
+
+    def _score(self, trainer: Trainer, text: PackedText) -> TextScore:
+        ranks = trainer.ranks
+        with trainer.eval_mode() as model:
+            nats = text.nats(
+                LoadedModel(model, self._tokenizer, trainer.device), ranks.rank, ranks.world_size
+            )
+        return text.score(ranks.all_reduce_sum(torch.tensor(nats, dtype=torch.float64)).item())

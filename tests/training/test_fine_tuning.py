@@ -56,7 +56,7 @@ def bases(trained_run, tmp_path_factory):
     }
 
 
-def carry_on(text, base, out, settings=None, steps=12, **options):
+def fine_tune(text, base, out, settings=None, steps=12, **options):
     return overnight.train(
         text, base=base, out=out, steps=steps, settings=QUICK | (settings or {}), **options
     )
@@ -71,7 +71,7 @@ def contents(folder):
 def test_it_learns_and_exports_after_everything_has_moved(bases, recipes, tmp_path, kind, method):
     base = shutil.copytree(bases[kind], tmp_path / "base")
     original = contents(base)
-    result = carry_on(recipes, base, tmp_path / "run", method)
+    result = fine_tune(recipes, base, tmp_path / "run", method)
     assert contents(base) == original, "nothing may write to the base"
     assert result.valid_bits_per_byte < 0.97 * result.valid_bits_per_byte_before
     assert result.general_bits_per_byte is None
@@ -99,7 +99,7 @@ def test_it_learns_and_exports_after_everything_has_moved(bases, recipes, tmp_pa
 def test_before_is_the_score_of_the_base_and_the_rate_is_low_warmed_and_decayed(
     trained_run, corpus, tmp_path
 ):
-    result, first = carry_on(corpus, trained_run, tmp_path / "run", steps=60), Run(trained_run).result
+    result, first = fine_tune(corpus, trained_run, tmp_path / "run", steps=60), Run(trained_run).result
     assert result.valid_bits_per_byte_before == pytest.approx(first.valid_bits_per_byte, rel=1e-5)
     assert result.parameters == first.parameters
     rates = [row["learning_rate"] for row in metrics(result.run)]
@@ -116,8 +116,8 @@ def test_before_is_the_score_of_the_base_and_the_rate_is_low_warmed_and_decayed(
     ],
 )
 def test_eight_bits_learn_about_as_much_as_32(bases, recipes, tmp_path, kind, method):
-    plain = carry_on(recipes, bases[kind], tmp_path / "plain", LORA if "training.lora" in method else {})
-    small = carry_on(recipes, bases[kind], tmp_path / "small", method)
+    plain = fine_tune(recipes, bases[kind], tmp_path / "plain", LORA if "training.lora" in method else {})
+    small = fine_tune(recipes, bases[kind], tmp_path / "small", method)
     gain = plain.valid_bits_per_byte_before - plain.valid_bits_per_byte
     assert 0 < abs(small.valid_bits_per_byte - plain.valid_bits_per_byte) < 0.1 * gain
     if method is EIGHT_BIT_OPTIMIZER:
@@ -141,14 +141,14 @@ class StopsAtOnce(Recorder):
 )
 def test_a_moved_run_resumes_exactly_with_replay(bases, recipes, corpus, tmp_path, monkeypatch, method):
     settings = method | {"training.replay_share": 0.25}
-    whole = carry_on(recipes, bases["llama"], tmp_path / "whole", settings, replay=corpus)
+    whole = fine_tune(recipes, bases["llama"], tmp_path / "whole", settings, replay=corpus)
     base, general = (
         shutil.copytree(bases["llama"], tmp_path / "base"),
         shutil.copy(corpus, tmp_path / "general.jsonl"),
     )
     monkeypatch.setenv("OVERNIGHT_HOME", str(tmp_path / "home"))
     with pytest.raises(Stopped):
-        carry_on(recipes, base, tmp_path / "run", settings, replay=general, reporter=StopsAtOnce())
+        fine_tune(recipes, base, tmp_path / "run", settings, replay=general, reporter=StopsAtOnce())
     shutil.rmtree(base), shutil.rmtree(tmp_path / "home"), general.unlink()
     run = (tmp_path / "run").rename(tmp_path / "moved")
     with pytest.raises(overnight.OvernightError, match=r"training\.replay=PATH"):
@@ -161,10 +161,10 @@ def test_a_moved_run_resumes_exactly_with_replay(bases, recipes, corpus, tmp_pat
 
 def test_replay_forgets_less(trained_run, recipes, corpus, tmp_path):
     rate = {"training.learning_rate": 0.005}
-    without = carry_on(
+    without = fine_tune(
         recipes, trained_run, tmp_path / "0", rate | {"training.replay_share": 0}, 60, replay=corpus
     )
-    mixed = carry_on(recipes, trained_run, tmp_path / "5", rate, 60, replay=corpus)
+    mixed = fine_tune(recipes, trained_run, tmp_path / "5", rate, 60, replay=corpus)
     assert Run(mixed.run).settings.training.replay_share == 0.05
     assert without.general_bits_per_byte_before == mixed.general_bits_per_byte_before
     assert (
@@ -174,8 +174,8 @@ def test_replay_forgets_less(trained_run, recipes, corpus, tmp_path):
 
 @pytest.mark.parametrize("kind", ["ours", "llama"])
 def test_a_continued_run_can_be_continued(bases, recipes, tmp_path, kind):
-    first = carry_on(recipes, bases[kind], tmp_path / "first", LORA)
-    second = carry_on(recipes, first.run, tmp_path / "second", steps=2)
+    first = fine_tune(recipes, bases[kind], tmp_path / "first", LORA)
+    second = fine_tune(recipes, first.run, tmp_path / "second", steps=2)
     assert second.valid_bits_per_byte_before == pytest.approx(first.valid_bits_per_byte, rel=1e-4)
 
 
@@ -185,13 +185,13 @@ def test_a_model_that_expects_a_start_token_is_trained_and_scored_with_it(
     base = add_start_token(shutil.copytree(bases["llama"], tmp_path / "base"), "<|padding|>", 298)
     first_ids, hidden = {}, Pretrained.hidden
 
-    def watched(network, ids, cache=None):
+    def watched(model, ids, *given, **named):
         if ids.size(1) == QUICK["model.context"]:
-            first_ids.setdefault(network.training, set()).update(ids[:, 0].tolist())
-        return hidden(network, ids, cache)
+            first_ids.setdefault(model.training, set()).update(ids[:, 0].tolist())
+        return hidden(model, ids, *given, **named)
 
     monkeypatch.setattr(Pretrained, "hidden", watched)
-    run = carry_on(recipes, base, tmp_path / "run", steps=2).run
+    run = fine_tune(recipes, base, tmp_path / "run", steps=2).run
     assert first_ids == {True: {298}, False: {298}}
     overnight.export_model(run, hf=tmp_path / "model")
     assert_same_model(run, tmp_path / "model")
@@ -206,7 +206,7 @@ def test_ids_above_65535(recipes, trained_run, tmp_path):
     (tmp_path / "tokenizer.json").write_text(json.dumps(layout))
     base = save_model(tiny_model(vocab_size=66_300, hidden_size=16), tmp_path / "base", tmp_path)
     settings = {"training.batch_tokens": 64, "training.valid_bytes": 200, "training.weight_decay": 0}
-    result = carry_on(recipes, base, tmp_path / "run", settings, steps=2)
+    result = fine_tune(recipes, base, tmp_path / "run", settings, steps=2)
     before = load_file(base / "model.safetensors")["model.embed_tokens.weight"]
     after = load_file(Run(result.run).model_path)["model.model.embed_tokens.weight"]
     assert (before != after).any(1).nonzero().min() >= 66_000
@@ -221,7 +221,7 @@ def test_fsdp_on_two_ranks_trains_as_one_does(bases, recipes, corpus, tmp_path):
     )
     assert said.count("FSDP2, activation checkpointing") == 2
     for name, method in {"full": {}, "lora": LORA}.items():
-        one = carry_on(recipes, bases["llama"], tmp_path / f"{name} alone", method, replay=corpus)
+        one = fine_tune(recipes, bases["llama"], tmp_path / f"{name} alone", method, replay=corpus)
         assert f"General text: {one.general_bits_per_byte_before:.3f} bits per byte before" in said
         weights = (load_file(Run(run).model_path) for run in (tmp_path / name, one.run))
         torch.testing.assert_close(*weights, atol=2e-4, rtol=0)
@@ -231,15 +231,15 @@ def test_fsdp_on_two_ranks_trains_as_one_does(bases, recipes, corpus, tmp_path):
 def test_the_base_stays_mapped_from_its_files_until_it_is_sharded(bases, recipes, tmp_path):
     import psutil
 
-    from overnight.models.base import read_base
+    from overnight.models.loading import build_model
 
-    run = Run(carry_on(recipes, bases["llama"], tmp_path / "run", steps=1).run)
-    network = read_base(run)
+    run = Run(fine_tune(recipes, bases["llama"], tmp_path / "run", steps=1).run)
+    model = build_model(run, run.read_config(), for_training=True)
     files = [
         each for each in psutil.Process().memory_maps(grouped=False) if each.path.endswith(".safetensors")
     ]
     spans = [range(*(int(address, 16) for address in each.addr.split("-"))) for each in files]
-    assert all(any(weight.data_ptr() in span for span in spans) for weight in network.parameters())
+    assert all(any(weight.data_ptr() in span for span in spans) for weight in model.parameters())
 
 
 def test_what_cannot_fit_is_refused_before_the_download_with_what_would(recipes, tmp_path, monkeypatch):
@@ -248,7 +248,7 @@ def test_what_cannot_fit_is_refused_before_the_download_with_what_would(recipes,
     with pytest.raises(
         overnight.OvernightError, match=r"(?s)needs about 2\.\d+ GB.*would fit with --lora 16\."
     ):
-        carry_on(recipes, "HuggingFaceTB/SmolLM2-135M", tmp_path / "run")
+        fine_tune(recipes, "HuggingFaceTB/SmolLM2-135M", tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 
@@ -300,17 +300,17 @@ def test_neither_a_pickle_nor_remote_code_is_loaded(bases, recipes, tmp_path):
     base = shutil.copytree(bases["gpt2"], tmp_path / "base")
     (base / "model.safetensors").rename(base / "pytorch_model.bin")
     with pytest.raises(overnight.OvernightError, match="safetensors"):
-        carry_on(recipes, base, tmp_path / "run")
+        fine_tune(recipes, base, tmp_path / "run")
     (base / "pytorch_model.bin").rename(base / "model.safetensors")
     (base / "config.json").write_text(
         json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}})
     )
     with pytest.raises(overnight.OvernightError, match="never runs"):
-        carry_on(recipes, base, tmp_path / "run")
+        fine_tune(recipes, base, tmp_path / "run")
 
 
 def test_a_prepared_cache_must_have_the_tokenizer_of_the_base(bases, recipes, tmp_path):
     fitting = overnight.prepare(recipes, tokenizer=bases["llama"]).cache
-    assert carry_on(fitting, bases["llama"], tmp_path / "run", steps=2, replay=fitting).steps == 2
+    assert fine_tune(fitting, bases["llama"], tmp_path / "run", steps=2, replay=fitting).steps == 2
     with pytest.raises(overnight.OvernightError, match="another tokenizer"):
-        carry_on(overnight.prepare(recipes).cache, bases["llama"], tmp_path / "other")
+        fine_tune(overnight.prepare(recipes).cache, bases["llama"], tmp_path / "other")

@@ -1,0 +1,55 @@
+"""Save and load tensors by name. They are stored whole, so a file loads on any number of ranks, sharded or not."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from overnight.errors import OvernightError
+
+Tensors = dict[str, Tensor]
+
+
+def trainable_weights(model: nn.Module) -> Tensors:
+    """Return the live weights that train, which are the ones that a run stores."""
+    return {name: weight.detach() for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+def save_tensors(tensors: Tensors, path: Path) -> None:
+    try:
+        save_file(tensors, path, metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise OSError(f"Cannot write {path}: {error}") from None
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes its files private.
+
+
+@torch.no_grad()
+def load_into(tensors: Tensors, path: Path) -> None:
+    """Fill live tensors from a file. Of a tensor that FSDP has sharded, a rank keeps only its own rows."""
+    try:
+        with safe_open(path, "pt") as stored:
+            found = {(name, *stored.get_slice(name).get_shape()) for name in stored.keys()}  # noqa: SIM118
+            if wrong := found ^ {(name, *tensor.shape) for name, tensor in tensors.items()}:
+                raise _mismatch(path, f"see {min(wrong)[0]}")
+            for name, tensor in tensors.items():
+                whole = stored.get_tensor(name)
+                if mesh := getattr(tensor, "device_mesh", None):
+                    rows, rank = -(-len(whole) // mesh.size()), mesh.get_local_rank()
+                    whole = whole[rows * rank : rows * (rank + 1)]
+                local_shard(tensor).copy_(whole)
+    except SafetensorError as error:
+        raise _mismatch(path, str(error)) from None
+
+
+def local_shard(tensor: Tensor) -> Tensor:
+    """Return this rank's part of a tensor that FSDP has sharded, and any other tensor as it is."""
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
+def _mismatch(path: Path, problem: str) -> OvernightError:
+    return OvernightError(
+        f"{path} is damaged, or does not match the run's config.yaml: {problem}.",
+        "Undo any edit of config.yaml, or restore both from a copy.",
+    )

@@ -1,0 +1,79 @@
+"""This rank's share of each batch, on the device."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from overnight.config import RunConfig
+from overnight.data.loader.mixing import WeightedCache, mixed_stream
+from overnight.models.device import Device
+from overnight.training.ranks import Ranks
+
+IGNORE_INDEX = -100
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Each tensor is [sequences, context]. A target of `IGNORE_INDEX` is masked out of the loss."""
+
+    inputs: Tensor
+    targets: Tensor
+    noise: Tensor | None = None
+    """A random integer for each token, which decides its dropout."""
+    first_sequence: int = 0
+    """Where the step's whole batch begins in the order of the data. It seeds what the step draws."""
+
+    @property
+    def mask(self) -> Tensor:
+        return self.targets != IGNORE_INDEX
+
+    def split(self, micro_batch: int) -> list["Batch"]:
+        """Return micro-batches of nearly equal size, each of at most that many sequences."""
+        parts = math.ceil(len(self.inputs) / micro_batch)
+        inputs, targets = self.inputs.tensor_split(parts), self.targets.tensor_split(parts)
+        noise = [None] * parts if self.noise is None else self.noise.tensor_split(parts)
+        return [Batch(*part, self.first_sequence) for part in zip(inputs, targets, noise, strict=True)]
+
+
+class DataLoader:
+    """A batch is a pure function of the number of its first sequence, so the loader has no state to save."""
+
+    def __init__(
+        self, sources: Sequence[WeightedCache], config: RunConfig, device: Device, ranks: Ranks
+    ) -> None:
+        self._stream = mixed_stream(sources, config.model.context, config.training.seed)
+        self._config, self._device, self._rows = config, device, config.batch_rows
+        self._share, self._largest_share = ranks.share(self._rows), math.ceil(self._rows / ranks.world_size)
+        # On a CPU a second thread would only take a core from the step.
+        self._reader = None if device.kind == "cpu" else ThreadPoolExecutor(1)
+        self._prefetched: dict[int, Future[Tensor]] = {}
+
+    def batch_at(self, first: int) -> Batch:
+        if self._reader is None:
+            stacked = self._read(first)
+        else:
+            stacked = self._prefetched[first].result() if first in self._prefetched else self._read(first)
+            self._prefetched = {first + self._rows: self._reader.submit(self._read, first + self._rows)}
+        inputs, targets, *noise = stacked.to(self._device.where, non_blocking=self._device.kind == "cuda")
+        return Batch(inputs, targets, noise[0] if noise else None, first)
+
+    def _read(self, first: int) -> Tensor:
+        """Return inputs, targets and any noise, stacked so that they reach the device in one copy."""
+        training, context, share = self._config.training, self._config.model.context, self._share
+        # Where the batch does not divide evenly, a masked row makes every rank's passes alike, as FSDP needs.
+        stacked = np.zeros((3 if training.dropout else 2, self._largest_share, context), np.int64)
+        stacked[1, len(share) :] = IGNORE_INDEX
+        tokens = self._stream.read(first + share.start, len(share))
+        stacked[0, : len(share)], stacked[1, : len(share)] = tokens[:, :-1], tokens[:, 1:]
+        if training.dropout:
+            noise = np.random.default_rng([training.seed, first]).integers(2**24, size=(self._rows, context))
+            stacked[2, : len(share)] = noise[share.start : share.stop]
+        if self._device.kind != "cuda":
+            return torch.from_numpy(stacked)
+        with torch.cuda.device(self._device.where):  # Each thread has a current GPU of its own.
+            return torch.from_numpy(stacked).pin_memory()

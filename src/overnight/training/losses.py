@@ -1,0 +1,87 @@
+"""The training loss: cross-entropy from hidden states, summed over the targets that are not masked."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from overnight.models.interface import LanguageModel
+from overnight.models.kernels import compute_dtype
+from overnight.training.dataloader import IGNORE_INDEX, Batch
+
+
+class Loss(Protocol):
+    kernel: Callable[..., Tensor]
+    """The part that is tensors in, tensor out. It is compiled with the blocks."""
+
+    def __call__(self, model: LanguageModel, hidden: Tensor, batch: Batch) -> Tensor:
+        """Return the sum, which the trainer divides by the counted tokens of the whole step."""
+
+
+class CrossEntropy:
+    def __init__(self) -> None:
+        self.kernel: Callable[..., Tensor] = linear_cross_entropy
+
+    def __call__(self, model: LanguageModel, hidden: Tensor, batch: Batch) -> Tensor:
+        hidden, targets = hidden.flatten(0, 1), batch.targets.flatten()
+        if not model.linear_head:
+            return _cross_entropy(model.logits(hidden), targets)
+        return self.kernel(hidden.to(compute_dtype(hidden)), model.head_weight, targets)
+
+
+def linear_cross_entropy(hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
+    """Return the summed cross-entropy of `hidden @ head.T`, without ever holding all the logits in fp32."""
+    if torch.compiler.is_compiling():
+        return _cross_entropy(F.linear(hidden, head), targets)  # The compiler fuses the cast away.
+    return _ChunkedCrossEntropy.apply(hidden, head, targets)
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    return F.cross_entropy(logits.float(), targets, ignore_index=IGNORE_INDEX, reduction="sum")
+
+
+class _ChunkedCrossEntropy(torch.autograd.Function):
+    """Takes the gradients during the forward pass, while each chunk of logits is still at hand.
+
+    With G = softmax(hidden @ head.T) - one_hot(targets), they are G @ head for `hidden`, and G.T @ hidden for
+    `head`. A masked row counts as zero in both.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
+        mask = (targets != IGNORE_INDEX)[:, None]
+        hidden, targets = hidden * mask.to(hidden.dtype), targets.clamp_min(0)
+        rows = max(512, (2**21 if hidden.is_cpu else 2**27) // len(head))
+        # fp16 would flush small probabilities to zero.
+        softmax_dtype = torch.float32 if hidden.dtype == torch.float16 else hidden.dtype
+        weight = head.to(hidden.dtype)
+        hidden_grad = torch.empty_like(hidden)
+        head_grad = torch.zeros_like(head) if ctx.needs_input_grad[1] else None
+        logits = hidden.new_empty(min(rows, len(hidden)), len(head))
+        # One buffer, written in place, stays in the CPU's cache from chunk to chunk.
+        buffer = logits.to(softmax_dtype)
+        likelihoods = []
+        for x, x_grad, ids in zip(*(t.split(rows) for t in (hidden, hidden_grad, targets)), strict=True):
+            chunk = torch.mm(x, weight.T, out=logits[: len(x)])
+            probabilities = torch.softmax(chunk, -1, dtype=softmax_dtype, out=buffer[: len(x)])
+            # This indexes, because scatter_ would copy the whole chunk to fp32 and back.
+            correct = torch.arange(len(ids), device=ids.device), ids
+            likelihoods.append(probabilities[correct])
+            probabilities[correct] = likelihoods[-1] - 1
+            logits_grad = probabilities.to(hidden.dtype)
+            torch.mm(logits_grad, weight, out=x_grad)
+            if head_grad is not None and head_grad.dtype == x.dtype:
+                head_grad.addmm_(logits_grad.T, x)
+            elif head_grad is not None:
+                head_grad += logits_grad.T @ x
+        ctx.save_for_backward(hidden_grad, head_grad, mask)
+        return -torch.cat(likelihoods).float().clamp_min(1e-37).log().where(mask[:, 0], 0).sum()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, loss_grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        hidden_grad, head_grad, mask = ctx.saved_tensors
+        row_scales = loss_grad.where(mask, 0).to(hidden_grad.dtype)
+        return hidden_grad * row_scales, None if head_grad is None else head_grad * loss_grad, None

@@ -1,0 +1,43 @@
+"""How far a run has come. Only the loop writes this."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+from overnight.config import Budget
+
+
+@dataclass
+class TrainState:
+    """With the tensors, this is all of a run's state: randomness follows from the seed."""
+
+    budget: Budget
+    step: int = 0
+    sequence: int = 0
+    progress: float = 0.0
+    seconds: float = 0.0
+    train_seconds: float = 0.0
+    extended: bool = False
+    extended_at: int = 0
+    """The step at which `progress` last began again from 0."""
+    divergences: int = 0
+    interim_bytes: int | None = None
+    """The validation text in each evaluation. An extension keeps it, so that its curve goes on."""
+    best_loss: float | None = None
+    best_step: int | None = None
+
+    def under(self, budget: Budget) -> Self:
+        """Return the state from which to spend `budget`. Only an extension starts the schedule again."""
+        if budget == self.budget:
+            return self
+        if self._is_extended_by(budget):
+            return dataclasses.replace(
+                self, budget=budget, progress=0.0, extended=True, extended_at=self.step
+            )
+        return dataclasses.replace(self, budget=budget)
+
+    def _is_extended_by(self, budget: Budget) -> bool:
+        if self.budget.cost and budget.cost:  # At a second rental's price, the same dollars are another time.
+            return budget.cost > self.budget.cost
+        pairs = zip(dict(self.budget).values(), dict(budget).values(), strict=True)
+        return self.progress == 1 or not any(old and new and new <= old for old, new in pairs)
