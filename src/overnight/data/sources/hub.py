@@ -114,12 +114,15 @@ def download_file(file: SourceFile, folder: Path, on_progress: Callable[[float],
     from huggingface_hub.utils import tqdm
 
     class Progress(tqdm):
+        furthest = 0  # Xet keeps two bars, of bytes received and of bytes written.
+
         def __init__(self, **_: Any) -> None:
             super().__init__(disable=True)
 
         def update(self, n: float | None = 1) -> None:
             self.n += n
-            on_progress(self.n)
+            Progress.furthest = max(Progress.furthest, self.n)
+            on_progress(Progress.furthest)
 
     address = Address.parse(file.name)
     return Path(

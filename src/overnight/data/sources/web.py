@@ -65,7 +65,7 @@ def request(file: SourceFile, byte_range: str | None = None) -> Iterator[Any]:
         )  # The client drops the token when a redirect leads to another host.
     # The library's client obeys HF_HUB_OFFLINE, which is not about other servers.
     client = utils.get_session() if file.on_hub else _client()
-    with client.stream("GET", file.url, headers=headers, timeout=30) as response:
+    with client.stream("GET", file.url or "", headers=headers, timeout=30) as response:
         if file.on_hub:
             utils.hf_raise_for_status(response)
         yield response.raise_for_status()
