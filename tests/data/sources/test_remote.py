@@ -196,7 +196,7 @@ def test_fineweb_holds_out_the_start_of_its_last_file(hub, monkeypatch):
 
 
 def test_c4_takes_its_official_split_and_its_pinned_tokenizer(hub):
-    entry, tokenizer = catalogue()["c4"], learn_bpe(stories(50), 290)
+    entry, tokenizer = catalogue()["c4"], learn_bpe([text.encode() for text in stories(50)], 290)
     name, commit = entry.tokenizer.split("@")
     model = {"tokenizer.json": tokenizer.to_json().encode(), "config.json": b'{"eos_token_id": 288}'}
     hub.add(name, model, commit=commit, kind="models")
