@@ -1,6 +1,7 @@
 """A real sshd on loopback. The remote host is this machine, with a home folder of its own."""
 
 import getpass
+import json
 import os
 import socket
 import subprocess
@@ -32,6 +33,15 @@ SetEnv {environment}
 """
 
 
+# The doctor takes seconds to load torch, so a report stands in for it, unless the test deletes that file.
+_FAKE_DOCTOR = """\
+import os, sys
+if "doctor" in sys.orig_argv and os.path.exists(report := os.path.expanduser("~/doctor.json")):
+    print(open(report).read(), flush=True)
+    os._exit(0)
+"""
+
+
 @dataclass(frozen=True)
 class Server:
     folder: Path
@@ -56,6 +66,13 @@ class Server:
     def host(self):
         return Host("127.0.0.1", self.user, self.port, str(self.identity), str(self.folder / "known_hosts"))
 
+    def doctor_reports(self, *checks):
+        report = {"versions": {}, "can_train": True, "checks": checks}
+        (self.home / "doctor.json").write_text(json.dumps(report))
+
+    def use_real_doctor(self):
+        (self.home / "doctor.json").unlink()
+
     def authorize(self, public_key):
         with (self.folder / "authorized_keys").open("a") as keys:
             keys.write(public_key.strip() + "\n")
@@ -66,7 +83,7 @@ class Server:
 
 
 @contextmanager
-def serve(folder, environment=None):
+def serve(folder, environment=None, sitecustomize=""):
     if sys.platform != "linux":
         pytest.skip("daemons are kept by a Linux subreaper")
     (folder / "home").mkdir(parents=True)
@@ -74,12 +91,15 @@ def serve(folder, environment=None):
         subprocess.run(
             [program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True
         )
+    (folder / "sitecustomize.py").write_text(_FAKE_DOCTOR + sitecustomize)
     variables = {
+        "PYTHONPATH": folder,
         "HOME": folder / "home",
         "OVERNIGHT_HOME": folder / "home" / "cache",
         "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
         "OMP_NUM_THREADS": 1,
         "PIP_NO_INDEX": 1,
+        "PIP_FIND_LINKS": folder,
         "PIP_CONFIG_FILE": os.devnull,
     } | (environment or {})
     [port] = free_ports(1)
@@ -95,6 +115,7 @@ def serve(folder, environment=None):
         wait_for(lambda: _listens(port), seconds=30)
         server = Server(folder, port, keeper, keeper.children()[0].pid, getpass.getuser())
         server.authorize((folder / "identity.pub").read_text())
+        server.doctor_reports()
         yield server
 
 

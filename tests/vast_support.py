@@ -26,7 +26,7 @@ CAP = 4
 HOURS = 3600
 
 # Stands in for the trainer, and ends when the test says how.
-FAKE_COMMANDS = """\
+FAKE_TRAINER = """\
 import os, sys, time
 if sys.orig_argv[1:4] == ["-m", "overnight", "resume"] and not os.path.exists(os.path.expanduser("~/real")):
     while not os.path.lexists("verdict"):
@@ -131,7 +131,7 @@ class Night:
 
     def _save(self, there, finished):
         asked = there.settings
-        skipped = shutil.ignore_patterns("run.json", "config.yaml", ".lock")
+        skipped = shutil.ignore_patterns("run.json", "config.yaml", ".lock", "*.html")
         shutil.copytree(self.trained.path, there.path, ignore=skipped, dirs_exist_ok=True)
         there.write_settings(self.trained.settings.replace(budget=asked.budget, price=asked.price))
         there.write_plan(self.trained.plan)
@@ -174,6 +174,7 @@ class Night:
 
 def _main(function, *arguments):
     from overnight import cli
+    from overnight.launch.ssh import fetching
     from overnight.launch.vast import clock, instance
 
     def sleep(seconds):
@@ -189,6 +190,7 @@ def _main(function, *arguments):
         os.kill(os.getpid(), signal.SIGKILL)
 
     setattr(owner, name, fatal)
+    fetching.CONNECTIONS = 1
     clock.sleep, clock.now, instance.USER = sleep, lambda: sleep(0), getpass.getuser()
     sys.argv[1:] = arguments
     cli.main()

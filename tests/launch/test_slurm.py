@@ -1,9 +1,11 @@
+import os
 import re
 import shutil
 import subprocess
 import time
 
 import pytest
+from gpu_support import V100, driver_lists
 from slurm_cluster import cluster, slurm
 from support import Recorder, metrics, overnight_json, posix_only, tiny_flags, tiny_settings, wait_for
 from support import overnight as command
@@ -97,7 +99,7 @@ def test_preemption_saves_and_the_queue_is_not_charged(queue, corpus, tmp_path):
     assert metrics(run)[0]["seconds"] < 300
     with pytest.raises(OvernightError, match="already running"):
         overnight.resume(run)
-    copy = shutil.copytree(run, tmp_path / "copy")
+    copy = shutil.copytree(run, tmp_path / "copy", ignore=shutil.ignore_patterns(".*", "checkpoints"))
     assert overnight.stop(copy).state == "stopped"
     assert overnight.status(run).state == "running"
 
@@ -139,6 +141,10 @@ def test_a_queued_run_is_stopped_submitted_again_and_brought_here(queue, corpus,
     first = overnight.train(corpus, steps=5, out=run, settings=settings, on="slurm")
     assert first.state == "queued" and "PENDING" in first.note
     assert overnight.stop(run).state == "stopped"
+    before = Run(run).settings
+    with pytest.raises(OvernightError, match="invalid partition"):
+        overnight.resume(run, steps=8, settings={"slurm.partition": "absent"})
+    assert Run(run).settings == before
     second = overnight.resume(run, steps=8, settings={"slurm.time": "1:30:00"})
     assert second.state == "queued" and job_of(second) != job_of(first)
     assert "TimeLimit=01:30:00" in slurm("scontrol", "show", "job", job_of(second))
@@ -156,6 +162,38 @@ def test_a_failed_job_is_not_requeued_and_shows_its_error(queue, corpus, tmp_pat
     text.unlink()
     wait_for_state(run, "failed")
     assert "text.jsonl does not exist" in command("status", run, "--follow", status=1).stdout
+    assert slurm("squeue", "--noheader") == ""
+
+
+def test_a_gpu_that_torch_cannot_use_is_shown_past_torchruns_report(queue, corpus, tmp_path, monkeypatch):
+    driver_lists(monkeypatch, tmp_path, V100)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")  # As Slurm would set it.
+    run = tmp_path / "run"
+    overnight.train(corpus, steps=5, out=run, settings=tiny_settings(slurm__nodes=2), on="slurm")
+    shown = wait_for_state(run, "failed").log
+    assert "cannot use this machine's Tesla V100" in shown and "pip install" in shown
+    assert shown.endswith("training.device=cpu."), log(run)
+
+
+@pytest.mark.parametrize("heading", ["", "CLUSTER: far\\n"])
+def test_a_job_on_another_cluster_is_found_and_stopped(queue, corpus, tmp_path, monkeypatch, heading):
+    """Two clusters need a database, so wrappers make the real one answer only to --clusters=far."""
+    scripts = {"sbatch": f'echo "$({shutil.which("sbatch")} $(echo "$@" | sed s/--clusters=far//));far"'}
+    for name, printed in (("squeue", heading), ("scancel", "")):
+        scripts[name] = (
+            'case "$*" in *--clusters=far*) ;; *) echo Invalid job id specified >&2; exit 1;; esac\n'
+            f'printf "{printed}"; exec {shutil.which(name)} $(echo "$@" | sed s/--clusters=far//)'
+        )
+    scripts["sbatch"] = f"sed -i /--clusters/d job.sbatch; {scripts['sbatch']}"
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+        settings = tiny_settings(slurm__partition="closed", slurm__options="--clusters=far")
+        queued = overnight.train(corpus, steps=5, out=tmp_path / "run", settings=settings, on="slurm")
+        assert queued.state == "queued" and queued.place.endswith("on far")
+        assert overnight.stop(tmp_path / "run").state == "stopped"
     assert slurm("squeue", "--noheader") == ""
 
 

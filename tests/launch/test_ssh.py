@@ -1,14 +1,25 @@
 import dataclasses
+import shlex
 import shutil
 import subprocess
 import sys
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import psutil
 import pytest
 from daemons import free_ports
-from support import metrics, overnight_json, stories, tiny_flags, tiny_settings, wait_for, write_jsonl
+from support import (
+    Recorder,
+    metrics,
+    overnight_json,
+    stories,
+    tiny_flags,
+    tiny_settings,
+    wait_for,
+    write_jsonl,
+)
 
 import overnight
 from overnight import OvernightError, Reporter
@@ -16,9 +27,9 @@ from overnight.api.options import settings_from
 from overnight.config import Settings, SshSettings
 from overnight.launch import places
 from overnight.launch.place import Unreachable
-from overnight.launch.ssh import bundle
 from overnight.launch.ssh.host import Host
 from overnight.launch.ssh.place import Ssh
+from overnight.launch.ssh.requirements import installed_versions, requirements
 from overnight.launch.ssh.workspace import Workspace
 from overnight.run import Run
 
@@ -63,7 +74,9 @@ def test_a_run_trains_detached_and_comes_home_with_the_bits_of_a_local_one(serve
 
     shutil.rmtree(there(run))
     assert overnight.status(run).state == "finished"
-    assert overnight.resume(run).steps == 20
+    reporter = Recorder()
+    assert overnight.resume(run, settings={"ssh.python": "/other"}, reporter=reporter).steps == 20
+    assert "not used: ssh.python" in reporter.warnings[0]
     assert overnight.fetch(run).state == "finished"
     (tmp_path / "closed laptop").rename(text)
     overnight.resume(run, steps=22)
@@ -73,6 +86,9 @@ def test_a_run_trains_detached_and_comes_home_with_the_bits_of_a_local_one(serve
 
 def test_a_run_moves_to_a_host_is_stopped_resumed_and_moved_back(server, trained_run, tmp_path):
     run = shutil.copytree(trained_run, tmp_path / "run")
+    with pytest.raises(OvernightError, match="/absent cannot be used"):
+        overnight.resume(run, steps=100_000, on="ssh://box", settings={"ssh.python": "/absent"})
+    assert Run(run).settings == Run(trained_run).settings
     overnight.resume(run, steps=100_000, on="ssh://box")
     wait_for_steps(run, beyond=150)
     with pytest.raises(OvernightError, match="already running"):
@@ -86,8 +102,9 @@ def test_a_run_moves_to_a_host_is_stopped_resumed_and_moved_back(server, trained
     folder = there(run)
     with pytest.raises(OvernightError, match=r"On ssh://box: training\.seed is fixed"):
         overnight.resume(run, settings={"training.seed": 5})
-    assert overnight.resume(run, on="ssh://box", settings={"training.micro_batch": 4}).state == "running"
-    assert there(run) == folder
+    changes = {"training.micro_batch": 4, "ssh.python": sys.executable}
+    assert overnight.resume(run, on="ssh://box", settings=changes).state == "running"
+    assert there(run) == folder and Run(run).settings.ssh.python == sys.executable
     server.kill_sessions()
     assert overnight.status(run).state == "stopped"
 
@@ -145,21 +162,73 @@ def write_wheel(folder, name, version, requires=""):
         wheel.writestr(f"{record}/RECORD", "")
 
 
-def test_set_up_installs_what_is_missing_and_keeps_the_hosts_torch(server, tmp_path, monkeypatch):
+def test_set_up_installs_the_versions_that_are_here_and_keeps_the_hosts_torch(server, tmp_path, monkeypatch):
     settings, libraries = host_python(tmp_path / "main", torch="2.11.0+cu128")
-    before = sorted(libraries.iterdir())
-    write_wheel(tmp_path, "torch", "9.0")
-    write_wheel(tmp_path, "wanted", "1.0")
-    write_wheel(tmp_path, "wanted", "2.0", "Requires-Dist: torch>=9\n")
-    monkeypatch.setattr(
-        bundle, "requirements", lambda _: ["torch>=2.11", "wanted", f"--find-links={tmp_path}"]
-    )
-    Workspace(server.host, str(tmp_path / "there")).set_up(settings, Reporter())
+    before, reporter = sorted(libraries.iterdir()), Recorder()
+    write_wheel(server.folder, "torch", "9.0")
+    for version in ("1.0", "1.1"):
+        write_wheel(server.folder, "wanted", version, "Requires-Dist: indirect\nRequires-Dist: unbuilt\n")
+        write_wheel(server.folder, "indirect", version)
+    write_wheel(server.folder, "unbuilt", "1.0")
+    write_wheel(server.folder, "unbuilt", "1.1", "Requires-Python: >=4\n")
+    write_wheel(server.folder, "unbuilt", "2.0", "Requires-Dist: torch>=9\n")
+    here = {"torch": "9.0", "wanted": "1.0", "indirect": "1.0", "unbuilt": "1.1", "colorama": "0.4"}
+    wanted = ["torch>=2.11", "wanted"]
+    monkeypatch.setattr("overnight.launch.ssh.workspace.requirements", lambda _: wanted)
+    monkeypatch.setattr("overnight.launch.ssh.workspace.installed_versions", lambda _: here)
+    Workspace(server.host, str(tmp_path / "there")).set_up(settings, reporter)
 
-    code = "import overnight as o, importlib.metadata as m; print(m.version('torch'), m.version('wanted'), o.__file__)"
-    found = subprocess.check_output([tmp_path / "there/venv/bin/python", "-Ic", code], text=True).split()
-    assert found == ["2.11.0+cu128", "1.0", f"{tmp_path}/there/package/overnight/__init__.py"]
+    code = "import overnight, importlib.metadata as m, sys; print(*map(m.version, sys.argv[1:]), overnight.__file__)"
+    command = [tmp_path / "there/venv/bin/python", "-Ic", code, "torch", "wanted", "indirect", "unbuilt"]
+    package = f"{tmp_path}/there/package/overnight/__init__.py"
+    assert subprocess.check_output(command, text=True).split() == [
+        "2.11.0+cu128",
+        "1.0",
+        "1.0",
+        "1.0",
+        package,
+    ]
+    assert reporter.warnings[0].endswith("uses unbuilt 1.0 for 1.1.")
     assert sorted(libraries.iterdir()) == before
+
+    # Another Python's packages must not be hidden by what was installed beside the first.
+    monkeypatch.undo()
+    Workspace(server.host, str(tmp_path / "there")).set_up(Settings(), Reporter())
+    assert not list((tmp_path / "there/venv").rglob("wanted*"))
+
+
+def test_all_that_we_need_is_pinned_but_not_what_only_torch_needs():
+    plain = installed_versions(requirements(Settings()))
+    assert plain["tokenizers"] == metadata.version("tokenizers") and "+" not in plain["torch"]
+    assert {"pydantic-core", "markupsafe"} < plain.keys()
+    assert not {"sympy", "triton", "transformers", "pytest"} & plain.keys()
+    assert {"transformers", "regex"} < installed_versions(requirements(Settings(base="gpt2"))).keys()
+
+
+def test_a_gpu_that_torch_cannot_use_is_refused_before_the_text_is_sent(server, corpus, tmp_path):
+    startup = (server.home / ".bashrc").read_text()
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Tesla V100-SXM2-16GB, 535.104.05, 7.0'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    (server.home / ".bashrc").write_text(f'{startup}PATH="$PATH:{tmp_path}"\n')
+    server.use_real_doctor()
+    reporter, settings = Recorder(), tiny_settings()
+    try:
+        with pytest.raises(OvernightError, match="cannot use this machine's Tesla V100") as refusal:
+            overnight.train(
+                corpus,
+                steps=5,
+                out=tmp_path / "run",
+                settings=settings,
+                on="ssh://box/~/v100",
+                reporter=reporter,
+            )
+    finally:
+        server.doctor_reports()
+        (server.home / ".bashrc").write_text(startup)
+    [command] = [shlex.split(line) for line in refusal.value.remedy.splitlines() if "pip install" in line]
+    assert Path(command[0]).parent == Path(sys.executable).parent  # The workspace's own is gone.
+    assert "Sending the run" not in reporter.tasks
+    assert not (tmp_path / "run").exists() and not any((server.home / "v100").iterdir())
 
 
 def test_a_set_up_that_fails_says_why_and_leaves_nothing(server, corpus, tmp_path):
@@ -197,7 +266,7 @@ def test_a_dry_run_lists_what_would_be_sent_and_does_not_connect(server, corpus,
     logins = server.log.read_text().count("Accepted")
     flags = ["--steps=5", "--on=ssh://box", "--dry-run", *tiny_flags()]
     preview = overnight_json("train", corpus, *flags, cwd=tmp_path)["preview"]
-    assert str(corpus) in preview and "torch>=" in preview
+    assert str(corpus) in preview and f"tokenizers=={metadata.version('tokenizers')}" in preview
     assert not any(tmp_path.iterdir()) and server.log.read_text().count("Accepted") == logins
 
 

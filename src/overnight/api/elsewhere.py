@@ -9,7 +9,7 @@ from overnight.config import Settings, flatten, load_settings, validate_settings
 from overnight.errors import OvernightError
 from overnight.launch import places
 from overnight.launch.here import Here
-from overnight.launch.place import LaunchRequest, Place, Status, Unreachable
+from overnight.launch.place import LaunchRequest, Place, Status, Unreachable, settings_restored_on_failure
 from overnight.planning.hardware import USUAL_GPU, gpu_named
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
@@ -122,6 +122,8 @@ def resume_at(
     if place == old:
         if now.state != "finished" or asked.settings.budget != run.settings.budget:
             return start(old, asked)
+        if unused := [key for key, _ in flatten(changes) if not key.startswith("budget.")]:
+            reporter.warn(f"Nothing is left to train, so these are not used: {', '.join(unused)}.")
         old.leave(run, reporter)
     else:
         old.leave(run, reporter)
@@ -130,9 +132,12 @@ def resume_at(
             return None
         if places.kind_of(place) == "vast":
             return start(place, request(changes))  # What its dollars buy depends on the offer.
-        revise(run, changes)
-        if not run.finished:
-            return start(place, request({}))
+        with settings_restored_on_failure(run):
+            revise(run, changes, reporter)
+            if unfinished := not run.finished:
+                place.start(request({}))
+        if unfinished:
+            return _status(run)
     reporter.info(f"{run.path} has already finished. A larger budget would extend it.")
     return run.result
 

@@ -127,7 +127,7 @@ def folder_status(run: Run, place: str, state: State, note: str = "") -> Status:
         progress=last.get("progress", 0.0),
         loss=last.get("loss"),
         valid_loss=last.get("valid_loss"),
-        log=_last_lines(run.path / LOG),
+        log="\n".join(log_tail(run, _LOG_BYTES).splitlines()[-_LOG_LINES:]),
         note=note,
     )
     if not status.active and run.finished and (result := run.result):
@@ -154,9 +154,9 @@ def run_files(run: Run) -> list[str]:
     return sorted(names, key=lambda name: (name == "run.json", name))
 
 
-def _last_lines(path: Path) -> str:
-    if not path.exists():
+def log_tail(run: Run, size: int) -> str:
+    if not (run.path / LOG).exists():
         return ""
-    with path.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
-        return "\n".join(file.read().decode(errors="replace").splitlines()[-_LOG_LINES:])
+    with (run.path / LOG).open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+        return file.read().decode(errors="replace")

@@ -15,6 +15,7 @@ from overnight.launch.place import LOG, LaunchRequest
 # job in a row that saved nothing.
 FAILED, IDLE = ".job-failed", ".idle-jobs"
 STOP_SIGNAL = "USR2"
+STARTING = "Starting Slurm job"
 
 _CPUS_PER_GPU = 4
 _SAVE_AHEAD_SECONDS = 180
@@ -30,6 +31,7 @@ _SCRIPT = """\
 # Written by overnight, for `sbatch` in the run's folder. Each job resumes from the last checkpoint.
 cd {folder} || exit
 exec >>{log} 2>&1
+echo "{starting} $SLURM_JOB_ID"
 export OVERNIGHT_HOME={home}
 export {in_place}=1  # Train in this job, rather than submit another.
 export PYTHONSAFEPATH=1  # Import nothing from the run's folder.
@@ -88,6 +90,7 @@ def script(request: LaunchRequest) -> str:
         directives="\n".join(f"#SBATCH {flag}" for flag in flags(request)),
         folder=folder,
         log=LOG,
+        starting=STARTING,
         home=shlex.quote(str(files.home())),
         in_place=IN_PLACE_VARIABLE,
         seconds_to_save=_SECONDS_TO_SAVE,

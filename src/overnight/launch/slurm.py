@@ -2,18 +2,28 @@
 
 import dataclasses
 import os
+import re
 import shutil
 import subprocess
 import time
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Self
 
 from overnight import files
+from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.launch import STARTED_VARIABLE, places, sbatch
 from overnight.launch.here import Here
-from overnight.launch.place import LaunchRequest, Status, Unreachable, folder_status
+from overnight.launch.place import (
+    LaunchRequest,
+    Status,
+    Unreachable,
+    folder_status,
+    log_tail,
+    settings_restored_on_failure,
+)
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.overrides import revise
@@ -21,6 +31,9 @@ from overnight.setup.overrides import revise
 SCRIPT = "job.sbatch"
 _ENDED = {"CANCELLED", "COMPLETED", "PREEMPTED"}
 _BROKEN = {"BOOT_FAIL", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"}
+_LOG_BYTES_SEARCHED = 1 << 18
+# The first lines of what torchrun, Python and Slurm print when a rank has failed.
+_OTHERS_OUTPUT = r"^\[?[EW]\d{3,4} |^\[rank\d|^Traceback |^srun: |^slurmstepd"
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,8 @@ class _Listing:
 @dataclass(frozen=True)
 class Slurm:
     job: int | None = dataclasses.field(default=None, compare=False)
+    cluster: str | None = dataclasses.field(default=None, compare=False)
+    """The cluster that took the job, if `sbatch` was given a choice."""
 
     @classmethod
     def named(cls, address: str) -> Self:
@@ -45,24 +60,27 @@ class Slurm:
         return sbatch.script(request)
 
     def start(self, request: LaunchRequest) -> None:
-        run, settings, script = request.run, request.settings, sbatch.script(request)
-        if request.changes:
-            revise(run, request.changes)
-        for mark in (sbatch.FAILED, sbatch.IDLE):
-            (run.path / mark).unlink(missing_ok=True)
-        files.write_text(run.path / SCRIPT, script)
-        try:
-            # Variables such as SBATCH_PARTITION would overrule the script's own directives.
-            reply = _call("sbatch", "--parsable", *sbatch.flags(request), SCRIPT, folder=run.path)
-        except OvernightError:
-            (run.path / SCRIPT).unlink()
-            raise
-        places.record(run, Slurm(int(reply.split()[-1].partition(";")[0])))
-        if settings.slurm.gpus is None and settings.training.device != "cpu" and not settings.slurm.options:
-            request.reporter.warn("The job asks for no GPU. slurm.gpus is the number for each node.")
+        run, script = request.run, sbatch.script(request)
+        with settings_restored_on_failure(run):
+            if request.changes:
+                revise(run, request.changes, request.reporter)
+            for mark in (sbatch.FAILED, sbatch.IDLE):
+                (run.path / mark).unlink(missing_ok=True)
+            files.write_text(run.path / SCRIPT, script)
+            try:
+                # Variables such as SBATCH_PARTITION would overrule the script's own directives.
+                reply = _call("sbatch", "--parsable", *sbatch.flags(request), SCRIPT, folder=run.path)
+            except OvernightError:
+                (run.path / SCRIPT).unlink()
+                raise
+        job, _, cluster = reply.split()[-1].partition(";")
+        places.record(run, Slurm(int(job), cluster or None))
+        _warn_of_no_gpu(request.settings, request.reporter)
 
     def status(self, run: Run) -> Status:
         name, listing = f"Slurm job {self.job}", self._listing(run)
+        if self.cluster:
+            name += f" on {self.cluster}"
         if listing.state == "RUNNING" or (not listing.active and run.in_use):
             return folder_status(run, name, "running")
         if listing.state == "COMPLETING":  # It may be on its way back into the queue.
@@ -70,9 +88,12 @@ class Slurm:
         failed = listing.state in _BROKEN or (run.path / sbatch.FAILED).exists()
         reason = f" ({listing.reason})" if listing.reason != "None" else ""
         note = f"Slurm says {listing.state}{reason}." if listing.active or listing.state in _BROKEN else ""
-        return folder_status(
+        now = folder_status(
             run, name, "queued" if listing.active else "failed" if failed else "stopped", note
         )
+        if now.state == "failed" and (error := _last_error(run)):
+            return dataclasses.replace(now, log=error)
+        return now
 
     def stop(self, run: Run, reporter: Reporter) -> None:
         """A plain scancel would leave only seconds to save in. A job may requeue itself meanwhile."""
@@ -81,7 +102,7 @@ class Slurm:
             if listing.state not in (told, "COMPLETING"):
                 how = ["--batch", f"--signal={sbatch.STOP_SIGNAL}"] if listing.state == "RUNNING" else []
                 try:
-                    _call("scancel", *how, str(self.job))
+                    _call("scancel", *self._cluster_flags, *how, str(self.job))
                 except OvernightError:
                     if self._listing(run).state == listing.state:
                         raise
@@ -95,18 +116,46 @@ class Slurm:
     def leave(self, run: Run, reporter: Reporter) -> None:
         pass
 
+    @property
+    def _cluster_flags(self) -> list[str]:
+        return [f"--clusters={self.cluster}"] if self.cluster else []
+
     def _listing(self, run: Run) -> _Listing:
         """Look the job up, but only if it runs in this folder: the folder may be a copy, and ids are used again."""
         if not shutil.which("squeue"):
             return _Listing("")
         try:
-            reply = _call("squeue", "--noheader", "--states=all", f"--jobs={self.job}", "--format=%T|%r|%Z")
+            flags = ["--noheader", "--states=all", f"--jobs={self.job}", "--format=%T|%r|%Z"]
+            reply = _call("squeue", *self._cluster_flags, *flags)
         except OvernightError as error:
             if "Invalid job id" not in error.cause:
                 raise Unreachable(error.cause, "Try again once Slurm answers.") from None
             return _Listing("")
+        # Some versions print this heading in spite of --noheader.
+        reply = reply.removeprefix(f"CLUSTER: {self.cluster}\n")
         fields = reply.removesuffix("\n").split("|", 2)
         return _Listing(*fields[:2]) if fields[2:] == [str(run.path.resolve())] else _Listing("")
+
+
+def _warn_of_no_gpu(settings: Settings, reporter: Reporter) -> None:
+    slurm = settings.slurm
+    if settings.training.device == "cpu":
+        if slurm.gpus:
+            reporter.warn("With training.device=cpu, the GPUs of slurm.gpus are held and not used.")
+    elif slurm.gpus is None and not slurm.options:
+        reporter.warn("The job asks for no GPU. slurm.gpus is the number for each node.")
+    elif slurm.gpus and metadata.version("torch").endswith("+cpu"):
+        reporter.warn(
+            "This torch was built without CUDA, so the job will fail when it leaves the queue."
+            " Install a CUDA build before then: https://pytorch.org/get-started/locally/"
+        )
+
+
+def _last_error(run: Run) -> str:
+    """Find the last job's own error and remedy, which torchrun buries under pages of its report."""
+    job = log_tail(run, _LOG_BYTES_SEARCHED).rpartition(sbatch.STARTING)[2]
+    errors = re.findall(rf"(?ms)^error: .*?(?=^error: |{_OTHERS_OUTPUT}|\Z)", job)
+    return errors[0].strip() if errors else ""
 
 
 def _call(program: str, *arguments: str, folder: Path | None = None) -> str:

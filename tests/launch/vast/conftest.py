@@ -5,8 +5,9 @@ import pytest
 import sshd
 import vast_stand_in
 from support import program
-from vast_support import FAKE_COMMANDS, WRAPPER, Night
+from vast_support import FAKE_TRAINER, WRAPPER, Night
 
+from overnight.launch.ssh import fetching
 from overnight.launch.vast import clock, instance
 
 
@@ -14,12 +15,11 @@ from overnight.launch.vast import clock, instance
 def container(tmp_path_factory):
     program("curl")
     folder = tmp_path_factory.mktemp("container")
-    (folder / "sitecustomize.py").write_text(FAKE_COMMANDS)
     for name in ("tar", "head"):
         (folder / name).write_text(WRAPPER.format(name))
         (folder / name).chmod(0o755)
-    variables = {"PYTHONPATH": folder, "PATH": f"{folder}:{Path(sys.executable).parent}:/usr/bin:/bin"}
-    with sshd.serve(folder / "sshd", variables) as server:
+    variables = {"PATH": f"{folder}:{Path(sys.executable).parent}:/usr/bin:/bin"}
+    with sshd.serve(folder / "sshd", variables, FAKE_TRAINER) as server:
         yield server
 
 
@@ -27,6 +27,7 @@ def container(tmp_path_factory):
 def service(container, monkeypatch, tmp_path):
     for name in ("tar", "head", "real", ".bashrc"):
         (container.home / name).unlink(missing_ok=True)
+    container.doctor_reports()
     with vast_stand_in.serve(container) as service:
         monkeypatch.setenv("VAST_URL", service.url)
         monkeypatch.setenv("VAST_API_KEY", vast_stand_in.KEY)
@@ -34,6 +35,7 @@ def service(container, monkeypatch, tmp_path):
         monkeypatch.setattr(clock, "now", lambda: service.now)
         monkeypatch.setattr(clock, "sleep", service.sleep)
         monkeypatch.setattr(instance, "USER", container.user)
+        monkeypatch.setattr(fetching, "CONNECTIONS", 1)  # Logins are slow, and test_fetch.py has all eight.
         yield service
 
 

@@ -131,11 +131,21 @@ def test_hosts_that_fail_before_training_are_destroyed(night, service, monkeypat
 
 def test_a_host_whose_gpu_does_not_work_is_not_paid_to_train_on_its_cpu(night, service):
     service.offers = [offer(1)]
+    service.sshd.use_real_doctor()
     (night.home / "nvidia-smi").touch(0o755)
     (night.home / ".bashrc").write_text('export PATH="$PATH:$HOME" CUDA_VISIBLE_DEVICES=\n')
     with pytest.raises(OvernightError, match="No offer is left"):
         night.train()
-    assert "torch cannot use the GPU" in night.user.warnings[-1]
+    assert "fails the device check" in night.user.warnings[-1]
+    night.check()
+
+
+def test_a_host_that_fails_any_quick_check_gives_way_to_the_next(night, service):
+    service.offers = [offer(1), offer(2, BOOTS_TO="error")]
+    service.sshd.doctor_reports({"name": "gradients", "ok": False, "detail": "40% from fp32's"})
+    with pytest.raises(OvernightError, match="2 hosts failed"):
+        night.train()
+    assert "fails the gradients check: 40%" in night.user.warnings[-2]
     night.check()
 
 
@@ -261,8 +271,7 @@ def test_killed_once_the_model_is_home_the_instance_destroys_itself(night):
     assert night.fetch().state == "finished" and night.bill.rental is None
 
 
-@pytest.mark.parametrize("budget", [{}, {"cost": CAP}])
-def test_a_crash_is_fetched_and_resumed_with_the_same_cap_and_time(night, service, budget):
+def test_a_crash_is_fetched_and_resumed_with_the_same_cap_and_time(night, service):
     night.crashes_after = 600
     with pytest.raises(OvernightError, match="illegal memory access"):
         night.train(ONLY_THE_MODEL)
@@ -275,7 +284,7 @@ def test_a_crash_is_fetched_and_resumed_with_the_same_cap_and_time(night, servic
 
     night.crashes_after, bought = None, before.budget.time
     service.offers = [offer(1, dph_base=0.5)]
-    night.resume(**budget)
+    night.resume(cost=CAP)
     assert len(service.created) == 2 and night.bill.cap == CAP
     assert Run(night.run).settings.budget.time == bought  # More would be an extension, with a new schedule.
     night.check()

@@ -11,6 +11,7 @@ AWKWARD = """a "b's" $(touch hacked) `touch hacked`"""
 
 def test_a_real_run_is_bought_with_dollars_stopped_and_finished_on_a_second_rental(night, service, tmp_path):
     (night.home / "real").touch()
+    service.sshd.use_real_doctor()
     night.run, night.corpus = tmp_path / AWKWARD, write_jsonl(tmp_path / f"{AWKWARD}.jsonl", stories(200))
     night.user = User(True)
 
@@ -23,6 +24,7 @@ def test_a_real_run_is_bought_with_dollars_stopped_and_finished_on_a_second_rent
         night.train(yes=False, settings={"training.prompt": AWKWARD, "training.compile": False})
     assert "at most $4.00" in night.user.questions[0] and "48 hours" in night.user.questions[0]
     night.when_training = lambda: None
+    service.sshd.doctor_reports()
     with pytest.raises(OvernightError, match="already running"):
         night.resume()
     assert night.fetch().state == "running"

@@ -3,10 +3,9 @@
 import glob
 import gzip
 import io
-import re
+import json
 import tarfile
 import time
-from importlib import metadata
 from pathlib import Path
 from typing import IO
 
@@ -44,24 +43,15 @@ class Bundle:
                     archive.addfile(entry, _Counted(file, task))
 
 
-def package() -> Bundle:
+def package(requirements: list[str], versions: dict[str, str]) -> Bundle:
     """Bundle the files that are running now. The name `overnight` on a package index is someone else's."""
     bundle = Bundle()
+    asked = {"requirements": requirements, "versions": versions}
+    bundle.contents["package/requirements.json"] = json.dumps(asked).encode()
     for path in sorted(_PACKAGE.rglob("*")):
         if path.is_file() and "__pycache__" not in path.parts:
             bundle.contents[f"package/overnight/{path.relative_to(_PACKAGE).as_posix()}"] = path
     return bundle
-
-
-def requirements(settings: Settings) -> list[str]:
-    """Our dependencies, with the extras that these settings use."""
-    extras = {"hf": settings.base, "tensorboard": settings.training.tensorboard}
-    wanted = []
-    for line in metadata.requires("overnight") or []:
-        extra = re.search(r"""extra == ['"](.+?)['"]""", line)
-        if extra is None or extras.get(extra[1]):
-            wanted.append(line.partition(";")[0].strip())
-    return wanted
 
 
 def run_bundle(run: Run, settings: Settings, folder: str) -> Bundle:

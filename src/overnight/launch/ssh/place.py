@@ -14,6 +14,7 @@ from overnight.launch import places
 from overnight.launch.place import RECORD, LaunchRequest, Status, Unreachable, folder_status
 from overnight.launch.ssh import bundle
 from overnight.launch.ssh.host import Host
+from overnight.launch.ssh.requirements import installed_versions, requirements
 from overnight.launch.ssh.workspace import Workspace, shell_path
 from overnight.reporter import Reporter
 from overnight.run import Run
@@ -45,11 +46,15 @@ class Ssh:
             return f"Resume in {self.folder} on {self.host}{again}."
         sent = bundle.run_bundle(request.run, request.settings, self.parent)
         text = [f"  {path!s}" for name, path in sent.contents.items() if name.startswith("text/")]
-        needed = " ".join(bundle.requirements(request.settings))
+        wanted = requirements(request.settings)
+        versions = installed_versions(wanted)
+        pins = " ".join(f"{name}=={version}" for name, version in versions.items() if name != "torch")
         return "\n".join(
             [
                 f"In a new folder under {self.parent} on {self.host}:",
-                f"Send this package, and install what the host lacks of: {needed}",
+                f"Send this package, and install what the host lacks of: {' '.join(wanted)}",
+                f"Keep its torch, and otherwise use this machine's versions: {pins}",
+                "Run `overnight doctor --quick` there.",
                 f"Send the run and {len(text):,} files of text, {format_bytes(sent.size)} in all.",
                 *text,
                 "Start `overnight resume` there, detached.",
@@ -62,8 +67,13 @@ class Ssh:
         else:
             place = dataclasses.replace(self, fetched=False)
             place._workspace.set_up(request.settings, request.reporter)
+            place._workspace.check(request.settings, request.reporter)
         places.record(request.run, place)  # First, in case the reply to the start is lost.
         place._workspace.start(request.procs, request.changes)
+        # The host has applied the changes to its copy. The next set-up reads these from ours.
+        stored, asked = request.run.settings, request.settings
+        training = stored.training.replace(device=asked.training.device, precision=asked.training.precision)
+        request.run.write_settings(stored.replace(ssh=asked.ssh, training=training))
 
     def status(self, run: Run) -> Status:
         if self.fetched:
@@ -110,10 +120,23 @@ class Ssh:
             self.host, f"{absolute}/{slug(request.run.path.resolve().name)}-{uuid.uuid4().hex[:8]}"
         )
         try:
-            workspace.set_up(request.settings, request.reporter)
+            _set_up_and_check(workspace, request)
             workspace.send(request.run, request.reporter)
         except BaseException:
             with suppress(Unreachable):
                 self.host.run(f"rm -rf {shlex.quote(workspace.folder)}")
             raise
         return workspace.folder
+
+
+def _set_up_and_check(workspace: Workspace, request: LaunchRequest) -> None:
+    """A refusal deletes the new workspace, so a command in its remedy must name the host's own Python."""
+    python = workspace.set_up(request.settings, request.reporter)
+    try:
+        workspace.check(request.settings, request.reporter)
+    except Unreachable:
+        raise
+    except OvernightError as error:
+        ours = r"(?m)^( +(?:uv pip install --python )?).*/venv/bin/python'?"
+        remedy = re.sub(ours, lambda found: found[1] + shlex.quote(python), error.remedy)
+        raise OvernightError(error.cause, remedy) from None

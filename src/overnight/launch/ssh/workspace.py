@@ -15,10 +15,12 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from overnight.config import Settings
+from overnight.diagnosis.results import DoctorResult
 from overnight.errors import OvernightError
 from overnight.launch.place import Status, Unreachable
 from overnight.launch.ssh import bundle, fetching
 from overnight.launch.ssh.host import Host
+from overnight.launch.ssh.requirements import installed_versions, requirements
 from overnight.reporter import Reporter
 from overnight.run import Run
 
@@ -31,12 +33,17 @@ _TRY_USUAL_PYTHONS = (
 )
 _IS_RECENT = "import sys; assert sys.version_info >= (3, 11)"
 _HAS_TORCH = f"{_IS_RECENT}; import importlib.util; assert importlib.util.find_spec('torch')"
-_USE_THE_GPU = """\
-try: import torch; torch.ones(2, device="cuda").sum().item()
-except Exception as error: raise SystemExit(f"torch cannot use the GPU: {error}")
-"""
 _NO_PYTHON = "No Python 3.11 or newer was found. Name one with --set ssh.python=PATH."
 _SECONDS_TO_SAVE = 600
+_SECONDS_TO_CHECK = 300
+
+
+@dataclass(frozen=True)
+class _Environment:
+    """What `bootstrap.py` prints."""
+
+    python: str
+    other_versions: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -45,22 +52,49 @@ class Workspace:
     folder: str
     """An absolute path."""
 
-    def set_up(self, settings: Settings, reporter: Reporter, timeout: float | None = None) -> None:
-        """Send this package, and install beside the host's Python whatever that lacks."""
-        self._unpack(bundle.package(), "Sending overnight", reporter, timeout, replacing="package")
-        bootstrap = shlex.join(["package/overnight/launch/ssh/bootstrap.py", *bundle.requirements(settings)])
-        tries = f"try {shell_path(settings.ssh.python)}" if settings.ssh.python else _TRY_USUAL_PYTHONS
+    def set_up(self, settings: Settings, reporter: Reporter, timeout: float | None = None) -> str:
+        """Send this package, and install this machine's versions beside the host's Python. Return that Python."""
+        wanted = requirements(settings)
+        versions = installed_versions(wanted)
+        self._unpack(bundle.package(wanted, versions), "Sending overnight", reporter, timeout, "package")
+        tries, failure = _TRY_USUAL_PYTHONS, _NO_PYTHON
+        if named := settings.ssh.python:
+            tries, failure = f"try {shell_path(named)}", f"{named} cannot be used. {_NO_PYTHON}"
         script = (
-            f'try() {{ "$1" -c "$test" 2>/dev/null && exec "$1" -P {bootstrap}; }};'
+            'try() { "$1" -c "$test" 2>/dev/null && exec "$1" -P package/overnight/launch/ssh/bootstrap.py; };'
             f" for test in {shlex.join([_HAS_TORCH, _IS_RECENT])}; do {tries}; done;"
-            f" echo {shlex.quote(_NO_PYTHON)} >&2; exit 1"
+            f" echo {shlex.quote(failure)} >&2; exit 1"
         )
         with reporter.task("Setting up"):
-            self._run(script, timeout=timeout)
+            made = self._parse(_Environment, self._run(script, timeout=timeout))
+        if others := [f"{name} {has} for {versions.get(name)}" for name, has in made.other_versions.items()]:
+            reporter.warn(
+                f"{self.host} cannot install some of this machine's versions, and uses {', '.join(others)}."
+            )
+        return made.python
 
-    def check_gpu(self) -> None:
-        """Where the driver is broken, training would take the CPU instead, at the GPU's price."""
-        self._run(f"! command -v nvidia-smi || venv/bin/python -Pc {shlex.quote(_USE_THE_GPU)}")
+    def check(self, settings: Settings, reporter: Reporter, rented: bool = False) -> None:
+        """Run the doctor's quick checks. A rented host must pass them all; one's own must be able to train."""
+        training = settings.training
+        flags = ""
+        if training.device:
+            flags = f"--set=training.device={training.device}"
+        elif rented:  # A driver that lists no GPU would leave training on the CPU, at the GPU's price.
+            flags = "$(command -v nvidia-smi >/dev/null && echo --set=training.device=cuda)"
+        if training.precision:
+            flags += f" --set=training.precision={training.precision}"
+        doctor = f"venv/bin/python -P -m overnight doctor --quick --json {flags}"
+        # It reports even when it fails. Without a report, its stderr says why.
+        script = f'report=$({doctor}); [ -n "$report" ] && printf %s "$report"'
+        with reporter.task("Checking the host"):
+            result = self._parse(DoctorResult, self._run(script, timeout=_SECONDS_TO_CHECK))
+        failed = [check for check in result.checks if not check.ok]
+        if failed and (rented or not result.can_train):
+            raise OvernightError(
+                f"{self.host} fails the {failed[-1].name} check: {failed[-1].detail}", failed[-1].remedy or ""
+            )
+        for check in failed:
+            reporter.warn(f"{self.host} fails the {check.name} check: {check.detail} {check.remedy}")
 
     def send(self, run: Run, reporter: Reporter) -> None:
         self._unpack(bundle.run_bundle(run, run.settings, self.folder), "Sending the run", reporter, None)
@@ -101,7 +135,9 @@ class Workspace:
 
     def _ask(self, verb: str, kind: type[Reply], timeout: float | None = 120, **request: Any) -> Reply:
         script = f"exec venv/bin/python -P -m overnight.launch.ssh.agent {verb}"
-        reply = self._run(script, json.dumps(request, default=str).encode(), timeout)
+        return self._parse(kind, self._run(script, json.dumps(request, default=str).encode(), timeout))
+
+    def _parse(self, kind: type[Reply], reply: str) -> Reply:
         try:
             return TypeAdapter(kind).validate_json(reply)
         except ValidationError as error:

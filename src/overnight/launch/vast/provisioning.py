@@ -142,7 +142,7 @@ class Provisioner:
             workspace = self._connect(self._boot(offer))
         terms = manager.rental.terms
         workspace.set_up(self._settings, self._reporter, timeout=terms.longest_set_up_seconds)
-        workspace.check_gpu()
+        workspace.check(self._settings, self._reporter, rented=True)
         offered = self._write_budget()
         workspace.send(run, self._reporter)
         seconds = self._training_seconds()
