@@ -40,6 +40,10 @@ def _steps_or_duration(value: Any) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
+def _bytes(value: Any) -> Any:
+    return parse_bytes(str(value))
+
+
 def _bytes_or_share(value: Any) -> int | str:
     """A number of bytes, or a share as text such as `5%`. A fraction such as 0.05 is a share too."""
     text = str(value).strip()
@@ -143,6 +147,7 @@ class DataSettings(Section):
     encoding: str = "utf-8"
     text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = None
     documents: Count | None = None
+    max_bytes: Annotated[int, BeforeValidator(_bytes), Field(gt=0)] | None = None
     train_tokens: Count | None = None
     shard_tokens: Count | None = None
     workers: Count | None = None

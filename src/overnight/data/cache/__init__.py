@@ -202,6 +202,7 @@ def check_settings(cache: TokenCache, settings: DataSettings) -> None:
         "encoding": None if settings.encoding == "utf-8" else encoding_name(settings.encoding),
         "text_field": settings.text_field,
         "documents": settings.documents,
+        "max_bytes": settings.max_bytes,
         "valid_size": settings.valid_size,
         "parse_special": settings.parse_special or None,
         "shard_tokens": settings.shard_tokens,

@@ -55,7 +55,7 @@ def prepare_cache(
         order = _order(corpus, settings, tokens, unseen_tokens)
         identity = _identity(order)
         out = out and out.resolve()
-        stem = out or files.home() / "caches" / f"{corpus.name}-{identity[:16]}"
+        stem = out or _automatic_stem(order)
         files.require_utf8(stem)
         if out and out.exists() and (not out.is_dir() or any(out.iterdir())) and not is_cache(out):
             raise OvernightError(f"{out} holds something other than a token cache.", "Give another --out.")
@@ -83,6 +83,17 @@ def prepare_cache(
     return cache
 
 
+def is_prepared(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_tokens: int) -> bool:
+    """Whether `prepare_cache` would find an automatic cache, and so take no time."""
+    order = _order(corpus, settings, settings.train_tokens or tokens, unseen_tokens)
+    stem = _automatic_stem(order)
+    return stem.parent.is_dir() and _large_enough(stem, order) is not None
+
+
+def _automatic_stem(order: Order) -> Path:
+    return files.home() / "caches" / f"{order.corpus.name}-{_identity(order)[:16]}"
+
+
 def _order(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_tokens: int) -> Order:
     name = pinned_tokenizer(settings.tokenizer or corpus.tokenizer or "bpe")
     vocab_size = settings.vocab_size or corpus.vocab_size or _DEFAULT_VOCABULARY
@@ -104,6 +115,11 @@ def _order(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_to
                 "Name a smaller file, or leave it out: a validation split is then made for you.",
             )
     _check_valid_size(corpus, settings)
+    if settings.max_bytes and all(source.streamed for source in corpus.sources):
+        raise OvernightError(
+            "data.max_bytes is for text that is read whole, and these sources are read only as far as needed.",
+            "Leave it out, or give --tokens or --documents.",
+        )
     shard_tokens = settings.shard_tokens or SHARD_TOKENS
     filled = corpus.absolute.replace(
         tokenizer=name,

@@ -71,12 +71,23 @@ class DuplicateIndex:
         return len(self._digests)
 
     def duplicates(self) -> int:
-        digests = np.sort(self._digests)
-        return int((digests[1:] == digests[:-1]).sum())
+        return self.documents - sum(map(len, self._distinct_sizes()))
+
+    def _buckets(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the digests and sizes a sixteenth at a time, so that sorting takes little memory and can be stopped."""
+        digests, sizes = np.asarray(self._digests), np.asarray(self._sizes)
+        buckets = digests.astype(np.uint8) % 16
+        for bucket in range(16):
+            inside = np.flatnonzero(buckets == bucket)
+            yield digests[inside], sizes[inside]
+
+    def _distinct_sizes(self) -> Iterator[np.ndarray]:
+        for digests, sizes in self._buckets():
+            yield sizes[np.unique(digests, return_index=True)[1]]
 
     def split(self, again: Iterable[Batch], path: Path) -> ValidationSplit:
         """Write the short documents with the lowest hashes, and the ends of long ones, which are read `again`."""
-        sizes = np.asarray(self._sizes)[np.unique(self._digests, return_index=True)[1]]
+        sizes = np.concatenate(list(self._distinct_sizes()))
         total = int(sizes.sum())
         longest_short = _longest_short_document(total, len(sizes))
         long_whole = sizes[(sizes > longest_short) & (sizes <= LONGEST_PIECE)]
@@ -106,7 +117,8 @@ class DuplicateIndex:
         if not (chosen or long_bytes):
             chosen.update([min(candidates, key=lambda item: len(item[1]))])
         split = ValidationSplit(dict.fromkeys(chosen, 0))
-        split.documents = int(np.isin(self._digests, np.array(list(chosen), np.uint64)).sum())
+        whole = np.array(list(chosen), np.uint64)
+        split.documents = sum(int(np.isin(digests, whole).sum()) for digests, _ in self._buckets())
         if long_bytes:
             chosen |= _tails(again, share, longest_short, split.trainable)
         split.texts = len(chosen)

@@ -33,6 +33,9 @@ def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
     total = elsewhere + size
     if size > _SAMPLE_BYTES:
         total = elsewhere + max(size, _extrapolated([file for each in here for file in each.files], settings))
+    if settings.max_bytes:
+        streamed = sum(source.text_bytes or 0 for source in sources if source.streamed)
+        total = min(total, streamed + settings.max_bytes)
     if not settings.documents or (size and not documents):
         return total
     return min(total, int(settings.documents * (size / documents if size else _USUAL_DOCUMENT_BYTES)))

@@ -1,7 +1,10 @@
 """The text of some sources in its fixed order: first those taken whole, then those that are streamed."""
 
+import os
+import pickle
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any, Self
 
 from overnight.config import DataSettings
@@ -23,7 +26,10 @@ if TYPE_CHECKING:
 # A streamed source gives its validation text from this much of its start, whatever the budget.
 HEAD_BYTES = 3_000_000
 _STAGE_BYTES = 8_000_000
-_KEPT_BYTES = 128_000_000
+# So much of the text is read only once, and what memory does not hold of it waits in a temporary file.
+_KEPT_BYTES, _KEPT_IN_MEMORY = 160_000_000, 8_000_000
+# `data.max_bytes` is shared among this many stages, so that it draws on all parts of the sources.
+_CUT_STAGES = 8
 
 
 def trial_bytes(tokens: int) -> int:
@@ -54,8 +60,8 @@ class Reading:
         self._repeats: list[int] = []
         self._no_text: dict[SourceFile, OvernightError] = {}
         self._reported: set[str] = set()
-        self._kept: dict[int, list[Batch]] = {}
-        self._surveyed_bytes = 0
+        self._kept = SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
+        self._kept_at: dict[int, list[int]] = {}  # By stage, where each of its batches begins.
         self.cut_short = False
         self.warnings: list[str] = []  # Those that `report` has given.
 
@@ -66,7 +72,9 @@ class Reading:
         whole, streamed = files(False), files(True)
         if settings.documents:
             whole, streamed = whole + streamed, []
-        self.stages = [whole] if settings.documents else _staged(whole)
+        self._whole_size = max(1, sum(file.size for file in whole))
+        stage_bytes = self._whole_size / _CUT_STAGES if settings.max_bytes else _STAGE_BYTES
+        self.stages = [whole] if settings.documents else _staged(whole, stage_bytes)
         self.whole_stages = len(self.stages)
         self.stages += [streamed] if trial and streamed else [[file] for file in streamed]
         self._in_part = {file for file in files(True) if trial or settings.documents}
@@ -76,6 +84,7 @@ class Reading:
 
     def __exit__(self, *_: object) -> None:
         self.workers.shutdown(cancel_futures=True)
+        self._kept.close()
         if self._downloads:
             self._downloads.close()
 
@@ -87,9 +96,12 @@ class Reading:
         return self._downloads
 
     def stage(self, number: int) -> Iterable[Batch]:
-        if number in self._kept:
-            return self._kept[number]
+        if number in self._kept_at:
+            return map(self._kept_batch, self._kept_at[number])
         batches = self.read(self.stages[number])
+        if self._settings.max_bytes and number < self.whole_stages:
+            share = sum(file.size for file in self.stages[number]) / self._whole_size
+            batches = batches_up_to(batches, round(share * self._settings.max_bytes))
         if self._settings.documents:
             self._repeats = []
             return merged(first_documents(batches, self._settings.documents, repeats=self._repeats))
@@ -102,17 +114,20 @@ class Reading:
             yield from self.stage(number)
 
     def survey(self) -> Iterator[Batch]:
-        """Yield all of the text that is taken whole. The first of it stays in memory, to be read only once."""
+        """Yield all of the text that is taken whole. The first of it is kept, to be read only once."""
         for number in range(self.whole_stages):
-            kept: list[Batch] = []
+            starts = []
             for batch in self.workers.in_order(with_digests, self.stage(number)):
                 yield batch
-                self._surveyed_bytes += batch.size
-                kept.append(batch)
-                if self._surveyed_bytes > _KEPT_BYTES:
-                    kept.clear()
-            if self._surveyed_bytes <= _KEPT_BYTES:
-                self._kept[number] = kept
+                if (end := self._kept.seek(0, os.SEEK_END)) <= _KEPT_BYTES:
+                    starts.append(end)
+                    self._kept.write(pickle.dumps(batch))
+            if self._kept.seek(0, os.SEEK_END) <= _KEPT_BYTES:
+                self._kept_at[number] = starts
+
+    def _kept_batch(self, start: int) -> Batch:
+        self._kept.seek(start)
+        return pickle.load(self._kept)
 
     def head(self, limit: int) -> Iterator[Batch]:
         """Yield the start of the streamed text. It goes past the first file only if that is tiny."""
@@ -201,11 +216,11 @@ class Reading:
             ) from None
 
 
-def _staged(files: list[SourceFile]) -> list[list[SourceFile]]:
+def _staged(files: list[SourceFile], stage_bytes: float) -> list[list[SourceFile]]:
     stages: list[list[SourceFile]] = []
-    size = _STAGE_BYTES
+    size = stage_bytes
     for file in files:
-        if size >= _STAGE_BYTES:
+        if size >= stage_bytes:
             stages.append([])
             size = 0
         stages[-1].append(file)
