@@ -34,6 +34,10 @@ class TextRecord:
     fingerprint: str
     fingerprinted_tokens: int
     licences: list[str]
+    # The first runs of this format have none of these.
+    validation_sha256: str | None = None
+    source_bytes: int | None = None
+    text_version: str | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from overnight.data.loader.stream import SequenceStream
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.dataset import recover_cache
+from overnight.setup.recovery import recover_cache
 from overnight.training.state import TrainState
 from overnight.units import format_count
 

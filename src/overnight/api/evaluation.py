@@ -33,7 +33,7 @@ from overnight.models.loading import load_model, require_model, run_named
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.dataset import recover_cache
+from overnight.setup.recovery import recover_cache
 
 
 @dataclass(frozen=True)

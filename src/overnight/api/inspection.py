@@ -16,6 +16,7 @@ from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.recovery import find_cache
 from overnight.units import format_bytes
 
 _SEQUENCES, _CONTEXT = 4, 8
@@ -71,11 +72,7 @@ def _open(path: Path) -> tuple[Tokenizer, TokenCache | None]:
         raise OvernightError(f"{path} has no tokenizer yet.", "Let it train, or use `overnight resume`.")
     tokenizer, record = Tokenizer.load(run.tokenizer_path), run.plan.text
     tokenizer.parse_special = run.settings.data.parse_special
-    if is_cache(record.cache):
-        cache = TokenCache.open(record.cache)
-        if cache.fingerprint(record.fingerprinted_tokens) == record.fingerprint:
-            return tokenizer, cache
-    return tokenizer, None
+    return tokenizer, find_cache(record)
 
 
 def _other_tokenizer(name: str) -> Tokenizer:

@@ -1,11 +1,13 @@
-"""The text behind a run: a prepared cache, or sources from which one is made, rebuilt or grown."""
+"""The text behind a run: a prepared cache, or sources from which one is made."""
 
 import math
 from pathlib import Path
 
 from overnight.config import DataSettings, Settings
-from overnight.data.cache import GROUP_SHARDS, TokenCache, check_settings, is_cache
-from overnight.data.cache.prepare import prepare_cache
+from overnight.data.cache import TokenCache, check_settings, is_cache
+from overnight.data.cache.prepare import is_prepared, prepare_cache
+from overnight.data.cache.timing import affordable_bytes
+from overnight.data.layout import SHARD_TOKENS, capacity_for
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
@@ -13,10 +15,11 @@ from overnight.planning.budgets import tokens_needed
 from overnight.planning.choices import Choice
 from overnight.planning.corpus import CorpusStats
 from overnight.reporter import Reporter
-from overnight.run import Run, TextRecord
-from overnight.units import format_count
+from overnight.run import Run
+from overnight.units import format_bytes, format_count
 
 _USUAL_ALPHABET = 128
+_MOST_TIME_PREPARING = 1 / 3
 
 
 class Dataset:
@@ -65,19 +68,20 @@ class Dataset:
         unseen: int,
         out: Path | None = None,
         verify: bool = False,
+        tokenizer: Tokenizer | None = None,
     ) -> TokenCache:
-        """A cache with `tokens` to train on and `unseen` more, or with all the text if there is less."""
+        """Return a cache with `tokens` to train on and `unseen` more, or with all the text if there is less."""
         if self.prepared:
             return self.prepared
-        data = self.absolute.replace(vocab_size=vocab_size if self._tokenizer == "bpe" else None)
         return prepare_cache(
             self.corpus,
-            data,
+            self._settings(vocab_size),
             tokens=tokens,
             unseen_tokens=unseen,
             out=out,
             verify=verify,
             reporter=self._reporter,
+            tokenizer=tokenizer,
         )
 
     def refuse_unread_sources(self, settings: Settings, tokens: int | None) -> None:
@@ -87,6 +91,29 @@ class Dataset:
         if tokens and len(replay := settings.training.replay or []) > 1:
             replayed = math.ceil(tokens * (settings.training.replay_share or 0))
             resolve_corpus(DataSettings(sources=replay), Reporter()).refuse_unread_sources(replayed)
+
+    def _settings(self, vocab_size: int | None) -> DataSettings:
+        return self.absolute.replace(vocab_size=vocab_size if self._tokenizer == "bpe" else None)
+
+    def fit_to_time(self, choice: Choice, seconds_left: float) -> None:
+        """Take only a part of the local text, aloud, if preparing all of it would use up a time budget."""
+        config = choice.config
+        tokens, unseen = tokens_needed(config.budget, choice.tokens), config.analysis.tokens or 0
+        if self.prepared or self.absolute.max_bytes or tokens is None or seconds_left <= 0:
+            return
+        if is_prepared(self.corpus, self._settings(config.model.vocab_size), tokens, unseen):
+            return
+        tokenizer = None if self._tokenizer in ("bpe", "char") else Tokenizer.named(self._tokenizer)
+        shard_tokens = self.absolute.shard_tokens or SHARD_TOKENS
+        capacity = capacity_for(self.absolute.train_tokens or tokens, unseen, shard_tokens)
+        if size := affordable_bytes(self.corpus, tokenizer, capacity, _MOST_TIME_PREPARING * seconds_left):
+            self._reporter.warn(
+                f"Preparing all of this text, about {format_bytes(self.corpus.text_bytes)}, would take too much"
+                f" of the budget, so the run takes {format_bytes(size)} of it. To use it all, give a larger"
+                " budget, or make a cache with `overnight prepare` and train on that."
+            )
+            self.absolute = self.absolute.replace(max_bytes=size)
+            self.corpus = resolve_corpus(self.absolute, self._reporter)
 
     def cache_for(self, choice: Choice, vocab_size: int) -> TokenCache:
         self.refuse_unread_sources(choice.config, choice.tokens)
@@ -121,69 +148,6 @@ def check_tokens(run: Run, cache: TokenCache, reporter: Reporter) -> None:
     cache.tokenizer.encode(prompt)
     if spelled := cache.tokenizer.spelled_special(prompt.encode()):
         reporter.warn(spelled_special_warning("training.prompt", spelled))
-
-
-def record_text(cache: TokenCache, requested_tokens: int | None) -> TextRecord:
-    # A larger cache has the same whole groups, but not the same look-ahead after them.
-    group = GROUP_SHARDS * cache.shard_tokens
-    covered = cache.train_tokens if cache.whole else cache.train_tokens // group * group or cache.train_tokens
-    return TextRecord(
-        cache=str(cache.path),
-        documents=cache.documents,
-        tokens=cache.train_tokens,
-        requested_tokens=requested_tokens,
-        fingerprint=cache.fingerprint(covered),
-        fingerprinted_tokens=covered,
-        licences=cache.licences,
-    )
-
-
-def recover_cache(run: Run, reporter: Reporter) -> TokenCache:
-    """The cache that a run was trained on: where it was, where the settings point now, or built again."""
-    assert run.plan is not None
-    record, data = run.plan.text, run.settings.data
-    for path in filter(is_cache, [record.cache, *data.sources]):
-        cache = TokenCache.open(path)
-        if cache.fingerprint(record.fingerprinted_tokens) == record.fingerprint:
-            return cache
-    reporter.info(f"The cache {record.cache} is gone or changed: building it again from its sources.")
-    cache = _rebuild(run, data, record.requested_tokens, reporter)
-    _refuse_other_text(cache, record)
-    return cache
-
-
-def grow_cache(run: Run, cache: TokenCache, needed: int | None, reporter: Reporter) -> TokenCache:
-    assert run.plan is not None
-    if cache.manifest.trial:
-        reporter.warn(
-            "The run began on a trial sample. The larger cache has another order, so some text may recur."
-        )
-        return _rebuild(run, cache.settings.replace(tokenizer=str(run.tokenizer_path)), needed, reporter)
-    grown = _rebuild(run, cache.settings, needed, reporter)
-    _refuse_other_text(grown, run.plan.text)
-    return grown
-
-
-def _rebuild(run: Run, data: DataSettings, tokens: int | None, reporter: Reporter) -> TokenCache:
-    data = data.replace(workers=run.settings.data.workers)  # A cache does not record them.
-    if data.tokenizer not in ("bpe", "char"):
-        data = data.replace(tokenizer=str(run.tokenizer_path), vocab_size=None)
-    try:
-        dataset = Dataset(data, reporter)
-    except OvernightError as error:
-        raise OvernightError(
-            f"The run's text cannot be read again: {error.cause}",
-            "If it or its cache has moved, say where: overnight resume RUN --set data.sources=PATH",
-        ) from None
-    return dataset.cache(data.vocab_size, tokens, run.settings.analysis.tokens or 0)
-
-
-def _refuse_other_text(cache: TokenCache, record: TextRecord) -> None:
-    if cache.fingerprint(record.fingerprinted_tokens) != record.fingerprint:
-        raise OvernightError(
-            f"The text in {', '.join(cache.settings.sources)} is no longer what this run was trained on.",
-            "Put the old text or its cache back, or start a new run.",
-        )
 
 
 def prepared_cache(data: DataSettings) -> TokenCache | None:

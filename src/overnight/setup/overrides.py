@@ -8,8 +8,8 @@ from overnight.errors import OvernightError
 from overnight.planning.budgets import require_budget, total_steps
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.dataset import Dataset
 from overnight.setup.inheritance import refuse_hf_dropout
+from overnight.setup.recovery import moved_sources
 from overnight.units import format_count, format_duration
 
 _REVISABLE = (
@@ -53,7 +53,7 @@ def revise(run: Run, overrides: Mapping[str, Any], reporter: Reporter | None = N
             require_budget(new)
             _refuse_spent_budget(run, new, reporter)
         if (new.data.sources, new.data.valid) != (old.data.sources, old.data.valid):
-            new = new.replace(data=Dataset(new.data, reporter).absolute)
+            new = new.replace(data=moved_sources(run, new.data, reporter))
         run.write_settings(new)
 
 

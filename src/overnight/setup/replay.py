@@ -10,7 +10,8 @@ from overnight.errors import OvernightError
 from overnight.planning.choices import Choice
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord, Run
-from overnight.setup.dataset import Dataset, record_text
+from overnight.setup.dataset import Dataset
+from overnight.setup.recovery import accept_rebuilt, find_cache, record_text
 
 _USUAL_SHARE = 0.05
 # For a time budget that goes faster than expected, and for a run that is extended.
@@ -49,19 +50,16 @@ def recover_replay(run: Run, reporter: Reporter) -> Path | None:
     if run.base is None or (record := run.base.replay) is None:
         return None
 
-    def is_the_same(cache: TokenCache) -> bool:
-        return cache.fingerprint(record.fingerprinted_tokens) == record.fingerprint
-
-    if is_cache(record.cache) and is_the_same(TokenCache.open(record.cache)):
-        return Path(record.cache)
+    if found := find_cache(record):
+        return found.path
     remedy = "If it has moved, say where: overnight resume RUN --set training.replay=PATH"
     try:
         cache = _build(run, run.tokenizer_path, record.requested_tokens, reporter)
     except OvernightError as error:
         raise OvernightError(f"The replayed text cannot be read again: {error.cause}", remedy) from None
-    if not is_the_same(cache):
+    if not accept_rebuilt(run, cache, record, reporter):
         raise OvernightError("The replayed text is no longer what this run was trained on.", remedy)
-    run.write_base(dataclasses.replace(run.base, replay=dataclasses.replace(record, cache=str(cache.path))))
+    run.write_base(dataclasses.replace(run.base, replay=record_text(cache, record.requested_tokens)))
     return cache.path
 
 

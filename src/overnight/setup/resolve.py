@@ -16,15 +16,8 @@ from overnight.planning.sizes import SIZE_SETTINGS
 from overnight.planning.speed import Machine, Workload
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
-from overnight.setup.dataset import (
-    Dataset,
-    check_tokens,
-    grow_cache,
-    record_text,
-    recover_cache,
-    refuse_short_cache,
-    suffices,
-)
+from overnight.setup.dataset import Dataset, check_tokens, refuse_short_cache, suffices
+from overnight.setup.recovery import grow_cache, record_text, recover_cache, warn_of_unread_text
 from overnight.setup.replay import prepare_replay, recover_replay
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
@@ -59,6 +52,7 @@ def _resolve_new(
     choose_layout(guess.config, base, hardware)
     if base:  # Only now is it known to be worth the download.
         fetch_weights(run, reporter)
+    dataset.fit_to_time(guess, _seconds_left(request, stopwatch))
     cache = dataset.cache_for(guess, guess.config.model.vocab_size)
     if base and request.training.replay:
         prepare_replay(run, base, guess, cache, reporter)
@@ -102,6 +96,7 @@ def _resolve_again(
     cache, requested = recover_cache(run, reporter), plan.text.requested_tokens
     recover_replay(run, reporter)
     if plan.budget != config.budget:
+        warn_of_unread_text(run, cache, reporter)
         workload, batch = workload_of(config, layout.activation_checkpointing), config.training.batch_tokens
         checkpoint = last_sound_checkpoint(run, reporter)
         done = batch * read_train_state(checkpoint).step if checkpoint else 0

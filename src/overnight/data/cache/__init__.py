@@ -13,6 +13,7 @@ from pydantic import Field
 
 from overnight.config import DataSettings, Section
 from overnight.data.cache.contents import KindCount
+from overnight.data.formats import READER_VERSION
 from overnight.data.layout import GROUP_SHARDS, MANIFEST, SHARD_TOKENS, TOKENIZER, VALIDATION, is_cache
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
@@ -23,6 +24,7 @@ from overnight.units import format_count
 FORMAT = 1
 # Raise this when the same documents and settings give another tokenizer, validation split or stream.
 BUILD_VERSION = 1
+TEXT_VERSION = f"{READER_VERSION}.{BUILD_VERSION}"
 # The checksums that this process has computed, by path and modification time.
 _checksums: dict[tuple[Path, int], str] = {}
 
@@ -62,6 +64,7 @@ class Manifest(Section):
     held_out: StoredFile
     shards: list[StoredFile]
     # The first caches of this format have none of these.
+    text_version: str | None = None
     contents: list[KindCount] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)  # The warnings that reading gave.
     # Special tokens that the text spells out, and that stayed text.

@@ -14,6 +14,7 @@ from overnight.config import DataSettings
 from overnight.data.cache import (
     MANIFEST,
     SHARD_TOKENS,
+    TEXT_VERSION,
     TOKENIZER,
     VALIDATION,
     Manifest,
@@ -154,6 +155,7 @@ class _Build:
             tokenizer=_stored(self.folder / TOKENIZER),
             held_out=_stored(self.folder / VALIDATION),
             shards=written.shards,
+            text_version=TEXT_VERSION,
             contents=spool.contents.records(ends_documents=tokenizer.eot_id is not None),
             notes=survey["notes"],
             spelled_special=spool.spelled_special,

@@ -12,10 +12,10 @@ from pathlib import Path
 from overnight import files
 from overnight.config import DataSettings
 from overnight.data.cache import (
-    BUILD_VERSION,
     FORMAT,
     GROUP_SHARDS,
     SHARD_TOKENS,
+    TEXT_VERSION,
     TokenCache,
     check_settings,
     is_cache,
@@ -23,7 +23,6 @@ from overnight.data.cache import (
 from overnight.data.cache.build import DRAFT, SURVEY, Order, build, origins
 from overnight.data.cache.validation import requested_bytes
 from overnight.data.disk import locked, require_space, writing
-from overnight.data.formats import READER_VERSION
 from overnight.data.layout import capacity_for
 from overnight.data.sources.corpus import Corpus, pinned_tokenizer
 from overnight.data.sources.reading import trial_bytes
@@ -46,13 +45,17 @@ def prepare_cache(
     out: Path | None,
     verify: bool,
     reporter: Reporter,
+    tokenizer: Tokenizer | None = None,
 ) -> TokenCache:
-    """A cache that holds `tokens` to train on and an unseen stretch, or all of the text if that is less."""
+    """Return a cache with `tokens` to train on and an unseen split, or with all of the text if that is less.
+
+    A run that has begun gives its own `tokenizer`, in place of the one that the settings would learn or load.
+    """
     tokens = settings.train_tokens or tokens
     if out and is_cache(out):
         cache = _existing(out, corpus, settings, tokens)
     else:
-        order = _order(corpus, settings, tokens, unseen_tokens)
+        order = _order(corpus, settings, tokens, unseen_tokens, tokenizer)
         identity = _identity(order)
         out = out and out.resolve()
         stem = out or _automatic_stem(order)
@@ -94,7 +97,13 @@ def _automatic_stem(order: Order) -> Path:
     return files.home() / "caches" / f"{order.corpus.name}-{_identity(order)[:16]}"
 
 
-def _order(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_tokens: int) -> Order:
+def _order(
+    corpus: Corpus,
+    settings: DataSettings,
+    tokens: int | None,
+    unseen_tokens: int,
+    tokenizer: Tokenizer | None = None,
+) -> Order:
     name = pinned_tokenizer(settings.tokenizer or corpus.tokenizer or "bpe")
     vocab_size = settings.vocab_size or corpus.vocab_size or _DEFAULT_VOCABULARY
     if name == "bpe" and vocab_size < SMALLEST_VOCABULARY:
@@ -128,7 +137,8 @@ def _order(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_to
         train_tokens=settings.train_tokens,
         workers=settings.workers,
     )
-    tokenizer = None if name in ("bpe", "char") else Tokenizer.named(name)
+    if tokenizer is None and name not in ("bpe", "char"):
+        tokenizer = Tokenizer.named(name)
     streams = any(source.streamed for source in corpus.sources) and not settings.documents
     trial = trial_bytes(tokens) if streams and tokens and tokens < GROUP_SHARDS * shard_tokens else None
     if trial and isinstance(settings.valid_size, int):
@@ -156,12 +166,11 @@ def _check_valid_size(corpus: Corpus, settings: DataSettings) -> None:
 
 
 def _identity(order: Order) -> str:
-    """All that decides the stream of tokens."""
+    """Hash all that decides the stream of tokens."""
     sources = order.corpus.sources + order.corpus.valid
     facts = [
         FORMAT,
-        BUILD_VERSION,
-        READER_VERSION,
+        TEXT_VERSION,
         order.settings.model_dump(exclude={"train_tokens", "workers"}),
         order.tokenizer and order.tokenizer.to_json(),
         order.trial,
@@ -208,7 +217,7 @@ def _existing(out: Path, corpus: Corpus, settings: DataSettings, tokens: int | N
 
 @contextmanager
 def _work_folder(stem: Path, identity: str) -> Iterator[Path]:
-    """Kept after a failure if it holds finished work, which the same identity can go on from."""
+    """Yield a folder that outlives a failure if it holds finished work, for the same identity to resume."""
     work = stem.with_name(f".{stem.name}.partial")
     mark = work / identity
     # Without its draft, the folder is the remains of a finished cache, of which any part may be gone.

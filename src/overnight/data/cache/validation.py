@@ -89,7 +89,7 @@ class DuplicateIndex:
         """Write the short documents with the lowest hashes, and the ends of long ones, which are read `again`."""
         sizes = np.concatenate(list(self._distinct_sizes()))
         total = int(sizes.sum())
-        longest_short = _longest_short_document(total, len(sizes))
+        longest_short = longest_short_document(total, len(sizes))
         long_whole = sizes[(sizes > longest_short) & (sizes <= LONGEST_PIECE)]
         long_bytes = min(total, self._pieced_bytes + int(long_whole.sum()))
         requested = requested_bytes(self._settings, total)
@@ -140,7 +140,7 @@ def split_from(batches: Iterable[Batch], path: Path) -> ValidationSplit:
     return split
 
 
-def _longest_short_document(total: int, documents: int) -> int:
+def longest_short_document(total: int, documents: int) -> int:
     """Return the size up to which a document is never cut. A model would learn to end an answer at the cut."""
     if documents == 1:
         return 0

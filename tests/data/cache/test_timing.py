@@ -1,0 +1,48 @@
+"""A time budget covers preparing."""
+
+import itertools
+from types import SimpleNamespace
+
+import pytest
+from data_support import prepare, training_documents
+from support import Recorder, write_jsonl
+
+from overnight.config import load_settings
+from overnight.data.cache import timing
+from overnight.planning import resolve
+from overnight.planning.speed import Machine
+from overnight.setup.dataset import Dataset
+
+
+@pytest.fixture(scope="module")
+def two_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    for name, count in (("a", 6000), ("b", 2000)):
+        write_jsonl(folder / f"{name}.jsonl", [f"{name}{number} {'word ' * 200}" for number in range(count)])
+    return folder
+
+
+def test_max_bytes_draws_on_every_part_of_the_sources(two_files):
+    cache = prepare(two_files, max_bytes="100kB", valid_size=0, tokenizer="char")
+    firsts = [text[0] for text in training_documents(cache)]
+    assert (firsts.count("a"), firsts.count("b"), cache.whole) == (75, 25, True)
+
+
+def test_text_that_the_budget_cannot_prepare_is_cut_aloud(two_files, monkeypatch):
+    """On this clock the trial takes a second, so all of the text takes about ten."""
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+
+    def cache_within(seconds):
+        asked = {"budget.time": seconds, "data.sources": two_files, "data.tokenizer": "char"}
+        request = load_settings(overrides=asked)
+        dataset = Dataset(request.data, told)
+        choice = resolve(request, dataset.text(), Machine(), seconds, None)
+        dataset.fit_to_time(choice, seconds)
+        return dataset.cache_for(choice, 0)
+
+    told = Recorder()
+    part = cache_within(20)
+    assert part.settings.max_bytes == 2**22 and part.train_tokens == pytest.approx(0.9 * 2**22, rel=0.01)
+    assert len(told.warnings) == 1 and "the run takes 4.19 MB of it" in told.warnings[0]
+    whole = cache_within(60)
+    assert whole.documents == 8000 and cache_within(20).path == whole.path and len(told.warnings) == 1
