@@ -5,6 +5,7 @@ import torch
 from support import tiny_settings
 
 import overnight
+from overnight.models.device import Device
 
 KIND = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
 pytestmark = [pytest.mark.hardware, pytest.mark.skipif(KIND is None, reason="no GPU")]
@@ -47,3 +48,15 @@ def test_a_step_never_waits_for_the_device(corpus, tmp_path, around_steps, recip
 
     with around_steps(strict):
         assert train(corpus, tmp_path / "run", recipe=recipe, training__precision=precision).steps == 30
+
+
+def test_the_doctor_finds_nothing_wrong():
+    assert [check for check in overnight.doctor(quick=True).checks if not check.ok] == []
+
+
+@cuda_only
+def test_a_second_run_finds_as_much_memory_as_the_first():
+    device = Device.find()
+    before = device.memory
+    torch.empty(before // 2, dtype=torch.uint8, device=device.where)
+    assert device.memory > 0.9 * before

@@ -1,10 +1,13 @@
 """The order of the checks, and which of them training cannot do without."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from overnight.config import TrainingSettings
+from overnight.diagnosis.gradients import GradientChecks
 from overnight.diagnosis.machine import check_device, find_versions
 from overnight.diagnosis.results import Check, DoctorResult
+from overnight.diagnosis.speed import time_steps
 from overnight.errors import OvernightError
 from overnight.models.device import Device
 from overnight.reporter import Reporter
@@ -15,26 +18,40 @@ _REPORT_IT = "See with nvidia-smi whether another program holds the GPU. If not,
 def run_checks(asked: TrainingSettings, quick: bool, reporter: Reporter) -> DoctorResult:
     result = DoctorResult(find_versions())
 
+    @contextmanager
+    def attempt(name: str) -> Iterator[None]:
+        try:
+            with reporter.task(f"Checking: {name}"):
+                yield
+        except OvernightError as error:
+            result.checks.append(Check(name, False, error.cause, error.remedy))
+        except Exception as error:  # Whatever a broken machine raises is the finding.
+            first_line = str(error).strip().partition("\n")[0]
+            result.checks.append(Check(name, False, f"{type(error).__name__}: {first_line}", _REPORT_IT))
+
     def passes(name: str, check: Callable[[], Check]) -> bool:
-        with reporter.task(f"Checking {name}"):
-            result.checks.append(_attempt(name, check))
+        with attempt(name), device.tf32():
+            result.checks.append(check())
         return result.checks[-1].ok
 
-    try:
+    with attempt("device"):
         device = Device.find(asked.device, asked.precision)
-    except OvernightError as error:
-        result.checks.append(Check("device", False, error.cause, error.remedy))
+        result.device, result.precision = device.name, device.precision
+        result.checks.append(check_device(device))
+    if not result.checks[-1].ok:
         return result
-    result.device, result.precision = device.name, device.precision
-    result.can_train = passes("device", lambda: check_device(device))
+    gradients = GradientChecks(device)
+    result.can_train = passes("gradients", gradients.eager) and passes("optimizer", gradients.optimizer)
+    if quick or not result.can_train:
+        return result
+    compiles = passes("compile", gradients.compiler) and passes("compiled gradients", gradients.compiled)
+    del gradients  # Its model would count towards the peak memory.
+    with attempt("speed"), device.tf32():
+        timing = time_steps(device, compiles)
+        result.checks += timing.checks()
+        result.tokens_per_second, result.mfu = timing.tokens_per_second, timing.mfu
+        result.peak_memory_bytes = timing.peak_memory_bytes
+        result.estimated_tokens_per_second = timing.estimated_tokens_per_second
+        result.estimated_mfu = timing.estimated_mfu
+        result.estimated_memory_bytes = timing.estimated_memory_bytes
     return result
-
-
-def _attempt(name: str, check: Callable[[], Check]) -> Check:
-    try:
-        return check()
-    except OvernightError as error:
-        return Check(name, False, error.cause, error.remedy)
-    except Exception as error:  # Whatever a broken machine raises is the finding.
-        first_line = str(error).strip().partition("\n")[0]
-        return Check(name, False, f"{type(error).__name__}: {first_line}", _REPORT_IT)

@@ -51,5 +51,5 @@ def _redact(text: str) -> str:
         if (home := Path.home()) != home.parent:
             for spelling in str(home), home.as_posix(), repr(str(home))[1:-1]:
                 text = re.sub(rf"{re.escape(spelling)}(?!\w)", "~", text)
-        text = re.sub(rf"(?<=[/\\_]){re.escape(getpass.getuser())}(?=[/\\'\"\s]|$)", "USER", text)
+        text = re.sub(rf"(?<=[/\\_]){re.escape(getpass.getuser())}(?![\w.-])", "USER", text)
     return text

@@ -38,6 +38,11 @@ def linear_cross_entropy(hidden: Tensor, head: Tensor, targets: Tensor) -> Tenso
     return _ChunkedCrossEntropy.apply(hidden, head, targets)
 
 
+def chunk_rows(vocab_size: int, on_cpu: bool) -> int:
+    """Return how many tokens' logits the eager loss holds at once."""
+    return max(512, (2**21 if on_cpu else 2**27) // vocab_size)
+
+
 def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return F.cross_entropy(logits.float(), targets, ignore_index=IGNORE_INDEX, reduction="sum")
 
@@ -53,7 +58,7 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
     def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
         mask = (targets != IGNORE_INDEX)[:, None]
         hidden, targets = hidden * mask.to(hidden.dtype), targets.clamp_min(0)
-        rows = max(512, (2**21 if hidden.is_cpu else 2**27) // len(head))
+        rows = chunk_rows(len(head), hidden.is_cpu)
         # fp16 would flush small probabilities to zero.
         softmax_dtype = torch.float32 if hidden.dtype == torch.float16 else hidden.dtype
         weight = head.to(hidden.dtype)
