@@ -24,6 +24,7 @@ _REVISABLE = (
     "training.compile",
     "training.device",
     "training.dropout",
+    "training.eval_every",
     "training.keep_checkpoints",
     "training.micro_batch",
     "training.parallel",
