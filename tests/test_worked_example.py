@@ -32,6 +32,7 @@ assert (load_file("calm/model.safetensors")["blocks.1.scale"] != 0.1).all()
 
 with pytest.raises(Stopped):
     overnight.train(text, steps=20, out="cut", settings=settings, reporter=Stopper())
+assert overnight.status("cut").steps == 10
 overnight.resume("cut")
 assert Path("cut/model.safetensors").read_bytes() == Path("calm/model.safetensors").read_bytes()
 

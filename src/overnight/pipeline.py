@@ -101,10 +101,11 @@ def _open_sources(run: Run, config: RunConfig) -> list[WeightedCache]:
 
 def _score_base(loop: TrainingLoop) -> None:
     with loop.reporter.task("Scoring the base model"):
-        own, *general = (score and score.bits_per_byte for score in loop.validator.full_scores(loop.trainer))
+        scores = loop.validator.full_scores(loop.trainer)
+    own, general, *_ = [score.bits_per_byte if score else None for score in (*scores, None)]
     if (base := loop.run.base) is not None:
-        scores = {"valid_bits_per_byte": own, "general_bits_per_byte": general[0] if general else None}
-        loop.ranks.broadcast_from_main(loop.run.write_base, dataclasses.replace(base, **scores))
+        scored = dataclasses.replace(base, valid_bits_per_byte=own, general_bits_per_byte=general)
+        loop.ranks.broadcast_from_main(loop.run.write_base, scored)
 
 
 def _result(loop: TrainingLoop) -> TrainResult:

@@ -121,7 +121,7 @@ def test_changed_text_is_refused_and_moved_text_can_be_named(stop_after, tmp_pat
 def test_a_damaged_checkpoint_falls_back_aloud(stop_after, corpus, tmp_path, victim):
     settings, run, told = tiny_settings(training__checkpoint_every=10), tmp_path / "run", Recorder()
     overnight.train(corpus, steps=30, out=tmp_path / "alone", settings=settings)
-    stop_after(14, corpus, steps=30, out=run, settings=settings)
+    stop_after(15, corpus, steps=30, out=run, settings=settings)
     path = run / "checkpoints/step-15" / victim
     path.write_bytes(path.read_bytes()[:-4] + b"\1\2\3\4")
     overnight.resume(run, reporter=told)
@@ -132,7 +132,7 @@ def test_a_damaged_checkpoint_falls_back_aloud(stop_after, corpus, tmp_path, vic
 def test_a_signal_does_not_cost_an_evaluation_or_the_best_weights(stop_after, tmp_path):
     text = write_jsonl(tmp_path / "little.jsonl", stories(10))
     overnight.train(text, steps=120, out=tmp_path / "alone", settings=tiny_settings())
-    stop_after(59, text, steps=120, out=tmp_path / "run", settings=tiny_settings())
+    stop_after(60, text, steps=120, out=tmp_path / "run", settings=tiny_settings())
     overnight.resume(tmp_path / "run")
     scores = [[row.get("valid_loss") for row in metrics(tmp_path / run)] for run in ("run", "alone")]
     assert scores[0] == scores[1] and scores[0][59] is not None
@@ -237,7 +237,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(stop_after, corpus, tmp_path
 
     settings, run, told = tiny_settings(training__checkpoint_every=10), tmp_path / "run", Recorder()
     overnight.train(corpus, steps=40, out=tmp_path / "alone", settings=settings)
-    stop_after(14, corpus, steps=40, out=run, settings=settings)
+    stop_after(15, corpus, steps=40, out=run, settings=settings)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
     try:

@@ -35,7 +35,7 @@ def analyze_checkpoints(
         reporter.warn(f"Checkpoints before step {splits[0].batches:,} had seen only part of the seen split.")
     if len(checkpoints) <= 2 and not run.settings.training.keep_checkpoints:
         reporter.info("To follow a run from its start, train with --set training.keep_checkpoints=8.")
-    with StopRequest() as stop:
+    with StopRequest(reporter) as stop:
         return _Analyzer(run, checkpoints, splits, directions, exact, stop, reporter).measure_all()
 
 

@@ -59,11 +59,13 @@ class Recipe:
     @classmethod
     def named(cls, name: str, fine_tuning: bool = False, **given: Any) -> "Recipe":
         """Return the recipe of that name, with the parts that are `given` in place of its own."""
-        parts = RECIPES[name] | (_FINE_TUNING if fine_tuning else {}) | given
+        parts: dict[str, Any] = RECIPES[name] | (_FINE_TUNING if fine_tuning else {}) | given
         if parts["schedule"] == "constant":
             parts["min_lr_ratio"] = 1.0
         optimizer = OPTIMIZERS[parts["optimizer"]]
-        return cls(**{"betas": optimizer.betas, "grad_clip": optimizer.grad_clip} | parts)
+        parts.setdefault("betas", optimizer.betas)
+        parts.setdefault("grad_clip", optimizer.grad_clip)
+        return cls(**parts)
 
     @property
     def uses_muon(self) -> bool:

@@ -3,7 +3,7 @@
 So a new setting with a plain default is declared there alone, and arrives here by inheritance.
 """
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -99,12 +99,12 @@ class RunConfig(Settings):
     training: TrainingConfig
 
     @classmethod
-    def of(cls, settings: Settings, vocab_size: int) -> Self:
+    def of(cls, settings: Settings, vocab_size: int) -> "RunConfig":
         """Narrow settings in which the sizes, the batch and the learning rates have been chosen."""
         settings = settings.with_recipe()
         training = TrainingConfig(**settings.training.model_dump(exclude_none=True))
-        sections = {"model": ModelConfig.of(settings, vocab_size), "training": training}
-        return cls.model_construct(**dict(settings) | sections)
+        sections: dict[str, Any] = {"model": ModelConfig.of(settings, vocab_size), "training": training}
+        return cls.model_construct(**{**dict(settings), **sections})
 
     @property
     def batch_rows(self) -> int:

@@ -141,6 +141,7 @@ class GPT(LanguageModel):
             x = x.bfloat16()
         start = 0 if cache is None else cache.length
         end = start + ids.size(1)
+        mask: Tensor | None
         if tree is not None:
             rope, mask = self.rope[:, tree.positions].to(x.dtype), tree.visible
         else:

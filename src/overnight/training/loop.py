@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 from safetensors.torch import load_file
@@ -71,6 +72,7 @@ class TrainingLoop:
         config, training = self.config, self.config.training
         state = read_train_state(checkpoint).under(config.budget) if checkpoint else TrainState(config.budget)
         self.state, self.loader = state, DataLoader(self.sources, config, self.device, self.ranks)
+        self._saved_step = state.step
         self.trainer = trainer = self._build_trainer(is_new=checkpoint is None)
         self.weights = trainable_weights(trainer.model)
         tokens_to_train = self.expected_tokens - state.extended_at * training.batch_tokens
@@ -120,12 +122,11 @@ class TrainingLoop:
                 progress, saving, evaluating, signal = ranks.all_reduce_max(
                     *(wishes if ranks.is_main else (0, 0, 0)), stop.signal
                 )
-                stopping = signal and progress < 1  # At the last step, all that is left is to finish.
-                saving = saving or stopping
+                if signal and progress < 1:  # At the last step, all that is left is to finish.
+                    self._stop(int(signal), window, log)
+
                 logging = bool(evaluating or saving or (state.step + 1) % _STEPS_PER_WINDOW == 0)
-
                 self._step(progress, clock, window, logging)
-
                 if logging:
                     rows = self._close(window)
                     if evaluating:
@@ -136,17 +137,20 @@ class TrainingLoop:
                     speed = format_count(rows[-1]["tokens_per_second"])
                     task.update(progress, f"loss {rows[-1]['loss']:.3f}, {speed} tokens/s")
                 if saving:
-                    self._save(wait=bool(stopping) or progress == 1)
+                    self._save(wait=progress == 1)
                     saves.restart()
-                if stopping:
-                    self.reporter.info(
-                        f"Saved at step {state.step:,}. Resume with: {resume_command(self.run)}"
-                    )
-                    raise Stopped(int(signal))
                 if evaluating and ranks.is_main and progress < 1:
                     started = time.perf_counter()
                     after_evaluation()
                     reporting_seconds = time.perf_counter() - started
+
+    def _stop(self, signal: int, window: MetricsWindow, log: MetricsLog | None) -> NoReturn:
+        rows = self._close(window) if window.losses else []
+        if log:
+            log.append(rows)
+        self._save(wait=True)
+        self.reporter.info(f"Saved at step {self.state.step:,}. Resume with: {resume_command(self.run)}")
+        raise Stopped(signal)
 
     def _step(self, progress: float, clock: Clock, window: MetricsWindow, logging: bool) -> None:
         state, training = self.state, self.config.training
@@ -220,8 +224,9 @@ class TrainingLoop:
         return found | {"sample": sample}
 
     def _save(self, wait: bool) -> None:
-        self.state.seconds = self.stopwatch.read()
-        self.checkpoints.save(self.state, self.weights, self.trainer.optimizer_state())
+        if self.state.step != self._saved_step:
+            self.state.seconds, self._saved_step = self.stopwatch.read(), self.state.step
+            self.checkpoints.save(self.state, self.weights, self.trainer.optimizer_state())
         if wait:
             self.ranks.broadcast_from_main(lambda: self.checkpoints.wait(must_succeed=True))
 
@@ -268,7 +273,7 @@ class TrainingLoop:
         """Score the best weights again, since the validation text or the precision may have changed."""
         load_into(self.weights, path)
         score, _ = self.validator.interim(self.trainer, self.interim_bytes)
-        self.state.best_loss = score and score.loss
+        self.state.best_loss = score.loss if score else None
         if self.ranks.is_main:
             # They are copied, since a file that is still mapped cannot be deleted everywhere.
             self.checkpoints.best = {name: tensor.clone() for name, tensor in load_file(path).items()}

@@ -80,7 +80,8 @@ class MetricsLog:
 def _truncate_after(path: Path, last_step: int, reporter: Reporter) -> None:
     """Cut the file in place, and parse no line: a long run has a million of them."""
     end = offset = 0
-    damaged, since_last = [], []
+    damaged: list[int] = []
+    since_last: list[int] = []
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             offset += len(line)

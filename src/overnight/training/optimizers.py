@@ -71,9 +71,9 @@ def build_optimizers(
             return Muon(parameters, lr, weight_decay, dtype, training.batch_tokens, ranks)
         if kind == "row_rmsprop":
             return RowRMSProp(parameters, lr)
-        return {"adamw": AdamW, "adamw_8bit": EightBitAdamW}[kind](
-            parameters, lr, training.betas, weight_decay
-        )
+        if kind == "adamw_8bit":
+            return EightBitAdamW(parameters, lr, training.betas, weight_decay)
+        return AdamW(parameters, lr, training.betas, weight_decay)
 
     return [build(kind, lr, decay, parameters) for (kind, lr, decay, _), parameters in groups.items()]
 

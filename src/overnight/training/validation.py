@@ -65,7 +65,7 @@ class Validator:
         """Score about `size` bytes, spread over all of the first text, and write a short sample."""
         text = self._texts[0] and self._texts[0].spread_sample(size, trainer.model.context)
         started = time.perf_counter()
-        score = text and self._score(trainer, text)
+        score = self._score(trainer, text) if text else None
         scored = time.perf_counter()
         finite = score is None or math.isfinite(score.nats)
         sample = self.sample(trainer, _INTERIM_SAMPLE_TOKENS) if finite else ""
@@ -76,7 +76,7 @@ class Validator:
 
     def full_scores(self, trainer: Trainer) -> list[TextScore | None]:
         """Return each cache's score, or None for one that has no validation text."""
-        return [text and self._score(trainer, text) for text in self._texts]
+        return [self._score(trainer, text) if text else None for text in self._texts]
 
     def sample(self, trainer: Trainer, tokens: int = _FINAL_SAMPLE_TOKENS) -> str:
         # A sharded model runs only if every rank runs it. The seed makes them all write the same.
