@@ -1,8 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# test-wheel and test-lowest make their environments here, outside the checkout, and delete them on success.
+ifndef SCRATCH
+SCRATCH := $(shell mktemp -u)
+endif
 
-.PHONY: demo setup test lint
+# These lean hardest on the dependencies, for the time that they take.
+QUICK_TESTS := \
+	tests/test_config.py tests/test_files.py tests/cli/test_sample.py tests/data/formats/test_formats.py \
+	tests/data/sources/test_remote.py tests/launch/vast/test_offers.py tests/training/test_events.py \
+	tests/export/test_gguf.py::test_a_transformers_folder_of_our_block_gives_the_same_file \
+	tests/training/test_fine_tuning.py::test_eight_bits_learn_about_as_much_as_32
+
+.PHONY: demo setup test test-wheel test-lowest lint
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -12,7 +24,15 @@ demo: .venv/installed
 setup: .venv/installed-with-extras
 
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python $(PYTEST)
+
+test-wheel: $(SCRATCH)/wheel/installed
+	$(BIN)/python .ci/readme.py $(<D)
+	rm -rf $(<D)
+
+test-lowest: $(SCRATCH)/lowest/installed
+	$(<D)/bin/python $(PYTEST) $(QUICK_TESTS)
+	rm -rf $(<D)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -30,3 +50,7 @@ lint: setup
 .venv/installed-with-extras: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	$(INSTALL) ".[hf,gguf,tensorboard,dev]"
 	touch $@ .venv/installed
+
+$(SCRATCH)/%/installed: .venv/installed
+	$(BIN)/python .ci/environments.py $* $(@D)
+	touch $@

@@ -28,3 +28,17 @@ jobs:
         run: choco install make
       # These runners lack Slurm, llama.cpp and the public data, so their tests may skip. .ci/run has them all.
       - run: CI= make test PYTHON=python
+
+  install:
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [test-wheel, test-lowest]
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11" # The oldest releases have no wheels for newer Pythons.
+      - run: CI= make ${{ matrix.target }} PYTHON=python

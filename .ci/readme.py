@@ -1,0 +1,72 @@
+"""Run the README's first `overnight` commands in an environment: `python .ci/readme.py FOLDER`.
+
+Only the time budget is shortened. The text is Python's own source.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+README = Path(__file__).resolve().parents[1] / "README.md"
+BUDGET_SECONDS = 30
+
+
+def quick_start():
+    """Return the commands of the first block that trains, by their names."""
+    blocks = re.findall(r"```sh\n(.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)
+    block = next(block for block in blocks if block.startswith("overnight train"))
+    return {line.split()[1]: line.partition(" #")[0].strip() for line in block.splitlines()}
+
+
+def run(command, status=0):
+    print(f"$ {command}", flush=True)
+    done = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    print(done.stderr + done.stdout, flush=True)
+    assert done.returncode == status and "Traceback" not in done.stderr, f"it exited with {done.returncode}"
+    return done
+
+
+def main(folder):
+    commands = quick_start()
+    work = folder / "work"
+    (work / "my-writing").mkdir(parents=True)
+    for file in Path(sysconfig.get_path("stdlib")).glob("*.py"):
+        shutil.copy(file, work / "my-writing")
+    os.chdir(work)
+    os.environ.pop("PYTHONPATH", None)
+    os.environ["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    os.environ["OVERNIGHT_HOME"] = str(work / "home")
+
+    # pip was told to byte-compile nothing. This compiles the modules that are used, before the clock starts.
+    run('python -c "import overnight.cli, overnight.api.training, overnight.pipeline, torch._dynamo"')
+
+    train, budgets = re.subn(r"--time \S+", f"--time {BUDGET_SECONDS}s", commands.pop("train"))
+    assert budgets == 1 and "--set" not in train, "the README must train on a time budget, with no settings"
+    started = time.monotonic()
+    run(train)
+    seconds = time.monotonic() - started
+    print(f"Training took {seconds:.1f} s of its {BUDGET_SECONDS} s.")
+    assert BUDGET_SECONDS / 2 < seconds <= BUDGET_SECONDS
+
+    sample = commands.pop("sample")
+    assert len(run(sample).stdout.strip()) > len(sample.split('"')[1]), "the prompt was not continued"
+    (page,) = work.glob("runs/*/report.html")
+    page.unlink()
+    run(commands.pop("report"))
+    assert page.exists()
+    assert "bits" in run(commands.pop("eval")).stdout
+
+    # GGUF needs an extra, and the advice on installing it must work as it is printed.
+    export = commands.pop("export")
+    run(run(export, status=2).stderr.partition("Install it: ")[2].strip())
+    run(export)
+    assert not commands, f"nothing checks {list(commands)}"
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
