@@ -70,7 +70,6 @@ SAME_DOCUMENTS = {
     "views.arrow": arrow(pa.ipc.new_stream, pa.array(TEXTS, pa.string_view())),
     "file.arrow": arrow(pa.ipc.new_file),
     "separated.txt": "\n<|endoftext|>\n".join([*TEXTS, ""]).replace("\n", "\r\n"),
-    "padded.txt": "\n \n<|endoftext|> \n\t\n".join([*TEXTS, ""]),
     "a.txt.gz": gzip.compress(("\ufeff" + "<|endoftext|>".join(TEXTS) + "\n").encode()),
 }
 
@@ -80,7 +79,7 @@ def test_every_form_gives_the_same_documents(name, tmp_path):
     assert read(write(tmp_path / name, SAME_DOCUMENTS[name])) == TEXTS
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "array.json", "excel.csv", "padded.txt", "windows.json"])
+@pytest.mark.parametrize("name", ["a.jsonl", "array.json", "excel.csv", "separated.txt", "windows.json"])
 def test_where_a_read_ends_makes_no_difference(name, tmp_path, monkeypatch):
     monkeypatch.setattr(opened, "_CHUNK_BYTES", 7)
     assert read(write(tmp_path / name, SAME_DOCUMENTS[name])) == TEXTS

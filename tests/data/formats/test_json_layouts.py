@@ -96,6 +96,13 @@ def test_tags_do_not_displace_a_short_text(tmp_path):
     assert read(path) == ["Hi"]
 
 
+def test_a_notebook_is_not_taken_for_its_lines_or_its_outputs(tmp_path):
+    cell = {"cell_type": "code", "source": [f"# {ARTICLE}\n", "print(1)"], "outputs": [{"text": ["1\n"]}]}
+    path = write(tmp_path / "a.json", json.dumps({"cells": [cell, cell]}))
+    assert "nested inside 'source'" in refusal(read, path)
+    assert read(path, text_field="source") == [f"# {ARTICLE}\nprint(1)"] * 2
+
+
 def test_columns_that_could_both_be_the_text_are_named(tmp_path):
     path = write(tmp_path / "a.json", json.dumps({"q": ["why so"], "a": ["just because"]}))
     assert "'q', 'a'" in refusal(read, path)

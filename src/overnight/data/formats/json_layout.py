@@ -46,6 +46,9 @@ class _Table:
             return self.named.total()
         return max((self.unnamed if self.has_usual_name else self.prose).values(), default=0)
 
+    def hangs_from(self, other: "_Table") -> bool:
+        return other.size > self.size and self.path[: len(other.path)] == other.path
+
     @property
     def text_field(self) -> str:
         name = (self.named or self.prose or self.unnamed).most_common(1)[0][0]
@@ -89,7 +92,13 @@ def _choose(file: Opened, tables: dict[KeyPath, _Table], is_lone: bool) -> KeyPa
     """Pick the list that holds the text, or the top level if that does."""
     top = tables.get((), _Table(()))
     lists = [table for table in tables.values() if table.is_list and table.path]
-    named = max((table for table in lists if table.named), key=lambda table: table.size, default=None)
+    # What hangs from records that hold more text themselves is their comments, or a notebook's outputs.
+    outer = [table for table in lists if table.size > _LONGEST_TITLE]
+    named = max(
+        (table for table in lists if table.named and not any(table.hangs_from(each) for each in outer)),
+        key=lambda table: table.size,
+        default=None,
+    )
     if not is_lone:
         # Each value may be a wrapper, as the pages of an API are. Conversations are left to be refused.
         if top.named or not named or named.is_chat or named.size <= max(top.prose.values(), default=0):
@@ -150,8 +159,8 @@ class _Survey:
             if (name := normalized(key)) in self._wanted:
                 if (table.is_list or not _holds_records(value)) and (text := text_of(value)) is not None:
                     table.named[name] += len(text)
-            elif isinstance(value, str):
-                table.unnamed[name] += len(value)
+            elif isinstance(value, str) or (table.is_list and _holds_strings(value)):
+                table.unnamed[name] += len(text_of(value) or "")
                 table.prose[name] += text_size(value)
 
     def _is_own_text(self, record: dict[str, Any], key: str, inner: Any, in_list: bool) -> bool:
@@ -161,11 +170,15 @@ class _Survey:
                 text_of(inner) is not None and (in_list or not _holds_records(inner))
             )
         if not (inner and _holds_records(inner)):
-            return False
+            return in_list and _holds_strings(inner)
         for name in record.keys() & inner[0].keys():
             if normalized(name) in self._wanted and (text := text_of(record[name])):
                 return all(str(part.get(name)).strip() in text for part in inner[:20])
         return False
+
+
+def _holds_strings(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
 
 
 def _holds_records(value: Any) -> bool:

@@ -1,6 +1,5 @@
 """What a file is, going by its name."""
 
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from overnight.errors import OvernightError
@@ -52,7 +51,7 @@ CONVERTERS = {
 
 
 def _suffixes(name: str) -> list[str]:
-    return PurePosixPath(name.replace("\\", "/").lower()).name.split(".")[1:]
+    return name.replace("\\", "/").rstrip("/").rpartition("/")[2].lower().split(".")[1:]
 
 
 def is_compressed(name: str) -> bool:

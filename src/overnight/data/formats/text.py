@@ -11,7 +11,7 @@ _MARGIN = 1024
 
 
 def read_plain(file: Opened) -> Iterator[Batch]:
-    """Split the file into documents at each end-of-text token, and drop the blank lines around that."""
+    """Split the file into documents at each end-of-text token, and drop the newlines around that."""
     return _read(file, separated=True)
 
 
@@ -27,24 +27,15 @@ def _read(file: Opened, *, separated: bool) -> Iterator[Batch]:
         segments = pending.split(_SEPARATOR) if separated else [pending]
         for number, pending in enumerate(segments, 1):
             if follows_separator and not part:
-                pending = _without_first_blank_lines(pending)
+                pending = pending.lstrip(b"\n")
             if number < len(segments):
-                yield from _ending(_without_last_blank_lines(pending), part)
+                yield from _ending(pending.rstrip(b"\n"), part)
                 part, follows_separator = 0, True
         while len(pending) > LONGEST_PIECE + _MARGIN:
             end = cut_after(pending, PIECE_BYTES)
             yield Batch([pending[:end]], part, ends=False)
             pending, part = pending[end:], part + 1
-    yield from _ending(_without_last_blank_lines(pending) if follows_separator else pending, part)
-
-
-def _without_first_blank_lines(text: bytes) -> bytes:
-    return text[text.rfind(b"\n", 0, len(text) - len(text.lstrip())) + 1 :]
-
-
-def _without_last_blank_lines(text: bytes) -> bytes:
-    end = text.find(b"\n", len(text.rstrip()))
-    return text if end < 0 else text[:end]
+    yield from _ending(pending.rstrip(b"\n") if follows_separator else pending, part)
 
 
 def _ending(text: bytes, part: int) -> Iterator[Batch]:

@@ -30,6 +30,7 @@ class Walk:
         self._taken: dict[Path, Path] = {}  # By where each file really is.
         self._expanded: set[tuple[Path, int]] = set()
         self._home = files.home().resolve()
+        self._real_folder = cache(Path.resolve)
         self._model_files, self._datasets_files = cache(_model_files), cache(_datasets_files)
 
     def matches(self, pattern: str) -> list[Path]:
@@ -94,15 +95,17 @@ class Walk:
     def _takes(self, path: Path) -> bool:
         if path.name.lower() in _CLUTTER:
             return False
-        real = Path(os.path.realpath(path))  # Unlike `resolve`, this does not raise on a link to itself.
+        # Unlike `resolve`, `realpath` does not raise on a link to itself.
+        folder = path.parent
+        real = Path(os.path.realpath(path)) if path.is_symlink() else self._real_folder(folder) / path.name
         if real in self._taken:
             if path != self._taken[real]:
                 self.passed_over[path] = "repeated file"
-        elif path.name in _TOKENIZER_FILES or path.name in self._model_files(path.parent):
+        elif path.name in _TOKENIZER_FILES or path.name in self._model_files(folder):
             self.passed_over[path] = "model file"
         elif _is_report(path):
             self.passed_over[path] = "overnight report"
-        elif path.name not in self._datasets_files(path.parent):
+        elif path.name not in self._datasets_files(folder):
             self._taken[real] = path
             return True
         return False
