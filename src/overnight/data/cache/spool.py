@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,7 +31,9 @@ Reference = tuple[int, int, int]
 class Spool:
     def __init__(self, folder: Path, dtype: np.dtype) -> None:
         self._progress, self._width = folder / "progress.json", dtype.itemsize
-        saved = json.loads(self._progress.read_bytes()) if self._progress.exists() else [0, 0, 0, {}, {}]
+        saved: list[Any] = (
+            json.loads(self._progress.read_bytes()) if self._progress.exists() else [0, 0, 0, {}, {}]
+        )
         self.stages, self.tokens, self.documents = map(int, saved[:3])
         self.contents = ContentsCounter(saved[3])
         self.spelled_special: Counter[str] = Counter(saved[4])

@@ -23,7 +23,8 @@ class RowReader:
         self, file: Opened, dialect: dict[str, Any], width: int, first_rows: list[list[str]]
     ) -> None:
         self.line = 1  # The line on which the current row starts.
-        self._file, self._dialect, self._width = file, dialect | {"strict": True}, width
+        self._file, self._width = file, width
+        self._dialect: dict[str, Any] = {**dialect, "strict": True}
         self._delimiter = dialect["delimiter"]
         self._quoted: bool | None = None if self._delimiter == "\t" else True  # None until the file shows it.
         full = [row for row in first_rows if len(row) == width]
