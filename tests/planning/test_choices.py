@@ -1,13 +1,16 @@
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from overnight.config import load_settings
+from overnight.config import ModelConfig, Settings, load_settings
 from overnight.errors import OvernightError
 from overnight.planning import resolve
 from overnight.planning.corpus import CorpusStats
 from overnight.planning.hardware import Hardware, recognise_gpu
-from overnight.planning.layout import choose_layout
+from overnight.planning.layout import choose_layout, peak_memory
+from overnight.planning.memory import MemoryEstimate, Method, ModelSize
 from overnight.planning.speed import Machine
 
 WEB = CorpusStats(4e10)
@@ -169,3 +172,100 @@ def test_a_model_too_large_for_one_device_is_sharded_or_refused():
         layout(1.5, ranks=4)
     with pytest.raises(OvernightError, match="smaller model"):
         layout(1.5, recipe="classic")
+
+
+def test_adamw_lets_the_default_block_be_sharded_and_muon_lets_neither():
+    assert layout(2, ranks=4, training__optimizer="adamw").sharded
+    with pytest.raises(OvernightError, match="Muon needs whole"):
+        layout(80, ranks=4, recipe="classic", training__optimizer="muon", training__parallel="fsdp")
+
+
+def test_the_estimate_counts_ddps_buckets_and_plain_attention():
+    def estimate(kind, precision, kv_heads=12):
+        sizes = {"layers": 12, "width": 768, "heads": 12, "ffn_width": 2048, "context": 1024}
+        size = ModelSize.of(ModelConfig.of(Settings(), 32_768, kv_heads=kv_heads, **sizes))
+        return MemoryEstimate.of(size, Method(), kind, precision), size
+
+    fused, size = estimate("cuda", "fp16")
+    assert fused.fixed(2) - fused.fixed(1) == 4 * size.parameters
+    assert fused.fixed(1) > fused.state
+    weights = 12 * 12 * 1024 * 1024 * 4
+    assert estimate("cuda", "fp16", kv_heads=4)[0].per_sequence == fused.per_sequence + weights
+    assert estimate("cuda", "bf16", kv_heads=4)[0].per_sequence == fused.per_sequence
+    assert estimate("mps", "fp32")[0].per_sequence == estimate("cpu", "fp32")[0].per_sequence + weights
+
+
+@pytest.mark.parametrize("budget", [{"budget__time": "400h"}, {"budget__tokens": "30B"}])
+@pytest.mark.parametrize(("gigabytes", "ranks"), [(8, 1), (24, 1), (24, 4)])
+def test_the_size_is_chosen_among_those_that_fit(budget, gigabytes, ranks):
+    hardware = Hardware("GPU", "cuda", "bf16", gigabytes * 10**9, ranks)
+    machine, text = Machine("cuda", ranks * 1.6e14, hardware=hardware), CorpusStats(1e13)
+    choice = chosen(text, machine, **budget)
+    assert choice.limited_by_memory and peak_memory(choice.config, None, hardware) is not None
+    laid_out = choose_layout(choice.config, None, hardware)
+    assert laid_out.activation_checkpointing == choice.workload.activation_checkpointing
+
+
+def test_recomputation_costs_tokens():
+    plain, recomputing = (
+        chosen(
+            machine=RTX_4090, config="110m", budget__time="8h", training__activation_checkpointing=on
+        ).tokens
+        for on in (False, True)
+    )
+    assert 0.75 < recomputing / plain < 0.82
+
+
+@pytest.mark.parametrize(
+    ("recipe", "optimizer", "tied"),
+    list(itertools.product(["portable", "classic"], ["muon", "adamw"], [False, True])),
+)
+def test_batch_and_rates_follow_the_optimizer_and_the_initialisation(recipe, optimizer, tied):
+    fixed = {"budget__tokens": "3M", "model__layers": 2, "model__width": 128}
+    config = chosen(recipe=recipe, training__optimizer=optimizer, model__tied_embeddings=tied, **fixed).config
+    training, named = (
+        config.training,
+        chosen(recipe="portable" if optimizer == "muon" else "classic", **fixed),
+    )
+    for name in ("batch_tokens", "learning_rate", "weight_decay"):
+        assert getattr(training, name) == getattr(named.config.training, name)
+    embedding = training.embedding_learning_rate or training.learning_rate
+    assert 0.1 < embedding < 0.3 if config.model.zero_init and not tied else embedding == 0.005
+    if tied:
+        assert training.head_learning_rate is None
+    else:
+        assert 0.004 < (training.head_learning_rate or training.learning_rate) < 0.01
+
+
+def test_fine_tuning_takes_adamws_batch_and_muon_matches_its_update_size():
+    def training(**settings):
+        return chosen(budget__tokens="30M", model__layers=4, model__width=400, **settings).config.training
+
+    adamw, muon = training(base="run"), training(base="run", training__optimizer="muon")
+    assert adamw.batch_tokens == training(recipe="classic").batch_tokens < muon.batch_tokens
+    assert muon.learning_rate == pytest.approx(4 * adamw.learning_rate, rel=0.01)
+    assert muon.embedding_learning_rate == muon.head_learning_rate == adamw.learning_rate
+
+
+@pytest.mark.parametrize("budget", [{"budget__epochs": 3}, {"budget__epochs": 0.5}, {"budget__steps": 5}])
+def test_a_short_text_is_not_refused_for_a_batch_of_our_own_choosing(budget):
+    choice = chosen(CorpusStats(844, 49_152, 4.0), base="model", model__layers=2, model__width=64, **budget)
+    assert choice.config.training.batch_tokens <= min(210, choice.tokens)
+
+
+def test_a_given_size_of_the_final_score_is_kept_under_a_time_budget():
+    asked = {"budget__time": "20m", "base": "model", "model__layers": 30, "model__width": 576}
+    text = CorpusStats(1e7, 49_152)
+    assert chosen(text, **asked).config.training.valid_bytes < 250_000
+    assert chosen(text, **asked, training__valid_bytes=250_000).config.training.valid_bytes == 250_000
+
+
+def test_tokens_per_parameter_beside_a_files_budget_size_the_model(tmp_path):
+    (file := tmp_path / "night.yaml").write_text("budget: {time: 2h}")
+    choice = chosen(config=file, training__tokens_per_parameter=20)
+    assert choice.config.budget.time == 7200 and 10 < choice.tokens / choice.config.model.parameters < 40
+    file.write_text("training: {tokens_per_parameter: 20}")
+    assert chosen(config=file, budget__time="2h") == choice
+    file.write_text("budget: {time: 2h}\nmodel: {layers: 2, width: 64}")
+    sized = chosen(config=file, training__tokens_per_parameter=20).config
+    assert sized.budget.tokens == 20 * sized.model.parameters

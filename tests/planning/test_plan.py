@@ -10,7 +10,7 @@ from overnight import OvernightError
 from overnight.config import load_settings
 from overnight.planning.corpus import CorpusStats
 from overnight.planning.forecast import Work, forecast
-from overnight.planning.hardware import GPUS, gpu_named
+from overnight.planning.hardware import GPUS, MACS, gpu_named
 from overnight.planning.speed import Machine
 from overnight.run import Run
 
@@ -20,7 +20,7 @@ REFERENCE = {"config": "110m", "recipe": "classic", "gpu": "rtx4090", "price": 0
 def test_half_a_million_pages_for_a_7b_model():
     flags = "--parameters 7B --pages 500000 --epochs 3 --tokens-per-second 5000 --price 40.9"
     text = support.overnight("plan", *flags.split()).stdout
-    for figure in ("Tokens    1B", "55.6 hours", "$2,272", "500 words a page", "FSDP", "alignment"):
+    for figure in ("Tokens    1B", "55.6 hours", "$2,272", "500 words per page", "FSDP", "alignment"):
         assert figure in text
     for line in text.partition("\n\n")[0].splitlines():
         assert line.rpartition("[")[2].startswith(("given", "estimated"))
@@ -114,11 +114,23 @@ def test_it_needs_neither_torch_nor_the_network():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_a_mac_is_not_rented_and_no_gpu_has_been_measured():
+    plan = overnight.plan(time="8h", gpu="Apple M2 Pro")
+    assert (plan.cost, list(plan.hours_by_stage)) == (None, ["training"]) and plan.memory_bytes < 11e9
+    assert "quoted" in plan.basis["speed"] and "no GPU has yet been measured" in plan.basis["speed"]
+
+
+def test_a_long_budget_gets_a_model_that_fits_each_gpu():
+    plan = overnight.plan(time="400h", gpu="4090")
+    assert plan.memory_bytes and "larger model than fits" in plan.basis["parameters"]
+    assert all(row.fits for row in plan.comparison)
+
+
 def test_gpus_as_people_type_them():
     for typed in ("rtx4090", "4090", "RTX_4090", "NVIDIA GeForce RTX 4090"):
         assert gpu_named(typed).name == "RTX 4090"
     assert [gpu_named(typed).gigabytes for typed in ("a100", "a100-80gb", "A100 SXM4 80GB")] == [40, 80, 80]
-    assert all(gpu_named(gpu.name) == gpu for gpu in GPUS)
+    assert all(gpu_named(gpu.name) == gpu for gpu in GPUS + MACS)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +141,8 @@ def test_gpus_as_people_type_them():
         ({"words": 10**6, "pages": 10}, "--words and --pages each"),
         ({"cost": 4, "gpu": "rtx490"}, "Did you mean rtx4090"),
         ({"cost": 4, "tokens_per_second": 5000}, "Add --price"),
+        ({"cost": 4, "gpu": "RTX 4070 Ti"}, "is not known"),
+        ({"time": "1h", "gpu": "m2", "gpus": 2}, "has one GPU"),
         ({"cost": 0.05, "gpu": "h100"}, "does not cover"),
         ({"cost": 4, "gpus": "0"}, "--gpus cannot be"),
         ({"time": "1h", "tokens_per_second": "nan"}, "--tokens-per-second cannot be"),

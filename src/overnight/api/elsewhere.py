@@ -13,7 +13,7 @@ from overnight.launch.place import LaunchRequest, Place, Status, Unreachable, se
 from overnight.planning.hardware import USUAL_GPU, gpu_named
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
-from overnight.setup.overrides import revise
+from overnight.setup.overrides import apply_overrides, keep_overrides
 from overnight.training.ranks import under_torchrun
 
 if TYPE_CHECKING:
@@ -128,12 +128,13 @@ def resume_at(
     else:
         old.leave(run, reporter)
         places.forget(run)
+        keep_overrides(run)
         if isinstance(place, Here):
             return None
         if places.kind_of(place) == "vast":
             return start(place, request(changes))  # What its dollars buy depends on the offer.
         with settings_restored_on_failure(run):
-            revise(run, changes, reporter)
+            apply_overrides(run, changes, reporter)
             if unfinished := not run.finished:
                 place.start(request({}))
         if unfinished:

@@ -1,4 +1,4 @@
-"""`plan`."""
+"""The function behind `overnight plan`."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -13,9 +13,17 @@ from overnight.api.options import Sources, settings_from
 from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.planning.forecast import Work
-from overnight.planning.hardware import GPUS, PRICES_DATE, USUAL_GPU, Gpu, Hardware, gpu_named
+from overnight.planning.hardware import (
+    GPUS,
+    NO_GPU_MEASURED,
+    PRICES_DATE,
+    USUAL_GPU,
+    Gpu,
+    Hardware,
+    gpu_named,
+)
 from overnight.planning.machines import machine_at
-from overnight.planning.quote import FineTuningRow, PricedMachine, quote, ways_to_fine_tune
+from overnight.planning.quote import FineTuningRow, PricedMachine, Quote, quote, ways_to_fine_tune
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.setup.dataset import Dataset
@@ -55,9 +63,9 @@ class PlanResult:
     download_bytes: int
     disk_bytes: int
     memory_bytes: int | None
-    """On each device. None if the model does not fit it, or if no device is known."""
+    """The peak on each device. None if the model does not fit it, or if no device is known."""
     basis: dict[str, str]
-    """For each figure: given, measured, quoted or estimated, and how."""
+    """It says of each figure whether it is given, measured, quoted or estimated, and how."""
     comparison: list[GpuRow]
     continuing: list[FineTuningRow]
 
@@ -70,14 +78,14 @@ def plan(
     reporter: Reporter | None = None,
     **options: Any,
 ) -> PlanResult:
-    """What a budget buys, or what a model costs. `options` are the command's flags, such as `gpu="h100"`."""
+    """Work out what a budget buys, or what a model costs. `options` are the command's flags, such as `gpu="h100"`."""
     request = _take_request(options)
     if request.parameters and not (options.get("recipe") or config or "recipe" in (settings or {})):
         options["recipe"] = "classic"  # Like most models that are known by their size, it can be sharded.
     asked = settings_from(sources, config, settings, options)
     work, exact = work_for(request, asked, reporter or Reporter())
-    comparison = _compare(work, exact, request)
-    name, priced, basis = _machine(request, asked, comparison)
+    quotes = _quotes(work, exact, request.gpus or 1)
+    name, priced, basis = _machine(request, asked, quotes)
     offer = quote(work, exact, priced)
     if len(asked.data.sources) > 1:
         Dataset(asked.data, Reporter()).refuse_unread_sources(work.settings, offer.tokens)
@@ -101,8 +109,8 @@ def plan(
         download_bytes=made.download_bytes,
         disk_bytes=made.disk_bytes,
         memory_bytes=offer.memory_bytes,
-        basis=_basis(request, asked, priced, offer.memory_bytes is not None) | basis,
-        comparison=comparison,
+        basis=_basis(request, asked, priced, offer) | basis,
+        comparison=[_row(gpu, each, request) for gpu, each in quotes.items()],
         continuing=ways_to_fine_tune(model, request.gpus or 1) if request.parameters else [],
     )
 
@@ -124,33 +132,53 @@ def _take_request(options: dict[str, Any]) -> Request:
     return request
 
 
-def _compare(work: Work, exact: int | None, request: Request) -> list[GpuRow]:
-    rows, count = [], request.gpus or 1
+def _quotes(work: Work, exact: int | None, count: int) -> dict[Gpu, Quote]:
+    quotes = {}
     for gpu in reversed(GPUS):
         with suppress(OvernightError):  # The budget may be too small for this one.
-            offer = quote(work, exact, PricedMachine.of(gpu, count))
-            parameters = request.parameters or offer.forecast.choice.config.model.parameters
-            figures = offer.tokens, sum(offer.hours.values()), offer.cost or 0, offer.memory_bytes is not None
-            rows.append(GpuRow(gpu.name, count, gpu.mfu, count * gpu.price, parameters, *figures))
-    return rows
+            quotes[gpu] = quote(work, exact, PricedMachine.of(gpu, count))
+    return quotes
+
+
+def _row(gpu: Gpu, offer: Quote, request: Request) -> GpuRow:
+    count = request.gpus or 1
+    return GpuRow(
+        gpu=gpu.name,
+        gpus=count,
+        mfu=gpu.mfu,
+        price=count * (gpu.price or 0),
+        parameters=request.parameters or offer.forecast.size.parameters,
+        tokens=offer.tokens,
+        hours=sum(offer.hours.values()),
+        cost=offer.cost or 0,
+        fits=offer.memory_bytes is not None,
+    )
 
 
 def _machine(
-    request: Request, asked: Settings, rows: list[GpuRow]
+    request: Request, asked: Settings, quotes: dict[Gpu, Quote]
 ) -> tuple[str, PricedMachine, dict[str, str]]:
-    """The machine of the plan's first lines, and where its speed and price come from."""
+    """Return the machine of the plan's first lines, and where its speed and price come from."""
     count, basis = request.gpus or 1, {"price": "given"} if asked.price else {}
     if request.measure:
         name, priced = _this_machine(asked, request.gpus)
         rate = format_count((priced.machine.matrix_rate or 0) / 1e9)
-        return name, priced, basis | {"speed": f"estimated from a measured {rate} GFLOP/s of matrix products"}
+        speed = f"estimated from a measured {rate} GFLOP/s of matrix products"
+        return (
+            name,
+            priced,
+            basis | {"speed": speed if priced.machine.kind == "cpu" else f"{speed}; {NO_GPU_MEASURED}"},
+        )
     if request.tokens_per_second and not request.gpu:
         name, priced = "a machine of that speed", PricedMachine(Machine(), None, rented=False)
     else:
-        gpu = gpu_named(request.gpu) if request.gpu else _usual_gpu(rows)
+        gpu = gpu_named(request.gpu) if request.gpu else _usual_gpu(quotes)
+        if count > 1 and gpu.kind != "cuda":
+            raise OvernightError(f"An {gpu.name} has one GPU.", "Leave out --gpus.")
         name, priced = f"{count} x {gpu.name}", PricedMachine.of(gpu, count)
         basis = {
-            "speed": f"estimated at up to {gpu.mfu:.0%} MFU of a quoted {gpu.teraflops:g} TFLOP/s a GPU",
+            "speed": f"estimated at up to {gpu.mfu:.0%} MFU of a quoted {gpu.teraflops:g} TFLOP/s per GPU;"
+            f" {NO_GPU_MEASURED}",
             "price": f"estimated, as of {PRICES_DATE}",
         } | basis
     if request.tokens_per_second:
@@ -160,11 +188,16 @@ def _machine(
     return name, dataclasses.replace(priced, price=asked.price or priced.price), basis
 
 
-def _usual_gpu(rows: list[GpuRow]) -> Gpu:
-    fitting = [row for row in rows if row.fits]
-    if not fitting or any(row.gpu == USUAL_GPU for row in fitting):
-        return gpu_named(USUAL_GPU)
-    return gpu_named(min(fitting, key=lambda row: row.cost / row.tokens).gpu)
+def _usual_gpu(quotes: dict[Gpu, Quote]) -> Gpu:
+    """Return the usual GPU or, if the model that suits the budget does not fit it, the cheapest that it fits."""
+    usual = gpu_named(USUAL_GPU)
+    fitting = [gpu for gpu, offer in quotes.items() if offer.memory_bytes is not None]
+    roomy = [gpu for gpu in fitting if not quotes[gpu].forecast.choice.limited_by_memory]
+    if not fitting or usual in roomy:
+        return usual
+    if not roomy:
+        return max(fitting, key=lambda gpu: gpu.gigabytes)
+    return min(roomy, key=lambda gpu: (quotes[gpu].cost or 0) / quotes[gpu].tokens)
 
 
 def _this_machine(asked: Settings, count: int | None) -> tuple[str, PricedMachine]:
@@ -181,17 +214,24 @@ def _this_machine(asked: Settings, count: int | None) -> tuple[str, PricedMachin
     return hardware.label, PricedMachine(machine, asked.price, rented=False)
 
 
-def _basis(request: Request, asked: Settings, priced: PricedMachine, fits: bool) -> dict[str, str]:
+def _basis(request: Request, asked: Settings, priced: PricedMachine, offer: Quote) -> dict[str, str]:
     budget, sized = asked.budget, asked.model.layers and asked.model.width
     tokens = "given" if budget.tokens or request.tokens else "estimated"
     if (request.words or request.pages) and not (budget.time or budget.cost or budget.tokens or budget.steps):
-        tokens += f" at {f'{WORDS_PER_PAGE} words a page and ' * bool(request.pages)}{WORDS_PER_TOKEN} words a token"
+        pages = f"{WORDS_PER_PAGE} words per page and " if request.pages else ""
+        tokens += f" at {pages}{WORDS_PER_TOKEN} words per token"
     own_text = asked.data.sources or request.tokens or request.words or request.pages
     parameters = "given; the shape is estimated" if request.parameters else "given" if sized else "estimated"
+    if offer.forecast.choice.limited_by_memory:
+        parameters += "; the budget suits a larger model than fits"
     return {
         "parameters": parameters,
         "tokens": tokens,
         "hours": "given" if budget.time and not (budget.cost or priced.rented) else "estimated",
         "cost": "given" if budget.cost else "estimated",
         "disk": "estimated" if own_text else f"estimated for web text like {USUAL_SOURCE}",
-    } | ({"memory": "estimated" if fits else "estimated: it does not fit"} if priced.machine.hardware else {})
+    } | (
+        {"memory": "estimated" if offer.memory_bytes else "estimated: it does not fit"}
+        if priced.machine.hardware
+        else {}
+    )

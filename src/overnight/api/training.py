@@ -21,7 +21,7 @@ from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
 from overnight.setup.dataset import Dataset
 from overnight.setup.inheritance import inherit
-from overnight.setup.overrides import revise
+from overnight.setup.overrides import apply_overrides, keep_overrides, overrides_undone_if_refused
 from overnight.training.budget import Stopwatch
 from overnight.training.ranks import Ranks, under_torchrun
 
@@ -98,10 +98,13 @@ def resume(
 
     def finished_result() -> TrainResult | None:
         if overrides:
-            revise(folder, overrides, reporter)
-        return folder.result if folder.finished else None
+            apply_overrides(folder, overrides, reporter)
+        if not folder.finished:
+            return None
+        keep_overrides(folder)
+        return folder.result
 
-    with Stopwatch(started) as stopwatch:
+    with Stopwatch(started) as stopwatch, overrides_undone_if_refused(folder):
         if result := Ranks.current().broadcast_from_main(finished_result):
             reporter.info(f"{run} has already finished. A larger budget would extend it.")
             return result

@@ -27,7 +27,9 @@ def plan(
     tokens_per_second: Annotated[
         str | None, o.option("--tokens-per-second", "N", "The speed of the whole machine.")
     ] = None,
-    gpu: Annotated[str | None, o.option("--gpu", "NAME", "A GPU to rent [default: rtx4090]")] = None,
+    gpu: Annotated[
+        str | None, o.option("--gpu", "NAME", "A GPU, or a Mac's chip such as m2-pro [default: rtx4090]")
+    ] = None,
     gpus: Annotated[str | None, o.option("--gpus", "N", "How many of them [default: 1]")] = None,
     measure: Annotated[bool, typer.Option("--measure", help="Take the speed from this machine.")] = False,
     price: o.Price = None,
@@ -74,7 +76,7 @@ def plan(
     else:
         _print_figures(result)
         _print_comparison(result)
-        _print_continuing(result)
+        _print_fine_tuning(result)
 
 
 def _print_figures(plan: "PlanResult") -> None:
@@ -91,18 +93,18 @@ def _print_figures(plan: "PlanResult") -> None:
     ratio = f"{plan.tokens_per_parameter:,.{2 if plan.tokens_per_parameter < 10 else 0}f}"
     line(
         "Tokens",
-        f"{format_count(plan.tokens)}: {ratio} a parameter, against Chinchilla's {CHINCHILLA}",
+        f"{format_count(plan.tokens)}: {ratio} per parameter, against Chinchilla's {CHINCHILLA}",
         "tokens",
     )
-    line("Speed", f"{format_count(plan.tokens_per_second)} tokens a second on {plan.machine}", "speed")
+    line("Speed", f"{format_count(plan.tokens_per_second)} tokens/s on {plan.machine}", "speed")
     stages = [
         f"{_STAGES[name]} {format_duration(3600 * hours)}" for name, hours in plan.hours_by_stage.items()
     ]
-    line("Time", _hours(plan.hours) + f": {', '.join(stages)}" * (len(stages) > 1), "hours")
+    line("Time", _hours(plan.hours) + (f": {', '.join(stages)}" if len(stages) > 1 else ""), "hours")
     if plan.cost is None or plan.price is None:
-        print("Cost      not known: add --price with the dollars an hour")
+        print("Cost      not known: add --price with the dollars per hour")
     else:
-        line("Price", f"${plan.price:g} an hour", "price")
+        line("Price", f"${plan.price:g}/h", "price")
         line("Cost", format_dollars(plan.cost), "cost")
     if plan.download_files:
         files = format_amount(plan.download_files, "file")
@@ -110,23 +112,26 @@ def _print_figures(plan: "PlanResult") -> None:
     line("Disk", format_bytes(plan.disk_bytes), "disk")
     if "memory" in plan.basis:
         peak = (
-            f"{format_bytes(plan.memory_bytes)} a device" if plan.memory_bytes else "more than the device has"
+            f"{format_bytes(plan.memory_bytes)} per device"
+            if plan.memory_bytes
+            else "more than the device has"
         )
         line("Memory", peak, "memory")
 
 
 def _print_comparison(plan: "PlanResult") -> None:
     from overnight.cli.terminal import print_table
-    from overnight.planning.hardware import PRICES_DATE
+    from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE
 
     if not plan.comparison:
         return
-    print(f"\nOn rented GPUs, with boot, set-up and copying home  [estimated, at prices of {PRICES_DATE}]")
+    print("\nOn rented GPUs, with boot, set-up and copying home")
+    print(f"[estimated, at prices of {PRICES_DATE}; {NO_GPU_MEASURED}]")
     print_table(
-        ["GPU", "MFU", "An hour", "Parameters", "Tokens", "Time", "Cost", "Fits"],
+        ["GPU", "MFU", "$/h", "Parameters", "Tokens", "Time", "Cost", "Fits"],
         [
             [
-                f"{row.gpus} x " * (row.gpus > 1) + row.gpu,
+                f"{row.gpus} x {row.gpu}" if row.gpus > 1 else row.gpu,
                 f"{row.mfu:.0%}",
                 format_dollars(row.price),
                 format_count(row.parameters),
@@ -140,13 +145,13 @@ def _print_comparison(plan: "PlanResult") -> None:
     )
 
 
-def _print_continuing(plan: "PlanResult") -> None:
+def _print_fine_tuning(plan: "PlanResult") -> None:
     from overnight.cli.terminal import print_table
     from overnight.planning.hardware import GPUS
 
     if not plan.continuing:
         return
-    print(f"\nTo train such a model further, one sequence of {plan.context:,} tokens at a time  [estimated]")
+    print(f"\nTo fine-tune such a model, one sequence of {plan.context:,} tokens at a time  [estimated]")
     print_table(
         ["Method", "GPUs", "Memory of each", "Fits"],
         [

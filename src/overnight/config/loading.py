@@ -21,8 +21,7 @@ def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any]
             raise OvernightError(f"{key} is given twice in {config}.", "Remove one.")
         values[key] = value
     given = {key: value for key, value in flatten(overrides or {}) if value is not None}
-    if any(_sets_budget(key) for key in given):
-        values = {key: value for key, value in values.items() if not _sets_budget(key)}
+    values = _without_replaced_budget(values, given)
     if "recipe" in given and "recipe" in values:
         values = _without_recipe_defaults(values)
     values = {key: None if _means_automatic(key, value) else value for key, value in (values | given).items()}
@@ -46,8 +45,17 @@ def _without_recipe_defaults(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in same}
 
 
-def _sets_budget(key: str) -> bool:
-    return key.startswith("budget.") or key == "training.tokens_per_parameter"
+def _without_replaced_budget(values: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A given budget replaces the file's. Tokens per parameter are a budget only where the size is fixed."""
+    chosen = {key for key, value in (values | given).items() if value and not _means_automatic(key, value)}
+    is_sized = "preset" in chosen or {"model.layers", "model.width"} <= chosen
+
+    def sets_budget(key: str) -> bool:
+        return key.startswith("budget.") or (is_sized and key == "training.tokens_per_parameter")
+
+    if any(map(sets_budget, given)):
+        return {key: value for key, value in values.items() if not sets_budget(key)}
+    return values
 
 
 def _means_automatic(key: str, value: Any) -> bool:

@@ -26,7 +26,7 @@ from overnight.launch.place import (
 )
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.overrides import revise
+from overnight.setup.overrides import apply_overrides
 
 SCRIPT = "job.sbatch"
 _ENDED = {"CANCELLED", "COMPLETED", "PREEMPTED"}
@@ -63,7 +63,7 @@ class Slurm:
         run, script = request.run, sbatch.script(request)
         with settings_restored_on_failure(run):
             if request.changes:
-                revise(run, request.changes, request.reporter)
+                apply_overrides(run, request.changes, request.reporter)
             for mark in (sbatch.FAILED, sbatch.IDLE):
                 (run.path / mark).unlink(missing_ok=True)
             files.write_text(run.path / SCRIPT, script)

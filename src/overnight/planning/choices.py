@@ -25,6 +25,8 @@ class Choice:
     tokens: int
     """The tokens that will be trained on: exact, except under a time budget."""
     workload: Workload
+    limited_by_memory: bool
+    """Whether the budget suits a larger model than the devices hold."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class _Candidate:
     tokens: int
     bigram_tokens: int
     fits: bool
+    limited_by_memory: bool = False
 
 
 def resolve(
@@ -96,7 +99,7 @@ def resolve(
     else:
         training = choose_rates(settings, model.width, batch, tokens, text.tokens(model.vocab_size))
     config = RunConfig.of(settings.replace(training=training), model.vocab_size)
-    return Choice(config, tokens // batch * batch, workload)
+    return Choice(config, tokens // batch * batch, workload, best.limited_by_memory)
 
 
 def workload_of(config: RunConfig, activation_checkpointing: bool = False) -> Workload:
@@ -141,25 +144,28 @@ class _Search:
         """Choose among the sizes that fit. If none does, the layout refuses the run later, with a remedy."""
         models = models_to_try(self._request, self._text, bigram_init)
         candidates = [self._candidate(model, bigram_init) for model in models]
-        if not self._request.training.tokens_per_parameter:  # That asks for one size, whether or not it fits.
-            candidates = [each for each in candidates if each.fits] or candidates
-        return min(candidates, key=self._wasted_compute)
+        ideal, fitting = min(candidates, key=self._misfit), [each for each in candidates if each.fits]
+        # Tokens per parameter ask for one size, whether or not it fits.
+        if not fitting or self._request.training.tokens_per_parameter:
+            return ideal
+        return dataclasses.replace(min(fitting, key=self._wasted_compute), limited_by_memory=not ideal.fits)
 
     def _wasted_compute(self, candidate: _Candidate) -> float:
         """Return the log of the compute that this size needs, against an ideal one that reaches the same loss."""
+        recomputation = 1 if self._request.budget.time is None else candidate.workload.block_passes
+        return constants.COST_OF_MISFIT * self._misfit(candidate) ** 2 + math.log(recomputation)
+
+    def _misfit(self, candidate: _Candidate) -> float:
+        """Return how far the tokens are from those that suit this size, on a log scale."""
         request, workload, tokens = self._request, candidate.workload, candidate.tokens
-        fresh, recomputation = max(1, self._text.tokens(workload.model.vocab_size)), 1.0
+        fresh = max(1, self._text.tokens(workload.model.vocab_size))
         if not request.budget.given:
-            ratio = tokens / fresh
-        elif request.training.tokens_per_parameter:
-            ratio = tokens / workload.model.parameters / request.training.tokens_per_parameter
-        else:
-            repeats, most = max(0.0, tokens / fresh - 1), constants.WORTH_OF_REPEATS
-            worth = min(tokens, fresh) * (1 + most * (1 - math.exp(-repeats / most)))
-            ratio = worth / best_tokens(workload, candidate.bigram_tokens / tokens)
-            if request.budget.time is not None:
-                recomputation = workload.block_passes
-        return constants.COST_OF_MISFIT * math.log(ratio) ** 2 + math.log(recomputation)
+            return abs(math.log(tokens / fresh))
+        if ratio := request.training.tokens_per_parameter:
+            return abs(math.log(tokens / workload.model.parameters / ratio))
+        repeats, most = max(0.0, tokens / fresh - 1), constants.WORTH_OF_REPEATS
+        worth = min(tokens, fresh) * (1 + most * (1 - math.exp(-repeats / most)))
+        return abs(math.log(worth / best_tokens(workload, candidate.bigram_tokens / tokens)))
 
     def _candidate(self, model: ModelConfig, bigram_init: bool) -> _Candidate:
         request, text, machine, training = self._request, self._text, self._machine, self._request.training

@@ -47,6 +47,8 @@ class _AtGivenSpeed(Machine):
 
 
 def machine_with(gpu: Gpu, count: int) -> Machine:
+    if gpu.kind != "cuda":
+        return Machine(gpu.kind, gpu.teraflops * 1e12, hardware=gpu.hardware(count))
     return _AtStatedMfu(
         "cuda", matrix_rate=count * gpu.mfu * gpu.teraflops * 1e12, hardware=gpu.hardware(count)
     )

@@ -26,7 +26,7 @@ class PricedMachine:
 
     @classmethod
     def of(cls, gpu: Gpu, count: int) -> "PricedMachine":
-        return cls(machine_with(gpu, count), count * gpu.price, rented=True)
+        return cls(machine_with(gpu, count), gpu.price and count * gpu.price, rented=gpu.price is not None)
 
 
 @dataclass(frozen=True)

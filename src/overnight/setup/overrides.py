@@ -1,10 +1,12 @@
 """What may change when a run is resumed: its total budget, how it is run and regularised, but no more."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from overnight.config import Settings, flatten, load_settings
-from overnight.errors import OvernightError
+from overnight.errors import JobFailed, OvernightError
 from overnight.planning.budgets import require_budget, total_steps
 from overnight.reporter import Reporter
 from overnight.run import Run
@@ -12,7 +14,7 @@ from overnight.setup.inheritance import refuse_hf_dropout
 from overnight.setup.recovery import moved_sources
 from overnight.units import format_count, format_duration
 
-_REVISABLE = (
+_CHANGEABLE = (
     "budget.",
     "data.sources",
     "data.valid",
@@ -33,10 +35,15 @@ _REVISABLE = (
     "vast.",
     "training.weight_decay",
 )
+_CHOSEN_ONCE = ("training.dropout", "training.weight_decay")
 _SHORTEST_EXTENSION_SECONDS = 5
 
 
-def revise(run: Run, overrides: Mapping[str, Any], reporter: Reporter | None = None) -> None:
+def apply_overrides(run: Run, overrides: Mapping[str, Any], reporter: Reporter | None = None) -> None:
+    """Check the overrides and write them. Until `keep_overrides`, the earlier config stays beside the new one.
+
+    Only the process that trains can check the device, its memory and the text, perhaps on another machine.
+    """
     reporter = reporter or Reporter()
     with run.locked():
         old, new = run.settings, load_settings(run.config_path, overrides)
@@ -45,17 +52,39 @@ def revise(run: Run, overrides: Mapping[str, Any], reporter: Reporter | None = N
             before["price"] = new.price
         for key, value in flatten(new.model_dump()):
             moved = key == "training.replay" and value and before.get(key)
-            if value != before.get(key) and not (moved or key.startswith(_REVISABLE)):
+            if value != before.get(key) and not (moved or key.startswith(_CHANGEABLE)):
                 raise OvernightError(
                     f"{key} is fixed once a run has begun.", "Leave it out, or start a new run with it."
                 )
+            if value is None and before.get(key) is not None and key in _CHOSEN_ONCE and run.plan:
+                raise OvernightError(f"{key} is chosen automatically only for a new run.", "Give a number.")
         refuse_hf_dropout(new, run.base)
         if new.budget != old.budget:
             require_budget(new)
             _refuse_spent_budget(run, new, reporter)
         if (new.data.sources, new.data.valid) != (old.data.sources, old.data.valid):
             new = new.replace(data=moved_sources(run, new.data, reporter))
+        _earlier_config(run).write_bytes(run.config_path.read_bytes())
         run.write_settings(new)
+
+
+def keep_overrides(run: Run) -> None:
+    _earlier_config(run).unlink(missing_ok=True)
+
+
+@contextmanager
+def overrides_undone_if_refused(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except (OvernightError, JobFailed):
+        if not run.in_use:
+            with suppress(FileNotFoundError):  # There were none, or another rank has undone them.
+                _earlier_config(run).replace(run.config_path)
+        raise
+
+
+def _earlier_config(run: Run) -> Path:
+    return run.path / ".earlier-config.yaml"
 
 
 def _refuse_spent_budget(run: Run, settings: Settings, reporter: Reporter) -> None:
@@ -69,10 +98,10 @@ def _refuse_spent_budget(run: Run, settings: Settings, reporter: Reporter) -> No
         raise OvernightError(
             f"{run.path} has no checkpoint left to extend it from.", "Put its checkpoints folder back."
         )
-    position = read_train_state(checkpoint) if checkpoint else None
-    if position and position.budget == settings.budget:
+    state = read_train_state(checkpoint) if checkpoint else None
+    if state and state.budget == settings.budget:
         return  # An extension that never began is being taken back.
-    step, seconds = (position.step, position.seconds) if position else (0, 0.0)
+    step, seconds = (state.step, state.seconds) if state else (0, 0.0)
     steps = total_steps(settings.budget, batch, plan.text.tokens)
     if settings.budget.epochs and plan.text.fingerprinted_tokens < plan.text.tokens:
         return  # The cache holds only a part of the text, so an epoch is longer than it can say.

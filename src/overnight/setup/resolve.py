@@ -17,6 +17,7 @@ from overnight.planning.speed import Machine, Workload
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
 from overnight.setup.dataset import Dataset, check_tokens, refuse_short_cache, suffices
+from overnight.setup.overrides import keep_overrides
 from overnight.setup.recovery import grow_cache, record_text, recover_cache, warn_of_unread_text
 from overnight.setup.replay import prepare_replay, recover_replay
 from overnight.training.budget import Stopwatch
@@ -36,6 +37,7 @@ def resolve_run(
     else:
         plan = _resolve_again(run, plan, machine, hardware, stopwatch, reporter)
     run.write_plan(plan)
+    keep_overrides(run)
     config = run.read_config()
     if config.training.compile is None:
         config = config.replace(training=config.training.replace(compile=plan.repays_compiling))
@@ -59,6 +61,10 @@ def _resolve_new(
     choice = resolve(request, dataset.text(cache), machine, _seconds_left(request, stopwatch), base)
     config, needed = choice.config, tokens_needed(guess.config.budget, guess.tokens)
     choose_layout(config, base, hardware)
+    if choice.limited_by_memory:
+        reporter.warn(
+            "The budget suits a larger model than this device holds, so a smaller one trains for longer."
+        )
     if dataset.prepared:
         refuse_short_cache(cache, config, choice.tokens)
         needed = None if cache.whole else cache.train_tokens
@@ -94,7 +100,6 @@ def _resolve_again(
     config = run.read_config()
     layout = choose_layout(config, run.base, hardware)
     cache, requested = recover_cache(run, reporter), plan.text.requested_tokens
-    recover_replay(run, reporter)
     if plan.budget != config.budget:
         warn_of_unread_text(run, cache, reporter)
         workload, batch = workload_of(config, layout.activation_checkpointing), config.training.batch_tokens
@@ -115,6 +120,7 @@ def _resolve_again(
             expected_tokens=tokens,
             repays_compiling=machine.repays_compiling(seconds),
         )
+    recover_replay(run, reporter)
     return dataclasses.replace(plan, text=record_text(cache, requested))
 
 

@@ -64,7 +64,9 @@ def work_for(request: Request, settings: Settings, reporter: Reporter) -> tuple[
 
 def _text_tokens(request: Request, settings: Settings) -> float | None:
     given = [f"--{name}" for name in ("tokens", "words", "pages") if getattr(request, name)]
-    if len(given := given + ["a source"] * bool(settings.data.sources)) > 1:
+    if settings.data.sources:
+        given.append("a source")
+    if len(given) > 1:
         raise OvernightError(f"{' and '.join(given)} each say how much text there is.", "Give only one.")
     words = request.words or WORDS_PER_PAGE * (request.pages or 0)
     return request.tokens or words / WORDS_PER_TOKEN or None

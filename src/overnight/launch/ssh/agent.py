@@ -38,9 +38,9 @@ def start(
     if _state(run) == "running":
         raise OvernightError("The run is already training.", "Wait for it to end, or `overnight stop` it.")
     if changes:
-        from overnight.setup.overrides import revise
+        from overnight.setup.overrides import apply_overrides
 
-        revise(run, changes)
+        apply_overrides(run, changes)
     _ENDED.unlink(missing_ok=True)
     training = [sys.executable, "-m", "overnight", "resume", str(run.path)]
     training += [f"--procs={procs}"] if procs else []

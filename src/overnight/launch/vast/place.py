@@ -21,7 +21,7 @@ from overnight.launch.vast.quote import Quote
 from overnight.launch.vast.retrieval import FetchFailed, collect, watch
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
-from overnight.setup.overrides import revise
+from overnight.setup.overrides import apply_overrides
 from overnight.units import format_dollars
 
 
@@ -138,7 +138,7 @@ def _revised(request: LaunchRequest) -> Settings:
     changes = dict(flatten(request.changes))
     in_dollars = changes.pop("budget.cost", None)
     if changes:
-        revise(request.run, changes)
+        apply_overrides(request.run, changes)
     return load_settings(request.run.config_path, request.changes) if in_dollars else request.run.settings
 
 
