@@ -47,7 +47,7 @@ def train(*arguments: Any, settings: dict[str, Any] | None = None) -> dict[str, 
             *(
                 f"  {line}"
                 for line in done.stderr.splitlines()
-                if line.startswith(("Model", "Training ", "Text", "Shortcuts"))
+                if line.startswith(("Model", "Training ", "Text", "With"))
             ),
             sep="\n",
         )

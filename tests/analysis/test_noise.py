@@ -54,9 +54,9 @@ def measured(model, exact):
     return noise.summarise(spread, draws, len(BATCHES), BATCH_TOKENS)
 
 
-@pytest.mark.parametrize("tokens_a_pass", [1024, 24])
-def test_exact_figures_are_those_of_the_explicit_hessian(explicit, tokens_a_pass, monkeypatch):
-    monkeypatch.setitem(derivatives._TOKENS_PER_MICRO_BATCH, "cpu", tokens_a_pass)
+@pytest.mark.parametrize("micro_batch_tokens", [1024, 24])
+def test_exact_figures_are_those_of_the_explicit_hessian(explicit, micro_batch_tokens, monkeypatch):
+    monkeypatch.setitem(derivatives._TOKENS_PER_MICRO_BATCH, "cpu", micro_batch_tokens)
     model, loss, gradients, hessian = explicit
     mean = gradients.mean(0)
     noises = gradients - mean

@@ -83,10 +83,10 @@ def test_scores_have_error_bars_and_stand_beside_the_quoted_ones(tab):
 
 
 def test_loss_and_resumes_against_tokens_time_and_dollars(tab):
-    held_out = "plot.data.find(trace => trace.name === 'validation').x.at(-1)"
+    validation = "plot.data.find(trace => trace.name === 'validation').x.at(-1)"
     for axis, end in [("Time", 1000 / 60), ("Dollars", 0.5), ("Tokens", 512_000)]:
         tab.get_by_label(axis).check()
-        assert plot(tab, "loss", held_out) == pytest.approx(end)
+        assert plot(tab, "loss", validation) == pytest.approx(end)
         assert plot(tab, "loss", "plot.layout.shapes.map(line => line.x0)") == pytest.approx([end / 2])
     assert tab.locator("#loss .shapelayer").get_by_text("resumed").count() == 1
 

@@ -42,7 +42,7 @@ def test_still_improving_names_the_command_that_doubles_the_budget(found, tmp_pa
     assert repeated["still improving"].advice.startswith("Add text")
 
 
-def test_memorising_is_a_held_out_loss_that_rises_on_repeated_text(found):
+def test_overfitting_is_a_validation_loss_that_rises_on_repeated_text(found):
     rows = changed(
         healthy_rows(2000), "valid_loss", lambda row: row["valid_loss"] + max(0, row["progress"] - 0.6)
     )
@@ -50,7 +50,7 @@ def test_memorising_is_a_held_out_loss_that_rises_on_repeated_text(found):
     assert found(rows, epochs=0.9) == {}
 
 
-def test_memorising_is_also_a_gap_that_grows_but_not_harder_held_out_text(found):
+def test_overfitting_is_also_a_gap_that_grows_but_not_harder_validation_text(found):
     recalled = changed(healthy_rows(2000), "loss", lambda row: row["loss"] - row["progress"])
     assert list(found(recalled, epochs=4)) == ["memorising"]
     harder = changed(healthy_rows(2000), "valid_loss", lambda row: row["valid_loss"] + 1)

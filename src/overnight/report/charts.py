@@ -52,9 +52,9 @@ def analysis_charts(snapshots: Sequence[RunSnapshot]) -> list[Chart]:
         series = [
             {
                 "run": index,
-                "label": f"{name}, {stretch}" if name else stretch,
+                "label": f"{name}, {split}" if name else split,
                 "dots": True,
-                "dashed": stretch == "seen",
+                "dashed": split == "seen",
                 "hollow": second,
                 "tokens": [row.tokens for row in rows],
                 "seconds": [row.seconds for row in rows],
@@ -63,8 +63,8 @@ def analysis_charts(snapshots: Sequence[RunSnapshot]) -> list[Chart]:
             for index, snapshot in enumerate(snapshots)
             if snapshot.analysis
             for second, (column, name) in zip((False, True), columns.items(), strict=False)
-            for stretch in ("seen", "unseen")
-            if (rows := [row for row in snapshot.analysis.measurements if row.stretch == stretch])
+            for split in ("seen", "unseen")
+            if (rows := [row for row in snapshot.analysis.measurements if row.stretch == split])
         ]
         if series:
             charts.append({"id": f"analysis-{next(iter(columns))}", "title": title, "series": series})

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from overnight.config import RunConfig
 from overnight.errors import shell_command
 from overnight.planning.choices import best_tokens, workload_of
 from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
@@ -133,7 +132,7 @@ def _too_few_tokens(snapshot: RunSnapshot) -> tuple[str, str] | None:
     if plan is None or settings.base:  # A trained model brings tokens of its own.
         return None
     tokens = snapshot.tokens if snapshot.result else plan.expected_tokens
-    workload = workload_of(RunConfig.of(settings, plan.vocab_size))
+    workload = workload_of(snapshot.run.read_config())
     weights = workload.matrix_parameters
     # With bigram initialisation, take the lower mark (all the counted text is read), as the optimum is broad.
     best = best_tokens(workload, 1 if settings.training.bigram_tokens else 0)
