@@ -6,8 +6,8 @@ import shlex
 import shutil
 
 import pytest
-from report_support import healthy_rows, write_rows
-from support import tiny_flags
+from report_support import healthy_rows, write_rows, written
+from support import stories, tiny_flags, write_jsonl
 from typer.testing import CliRunner
 
 import overnight
@@ -94,3 +94,27 @@ def test_only_a_near_setting_is_suggested(key, remedy):
     with pytest.raises(overnight.OvernightError) as refusal:
         overnight.plan(steps=1, settings={key: 1})
     assert refusal.value.remedy.startswith(remedy)
+
+
+def test_status_passes_over_values_of_the_wrong_type(run):
+    Run(run).write_settings(Run(run).settings.replace(budget=Run(run).settings.budget.replace(steps=999)))
+    write_rows(Run(run), [*healthy_rows(10), {"step": 11, "loss": "x", "tokens": [], "progress": None}])
+    status = overnight.status(run)
+    assert (status.steps, status.tokens, status.loss) == (11, 2560, healthy_rows(10)[-1]["loss"])
+    command("status", run)
+
+
+def test_a_run_without_validation_text(tmp_path):
+    text, run = write_jsonl(tmp_path / "text.jsonl", stories(30)), tmp_path / "run"
+    flags = tiny_flags(data__valid_size=0, training__valid_bytes=None)
+    said = command("train", text, "--steps", 6, "--out", run, *flags)
+    assert "with no validation text" in said and "Validation loss" not in said
+    page = written(run / "report.html")
+    assert "Finished model" in page and "validation loss" not in page
+    with pytest.raises(overnight.OvernightError, match=r"no validation text.\n.*--text"):
+        overnight.evaluate(run)
+    assert "bits per byte" in follow(re.search("To score it.*", said)[0], SOURCE=text)
+    assert {row.stretch for row in overnight.analyze(run, tokens=512).measurements} == {"seen"}
+    overnight.export_model(run, hf=tmp_path / "model")
+    card = (tmp_path / "model" / "README.md").read_text()
+    assert "Qwen3 block, Muon" in card and "validation text" not in card

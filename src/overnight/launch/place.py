@@ -117,7 +117,10 @@ def folder_status(run: Run, place: str, state: State, note: str = "") -> Status:
     """Read the run's progress from its folder."""
     last: dict[str, Any] = {}
     for row in run.metrics():
-        last |= row
+        # A line that was edited by hand may hold anything.
+        last |= {
+            key: value for key, value in row.items() if type(value) in (int, float) and 0 <= value < 1e18
+        }
     status = Status(
         run=str(run.path),
         place=place,
