@@ -81,7 +81,7 @@ def test_a_cache_without_the_record_opens():
 
 def test_a_changed_reader_makes_a_new_cache(folder, monkeypatch):
     before = overnight.prepare(folder, settings=SMALL).cache
-    monkeypatch.setattr(prepare, "READER_VERSION", prepare.READER_VERSION + 1)
+    monkeypatch.setattr(prepare, "TEXT_VERSION", f"{prepare.TEXT_VERSION}.later")
     assert overnight.prepare(folder, settings=SMALL).cache != before
 
 
