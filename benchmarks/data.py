@@ -29,18 +29,19 @@ def read_texts(path):
 def learn_ours(parquet, out):
     from overnight.data.tokenizer.bpe import learn_bpe
 
-    learn_bpe((text for texts in read_texts(parquet) for text in texts), VOCABULARY).save(out)
+    learn_bpe((text.encode() for texts in read_texts(parquet) for text in texts), VOCABULARY).save(out)
 
 
 def learn_with_tokenizers(parquet, out):
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
-    from overnight.data.tokenizer import END_OF_TEXT, PADDING, SPLIT_PATTERN
+    from overnight.data.tokenizer import END_OF_TEXT, PADDING
+    from overnight.data.tokenizer.splits import LLAMA3_SPLIT
 
     tokenizer = Tokenizer(models.BPE())
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Split(Regex(SPLIT_PATTERN), "isolated"), byte_level]
+        [pre_tokenizers.Split(Regex(LLAMA3_SPLIT), "isolated"), byte_level]
     )
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY,
@@ -74,13 +75,13 @@ def prepare_with_tiktoken(folder, tokenizer, out):
 
     from overnight.data.cache import SHARD_TOKENS
     from overnight.data.parallel import default_workers
-    from overnight.data.tokenizer import SPLIT_PATTERN
     from overnight.data.tokenizer.bpe import _SPELLING
+    from overnight.data.tokenizer.splits import LLAMA3_SPLIT
 
     unspell = {character: byte for byte, character in _SPELLING.items()}
     vocabulary = json.loads(Path(tokenizer).read_bytes())["model"]["vocab"]
     ranks = {token.translate(unspell).encode("latin-1"): rank for token, rank in vocabulary.items()}
-    encoding = tiktoken.Encoding("same", pat_str=SPLIT_PATTERN, mergeable_ranks=ranks, special_tokens={})
+    encoding = tiktoken.Encoding("same", pat_str=LLAMA3_SPLIT, mergeable_ranks=ranks, special_tokens={})
     Path(out).mkdir()
     pending, checksums = [], {}
 

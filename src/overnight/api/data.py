@@ -15,7 +15,7 @@ from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.setup.dataset import Dataset, refuse_short_cache
 
-_TOKENS_A_PARAMETER = 20
+_TOKENS_PER_PARAMETER = 20
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,13 @@ def prepare(
         check_settings(TokenCache.open(out), dataset.absolute)
     text, tokens, unseen = dataset.text(), asked.budget.tokens, asked.analysis.tokens
     if sized:
-        ratio = None if tokens else asked.training.tokens_per_parameter or _TOKENS_A_PARAMETER
+        ratio = None if tokens else asked.training.tokens_per_parameter or _TOKENS_PER_PARAMETER
         choice = resolve(
             asked.replace(training=asked.training.replace(tokens_per_parameter=ratio)), text, Machine()
         )
         tokens, unseen = tokens or choice.tokens, choice.config.analysis.tokens
     elif unseen is None:
-        unseen = (tokens or 0) // (2 * _TOKENS_A_PARAMETER)
+        unseen = (tokens or 0) // (2 * _TOKENS_PER_PARAMETER)
     # The vocabulary must not follow from --tokens here, or a smaller cache would be no prefix of a larger one.
     vocab_size = vocabulary_for_text(asked, text)
     dataset.refuse_unread_sources(asked, tokens)

@@ -44,8 +44,8 @@ _ALPHABET_BYTES = 1 << 30  # Of streamed text. It covers the largest trial.
 
 
 @dataclass(frozen=True)
-class Order:
-    """What to build."""
+class BuildRequest:
+    """The request says what to build."""
 
     corpus: Corpus
     settings: DataSettings  # Filled in.
@@ -59,10 +59,10 @@ class Order:
         return streamed and bool(self.trial or self.settings.documents)
 
 
-def build(order: Order, work: Path, reporter: Reporter) -> Path:
-    """Gives the finished folder, inside `work`. It goes on from whatever an earlier try left there."""
-    with Reading(order.corpus.sources, order.settings, reporter, order.trial) as reading:
-        return _Build(order, reading, work, reporter).run()
+def build(request: BuildRequest, work: Path, reporter: Reporter) -> Path:
+    """Return the finished folder, inside `work`. The build resumes from whatever an earlier try left there."""
+    with Reading(request.corpus.sources, request.settings, reporter, request.trial) as reading:
+        return _Build(request, reading, work, reporter).run()
 
 
 def origins(listed: Iterable[SourceFile]) -> list[Origin]:
@@ -73,9 +73,9 @@ def origins(listed: Iterable[SourceFile]) -> list[Origin]:
 
 
 class _Build:
-    def __init__(self, order: Order, reading: Reading, work: Path, reporter: Reporter) -> None:
-        self.order, self.reading, self.work, self.reporter = order, reading, work, reporter
-        self.corpus, self.settings = order.corpus, order.settings
+    def __init__(self, request: BuildRequest, reading: Reading, work: Path, reporter: Reporter) -> None:
+        self.request, self.reading, self.work, self.reporter = request, reading, work, reporter
+        self.corpus, self.settings = request.corpus, request.settings
         self.folder = work / DRAFT
         self.valid_files = [file for source in self.corpus.valid for file in source.files]
         self.official: Source | None = None
@@ -99,7 +99,7 @@ class _Build:
 
         for shard in self.folder.glob("train-*.bin"):
             shard.unlink()
-        total = min(self.corpus.text_bytes, self.order.trial or 4 * (self.order.capacity or math.inf))
+        total = min(self.corpus.text_bytes, self.request.trial or 4 * (self.request.capacity or math.inf))
         encoder = bulk_encoder(tokenizer, total)
         with Spool(self.work, dtype) as spool, self.reporter.task("Encoding", total, "bytes") as task:
             written = write_shards(
@@ -109,7 +109,7 @@ class _Build:
                 dtype=dtype,
                 eot_id=tokenizer.eot_id,
                 shard_tokens=self.settings.shard_tokens or SHARD_TOKENS,
-                capacity=self.order.capacity,
+                capacity=self.request.capacity,
             )
         self.reading.report()
         self.reading.warn_of_unread_sources()
@@ -141,8 +141,8 @@ class _Build:
             licences=self.corpus.licences,
             train_files=origins(file for source in self.corpus.sources for file in source.files),
             valid_files=origins(self.valid_files),
-            trial=self.order.in_part,
-            trial_bytes=self.order.trial,
+            trial=self.request.in_part,
+            trial_bytes=self.request.trial,
             whole=written.whole and not self.reading.cut_short,
             vocab_size=tokenizer.vocab_size,
             dtype=dtype.name,
@@ -166,7 +166,7 @@ class _Build:
 
     def _survey(self) -> None:
         """Write the validation text and the tokenizer. Neither depends on the capacity."""
-        reading, tokenizer, vocab_size = self.reading, self.order.tokenizer, self.settings.vocab_size or 0
+        reading, tokenizer, vocab_size = self.reading, self.request.tokenizer, self.settings.vocab_size or 0
         by_characters = self.settings.tokenizer == "char"
         streamed = reading.whole_stages < len(reading.stages)
         sample_bytes = _ALPHABET_BYTES if by_characters else merge_sample_bytes(vocab_size, streamed)
@@ -219,7 +219,7 @@ class _Build:
             if not self.valid_files:
                 whole = (batch for number in range(reading.whole_stages) for batch in reading.stage(number))
                 return index.split(chain(whole, reading.head(self.head_bytes)), path)
-            in_part = bool(self.official) and self.order.in_part
+            in_part = bool(self.official) and self.request.in_part
             batches = reading.read(self.valid_files, in_part=in_part)
             if isinstance(size, int):
                 batches = batches_up_to(batches, size)
@@ -272,9 +272,9 @@ class _Build:
     def _fetch_ahead(self, number: int, spool: Spool | None) -> None:
         """Start on the streamed files, from stage `number` on, that the capacity looks sure to need."""
         stages, first = self.reading.stages, self.reading.whole_stages
-        if self.order.in_part or first == len(stages):
+        if self.request.in_part or first == len(stages):
             return
-        wanted, source = self.order.capacity or math.inf, next(s for s in self.corpus.sources if s.streamed)
+        wanted, source = self.request.capacity or math.inf, next(s for s in self.corpus.sources if s.streamed)
         tokens_per_byte = source.tokens / source.download_size if source.tokens else 1.0
         if spool and spool.documents:
             wanted += SHUFFLE_DOCUMENTS * spool.tokens / spool.documents - spool.tokens

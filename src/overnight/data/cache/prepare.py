@@ -20,7 +20,7 @@ from overnight.data.cache import (
     check_settings,
     is_cache,
 )
-from overnight.data.cache.build import DRAFT, SURVEY, Order, build, origins
+from overnight.data.cache.build import DRAFT, SURVEY, BuildRequest, build, origins
 from overnight.data.cache.validation import requested_bytes
 from overnight.data.disk import locked, require_space, writing
 from overnight.data.layout import capacity_for
@@ -55,10 +55,10 @@ def prepare_cache(
     if out and is_cache(out):
         cache = _existing(out, corpus, settings, tokens)
     else:
-        order = _order(corpus, settings, tokens, unseen_tokens, tokenizer)
-        identity = _identity(order)
+        request = _order(corpus, settings, tokens, unseen_tokens, tokenizer)
+        identity = _identity(request)
         out = out and out.resolve()
-        stem = out or _automatic_stem(order)
+        stem = out or _automatic_stem(request)
         files.require_utf8(stem)
         if out and out.exists() and (not out.is_dir() or any(out.iterdir())) and not is_cache(out):
             raise OvernightError(f"{out} holds something other than a token cache.", "Give another --out.")
@@ -70,12 +70,12 @@ def prepare_cache(
         with writing(stem), locked(stem, reporter):
             # Another process may have made it in the meantime.
             found = _existing(out, corpus, settings, tokens) if out and is_cache(out) else None
-            found = found or (None if out else _large_enough(stem, order))
+            found = found or (None if out else _large_enough(stem, request))
             if not found:
-                destination = out or stem.with_name(f"{stem.name}-{order.capacity or 'all'}")
+                destination = out or stem.with_name(f"{stem.name}-{request.capacity or 'all'}")
                 with _work_folder(stem, identity) as work:
-                    _check_space(order, work)
-                    files.publish(build(order, work, reporter), destination)
+                    _check_space(request, work)
+                    files.publish(build(request, work, reporter), destination)
                 return TokenCache.open(destination)
         cache = found
     reporter.info(f"Reusing the cache {cache.path}")
@@ -88,13 +88,13 @@ def prepare_cache(
 
 def is_prepared(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_tokens: int) -> bool:
     """Whether `prepare_cache` would find an automatic cache, and so take no time."""
-    order = _order(corpus, settings, settings.train_tokens or tokens, unseen_tokens)
-    stem = _automatic_stem(order)
-    return stem.parent.is_dir() and _large_enough(stem, order) is not None
+    request = _order(corpus, settings, settings.train_tokens or tokens, unseen_tokens)
+    stem = _automatic_stem(request)
+    return stem.parent.is_dir() and _large_enough(stem, request) is not None
 
 
-def _automatic_stem(order: Order) -> Path:
-    return files.home() / "caches" / f"{order.corpus.name}-{_identity(order)[:16]}"
+def _automatic_stem(request: BuildRequest) -> Path:
+    return files.home() / "caches" / f"{request.corpus.name}-{_identity(request)[:16]}"
 
 
 def _order(
@@ -103,7 +103,7 @@ def _order(
     tokens: int | None,
     unseen_tokens: int,
     tokenizer: Tokenizer | None = None,
-) -> Order:
+) -> BuildRequest:
     name = pinned_tokenizer(settings.tokenizer or corpus.tokenizer or "bpe")
     vocab_size = settings.vocab_size or corpus.vocab_size or _DEFAULT_VOCABULARY
     if name == "bpe" and vocab_size < SMALLEST_VOCABULARY:
@@ -144,7 +144,7 @@ def _order(
     if trial and isinstance(settings.valid_size, int):
         trial += 2 * settings.valid_size
     capacity = tokens and capacity_for(tokens, unseen_tokens, shard_tokens)
-    return Order(corpus, filled, tokenizer, capacity, trial)
+    return BuildRequest(corpus, filled, tokenizer, capacity, trial)
 
 
 def _check_valid_size(corpus: Corpus, settings: DataSettings) -> None:
@@ -165,24 +165,24 @@ def _check_valid_size(corpus: Corpus, settings: DataSettings) -> None:
         )
 
 
-def _identity(order: Order) -> str:
+def _identity(request: BuildRequest) -> str:
     """Hash all that decides the stream of tokens."""
-    sources = order.corpus.sources + order.corpus.valid
+    sources = request.corpus.sources + request.corpus.valid
     facts = [
         FORMAT,
         TEXT_VERSION,
-        order.settings.model_dump(exclude={"train_tokens", "workers"}),
-        order.tokenizer and order.tokenizer.to_json(),
-        order.trial,
+        request.settings.model_dump(exclude={"train_tokens", "workers"}),
+        request.tokenizer and request.tokenizer.to_json(),
+        request.trial,
         [(file.name, file.size, file.version) for source in sources for file in source.files],
     ]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
-def _large_enough(stem: Path, order: Order) -> TokenCache | None:
+def _large_enough(stem: Path, request: BuildRequest) -> TokenCache | None:
     made = [path for path in sorted(stem.parent.iterdir()) if path.name.startswith(f"{stem.name}-")]
     for cache in map(TokenCache.open, made):
-        if cache.whole or order.trial or cache.train_tokens >= (order.capacity or math.inf):
+        if cache.whole or request.trial or cache.train_tokens >= (request.capacity or math.inf):
             return cache
     return None
 
@@ -234,10 +234,12 @@ def _work_folder(stem: Path, identity: str) -> Iterator[Path]:
     shutil.rmtree(work)
 
 
-def _check_space(order: Order, work: Path) -> None:
-    text_bytes = min(order.corpus.text_bytes, order.trial or math.inf)
-    tokens = min(text_bytes / (1 if order.settings.tokenizer == "char" else 4), order.capacity or math.inf)
-    width = 4 if order.tokenizer and order.tokenizer.vocab_size > 2**16 else 2
+def _check_space(request: BuildRequest, work: Path) -> None:
+    text_bytes = min(request.corpus.text_bytes, request.trial or math.inf)
+    tokens = min(
+        text_bytes / (1 if request.settings.tokenizer == "char" else 4), request.capacity or math.inf
+    )
+    width = 4 if request.tokenizer and request.tokenizer.vocab_size > 2**16 else 2
     # Tokens are on disk twice until the shards are whole.
     needed = 2 * tokens * width - sum(path.stat().st_size for path in work.rglob("*.bin"))
     require_space(work.parent, int(needed), "The cache")
