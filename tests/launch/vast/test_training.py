@@ -1,22 +1,26 @@
+from functools import partial
+
 import pytest
 from support import stories, write_jsonl
+from vast_stand_in import offer
 from vast_support import CAP, User
 
 import overnight
 from overnight import OvernightError
 from overnight.run import Run
+from overnight.training.checkpoints import read_train_state
 
 AWKWARD = """a "b's" $(touch hacked) `touch hacked`"""
 
 
-def test_a_real_run_is_bought_with_dollars_stopped_and_finished_on_a_second_rental(night, service, tmp_path):
+def test_a_real_run_is_bought_with_dollars_stopped_and_finished_on_later_rentals(night, service, tmp_path):
     (night.home / "real").touch()
     service.sshd.use_real_doctor()
     night.run, night.corpus = tmp_path / AWKWARD, write_jsonl(tmp_path / f"{AWKWARD}.jsonl", stories(200))
     night.user = User(True)
 
-    def interrupt_once_it_learns():
-        if any(Run(night.training_folder / "run").metrics()):
+    def interrupt_once_it_learns(beyond=0):
+        if any(row["step"] > beyond for row in Run(night.training_folder / "run").metrics()):
             raise KeyboardInterrupt
 
     night.when_training = interrupt_once_it_learns
@@ -34,6 +38,19 @@ def test_a_real_run_is_bought_with_dollars_stopped_and_finished_on_a_second_rent
     settings = Run(night.run).settings
     assert stopped.state == "stopped" and stopped.steps > 0
     assert 0.7 * CAP < settings.budget.time / 3600 * settings.price < CAP
+    night.check()
+
+    # The same cap buys less time on a dearer machine, and the schedule goes on from where it was.
+    service.offers = [offer(5, dph_base=2.5)]
+    night.when_training = partial(interrupt_once_it_learns, beyond=stopped.steps)
+    with pytest.raises(KeyboardInterrupt):
+        night.resume()
+    night.when_training = lambda: None
+    stopped = overnight.stop(night.run, reporter=night.user)
+    state = read_train_state(night.run / "checkpoints" / f"step-{stopped.steps}")
+    assert state.budget.time < settings.budget.time and not state.extended
+    progress = [row["progress"] for row in Run(night.run).metrics()]
+    assert progress == sorted(progress)
     night.check()
 
     result = night.resume(steps=stopped.steps + 5)
