@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -13,9 +14,11 @@ from vast_support import User
 import overnight
 from overnight import OvernightError
 from overnight.config import load_settings
+from overnight.launch import places
 from overnight.launch.vast.bill import STOPPING_SECONDS, Bill, Rental, Terms
 from overnight.launch.vast.client import find_keys
 from overnight.launch.vast.hub_token import secrets_for
+from overnight.run import Run
 
 
 def ranked(service, offers, **options):
@@ -211,3 +214,10 @@ def test_the_official_client_accepts_the_stand_in(service, tmp_path):
     }
     subprocess.run([python, "-c", script], env=environment, check=True)
     assert len(service.created) == 1 and not service.ours
+
+
+def test_a_rental_recorded_by_the_first_release_opens_whole(tmp_path):
+    stored, run = Path(__file__).with_name("released_place.json").read_text(), Run(tmp_path)
+    (tmp_path / "place.json").write_text(stored)
+    places.record(run, places.recorded(run))
+    assert json.loads((tmp_path / "place.json").read_text()) == json.loads(stored)
