@@ -14,6 +14,7 @@ from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
+from overnight.setup.overrides import keep_overrides
 
 State = Literal["queued", "running", "stopped", "failed", "finished"]
 
@@ -110,6 +111,7 @@ def settings_restored_on_failure(run: Run) -> Iterator[None]:
         yield
     except BaseException:
         files.write_text(run.config_path, before)
+        keep_overrides(run)
         raise
 
 
