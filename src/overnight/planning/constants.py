@@ -109,6 +109,15 @@ COUNTED_TOKENS_PER_VOCABULARY_TOKEN = 1000
 MIN_BIGRAM_VOCABULARY = 1024
 MIN_SOFTMAX_SAMPLES = 512
 
+# ---- The interval of a scaling law ----
+
+# Guessed. Check: `python benchmarks/scaling.py`.
+LAW_PRIOR_ERROR, LAW_PRIOR_RUNS = (
+    0.005,
+    3,
+)  # The relative noise of a score, and how many runs that belief is worth.
+LAW_DRIFT_PER_DOUBLING = 0.005  # What the law's own form may be off by, beyond the largest run.
+
 # ---- Speed ----
 
 DEVICE_KINDS = {
