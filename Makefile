@@ -48,7 +48,7 @@ lint: setup
 	touch $@
 
 .venv/installed-with-extras: pyproject.toml constraints.txt | .venv/pyvenv.cfg
-	$(INSTALL) ".[hf,gguf,tensorboard,dev]"
+	$(INSTALL) ".[hf,gguf,tensorboard,wandb,dev]"
 	touch $@ .venv/installed
 
 $(SCRATCH)/%/installed: .venv/installed

@@ -17,7 +17,7 @@ from overnight.setup.describe import describe, describe_device
 from overnight.setup.resolve import resolve_run
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
-from overnight.training.events import Events
+from overnight.training.loggers import check_loggers, following
 from overnight.training.loop import TrainingLoop, resume_command
 from overnight.training.probe import probe
 from overnight.training.ranks import Ranks
@@ -57,6 +57,7 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
                 describe_device(config, hardware, layout, loop.trainer.compiler.enabled, reporter)
                 if checkpoint is not None:
                     reporter.info(f"Resuming from {checkpoint.name}.")
+                held.enter_context(following(run, stopwatch.read(), reporter))
             if config.base is not None and checkpoint is None:
                 _score_base(loop)
             with StopRequest(reporter if ranks.is_main else Reporter()) as stop:
@@ -71,14 +72,15 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
                 "Out of memory while building, updating, scoring or saving the model.",
                 f"Free some, or use a larger device, then: {resume_command(run)}",
             ) from None
+        if ranks.is_main:
+            page.warn_if_diverged()
         return result
 
 
 def _read_request(run: Run) -> tuple[Settings, float]:
     """Return what is asked for, and the seconds to spend on timing the machine: 1% of a new time budget."""
     request, plan = run.settings, run.plan
-    if request.training.tensorboard:
-        Events()  # A missing extra is refused before the text is prepared.
+    check_loggers(request)
     planned = plan is not None and plan.budget == request.budget
     return request, 0 if planned else (request.budget.time or 0) / 100
 

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from report_support import healthy_rows, write_rows, written
-from support import stories, tiny_flags, write_jsonl
+from support import Recorder, stories, tiny_flags, write_jsonl
 from typer.testing import CliRunner
 
 import overnight
@@ -38,7 +38,9 @@ def run(trained_run, tmp_path):
 def test_a_diverged_run_is_told_a_learning_rate_that_trains(corpus, tmp_path):
     train = ["train", corpus, "--steps", 12, "--recipe", "classic"]
     said = command(*train, "--out", tmp_path / "a", *tiny_flags(training__learning_rate=100))
-    assert "Training diverged" in said and "Try it" not in said
+    assert said.count("Training diverged") == 1 and "Try it" not in said
+    overnight.resume(tmp_path / "a", steps=14, reporter=(told := Recorder()))
+    assert sum(warning.startswith("Training diverged") for warning in told.warnings) == 1
     found = findings(tmp_path / "a")
     assert "diverged" in found and not any("budget" in each.advice for each in found.values())
     rate = re.search(r"training.learning_rate=([\d.]*\d)", found["diverged"].advice)[1]
@@ -84,7 +86,7 @@ def test_damaged_scores_and_analysis_are_made_again_as_advised(run):
 @pytest.mark.parametrize(
     ("key", "remedy"),
     [
-        ("training.wandb", "Choose from: training."),
+        ("training.wandb", "Give --log wandb"),
         ("training.lr", "Choose from: training."),
         ("trainig.sed", "Did you mean training.seed?"),
         ("model.dropout", "Did you mean training.dropout?"),

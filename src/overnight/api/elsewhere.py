@@ -93,7 +93,11 @@ def with_likely_price(place: Place, settings: Settings) -> Settings:
 
 
 def start(place: Place, request: LaunchRequest) -> TrainResult | Status:
-    return place.start(request) or _status(request.run)
+    if result := place.start(request):
+        from overnight.report import RunPage
+
+        RunPage(request.run, request.reporter).warn_if_diverged()
+    return result or _status(request.run)
 
 
 def resume_at(

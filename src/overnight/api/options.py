@@ -10,6 +10,7 @@ from overnight.errors import OvernightError, suggest
 Sources = str | Path | Sequence[str | Path]
 
 BUDGET_OPTIONS = {name: f"budget.{name}" for name in Budget.model_fields} | {"price": "price"}
+LOG_OPTION = {"log": "training.log"}
 DATA_OPTIONS = {
     name: f"data.{name}"
     for name in ("valid", "tokenizer", "encoding", "text_field", "documents", "parse_special")
@@ -48,7 +49,7 @@ def settings_from(
 ) -> Settings:
     known = BUDGET_OPTIONS | DATA_OPTIONS | {"sources": "data.sources", "recipe": "recipe"}
     if continuing:
-        known |= {"base": "base", "lora": "training.lora", "replay": "training.replay"}
+        known |= {"base": "base", "lora": "training.lora", "replay": "training.replay"} | LOG_OPTION
     asked = load_settings(config, overrides_from({**options, "sources": sources}, known, settings))
     if asked.base and not continuing:
         raise OvernightError(

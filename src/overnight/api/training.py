@@ -4,12 +4,12 @@ import itertools
 import os
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from overnight.api import elsewhere
-from overnight.api.options import BUDGET_OPTIONS, Sources, overrides_from, settings_from
+from overnight.api.options import BUDGET_OPTIONS, LOG_OPTION, Sources, overrides_from, settings_from
 from overnight.config import Settings
 from overnight.errors import OvernightError, Stopped
 from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places, torchrun
@@ -23,6 +23,7 @@ from overnight.setup.dataset import Dataset
 from overnight.setup.inheritance import inherit
 from overnight.setup.overrides import apply_overrides, keep_overrides, overrides_undone_if_refused
 from overnight.training.budget import Stopwatch
+from overnight.training.loggers import check_loggers, following
 from overnight.training.ranks import Ranks, under_torchrun
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ def train(
         path, asked = _request(_with_base(asked, reporter)[0], out, reporter)
         return place.preview(LaunchRequest(Run(path), asked, {}, procs, reporter))
     ranks = Ranks.current()
+    if places.kind_of(place) in ("here", "slurm"):  # A host has its own packages and login.
+        ranks.broadcast_from_main(check_loggers, asked)
     with Stopwatch(started) as stopwatch:
         run = Run(ranks.broadcast_from_main(lambda: _create(asked, out, reporter)))
         try:
@@ -74,6 +77,7 @@ def resume(
     run: str | Path,
     *,
     settings: Mapping[str, Any] | None = None,
+    log: str | Sequence[str] | None = None,
     procs: int | None = None,
     on: str | None = None,
     dry_run: bool = False,
@@ -84,7 +88,7 @@ def resume(
     """Carry a run on, where it is or else `on` another place. A budget, such as `steps=2000`, is the new total."""
     started, reporter = _started(), reporter or Reporter()
     folder = Run.open(run)
-    overrides = overrides_from(budget, BUDGET_OPTIONS, settings)
+    overrides = overrides_from(budget | {"log": log}, BUDGET_OPTIONS | LOG_OPTION, settings)
     if IN_PLACE_VARIABLE not in os.environ:
         if on is None and under_torchrun():
             on = "here"
@@ -101,8 +105,13 @@ def resume(
             apply_overrides(folder, overrides, reporter)
         if not folder.finished:
             return None
+        result = folder.result
+        if result and overrides.keys() & {"training.log", "training.tensorboard"}:
+            check_loggers(folder.settings)
+            with following(folder, result.seconds, reporter):
+                reporter.info("Logging the steps that the loggers lack.")
         keep_overrides(folder)
-        return folder.result
+        return result
 
     with Stopwatch(started) as stopwatch, overrides_undone_if_refused(folder):
         if result := Ranks.current().broadcast_from_main(finished_result):

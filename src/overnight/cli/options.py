@@ -47,6 +47,9 @@ Recipe = Annotated[
 ]
 Config = Annotated[str | None, option("--config", "PRESET|YAML", "20m, 50m, 90m, 110m or a settings file.")]
 Set = Annotated[list[str] | None, option("--set", "KEY=VALUE", "Change a setting, such as model.layers=4.")]
+Log = Annotated[
+    list[str] | None, option("--log", "NAME", "Also log to tensorboard or wandb. Repeat for both.")
+]
 Procs = Annotated[int | None, option("--procs", "N", "Processes to train on [default: one per GPU]")]
 On = Annotated[str | None, option("--on", "PLACE", "Where to train: here, slurm, ssh://HOST or vast.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what --on would do, and do nothing.")]

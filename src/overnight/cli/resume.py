@@ -17,6 +17,7 @@ def resume(
     epochs: o.Epochs = None,
     price: o.Price = None,
     assignments: o.Set = None,
+    log: o.Log = None,
     procs: o.Procs = None,
     on: o.On = None,
     dry_run: o.DryRun = False,
@@ -28,6 +29,7 @@ def resume(
         lambda reporter: overnight.resume(
             run,
             settings=o.parse_set(assignments),
+            log=log,
             procs=procs,
             on=on,
             dry_run=dry_run,

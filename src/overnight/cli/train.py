@@ -43,6 +43,7 @@ def train(
     ] = None,
     config: o.Config = None,
     assignments: o.Set = None,
+    log: o.Log = None,
     procs: o.Procs = None,
     on: o.On = None,
     dry_run: o.DryRun = False,
@@ -77,6 +78,7 @@ def train(
             base=base,
             lora=lora,
             replay=replay,
+            log=log,
         ),
         json,
     )
@@ -104,23 +106,20 @@ def show_training(work: "Callable[[Reporter], TrainResult | Status | str]", json
 
 
 def _show_result(result: "TrainResult", json: bool) -> None:
-    from overnight.cli.terminal import Terminal, print_json, printable
+    from overnight.cli.terminal import print_json, printable
     from overnight.report.findings import divergence
     from overnight.report.history import History
     from overnight.report.snapshot import RunSnapshot
     from overnight.run import Run
 
     run = Run(result.run)
-    diverged = divergence(RunSnapshot.read(result.run, run, History(run.metrics_path)))
     if json:
         print_json(result)
     else:
         print(printable(f"\n{result.sample.strip()}\n\n{_final_score(result)}"))
         print(printable(f"{_before_and_after(result)}Report: {run.report_path}"), flush=True)
-    if diverged:
-        Terminal().warn("\n".join(diverged))
-    elif not json:
-        print(printable(f"Try it: {shell_command('overnight', 'sample', result.run, 'PROMPT')}"))
+        if not divergence(RunSnapshot.read(result.run, run, History(run.metrics_path))):
+            print(printable(f"Try it: {shell_command('overnight', 'sample', result.run, 'PROMPT')}"))
 
 
 def _final_score(result: "TrainResult") -> str:

@@ -1,5 +1,6 @@
 """How presets, YAML files, flags and `--set` combine into settings."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import resources
@@ -71,6 +72,11 @@ def validate_settings(values: Mapping[str, Any]) -> Settings:
     nested: dict[str, Any] = {}
     for key, value in flatten(values):
         if key not in known:
+            if re.search(r"wandb|(^|\.)(report_to|loggers?)$", key):
+                raise OvernightError(
+                    f"There is no setting {key!r}.",
+                    "Give --log wandb or --log tensorboard. WANDB_PROJECT and WANDB_ENTITY say where W&B logs.",
+                )
             in_a_section = [name for name in known if name.endswith(f".{key}")]
             raise OvernightError(f"There is no setting {key!r}.", suggest((*in_a_section, key)[0], known))
         section, _, name = key.rpartition(".")

@@ -82,6 +82,11 @@ def _commas(value: Any) -> Any:
     return [name.strip() for item in _listed(value) for name in item.split(",") if name.strip()]
 
 
+def _logger_names(value: Any) -> list[str]:
+    names = sorted({name.lower() for name in _commas(value)})
+    return [] if names == ["none"] else names
+
+
 def _listed(value: Any) -> Any:
     return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
 
@@ -204,7 +209,12 @@ class TrainingSettings(Section):
     base_bits: Annotated[Literal[8] | None, BeforeValidator(_count)] = None
     replay: Strings | None = None
     replay_share: Share | None = None
+    log: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_logger_names)] | None = None
     tensorboard: bool = False
+
+    @property
+    def loggers(self) -> list[str]:
+        return sorted({*(self.log or []), *(["tensorboard"] if self.tensorboard else [])})
 
 
 class AnalysisSettings(Section):

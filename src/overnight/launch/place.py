@@ -24,7 +24,7 @@ RECORD = "place.json"
 _NAME = r"\w[\w.+-]*"
 _RUN_FILE = re.compile(
     rf"((?!damaged-){_NAME}/){{0,2}}"
-    rf"({_NAME}\.(html|jinja|json|jsonl|log|md|model|safetensors|txt|yaml)|events\.out\.{_NAME}|LICENSE|NOTICE)",
+    rf"({_NAME}\.(html|jinja|json|jsonl|log|md|model|safetensors|txt|wandb|yaml)|events\.out\.{_NAME}|LICENSE|NOTICE)",
     re.ASCII,
 )
 _LOG_LINES, _LOG_BYTES = 12, 8192

@@ -8,6 +8,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
+from overnight.tail import Tail
+
 _Number = Annotated[float, Field(ge=0, le=1e300)]
 
 
@@ -46,11 +48,9 @@ class History:
     samples: list[LoggedSample]
     damaged_lines: list[int]
     _columns: dict[str, np.ndarray]
-    _offset: int
-    _last_line: bytes
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._place = path, Tail()
         self._forget()
 
     def __len__(self) -> int:
@@ -66,18 +66,9 @@ class History:
 
     def catch_up(self) -> None:
         rows = []
-        try:
-            with self._path.open("rb") as file:
-                # After a divergence the file is cut back, and grows again with other lines.
-                file.seek(self._offset - len(self._last_line))
-                if file.read(len(self._last_line)) != self._last_line:
-                    self._forget()
-                    file.seek(0)
-                # A line without its end is being written, or was cut short by a crash.
-                lines = [line for line in file if line.endswith(b"\n")]
-        except FileNotFoundError:
+        lines, self._place, rewound = self._place.read(self._path)
+        if rewound:
             self._forget()
-            return
         for number, line in enumerate(lines, len(self) + len(self.damaged_lines) + 1):
             try:
                 rows.append(_ROW.validate_json(line))
@@ -90,10 +81,7 @@ class History:
             for row in rows
             if row.sample is not None
         ]
-        if lines:
-            self._offset, self._last_line = self._offset + sum(map(len, lines)), lines[-1]
 
     def _forget(self) -> None:
         self._columns = {name: np.empty(0) for name in _COLUMNS}
         self.samples, self.damaged_lines = [], []
-        self._offset, self._last_line = 0, b""

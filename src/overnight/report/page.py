@@ -13,7 +13,7 @@ import jinja2
 from overnight import files
 from overnight.errors import OvernightError, install_command
 from overnight.report import charts, tables
-from overnight.report.findings import Finding, findings, title_of
+from overnight.report.findings import Finding, divergence, findings, title_of
 from overnight.report.history import History
 from overnight.report.snapshot import RunSnapshot
 from overnight.reporter import Reporter
@@ -46,10 +46,17 @@ class RunPage:
         self._history = History(run.metrics_path)
         self._warned = False
 
+    def warn_if_diverged(self) -> None:
+        if words := divergence(self._snapshot()):
+            self._reporter.warn("\n".join(words))
+
+    def _snapshot(self) -> RunSnapshot:
+        return RunSnapshot.read(_names([self._run])[0], self._run, self._history)
+
     def refresh(self) -> None:
         run = self._run
         try:
-            _write([RunSnapshot.read(_names([run])[0], run, self._history)], run.report_path)
+            _write([self._snapshot()], run.report_path)
         except Exception as error:  # Not even a fault of ours is worth a night's training.
             if not self._warned:
                 self._reporter.warn(f"{run.report_path} could not be written: {error}")

@@ -28,6 +28,7 @@ _CHANGEABLE = (
     "training.dropout",
     "training.eval_every",
     "training.keep_checkpoints",
+    "training.log",
     "training.micro_batch",
     "training.parallel",
     "training.precision",

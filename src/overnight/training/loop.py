@@ -90,6 +90,7 @@ class TrainingLoop:
         if state.progress < 1:
             with self.reporter.task("Compiling" if training.compile else "Warming up"), self.device.tf32():
                 trainer.warm_up(self.loader.batch_at(state.sequence))
+        self.log = MetricsLog(self.run, state.step, self.reporter) if self.ranks.is_main else None
 
     def train(self, stop: StopRequest, after_evaluation: Callable[[], None]) -> None:
         """Spend the budget. If the loss stops being finite, go back to the last checkpoint and skip ahead."""
@@ -107,7 +108,6 @@ class TrainingLoop:
         steps = total_steps(config.budget, training.batch_tokens, self.sources[0].cache.train_tokens)
         clock, reporting_seconds = Clock(state, steps, self.stopwatch), 0.0
         saves, evaluations = Interval(self.stopwatch), Interval(self.stopwatch)
-        log = MetricsLog(self.run, state.step, training.tensorboard, self.reporter) if ranks.is_main else None
         window = MetricsWindow(state.step, skipped_batches=state.sequence // config.batch_rows - state.step)
         with self.reporter.task("Training", unit="fraction") as task:
             while state.progress < 1:
@@ -123,7 +123,7 @@ class TrainingLoop:
                     *(wishes if ranks.is_main else (0, 0, 0)), stop.signal
                 )
                 if signal and progress < 1:  # At the last step, all that is left is to finish.
-                    self._stop(int(signal), window, log)
+                    self._stop(int(signal), window)
 
                 logging = bool(evaluating or saving or (state.step + 1) % _STEPS_PER_WINDOW == 0)
                 self._step(progress, clock, window, logging)
@@ -132,8 +132,8 @@ class TrainingLoop:
                     if evaluating:
                         rows[-1] |= self._evaluate(rows[-1])
                         evaluations.restart()
-                    if log:
-                        log.append(rows)
+                    if self.log:
+                        self.log.append(rows)
                     speed = format_count(rows[-1]["tokens_per_second"])
                     task.update(progress, f"loss {rows[-1]['loss']:.3f}, {speed} tokens/s")
                 if saving:
@@ -144,10 +144,10 @@ class TrainingLoop:
                     after_evaluation()
                     reporting_seconds = time.perf_counter() - started
 
-    def _stop(self, signal: int, window: MetricsWindow, log: MetricsLog | None) -> NoReturn:
+    def _stop(self, signal: int, window: MetricsWindow) -> NoReturn:
         rows = self._close(window) if window.losses else []
-        if log:
-            log.append(rows)
+        if self.log:
+            self.log.append(rows)
         self._save(wait=True)
         self.reporter.info(f"Saved at step {self.state.step:,}. Resume with: {resume_command(self.run)}")
         raise Stopped(signal)

@@ -1,10 +1,9 @@
-"""`metrics.jsonl`: one line for each step, once. On request, the same as TensorBoard events."""
+"""`metrics.jsonl` has one line for each step, once. The report and the loggers read it."""
 
 import json
 import math
 import os
 import re
-import time
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from torch import Tensor
 
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.training.events import Events
 from overnight.units import format_amount
 
 Metrics = dict[str, Any]
@@ -55,26 +53,25 @@ class MetricsWindow:
 
 
 class MetricsLog:
-    def __init__(self, run: Run, last_step: int, tensorboard: bool, reporter: Reporter) -> None:
-        """Drop the lines after `last_step`, which will be trained again. Events are made anew from the rest."""
-        self._lines = _GrowingFile(run.metrics_path, reporter)
-        _truncate_after(run.metrics_path, last_step, reporter)
-        self._events = None
-        if tensorboard:
-            events, folder = Events(), run.path / "tensorboard"
-            folder.mkdir(exist_ok=True)
-            for old in folder.glob("events.out.tfevents.*"):
-                old.unlink()
-            # A TensorBoard that is watching reads a file with a later name from its start.
-            file = _GrowingFile(folder / f"events.out.tfevents.{time.time():.6f}", reporter)
-            file.append(events.opening() + events.encode(list(run.metrics())))
-            self._events = events, file
+    def __init__(self, run: Run, last_step: int, reporter: Reporter) -> None:
+        """Drop the lines after `last_step`, which will be trained again."""
+        self._path, self._reporter = run.metrics_path, reporter
+        self._unwritten = b""
+        self._warned = False
+        self._path.touch()
+        _truncate_after(self._path, last_step, reporter)
 
     def append(self, rows: list[Metrics]) -> None:
-        self._lines.append(b"".join(map(_line, rows)))
-        if self._events:
-            events, file = self._events
-            file.append(events.encode(rows))
+        """What a full disk refuses is kept, and written when there is room again."""
+        self._unwritten += b"".join(map(_line, rows))
+        try:
+            with self._path.open("ab", buffering=0) as file:
+                while self._unwritten:
+                    self._unwritten = self._unwritten[file.write(self._unwritten) :]
+        except OSError as error:
+            if not self._warned:
+                self._reporter.warn(f"Cannot write {self._path}: {error}")
+            self._warned = True
 
 
 def _truncate_after(path: Path, last_step: int, reporter: Reporter) -> None:
@@ -96,26 +93,6 @@ def _truncate_after(path: Path, last_step: int, reporter: Reporter) -> None:
         reporter.warn(
             f"Skipping {format_amount(len(damaged), 'damaged line')} of {path}, from line {damaged[0]}."
         )
-
-
-class _GrowingFile:
-    def __init__(self, path: Path, reporter: Reporter) -> None:
-        path.touch()
-        self._path, self._reporter = path, reporter
-        self._unwritten = b""
-        self._warned = False
-
-    def append(self, more: bytes) -> None:
-        """What a full disk refuses is kept, and written when there is room again."""
-        self._unwritten += more
-        try:
-            with self._path.open("ab", buffering=0) as file:
-                while self._unwritten:
-                    self._unwritten = self._unwritten[file.write(self._unwritten) :]
-        except OSError as error:
-            if not self._warned:
-                self._reporter.warn(f"Cannot write {self._path}: {error}")
-            self._warned = True
 
 
 def _line(row: Metrics) -> bytes:

@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 from overnight import files
+from overnight.config import load_settings
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
 from overnight.launch import STARTED_VARIABLE
@@ -22,6 +23,7 @@ from overnight.launch.here import Here
 from overnight.launch.place import LOG, State, folder_status, run_files
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.training.loggers import check_loggers
 
 _ENDED, _PID = Path("ended").absolute(), Path("supervisor.pid")
 _OUTBOX = Path("outbox")
@@ -37,6 +39,8 @@ def start(
 ) -> None:
     if _state(run) == "running":
         raise OvernightError("The run is already training.", "Wait for it to end, or `overnight stop` it.")
+    os.environ.update(secrets)
+    check_loggers(load_settings(run.config_path, changes))
     if changes:
         from overnight.setup.overrides import apply_overrides
 
@@ -51,7 +55,7 @@ def start(
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            env=os.environ | secrets | {STARTED_VARIABLE: str(time.time() - spent)},
+            env=os.environ | {STARTED_VARIABLE: str(time.time() - spent)},
             start_new_session=True,
         )
     files.write_text(_PID, str(supervisor.pid))

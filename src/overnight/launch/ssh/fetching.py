@@ -70,6 +70,9 @@ def fetch(host: Host, folder: str, listing: list[Listed], run: Run, reporter: Re
         _download(host, folder, list(checksums.values()), staging, task)
     _publish(wanted, staging, run)
     _drop_pruned_checkpoints(run, names)
+    for path in run.path.glob("tensorboard/events.out.*"):  # The host makes them anew when it drops steps.
+        if f"tensorboard/{path.name}" not in names:
+            path.unlink()
     files.remove(staging)
 
 

@@ -18,6 +18,7 @@ from overnight.launch.ssh.requirements import installed_versions, requirements
 from overnight.launch.ssh.workspace import Workspace, shell_path
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.training.loggers.wandb import shared_variables
 from overnight.units import format_bytes
 
 _ADDRESS = r"(?i)ssh://(?:([^/]+)@)?(?:\[([^/\]]+)\]|([^/:@]+))(?::(\d{1,5}))?(/.*)?"
@@ -69,7 +70,7 @@ class Ssh:
             place._workspace.set_up(request.settings, request.reporter)
             place._workspace.check(request.settings, request.reporter)
         places.record(request.run, place)  # First, in case the reply to the start is lost.
-        place._workspace.start(request.procs, request.changes)
+        place._workspace.start(request.procs, request.changes, secrets=shared_variables(request.settings))
         # The host has applied the changes to its copy. The next set-up reads these from ours.
         stored, asked = request.run.settings, request.settings
         training = stored.training.replace(device=asked.training.device, precision=asked.training.precision)

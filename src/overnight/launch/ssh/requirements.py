@@ -12,8 +12,7 @@ from overnight.config import Settings
 
 def requirements(settings: Settings) -> list[str]:
     """List our own dependencies, with the extras that these settings use. The host evaluates their markers."""
-    extras = {"hf": settings.base, "tensorboard": settings.training.tensorboard}
-    used = [extra for extra, is_used in extras.items() if is_used]
+    used = [*settings.training.loggers, *(["hf"] if settings.base else [])]
     wanted = []
     for line in metadata.requires("overnight") or []:
         requirement = Requirement(line)

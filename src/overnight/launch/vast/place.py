@@ -19,6 +19,7 @@ from overnight.launch.vast.instance import InstanceManager, spent_so_far
 from overnight.launch.vast.provisioning import Provisioner
 from overnight.launch.vast.quote import Quote
 from overnight.launch.vast.retrieval import FetchFailed, collect, watch
+from overnight.launch.vast.wandb_key import wandb_environment
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
 from overnight.setup.overrides import apply_overrides
@@ -158,7 +159,7 @@ def _agree(manager: InstanceManager, request: LaunchRequest, settings: Settings)
         reporter.warn(f"Other instances ({others}) draw on the same credit.")
     if settings.training.device == "cpu":
         reporter.warn("With training.device=cpu, the rented GPU is paid for and not used.")
-    secrets = secrets_for(settings, reporter)
+    secrets = secrets_for(settings, reporter) | wandb_environment(settings, reporter)
     if request.yes:
         reporter.info(quote.caveat)
     elif not reporter.confirm(quote.question):
