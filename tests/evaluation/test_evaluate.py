@@ -18,7 +18,7 @@ from overnight.api import evaluation
 from overnight.cli import app
 from overnight.config import Settings
 from overnight.data.cache import TokenCache
-from overnight.data.documents import Batch, batches_of
+from overnight.data.documents import DocumentBatch, batches_of
 from overnight.evaluation.long_text import TextScorer
 from overnight.evaluation.results import read_saved
 from overnight.evaluation.text import PackedText
@@ -150,7 +150,10 @@ def test_streamed_text_scores_as_in_training_and_is_not_read_ahead(run):
     def batches():
         for document in documents:
             head, space, tail = document.partition(" ")
-            yield from (Batch([head.encode()], ends=False), Batch([(space + tail).encode()], part=1))
+            yield from (
+                DocumentBatch([head.encode()], ends=False),
+                DocumentBatch([(space + tail).encode()], part=1),
+            )
         assert progress.done > packed.bytes / 2
 
     score = TextScorer(model).read(batches(), progress)

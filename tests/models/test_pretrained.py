@@ -61,8 +61,8 @@ def test_branches_of_our_own_model_do_not_see_each_other(trained_run):
 def test_shards_load_and_a_start_token_is_noticed(trained_run, tmp_path):
     save_model(tiny_model(), tmp_path, trained_run, max_shard_size="40KB")
     assert not (tmp_path / "model.safetensors").exists()
-    assert load_model(tmp_path).bos_ids == ()
-    assert load_model(add_start_token(tmp_path, "<s>", 7)).bos_ids == (7,)
+    assert load_model(tmp_path).model.bos_ids == ()
+    assert load_model(add_start_token(tmp_path, "<s>", 7)).model.bos_ids == (7,)
 
 
 def test_scoring_and_sampling_give_a_model_its_start_token(trained_run, tmp_path):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from overnight.data.documents import Batch
+from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import spelled_special_warning
 from overnight.errors import OvernightError
 from overnight.evaluation.long_text import TextScorer
@@ -35,7 +35,7 @@ class Model:
         """Score a text as `eval --text` does: `loss` (nats per token), `bits_per_byte`, `bits_per_character`."""
         if not self._loaded.tokenizer.encode(text):
             raise OvernightError("There is no text to score.", "Give at least one character.")
-        return TextScorer(self._loaded).read([Batch([text.encode()])], Task())
+        return TextScorer(self._loaded).read([DocumentBatch([text.encode()])], Task())
 
     def _warn_of_spelled_special(self, prompt: str) -> None:
         if spelled := self._loaded.tokenizer.spelled_special(prompt.encode(errors="replace")):

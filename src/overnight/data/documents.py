@@ -14,7 +14,7 @@ _BETWEEN_WORDS = re.compile(r"(?<=\S)(?= )|(?<=[^\W\d_])(?=[\n,.，。])")
 
 
 @dataclass
-class Batch:
+class DocumentBatch:
     """Whole documents, or else piece number `part` of one long document."""
 
     texts: list[bytes]
@@ -40,7 +40,7 @@ class Batch:
         return self._digests
 
 
-def with_digests(batch: Batch) -> Batch:
+def with_digests(batch: DocumentBatch) -> DocumentBatch:
     """Hash the batch now, in a worker thread: hashing releases the GIL."""
     _ = batch.digests
     return batch
@@ -55,22 +55,22 @@ def cut_after(text: bytes, position: int) -> int:
     return position + (len(window[: found.start()].encode()) if found else 0)
 
 
-def pieces(text: bytes, part: int = 0) -> Iterator[Batch]:
+def pieces(text: bytes, part: int = 0) -> Iterator[DocumentBatch]:
     """Cut a document, or what is left of one from piece `part` on, at places that only its text decides."""
     start = 0
     while len(text) - start > LONGEST_PIECE:
         end = cut_after(text, start + PIECE_BYTES)
-        yield Batch([text[start:end]], part, ends=False)
+        yield DocumentBatch([text[start:end]], part, ends=False)
         start, part = end, part + 1
-    yield Batch([text[start:]], part)
+    yield DocumentBatch([text[start:]], part)
 
 
-def batches_of(texts: Iterable[bytes]) -> Iterator[Batch]:
+def batches_of(texts: Iterable[bytes]) -> Iterator[DocumentBatch]:
     gathered: list[bytes] = []
     size = 0
     for text in texts:
         if gathered and size + len(text) > PIECE_BYTES:
-            yield Batch(gathered)
+            yield DocumentBatch(gathered)
             gathered, size = [], 0
         if len(text) > LONGEST_PIECE:
             yield from pieces(text)
@@ -78,44 +78,44 @@ def batches_of(texts: Iterable[bytes]) -> Iterator[Batch]:
             gathered.append(text)
             size += len(text)
     if gathered:
-        yield Batch(gathered)
+        yield DocumentBatch(gathered)
 
 
-def merged(batches: Iterable[Batch]) -> Iterator[Batch]:
+def merged(batches: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
     """Join small batches from one kind of file."""
     gathered: list[bytes] = []
     size, kind = 0, ""
     for batch in batches:
         if gathered and batch.kind != kind:
-            yield Batch(gathered, kind=kind)
+            yield DocumentBatch(gathered, kind=kind)
             gathered, size = [], 0
         kind = batch.kind
         if batch.whole:
             gathered += batch.texts
             size += batch.size
         if gathered and (size >= PIECE_BYTES // 2 or not batch.whole):
-            yield Batch(gathered, kind=kind)
+            yield DocumentBatch(gathered, kind=kind)
             gathered, size = [], 0
         if not batch.whole:
             yield batch
     if gathered:
-        yield Batch(gathered, kind=kind)
+        yield DocumentBatch(gathered, kind=kind)
 
 
-def batches_up_to(batches: Iterable[Batch], limit: int) -> Iterator[Batch]:
+def batches_up_to(batches: Iterable[DocumentBatch], limit: int) -> Iterator[DocumentBatch]:
     """Yield all up to and including the document, or piece of one, in which `limit` falls."""
     for batch in batches:
         for index, text in enumerate(batch.texts):
             limit -= len(text)
             if limit <= 0:
-                yield Batch(batch.texts[: index + 1], batch.part, kind=batch.kind)
+                yield DocumentBatch(batch.texts[: index + 1], batch.part, kind=batch.kind)
                 return
         yield batch
 
 
 def first_documents(
-    batches: Iterable[Batch], count: int, *, repeats: list[int] | None = None
-) -> Iterator[Batch]:
+    batches: Iterable[DocumentBatch], count: int, *, repeats: list[int] | None = None
+) -> Iterator[DocumentBatch]:
     """Yield `count` documents. Given a list of `repeats`, it leaves those out and adds their digests there.
 
     A long document is known by its first piece.
@@ -135,12 +135,12 @@ def first_documents(
                     kept.append(text)
             count -= len(kept)
         if kept:
-            yield Batch(kept, kind=batch.kind) if batch.whole else batch
+            yield DocumentBatch(kept, kind=batch.kind) if batch.whole else batch
         if not count and batch.ends:
             return
 
 
-def whole_documents(batches: Iterable[Batch]) -> Iterator[str]:
+def whole_documents(batches: Iterable[DocumentBatch]) -> Iterator[str]:
     begun: list[bytes] = []
     for batch in batches:
         if batch.whole:

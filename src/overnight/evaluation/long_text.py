@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from overnight.data.documents import Batch
+from overnight.data.documents import DocumentBatch
 from overnight.evaluation.alphabet import MissingCharacters, penalty_nats
 from overnight.evaluation.inference import scoring
 from overnight.evaluation.results import Result
@@ -35,7 +35,7 @@ class TextScorer:
             "bits_per_byte": RatioEstimator(),
         }
 
-    def read(self, batches: Iterable[Batch], progress: Task) -> TextScore:
+    def read(self, batches: Iterable[DocumentBatch], progress: Task) -> TextScore:
         full_pass = self._window * max(1, TOKENS_PER_FORWARD // self._window)
         for batch in batches:
             for text in batch.texts:

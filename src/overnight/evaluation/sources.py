@@ -8,7 +8,7 @@ from pathlib import Path
 
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
-from overnight.data.documents import Batch, batches_of, first_documents
+from overnight.data.documents import DocumentBatch, batches_of, first_documents
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.sources.estimate import estimate_text_bytes
 from overnight.data.sources.reading import Reading
@@ -23,11 +23,11 @@ from overnight.reporter import Reporter
 class EvalText:
     name: str
     size: int | None  # This estimates its bytes, for the progress bar.
-    read: Callable[[], Iterator[Batch]]
+    read: Callable[[], Iterator[DocumentBatch]]
 
 
 def validation_text(name: str, cache: TokenCache, limit: int | None) -> EvalText:
-    def read() -> Iterator[Batch]:
+    def read() -> Iterator[DocumentBatch]:
         return batches_of(document.encode() for document in islice(cache.validation_documents(), limit))
 
     if not cache.manifest.valid_bytes:
@@ -65,7 +65,9 @@ def open_texts(
     return [texts[name] for name in names]
 
 
-def _read(source: Source, settings: DataSettings, limit: int | None, reporter: Reporter) -> Iterator[Batch]:
+def _read(
+    source: Source, settings: DataSettings, limit: int | None, reporter: Reporter
+) -> Iterator[DocumentBatch]:
     with Reading([source], settings, reporter) as reading:
         batches = reading.read(source.files, in_part=limit is not None)
         yield from batches if limit is None else first_documents(batches, limit)

@@ -25,7 +25,7 @@ from overnight.data.cache import (
 from overnight.data.cache.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
 from overnight.data.cache.spool import Encoded, Reference, Spool
 from overnight.data.cache.validation import DuplicateIndex, ValidationSplit, requested_bytes, split_from
-from overnight.data.documents import END_OF_TEXT, Batch, batches_of, batches_up_to, first_documents
+from overnight.data.documents import END_OF_TEXT, DocumentBatch, batches_of, batches_up_to, first_documents
 from overnight.data.layout import merge_sample_bytes
 from overnight.data.sources.corpus import Corpus
 from overnight.data.sources.reading import HEAD_BYTES, Reading
@@ -234,7 +234,7 @@ class _Build:
                 )
             return split
 
-    def _validation_batches(self) -> Iterator[Batch]:
+    def _validation_batches(self) -> Iterator[DocumentBatch]:
         return batches_of(text.encode() for text in read_validation(self.folder / VALIDATION))
 
     def _encoded(
@@ -246,7 +246,7 @@ class _Build:
         trainable: dict[int, int],
         task: Task,
     ) -> Iterator[Reference]:
-        def encode(batch: Batch) -> Encoded:
+        def encode(batch: DocumentBatch) -> Encoded:
             texts = [
                 text[: trainable.get(digest)] for text, digest in zip(batch.texts, batch.digests, strict=True)
             ]

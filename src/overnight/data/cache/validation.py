@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from overnight.config import DataSettings
-from overnight.data.documents import LONGEST_PIECE, Batch, cut_after
+from overnight.data.documents import LONGEST_PIECE, DocumentBatch, cut_after
 from overnight.data.tokenizer.sample import LowestKeys
 from overnight.errors import OvernightError
 from overnight.units import format_bytes
@@ -53,7 +53,7 @@ class DuplicateIndex:
             else LowestKeys(2 * (requested + LONGEST_PIECE), smallest_size=1)
         )
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: DocumentBatch) -> None:
         if batch.whole:
             for digest, text in zip(batch.digests, batch.texts, strict=True):
                 self._candidates.add(digest, len(text), text)
@@ -85,7 +85,7 @@ class DuplicateIndex:
         for digests, sizes in self._buckets():
             yield sizes[np.unique(digests, return_index=True)[1]]
 
-    def split(self, again: Iterable[Batch], path: Path) -> ValidationSplit:
+    def split(self, again: Iterable[DocumentBatch], path: Path) -> ValidationSplit:
         """Write the short documents with the lowest hashes, and the ends of long ones, which are read `again`."""
         sizes = np.concatenate(list(self._distinct_sizes()))
         total = int(sizes.sum())
@@ -122,15 +122,15 @@ class DuplicateIndex:
         if long_bytes:
             chosen |= _tails(again, share, longest_short, split.trainable)
         split.texts = len(chosen)
-        _write((Batch([text]) for text in _fair_order(chosen)), path)
+        _write((DocumentBatch([text]) for text in _fair_order(chosen)), path)
         return split
 
 
-def split_from(batches: Iterable[Batch], path: Path) -> ValidationSplit:
+def split_from(batches: Iterable[DocumentBatch], path: Path) -> ValidationSplit:
     """Write text that was given for validation: all of it, in its order."""
     split = ValidationSplit()
 
-    def noted() -> Iterator[Batch]:
+    def noted() -> Iterator[DocumentBatch]:
         for batch in batches:
             split.trainable.update(dict.fromkeys(batch.digests, 0))
             split.texts = split.documents = split.documents + len(batch.texts) * batch.ends
@@ -154,15 +154,19 @@ def _default_share(total: int, long_bytes: int) -> float:
 
 
 def _tails(
-    batches: Iterable[Batch], share: float, longest_short: int, trainable: dict[int, int]
+    batches: Iterable[DocumentBatch], share: float, longest_short: int, trainable: dict[int, int]
 ) -> dict[int, bytes]:
     """Return the last `share` of each long document's characters."""
     tails = {}
-    recent: deque[tuple[Batch, int]] = deque()  # The pieces that the tail may begin in, with their lengths.
+    recent: deque[tuple[DocumentBatch, int]] = (
+        deque()
+    )  # The pieces that the tail may begin in, with their lengths.
     characters = 0
     for batch in batches:
         long = (
-            [Batch([text]) for text in batch.texts if len(text) > longest_short] if batch.whole else [batch]
+            [DocumentBatch([text]) for text in batch.texts if len(text) > longest_short]
+            if batch.whole
+            else [batch]
         )
         for piece in long:
             recent.append((piece, _characters(piece.texts[0])))
@@ -210,7 +214,7 @@ def _passages(text: bytes) -> Iterator[bytes]:
         start = end
 
 
-def _write(batches: Iterable[Batch], path: Path) -> None:
+def _write(batches: Iterable[DocumentBatch], path: Path) -> None:
     """Write one JSON string on each line."""
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for batch in batches:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from overnight.data.documents import Batch
+from overnight.data.documents import DocumentBatch
 from overnight.data.formats.kinds import KINDS, TABLES, is_compressed, kind_of, suffix_of
 from overnight.data.formats.opened import Opened, refuse_impostor
 from overnight.errors import OvernightError
@@ -16,7 +16,7 @@ from overnight.errors import OvernightError
 READER_VERSION = 2
 
 
-def read_file(file: Opened) -> Iterator[Batch]:
+def read_file(file: Opened) -> Iterator[DocumentBatch]:
     with explained_damage(file):
         kind = kind_of(file.name)
         if not (start := file.start()):

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from overnight.data.documents import Batch, batches_of
+from overnight.data.documents import DocumentBatch, batches_of
 from overnight.data.formats.columns import joined, normalized, text_columns, wanted_names
 from overnight.data.formats.opened import Opened
 from overnight.errors import OvernightError
@@ -21,11 +21,11 @@ _SMALL_ROW_GROUP = 16_000_000
 _AS_BYTES = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
 
-def read_parquet(file: Opened) -> Iterator[Batch]:
+def read_parquet(file: Opened) -> Iterator[DocumentBatch]:
     return batches_of(file.non_empty(_parquet_texts(file)))
 
 
-def read_arrow(file: Opened) -> Iterator[Batch]:
+def read_arrow(file: Opened) -> Iterator[DocumentBatch]:
     return batches_of(file.non_empty(_arrow_texts(file)))
 
 

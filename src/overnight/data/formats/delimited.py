@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from overnight.data.documents import Batch, batches_of
+from overnight.data.documents import DocumentBatch, batches_of
 from overnight.data.formats import notes
 from overnight.data.formats.columns import NoTextColumn, joined, normalized, text_columns, wanted_names
 from overnight.data.formats.opened import MAX_RECORD, Opened
@@ -50,7 +50,7 @@ class _Layout:
         return not _may_be_header(row) or any(other != row for other in alike)
 
 
-def read_delimited(file: Opened) -> Iterator[Batch]:
+def read_delimited(file: Opened) -> Iterator[DocumentBatch]:
     header, first_rows, rows = delimited_rows(file, wanted_names(file))
     if not header:
         return iter(())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from overnight.data.documents import Batch, batches_of
+from overnight.data.documents import DocumentBatch, batches_of
 from overnight.data.formats import notes
 from overnight.data.formats.columns import NoTextColumn, joined, normalized, text_columns, wanted_names
 from overnight.data.formats.json_layout import SAMPLE_BYTES, SAMPLE_RECORDS, find_records
@@ -14,7 +14,7 @@ from overnight.data.formats.opened import Opened
 from overnight.errors import OvernightError
 
 
-def read_json(file: Opened) -> Iterator[Batch]:
+def read_json(file: Opened) -> Iterator[DocumentBatch]:
     return batches_of(file.non_empty(_texts(file)))
 
 

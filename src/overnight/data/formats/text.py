@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from overnight.data.documents import END_OF_TEXT, LONGEST_PIECE, PIECE_BYTES, Batch, cut_after, pieces
+from overnight.data.documents import END_OF_TEXT, LONGEST_PIECE, PIECE_BYTES, DocumentBatch, cut_after, pieces
 from overnight.data.formats.opened import Opened
 
 _SEPARATOR = END_OF_TEXT.encode()
@@ -10,17 +10,17 @@ _SEPARATOR = END_OF_TEXT.encode()
 _MARGIN = 1024
 
 
-def read_plain(file: Opened) -> Iterator[Batch]:
+def read_plain(file: Opened) -> Iterator[DocumentBatch]:
     """Split the file into documents at each end-of-text token, and drop the newlines around that."""
     return _read(file, separated=True)
 
 
-def read_source(file: Opened) -> Iterator[Batch]:
+def read_source(file: Opened) -> Iterator[DocumentBatch]:
     """Read the file as one document, in which a spelled end-of-text token is just text."""
     return _read(file, separated=False)
 
 
-def _read(file: Opened, *, separated: bool) -> Iterator[Batch]:
+def _read(file: Opened, *, separated: bool) -> Iterator[DocumentBatch]:
     pending, part, follows_separator = b"", 0, False
     for chunk in file.chunks():
         pending += chunk.encode()
@@ -33,11 +33,11 @@ def _read(file: Opened, *, separated: bool) -> Iterator[Batch]:
                 part, follows_separator = 0, True
         while len(pending) > LONGEST_PIECE + _MARGIN:
             end = cut_after(pending, PIECE_BYTES)
-            yield Batch([pending[:end]], part, ends=False)
+            yield DocumentBatch([pending[:end]], part, ends=False)
             pending, part = pending[end:], part + 1
     yield from _ending(pending.rstrip(b"\n") if follows_separator else pending, part)
 
 
-def _ending(text: bytes, part: int) -> Iterator[Batch]:
+def _ending(text: bytes, part: int) -> Iterator[DocumentBatch]:
     if part or (text and not text.isspace()):
         yield from pieces(text, part)

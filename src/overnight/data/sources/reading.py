@@ -8,7 +8,7 @@ from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any, Self
 
 from overnight.config import DataSettings
-from overnight.data.documents import Batch, batches_up_to, first_documents, merged, with_digests
+from overnight.data.documents import DocumentBatch, batches_up_to, first_documents, merged, with_digests
 from overnight.data.formats import notes, read_file
 from overnight.data.formats.columns import NoTextColumn, OnlyMetadata
 from overnight.data.formats.json_parser import BrokenJson
@@ -95,7 +95,7 @@ class Reading:
         self._downloads = self._downloads or Downloads(self._reporter)
         return self._downloads
 
-    def stage(self, number: int) -> Iterable[Batch]:
+    def stage(self, number: int) -> Iterable[DocumentBatch]:
         if number in self._kept_at:
             return map(self._kept_batch, self._kept_at[number])
         batches = self.read(self.stages[number])
@@ -109,11 +109,11 @@ class Reading:
             return self._cut(batches, self._trial)
         return merged(batches)
 
-    def everything(self) -> Iterator[Batch]:
+    def everything(self) -> Iterator[DocumentBatch]:
         for number in range(len(self.stages)):
             yield from self.stage(number)
 
-    def survey(self) -> Iterator[Batch]:
+    def survey(self) -> Iterator[DocumentBatch]:
         """Yield all of the text that is taken whole. The first of it is kept, to be read only once."""
         for number in range(self.whole_stages):
             starts = []
@@ -125,14 +125,14 @@ class Reading:
             if self._kept.seek(0, os.SEEK_END) <= _KEPT_BYTES:
                 self._kept_at[number] = starts
 
-    def _kept_batch(self, start: int) -> Batch:
+    def _kept_batch(self, start: int) -> DocumentBatch:
         self._kept.seek(start)
         return pickle.load(self._kept)
 
-    def head(self, limit: int) -> Iterator[Batch]:
+    def head(self, limit: int) -> Iterator[DocumentBatch]:
         """Yield the start of the streamed text. It goes past the first file only if that is tiny."""
 
-        def first_files() -> Iterator[Batch]:
+        def first_files() -> Iterator[DocumentBatch]:
             size = 0
             for number in range(self.whole_stages, len(self.stages)):
                 for batch in self.stage(number):
@@ -143,7 +143,7 @@ class Reading:
 
         return batches_up_to(first_files(), limit)
 
-    def read(self, files: list[SourceFile], *, in_part: bool = False) -> Iterator[Batch]:
+    def read(self, files: list[SourceFile], *, in_part: bool = False) -> Iterator[DocumentBatch]:
         for file in files:
             with self._open(file, in_part or file in self._in_part) as raw:
                 reader = opened(file, raw, self._settings, self.workers)
@@ -198,7 +198,7 @@ class Reading:
     def _largest_fault(self, skipped: Iterable[SourceFile]) -> OvernightError:
         return self._no_text[max(skipped, key=lambda file: file.size)]
 
-    def _cut(self, batches: Iterable[Batch], limit: int) -> Iterator[Batch]:
+    def _cut(self, batches: Iterable[DocumentBatch], limit: int) -> Iterator[DocumentBatch]:
         size = 0
         for batch in batches_up_to(batches, limit):
             size += batch.size

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from overnight.data.documents import Batch
+from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer.encoder import code_points
 
 Value = TypeVar("Value")
@@ -54,7 +54,7 @@ class MergeSample:
         # The spare makes up for passages that turn out to be validation text.
         self._passages: LowestKeys[tuple[int, int, bytes]] = LowestKeys(size + size // 4)
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: DocumentBatch) -> None:
         for digest, text in zip(batch.digests, batch.texts, strict=True):
             for start in range(0, len(text), _PASSAGE_BYTES):
                 passage = text[start : start + _PASSAGE_BYTES]
@@ -75,7 +75,7 @@ class Alphabet:
     def __init__(self) -> None:
         self._seen = np.zeros(0x110000, bool)
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: DocumentBatch) -> None:
         self._seen[code_points(b"".join(batch.texts).decode())] = True
 
     def characters(self) -> list[str]:
