@@ -146,7 +146,7 @@ def _encode_in_windows(encoder: Any, tokenizer: Tokenizer, text: bytes) -> np.nd
         if end < len(text):
             while kept and (end - start < _MARGIN_BYTES or text[start] & 0xC0 == 0x80):
                 kept -= 1
-                start -= len(tokenizer.backend.id_to_token(ids[kept]))
+                start -= len(tokenizer.backend.id_to_token(ids[kept]) or "")
             if end - start > 3 * _MARGIN_BYTES:
                 return encoder.encode(text)
             expected = ids[kept]
