@@ -1,4 +1,4 @@
-"""Take a GPU's record, in about twenty minutes: `python benchmarks/gpu.py SOURCE`.
+"""Take a GPU's record, in an estimated twenty minutes: `python benchmarks/gpu.py SOURCE`.
 
 It runs `overnight doctor`. Then it trains, for equal minutes and at the automatic micro-batch, the model that
 `--cost 4` buys on this card and `110m` under both recipes. Last come the tests that need a GPU. For a single
