@@ -66,6 +66,8 @@ class BaseRecord:
     valid_bits_per_byte: float | None = None
     general_bits_per_byte: float | None = None
     tied_embeddings: bool = True
+    stacked_experts: bool = False
+    """Whether it has experts that LoRA adapts as parameters. The first runs of this format adapted none."""
 
 
 @dataclass(frozen=True)

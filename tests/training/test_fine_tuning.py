@@ -2,6 +2,8 @@ import json
 import random
 import shutil
 import signal
+import subprocess
+import sys
 
 import peft
 import pytest
@@ -94,6 +96,41 @@ def test_it_learns_and_exports_after_everything_has_moved(bases, recipes, tmp_pa
         assert_same_model(
             run, tmp_path / "adapter", peft.PeftModel.from_pretrained(before, tmp_path / "adapter")
         )
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "method"),
+    [
+        ("mixtral", {"num_local_experts": 4}, LORA | {"training.precision": "bf16"}),
+        ("qwen3_moe", {"num_experts": 4, "moe_intermediate_size": 24}, EIGHT_BIT_BASE),
+    ],
+)
+def test_lora_adapts_every_expert(kind, sizes, method, trained_run, recipes, tmp_path):
+    stock, run = tiny_model(kind, vocab_size=300, num_experts_per_tok=2, **sizes), tmp_path / "run"
+    fine_tune(recipes, save_model(stock, tmp_path / "base", trained_run), run, method, steps=2)
+    overnight.export_model(run, hf=tmp_path / "model")
+    tuned = assert_same_model(run, tmp_path / "model")
+    for name, weight in stock.named_parameters():
+        if ".experts." in name:
+            assert (weight != tuned.get_parameter(name)).flatten(1).any(1).all(), name
+    overnight.export_model(run, hf=tmp_path / "adapter", adapter=True)
+    assert_same_model(run, tmp_path / "adapter", peft.PeftModel.from_pretrained(stock, tmp_path / "adapter"))
+
+
+@pytest.mark.parametrize("method", [{}, EIGHT_BIT_BASE | {"training.precision": "bf16"}])
+def test_a_mamba_stored_in_bf16_trains(method, trained_run, recipes, tmp_path):
+    base = save_model(tiny_model("mamba", vocab_size=300).bfloat16(), tmp_path / "base", trained_run)
+    result = fine_tune(recipes, base, tmp_path / "run", method | {"training.valid_bytes": 300}, steps=2)
+    assert result.valid_bits_per_byte < result.valid_bits_per_byte_before
+
+
+def test_bitsandbytes_is_imported_in_silence_and_asks_the_hub_for_no_kernel(tmp_path):
+    (tmp_path / "kernels.py").write_text("print('kernels was imported')")
+    script = (
+        "from overnight.models.extras import import_bitsandbytes as f; f(); print('done'); import kernels"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("done\nkernels was imported\n", "")
 
 
 def test_before_is_the_score_of_the_base_and_the_rate_is_low_warmed_and_decayed(

@@ -11,7 +11,7 @@ from overnight.export.hf_mapping import hf_config, hf_module_name, hf_weights
 from overnight.models import base, folders
 from overnight.models.gpt import GPT
 from overnight.models.loading import LoadedModel
-from overnight.models.lora import lora_config
+from overnight.models.lora import lora_config, stacked_experts
 from overnight.models.weights import save_tensors
 from overnight.run import Run
 
@@ -42,8 +42,19 @@ def write_adapter(run: Run, folder: Path) -> None:
     for name, weight in load_file(run.model_path).items():
         module, lora, part = name.replace(".default.", ".").partition(".lora_")
         weights[(module.removeprefix("model.") if is_hf else hf_module_name(module)) + lora + part] = weight
-    targets = sorted({name.partition(".lora_")[0] for name in weights})
-    config = lora_config(settings.training.lora, targets, task_type="CAUSAL_LM", inference_mode=True)
+    targets = sorted({name.partition(".lora_")[0].replace(".base_layer", "") for name in weights})
+    experts = []
+    if run.base and run.base.stacked_experts:
+        modules = dict(folders.empty_model(run.base_path, str(settings.base)).named_modules())
+        experts = [f"{name}.{parameter}" for name in targets for parameter in stacked_experts(modules[name])]
+        targets = [name for name in targets if not stacked_experts(modules[name])]
+    config = lora_config(
+        settings.training.lora,
+        targets,
+        task_type="CAUSAL_LM",
+        inference_mode=True,
+        target_parameters=experts or None,
+    )
     if is_hf and settings.base:
         local = Path(settings.base).is_absolute()
         name, _, revision = (settings.base, "", "") if local else settings.base.partition("@")

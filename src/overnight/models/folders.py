@@ -102,6 +102,15 @@ def read_pretrained(
     return Pretrained(model, tokenizer, context)
 
 
+def empty_model(folder: Path, name: str) -> Any:
+    """Return the model's modules, without weights."""
+    config = read_config(folder, name)
+    with torch.device("meta"), reading(name):
+        return import_extra("transformers", "hf").AutoModelForCausalLM.from_config(
+            config, trust_remote_code=False
+        )
+
+
 def stored_weights(folder: Path, name: str) -> list[str]:
     """Return the names of the files that hold the weights, and of their index."""
     shards = _weight_files(folder)

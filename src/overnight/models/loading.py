@@ -106,7 +106,7 @@ def build_model(run: Run, config: RunConfig, for_training: bool) -> LanguageMode
         if needs_base and not is_hf:
             load_into(trainable_weights(model), run.base_path / "model.safetensors")
         if training.lora:
-            add_adapters(model, training.lora)
+            add_adapters(model, training.lora, adapt_experts=bool(run.base and run.base.stacked_experts))
     if training.base_bits == 8 and for_training:
         quantize_base(model)
     return model

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from overnight.errors import OvernightError, import_extra
+from overnight.errors import OvernightError
+from overnight.models.extras import import_bitsandbytes, import_peft
 from overnight.models.interface import LanguageModel
 
 # With a fixed alpha, the best learning rate hardly depends on the rank.
@@ -14,12 +15,19 @@ _ALPHA = 32
 
 
 def lora_config(rank: int, targets: list[str], **options: Any) -> Any:
-    return import_extra("peft", "hf").LoraConfig(r=rank, lora_alpha=_ALPHA, target_modules=targets, **options)
+    return import_peft().LoraConfig(r=rank, lora_alpha=_ALPHA, target_modules=targets, **options)
 
 
-def add_adapters(model: LanguageModel, rank: int) -> None:
+def stacked_experts(module: nn.Module) -> list[str]:
+    """Name the module's own parameters that hold one matrix for each expert, in place of linear layers."""
+    if isinstance(module, nn.Conv1d | nn.ConvTranspose1d):
+        return []
+    return [name for name, p in module.named_parameters(recurse=False) if p.ndim == 3 and min(p.shape) > 1]
+
+
+def add_adapters(model: LanguageModel, rank: int, adapt_experts: bool) -> None:
     """Change `model` in place, so that only its adapters train."""
-    peft = import_extra("peft", "hf")
+    peft = import_peft()
     from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer, stored transposed.
 
     inside = {module for block in model.transformer_blocks() for module in block.modules()}
@@ -31,7 +39,14 @@ def add_adapters(model: LanguageModel, rank: int) -> None:
     if not targets:
         raise OvernightError("This model's blocks have no linear layer to adapt.", "Leave out --lora.")
     transposed = any(isinstance(module, Conv1D) for module in targets.values())
-    peft.LoraModel(model, lora_config(rank, list(targets), fan_in_fan_out=transposed), "default")
+    experts = [
+        f"{name}.{parameter}"
+        for name, module in model.named_modules()
+        if adapt_experts and module in inside
+        for parameter in stacked_experts(module)
+    ]
+    config = lora_config(rank, list(targets), fan_in_fan_out=transposed, target_parameters=experts or None)
+    peft.LoraModel(model, config, "default")
     for layer in _adapted_layers(model):
         layer.cast_input_dtype_enabled = False  # Autocast would only cast it back.
         layer.lora_A.float(), layer.lora_B.float()
@@ -48,8 +63,10 @@ def merge_adapters(model: LanguageModel) -> None:
 
 
 def quantize_base(model: LanguageModel) -> None:
-    """Hold the frozen matrices under the adapters in 8 bits, converting one at a time."""
+    """Hold the frozen matrices under the adapters in 8 bits, converting one at a time. Experts stay as they are."""
     for layer in _adapted_layers(model):
+        if stacked_experts(layer.get_base_layer()):
+            continue
         weight = layer.base_layer.weight
         layer.base_layer = _EightBitLinear(
             weight.T if layer.fan_in_fan_out else weight, layer.base_layer.bias
@@ -68,11 +85,16 @@ class _EightBitLinear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: nn.Parameter | None) -> None:
         super().__init__()
-        functional = import_extra("bitsandbytes.functional", "hf")
+        functional = import_bitsandbytes().functional
         codes, scales, _ = functional.int8_vectorwise_quant(weight.detach().float().contiguous())
         self.register_buffer("codes", codes)
         self.register_buffer("scales", scales)
         self.bias = bias
+
+    @property
+    def weight(self) -> Tensor:
+        """A few blocks, such as Mamba's, multiply by a layer's matrix without calling the layer."""
+        return _widened(self.codes, self.scales)
 
     def forward(self, x: Tensor) -> Tensor:
         product = _EightBitProduct.apply(x, self.codes, self.scales)

@@ -97,7 +97,7 @@ class Pretrained(LanguageModel):
 
     def logits(self, hidden: Tensor) -> Tensor:
         if self.linear_head:
-            return super().logits(hidden)
+            return self._linear_logits(hidden)
         # Whatever bias, scale or cap the head has is written in the model's `forward`, so run that.
         rows = hidden.reshape(1, -1, hidden.size(-1))
         body = self._body
@@ -134,7 +134,7 @@ class Pretrained(LanguageModel):
             )
         # Large states, because a cap leaves small logits as they are.
         loud = 64 * hidden[0]
-        self.linear_head = torch.equal(self.logits(loud).float(), super().logits(loud).float())
+        self.linear_head = torch.equal(self.logits(loud).float(), self._linear_logits(loud).float())
         if not nearly_equal(self.logits(hidden), self._own_logits(ids)):
             raise OvernightError(
                 f"The head of {name} ({type(self.model).__name__}) cannot be run apart from its body.",
@@ -143,6 +143,10 @@ class Pretrained(LanguageModel):
         if self.obeys_tree_masks(5):
             # A mask of ours replaces the model's own, sliding window and all.
             self.largest_tree = min(self._window, self.context)
+
+    def _linear_logits(self, hidden: Tensor) -> Tensor:
+        # Some bodies, such as Mamba's, keep their residual stream in fp32 whatever their weights are.
+        return super().logits(hidden.to(self.head_weight.dtype))
 
     def _own_logits(self, ids: Tensor) -> Tensor:
         return self.model(input_ids=ids, use_cache=False).logits

@@ -4,15 +4,16 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from huggingface_hub.repocard import metadata_load
 from yaml import YAMLError
 
 from overnight.config import ModelSettings, Settings
 from overnight.data.tokenizer import Tokenizer
-from overnight.errors import OvernightError, import_extra
+from overnight.errors import OvernightError
 from overnight.models import base, folders
+from overnight.models.extras import import_bitsandbytes, import_peft
 from overnight.models.loading import read_model, require_model, run_named
+from overnight.models.lora import stacked_experts
 from overnight.models.pretrained import context_of
 from overnight.models.weights import save_tensors
 from overnight.planning.sizes import as_settings
@@ -30,9 +31,9 @@ class Base:
     def find(cls, settings: Settings) -> "Base":
         name, training = str(settings.base), settings.training
         if training.lora:
-            import_extra("peft", "hf")
+            import_peft()
         if 8 in (training.optimizer_bits, training.base_bits):
-            import_extra("bitsandbytes", "hf")
+            import_bitsandbytes()
         if run := run_named(Path(name).expanduser().absolute()):
             return cls(_outline_of_run(run), run.path)
         folder, pinned = base.find_described_folder(name)
@@ -84,10 +85,7 @@ def _outline_of_folder(folder: Path, name: str) -> Outline:
             f"{name} is quantised, and its weights cannot be trained.",
             "Give the model that it was made from. --lora with training.base_bits=8 holds that in 8 bits.",
         )
-    with torch.device("meta"), folders.reading(name):
-        empty = import_extra("transformers", "hf").AutoModelForCausalLM.from_config(
-            config, trust_remote_code=False
-        )
+    empty = folders.empty_model(folder, name)
     rows, width = empty.get_input_embeddings().weight.shape
     _refuse_larger_tokenizer(tokenizer, rows, name)
     text = config.get_text_config(decoder=True)
@@ -105,7 +103,12 @@ def _outline_of_folder(folder: Path, name: str) -> Outline:
     parameters = sum(weight.numel() for weight in empty.parameters())
     tied = getattr(empty.get_output_embeddings(), "weight", None) is empty.get_input_embeddings().weight
     record = BaseRecord(
-        foreign=True, parameters=parameters, vocab_size=rows, licence=_licence(folder), tied_embeddings=tied
+        foreign=True,
+        parameters=parameters,
+        vocab_size=rows,
+        licence=_licence(folder),
+        tied_embeddings=tied,
+        stacked_experts=any(map(stacked_experts, empty.modules())),
     )
     # `classic` has the nearest arithmetic, and the same optimizer.
     return Outline(name, str(folder / "tokenizer.json"), "classic", model, context_of(config), record)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from overnight.errors import import_extra
+from overnight.models.extras import import_bitsandbytes
 
 _BLOCK = 256
 # Smaller tensors hold too little to be worth the rounding.
@@ -16,7 +16,7 @@ class EightBitAdamW:
     def __init__(
         self, parameters: dict[str, nn.Parameter], lr: float, betas: tuple[float, float], weight_decay: float
     ) -> None:
-        self._functional = import_extra("bitsandbytes.functional", "hf")
+        self._functional = import_bitsandbytes().functional
         self._parameters, self._lr, self._betas, self._weight_decay = parameters, lr, betas, weight_decay
         device = next(iter(parameters.values())).device
         self._maps = [
