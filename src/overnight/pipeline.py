@@ -18,10 +18,11 @@ from overnight.setup.resolve import resolve_run
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 from overnight.training.loggers import check_loggers, following
-from overnight.training.loop import TrainingLoop, resume_command
+from overnight.training.loop import TrainingLoop
 from overnight.training.probe import probe
 from overnight.training.ranks import Ranks
 from overnight.training.signals import StopRequest
+from overnight.training.trainer import OutOfMemoryInExchange
 
 
 def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:
@@ -65,12 +66,15 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
                 loop.publish_model()
                 result = _result(loop)
                 on_main(run.write_result, result)
+        except OutOfMemoryInExchange as error:
+            command = run.command("resume", "--set", error.remedy)
+            raise OvernightError(error.cause, f"Go on with smaller micro-batches: {command}") from None
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
             raise OvernightError(
                 "Out of memory while building, updating, scoring or saving the model.",
-                f"Free some, or use a larger device, then: {resume_command(run)}",
+                f"Free some, or use a larger device, then: {run.command('resume')}",
             ) from None
         if ranks.is_main:
             page.warn_if_diverged()

@@ -1,9 +1,11 @@
 """The run folder, which holds all there is to know of a run."""
 
 import dataclasses
+import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,12 +15,19 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from overnight import files
-from overnight.config import Budget, RunConfig, Settings, read_yaml, validate_settings
-from overnight.errors import OvernightError
+from overnight.config import Budget, RunConfig, Settings, flatten, read_yaml, validate_settings
+from overnight.errors import OvernightError, shell_command
 
 FORMAT_VERSION = 1
 # Long enough for the workers of a launcher that was just killed to notice, and save.
 _LOCK_WAIT_SECONDS = 3
+
+# The stored weights and the training state mean something else if one of these changes.
+_FROZEN_SETTINGS = re.compile(r"model\..*|recipe|training\.(lora|optimizer|optimizer_bits|batch_tokens|seed)")
+# It is locked while a run's folder is made. If it is there and free, what lies beside it is a killed command's.
+_CREATING = ".creating"
+_MADE_FIRST = re.compile(r"config\.yaml|base|base\.json")
+_DRAFT = re.compile(r"\.(config\.yaml|run\.json|base\.json)\.[0-9a-f]{8}\.partial")
 
 Record = TypeVar("Record")
 
@@ -93,11 +102,20 @@ class TrainResult:
 
 
 @dataclass(frozen=True)
+class Frozen:
+    """What the run began with, to tell whether `config.yaml` or `tokenizer.json` was changed since."""
+
+    settings: dict[str, Any]
+    tokenizer_sha256: str | None
+
+
+@dataclass(frozen=True)
 class _Manifest:
     format: int = FORMAT_VERSION
     plan: Plan | None = None
     result: TrainResult | None = None
     finished_budget: Budget | None = None
+    frozen: Frozen | None = None
 
 
 class Run:
@@ -122,6 +140,11 @@ class Run:
     @classmethod
     def open(cls, path: str | Path) -> "Run":
         if not cls.is_run(path):
+            if Path(path, _CREATING).expanduser().exists():
+                raise OvernightError(
+                    f"{path} holds no run yet: its `train` has only just begun, or was killed at the start.",
+                    "If it was killed, give the same `train` command again.",
+                )
             cause = "is not a run folder" if Path(path).expanduser().exists() else "does not exist"
             raise OvernightError(f"{path} {cause}.", "Give the folder that `overnight train` printed.")
         run = cls(path)
@@ -129,30 +152,69 @@ class Run:
         return run
 
     @classmethod
-    def create(cls, path: Path, settings: Settings) -> "Run":
+    def create(cls, path: Path, settings: Settings, add_base: Callable[["Run"], None] | None = None) -> "Run":
+        """Make a run's folder. `run.json` comes last, and what a killed attempt left is cleared first."""
         files.require_utf8(path)
-        if cls.is_run(path):
-            raise OvernightError(
-                f"{path} already holds a run.",
-                "Carry it on with `overnight resume`, or choose another --out.",
-            )
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise OvernightError(
-                f"{path} already holds something else.", "Choose a new or empty --out folder."
-            )
         run = cls(path)
-        path.mkdir(parents=True, exist_ok=True)
-        run.config_path.touch(exist_ok=False)  # Of two processes that want this folder, one fails here.
-        run.write_settings(settings)
-        run._write_manifest(_Manifest())
+        run._leftovers(settings)  # Refuse before anything is written.
+        run.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(run.path / _CREATING)
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise OvernightError(f"Another process is making {path}.", "Choose another --out.") from None
+        with ExitStack() as undo:
+            undo.callback(run._remove_if_empty)
+            undo.callback((run.path / _CREATING).unlink, missing_ok=True)
+            undo.callback(lock.release)
+            for leftover in run._leftovers(settings):
+                files.remove(leftover)
+            try:
+                run.write_settings(settings)
+                if add_base:
+                    add_base(run)
+                run._write_manifest(_Manifest())
+            except BaseException:
+                run.discard()
+                raise
         return run
+
+    def _leftovers(self, settings: Settings) -> list[Path]:
+        """Return what a killed `create` left here. A folder that holds anything else is refused."""
+        if self.is_run(self.path):
+            raise OvernightError(
+                f"{self.path} already holds a run.",
+                f"Choose another --out, or resume it: {self.command('resume')}",
+            )
+        marked = (self.path / _CREATING).exists()
+
+        def is_ours(entry: Path) -> bool:
+            if _DRAFT.fullmatch(entry.name) or (marked and _MADE_FIRST.fullmatch(entry.name)):
+                return True
+            # Earlier versions left no mark. An empty file, or the one about to be written, is no loss.
+            is_config = entry == self.config_path and entry.is_file()
+            return is_config and entry.read_bytes() in (b"", settings_yaml(settings).encode())
+
+        entries = [entry for entry in self.path.glob("*") if entry.name != _CREATING]
+        if self.path.is_file() or not all(map(is_ours, entries)):
+            raise OvernightError(
+                f"{self.path} already holds something else.", "Choose a new or empty --out folder."
+            )
+        return entries
 
     def discard(self) -> None:
         """Undo `create`, for a run that could not be planned. The folder goes too, if that empties it."""
-        for path in (self._manifest_path, self.config_path, self.tokenizer_path, self.lock_path):
+        # A kill on the way leaves either a run, or what `create` takes for its own.
+        for path in (self.tokenizer_path, self.lock_path):
             path.unlink(missing_ok=True)
-        files.remove(self.base_path)
-        files.remove(self._base_record_path)
+        (self.path / _CREATING).touch()
+        for path in (self._manifest_path, self.base_path, self._base_record_path, self.config_path):
+            files.remove(path)
+        with suppress(OSError):  # On Windows, `create` may still hold it.
+            (self.path / _CREATING).unlink()
+        self._remove_if_empty()
+
+    def _remove_if_empty(self) -> None:
         with suppress(OSError):
             self.path.rmdir()
 
@@ -183,23 +245,62 @@ class Run:
 
     @property
     def settings(self) -> Settings:
-        return validate_settings(read_yaml(self.config_path))
+        if not self.config_path.is_file():
+            raise OvernightError(f"{self.config_path} is missing.", "Restore it from a copy.")
+        values = read_yaml(self.config_path)
+        try:
+            return validate_settings(values)
+        except OvernightError as error:
+            raise self._bad_config(error.cause) from None
+
+    def command(self, name: str, *arguments: str) -> str:
+        """Return a command on this run, ready to paste."""
+        path = str(self.path.absolute() if str(self.path).startswith("-") else self.path)
+        return shell_command("overnight", name, path, *arguments)
+
+    @property
+    def repeat_command(self) -> str:
+        return shell_command("overnight", "train", "--config", str(self.config_path))
 
     def require_plan(self) -> Plan:
         if (plan := self.plan) is None:
-            raise OvernightError(f"{self.path} has not begun to train.", "Let it, or use `overnight resume`.")
+            raise OvernightError(
+                f"{self.path} has not begun to train.", f"Let it, or use: {self.command('resume')}"
+            )
         return plan
 
     def read_config(self) -> RunConfig:
         """Read the config of a run whose automatic choices have been made."""
         plan = self.require_plan()
+        self.check_config()
+        return RunConfig.of(self.settings, plan.vocab_size)
+
+    def check_config(self) -> None:
+        """Refuse a `config.yaml` that was cut short, or that describes another model than the one trained."""
+        settings, values, frozen = self.settings, read_yaml(self.config_path), self.frozen
+        # Every section is always written. The first runs of this format end with `slurm`.
+        if not isinstance(values.get("vast" if frozen or "ssh" in values else "slurm"), dict):
+            raise self._bad_config("It is cut short.")
+        now = _frozen_settings(settings)
+        for key, value in frozen.settings.items() if frozen else ():
+            if now.get(key) != value:
+                raise self._bad_config(f"The run began with {key}={value}, and it now says {now.get(key)}.")
+        if (plan := self.plan) is None:
+            return
         try:
-            return RunConfig.of(self.settings, plan.vocab_size)
+            model = RunConfig.of(settings, plan.vocab_size).model
         except ValidationError as error:
-            raise OvernightError(
-                f"{self.config_path} is damaged: it lacks {error.errors()[0]['loc'][-1]}.",
-                "Restore it from a copy.",
-            ) from None
+            raise self._bad_config(f"It lacks {error.errors()[0]['loc'][-1]}.") from None
+        except OvernightError as error:
+            raise self._bad_config(error.cause) from None
+        if not (frozen or settings.base) and model.parameters != plan.parameters:
+            raise self._bad_config(f"Its model has {model.parameters:,} parameters, not {plan.parameters:,}.")
+
+    def _bad_config(self, problem: str) -> OvernightError:
+        return OvernightError(
+            f"{self.config_path} is damaged or was edited. {problem}",
+            "Undo the edit, or restore it from a copy.",
+        )
 
     @property
     def plan(self) -> Plan | None:
@@ -230,7 +331,30 @@ class Run:
         files.write_text(self._base_record_path, record_json(base))
 
     def write_plan(self, plan: Plan) -> None:
-        self._write_manifest(dataclasses.replace(self._manifest(), plan=plan))
+        manifest = self._manifest()
+        if manifest.plan is None:
+            frozen = Frozen(_frozen_settings(self.settings), self.tokenizer_sha256())
+            manifest = dataclasses.replace(manifest, frozen=frozen)
+        self._write_manifest(dataclasses.replace(manifest, plan=plan))
+
+    def record_tokenizer(self) -> None:
+        """Accept the tokenizer that was just written again: another version of the library may spell it otherwise."""
+        if frozen := self.frozen:
+            frozen = dataclasses.replace(frozen, tokenizer_sha256=self.tokenizer_sha256())
+            self._write_manifest(dataclasses.replace(self._manifest(), frozen=frozen))
+
+    def tokenizer_sha256(self) -> str | None:
+        """Return a checksum that ignores the file's layout, or None if it cannot be read."""
+        try:
+            values = json.loads(self.tokenizer_path.read_bytes())
+        except (OSError, ValueError):
+            return None
+        return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def frozen(self) -> Frozen | None:
+        """None until the automatic choices have been made, and in the first runs of this format."""
+        return self._manifest().frozen
 
     def write_result(self, result: TrainResult) -> None:
         budget = self.settings.budget
@@ -257,6 +381,11 @@ class Run:
 
     def _write_manifest(self, manifest: _Manifest) -> None:
         files.write_text(self._manifest_path, record_json(manifest))
+
+
+def _frozen_settings(settings: Settings) -> dict[str, Any]:
+    values = flatten(settings.with_recipe().model_dump(mode="json"))
+    return {key: value for key, value in values if _FROZEN_SETTINGS.fullmatch(key)}
 
 
 def settings_yaml(settings: Settings) -> str:

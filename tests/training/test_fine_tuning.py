@@ -107,7 +107,8 @@ def test_it_learns_and_exports_after_everything_has_moved(bases, recipes, tmp_pa
 )
 def test_lora_adapts_every_expert(kind, sizes, method, trained_run, recipes, tmp_path):
     stock, run = tiny_model(kind, vocab_size=300, num_experts_per_tok=2, **sizes), tmp_path / "run"
-    fine_tune(recipes, save_model(stock, tmp_path / "base", trained_run), run, method, steps=2)
+    base = save_model(stock, tmp_path / "base", trained_run)
+    fine_tune(recipes, base, run, method | {"training.valid_bytes": 300}, steps=2)
     overnight.export_model(run, hf=tmp_path / "model")
     tuned = assert_same_model(run, tmp_path / "model")
     for name, weight in stock.named_parameters():

@@ -14,6 +14,7 @@ from overnight.planning.hardware import USUAL_GPU, gpu_named
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
 from overnight.setup.overrides import apply_overrides, keep_overrides
+from overnight.setup.repair import repair
 from overnight.training.ranks import under_torchrun
 
 if TYPE_CHECKING:
@@ -143,6 +144,8 @@ def resume_at(
                 place.start(request({}))
         if unfinished:
             return _status(run)
+    if not repair(run, reporter):
+        raise OvernightError(f"{run.path} has no model.", f"Use: {run.command('resume', '--on', 'here')}")
     reporter.info(f"{run.path} has already finished. A larger budget would extend it.")
     return run.result
 

@@ -14,6 +14,7 @@ from overnight.data.loader.stream import SequenceStream
 from overnight.data.sources.corpus import read_documents, resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
+from overnight.models.stored import read_run_tokenizer
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.recovery import find_cache
@@ -69,8 +70,10 @@ def _open(path: Path) -> tuple[Tokenizer, TokenCache | None]:
         raise OvernightError(f"{path} is neither a cache nor a run.", "Make one with `prepare` or `train`.")
     run = Run.open(path)
     if run.plan is None:
-        raise OvernightError(f"{path} has no tokenizer yet.", "Let it train, or use `overnight resume`.")
-    tokenizer, record = Tokenizer.load(run.tokenizer_path), run.plan.text
+        raise OvernightError(
+            f"{path} has no tokenizer yet.", f"Let it train, or use: {run.command('resume')}"
+        )
+    tokenizer, record = read_run_tokenizer(run), run.plan.text
     tokenizer.parse_special = run.settings.data.parse_special
     return tokenizer, find_cache(record)
 

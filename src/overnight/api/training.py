@@ -22,6 +22,7 @@ from overnight.run import Run, TrainResult
 from overnight.setup.dataset import Dataset
 from overnight.setup.inheritance import inherit
 from overnight.setup.overrides import apply_overrides, keep_overrides, overrides_undone_if_refused
+from overnight.setup.repair import refuse_edited, repair
 from overnight.training.budget import Stopwatch
 from overnight.training.loggers import check_loggers, following
 from overnight.training.ranks import Ranks, under_torchrun
@@ -70,6 +71,8 @@ def train(
             preempted = isinstance(error, Stopped) and error.signal != signal.SIGINT
             if ranks.is_main and run.plan is None and not preempted and not places.is_recorded(run):
                 run.discard()
+            elif ranks.is_main and type(error) is KeyboardInterrupt and isinstance(place, Here):
+                reporter.info(f"Resume with: {run.command('resume')}")
             raise
 
 
@@ -89,6 +92,7 @@ def resume(
     started, reporter = _started(), reporter or Reporter()
     folder = Run.open(run)
     overrides = overrides_from(budget | {"log": log}, BUDGET_OPTIONS | LOG_OPTION, settings)
+    refuse_edited(folder)
     if IN_PLACE_VARIABLE not in os.environ:
         if on is None and under_torchrun():
             on = "here"
@@ -103,7 +107,7 @@ def resume(
     def finished_result() -> TrainResult | None:
         if overrides:
             apply_overrides(folder, overrides, reporter)
-        if not folder.finished:
+        if not (repair(folder, reporter) and folder.finished):
             return None
         result = folder.result
         if result and overrides.keys() & {"training.log", "training.tensorboard"}:
@@ -127,14 +131,7 @@ def _started() -> float:
 
 def _create(asked: Settings, out: str | Path | None, reporter: Reporter) -> Path:
     settings, base = _with_base(asked, reporter)
-    run = Run.create(*_request(settings, out, reporter))
-    try:
-        if base:
-            base.move_into(run)
-    except BaseException:
-        run.discard()
-        raise
-    return run.path
+    return Run.create(*_request(settings, out, reporter), add_base=base.move_into if base else None).path
 
 
 def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | None]":

@@ -13,6 +13,7 @@ from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.lora import add_adapters, merge_adapters, quantize_base
+from overnight.models.stored import read_run_tokenizer, require_sound_model
 from overnight.models.weights import load_into, trainable_weights
 from overnight.run import Plan, Run
 
@@ -69,7 +70,7 @@ def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:
 
 
 def _load_run(run: Run, weights: Path, device: Device) -> LoadedModel:
-    model, tokenizer = read_model(run, weights), Tokenizer.load(run.tokenizer_path)
+    model, tokenizer = read_model(run, weights), read_run_tokenizer(run)
     tokenizer.parse_special = run.settings.data.parse_special
     if base.is_hf(run) and device.precision == "bf16":
         for weight in model.parameters():
@@ -78,10 +79,16 @@ def _load_run(run: Run, weights: Path, device: Device) -> LoadedModel:
 
 
 def require_model(run: Run, weights: Path | None = None) -> Plan:
-    if run.plan is None or not (weights or run.model_path).exists():
+    """Refuse a run whose settings, tokenizer or weights are not what it was trained with."""
+    weights = weights or run.model_path
+    if run.plan is None or not (weights.exists() or any(run.checkpoints_path.glob("step-*")) or run.result):
         raise OvernightError(
-            f"{run.path} has saved no model yet.", "Let it train, or use `overnight resume`."
+            f"{run.path} has saved no model yet.", f"Let it train, or use: {run.command('resume')}"
         )
+    run.check_config()
+    read_run_tokenizer(run)
+    if weights == run.model_path:
+        require_sound_model(run)
     return run.plan
 
 
@@ -117,7 +124,7 @@ def _read_hf_base(run: Run, config: RunConfig, for_training: bool) -> LanguageMo
     name, dtype, context = str(config.base), torch.float32, None
     if for_training:
         dtype, context = folders.read_config(run.base_path, name).dtype or dtype, config.model.context
-    model = folders.read_pretrained(run.base_path, name, Tokenizer.load(run.tokenizer_path), dtype, context)
+    model = folders.read_pretrained(run.base_path, name, read_run_tokenizer(run), dtype, context)
     model.examine(name)
     model.freeze_unused()
     return model

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from overnight.errors import OvernightError
 from overnight.models.extras import import_bitsandbytes, import_peft
 from overnight.models.interface import LanguageModel
+from overnight.models.pretrained import Pretrained
 
 # With a fixed alpha, the best learning rate hardly depends on the rank.
 _ALPHA = 32
@@ -31,6 +32,7 @@ def add_adapters(model: LanguageModel, rank: int, adapt_experts: bool) -> None:
     from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer, stored transposed.
 
     inside = {module for block in model.transformer_blocks() for module in block.modules()}
+    inside -= _bypassed_layers(model)
     targets = {
         name: module
         for name, module in model.named_modules()
@@ -50,6 +52,19 @@ def add_adapters(model: LanguageModel, rank: int, adapt_experts: bool) -> None:
     for layer in _adapted_layers(model):
         layer.cast_input_dtype_enabled = False  # Autocast would only cast it back.
         layer.lora_A.float(), layer.lora_B.float()
+
+
+@torch.no_grad()
+def _bypassed_layers(model: LanguageModel) -> set[nn.Module]:
+    """Return the layers whose parent runs without calling them, as Mamba's `dt_proj`. No adapter would learn there."""
+    if not isinstance(model, Pretrained):
+        return set()
+    called: set[nn.Module] = set()
+    with nn.modules.module.register_module_forward_pre_hook(lambda module, _: called.add(module)):
+        model.hidden(torch.zeros(1, 2, dtype=torch.int64, device=model.device))
+    return {
+        child for parent in called for child in parent.children() if isinstance(child, nn.Linear)
+    } - called
 
 
 def merge_adapters(model: LanguageModel) -> None:
@@ -90,11 +105,6 @@ class _EightBitLinear(nn.Module):
         self.register_buffer("codes", codes)
         self.register_buffer("scales", scales)
         self.bias = bias
-
-    @property
-    def weight(self) -> Tensor:
-        """A few blocks, such as Mamba's, multiply by a layer's matrix without calling the layer."""
-        return _widened(self.codes, self.scales)
 
     def forward(self, x: Tensor) -> Tensor:
         product = _EightBitProduct.apply(x, self.codes, self.scales)

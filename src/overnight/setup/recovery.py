@@ -5,6 +5,7 @@ from overnight.data.cache import GROUP_SHARDS, TokenCache, is_cache
 from overnight.data.cache.history import may_read_differently, source_bytes, unread_files
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError, shell_command
+from overnight.models.stored import LostFile, read_run_tokenizer
 from overnight.reporter import Reporter
 from overnight.run import Run, TextRecord
 from overnight.setup.dataset import Dataset
@@ -115,7 +116,7 @@ def warn_of_unread_text(run: Run, cache: TokenCache, reporter: Reporter) -> None
 def _record(run: Run) -> TextRecord:
     if run.plan is None:
         raise OvernightError(
-            f"{run.path} has prepared no text yet.", "Let it train, or use `overnight resume`."
+            f"{run.path} has prepared no text yet.", f"Let it train, or use: {run.command('resume')}"
         )
     return run.plan.text
 
@@ -128,10 +129,17 @@ def _is_recorded(cache: TokenCache, record: TextRecord) -> bool:
 def _differs_by_version(run: Run, cache: TokenCache, record: TextRecord) -> bool:
     return (
         record.text_version != cache.manifest.text_version
-        and run.tokenizer_path.is_file()
-        and cache.tokenizer.to_json() == Tokenizer.load(run.tokenizer_path).to_json()
+        and (own := _own_tokenizer(run)) is not None
+        and cache.tokenizer.to_json() == own.to_json()
         and may_read_differently(cache, record.documents, record.source_bytes)
     )
+
+
+def _own_tokenizer(run: Run) -> Tokenizer | None:
+    try:
+        return read_run_tokenizer(run)
+    except LostFile:
+        return None
 
 
 def _rebuild(run: Run, data: DataSettings, tokens: int | None, reporter: Reporter) -> TokenCache:
@@ -141,9 +149,9 @@ def _rebuild(run: Run, data: DataSettings, tokens: int | None, reporter: Reporte
     except OvernightError as error:
         raise OvernightError(
             f"The run's text cannot be read again: {error.cause}",
-            "If it or its cache has moved, say where: overnight resume RUN --set data.sources=PATH",
+            f"If it or its cache has moved, say where: {run.command('resume', '--set', 'data.sources=PATH')}",
         ) from None
-    tokenizer = Tokenizer.load(run.tokenizer_path) if run.tokenizer_path.is_file() else None
+    tokenizer = _own_tokenizer(run)
     cache = dataset.cache(data.vocab_size, tokens, settings.analysis.tokens or 0, tokenizer=tokenizer)
     if run.base:
         cache.require_rows(run.base.vocab_size)

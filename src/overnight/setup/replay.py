@@ -52,7 +52,7 @@ def recover_replay(run: Run, reporter: Reporter) -> Path | None:
 
     if found := find_cache(record):
         return found.path
-    remedy = "If it has moved, say where: overnight resume RUN --set training.replay=PATH"
+    remedy = f"If it has moved, say where: {run.command('resume', '--set', 'training.replay=PATH')}"
     try:
         cache = _build(run, run.tokenizer_path, record.requested_tokens, reporter)
     except OvernightError as error:

@@ -120,7 +120,7 @@ class CheckpointManager:
             if must_succeed:
                 raise OvernightError(
                     f"The checkpoint could not be saved: {error}",
-                    "Free some disk space; `overnight resume` then goes on from the last good checkpoint.",
+                    f"Free some disk space, then go on from the last good one: {self._run.command('resume')}",
                 ) from None
             self._reporter.warn(f"A checkpoint could not be saved; the last good one is kept. {error}")
 

@@ -3,7 +3,6 @@
 import dataclasses
 import gc
 import math
-import shlex
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -149,7 +148,7 @@ class TrainingLoop:
         if self.log:
             self.log.append(rows)
         self._save(wait=True)
-        self.reporter.info(f"Saved at step {self.state.step:,}. Resume with: {resume_command(self.run)}")
+        self.reporter.info(f"Saved at step {self.state.step:,}. Resume with: {self.run.command('resume')}")
         raise Stopped(signal)
 
     def _step(self, progress: float, clock: Clock, window: MetricsWindow, logging: bool) -> None:
@@ -295,7 +294,3 @@ class TrainingLoop:
             f"The loss stopped being finite by step {failed.step:,}:"
             f" going back to step {self.state.step:,} and skipping the batches between."
         )
-
-
-def resume_command(run: Run) -> str:
-    return shlex.join(["overnight", "resume", str(run.path)])

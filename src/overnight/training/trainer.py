@@ -25,6 +25,10 @@ from overnight.training.ranks import Ranks
 _LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
 
 
+class OutOfMemoryInExchange(OvernightError):
+    """Its remedy is the setting to resume with. The caller, who knows the run, makes a command of it."""
+
+
 class ModelWithLoss(nn.Module):
     """DDP and FSDP wrap this, because they must see every use of a weight, and the loss uses the head's."""
 
@@ -175,9 +179,9 @@ class Trainer:
                 ) from None
             self.micro_batch //= 2
             if self._exchanging:
-                raise OvernightError(
+                raise OutOfMemoryInExchange(
                     "Out of memory while the ranks were exchanging tensors, which one rank cannot repeat alone.",
-                    f"Use `overnight resume RUN --set training.micro_batch={self.micro_batch}`.",
+                    f"training.micro_batch={self.micro_batch}",
                 ) from None
             self.zero_grad()
             traceback.clear_frames(error.__traceback__)  # They hold the activations.
