@@ -65,10 +65,10 @@ def test_too_few_tokens_for_the_size(found):
 def test_the_size_that_a_budget_chooses_has_tokens_enough(tokens, trained_run, tmp_path):
     run = copy_of(trained_run, tmp_path / "run")
     choice = resolve(Settings(budget=Budget(tokens=tokens)), CorpusStats(1e11), Machine("cpu"))
+    plan = dataclasses.replace(run.plan, vocab_size=choice.config.model.vocab_size, expected_tokens=tokens)
+    (run.path / "run.json").write_text('{"format": 1}')  # It is planned afresh.
     run.write_settings(choice.config)
-    run.write_plan(
-        dataclasses.replace(run.plan, vocab_size=choice.config.model.vocab_size, expected_tokens=tokens)
-    )
+    run.write_plan(plan)
     assert "too few tokens" not in [each.kind for each in overnight.write_report(run.path).findings]
 
 
