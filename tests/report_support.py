@@ -1,12 +1,16 @@
 """Runs whose figures a test makes up."""
 
+import dataclasses
 import html
+import itertools
 import json
 import re
 import shutil
 
 import numpy as np
 
+from overnight.comparison.folder import SweepFolder, SweepRecord, Trial
+from overnight.config import load_settings
 from overnight.run import Run
 
 
@@ -50,3 +54,28 @@ def table_rows(page):
 def written(page):
     """A page without its scripts."""
     return page.read_bytes().decode().partition("<script")[0]
+
+
+def made_up_sweep(trained, path, widths, budgets, seeds):
+    """Copies of one run, with scores that follow a law of size and tokens, and curves that end at them."""
+    noise, trials, model = np.random.default_rng(0), [], Run(trained)
+    for width, steps, seed in itertools.product(widths, budgets, range(seeds)):
+        trials.append(
+            Trial(f"w{width}-s{steps}-seed{seed}", {"model.width": width, "budget.steps": steps}, seed)
+        )
+        run, size = copy_of(trained, path / trials[-1].name), 24 * width**2
+        changes = trials[-1].settings | {"training.seed": seed, "model.ffn_width": 4 * width}
+        run.write_settings(load_settings(run.config_path, changes))
+        score = 1 + 20 / size**0.3 + 30 / (256 * steps) ** 0.3 + noise.normal(0, 0.01)
+        rows = healthy_rows(steps)
+        for row in rows:
+            row["loss"] += score - 3 + 1 - row["progress"]
+            if "valid_loss" in row:
+                row["valid_loss"] = row["valid_bits_per_byte"] = (
+                    row["valid_loss"] + score - 2 - row["progress"]
+                )
+        write_rows(run, rows)
+        figures = {"steps": steps, "tokens": 256 * steps, "parameters": size, "valid_bits_per_byte": score}
+        run.write_result(dataclasses.replace(model.result, **figures))
+    SweepFolder(path).write(SweepRecord({}, ["model.width", "budget.steps"], trials))
+    return path

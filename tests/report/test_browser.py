@@ -1,10 +1,12 @@
 """The page in headless Chromium, opened from disk with the network off."""
 
+import math
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
-from report_support import copy_of, healthy_rows, write_rows
+from report_support import copy_of, healthy_rows, made_up_sweep, write_rows
 from support import program
 
 import overnight
@@ -12,11 +14,33 @@ from overnight.evaluation.results import Result, save_results, weights_fingerpri
 
 MARKUP = '<img src=x onerror="window.ran=1"><a href="x">&amp; {{ 7 * 7 }} %{y} <!-- plotly.js -->'
 SAMPLE = f"</pre></script><script>window.ran=1</script>{MARKUP}"
+PATIENCE_MS = 180_000  # On a busy machine, drawing takes longer than Playwright's usual 30 s.
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="module")
-def tab(trained_run, tmp_path_factory):
+def open_page():
+    faults = []
+
+    def opened(path):
+        tab = browser.new_context(offline=True, viewport={"width": 1200, "height": 900}).new_page()
+        tab.set_default_timeout(PATIENCE_MS)
+        tab.faults, tab.requests_made = faults, []
+        tab.on("pageerror", lambda error: faults.append(error))
+        tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        tab.on("request", lambda request: tab.requests_made.append(request.url))
+        tab.goto(path.as_uri())
+        return tab
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
+        yield opened
+        browser.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def tab(trained_run, tmp_path_factory, open_page):
     """Two runs: one with a price, a resume, scores and markup in all its text, and one with an analysis."""
     folder = tmp_path_factory.mktemp("pages")
     run = copy_of(trained_run, folder / MARKUP)
@@ -34,17 +58,7 @@ def tab(trained_run, tmp_path_factory):
     analysed = shutil.copytree(trained_run, folder / "analysed")
     overnight.analyze(analysed, tokens=512)
     overnight.write_report([run.path, analysed], out=folder / "both.html")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
-        tab = browser.new_context(offline=True, viewport={"width": 1200, "height": 900}).new_page()
-        tab.faults, tab.requests_made = [], []
-        tab.on("pageerror", lambda error: tab.faults.append(error))
-        tab.on("console", lambda message: message.type == "error" and tab.faults.append(message.text))
-        tab.on("request", lambda request: tab.requests_made.append(request.url))
-        tab.goto((folder / "both.html").as_uri())
-        yield tab
-        browser.close()
-    assert tab.faults == []
+    return open_page(folder / "both.html")
 
 
 def plot(tab, figure, expression):
@@ -60,9 +74,9 @@ def test_every_chart_is_drawn_from_the_one_file(tab):
 
 def test_samples_and_names_stay_text(tab):
     assert tab.locator(".sample pre").first.text_content() == SAMPLE
-    assert tab.locator("#headline .run").first.text_content() == MARKUP
+    assert tab.locator("#ranking .run").first.text_content() == MARKUP
     assert MARKUP in tab.locator("#benchmarks .legendtext").all_text_contents()
-    assert MARKUP in tab.locator("#facts").text_content()
+    assert MARKUP in tab.locator("#each").text_content()
     tab.evaluate("Plotly.Fx.hover(document.querySelector('#mfu .plot'), [{curveNumber: 0, pointNumber: 9}])")
     assert MARKUP in tab.locator("#mfu .hovertext").text_content()
     assert tab.locator("img, a").count() == 0 and tab.evaluate("window.ran") is None
@@ -84,7 +98,7 @@ def test_scores_have_error_bars_and_stand_beside_the_quoted_ones(tab):
 
 def test_loss_and_resumes_against_tokens_time_and_dollars(tab):
     validation = "plot.data.find(trace => trace.name === 'validation').x.at(-1)"
-    for axis, end in [("Time", 1000 / 60), ("Dollars", 0.5), ("Tokens", 512_000)]:
+    for axis, end in [("Steps", 2000), ("Time", 1000 / 60), ("Dollars", 0.5), ("Tokens", 512_000)]:
         tab.get_by_label(axis).check()
         assert plot(tab, "loss", validation) == pytest.approx(end)
         assert plot(tab, "loss", "plot.layout.shapes.map(line => line.x0)") == pytest.approx([end / 2])
@@ -110,5 +124,27 @@ def test_text_has_contrast_in_light_and_dark(tab):
 
 def test_nothing_is_wider_than_a_phone(tab):
     tab.set_viewport_size({"width": 360, "height": 740})
-    tab.wait_for_function("() => document.documentElement.scrollWidth <= 360", timeout=20_000)
+    tab.wait_for_function("() => document.documentElement.scrollWidth <= 360")
     assert 300 < tab.locator("#loss .main-svg").first.bounding_box()["width"] < 360
+
+
+def test_the_opening_fall_and_guessing_are_a_click_away(tab):
+    guessing = "plot.data.filter(trace => trace.name?.startsWith('guessing')).map(trace => trace.y[0])"
+    assert plot(tab, "loss", guessing) == []
+    tab.get_by_label("Skip the opening fall").uncheck()
+    assert plot(tab, "loss", guessing) == pytest.approx([math.log(300)])
+    assert plot(tab, "loss", "plot.layout.yaxis.range[1]") > 6
+
+
+def test_a_sweep_has_its_own_colours_and_no_column_is_cut_off(trained_run, tmp_path, open_page):
+    sweep = made_up_sweep(trained_run, tmp_path, widths=[32, 64, 128], budgets=[20, 40, 80, 160], seeds=1)
+    tab = open_page(Path(overnight.write_report(sweep).report))
+    assert len(set(plot(tab, "law", "plot.data.slice(2).map(trace => trace.marker.color)"))) == 12
+    strong = "plot.data.filter(trace => trace.opacity === 1).map(trace => trace.customdata[0])"
+    assert len(plot(tab, "bits", strong)) == tab.locator(".key .run:visible").count() == 5
+    tab.get_by_label("Highlight").select_option("11")
+    assert plot(tab, "bits", strong) == ["w32-s20-seed0"]
+    tab.set_viewport_size({"width": 360, "height": 740})
+    tab.wait_for_function("() => document.documentElement.scrollWidth <= 360")
+    edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+    assert 300 < max(tab.eval_on_selector_all(":is(#ranking, #predictions) td", edges)) <= 360

@@ -1,3 +1,4 @@
+import dataclasses
 import html
 import json
 import os
@@ -53,8 +54,10 @@ def test_the_page_is_refreshed_during_a_run(corpus, tmp_path):
             if (tmp_path / "report.html").exists():
                 states.extend(re.findall(r"Unfinished, at step (\d+)", written(tmp_path / "report.html"))[:1])
 
-    overnight.train(corpus, steps=20, out=tmp_path, settings=tiny_settings(), reporter=Watcher())
-    assert states == ["1", "10"]
+    overnight.train(
+        corpus, steps=20, out=tmp_path, settings=tiny_settings(training__eval_every=5), reporter=Watcher()
+    )
+    assert states == ["1", "6", "11"]
 
 
 def test_the_command_on_the_page_repeats_the_run(corpus, tmp_path):
@@ -76,8 +79,9 @@ def test_an_extended_run_says_that_its_command_takes_another_course(run):
 
 
 def test_runs_on_different_texts_are_said_not_to_compare(run, trained_run, tmp_path):
-    for sources, warned in [(run.settings.data.sources, False), (["other.txt"], True)]:
-        run.write_settings(run.settings.replace(data=run.settings.data.replace(sources=sources)))
+    for checksum, warned in [(run.plan.text.validation_sha256, False), ("0" * 64, True)]:
+        text = dataclasses.replace(run.plan.text, validation_sha256=checksum)
+        run.write_plan(dataclasses.replace(run.plan, text=text))
         overnight.write_report([run.path, trained_run], out=tmp_path / "both.html")
         assert ("do not compare" in written(tmp_path / "both.html")) == warned
 

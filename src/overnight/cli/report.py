@@ -8,7 +8,9 @@ from overnight.cli import options as o
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.", show_default=False)],
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="Run folders, or a sweep's.", show_default=False)
+    ],
     out: Annotated[
         Path | None, o.option("--out", "FILE", "The page [default: report.html, in the one RUN or else here]")
     ] = None,
@@ -16,12 +18,14 @@ def report(
 ) -> None:
     """Write one page of charts, samples and findings."""
     from overnight.cli.terminal import print_json, printable
-    from overnight.report.findings import title_of
+    from overnight.report.findings import merged, title_of
 
     result = overnight.write_report(runs, out=out)
     if json:
         print_json(result)
         return
-    for finding in result.findings:
+    for finding, others in merged(result.findings):
         print(printable(f"{finding.run}: {title_of(finding)}. {finding.text}\n  {finding.advice}"))
+        if others:
+            print(printable(f"  The same holds for {', '.join(others)}."))
     print(printable(result.report))

@@ -1,5 +1,6 @@
 """The page's script draws these series. They are downsampled, so a long run's page stays small."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ Series = dict[str, Any]
 Chart = dict[str, Any]
 
 _POINTS = 200
+_MOST_WITH_TWO_CURVES = 3
+_AXES = ("step", "tokens", "seconds")
 _TRAINING_CHARTS = {
     "learning_rate": "Learning rate",
     "grad_norm": "Gradient norm",
@@ -31,19 +34,32 @@ def training_charts(snapshots: Sequence[RunSnapshot]) -> list[Chart]:
         return [{"run": i, **_curve(each.history, column), **manner} for i, each in enumerate(snapshots)]
 
     scored = {"dots": True, "firstApart": True}
-    losses = curves("loss", label="training", faint=True) + curves("valid_loss", label="validation", **scored)
-    charts = [{"id": "loss", "title": "Loss, in nats per token", "series": losses}]
+    losses, title = curves("loss"), "Training loss, in nats per token"
+    if len(snapshots) <= _MOST_WITH_TWO_CURVES:
+        losses = curves("loss", label="training", faint=True) + curves(
+            "valid_loss", label="validation", **scored
+        )
+        title = "Loss, in nats per token"
+    charts = [{"id": "loss", "title": title, "series": losses, "guessing": _guessing(snapshots)}]
     if len(snapshots) > 1:
         title = "Validation bits per byte, which is fair across tokenizers"
-        charts.append({"id": "bits", "title": title, "series": curves("valid_bits_per_byte", **scored)})
+        charts.insert(0, {"id": "bits", "title": title, "series": curves("valid_bits_per_byte", **scored)})
     return charts + [
         {"id": column, "title": title, "series": curves(column)} for column, title in _TRAINING_CHARTS.items()
     ]
 
 
+def _guessing(snapshots: Sequence[RunSnapshot]) -> float | None:
+    """Return the loss of guessing, if the runs share one and start there. It would flatten a trained model's."""
+    sizes = {each.plan.vocab_size for each in snapshots if each.plan}
+    if len(sizes) != 1 or all(each.settings.base for each in snapshots):
+        return None
+    return math.log(max(1, *sizes))
+
+
 def resumes(history: History) -> Series:
     steps = history.having("resumed")
-    return {axis: history[axis][steps].tolist() for axis in ("tokens", "seconds")}
+    return {axis: history[axis][steps].tolist() for axis in _AXES}
 
 
 def analysis_charts(snapshots: Sequence[RunSnapshot]) -> list[Chart]:
@@ -56,6 +72,7 @@ def analysis_charts(snapshots: Sequence[RunSnapshot]) -> list[Chart]:
                 "dots": True,
                 "dashed": split == "seen",
                 "hollow": second,
+                "step": [row.step for row in rows],
                 "tokens": [row.tokens for row in rows],
                 "seconds": [row.seconds for row in rows],
                 "y": [getattr(row, column) for row in rows],
@@ -75,13 +92,13 @@ def _curve(history: History, column: str) -> Series:
     """Average a column over buckets of steps. The extremes go along, so that no spike is averaged away."""
     steps = history.having(column)
     if not len(steps):
-        return {"tokens": [], "seconds": [], "y": []}
+        return {key: [] for key in (*_AXES, "y")}
     # Finer at the start, which a logarithmic axis spreads out.
     starts = np.unique((np.linspace(0, 1, _POINTS, endpoint=False) ** 1.5 * len(steps)).astype(int))
     if len(steps) <= _POINTS:
         starts = np.arange(len(steps))
     sizes = np.diff(starts, append=len(steps))
-    columns = {"tokens": "tokens", "seconds": "seconds", "y": column}
+    columns = {axis: axis for axis in _AXES} | {"y": column}
     curve = {key: np.add.reduceat(history[name][steps], starts) / sizes for key, name in columns.items()}
     if len(starts) < len(steps) and column in ("loss", "grad_norm"):
         values = history[column][steps]

@@ -1,6 +1,7 @@
 """Findings are plain conclusions from a run's figures, each with advice. docs/report.md has the rules."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,15 @@ class Finding:
 def title_of(finding: Finding) -> str:
     """Return the heading for a finding. Programs match on `kind`, so that keeps its older word."""
     return "overfitting" if finding.kind == "memorising" else finding.kind
+
+
+def merged(found: Sequence[Finding]) -> list[tuple[Finding, list[str]]]:
+    """Return the first finding of each kind, with the other runs that have it too."""
+    alike: dict[tuple[str, str], list[Finding]] = {}
+    for finding in found:
+        what = finding.text if finding.kind == "damaged file" else ""  # Each file has its own remedy.
+        alike.setdefault((finding.kind, what), []).append(finding)
+    return [(first, [each.run for each in others]) for first, *others in alike.values()]
 
 
 def findings(snapshot: RunSnapshot) -> list[Finding]:

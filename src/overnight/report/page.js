@@ -2,21 +2,29 @@
 
 const drawn = JSON.parse(document.getElementById("drawn").textContent);
 const choices = document.getElementById("axis");
-const several = drawn.runs.length > 1;
+const several = drawn.groups.length > 0;
+const crowded = drawn.runs.length > 3;
+const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-const runColour = (index) => colour(`run-${index % 8}`);
+const runColour = (index) => colour(`run-${drawn.runs[index].colour}`);
 // Plotly reads tags and links in its labels.
 const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+function isHighlighted(group) {
+  const chosen = choices.elements.highlight?.value ?? "all";
+  return chosen === "all" || (chosen === "best" ? group < 5 : group === Number(chosen));
+}
 
 function chosenAxis() {
   const kind = choices.elements.axis.value;
   if (kind === "tokens") return { title: "tokens", of: (points) => points.tokens };
+  if (kind === "step") return { title: "steps", of: (points) => points.step };
   if (kind === "dollars") {
     const of = (points, run) => (run.price ? points.seconds.map((s) => (s * run.price) / 3600) : []);
     return { title: "dollars", tickprefix: "$", exponentformat: "none", of };
   }
-  const longest = Math.max(...drawn.training[0].series.map((series) => series.seconds.at(-1) ?? 0));
+  const longest = Math.max(...drawn.training.flatMap((chart) => chart.series).map((series) => series.seconds.at(-1) ?? 0));
   const [title, unit] = longest > 7200 ? ["hours", 3600] : longest > 300 ? ["minutes", 60] : ["seconds", 1];
   return { title, of: (points) => points.seconds.map((seconds) => seconds / unit) };
 }
@@ -49,7 +57,9 @@ function tracesOf(series, axis, firstOfItsKind) {
   // A straight line from the first step's score would pass far above the truth.
   if (series.firstApart && x.length > 1) for (const values of [x, y]) values.splice(1, 0, null);
   // With one run, colour is free to tell its curves apart.
-  const color = runColour(several ? series.run : Number(series.label === "validation" || series.hollow === true));
+  const own = several ? runColour(series.run) : colour(`run-${Number(series.label === "validation" || !!series.hollow)}`);
+  const highlighted = isHighlighted(run.group);
+  const color = highlighted ? own : colour("quiet");
   const curve = {
     x,
     y,
@@ -58,12 +68,12 @@ function tracesOf(series, axis, firstOfItsKind) {
     showlegend: firstOfItsKind && Boolean(series.label),
     customdata: x.map(() => asText(run.name)),
     hovertemplate: `%{y} at %{x} ${axis.title}${several ? "<br>%{customdata}" : ""}`,
-    mode: series.dots || x.length === 1 ? "lines+markers" : "lines",
-    opacity: several && series.faint ? 0.55 : 1,
-    line: { color, width: series.dots ? 2 : 1.5, dash: series.dashed ? "dot" : "solid" },
-    marker: { color, size: 6, symbol: series.hollow ? "diamond-open" : "circle" },
+    mode: (series.dots && highlighted) || x.length === 1 ? "lines+markers" : "lines",
+    opacity: !highlighted ? 0.15 : several && series.faint ? 0.55 : 1,
+    line: { color, width: series.dots ? 2 : 1.5, dash: series.dashed ? "dot" : DASHES[run.dash % DASHES.length] },
+    marker: { color, size: crowded ? 4 : 6, symbol: series.hollow ? "diamond-open" : "circle" },
   };
-  if (!series.low || !x.length) return [curve];
+  if (!series.low || !x.length || crowded) return [curve];
   const extremes = {
     x: [...x, ...[...x].reverse()],
     y: [...series.high, ...[...series.low].reverse()],
@@ -77,17 +87,34 @@ function tracesOf(series, axis, firstOfItsKind) {
   return [extremes, curve];
 }
 
-// The first steps' losses would flatten all that follows.
+// The first steps' losses flatten all that follows.
 function rangeAfterTheStart(chart) {
-  const later = (series, values) => values.filter((_, i) => series.tokens[i] > series.tokens.at(-1) / 25);
-  const low = Math.min(...chart.series.flatMap((series) => later(series, series.low ?? series.y)));
-  const high = Math.max(...chart.series.flatMap((series) => later(series, series.high ?? series.y)));
+  const later = chart.series
+    .filter((series) => isHighlighted(drawn.runs[series.run].group))
+    .flatMap((series) =>
+      (series.low && !crowded ? [series.low, series.high] : [series.y]).flatMap((values) =>
+        values.filter((_, i) => series.tokens[i] > series.tokens.at(-1) / 25),
+      ),
+    );
+  const [low, high] = [later.reduce((a, b) => Math.min(a, b), Infinity), later.reduce((a, b) => Math.max(a, b), 0)];
   return high > low ? [low - (high - low) / 20, high + (high - low) / 8] : undefined;
+}
+
+function guessingLine(loss, traces) {
+  const ends = traces.flatMap((trace) => [trace.x[0], trace.x.at(-1)]).filter(Number.isFinite);
+  return {
+    x: [Math.min(...ends), Math.max(...ends)],
+    y: [loss, loss],
+    name: `guessing (${loss.toFixed(2)})`,
+    mode: "lines",
+    line: { color: colour("quiet"), width: 1, dash: "dot" },
+    hoverinfo: "name",
+  };
 }
 
 function resumeMarks(axis, labelled) {
   return drawn.runs.flatMap((run, index) =>
-    axis.of(run.resumes, run).map((x, nth) => ({
+    (isHighlighted(run.group) ? axis.of(run.resumes, run) : []).map((x, nth) => ({
       type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1,
       line: { color: several ? runColour(index) : colour("quiet"), width: 1, dash: "dash" },
       label: { text: labelled && nth === 0 ? "resumed" : "", textposition: "end", xanchor: "left", yanchor: "top", textangle: 0 },
@@ -108,16 +135,78 @@ const Y_AXES = {
 function drawCurves(chart, axis, log) {
   const isFirst = (series) => series === chart.series.find((other) => other.label === series.label);
   const isLoss = chart.id === "loss" || chart.id === "bits";
-  const yaxis = isLoss ? (log ? { type: "log" } : { range: rangeAfterTheStart(chart) }) : { ...Y_AXES[chart.id] };
+  const yaxis = isLoss ? { type: log ? "log" : "linear" } : { ...Y_AXES[chart.id] };
   // A logarithmic axis would hide a negative curvature.
   if (chart.series.some((series) => series.y.some((y) => y !== null && y <= 0))) yaxis.type = "linear";
   if (yaxis.type === "log") yaxis.minorloglabels = "complete";
+  const range = isLoss && choices.elements.skip.checked && rangeAfterTheStart(chart);
+  if (range) yaxis.range = yaxis.type === "log" ? range.map((y) => Math.log10(Math.max(y, range[1] / 100))) : range;
+  // The best runs are drawn last, on top.
+  const ordered = crowded ? [...chart.series].reverse() : chart.series;
+  const traces = ordered.flatMap((series) => tracesOf(series, axis, isFirst(series)));
+  if (chart.guessing && !range) traces.push(guessingLine(chart.guessing, traces));
   const { title, of, ...ticks } = axis;
-  draw(chart.id, chart.series.flatMap((series) => tracesOf(series, axis, isFirst(series))), {
+  draw(chart.id, traces, {
     xaxis: { title: { text: title, standoff: 6 }, type: log ? "log" : "linear", minorloglabels: "complete", ...ticks },
     yaxis,
-    showlegend: chart.series.some((series) => series.label),
+    showlegend: traces.some((trace) => trace.name),
     shapes: drawn.training.includes(chart) ? resumeMarks(axis, chart.id === "loss") : [],
+  });
+}
+
+function groupPoints(points) {
+  return points.map(({ x, y, sd, group }) => {
+    const color = colour(`run-${group}`);
+    return {
+      x: [x],
+      y: [y],
+      mode: "markers",
+      marker: { color, size: group ? 7 : 13, symbol: group ? "circle" : "star" },
+      error_y: { array: [sd], visible: sd > 0, color, thickness: 1.5, width: 3 },
+      customdata: [asText(`${group + 1}. ${drawn.groups[group]}`)],
+      hovertemplate: "%{y:.4f}<br>%{customdata}<extra></extra>",
+    };
+  });
+}
+
+function drawSetting(chart) {
+  const lines = chart.lines.map((points) => ({
+    x: points.map(([x]) => x),
+    y: points.map(([, y]) => y),
+    mode: "lines",
+    line: { color: colour("quiet"), width: 1 },
+    opacity: 0.5,
+    hoverinfo: "skip",
+  }));
+  const short = (text) => asText(text.length > 20 ? `…${text.slice(-19)}` : text);
+  draw(chart.id, [...lines, ...groupPoints(chart.points)], {
+    xaxis: {
+      type: chart.log ? "log" : "linear",
+      ...(chart.ticks.length <= 12 && {
+        tickvals: chart.ticks.map(([x]) => x),
+        ticktext: chart.ticks.map(([, text]) => short(text)),
+      }),
+    },
+    showlegend: false,
+  });
+}
+
+function drawLaw({ id, points, curve }) {
+  const of = (key) => curve.map((point) => point[key]);
+  const x = of("flops");
+  const interval = {
+    x: [...x, ...[...x].reverse()],
+    y: [...of("high"), ...of("low").reverse()],
+    mode: "none",
+    fill: "toself",
+    fillcolor: colour("quiet") + "28",
+    hoverinfo: "skip",
+  };
+  const line = { color: colour("ink"), width: 1.5 };
+  const expected = { x, y: of("bits_per_byte"), mode: "lines", line, hovertemplate: "%{y:.3f} at %{x:.2g}<extra></extra>" };
+  draw(id, [interval, expected, ...groupPoints(points)], {
+    xaxis: { title: { text: "FLOPs", standoff: 6 }, type: "log", exponentformat: "power", dtick: 1 },
+    showlegend: false,
   });
 }
 
@@ -132,13 +221,14 @@ function drawBenchmarks(rows) {
       { color: runColour(index), size: 8 },
       0.7 * ((index + 0.5) / drawn.runs.length - 0.5),
     ),
+    showlegend: !crowded,
     error_x: { array: rows.map((row) => row.scores[index]?.stderr ?? 0), color: runColour(index), thickness: 1.5 },
   }));
   const others = [
     points("GPT-2 small (quoted)", rows.map((row) => row.quoted), { color: colour("ink"), symbol: "diamond", size: 9 }),
     points("guessing", rows.map((row) => row.chance), { color: colour("quiet"), symbol: "line-ns-open", size: 16 }),
   ];
-  document.querySelector("#benchmarks .plot").style.height = `${7 + rows.length * (2 + drawn.runs.length / 3)}rem`;
+  document.querySelector("#benchmarks .plot").style.height = `${7 + rows.length * (2 + Math.min(drawn.runs.length, 24) / 3)}rem`;
   draw("benchmarks", [...others, ...ours], {
     xaxis: { tickformat: ".0%" },
     yaxis: {
@@ -149,12 +239,19 @@ function drawBenchmarks(rows) {
   });
 }
 
-function drawAll() {
+function drawChosen() {
   const axis = chosenAxis();
+  document.querySelectorAll(".key .run").forEach((entry, group) => (entry.hidden = !isHighlighted(group)));
   for (const chart of [...drawn.training, ...drawn.analysis]) drawCurves(chart, axis, choices.elements.log.checked);
+}
+
+function drawAll() {
+  drawn.settings.forEach(drawSetting);
+  if (drawn.law) drawLaw(drawn.law);
+  drawChosen();
   if (drawn.benchmarks.length) drawBenchmarks(drawn.benchmarks);
 }
 
-choices.addEventListener("change", drawAll);
+choices.addEventListener("change", drawChosen);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);
 drawAll();

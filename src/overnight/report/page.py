@@ -7,14 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from overnight import files
+from overnight.comparison.groups import Comparison
 from overnight.errors import OvernightError, install_command
 from overnight.report import charts, tables
-from overnight.report.findings import Finding, divergence, findings, title_of
+from overnight.report.colours import palette
+from overnight.report.findings import Finding, divergence, findings, merged, title_of
 from overnight.report.history import History
+from overnight.report.ranking import Ranking
 from overnight.report.snapshot import RunSnapshot
 from overnight.reporter import Reporter
 from overnight.run import Run
@@ -30,12 +34,17 @@ class Report:
     findings: list[Finding]
 
 
-def write_report(runs: Sequence[Run], out: Path) -> Report:
-    """Write one page for all of `runs`. It replaces an earlier report, and no other file."""
+def write_report(runs: Sequence[Run], out: Path, sweep: Path | None = None) -> Report:
+    """Write one page for all of `runs`, which may be a sweep's. It replaces an earlier report, and no other file."""
     if out.exists() and out not in [run.report_path for run in runs] and not _is_report(out):
         raise OvernightError(f"{out} already holds something other than a report.", "Choose another --out.")
-    named = zip(_names(runs), runs, strict=True)
-    return _write([RunSnapshot.read(name, run, History(run.metrics_path)) for name, run in named], out)
+    names = dict(zip((run.path for run in runs), _names(runs), strict=True))
+    comparison = Comparison.of_sweep(sweep) if sweep else Comparison.of_runs(runs) if len(runs) > 1 else None
+    if comparison:  # The best come first, in the findings too.
+        runs = [outcome.run for outcome in comparison.outcomes if outcome.run.path in names]
+    snapshots = [RunSnapshot.read(names[run.path], run, History(run.metrics_path)) for run in runs]
+    title = sweep.resolve().name if sweep else f"{len(runs)} runs" if comparison else snapshots[0].name
+    return _write(title, snapshots, Ranking(comparison, snapshots) if comparison else None, out)
 
 
 class RunPage:
@@ -56,28 +65,37 @@ class RunPage:
     def refresh(self) -> None:
         run = self._run
         try:
-            _write([self._snapshot()], run.report_path)
+            snapshot = self._snapshot()
+            _write(snapshot.name, [snapshot], None, run.report_path)
         except Exception as error:  # Not even a fault of ours is worth a night's training.
             if not self._warned:
                 self._reporter.warn(f"{run.report_path} could not be written: {error}")
             self._warned = True
 
 
-def _write(snapshots: list[RunSnapshot], out: Path) -> Report:
+def _write(title: str, snapshots: list[RunSnapshot], ranking: Ranking | None, out: Path) -> Report:
     found = [finding for snapshot in snapshots for finding in findings(snapshot)]
     benchmarks = tables.benchmarks(snapshots)
-    drawn = {
+    law = ranking.law() if ranking else None
+    drawn: dict[str, Any] = {
         "runs": [
-            {"name": each.name, "price": each.settings.price, "resumes": charts.resumes(each.history)}
-            for each in snapshots
+            {"name": each.name, "price": each.settings.price, "resumes": charts.resumes(each.history)} | look
+            for each, look in zip(snapshots, _looks(ranking), strict=True)
         ],
+        "groups": [group.label for group in ranking.groups] if ranking else [],
+        "settings": ranking.setting_charts() if ranking else [],
+        "law": law and law.chart,
         "training": charts.training_charts(snapshots),
         "analysis": charts.analysis_charts(snapshots),
         "benchmarks": benchmarks.chart,
     }
     page = _template().render(
         snapshots=snapshots,
-        findings=found,
+        title=title,
+        ranking=ranking,
+        law=law,
+        palettes=[palette(len(drawn["groups"]) + len(snapshots), dark) for dark in (False, True)],
+        findings=merged(found),
         benchmarks=benchmarks,
         drawn=drawn,
         tables=tables,
@@ -88,6 +106,20 @@ def _write(snapshots: list[RunSnapshot], out: Path) -> Report:
     with files.publishing(out) as draft, draft.open("wb") as file:
         file.writelines([before, b"<script>", _plotly_path().read_bytes(), b"</script>", after])
     return Report(str(out), found)
+
+
+def _looks(ranking: Ranking | None) -> list[dict[str, int]]:
+    """Return each run's group, colour and dash. Seeds share a colour, unless they are all that differs."""
+    if ranking is None:
+        return [{"group": 0, "colour": 0, "dash": 0}]
+    alone = len(ranking.groups) == 1
+    looks = {
+        run.index: {"group": rank, "colour": nth if alone else rank, "dash": 0 if alone else nth}
+        for rank, group in enumerate(ranking.groups)
+        for nth, run in enumerate(group.runs)
+        if run.index is not None
+    }
+    return [looks[index] for index in sorted(looks)]
 
 
 def _names(runs: Sequence[Run]) -> list[str]:

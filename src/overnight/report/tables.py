@@ -1,4 +1,4 @@
-"""The page's tables are built here as text, with a column for each run."""
+"""The page's tables are built here as text."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,17 +19,21 @@ from overnight.units import format_amount, format_bytes, format_count, format_do
 Table = dict[str, list[str]]
 """A table maps each row's heading to its cells."""
 
-_MISSING = "–"
+MISSING = "–"
 _TEXT_METRICS = ("bits_per_byte", "bits_per_character", "loss")
 _SAMPLES_SHOWN = 5
+_MOST_COLUMNS = 3
 
 
-def side_by_side(
-    column_of: Callable[[RunSnapshot], dict[str, str]], snapshots: Sequence[RunSnapshot]
-) -> Table:
-    columns = [column_of(snapshot) for snapshot in snapshots]
-    headings = dict.fromkeys(heading for column in columns for heading in column)
-    return {heading: [column.get(heading, _MISSING) for column in columns] for heading in headings}
+def shared_and_own(
+    rows_of: Callable[[RunSnapshot], dict[str, str]], snapshots: Sequence[RunSnapshot]
+) -> tuple[Table, list[Table]]:
+    """Return the rows on which all the runs agree, and for each run the rest."""
+    columns = [rows_of(snapshot) for snapshot in snapshots]
+    shared = {
+        key: [cell] for key, cell in columns[0].items() if all(each.get(key) == cell for each in columns)
+    }
+    return shared, [{key: [cell] for key, cell in each.items() if key not in shared} for each in columns]
 
 
 def headline(snapshot: RunSnapshot) -> dict[str, str]:
@@ -37,9 +41,9 @@ def headline(snapshot: RunSnapshot) -> dict[str, str]:
     loss = result.valid_loss if result else snapshot.latest("valid_loss")
     bits = result.valid_bits_per_byte if result else snapshot.latest("valid_bits_per_byte")
     figures = {
-        "Validation loss": _MISSING if loss is None else f"{loss:.3f}",
-        "Bits per byte": _MISSING if bits is None else f"{bits:.3f}",
-        "Parameters": format_count(plan.parameters) if plan else _MISSING,
+        "Validation loss": MISSING if loss is None else f"{loss:.3f}",
+        "Bits per byte": MISSING if bits is None else f"{bits:.3f}",
+        "Parameters": format_count(plan.parameters) if plan else MISSING,
         "Tokens": format_count(snapshot.tokens),
         "Time": format_duration(snapshot.seconds),
     }
@@ -90,12 +94,6 @@ def facts(snapshot: RunSnapshot) -> dict[str, str]:
     return rows
 
 
-def share_validation_text(snapshots: Sequence[RunSnapshot]) -> bool:
-    """Tell whether the runs have the same validation text, as far as their settings show."""
-    texts = [each.settings.data for each in snapshots]
-    return len({repr(text.valid or (text.sources, text.documents)) for text in texts}) == 1
-
-
 def settings_in_force(snapshot: RunSnapshot) -> dict[str, str]:
     return {
         key: "\n".join(value) if isinstance(value, list) else str(value)
@@ -120,8 +118,7 @@ def samples(snapshot: RunSnapshot) -> tuple[list[LoggedSample], list[LoggedSampl
 @dataclass(frozen=True)
 class Benchmarks:
     table: Table
-    """It has a column for each of `others`, and two more: GPT-2 small as quoted, and guessing."""
-    others: list[str]
+    headings: list[str]
     chart: list[dict[str, Any]]
 
 
@@ -149,22 +146,28 @@ def benchmarks(snapshots: Sequence[RunSnapshot]) -> Benchmarks:
         chance = next(row for row in rows if row).chance
         measured = rows + [scores.get((task, metric)) for scores in by_other.values()]
         table[f"{task} {metric}"] = [
-            *(_score_with_error(row) if row else _MISSING for row in measured),
-            *(_MISSING if value is None else _score(metric, value) for value in (quoted, chance)),
+            *(_score_with_error(row) if row else MISSING for row in measured),
+            *(MISSING if value is None else _score(metric, value) for value in (quoted, chance)),
         ]
         if _is_share(metric) and (quoted is not None or task not in quoted_tasks):
             scores = [row and {"value": row.value, "stderr": row.stderr} for row in rows]
             chart.append(
                 {"task": task, "metric": metric, "scores": scores, "quoted": quoted, "chance": chance}
             )
-    return Benchmarks(table, list(by_other), chart)
+    models = [*(each.name for each in snapshots), *by_other, "GPT-2 small (quoted)", "Guessing"]
+    if len(snapshots) <= _MOST_COLUMNS:
+        return Benchmarks(table, models, chart)
+    by_model = zip(models, zip(*table.values(), strict=True), strict=False)
+    return Benchmarks(
+        {model: list(cells) for model, cells in by_model if {*cells} != {MISSING}}, list(table), chart
+    )
 
 
 def bits(snapshots: Sequence[RunSnapshot]) -> Table:
     """Tabulate bits per byte, bits per character and loss, for each text and model."""
     rows: dict[str, Table] = {}
     for snapshot in snapshots:
-        for text, cells in _scored_in_training(snapshot).items():
+        for text, cells in _scored_in_training(snapshot, len(snapshots) > 1).items():
             rows.setdefault(text, {})[snapshot.name] = cells
         scores = [(snapshot.name, row) for row in snapshot.scores.results]
         scores += [(row.model, row) for row in snapshot.scores.others]
@@ -181,12 +184,12 @@ def bits(snapshots: Sequence[RunSnapshot]) -> Table:
     return {f"{text}: {model}": cells for text, models in rows.items() for model, cells in models.items()}
 
 
-def _scored_in_training(snapshot: RunSnapshot) -> Table:
+def _scored_in_training(snapshot: RunSnapshot, is_ranked: bool) -> Table:
     figures, result, rows = headline(snapshot), snapshot.result, {}
-    if figures["Validation loss"] != _MISSING:
+    if figures["Validation loss"] != MISSING and not is_ranked:  # The ranking has these figures.
         rows["Validation text, in training"] = [
             figures["Bits per byte"],
-            _MISSING,
+            MISSING,
             figures["Validation loss"],
         ]
     if result:
@@ -195,13 +198,13 @@ def _scored_in_training(snapshot: RunSnapshot) -> Table:
             "General text": result.general_bits_per_byte,
             "General text, before the run": result.general_bits_per_byte_before,
         }
-        rows |= {text: [f"{value:.3f}", _MISSING, _MISSING] for text, value in fine_tuned.items() if value}
+        rows |= {text: [f"{value:.3f}", MISSING, MISSING] for text, value in fine_tuned.items() if value}
     return rows
 
 
 def _bits_with_error(row: Result | None) -> str:
     if row is None:
-        return _MISSING
+        return MISSING
     return f"{row.value:.3f}" + ("" if row.stderr is None else f" ±\N{NO-BREAK SPACE}{row.stderr:.3f}")
 
 

@@ -1,0 +1,203 @@
+"""This is the top of the page of many runs: their ranked table, the score against each setting, and the law."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from overnight.comparison.groups import Comparison, Group, Outcome
+from overnight.planning.scaling import CONFIDENCE, NoLaw, Prediction
+from overnight.report import tables
+from overnight.report.charts import Chart
+from overnight.report.findings import divergence
+from overnight.report.snapshot import RunSnapshot
+from overnight.units import format_count, parse_count, parse_duration
+
+_LARGER_BUDGETS = (1, 4, 16)
+_LOG_AXIS_FROM_RATIO = 4
+
+
+@dataclass(frozen=True)
+class RankedRun:
+    name: str
+    index: int | None
+    """This is its place among the snapshots. A sweep's trial that has not begun has none."""
+    figures: dict[str, str]
+    note: str
+
+
+@dataclass(frozen=True)
+class RankedGroup:
+    label: str
+    score: str
+    note: str
+    settings: dict[str, str]
+    runs: list[RankedRun]
+
+
+@dataclass(frozen=True)
+class Law:
+    text: str
+    chart: Chart | None = None
+    headings: list[str] = dataclasses.field(default_factory=list)
+    table: tables.Table = dataclasses.field(default_factory=dict)
+
+
+class Ranking:
+    def __init__(self, comparison: Comparison, snapshots: Sequence[RunSnapshot]) -> None:
+        self._snapshots = snapshots
+        self._indices = {each.run.path: index for index, each in enumerate(snapshots)}
+        self._comparison = Comparison.of(comparison.varied, map(self._checked, comparison.outcomes))
+        self.varied = comparison.varied
+        ends = [key.rpartition(".")[2] for key in self.varied]
+        self._names = {
+            key: end if ends.count(end) == 1 else key for key, end in zip(self.varied, ends, strict=True)
+        }
+        # Only a finished run's validation text is compared by its checksum.
+        named_apart = {"data.sources", "data.valid"} & set(self.varied) and not all(
+            s.result for s in snapshots
+        )
+        self.comparable = comparison.same_validation_text and not named_apart
+        self.groups = [self._ranked(group) for group in self._comparison.groups]
+        self.figures = list(
+            dict.fromkeys(key for group in self.groups for run in group.runs for key in run.figures)
+        )
+
+    def _checked(self, outcome: Outcome) -> Outcome:
+        """A run that diverged is listed without a score, as in a sweep."""
+        index = self._indices.get(outcome.run.path)
+        if outcome.problem is None and index is not None and divergence(self._snapshots[index]):
+            return dataclasses.replace(outcome, problem="Diverged.", bits_per_byte=None)
+        return outcome
+
+    def _ranked(self, group: Group) -> RankedGroup:
+        best, notes = self._comparison.groups[0], []
+        score = tables.MISSING if group.mean is None else f"{group.mean:.4f}"
+        if group.sd is not None:
+            score += f" ±\N{NO-BREAK SPACE}{group.sd:.4f}"
+        if (
+            group is not best
+            and self.comparable
+            and not group.failed
+            and self._comparison.within_noise(best, group)
+        ):
+            notes.append("within noise of the best")
+        if group.failed and group.scores:
+            notes.append("a seed failed")
+        settings = {self._names[key]: _shown(group.settings[key]) for key in self.varied}
+        runs = [self._run(outcome) for outcome in sorted(group.outcomes, key=lambda each: each.seed)]
+        label = ", ".join(f"{name} {value}" for name, value in settings.items())
+        if len(group.outcomes) == 1 and len(label) > 40:
+            label = runs[0].name
+        return RankedGroup(label, score, ", ".join(notes), settings, runs)
+
+    def _run(self, outcome: Outcome) -> RankedRun:
+        seeds_differ = any(other.seed != outcome.seed for other in self._comparison.outcomes)
+        seed, index = {"Seed": str(outcome.seed)} if seeds_differ else {}, self._indices.get(outcome.run.path)
+        if index is None:
+            return RankedRun(outcome.run.path.name, None, seed, outcome.problem or "Not begun")
+        snapshot = self._snapshots[index]
+        note = outcome.problem or ("" if snapshot.result else tables.state(snapshot))
+        return RankedRun(snapshot.name, index, seed | tables.headline(snapshot), note)
+
+    def remarks(self) -> list[str]:
+        scored = [group for group in self._comparison.groups if group.scores]
+        if not self.comparable or len(scored) < 2:
+            return []
+        said = [
+            f"The best {key} is the {edge} tried, so one beyond it may be better."
+            for key, edge in self._comparison.edges().items()
+        ]
+        if self._comparison.within_noise(*scored[:2]) is None:
+            said.append("With one seed each, a small difference may be noise.")
+        return said
+
+    def setting_charts(self) -> list[Chart]:
+        """Chart the score against each varied setting. Settings that only ever change together share a chart."""
+        scored = [(rank, group) for rank, group in enumerate(self._comparison.groups) if group.scores]
+        together: dict[tuple[int, ...], list[str]] = {}
+        for key in self.varied if self.comparable else []:
+            values = [group.settings[key] for _, group in scored]
+            if any(pattern := tuple(map(values.index, values))):
+                together.setdefault(pattern, []).append(key)
+        return [self._setting_chart(f"setting-{n}", keys, scored) for n, keys in enumerate(together.values())]
+
+    def _setting_chart(self, id: str, keys: list[str], scored: list[tuple[int, Group]]) -> Chart:
+        key, *followers = keys
+        values = [group.settings[key] for _, group in scored]
+        labels = list(map(_shown, values))
+        places = [parse_duration(v) if key == "budget.time" and isinstance(v, str) else v for v in values]
+        numeric = all(type(place) in (int, float) for place in places)
+        if not numeric:
+            places = list(map(sorted(set(labels)).index, labels))
+        # A line joins the groups that agree on every other setting.
+        lines: dict[str, list[tuple[float, float | None]]] = {}
+        for place, (_, group) in zip(places, scored, strict=True):
+            others = json.dumps([value for name, value in group.settings.items() if name not in keys])
+            lines.setdefault(others, []).append((place, group.mean))
+        return {
+            "id": id,
+            "title": key
+            + (f", with {', '.join(self._names[each] for each in followers)}" if followers else ""),
+            "log": numeric and min(places) > 0 and max(places) >= _LOG_AXIS_FROM_RATIO * min(places),
+            "ticks": sorted(set(zip(places, labels, strict=True))),
+            "points": [_point(place, *each) for place, each in zip(places, scored, strict=True)],
+            "lines": [sorted(line) for line in lines.values() if len(line) > 1],
+        }
+
+    def law(self) -> Law | None:
+        """Return the scaling law, or why there is none, if budgets or sizes vary."""
+        if not self._comparison.scale_keys:
+            return None
+        try:
+            law = self._comparison.scaling_law()
+        except NoLaw as refusal:
+            return Law(f"No law is fitted. {refusal}")
+
+        def predicted(flops: float) -> Prediction | None:
+            try:
+                return law.best_for(flops)
+            except NoLaw:
+                return None
+
+        table = {
+            f"{factor} \N{MULTIPLICATION SIGN} the largest run": _prediction_cells(found)
+            for factor in _LARGER_BUDGETS
+            if (found := predicted(factor * law.max_flops))
+        }
+        span = np.geomspace(min(point.flops for point in law.points), _LARGER_BUDGETS[-1] * law.max_flops, 30)
+        groups = enumerate(self._comparison.groups)
+        chart = {
+            "id": "law",
+            "title": f"Bits per byte, and the best that the law expects, with its {CONFIDENCE:.0%} interval",
+            "points": [_point(point.flops, rank, group) for rank, group in groups if (point := group.point)],
+            "curve": [vars(found) for found in map(predicted, span.tolist()) if found],
+        }
+        headings = ["FLOPs", "Bits per byte", f"{CONFIDENCE:.0%} interval"]
+        text = (
+            f"Bits per byte = {law.formula}. It is {law.error:.1%} from the {len(law.points)} points that it was"
+            " fitted to, and assumes that the text is not repeated."
+        )
+        return Law(text, chart, headings + (["Best size", "Tokens"] if law.knows_sizes else []), table)
+
+
+def _point(x: float, rank: int, group: Group) -> dict[str, Any]:
+    return {"x": x, "y": group.mean, "sd": group.sd or 0, "group": rank}
+
+
+def _prediction_cells(found: Prediction) -> list[str]:
+    size = [format_count(count) for count in (found.parameters, found.tokens) if count]
+    return [f"{found.flops:.2g}", f"{found.bits_per_byte:.3f}", f"{found.low:.3f} to {found.high:.3f}", *size]
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_shown, value)) or tables.MISSING
+    if type(value) is int and value >= 100_000:
+        return format_count(value) if parse_count(format_count(value)) == value else f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return tables.MISSING if value is None else str(value)
