@@ -47,7 +47,7 @@ def drawn(page):
 
 def table_rows(page):
     """The cells of every table's rows, by their headings."""
-    rows = re.findall(r"<tr><th>(.*?)</th><td>(.*?)</td></tr>", written(page), re.DOTALL)
+    rows = re.findall(r"<tr><th>([^<]*)</th><td>(.*?)</td></tr>", written(page), re.DOTALL)
     return {html.unescape(heading): html.unescape(cells).split("</td><td>") for heading, cells in rows}
 
 

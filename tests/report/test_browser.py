@@ -68,7 +68,7 @@ def plot(tab, figure, expression):
 def test_every_chart_is_drawn_from_the_one_file(tab):
     assert tab.requests_made == [tab.url] and tab.faults == []
     figures = tab.locator("figure").all()
-    assert len(figures) == 11
+    assert len(figures) == 12
     assert all(figure.locator(".scatterlayer .trace path").count() for figure in figures)
 
 
@@ -137,13 +137,13 @@ def test_the_opening_fall_and_guessing_are_a_click_away(tab):
 
 
 def test_a_sweep_has_its_own_colours_and_no_column_is_cut_off(trained_run, tmp_path, open_page):
-    sweep = made_up_sweep(trained_run, tmp_path, widths=[32, 64, 128], budgets=[20, 40, 80, 160], seeds=1)
+    sweep = made_up_sweep(trained_run, tmp_path, widths=[32, 64, 128], budgets=[40, 80, 160, 320], seeds=1)
     tab = open_page(Path(overnight.write_report(sweep).report))
     assert len(set(plot(tab, "law", "plot.data.slice(2).map(trace => trace.marker.color)"))) == 12
     strong = "plot.data.filter(trace => trace.opacity === 1).map(trace => trace.customdata[0])"
     assert len(plot(tab, "bits", strong)) == tab.locator(".key .run:visible").count() == 5
     tab.get_by_label("Highlight").select_option("11")
-    assert plot(tab, "bits", strong) == ["w32-s20-seed0"]
+    assert plot(tab, "bits", strong) == ["w32-s40-seed0"]
     tab.set_viewport_size({"width": 360, "height": 740})
     tab.wait_for_function("() => document.documentElement.scrollWidth <= 360")
     edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"

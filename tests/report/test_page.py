@@ -57,7 +57,7 @@ def test_the_page_is_refreshed_during_a_run(corpus, tmp_path):
     overnight.train(
         corpus, steps=20, out=tmp_path, settings=tiny_settings(training__eval_every=5), reporter=Watcher()
     )
-    assert states == ["1", "6", "11"]
+    assert states == ["1", "5", "10"]
 
 
 def test_the_command_on_the_page_repeats_the_run(corpus, tmp_path):

@@ -13,6 +13,8 @@ from pydantic import ValidationError
 from overnight.config.settings import Section, Settings
 from overnight.errors import OvernightError, suggest
 
+_SECTIONS = {name for name, field in Settings.model_fields.items() if isinstance(field.default, Section)}
+
 
 def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
     """Defaults, then a preset, then a YAML file, then `overrides` by dotted key."""
@@ -128,5 +130,5 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
         name = prefix + str(key).strip().lower().replace("-", "_")
         if isinstance(value, Mapping) and not prefix:
             yield from flatten(value, f"{name}.")
-        elif value is not None or not isinstance(getattr(Settings(), name, None), Section):
+        elif value is not None or name not in _SECTIONS:
             yield name, value
