@@ -52,7 +52,7 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
         if ranks.is_main:
             held.callback(page.refresh)  # However the run ends.
         try:
-            loop.restore(checkpoint)
+            loop.set_up(checkpoint)
             if ranks.is_main:
                 layout = dataclasses.replace(layout, micro_batch=loop.trainer.micro_batch)
                 describe_device(config, hardware, layout, loop.trainer.compiler.enabled, reporter)
@@ -99,10 +99,11 @@ def _find_hardware(request: Settings, ranks: Ranks) -> tuple[Device, Hardware]:
 
 def _open_sources(run: Run, config: RunConfig) -> list[WeightedCache]:
     """Return the run's own text, then any general text that it replays."""
-    own, base, share = TokenCache.open(run.require_plan().text.cache), run.base, config.training.replay_share
-    if base is None or base.replay is None or share is None:
+    plan, share = run.require_plan(), config.training.replay_share
+    own = TokenCache.open(plan.text.cache)
+    if plan.replay is None or share is None:
         return [WeightedCache(own, 1.0)]
-    return [WeightedCache(own, 1 - share), WeightedCache(TokenCache.open(base.replay.cache), share)]
+    return [WeightedCache(own, 1 - share), WeightedCache(TokenCache.open(plan.replay.cache), share)]
 
 
 def _score_base(loop: TrainingLoop) -> None:

@@ -60,6 +60,7 @@ class Plan:
     hardware: str
     text: TextRecord
     repays_compiling: bool = False
+    replay: TextRecord | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class BaseRecord:
     vocab_size: int
     licence: str | None = None
     replay: TextRecord | None = None
+    """Older folders have this here, and not in the plan. `Run.replay` reads either."""
     valid_bits_per_byte: float | None = None
     general_bits_per_byte: float | None = None
     tied_embeddings: bool = True
@@ -95,7 +97,7 @@ class TrainResult:
     valid_bits_per_byte: float | None
     valid_bytes: int
     sample: str
-    # Only of a run that started from a trained model. The general text is the one that it replays.
+    # The scores before are those of a pretrained base. The general text is the one that a run replays.
     valid_bits_per_byte_before: float | None = None
     general_bits_per_byte_before: float | None = None
     general_bits_per_byte: float | None = None
@@ -313,6 +315,12 @@ class Run:
         if self.settings.base is None:
             return None
         return read_record(self._base_record_path, BaseRecord)
+
+    @property
+    def replay(self) -> TextRecord | None:
+        """The record of the second source, if the run mixes one in."""
+        plan, base = self.plan, self.base
+        return (plan.replay if plan else None) or (base.replay if base else None)
 
     @property
     def result(self) -> TrainResult | None:

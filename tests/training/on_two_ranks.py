@@ -23,7 +23,7 @@ def own_half(batch):
 def train_as_one_process_does(trainer, **changes):
     """The ranks count unequal numbers of tokens."""
     alone = tiny_trainer(**changes)
-    trainer.warm_up(own_half(random_batch()))
+    trainer.dry_run(own_half(random_batch()))
     for seed in range(2):
         batch = random_batch(seed, masked=True)
         loss, norm = trainer.train_step(own_half(batch), 1.0, 0.5)

@@ -117,7 +117,7 @@ def test_all_blocks_share_one_compiled_graph_and_the_masked_loss_has_another():
     program("g++")
     counters.clear()
     trainer = tiny_trainer(layout=Layout(ROWS // 2, False, False), training__compile=True)
-    trainer.warm_up(random_batch())
+    trainer.dry_run(random_batch())
     for seed in (1, 2):
         assert_plain_gradients(trainer, random_batch(seed, masked=True))
     with trainer.eval_mode() as model, torch.no_grad():
@@ -162,7 +162,7 @@ def test_where_compiling_fails_it_names_the_cause_once_and_trains_eagerly(backen
             fail if stage == "forward" else aot_autograd(fw_compiler=lambda graph, _: graph, bw_compiler=fail)
         )
     trainer = tiny_trainer(layout=Layout(ROWS, False, True), training__compile=True)
-    trainer.warm_up(random_batch())
+    trainer.dry_run(random_batch())
     assert_plain_gradients(trainer, random_batch())
     (warning,) = trainer.reporter.warnings
     assert "'gbk' codec can't decode" in warning and not trainer.compiler.enabled

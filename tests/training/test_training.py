@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 
 import pytest
 import torch
@@ -9,7 +10,9 @@ from support import Recorder, metrics, public_data, stories, tiny_flags, tiny_se
 from support import overnight as command
 
 import overnight
+from overnight.data.tokenizer import Tokenizer
 from overnight.models.gpt import Block
+from overnight.run import Run
 from overnight.training.losses import CrossEntropy
 
 
@@ -256,3 +259,14 @@ def test_a_cache_that_holds_too_little_of_its_sources_is_refused(tmp_path):
     cache = overnight.prepare(corpus, tokens=3000, out=tmp_path / "cache", settings=settings)
     with pytest.raises(overnight.OvernightError, match="--tokens 25600"):
         train(cache.cache, tmp_path / "run", options={"steps": 100})
+
+
+def test_a_run_from_scratch_mixes_in_a_second_source_by_weight(corpus, tmp_path, around_steps):
+    other, rows = write_jsonl(tmp_path / "other.jsonl", [each.upper() for each in stories(40)]), []
+    with around_steps(lambda step, _, inputs: rows.extend(inputs.tolist()) or step()):
+        result = train(corpus, tmp_path / "run", training__replay=str(other), training__replay_share=0.3)
+    decode = Tokenizer.load(tmp_path / "run/tokenizer.json").backend.decode
+    assert sum(decode(row).isupper() for row in rows) == 0.3 * len(rows)
+    assert result.general_bits_per_byte > 0
+    shutil.rmtree(Run(result.run).replay.cache)
+    assert overnight.resume(result.run, steps=40).general_bits_per_byte < result.general_bits_per_byte

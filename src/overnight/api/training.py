@@ -23,6 +23,7 @@ from overnight.setup.dataset import Dataset
 from overnight.setup.inheritance import inherit
 from overnight.setup.overrides import apply_overrides, keep_overrides, overrides_undone_if_refused
 from overnight.setup.repair import refuse_edited, repair
+from overnight.setup.replay import pin_replay
 from overnight.training.budget import Stopwatch
 from overnight.training.loggers import check_loggers, following
 from overnight.training.ranks import Ranks, under_torchrun
@@ -145,6 +146,7 @@ def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | N
 
 def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> tuple[Path, Settings]:
     """The new run's folder and what to record there, once all that can be checked quickly has been."""
+    settings = settings.replace(training=pin_replay(settings.training, reporter))
     dataset = Dataset(settings.data, reporter)
     dataset.warn_of_skipped_files()
     resolve(settings, dataset.text(), FASTEST, settings.budget.time or 0)

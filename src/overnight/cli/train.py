@@ -39,7 +39,7 @@ def train(
     ] = None,
     lora: Annotated[str | None, o.option("--lora", "RANK", "With --from: train only LoRA adapters.")] = None,
     replay: Annotated[
-        list[str] | None, o.option("--replay", "SOURCE", "With --from: mix in 5% of this general text.")
+        list[str] | None, o.option("--replay", "SOURCE", "Mix in 5% of this general text.")
     ] = None,
     config: o.Config = None,
     assignments: o.Set = None,
@@ -135,8 +135,11 @@ def _before_and_after(result: "TrainResult") -> str:
         "Your text:   ": (result.valid_bits_per_byte_before, result.valid_bits_per_byte),
         "General text:": (result.general_bits_per_byte_before, result.general_bits_per_byte),
     }
-    return "".join(
+    lines = [
         f"{text} {before:.3f} bits per byte before, {after:.3f} after.\n"
         for text, (before, after) in pairs.items()
         if before is not None and after is not None
-    )
+    ]
+    if not lines and result.general_bits_per_byte is not None:
+        lines = [f"General text: {result.general_bits_per_byte:.3f} bits per byte.\n"]
+    return "".join(lines)

@@ -14,12 +14,12 @@ class OptimizerSpec:
     betas: tuple[float, float]
     """AdamW's betas. Under Muon they serve the parameters that are not block matrices."""
     grad_clip: float
-    orthogonalises: bool = False
+    like_muon: bool = False
     """It needs whole matrices, so FSDP2 cannot shard it, and it takes Muon's batch sizes and learning rates."""
 
 
 OPTIMIZERS = {
-    "muon": OptimizerSpec("Muon", betas=(0.8, 0.99), grad_clip=0.0, orthogonalises=True),
+    "muon": OptimizerSpec("Muon", betas=(0.8, 0.99), grad_clip=0.0, like_muon=True),
     "adamw": OptimizerSpec("AdamW", betas=(0.9, 0.95), grad_clip=1.0),
 }
 
@@ -69,7 +69,7 @@ class Recipe:
 
     @property
     def uses_muon(self) -> bool:
-        return OPTIMIZERS[self.optimizer].orthogonalises
+        return OPTIMIZERS[self.optimizer].like_muon
 
     @property
     def description(self) -> str:

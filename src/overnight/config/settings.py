@@ -293,11 +293,10 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
-    def _nothing_idle(self) -> Self:
+    def _no_setting_is_ignored(self) -> Self:
         training = self.training
         for given, needed, problem in [
             (training.lora, self.base, "--lora needs --from"),
-            (training.replay, self.base, "--replay needs --from"),
             (training.optimizer_bits, self.base, "training.optimizer_bits needs --from"),
             (training.base_bits, training.lora, "training.base_bits needs --lora, which freezes the base"),
             (training.replay_share, training.replay, "training.replay_share needs --replay"),

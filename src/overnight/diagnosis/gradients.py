@@ -48,7 +48,7 @@ class GradientChecks:
 
     def compiler(self) -> Check:
         trainer = self._compiled_trainer
-        trainer.warm_up(self._batch(self._device.where))
+        trainer.dry_run(self._batch(self._device.where))
         if trainer.compiler.enabled:
             return Check("compile", True, "torch.compile builds the blocks and the loss")
         return Check("compile", False, str(trainer.compiler.failure), _compiler_remedy(self._device))

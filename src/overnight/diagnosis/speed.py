@@ -78,7 +78,7 @@ def time_steps(device: Device, compiles: bool) -> Timing:
     machine = probe(device, 1, _SECONDS / 4)
 
     trainer, batch = build_trainer(config, layout, device), random_batch(config, device.where)
-    trainer.warm_up(batch)
+    trainer.dry_run(batch)
     trainer.train_step(batch, 1.0, 0.5, want_norm=False)
     if on_cuda:
         torch.cuda.reset_peak_memory_stats(device.where)

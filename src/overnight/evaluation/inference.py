@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from overnight.models.device import Device
-from overnight.models.interface import changing_lengths
+from overnight.models.interface import without_cudnn_attention
 from overnight.models.loading import LoadedModel
 
 
@@ -26,7 +26,7 @@ def scoring(device: Device) -> Iterator[None]:
     with (
         torch.no_grad(),
         device.autocast(),
-        changing_lengths(),
+        without_cudnn_attention(),
         _OneDnnLayers() if rerouted else nullcontext(),
     ):
         yield

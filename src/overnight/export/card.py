@@ -59,9 +59,9 @@ def _training_facts(run: Run) -> list[list[str]]:
     else:
         facts.append(["Recipe", f"{settings.recipe}: {settings.resolve_recipe().description}"])
     facts += _text_facts("Data", settings.data.sources, plan.text.licences)
-    if base and base.replay and training.replay:
+    if run.replay and training.replay:
         facts += _text_facts(
-            f"Replayed data ({100 * (training.replay_share or 0):g}%)", training.replay, base.replay.licences
+            f"Replayed data ({100 * (training.replay_share or 0):g}%)", training.replay, run.replay.licences
         )
     budget = _budget(settings) + ("" if run.finished else ", of which this model has had only a part")
     facts += [["Budget", budget], ["Sequence length", f"{model.context:,} tokens"]]

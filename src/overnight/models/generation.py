@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from overnight.errors import OvernightError
-from overnight.models.interface import changing_lengths
+from overnight.models.interface import without_cudnn_attention
 from overnight.models.loading import LoadedModel
 
 # Each row has a KV cache of its own.
@@ -55,7 +55,9 @@ class Continuation:
 
     def _generate(self) -> Iterator[int]:
         self.ids.clear()
-        for _, token in _write(self._loaded, self._prompt, self._sampling, [_generator(self._sampling, 0)]):
+        for _, token in _generate_tokens(
+            self._loaded, self._prompt, self._sampling, [_generator(self._sampling, 0)]
+        ):
             self.ids.append(token)
             yield token
 
@@ -70,7 +72,7 @@ def draw_samples(loaded: LoadedModel, prompt: str, sampling: Sampling, count: in
             _generator(sampling, number) for number in range(first, min(count, first + _ROWS_AT_ONCE))
         ]
         rows: list[list[int]] = [[] for _ in generators]
-        for row, token in _write(loaded, ids, sampling, generators):
+        for row, token in _generate_tokens(loaded, ids, sampling, generators):
             rows[row].append(token)
         samples += [Sample("".join(loaded.tokenizer.decode_stream(row, after=ids)), row) for row in rows]
     return samples
@@ -84,7 +86,7 @@ def _generator(sampling: Sampling, number: int) -> np.random.Generator:
     return np.random.default_rng(None if sampling.seed is None else [sampling.seed, number])
 
 
-def _write(
+def _generate_tokens(
     loaded: LoadedModel, prompt: list[int], sampling: Sampling, generators: list[np.random.Generator]
 ) -> Iterator[tuple[int, int]]:
     """Yield (row, next token) until every row has ended. There is one row per random generator."""
@@ -92,7 +94,7 @@ def _write(
     windows = [_last(prompt, model.context, loaded.model.bos_ids) for _ in generators]
     unseen, cache, ended = windows, model.new_cache(), set()
     for _ in range(sampling.max_tokens):
-        with torch.no_grad(), loaded.device.autocast(), changing_lengths():
+        with torch.no_grad(), loaded.device.autocast(), without_cudnn_attention():
             hidden = model.hidden(torch.tensor(unseen, device=loaded.device.where), cache)
             logits = model.logits(hidden[:, -1])[:, : tokenizer.vocab_size].float().cpu().numpy()
         tokens = [

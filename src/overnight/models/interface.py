@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
-def changing_lengths() -> AbstractContextManager[Any]:
+def without_cudnn_attention() -> AbstractContextManager[Any]:
     """Keep attention from cuDNN, which torch prefers on an H100, and which builds a plan for each new length."""
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
@@ -47,7 +47,7 @@ class LanguageModel(nn.Module, ABC):
     vocab_size: int
     flops_per_token: int
     largest_tree = 0
-    """The longest row that `hidden` takes with a `tree`."""
+    """The longest row that `hidden` takes with a `tree` (tree attention, for shared prefixes), or 0 if none."""
     bos_ids: tuple[int, ...] = ()
     """What the model expects before any text, as Llama and Gemma do their start token."""
     linear_head = True

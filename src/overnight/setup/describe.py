@@ -55,6 +55,8 @@ def _techniques(config: RunConfig, cache: TokenCache) -> str:
         parts.append(f"bigram initialisation from {format_count(counted)} tokens")
     if config.training.softmax_samples:
         parts.append(f"a sampled softmax with {config.training.softmax_samples:,} negatives")
+    if config.training.replay_share is not None:
+        parts.append(f"{100 * config.training.replay_share:g}% replay")
     return "; ".join(parts)
 
 
@@ -67,8 +69,6 @@ def _fine_tuning(config: RunConfig) -> str:
         parts.append("8-bit base")
     if training.optimizer_bits == 8:
         parts.append("8-bit AdamW")
-    if training.replay_share is not None:
-        parts.append(f"{100 * training.replay_share:g}% replay")
     return f"{config.base}: {', '.join(parts)}"
 
 

@@ -11,7 +11,7 @@ from overnight.planning.speed import FASTEST
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
 from overnight.setup.dataset import Dataset, prepared_cache
-from overnight.setup.replay import pin_replay
+from overnight.setup.replay import check_replay_tokenizer
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
     model = base.model.replace(context=asked.model.context)
     if model.heads and model.width and model.width % (2 * model.heads):
         model = model.replace(heads=None, kv_heads=None)  # Here they serve only to estimate speed.
-    training = pin_replay(asked.training, tokenizer, reporter)
-    settings = asked.replace(base=base.name, recipe=base.recipe, data=data, model=model, training=training)
+    check_replay_tokenizer(asked.training, tokenizer)
+    settings = asked.replace(base=base.name, recipe=base.recipe, data=data, model=model)
     if model.context is not None:
         return settings
     text, context = Dataset(data, reporter).text(), base.context

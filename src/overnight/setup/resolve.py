@@ -29,7 +29,7 @@ def resolve_run(
 ) -> RunConfig:
     """Make a new, resumed or extended run ready to train on this machine, and return its config.
 
-    Afterwards `run.plan` and `run.base` name token caches that exist. The stopwatch holds all the time spent.
+    Afterwards `run.plan` names token caches that exist. The stopwatch holds all the time spent.
     """
     machine = dataclasses.replace(machine, hardware=hardware)
     if (plan := run.plan) is None:
@@ -56,8 +56,7 @@ def _resolve_new(
         fetch_weights(run, reporter)
     dataset.fit_to_time(guess, _seconds_left(request, stopwatch))
     cache = dataset.cache_for(guess, guess.config.model.vocab_size)
-    if base and request.training.replay:
-        prepare_replay(run, base, guess, cache, reporter)
+    replay = prepare_replay(run, guess, cache, reporter)
     choice = resolve(request, dataset.text(cache), machine, _seconds_left(request, stopwatch), base)
     config, needed = choice.config, tokens_needed(guess.config.budget, guess.tokens)
     choose_layout(config, base, hardware)
@@ -89,6 +88,7 @@ def _resolve_new(
         expected_tokens=choice.tokens,
         hardware=hardware.label,
         text=record_text(cache, needed),
+        replay=replay,
         repays_compiling=bool(config.training.compile),
     )
 
@@ -120,8 +120,7 @@ def _resolve_again(
             expected_tokens=tokens,
             repays_compiling=machine.repays_compiling(seconds),
         )
-    recover_replay(run, reporter)
-    return dataclasses.replace(plan, text=record_text(cache, requested))
+    return dataclasses.replace(plan, text=record_text(cache, requested), replay=recover_replay(run, reporter))
 
 
 def _total_tokens(

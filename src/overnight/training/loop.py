@@ -52,7 +52,7 @@ _MOST_DIVERGENCES = 3
 
 @dataclasses.dataclass
 class TrainingLoop:
-    """Call `restore`, `train` and `publish_model`, on every rank. The first source is the run's own text."""
+    """Call `set_up`, `train` and `publish_model`, on every rank. The first source is the run's own text."""
 
     run: Run
     config: RunConfig
@@ -66,8 +66,8 @@ class TrainingLoop:
     stopwatch: Stopwatch
     reporter: Reporter
 
-    def restore(self, checkpoint: Path | None) -> None:
-        """Stand at a checkpoint, or at the start."""
+    def set_up(self, checkpoint: Path | None) -> None:
+        """Build the loader, model, trainer and validator, and load any checkpoint into them."""
         config, training = self.config, self.config.training
         state = read_train_state(checkpoint).under(config.budget) if checkpoint else TrainState(config.budget)
         self.state, self.loader = state, DataLoader(self.sources, config, self.device, self.ranks)
@@ -87,8 +87,8 @@ class TrainingLoop:
             load_into(self.weights, checkpoint / "model.safetensors")
             load_into(trainer.optimizer_state(), checkpoint / "optimizer.safetensors")
         if state.progress < 1:
-            with self.reporter.task("Compiling" if training.compile else "Warming up"), self.device.tf32():
-                trainer.warm_up(self.loader.batch_at(state.sequence))
+            with self.reporter.task("Compiling" if training.compile else "Trying a step"), self.device.tf32():
+                trainer.dry_run(self.loader.batch_at(state.sequence))
         self.log = MetricsLog(self.run, state.step, self.reporter) if self.ranks.is_main else None
 
     def train(self, stop: StopRequest, after_evaluation: Callable[[], None]) -> None:
@@ -112,14 +112,14 @@ class TrainingLoop:
             while state.progress < 1:
                 closing_seconds = self.validator.closing_seconds + 1.5 * self.checkpoints.seconds
                 progress = clock.next_progress(closing_seconds + reporting_seconds)
-                wishes = (
+                decisions = (
                     progress,
                     self._save_is_due(saves, progress),
                     self._eval_is_due(evaluations, progress),
                 )
                 # The main rank's clock is everyone's, and a signal to any rank stops them all.
                 progress, saving, evaluating, signal = ranks.all_reduce_max(
-                    *(wishes if ranks.is_main else (0, 0, 0)), stop.signal
+                    *(decisions if ranks.is_main else (0, 0, 0)), stop.signal
                 )
                 if signal and progress < 1:  # At the last step, all that is left is to finish.
                     self._stop(int(signal), window)
@@ -287,7 +287,7 @@ class TrainingLoop:
             )
         del self.trainer, self.weights
         gc.collect()  # Their tensors must leave the device before the next ones arrive.
-        self.restore(self.ranks.broadcast_from_main(last_sound_checkpoint, self.run, self.reporter))
+        self.set_up(self.ranks.broadcast_from_main(last_sound_checkpoint, self.run, self.reporter))
         self.state.sequence, self.state.train_seconds = failed.sequence, failed.train_seconds
         self.state.divergences = failed.divergences + 1
         self.reporter.warn(

@@ -73,7 +73,9 @@ def build_optimizers(
             return RowRMSProp(parameters, lr)
         if kind == "adamw_8bit":
             return EightBitAdamW(parameters, lr, training.betas, weight_decay)
-        return AdamW(parameters, lr, training.betas, weight_decay)
+        if kind == "adamw":
+            return AdamW(parameters, lr, training.betas, weight_decay)
+        raise NotImplementedError(f"OPTIMIZERS has {kind}, which needs a branch here.")
 
     return [build(kind, lr, decay, parameters) for (kind, lr, decay, _), parameters in groups.items()]
 
@@ -92,6 +94,7 @@ class AdamW:
         self, parameters: dict[str, nn.Parameter], lr: float, betas: tuple[float, float], weight_decay: float
     ) -> None:
         self._parameters, self._lr, self._betas, self._weight_decay = parameters, lr, betas, weight_decay
+        # These are torch's exp_avg, exp_avg_sq and step, under the names that checkpoints have.
         self._state = {
             "mean": [torch.zeros_like(p) for p in parameters.values()],
             "variance": [torch.zeros_like(p) for p in parameters.values()],

@@ -38,7 +38,7 @@ def probe(device: Device, count: int, seconds: float) -> Machine:
 
 
 def _rate_and_step_seconds(config: RunConfig, device: Device, seconds: float) -> tuple[float, float]:
-    """Measure them in turns: the pace is what products leave of a step, so both must meet the same moments."""
+    """Time matrix products and whole steps in turns, so that a drift in speed does not show as their difference."""
     with torch.random.fork_rng(devices=[]):
         model = GPT(config.model)
         inputs, targets = torch.randint(model.vocab_size, (2, config.batch_rows, model.context))

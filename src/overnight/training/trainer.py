@@ -64,7 +64,7 @@ class Trainer:
         self.module = parallelize(ModelWithLoss(model, loss), model, layout.sharded, device, ranks)
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.optimizers = build_optimizers(model, config, device.dtype, ranks)
-        # fp16 needs loss scaling. A token's gradient is the scale over the batch, and starts near 8.
+        # fp16 needs loss scaling. The mean divides gradients by the batch's tokens, so the scale grows with them.
         start = 2.0 ** round(math.log2(8 * config.training.batch_tokens))
         self.loss_scale = torch.tensor(start, device=device.where)
         self.scales_loss = device.precision == "fp16"
@@ -127,7 +127,7 @@ class Trainer:
         for parameter in self.parameters:
             parameter.grad = None
 
-    def warm_up(self, batch: Batch) -> None:
+    def dry_run(self, batch: Batch) -> None:
         """Compile, and have the ranks agree on a micro-batch that fits. No weight changes."""
         if not self.compiler.enabled and self.ranks.world_size == 1:
             return

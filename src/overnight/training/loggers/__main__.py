@@ -37,7 +37,12 @@ class _Parent(Reporter):
 
 def _follow(name: str, run: Run, origin: float, parent: _Parent) -> None:
     ended = threading.Event()
-    threading.Thread(target=lambda: (os.read(0, 1), ended.set()), daemon=True).start()
+
+    def wait_for_parent() -> None:
+        os.read(0, 1)
+        ended.set()
+
+    threading.Thread(target=wait_for_parent, daemon=True).start()
     logger, warned = LOGGERS[name](run, origin, parent), False
     while True:
         is_last = ended.is_set()
