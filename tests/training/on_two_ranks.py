@@ -57,6 +57,13 @@ def ranks_agree_on_a_micro_batch_when_one_runs_out_of_memory_in_its_backward_pas
     assert trainer.micro_batch == 1
 
 
+def warming_up_needs_no_more_memory_than_a_step_of_one_micro_batch():
+    trainer, held = tiny_trainer(layout=Layout(HALF, False, False), ranks=RANKS), []
+    trainer.module.register_forward_pre_hook(lambda *_: held.append(trainer.parameters[0].grad is not None))
+    trainer.warm_up(own_half(random_batch()))
+    assert held == [False, False]
+
+
 def compiling_works_with(sharded, **changes):
     counters.clear()
     trainer = tiny_trainer(
@@ -69,6 +76,7 @@ def compiling_works_with(sharded, **changes):
 
 ranks_divide_newton_schulz_and_keep_equal_weights()
 ranks_agree_on_a_micro_batch_when_one_runs_out_of_memory_in_its_backward_pass()
+warming_up_needs_no_more_memory_than_a_step_of_one_micro_batch()
 compiling_works_with(sharded=False)
 compiling_works_with(sharded=True, training__optimizer="adamw")
 print("all checks passed")

@@ -139,6 +139,7 @@ class Trainer:
                 break
         self.micro_batch = -int(self.ranks.all_reduce_max(-self.micro_batch)[0])
         if self.ranks.world_size > 1 and not self.sharded:
+            self.zero_grad()  # A step of one micro-batch never holds these, so there may be no room for them.
             # DDP reorders its buckets after one exchange. Spend that now, so that a resumed run sums alike.
             self.forward_backward(batch.split(self.micro_batch)[:1], counted_tokens)
         self.zero_grad()
