@@ -103,6 +103,17 @@ def test_every_setting_is_documented():
     assert [key for key, _ in flatten(Settings().model_dump()) if f"`{key}`" not in manual] == []
 
 
+def test_another_optimizer_or_schedule_leaves_behind_what_suited_the_files_own(tmp_path):
+    chosen = {"training.schedule": "constant", "training.learning_rate": 0.03, "training.seed": 7}
+    frozen, path = load_settings(None, chosen).with_recipe(), tmp_path / "config.yaml"
+    path.write_text(settings_yaml(frozen))
+    assert load_settings(path, {"training.optimizer": "Muon", "training.schedule": "constant"}) == frozen
+    other = load_settings(path, {"training.optimizer": "adamw", "training.schedule": "cosine"})
+    training = other.with_recipe().training
+    assert (training.learning_rate, training.betas, training.grad_clip) == (None, (0.9, 0.95), 1.0)
+    assert (training.min_lr_ratio, training.seed) == (0.05, 7)
+
+
 def test_another_recipe_replaces_the_parts_that_a_frozen_config_spells_out(tmp_path):
     frozen = load_settings(None, {"recipe": "classic", "training.betas": "0.5, 0.6"}).with_recipe()
     (tmp_path / "config.yaml").write_text(settings_yaml(frozen))

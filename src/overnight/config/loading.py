@@ -13,6 +13,18 @@ from pydantic import ValidationError
 from overnight.config.settings import Section, Settings
 from overnight.errors import OvernightError, suggest
 
+# The training settings whose values suit only one choice of another.
+_DEPENDENTS = {
+    ("optimizer", "muon"): (
+        "betas",
+        "grad_clip",
+        "learning_rate",
+        "embedding_learning_rate",
+        "head_learning_rate",
+    ),
+    ("schedule", "constant"): ("min_lr_ratio",),
+}
+
 _SECTIONS = {name for name, field in Settings.model_fields.items() if isinstance(field.default, Section)}
 
 
@@ -27,6 +39,7 @@ def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any]
     values = _without_replaced_budget(values, given)
     if "recipe" in given and "recipe" in values:
         values = _without_recipe_defaults(values)
+    values = _without_dependents(values, given)
     values = {key: None if _means_automatic(key, value) else value for key, value in (values | given).items()}
     if (preset := validate_settings(values).preset) is not None:
         if preset not in presets():
@@ -46,6 +59,16 @@ def _without_recipe_defaults(values: dict[str, Any]) -> dict[str, Any]:
     parts = [(key, value) for key, value in defaults if key.split(".")[-1] in vars(plain.resolve_recipe())]
     same = {key for key, value in flatten(spelled.model_dump()) if (key, value) in parts}
     return {key: value for key, value in values.items() if key not in same}
+
+
+def _without_dependents(values: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Muon's learning rate would wreck AdamW, and a constant schedule's floor of 1 would flatten any other."""
+    stale: set[str] = set()
+    for (name, choice), dependents in _DEPENDENTS.items():
+        old, new = (str(each.get(f"training.{name}") or "auto").strip().lower() for each in (values, given))
+        if "auto" not in (old, new) and (old == choice) != (new == choice):
+            stale.update(f"training.{dependent}" for dependent in dependents)
+    return {key: value for key, value in values.items() if key not in stale}
 
 
 def _without_replaced_budget(values: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
