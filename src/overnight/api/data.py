@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from overnight.api.options import Sources, settings_from
+from overnight.api.unused import warn_of_unused
 from overnight.data.cache import TokenCache, check_settings, is_cache
 from overnight.data.cache.contents import with_shares
 from overnight.errors import OvernightError
@@ -57,6 +58,7 @@ def prepare(
             "--recipe only helps to size a cache for a model, and none was given.",
             "Leave it out, or name the model with --config.",
         )
+    warn_of_unused("prepare for a model" if sized else "prepare", settings, reporter)
     dataset = Dataset(asked.data, reporter)
     dataset.warn_of_skipped_files()
     if dataset.prepared:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from overnight.api.options import Sources, settings_from
+from overnight.api.unused import warn_of_unused
 from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.planning.forecast import Work
@@ -83,6 +84,7 @@ def plan(
     if request.parameters and not (options.get("recipe") or config or "recipe" in (settings or {})):
         options["recipe"] = "classic"  # Like most models that are known by their size, it can be sharded.
     asked = settings_from(sources, config, settings, options)
+    warn_of_unused("plan", settings, reporter or Reporter())
     work, exact = work_for(request, asked, reporter or Reporter())
     quotes = _quotes(work, exact, request.gpus or 1)
     name, priced, basis = _machine(request, asked, quotes)

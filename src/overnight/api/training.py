@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from overnight.api import elsewhere
 from overnight.api.options import BUDGET_OPTIONS, LOG_OPTION, Sources, overrides_from, settings_from
+from overnight.api.unused import warn_of_unused
 from overnight.config import Settings
 from overnight.errors import OvernightError, Stopped
 from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places, torchrun
@@ -115,6 +116,7 @@ def resume(
             check_loggers(folder.settings)
             with following(folder, result.seconds, reporter):
                 reporter.info("Logging the steps that the loggers lack.")
+        warn_of_unused("resume of a finished run", settings, reporter)
         keep_overrides(folder)
         return result
 

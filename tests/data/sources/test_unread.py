@@ -68,3 +68,13 @@ def test_a_source_that_the_estimates_missed_is_named():
     check(FIRST, SECOND, documents=150)
     prepare(FIRST, SECOND, documents=150, reporter=reporter)
     assert len(reporter.warnings) == 1 and "acme/second" in reporter.warnings[0]
+
+
+@pytest.mark.parametrize("limit", [{"documents": 150}, {"tokens": 1000, "shard_tokens": 100}])
+def test_a_later_local_source_is_named_too(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr("overnight.data.sources.reading._STAGE_BYTES", 1000)
+    monkeypatch.setattr("overnight.data.cache.shards.SHUFFLE_DOCUMENTS", 10)
+    sources = [write_jsonl(tmp_path / f"{seed}.jsonl", stories(400, seed)) for seed in range(2)]
+    for reporter in (Recorder(), Recorder()):  # The second reuses the cache.
+        prepare(*sources, reporter=reporter, **limit)
+        assert len(reporter.warnings) == 1 and "1.jsonl is never trained on" in reporter.warnings[0]

@@ -84,7 +84,7 @@ class _Build:
             self.official, self.valid_files = first, first.list_valid()
         # A streamed source gives its validation text from this much of its start.
         self.head_bytes = max(HEAD_BYTES, 2 * size if isinstance(size, int) and not self.official else 0)
-        self.overlap = 0
+        self.overlap = self.stages_begun = 0
 
     def run(self) -> Path:
         self.folder.mkdir(exist_ok=True)
@@ -112,7 +112,7 @@ class _Build:
                 capacity=self.request.capacity,
             )
         self.reading.report()
-        self.reading.warn_of_unread_sources()
+        unread = self.reading.warn_of_unread_sources(self.stages_begun)
         if not written.tokens:
             (self.work / SURVEY).unlink()  # There is nothing to go on from.
             remedy = "Give --valid other text than the training text." if self.valid_files else None
@@ -157,7 +157,7 @@ class _Build:
             shards=written.shards,
             text_version=TEXT_VERSION,
             contents=spool.contents.records(ends_documents=tokenizer.eot_id is not None),
-            notes=survey["notes"],
+            notes=survey["notes"] + unread,
             spelled_special=spool.spelled_special,
         )
         # Unlike pydantic, `json` can write the name of a source that is not UTF-8.
@@ -255,12 +255,14 @@ class _Build:
             return Encoded(ids.astype(dtype), counts.tolist(), sizes, batch.ends, batch.kind, special)
 
         stages = self.reading.stages
+        self.stages_begun = spool.stages
         if spool.stages:
             self.reporter.info(f"Going on after {stages[spool.stages - 1][-1].name}.")
         for reference in spool.saved():
             task.advance(reference[2])
             yield reference
         for number in range(spool.stages, len(stages)):
+            self.stages_begun = number + 1
             self._fetch_ahead(number, spool)
             for encoded in self.reading.workers.in_order(encode, self.reading.stage(number)):
                 task.advance(sum(encoded.sizes))

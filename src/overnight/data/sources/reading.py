@@ -179,13 +179,18 @@ class Reading:
             else:
                 self._reporter.info(message)
 
-    def warn_of_unread_sources(self) -> None:
-        """Name the streamed sources that reading never came to, where estimates said that it would."""
-        for source in reversed([source for source in self._sources if source.streamed]):
-            if any(file.name in self._findings for file in source.files):
-                return
-            self.warnings.append(f"{source.pinned} was never read: the sources before it had enough text.")
-            self._reporter.warn(self.warnings[-1])
+    def warn_of_unread_sources(self, stages_begun: int) -> list[str]:
+        """Name the sources that gave the cache nothing, because it was full before their turn."""
+        reached = {file.name for stage in self.stages[:stages_begun] for file in stage}
+        if self._settings.documents or self._trial:  # Their one stage may end at any file.
+            reached &= self._findings.keys()
+        said = []
+        for source in sorted(self._sources, key=lambda source: source.streamed)[::-1]:
+            if any(file.name in reached for file in source.files):
+                break
+            said.append(f"{source.pinned} is never trained on: the sources before it have enough text.")
+            self._reporter.warn(said[-1])
+        return said
 
     def refuse_mostly_skipped(self) -> None:
         """Refuse a folder whose text may be mostly in tables that could not be read."""

@@ -1,0 +1,29 @@
+"""Warn of the settings that a command is given and has no use for. A settings file may serve several commands."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from overnight.config import flatten
+from overnight.reporter import Reporter
+
+_SIZING = "recipe model.* training.tokens_per_parameter training.batch_tokens"
+# A setting that is not listed is warned of, so a new one cannot be ignored in silence.
+_USED = {
+    "prepare": "preset budget.* data.* analysis.*",
+    "prepare for a model": f"preset budget.* data.* analysis.* {_SIZING}",
+    "plan": f"preset price budget.* analysis.* {_SIZING} training.optimizer training.device"
+    " training.precision training.compile training.parallel training.activation_checkpointing"
+    " training.micro_batch training.bigram_tokens training.softmax_samples training.valid_bytes data.*",
+    "resume of a finished run": "price budget.* data.sources data.valid training.replay"
+    " training.log training.tensorboard",
+}
+
+
+def warn_of_unused(command: str, settings: Mapping[str, Any] | None, reporter: Reporter) -> None:
+    patterns = _USED[command].split()
+    given = [key for key, value in flatten(settings or {}) if value is not None]
+    if unused := [key for key in given if not any(fnmatchcase(key, pattern) for pattern in patterns)]:
+        name, _, case = command.partition(" ")
+        subject = f"`{name}` {case}".strip()
+        reporter.warn(f"{subject} has no use for {', '.join(unused)}.")
