@@ -115,8 +115,12 @@ def test_another_optimizer_or_schedule_leaves_behind_what_suited_the_files_own(t
 
 
 def test_another_recipe_replaces_the_parts_that_a_frozen_config_spells_out(tmp_path):
-    frozen = load_settings(None, {"recipe": "classic", "training.betas": "0.5, 0.6"}).with_recipe()
+    frozen = load_settings(
+        None, {"recipe": "classic", "model.rope_base": 50, "training.learning_rate": 0.003}
+    ).with_recipe()
     (tmp_path / "config.yaml").write_text(settings_yaml(frozen))
     assert load_settings(tmp_path / "config.yaml") == frozen
-    recipe = load_settings(tmp_path / "config.yaml", {"recipe": "portable"}).resolve_recipe()
-    assert (recipe.description, recipe.schedule, recipe.betas) == ("Qwen3 block, Muon", "wsd", (0.5, 0.6))
+    changed = load_settings(tmp_path / "config.yaml", {"recipe": "portable"})
+    assert changed.training.learning_rate is None, "AdamW's rate does not suit Muon"
+    recipe = changed.resolve_recipe()
+    assert (recipe.description, recipe.schedule, recipe.rope_base) == ("Qwen3 block, Muon", "wsd", 50)

@@ -3,6 +3,7 @@
 A setting counts as used if a real run of the command reads it by name, other than to validate it.
 """
 
+import json
 import shutil
 import sys
 from contextlib import suppress
@@ -57,7 +58,9 @@ def keys_read(call, monkeypatch):
     read = set()
 
     def watched(section, name):
-        if not sys._getframe(1).f_code.co_filename.endswith("settings.py"):
+        reader = sys._getframe(1).f_code
+        is_validator = reader.co_filename.endswith("settings.py") and reader.co_name.startswith("_")
+        if not is_validator:
             read.add((type(section), name))
         return object.__getattribute__(section, name)
 
@@ -78,6 +81,10 @@ def test_no_setting_is_accepted_and_ignored(command, corpus, trained_run, tmp_pa
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OVERNIGHT_HOME", str(tmp_path / "home"))
     run = shutil.copytree(trained_run, tmp_path / "run")
+    # The workers count only where the cache has to be built again.
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["plan"]["text"]["cache"] = str(tmp_path / "gone")
+    (run / "run.json").write_text(json.dumps(manifest))
     stored = (run / "config.yaml").read_bytes()
 
     def call(settings, reporter):
@@ -92,8 +99,10 @@ def test_no_setting_is_accepted_and_ignored(command, corpus, trained_run, tmp_pa
             overnight.resume(run, **{"steps": 152} if budget else {}, **options)
         elif command == "doctor":
             overnight.doctor(quick=True, **options)
+        elif command == "prepare":
+            overnight.prepare(corpus, **{"tokens": "1M"} if budget else {}, **options)
         else:
-            getattr(overnight, command)(corpus, **{"tokens": "1M"} if budget else {}, **options)
+            overnight.plan(corpus, **{"time": "1h"} if budget else {}, **options)
 
     silent = set()
     with monkeypatch.context() as patch:

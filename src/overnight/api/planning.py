@@ -84,7 +84,7 @@ def plan(
     if request.parameters and not (options.get("recipe") or config or "recipe" in (settings or {})):
         options["recipe"] = "classic"  # Like most models that are known by their size, it can be sharded.
     asked = settings_from(sources, config, settings, options)
-    warn_of_unused("plan", settings, reporter or Reporter())
+    warn_of_unused("plan --measure" if request.measure else "plan", settings, reporter or Reporter())
     work, exact = work_for(request, asked, reporter or Reporter())
     quotes = _quotes(work, exact, request.gpus or 1)
     name, priced, basis = _machine(request, asked, quotes)

@@ -54,6 +54,8 @@ def train(
     """
     started, reporter = _started(), reporter or Reporter()
     asked = settings_from(sources, config, settings, options, continuing=True)
+    if asked.data.valid_size == 0 and asked.training.valid_bytes and config is None:
+        reporter.warn("training.valid_bytes has no effect with data.valid_size=0.")
     place = elsewhere.checked_place(places.named(on), settings, procs)
     elsewhere.check_renting(place, asked.price is not None, yes)
     asked = elsewhere.with_likely_price(place, asked)

@@ -7,14 +7,23 @@ from typing import Any
 from overnight.config import flatten
 from overnight.reporter import Reporter
 
-_SIZING = "recipe model.* training.tokens_per_parameter training.batch_tokens"
+_MODEL = (
+    "recipe model.layers model.width model.heads model.kv_heads model.ffn_width model.context"
+    " model.tied_embeddings model.norm_weights model.zero_init training.tokens_per_parameter training.batch_tokens"
+)
+_PLAN = (
+    f"preset price base budget.* analysis.* {_MODEL} data.sources data.valid data.tokenizer data.vocab_size"
+    " data.encoding data.text_field data.documents data.max_bytes data.train_tokens data.shard_tokens"
+    " training.optimizer training.precision training.compile training.parallel training.micro_batch"
+    " training.activation_checkpointing training.bigram_tokens training.softmax_samples training.valid_bytes"
+    " training.lora training.optimizer_bits training.base_bits"
+)
 # A setting that is not listed is warned of, so a new one cannot be ignored in silence.
 _USED = {
     "prepare": "preset budget.* data.* analysis.*",
-    "prepare for a model": f"preset budget.* data.* analysis.* {_SIZING}",
-    "plan": f"preset price budget.* analysis.* {_SIZING} training.optimizer training.device"
-    " training.precision training.compile training.parallel training.activation_checkpointing"
-    " training.micro_batch training.bigram_tokens training.softmax_samples training.valid_bytes data.*",
+    "prepare for a model": f"preset budget.* data.* analysis.* {_MODEL}",
+    "plan": _PLAN,
+    "plan --measure": f"{_PLAN} training.device",
     "resume of a finished run": "price budget.* data.sources data.valid training.replay"
     " training.log training.tensorboard",
 }

@@ -38,7 +38,11 @@ def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any]
     given = {key: value for key, value in flatten(overrides or {}) if value is not None}
     values = _without_replaced_budget(values, given)
     if "recipe" in given and "recipe" in values:
-        values = _without_recipe_defaults(values)
+        own = _without_recipe_defaults(values)
+        if "training.optimizer" not in own and "base" not in own:
+            recipe = validate_settings({"recipe": given["recipe"]}).resolve_recipe()
+            values = _without_dependents(values, {"training.optimizer": recipe.optimizer})
+        values = {key: value for key, value in values.items() if key in own}
     values = _without_dependents(values, given)
     values = {key: None if _means_automatic(key, value) else value for key, value in (values | given).items()}
     if (preset := validate_settings(values).preset) is not None:

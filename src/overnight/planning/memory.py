@@ -118,6 +118,10 @@ class MemoryEstimate:
         if size.is_hf:  # `transformers` keeps its norms, the residual stream and the loss in fp32.
             block, block_input = block + 16 * size.width, 4 * size.width
             logits = checkpointed_logits = (value + 8) * size.vocab_size
+        elif (
+            precision == "fp16"
+        ):  # The residual stream and its norms stay in fp32, where they cannot overflow.
+            block, block_input = block + 8 * size.width, 4 * size.width
         if _materialises_attention(size, kind, precision):
             block += 4 * size.heads * size.context
         return cls(

@@ -38,6 +38,10 @@ def describe(run: Run, config: RunConfig, reporter: Reporter) -> None:
             f"The budget covers this text about {epochs:,.0f} times, so the best weights are kept, not the last."
             " More text would help."
         )
+    optimizer = OPTIMIZERS[training.optimizer]
+    all_without_adamw = training.lora or (training.bigram_tokens and not model.norm_weights)
+    if optimizer.like_muon and all_without_adamw and training.betas != optimizer.betas:
+        reporter.warn("training.betas has no effect, since AdamW updates none of this run's parameters.")
 
 
 def model_name(run: Run, config: RunConfig) -> str:
