@@ -71,7 +71,9 @@ def main(epochs: float, steps: int) -> None:
         [math.log(size) for size in sizes.values()], [math.log(s["valid_bits_per_byte"]) for s in scores]
     )
     crossing = math.exp((math.log(tuned["valid_bits_per_byte_before"]) - intercept) / slope)
-    print(f"Extrapolated as bytes^{slope:.3f}, from scratch meets the untouched base at {crossing:,.0f} bytes.")
+    print(
+        f"Extrapolated as bytes^{slope:.3f}, from scratch meets the untouched base at {crossing:,.0f} bytes."
+    )
 
 
 if __name__ == "__main__":

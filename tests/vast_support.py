@@ -24,6 +24,7 @@ from overnight.run import Run
 
 CAP = 4
 HOURS = 3600
+SPEND_ALL = {"vast.spend_all": True}  # The corpus is far too short for the cap.
 
 # Stands in for the trainer, and ends when the test says how.
 FAKE_TRAINER = """\
@@ -61,7 +62,11 @@ class Night:
     def train(self, settings=None, **options):
         options = {"cost": CAP, "yes": True, "reporter": self.user} | options
         return overnight.train(
-            self.corpus, on="vast", out=self.run, settings=tiny_settings() | (settings or {}), **options
+            self.corpus,
+            on="vast",
+            out=self.run,
+            settings=tiny_settings() | SPEND_ALL | (settings or {}),
+            **options,
         )
 
     def train_until_killed(self, function):
@@ -76,6 +81,7 @@ class Night:
             "--out",
             self.run,
             *tiny_flags(),
+            "--set=vast.spend_all=true",
         ]
         done = subprocess.run(
             [sys.executable, __file__, function, *map(str, arguments)], capture_output=True, text=True

@@ -43,7 +43,10 @@ def test_memory_is_near_the_14_5_gb_of_the_reference_run():
 def test_time_tokens_and_dollars_are_three_views_of_one_plan():
     timed = overnight.plan(time="470m", **REFERENCE)
     assert overnight.plan(tokens=timed.tokens, **REFERENCE).hours == pytest.approx(timed.hours, rel=0.01)
-    assert overnight.plan(cost=timed.cost, **REFERENCE).tokens == pytest.approx(timed.tokens, rel=0.005)
+    capped = overnight.plan(cost=5, **REFERENCE)
+    assert capped.cost - capped.reserve == pytest.approx(capped.hours * 0.459)
+    again = overnight.plan(time=3600 * capped.hours_by_stage["training"], **REFERENCE)
+    assert again.tokens == pytest.approx(capped.tokens, rel=0.005)
 
 
 @pytest.mark.parametrize("cost", [0.5, 4, 100, 5000])
@@ -144,6 +147,12 @@ def test_gpus_as_people_type_them():
         ({"cost": 4, "gpu": "RTX 4070 Ti"}, "is not known"),
         ({"time": "1h", "gpu": "m2", "gpus": 2}, "has one GPU"),
         ({"cost": 0.05, "gpu": "h100"}, "does not cover"),
+        ({"cost": 4, "time": "20m"}, "also covers a rental's boot"),
+        ({"cost": 4, "steps": 10}, "only --cost and --time combine"),
+        ({"cost": 4, "lora": 16}, "--lora needs --from"),
+        ({"cost": 4, "base": "./nowhere"}, "is not a run, or a model"),
+        ({"cost": 4, "base": "./nowhere", "parameters": "7B"}, "each give the model's size"),
+        ({"cost": 4, "sweep": "nowhere"}, "does not exist"),
         ({"cost": 4, "gpus": "0"}, "--gpus cannot be"),
         ({"time": "1h", "tokens_per_second": "nan"}, "--tokens-per-second cannot be"),
         ({"time": "1h", "measure": True, "gpu": "h100"}, "no other speed"),

@@ -89,7 +89,10 @@ def with_likely_price(place: Place, settings: Settings) -> Settings:
     """Until there is an offer, so that a request in dollars can be checked like any other."""
     if places.kind_of(place) != "vast" or settings.budget.cost is None:
         return settings
-    likely = validate_settings({"budget.cost": settings.budget.cost, "price": gpu_named(USUAL_GPU).price})
+    price = gpu_named(USUAL_GPU).price or 0
+    if limit := settings.time_limit:  # At a price that ends the run sooner, the time would not be recorded.
+        price = min(price, 0.99 * 3600 * settings.budget.cost / limit)
+    likely = validate_settings({"budget.cost": settings.budget.cost, "budget.time": limit, "price": price})
     return settings.replace(budget=likely.budget, price=likely.price)
 
 

@@ -53,7 +53,7 @@ def settings_from(
     asked = load_settings(config, overrides_from({**options, "sources": sources}, known, settings))
     if asked.base and not continuing:
         raise OvernightError(
-            "Only `train` starts from a model.",
-            "`prepare` takes its tokenizer with --tokenizer, and `plan` its size with --parameters.",
+            "Only `train` and `plan` start from a model.",
+            "`prepare` takes its tokenizer with --tokenizer.",
         )
     return asked

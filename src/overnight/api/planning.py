@@ -1,6 +1,7 @@
 """The function behind `overnight plan`."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,25 +12,24 @@ from pydantic import ValidationError
 
 from overnight.api.options import Sources, settings_from
 from overnight.api.unused import warn_of_unused
-from overnight.config import Settings
+from overnight.config import Budget, Settings
+from overnight.data.sources.corpus import pinned_name
 from overnight.errors import OvernightError
-from overnight.planning.forecast import Work
-from overnight.planning.hardware import (
-    GPUS,
-    NO_GPU_MEASURED,
-    PRICES_DATE,
-    USUAL_GPU,
-    Gpu,
-    Hardware,
-    gpu_named,
-)
+from overnight.planning.fine_tuning import FineTuningAdvice, advise_fine_tuning
+from overnight.planning.forecast import Forecast, Work
+from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE, Hardware, gpu_named
 from overnight.planning.machines import machine_at
+from overnight.planning.quality import Expectation, on_web_text
 from overnight.planning.quote import FineTuningRow, PricedMachine, Quote, quote, ways_to_fine_tune
+from overnight.planning.recommendation import Option, options_for, recommend
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
+from overnight.setup.advice import expectation_from_sweep
 from overnight.setup.dataset import Dataset
 from overnight.setup.work import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN, Request, work_for
 from overnight.units import format_count, parse_count
+
+_WEB_TEXTS = {USUAL_SOURCE, "c4"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,16 @@ class GpuRow:
     hours: float
     cost: float
     fits: bool
+
+
+@dataclass(frozen=True)
+class Enough:
+    """What the text can use, where the budget buys more."""
+
+    epochs: float
+    tokens: int
+    hours: float
+    cost: float | None
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,16 @@ class PlanResult:
     """It says of each figure whether it is given, measured, quoted or estimated, and how."""
     comparison: list[GpuRow]
     continuing: list[FineTuningRow]
+    text_tokens: int | None
+    """This and `text_bytes` are None where no text is given. There is then taken to be enough for one epoch."""
+    text_bytes: int | None
+    epochs: float
+    expected_bits_per_byte: list[float] | None
+    comparable_to: str | None
+    reserve: float
+    """The part of `cost` that a rental keeps for its disk, its traffic and mishaps."""
+    enough: Enough | None
+    fine_tune: FineTuningAdvice | None
 
 
 def plan(
@@ -81,18 +101,29 @@ def plan(
 ) -> PlanResult:
     """Work out what a budget buys, or what a model costs. `options` are the command's flags, such as `gpu="h100"`."""
     request = _take_request(options)
+    for name in ("replay", "log"):
+        if name in options:
+            raise OvernightError(f"There is no option {name!r}.", "It is for `train`.")
     if request.parameters and not (options.get("recipe") or config or "recipe" in (settings or {})):
         options["recipe"] = "classic"  # Like most models that are known by their size, it can be sharded.
-    asked = settings_from(sources, config, settings, options)
+    asked = settings_from(sources, config, settings, options, continuing=True)
     warn_of_unused("plan --measure" if request.measure else "plan", settings, reporter or Reporter())
     work, exact = work_for(request, asked, reporter or Reporter())
-    quotes = _quotes(work, exact, request.gpus or 1)
-    name, priced, basis = _machine(request, asked, quotes)
+    # The other GPUs have prices of their own, so the time that --price buys is no limit to them.
+    budget = work.settings.budget
+    if budget.cost:
+        budget = Budget(cost=budget.cost, time=options.get("time") or asked.time_limit)
+    work = dataclasses.replace(work, settings=work.settings.replace(budget=budget, price=None))
+    gpus = options_for(work, exact, request.gpus)
+    name, priced, basis = _machine(request, asked, work, gpus)
     offer = quote(work, exact, priced)
     if len(asked.data.sources) > 1:
         Dataset(asked.data, Reporter()).refuse_unread_sources(work.settings, offer.tokens)
     made, model = offer.forecast, offer.forecast.choice.config.model
-    parameters = request.parameters or model.parameters
+    parameters = request.parameters or made.size.parameters
+    has_text = bool(asked.data.sources or request.tokens or request.words or request.pages)
+    text_tokens = max(1, work.text.tokens(model.vocab_size)) if has_text else None
+    expected = _expectation(request, work, made)
     return PlanResult(
         parameters=parameters,
         tokens=offer.tokens,
@@ -111,9 +142,19 @@ def plan(
         download_bytes=made.download_bytes,
         disk_bytes=made.disk_bytes,
         memory_bytes=offer.memory_bytes,
-        basis=_basis(request, asked, priced, offer) | basis,
-        comparison=[_row(gpu, each, request) for gpu, each in quotes.items()],
+        basis=_basis(request, asked, priced, offer) | basis | {"quality": expected.basis},
+        comparison=[_row(option, request) for option in gpus],
         continuing=ways_to_fine_tune(model, request.gpus or 1) if request.parameters else [],
+        text_tokens=text_tokens,
+        text_bytes=round(work.text.bytes) if has_text else None,
+        epochs=offer.tokens / text_tokens if text_tokens else 1.0,
+        expected_bits_per_byte=[round(end, 3) for end in ends] if (ends := expected.bits_per_byte) else None,
+        comparable_to=expected.like,
+        reserve=offer.reserve,
+        enough=_enough(work, priced, offer),
+        fine_tune=advise_fine_tuning(
+            made.choice.config, work.text.bytes, offer.tokens, priced.machine.hardware
+        ),
     )
 
 
@@ -134,21 +175,13 @@ def _take_request(options: dict[str, Any]) -> Request:
     return request
 
 
-def _quotes(work: Work, exact: int | None, count: int) -> dict[Gpu, Quote]:
-    quotes = {}
-    for gpu in reversed(GPUS):
-        with suppress(OvernightError):  # The budget may be too small for this one.
-            quotes[gpu] = quote(work, exact, PricedMachine.of(gpu, count))
-    return quotes
-
-
-def _row(gpu: Gpu, offer: Quote, request: Request) -> GpuRow:
-    count = request.gpus or 1
+def _row(option: Option, request: Request) -> GpuRow:
+    gpu, offer = option.gpu, option.quote
     return GpuRow(
         gpu=gpu.name,
-        gpus=count,
+        gpus=option.count,
         mfu=gpu.mfu,
-        price=count * (gpu.price or 0),
+        price=option.count * (gpu.price or 0),
         parameters=request.parameters or offer.forecast.size.parameters,
         tokens=offer.tokens,
         hours=sum(offer.hours.values()),
@@ -158,7 +191,7 @@ def _row(gpu: Gpu, offer: Quote, request: Request) -> GpuRow:
 
 
 def _machine(
-    request: Request, asked: Settings, quotes: dict[Gpu, Quote]
+    request: Request, asked: Settings, work: Work, options: list[Option]
 ) -> tuple[str, PricedMachine, dict[str, str]]:
     """Return the machine of the plan's first lines, and where its speed and price come from."""
     count, basis = request.gpus or 1, {"price": "given"} if asked.price else {}
@@ -174,7 +207,9 @@ def _machine(
     if request.tokens_per_second and not request.gpu:
         name, priced = "a machine of that speed", PricedMachine(Machine(), None, rented=False)
     else:
-        gpu = gpu_named(request.gpu) if request.gpu else _usual_gpu(quotes)
+        gpu, why = (gpu_named(request.gpu), "given") if request.gpu else recommend(options, work)
+        if not asked.price:  # A given price is that of a given number of GPUs.
+            count = next((option.count for option in options if option.gpu == gpu), count)
         if count > 1 and gpu.kind != "cuda":
             raise OvernightError(f"An {gpu.name} has one GPU.", "Leave out --gpus.")
         name, priced = f"{count} x {gpu.name}", PricedMachine.of(gpu, count)
@@ -182,6 +217,7 @@ def _machine(
             "speed": f"estimated at up to {gpu.mfu:.0%} MFU of a quoted {gpu.teraflops:g} TFLOP/s per GPU;"
             f" {NO_GPU_MEASURED}",
             "price": f"estimated, as of {PRICES_DATE}",
+            "machine": why,
         } | basis
     if request.tokens_per_second:
         machine = machine_at(request.tokens_per_second, priced.machine.hardware)
@@ -190,16 +226,27 @@ def _machine(
     return name, dataclasses.replace(priced, price=asked.price or priced.price), basis
 
 
-def _usual_gpu(quotes: dict[Gpu, Quote]) -> Gpu:
-    """Return the usual GPU or, if the model that suits the budget does not fit it, the cheapest that it fits."""
-    usual = gpu_named(USUAL_GPU)
-    fitting = [gpu for gpu, offer in quotes.items() if offer.memory_bytes is not None]
-    roomy = [gpu for gpu in fitting if not quotes[gpu].forecast.choice.limited_by_memory]
-    if not fitting or usual in roomy:
-        return usual
-    if not roomy:
-        return max(fitting, key=lambda gpu: gpu.gigabytes)
-    return min(roomy, key=lambda gpu: (quotes[gpu].cost or 0) / quotes[gpu].tokens)
+def _enough(work: Work, priced: PricedMachine, offer: Quote) -> Enough | None:
+    if (less := work.cut_to_text(offer.forecast.choice)) is None:
+        return None
+    try:
+        short = quote(less, None, priced)
+    except OvernightError:  # The text is too short for one batch.
+        return None
+    return Enough(less.settings.budget.epochs or 0, short.tokens, sum(short.hours.values()), short.cost)
+
+
+def _expectation(request: Request, work: Work, made: Forecast) -> Expectation:
+    if request.sweep:
+        return expectation_from_sweep(request.sweep.expanduser(), work, made)
+    sources = work.settings.data.sources
+    if not (sources or request.tokens or request.words or request.pages):
+        sources = [USUAL_SOURCE]
+    names = set(map(pinned_name, sources))
+    if work.base or not names or not names <= _WEB_TEXTS:
+        return Expectation(None, "no published run is like this one; --sweep takes a sweep of your own")
+    text_tokens = work.text.tokens(made.choice.config.model.vocab_size)
+    return on_web_text(made.choice, text_tokens, names == {USUAL_SOURCE})
 
 
 def _this_machine(asked: Settings, count: int | None) -> tuple[str, PricedMachine]:
@@ -224,13 +271,16 @@ def _basis(request: Request, asked: Settings, priced: PricedMachine, offer: Quot
         tokens += f" at {pages}{WORDS_PER_TOKEN} words per token"
     own_text = asked.data.sources or request.tokens or request.words or request.pages
     parameters = "given; the shape is estimated" if request.parameters else "given" if sized else "estimated"
+    if asked.base:
+        parameters = "estimated from the base's configuration"
     if offer.forecast.choice.limited_by_memory:
         parameters += "; the budget suits a larger model than fits"
     return {
         "parameters": parameters,
         "tokens": tokens,
+        "text": "given" if request.tokens else "estimated",
         "hours": "given" if budget.time and not (budget.cost or priced.rented) else "estimated",
-        "cost": "given" if budget.cost else "estimated",
+        "cost": "given" if budget.cost and math.isclose(offer.cost or 0, budget.cost) else "estimated",
         "disk": "estimated" if own_text else f"estimated for web text like {USUAL_SOURCE}",
     } | (
         {"memory": "estimated" if offer.memory_bytes else "estimated: it does not fit"}

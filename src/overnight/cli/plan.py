@@ -4,11 +4,13 @@ import typer
 
 import overnight
 from overnight.cli import options as o
+from overnight.errors import shell_command
 from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
 
 if TYPE_CHECKING:
     from overnight.api.planning import PlanResult
 
+_LONG_HOURS = 36
 _STAGES = {"training": "training", "boot": "boot", "set_up": "set-up", "copying": "copying home"}
 
 
@@ -22,13 +24,21 @@ def plan(
     steps: o.Steps = None,
     epochs: o.Epochs = None,
     parameters: Annotated[str | None, o.option("--parameters", "7B", "The size of the model.")] = None,
+    base: Annotated[
+        str | None, o.option("--from", "MODEL", "Plan to fine-tune this model. Its weights are not fetched.")
+    ] = None,
+    lora: Annotated[str | None, o.option("--lora", "RANK", "With --from: train only LoRA adapters.")] = None,
+    sweep: Annotated[
+        str | None, o.option("--sweep", "DIR", "Take the expected quality from this sweep of the same text.")
+    ] = None,
     words: Annotated[str | None, o.option("--words", "N", "The size of the text, in words.")] = None,
     pages: Annotated[str | None, o.option("--pages", "N", "The size of the text, in pages.")] = None,
     tokens_per_second: Annotated[
         str | None, o.option("--tokens-per-second", "N", "The speed of the whole machine.")
     ] = None,
     gpu: Annotated[
-        str | None, o.option("--gpu", "NAME", "A GPU, or a Mac's chip such as m2-pro [default: rtx4090]")
+        str | None,
+        o.option("--gpu", "NAME", "A GPU, or a Mac's chip such as m2-pro [default: the best value]"),
     ] = None,
     gpus: Annotated[str | None, o.option("--gpus", "N", "How many of them [default: 1]")] = None,
     measure: Annotated[bool, typer.Option("--measure", help="Take the speed from this machine.")] = False,
@@ -57,6 +67,9 @@ def plan(
         steps=steps,
         epochs=epochs,
         parameters=parameters,
+        base=base,
+        lora=lora,
+        sweep=sweep,
         words=words,
         pages=pages,
         tokens_per_second=tokens_per_second,
@@ -75,6 +88,7 @@ def plan(
         print_json(result)
     else:
         _print_figures(result)
+        _print_advice(result)
         _print_comparison(result)
         _print_fine_tuning(result)
 
@@ -85,6 +99,12 @@ def _print_figures(plan: "PlanResult") -> None:
     def line(label: str, text: str, figure: str) -> None:
         print(f"{label:<10}{text}  [{plan.basis[figure]}]")
 
+    if plan.basis.get("machine", "given") != "given":
+        print(f"{'Rent':<10}{plan.machine}: {plan.basis['machine']}  [estimated]")
+    if plan.expected_bits_per_byte:
+        low, high = plan.expected_bits_per_byte
+        like = f": {plan.comparable_to}" if plan.comparable_to else ""
+        line("Quality", f"{low:.2f} to {high:.2f} bits per byte{like}", "quality")
     shape = (
         f"{format_amount(plan.layers, 'layer')}, width {plan.width}, context {plan.context},"
         f" vocabulary {plan.vocab_size:,}"
@@ -96,6 +116,10 @@ def _print_figures(plan: "PlanResult") -> None:
         f"{format_count(plan.tokens)}: {ratio} per parameter, against Chinchilla's {CHINCHILLA}",
         "tokens",
     )
+    if plan.text_tokens and plan.text_bytes:
+        epochs = f"{plan.epochs:,.0f}" if plan.epochs >= 100 else f"{plan.epochs:.3g}"
+        size = f"{format_bytes(plan.text_bytes)}, {format_count(plan.text_tokens)} tokens"
+        line("Text", f"{size}: {epochs} epoch{'' if epochs == '1' else 's'}", "text")
     line("Speed", f"{format_count(plan.tokens_per_second)} tokens/s on {plan.machine}", "speed")
     stages = [
         f"{_STAGES[name]} {format_duration(3600 * hours)}" for name, hours in plan.hours_by_stage.items()
@@ -105,7 +129,8 @@ def _print_figures(plan: "PlanResult") -> None:
         print("Cost      not known: add --price with the dollars per hour")
     else:
         line("Price", f"${plan.price:g}/h", "price")
-        line("Cost", format_dollars(plan.cost), "cost")
+        reserve = f", of which {format_dollars(plan.reserve)} is kept for disk, traffic and mishaps"
+        line("Cost", format_dollars(plan.cost) + (reserve if plan.reserve else ""), "cost")
     if plan.download_files:
         files = format_amount(plan.download_files, "file")
         line("Download", f"{files}, {format_bytes(plan.download_bytes)}", "disk")
@@ -117,6 +142,31 @@ def _print_figures(plan: "PlanResult") -> None:
             else "more than the device has"
         )
         line("Memory", peak, "memory")
+
+
+def _print_advice(plan: "PlanResult") -> None:
+    notes = []
+    if enough := plan.enough:
+        cost = f" and {format_dollars(enough.cost)}" if enough.cost else ""
+        notes.append(
+            f"The text cannot use this budget: --epochs {enough.epochs:g} is enough, in about"
+            f" {_hours(enough.hours)}{cost}. `train --on vast` rents no more than that."
+        )
+    elif plan.hours > _LONG_HOURS and plan.basis["cost"] == "given":
+        notes.append(
+            f"That is {plan.hours / 24:.1f} days. For the best model by tomorrow, on more or faster GPUs,"
+            " add --time 24h."
+        )
+    count, _, gpu = plan.machine.partition(" x ")
+    if count != "1" and plan.basis.get("machine", "given") != "given":
+        flags = shell_command("--on", "vast", "--set", f"vast.gpus={count}", "--set", f"vast.gpu={gpu}")
+        notes.append(f"To rent that machine, give `train` the same budget and: {flags}")
+    if plan.fine_tune:
+        notes.append(f"{plan.fine_tune.reason}:\n  {plan.fine_tune.command}")
+    if not plan.expected_bits_per_byte:
+        notes.append(f"No quality is given: {plan.basis['quality']}.")
+    if notes:
+        print("", *notes, sep="\n")
 
 
 def _print_comparison(plan: "PlanResult") -> None:

@@ -131,7 +131,7 @@ class Section(BaseModel):
 
 class Budget(Section):
     time: Seconds | None = None
-    """Settings with a cost and a price fill this in."""
+    """Settings with a cost and a price fill this in, unless a shorter time is given."""
     cost: Dollars | None = None
     tokens: Count | None = None
     steps: Count | None = None
@@ -248,6 +248,7 @@ class VastSettings(Section):
     cuda: Positive = 12.8
     checkpoints: bool = True
     send_hub_token: bool = False
+    spend_all: bool = False
 
 
 class Settings(Section):
@@ -288,8 +289,8 @@ class Settings(Section):
     @model_validator(mode="after")
     def _at_most_one_budget(self) -> Self:
         given = [f"--{name}" for name, value in self.budget if value is not None]
-        if len(given) > 1:
-            raise ValueError(f"give one budget, not {' and '.join(given)}")
+        if len(given) > 1 and given != ["--time", "--cost"]:
+            raise ValueError(f"give one budget, not {' and '.join(given)}; only --cost and --time combine")
         return self
 
     @model_validator(mode="after")
@@ -324,11 +325,21 @@ class Settings(Section):
     @classmethod
     def _dollars_become_time(cls, values: Any, validate: Any) -> Self:
         settings = validate(values)
-        if settings.budget.cost is None or settings.price is None:
+        if settings.budget.cost is None or settings.time_limit:
             return settings
-        seconds = max(0.001, round(3600 * settings.budget.cost / settings.price, 3))
-        return settings.replace(budget=settings.budget.replace(time=seconds))
+        return settings.replace(budget=settings.budget.replace(time=settings._seconds_bought()))
+
+    def _seconds_bought(self) -> float | None:
+        if self.budget.cost is None or self.price is None:
+            return None
+        return max(0.001, round(3600 * self.budget.cost / self.price, 3))
+
+    @property
+    def time_limit(self) -> float | None:
+        """The time that was given beside a cost, unless at this price the dollars run out first."""
+        time, bought = self.budget.time, self._seconds_bought()
+        return time if self.budget.cost and time and (bought is None or time < bought) else None
 
     @field_serializer("budget")
     def _budget_as_given(self, budget: Budget) -> Budget:
-        return budget if budget.cost is None else budget.replace(time=None)
+        return budget if budget.cost is None else budget.replace(time=self.time_limit)

@@ -70,8 +70,10 @@ def batch_and_tokens(
         else:
             tokens = budget.tokens or (training.tokens_per_parameter or 0) * model.parameters
         tokens = max(1, tokens)
-        if training.batch_tokens is None:
-            batch = _batch(budget, workload, tokens, text_tokens)
+        best = training.batch_tokens or _batch(budget, workload, tokens, text_tokens)
+        if best == batch:
+            break
+        batch = best
     return batch, int(batch * budget.steps if budget.steps else tokens)
 
 

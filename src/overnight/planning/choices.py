@@ -121,6 +121,12 @@ def best_tokens(workload: Workload, counted_per_trained_token: float) -> float:
     return size * per_weight
 
 
+def worth_in_fresh_tokens(tokens: int, text_tokens: int) -> float:
+    """Discount repeated text, as Muennighoff et al. 2023 do."""
+    repeats, most = max(0.0, tokens / text_tokens - 1), constants.WORTH_OF_REPEATS
+    return min(tokens, text_tokens) * (1 + most * (1 - math.exp(-repeats / most)))
+
+
 class _Search:
     """Tries each size for one request, text and machine."""
 
@@ -163,8 +169,7 @@ class _Search:
             return abs(math.log(tokens / fresh))
         if ratio := request.training.tokens_per_parameter:
             return abs(math.log(tokens / workload.model.parameters / ratio))
-        repeats, most = max(0.0, tokens / fresh - 1), constants.WORTH_OF_REPEATS
-        worth = min(tokens, fresh) * (1 + most * (1 - math.exp(-repeats / most)))
+        worth = worth_in_fresh_tokens(tokens, fresh)
         return abs(math.log(worth / best_tokens(workload, candidate.bigram_tokens / tokens)))
 
     def _candidate(self, model: ModelConfig, bigram_init: bool) -> _Candidate:

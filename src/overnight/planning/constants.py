@@ -50,6 +50,7 @@ CHINCHILLA = 20
 # much as fresh text.
 WORTH_OF_REPEATS = 15
 EPOCHS_AS_GOOD_AS_FRESH = 4
+ENOUGH_EPOCHS = 60  # By their law, this many bring 98% of all that repeats can.
 # Quoted: it follows from loss exponents near 0.3 (Hoffmann et al. 2022). A model that gets e^x times its best
 # tokens per weight needs e^(0.075 x^2) times the compute for the same loss.
 COST_OF_MISFIT = 0.075
@@ -118,6 +119,23 @@ LAW_PRIOR_ERROR, LAW_PRIOR_RUNS = (
 )  # The relative noise of a score, and how many runs that belief is worth.
 LAW_DRIFT_PER_DOUBLING = 0.005  # What the law's own form may be off by, beyond the largest run.
 
+# ---- Expected quality ----
+
+# Quoted: nanochat (92d63d4) on FineWeb-Edu, by FLOPs. Its rows start at document starts, which flatters them.
+NANOCHAT_BITS_PER_BYTE = {1e18: 0.897, 2e18: 0.862, 5e18: 0.829, 1e19: 0.800}
+# Quoted: the FLOPs and bits per character of GPT-2 small's shape, trained with AdamW on 3.64B tokens of FineWeb-Edu.
+# Its HellaSwag was 29.45%, and GPT-2 small's is 29.55%.
+GPT2_SMALL_RUN = (2.8e18, 0.956)
+# Guessed. No check.
+WIDENING_PER_DOUBLING = 0.015  # Of each end of the range, beyond those runs.
+OTHER_WEB_TEXT_FACTOR = 1.2
+
+# ---- When to fine-tune ----
+
+# Extrapolated from 1.6 MB, and rounded down. Check: `python benchmarks/fine_tune_or_not.py`.
+LITTLE_TEXT_BYTES = 10e6
+MIN_FINE_TUNING_TOKENS = 4096  # The shortest fine-tuning that was measured.
+
 # ---- Speed ----
 
 DEVICE_KINDS = {
@@ -146,6 +164,7 @@ GPU_HOST_ENCODED_BYTES_PER_SECOND = 100e6
 # Guessed, cautiously, for a rented machine. No check.
 BOOT_SECONDS, SET_UP_SECONDS, COPYING_SECONDS = 600, 900, 300
 DOWNLOAD_BYTES_PER_SECOND, LAPTOP_BYTES_PER_SECOND = 60e6, 3e6
+USUAL_STORAGE_PRICE, USUAL_TRAFFIC_PRICE = 0.2, 0.004  # Dollars per GB and month, and per GB.
 
 # ---- Memory ----
 

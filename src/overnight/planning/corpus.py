@@ -8,6 +8,11 @@ from overnight.planning.constants import BYTES_PER_TOKEN_OFFSET, BYTES_PER_TOKEN
 MAX_BIGRAM_TOKENS = 2**25
 
 
+def bytes_per_token(vocab_size: int) -> float:
+    """Return what a BPE of that size gives on English."""
+    return max(1.0, BYTES_PER_TOKEN_SLOPE * math.log2(vocab_size) + BYTES_PER_TOKEN_OFFSET)
+
+
 @dataclass(frozen=True)
 class CorpusStats:
     """The size of the text. Its tokens are estimated until it has been prepared, and counted from then on."""
@@ -20,8 +25,7 @@ class CorpusStats:
     """The tokens at hand for bigram initialisation, where the cache holds only a part of the text."""
 
     def tokens(self, vocab_size: int) -> int:
-        english = BYTES_PER_TOKEN_SLOPE * math.log2(vocab_size) + BYTES_PER_TOKEN_OFFSET
-        return round(self.bytes / (self.bytes_per_token or max(1.0, english)))
+        return round(self.bytes / (self.bytes_per_token or bytes_per_token(vocab_size)))
 
     def countable(self, vocab_size: int) -> int:
         return min(self.tokens(vocab_size), self.countable_tokens)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from overnight.config import Settings
+from overnight.config import Budget, Settings
 from overnight.data.layout import SHARD_TOKENS, capacity_for
 from overnight.planning import constants
 from overnight.planning.budgets import tokens_needed
@@ -26,6 +26,17 @@ class Work:
     """It gives the files and bytes to download for so many tokens. None means that nothing is prepared."""
     streamed: bool = False
     base: BaseModel | None = None
+
+    def epochs(self, choice: Choice) -> float:
+        return choice.tokens / max(1, self.text.tokens(choice.config.model.vocab_size))
+
+    def cut_to_text(self, choice: Choice) -> "Work | None":
+        """Return the work that is enough for the text, if time or dollars would buy more than it can use."""
+        settings = self.settings
+        enough = constants.EPOCHS_AS_GOOD_AS_FRESH if settings.base else constants.ENOUGH_EPOCHS
+        if not (settings.budget.time or settings.budget.cost) or self.epochs(choice) <= enough:
+            return None
+        return dataclasses.replace(self, settings=settings.replace(budget=Budget(epochs=enough)))
 
 
 @dataclass(frozen=True)

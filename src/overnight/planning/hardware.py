@@ -12,6 +12,10 @@ from overnight.planning.constants import DEVICE_KINDS
 
 PRICES_DATE = "June 2026"
 USUAL_GPU = "RTX 4090"
+USUAL_RENTALS = [
+    *("RTX 3090", "RTX 4090", "RTX 5090", "L4", "L40S", "A10", "A100"),
+    *("H100", "H100 PCIe", "H100 NVL", "H200", "H200 NVL", "B200"),
+]
 NO_GPU_MEASURED = "no GPU has yet been measured with this trainer"
 # The share of the peak that whole runs of GPT-2 small have reached: on an RTX 4090, and on H100s with llm.c.
 _GEFORCE, _DATA_CENTRE = 0.6, 0.4

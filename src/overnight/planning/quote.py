@@ -1,15 +1,17 @@
 """Hours and dollars for some work on one machine, and the memory of fine-tuning a model."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
-from overnight.config import Budget, ModelConfig
+from overnight.config import ModelConfig
 from overnight.errors import OvernightError
 from overnight.planning.constants import BOOT_SECONDS, SET_UP_SECONDS
 from overnight.planning.forecast import Forecast, Work, forecast, training_seconds
 from overnight.planning.hardware import GPUS, Gpu
 from overnight.planning.machines import machine_with
 from overnight.planning.memory import USUAL_LORA_RANK, MemoryEstimate, Method, ModelSize
+from overnight.planning.rental import Listing, RentalPricer
 from overnight.planning.speed import Machine
 
 _USUAL_SHARDS = 8
@@ -36,50 +38,46 @@ class Quote:
     hours: dict[str, float]
     cost: float | None
     memory_bytes: int | None
+    reserve: float = 0.0
+    """The part of a rental's `cost` that is for its disk, its traffic and mishaps, not for these hours."""
+
+    @property
+    def flops(self) -> float:
+        return self.tokens * self.forecast.choice.config.model.flops_per_token()
 
 
 def quote(work: Work, exact_tokens: int | None, priced: PricedMachine) -> Quote:
-    dollars = work.settings.budget.cost
-    made = _within_cost(work, priced, dollars) if dollars else _forecast(work, priced)
+    made, cap = _within_cost(work, priced) if work.settings.budget.cost else (None, None)
+    made = made or forecast(work, priced.machine, priced.prepares)
     tokens, seconds = made.choice.tokens, made.seconds
     if exact_tokens:
         seconds += training_seconds(made.choice, exact_tokens, priced.machine)
         seconds -= training_seconds(made.choice, tokens, priced.machine)
-    hours = {name: value / 3600 for name, value in ({"training": seconds} | _overhead(made, priced)).items()}
+    stages = {"training": seconds}
+    if priced.rented:
+        stages |= {"boot": BOOT_SECONDS, "set_up": SET_UP_SECONDS, "copying": made.copying_seconds}
+    hours = {name: value / 3600 for name, value in stages.items()}
     cost = priced.price and priced.price * sum(hours.values())
     memory = made.memory_bytes(priced.machine.hardware) if priced.machine.hardware else None
-    return Quote(made, exact_tokens or tokens, hours, cost, memory)
+    return Quote(
+        made, exact_tokens or tokens, hours, cap or cost, memory, cap - cost if cap and cost else 0.0
+    )
 
 
-def _forecast(work: Work, priced: PricedMachine, seconds: float | None = None) -> Forecast:
-    if seconds is not None:
-        budget = Budget(time=seconds, cost=work.settings.budget.cost)
-        work = dataclasses.replace(work, settings=work.settings.replace(budget=budget, price=priced.price))
-    return forecast(work, priced.machine, priced.prepares)
-
-
-def _within_cost(work: Work, priced: PricedMachine, cost: float) -> Forecast:
+def _within_cost(work: Work, priced: PricedMachine) -> tuple[Forecast, float | None]:
+    """Return what the dollars buy and, for a rental, the most that it can cost."""
+    settings, cost = work.settings, work.settings.budget.cost or 0
     if priced.price is None:
         raise OvernightError("--cost needs the machine's price.", "Add --price with the dollars per hour.")
-    bought = 3600 * cost / priced.price
-    made = _forecast(work, priced, bought)
-    # Less time buys a smaller model, which comes home sooner.
-    for _ in range(2 * priced.rented):
-        if (left := bought - sum(_overhead(made, priced).values())) <= 0:
-            raise OvernightError(
-                f"At ${priced.price:.2f}/h, ${cost:g} does not cover a rental's boot, set-up and copying.",
-                "Give a larger --cost.",
-            )
-        made = _forecast(work, priced, left)
-    if (over := made.seconds + sum(_overhead(made, priced).values()) - bought) > 0:
-        made = _forecast(work, priced, max(1, made.seconds - over))
-    return made
-
-
-def _overhead(made: Forecast, priced: PricedMachine) -> dict[str, float]:
+    pricer = RentalPricer(work, settings.time_limit, prepares=priced.prepares)
+    name = priced.machine.hardware.label if priced.machine.hardware else "this machine"
+    listing = Listing(name, priced.machine, priced.price)
     if not priced.rented:
-        return {}
-    return {"boot": BOOT_SECONDS, "set_up": SET_UP_SECONDS, "copying": made.copying_seconds}
+        return pricer.forecast(
+            listing, min(3600 * cost / priced.price, settings.time_limit or math.inf)
+        ), None
+    _, terms, seconds = pricer.time_for_money(listing, cost)
+    return pricer.forecast(listing, seconds), min(cost, sum(terms.items(seconds).values()))
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ def may_choose_vocabulary(settings: Settings, text: CorpusStats) -> bool:
 
 def models_to_try(settings: Settings, text: CorpusStats, bigram_init: bool) -> list[ModelConfig]:
     """Return the models, from the smallest up."""
+    settings = settings.with_recipe()
     given = settings.model
     sizes = dict.fromkeys(
         (given.layers or layers, given.width or width)
@@ -41,7 +42,7 @@ def models_to_try(settings: Settings, text: CorpusStats, bigram_init: bool) -> l
 
 
 def _model(settings: Settings, text: CorpusStats, layers: int, width: int) -> ModelConfig:
-    """Return a model of about that size, bent around whatever the user has fixed."""
+    """Return a model of about that size, bent around whatever is fixed. The recipe must be spelled out."""
     given = settings.model
     unit = 2 * (given.heads or given.kv_heads or 1)
     width = given.width or unit * math.ceil(width / unit)
@@ -60,16 +61,16 @@ def _model(settings: Settings, text: CorpusStats, layers: int, width: int) -> Mo
         context = next(
             (length for length in range(context, context // 2, -1) if batch % length == 0), context
         )
-    return ModelConfig.of(
-        settings,
-        vocab_size,
-        layers=layers,
-        width=width,
-        heads=heads,
-        kv_heads=given.kv_heads or heads,
-        ffn_width=given.ffn_width or max(2 * width, 8 * width // 3 // 128 * 128),
-        context=given.context or context,
-    )
+    sizes = {
+        "vocab_size": vocab_size,
+        "layers": layers,
+        "width": width,
+        "heads": heads,
+        "kv_heads": given.kv_heads or heads,
+        "ffn_width": given.ffn_width or max(2 * width, 8 * width // 3 // 128 * 128),
+        "context": given.context or context,
+    }
+    return ModelConfig(**vars(given) | sizes)
 
 
 def longest_context(text_tokens: int) -> int:

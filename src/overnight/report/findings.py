@@ -10,6 +10,7 @@ from overnight.errors import shell_command
 from overnight.planning.choices import best_tokens, workload_of
 from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.report.snapshot import RunSnapshot
+from overnight.setup.advice import fine_tuning_advice
 from overnight.units import format_count, format_duration
 
 _NOTABLE_CHANGE = 0.01
@@ -54,6 +55,7 @@ def findings(snapshot: RunSnapshot) -> list[Finding]:
     }
     if not found["diverged"]:  # More text or budget would not help a run that has.
         found["memorising"] = _overfitting(snapshot)
+        found["little text"] = _little_text(snapshot)
         found["too few tokens"] = _too_few_tokens(snapshot)
         found["still improving"] = None if found["memorising"] else _still_improving(snapshot)
     return [Finding(snapshot.name, kind, *words) for kind, words in found.items() if words] + damage
@@ -105,6 +107,8 @@ def _still_improving(snapshot: RunSnapshot) -> tuple[str, str] | None:
 
 def _doubled(snapshot: RunSnapshot) -> str:
     budget = snapshot.settings.budget
+    if limit := snapshot.settings.time_limit:
+        return f"--cost {2 * (budget.cost or 0):.15g} --time {format_duration(2 * limit)}"
     if budget.cost is None and budget.time is not None:
         return f"--time {format_duration(2 * budget.time)}"
     return " ".join(f"--{name} {2 * value:.15g}" for name, value in budget if value and name != "time")
@@ -135,6 +139,11 @@ def _overfitting(snapshot: RunSnapshot) -> tuple[str, str] | None:
         f"{sign} The text has been read {snapshot.epochs:.3g} times.",
         "Add text. Failing that, use a smaller model, a smaller budget or more training.dropout.",
     )
+
+
+def _little_text(snapshot: RunSnapshot) -> tuple[str, str] | None:
+    advice = fine_tuning_advice(snapshot.run)
+    return advice and (f"{advice.reason}.", f"Try it: {advice.command}")
 
 
 def _too_few_tokens(snapshot: RunSnapshot) -> tuple[str, str] | None:

@@ -11,6 +11,7 @@ from overnight.planning.hardware import Hardware
 from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.advice import fine_tuning_advice
 from overnight.units import format_amount, format_count
 
 
@@ -18,6 +19,7 @@ def describe(run: Run, config: RunConfig, reporter: Reporter) -> None:
     plan = run.require_plan()
     cache, model, training = TokenCache.open(plan.text.cache), config.model, config.training
     epochs = plan.expected_tokens / cache.train_tokens
+    advice = fine_tuning_advice(run)
     lines = {
         "Run": str(run.path),
         "Text": f"{format_count(cache.train_tokens)} tokens; vocabulary {cache.vocab_size:,}"
@@ -31,6 +33,7 @@ def describe(run: Run, config: RunConfig, reporter: Reporter) -> None:
         + (f", dropout {training.dropout:g}" if training.dropout else ""),
         "With": _techniques(config, cache),
         "From": _fine_tuning(config),
+        "Better": advice and f"{advice.reason}: {advice.command}",
     }
     reporter.info("\n".join(f"{label:<10}{line}" for label, line in lines.items() if line))
     if epochs > EPOCHS_AS_GOOD_AS_FRESH:

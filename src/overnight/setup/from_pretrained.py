@@ -16,8 +16,8 @@ from overnight.models.loading import read_model, require_model, run_named
 from overnight.models.lora import stacked_experts
 from overnight.models.pretrained import context_of
 from overnight.models.weights import save_tensors
-from overnight.planning.sizes import as_settings
 from overnight.run import BaseRecord, Run
+from overnight.setup.base_config import outline_of_our_run
 from overnight.setup.inheritance import Outline
 
 
@@ -62,20 +62,12 @@ class Base:
 
 
 def _outline_of_run(run: Run) -> Outline:
-    plan, earlier = require_model(run), run.base
-    name, tokenizer = str(run.path), str(run.tokenizer_path)
-    if earlier and earlier.foreign:
-        outline = _outline_of_folder(run.base_path, name)
+    require_model(run)
+    if (earlier := run.base) and earlier.foreign:
+        outline = _outline_of_folder(run.base_path, str(run.path))
         record = dataclasses.replace(outline.record, licence=earlier.licence)
-        return dataclasses.replace(outline, record=record, tokenizer=tokenizer)
-    config = run.read_config()
-    record = BaseRecord(
-        foreign=False,
-        parameters=plan.parameters,
-        vocab_size=plan.vocab_size,
-        tied_embeddings=config.model.tied_embeddings,
-    )
-    return Outline(name, tokenizer, config.recipe, as_settings(config.model), config.model.context, record)
+        return dataclasses.replace(outline, record=record, tokenizer=str(run.tokenizer_path))
+    return outline_of_our_run(run)
 
 
 def _outline_of_folder(folder: Path, name: str) -> Outline:

@@ -1,6 +1,7 @@
 """From what `plan` is told, which may be as little as a count of parameters, to work that can be forecast."""
 
 import dataclasses
+from pathlib import Path
 
 from overnight.config import Budget, Count, Positive, Section, Settings
 from overnight.errors import OvernightError
@@ -10,7 +11,9 @@ from overnight.planning.forecast import Work
 from overnight.planning.sizes import LARGEST_VOCABULARY, as_settings, typical_model
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
+from overnight.setup.base_config import read_outline
 from overnight.setup.dataset import Dataset
+from overnight.setup.inheritance import inherit
 
 WORDS_PER_PAGE = 500
 WORDS_PER_TOKEN = 0.75
@@ -30,6 +33,7 @@ class Request(Section):
     gpu: str | None = None
     gpus: Count | None = None
     measure: bool = False
+    sweep: Path | None = None
 
 
 def work_for(request: Request, settings: Settings, reporter: Reporter) -> tuple[Work, int | None]:
@@ -52,6 +56,11 @@ def work_for(request: Request, settings: Settings, reporter: Reporter) -> tuple[
             "--epochs needs text to pass over.", "Give a source, --tokens, --words or --pages."
         )
     settings = settings.replace(budget=budget)
+    if settings.base:
+        if request.parameters:
+            raise OvernightError("--parameters and --from each give the model's size.", "Give only one.")
+        settings, base = _with_base(settings, reporter)
+        return dataclasses.replace(_with_text(settings, amount, reporter), base=base), None
     work = _with_text(settings, amount, reporter)
     if request.parameters is None:
         return work, None
@@ -60,6 +69,14 @@ def work_for(request: Request, settings: Settings, reporter: Reporter) -> tuple[
     return dataclasses.replace(
         work, settings=settings.replace(model=as_settings(model)), text=text
     ), budget.tokens
+
+
+def _with_base(asked: Settings, reporter: Reporter) -> tuple[Settings, BaseRecord]:
+    """Inherit as `train` does. That needs a text and a budget in time, which a plan may not have yet."""
+    outline, sources = read_outline(str(asked.base)), asked.data.sources
+    data = asked.data.replace(sources=sources or [USUAL_SOURCE])
+    settings = inherit(asked.replace(data=data, budget=Budget(time=1e6)), outline, reporter)
+    return settings.replace(data=settings.data.replace(sources=sources), budget=asked.budget), outline.record
 
 
 def _text_tokens(request: Request, settings: Settings) -> float | None:

@@ -38,6 +38,8 @@ class TrainState:
 
     def _is_extended_by(self, budget: Budget) -> bool:
         if self.budget.cost and budget.cost:  # At a second rental's price, the same dollars are another time.
-            return budget.cost > self.budget.cost
+            old, new = self.budget.time or 0, budget.time or 0
+            # A --time beside the dollars may be what ended the run, or may leave more dollars unused.
+            return (budget.cost > self.budget.cost and new != old) or (self.progress == 1 and new > old)
         pairs = zip(dict(self.budget).values(), dict(budget).values(), strict=True)
         return self.progress == 1 or not any(old and new and new <= old for old, new in pairs)

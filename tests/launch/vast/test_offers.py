@@ -15,10 +15,13 @@ import overnight
 from overnight import OvernightError
 from overnight.config import load_settings
 from overnight.launch import places
-from overnight.launch.vast.bill import STOPPING_SECONDS, Bill, Rental, Terms
+from overnight.launch.vast.bill import Bill, Rental
 from overnight.launch.vast.client import find_keys
 from overnight.launch.vast.hub_token import secrets_for
+from overnight.planning.hardware import gpu_named
+from overnight.planning.rental import STOPPING_SECONDS, Terms
 from overnight.run import Run
+from overnight.units import parse_count
 
 
 def ranked(service, offers, **options):
@@ -221,3 +224,44 @@ def test_a_rental_recorded_by_the_first_release_opens_whole(tmp_path):
     (tmp_path / "place.json").write_text(stored)
     places.record(run, places.recorded(run))
     assert json.loads((tmp_path / "place.json").read_text()) == json.loads(stored)
+
+
+def listed_at_usual_prices(gpu, count=1):
+    known = gpu_named(gpu)
+    return offer(
+        1, gpu_name=gpu, num_gpus=count, gpu_ram=1000 * known.gigabytes, dph_base=count * known.price
+    )
+
+
+@pytest.mark.parametrize("budget", [{"cost": 4}, {"cost": 20, "time": "6h"}, {"cost": 20, "time": "2h"}])
+def test_plan_gives_the_tokens_that_a_rental_buys(service, budget):
+    plan = overnight.plan("fineweb-edu", **budget)
+    count, gpu = plan.machine.split(" x ")
+    service.offers = [listed_at_usual_prices(gpu, int(count))]
+    settings = {"vast.gpus": count, "vast.gpu": gpu}
+    preview = overnight.train("fineweb-edu", on="vast", dry_run=True, settings=settings, **budget)
+    parameters, tokens = map(
+        parse_count, re.search(r"about (\S+) parameters, (\S+) tokens", preview).groups()
+    )
+    assert (parameters, tokens) == pytest.approx((plan.parameters, plan.tokens), rel=0.01)
+
+
+@pytest.mark.parametrize("budget", [{"cost": 20}, {"time": "8h"}, {"cost": 20, "time": "8h"}])
+def test_no_more_is_rented_than_the_text_can_use_unless_asked(service, corpus, budget):
+    service.offers = [listed_at_usual_prices("RTX 4090")]
+
+    def cap(**settings):
+        user = User()
+        text = overnight.train(corpus, on="vast", dry_run=True, settings=settings, reporter=user, **budget)
+        return float(re.search(r"At most +\$([\d.]+)", text)[1]), "".join(user.warnings)
+
+    (cut, said), (whole, silent) = cap(), cap(**{"vast.spend_all": True})
+    assert cut < 1 and "60 epochs are enough" in said and "vast.spend_all=true" in said
+    assert whole > 3.6 and "enough" not in silent
+
+
+def test_a_time_beside_the_cost_bounds_the_rental(night, service):
+    service.offers = [offer(1, dph_base=0.2)]  # At the usual price, the dollars would run out first.
+    night.train(time="10h")
+    assert 9 * 3600 < Run(night.run).settings.budget.time < 9.6 * 3600
+    night.check()

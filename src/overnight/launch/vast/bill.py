@@ -11,80 +11,10 @@ from typing import Annotated, Any, Self
 from pydantic import Field
 
 from overnight.planning.constants import BOOT_SECONDS
+from overnight.planning.rental import STOPPING_SECONDS, Terms
 
 LABEL_PATTERN = r"^overnight-[0-9a-f]{16}$"
-PARKED_HOURS = 48
 LONGEST_BOOT_SECONDS = 2 * BOOT_SECONDS
-STOPPING_SECONDS = 120
-"""From the end of a lease to the end of the charge: the watchdog's tick, its request, and some retries."""
-SAVING_SECONDS = 120
-_RECONNECTING_SECONDS = 300
-_COPIES_COVERED = 2
-
-
-@dataclass(frozen=True)
-class Terms:
-    """An offer's prices, and the allowances of one run on it."""
-
-    machine: str
-    disk_gigabytes: int
-    hourly: float
-    """The $/h of a running instance, with its disk."""
-    disk_hourly: float
-    inbound: float
-    """Dollars for all that it downloads."""
-    outbound_a_byte: float
-    """Dollars per byte fetched. The name is a key of `place.json`."""
-    model_bytes: int
-    run_bytes: int
-    set_up_seconds: float
-    copying_seconds: float
-
-    @property
-    def parked(self) -> float:
-        return PARKED_HOURS * self.disk_hourly
-
-    @property
-    def outbound(self) -> float:
-        return _COPIES_COVERED * self.run_bytes * self.outbound_a_byte
-
-    @property
-    def restart_seconds(self) -> float:
-        return _RECONNECTING_SECONDS + self.copying_seconds
-
-    @property
-    def restart(self) -> float:
-        return self.dollars(self.restart_seconds + 2 * STOPPING_SECONDS)
-
-    @property
-    def longest_set_up_seconds(self) -> float:
-        return 2 * self.set_up_seconds
-
-    @property
-    def closing_seconds(self) -> float:
-        """The part of a lease that comes after training."""
-        return SAVING_SECONDS + self.copying_seconds
-
-    def at(self, hourly: float) -> Self:
-        return dataclasses.replace(self, hourly=hourly)
-
-    def dollars(self, seconds: float) -> float:
-        return self.hourly * seconds / 3600
-
-    def seconds(self, dollars: float) -> float:
-        return 3600 * dollars / self.hourly
-
-    def items(self, training_seconds: float, slow_start: bool = False) -> dict[str, float]:
-        """All that a cap has to cover."""
-        starting = (2 if slow_start else 1) * (BOOT_SECONDS + self.set_up_seconds)
-        return {
-            "boot and set-up": self.dollars(starting),
-            "training": self.dollars(training_seconds),
-            "fetching": self.dollars(self.closing_seconds + STOPPING_SECONDS),
-            "bandwidth": self.inbound + self.outbound,
-            f"{PARKED_HOURS} hours of a stopped disk": self.parked,
-            "one restart to fetch": self.restart,
-        }
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from overnight import files
 from overnight.errors import OvernightError
 from overnight.launch.vast.bill import LABEL_PATTERN
 from overnight.launch.vast.client import Client, Instance, find_keys
+from overnight.planning.rental import HOURS_PER_MONTH
 from overnight.run import Run
-
-HOURS_PER_MONTH = 720
 
 
 @dataclass(frozen=True)

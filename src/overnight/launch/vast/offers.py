@@ -1,6 +1,5 @@
 """Which machines would do, and how much training each gives for the money."""
 
-import dataclasses
 import math
 from collections import Counter
 from contextlib import suppress
@@ -9,33 +8,32 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from overnight.config import Budget, VastSettings
+from overnight.config import VastSettings
 from overnight.errors import OvernightError
-from overnight.launch.vast.bill import PARKED_HOURS, Terms
 from overnight.launch.vast.client import Client
-from overnight.launch.vast.ledger import HOURS_PER_MONTH
 from overnight.planning.constants import SET_UP_SECONDS
-from overnight.planning.forecast import Forecast, Work, forecast
-from overnight.planning.hardware import Gpu, gpu_named, recognise_gpu
+from overnight.planning.forecast import Forecast
+from overnight.planning.hardware import USUAL_RENTALS, Gpu, gpu_named, recognise_gpu
 from overnight.planning.machines import machine_with
-from overnight.units import format_bytes, format_dollars
+from overnight.planning.rental import (
+    HOURS_PER_MONTH,
+    IMAGE_BYTES,
+    PARKED_HOURS,
+    SMALLEST_DISK_GIGABYTES,
+    SPARE,
+    Listing,
+    RentalPricer,
+    Terms,
+    too_little,
+)
+from overnight.units import format_bytes
 
 _PRICED_GIGABYTES = 8
-_SMALLEST_DISK_GIGABYTES = 10
-_IMAGE_BYTES, _PACKAGE_BYTES = 12e9, 2e9
-_UPLOAD_BYTES_PER_SECOND = 1e6
-# The machine chooses the model from its own measured speed, and so may want more than was forecast.
-_SPARE = 1.5
-_SHORTEST_TRAINING_SECONDS = 300
 _SECONDS_AFTER_TRAINING = 3600 * (PARKED_HOURS + 2)
 # Older GPUs lack bf16 and flash attention, and fall far short of the speed that they would be ranked by.
 _AMPERE = 800
 # The service cuts a reply short at about 64 offers, and allows 10 searches a minute.
 _FULL_REPLY, _MOST_SEARCHES, _ENOUGH_PER_GPU = 64, 4, 4
-_USUAL_GPUS = [
-    *("RTX 3090", "RTX 4090", "RTX 5090", "L4", "L40S", "A10", "A100"),
-    *("H100", "H100 PCIe", "H100 NVL", "H200", "H200 NVL", "B200"),
-]
 _SERVICE_NAMES = {
     "T4": ["Tesla T4"],
     "A100": ["A100 PCIE", "A100 SXM4"],
@@ -73,12 +71,19 @@ class Offer(BaseModel):
 
     @property
     def image_dollars(self) -> float:
-        return _IMAGE_BYTES / 1e9 * self.inet_down_cost
+        return IMAGE_BYTES / 1e9 * self.inet_down_cost
 
     @property
     def gpu_hourly(self) -> float:
         return max(
             self.dph_base or 0, self.dph_total - _PRICED_GIGABYTES * self.storage_cost / HOURS_PER_MONTH, 1e-3
+        )
+
+    @property
+    def listing(self) -> Listing:
+        name, machine = f"{self.num_gpus} x {self.gpu_name}", machine_with(self.gpu, self.num_gpus)
+        return Listing(
+            name, machine, self.gpu_hourly, self.storage_cost, self.inet_down_cost, self.inet_up_cost
         )
 
     def meets(self, wanted: VastSettings) -> bool:
@@ -105,9 +110,9 @@ class Offer(BaseModel):
 
 
 def search(client: Client, wanted: VastSettings) -> list[Offer]:
-    if (wanted.disk or math.inf) < _SMALLEST_DISK_GIGABYTES:
+    if (wanted.disk or math.inf) < SMALLEST_DISK_GIGABYTES:
         raise OvernightError(
-            f"vast.disk is {wanted.disk}, and Vast.ai rents at least {_SMALLEST_DISK_GIGABYTES} GB.",
+            f"vast.disk is {wanted.disk}, and Vast.ai rents at least {SMALLEST_DISK_GIGABYTES} GB.",
             "Give more, or leave it out.",
         )
     query: dict[str, Any] = {
@@ -147,7 +152,7 @@ def search(client: Client, wanted: VastSettings) -> list[Offer]:
 
 def _service_names(wanted: VastSettings) -> list[str]:
     """Spell the wanted GPUs as the service does."""
-    chosen = [gpu_named(name).name.removesuffix(" 80GB") for name in wanted.gpu] or _USUAL_GPUS
+    chosen = [gpu_named(name).name.removesuffix(" 80GB") for name in wanted.gpu] or USUAL_RENTALS
     return [spelling for name in chosen for spelling in _SERVICE_NAMES.get(name, [name])]
 
 
@@ -162,15 +167,12 @@ class PricedOffer:
     score: float
 
 
-@dataclass
+@dataclass(frozen=True)
 class OfferRanker:
-    """Prices one run on many offers."""
+    """Ranks the offers for one run."""
 
-    work: Work
-    upload_bytes: int
-    done_seconds: float
+    pricer: RentalPricer
     done_tokens: int
-    _forecasts: dict[tuple[Gpu, int, float | None], Forecast] = dataclasses.field(default_factory=dict)
 
     def rank(self, offers: list[Offer], money: float | None) -> list[PricedOffer]:
         """Return the offers that will do, best first. `money` is what is left of the cap, if there is one yet."""
@@ -184,34 +186,28 @@ class OfferRanker:
             raise OvernightError(f"No offer will do. The cheapest: {refusals[0].cause}", refusals[0].remedy)
         return sorted(ranked, key=lambda priced: -priced.score)
 
-    def forecast(self, offer: Offer, training_seconds: float | None) -> Forecast:
-        """For a budget in dollars, give the time that it buys."""
-        if (key := (offer.gpu, offer.num_gpus, training_seconds)) not in self._forecasts:
-            settings = self.work.settings
-            if training_seconds is not None:
-                budget = Budget(time=self.done_seconds + training_seconds, cost=settings.budget.cost)
-                settings = settings.replace(budget=budget, price=offer.gpu_hourly)
-            work = dataclasses.replace(self.work, settings=settings)
-            self._forecasts[key] = forecast(work, machine_with(offer.gpu, offer.num_gpus))
-        return self._forecasts[key]
+    def forecast(self, priced: PricedOffer) -> Forecast:
+        in_dollars = self.pricer.work.settings.budget.cost is not None
+        return self.pricer.forecast(priced.offer.listing, priced.training_seconds if in_dollars else None)
 
     def _price(self, offer: Offer, money: float | None) -> PricedOffer:
-        budget, speed = self.work.settings.budget, offer.num_gpus * offer.gpu.mfu * offer.gpu.teraflops
+        pricer, listing = self.pricer, offer.listing
+        budget, speed = pricer.work.settings.budget, offer.num_gpus * offer.gpu.mfu * offer.gpu.teraflops
         if budget.cost is not None:
             assert money is not None
-            made, terms, seconds = self._time_for_money(offer, money)
+            made, terms, seconds = pricer.time_for_money(listing, money)
             items = terms.items(seconds)
             score = speed * (seconds - 8 * made.download_bytes / (1e6 * offer.inet_down))
         else:
-            made = self.forecast(offer, None)
-            terms = self._terms(offer, made)
+            made = pricer.forecast(listing, None)
+            terms = pricer.terms(listing, made)
             share_left = max(0.0, 1 - self.done_tokens / max(1, made.choice.tokens))
-            seconds = made.seconds - self.done_seconds if budget.time else made.seconds * share_left
-            items = terms.items(
-                seconds if budget.time else _SPARE * seconds + SET_UP_SECONDS, slow_start=True
-            )
+            seconds = made.seconds - pricer.done_seconds if budget.time else made.seconds * share_left
+            items = terms.items(seconds if budget.time else SPARE * seconds + SET_UP_SECONDS, slow_start=True)
             if money is not None and (needed := sum(terms.items(seconds).values())) > money:
-                raise _too_little(offer, needed, money)
+                raise too_little(listing, needed, money)
+            if seconds + terms.overhead_seconds > (pricer.limit or math.inf):
+                raise OvernightError(f"{terms.machine} is too slow for the time.", "Give a longer --time.")
             score = (speed if budget.time else 1) / sum(terms.items(seconds).values())
         if made.memory_bytes(offer.gpu.hardware(offer.num_gpus, offer.gpu_ram * 2**20)) is None:
             raise OvernightError(
@@ -227,47 +223,3 @@ class OfferRanker:
         if (offer.duration or math.inf) < terms.seconds(items["training"]) + _SECONDS_AFTER_TRAINING:
             raise OvernightError("its host takes it back too soon.", "Try again later.")
         return PricedOffer(offer, terms, seconds, items, score)
-
-    def _time_for_money(self, offer: Offer, money: float) -> tuple[Forecast, Terms, float]:
-        # The run's size sets the reserves, and they set its time, so go round twice.
-        seconds = max(3600 * money / offer.gpu_hourly, _SHORTEST_TRAINING_SECONDS)
-        for _ in range(2):
-            # Rounded up to a scale, so that many offers share one forecast.
-            made = self.forecast(
-                offer, 1.2 ** math.ceil(math.log(max(seconds, _SHORTEST_TRAINING_SECONDS), 1.2))
-            )
-            terms = self._terms(offer, made)
-            seconds = terms.seconds(money - sum(terms.items(0).values()))
-        if seconds < _SHORTEST_TRAINING_SECONDS:
-            raise _too_little(offer, sum(terms.items(_SHORTEST_TRAINING_SECONDS).values()), money)
-        return made, terms, seconds
-
-    def _terms(self, offer: Offer, made: Forecast) -> Terms:
-        settings = self.work.settings
-        size_is_open = not (settings.model.layers and settings.model.width)
-        spare, kept = _SPARE if size_is_open else 1, settings.training.keep_checkpoints
-        run_bytes = spare * made.run_bytes * (1 + kept / 2)
-        inbound = _SPARE * made.download_bytes + made.base_bytes + self.upload_bytes + _PACKAGE_BYTES
-        needed = math.ceil((inbound + _SPARE * (2 * made.cache_bytes + run_bytes)) / 1e9) + 4
-        disk = settings.vast.disk or max(needed, _SMALLEST_DISK_GIGABYTES)
-        disk_hourly = disk * offer.storage_cost / HOURS_PER_MONTH
-        return Terms(
-            machine=f"{offer.num_gpus} x {offer.gpu_name}",
-            disk_gigabytes=disk,
-            hourly=offer.gpu_hourly + disk_hourly,
-            disk_hourly=disk_hourly,
-            inbound=offer.image_dollars + inbound / 1e9 * offer.inet_down_cost,
-            outbound_a_byte=offer.inet_up_cost / 1e9,
-            model_bytes=round(spare * made.model_bytes),
-            run_bytes=round(run_bytes),
-            set_up_seconds=SET_UP_SECONDS + self.upload_bytes / _UPLOAD_BYTES_PER_SECOND,
-            copying_seconds=made.copying_seconds,
-        )
-
-
-def _too_little(offer: Offer, needed: float, money: float) -> OvernightError:
-    return OvernightError(
-        f"{offer.gpu_name} needs {format_dollars(needed)} with its reserves,"
-        f" and {format_dollars(max(0, money))} of the cap is left.",
-        "Give a larger budget.",
-    )

@@ -30,7 +30,7 @@ class Provisioner:
     ) -> None:
         self._manager, self._quote, self._reporter = manager, quote, manager.reporter
         self._user, self._procs, self._secrets = user, procs, secrets
-        self._settings = quote.ranker.work.settings
+        self._settings = quote.ranker.pricer.work.settings
 
     def begin(self) -> Workspace:
         manager, ranked, failures = self._manager, self._quote.ranked, 0
@@ -212,7 +212,10 @@ class Provisioner:
         """Dollars become time only now, so what booting and setting up did not use goes to training."""
         manager, settings, seconds = self._manager, self._settings, self._training_seconds()
         if settings.budget.cost:
-            done = self._quote.ranker.done_seconds
+            pricer = self._quote.ranker.pricer
+            done = pricer.done_seconds
+            if pricer.limit:
+                seconds = min(seconds, pricer.limit - manager.rental.terms.overhead_seconds - done)
             total = min(float(int(done + seconds)), self._quote.longest_seconds or float("inf"))
             settings, seconds = settings.replace(budget=Budget(time=total)), total - done
         manager.save(bought_seconds=settings.budget.time if self._settings.budget.cost else None)

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from overnight.config import Budget, Settings, flatten
+from overnight.config import Budget, Settings, flatten, load_settings
 from overnight.errors import OvernightError
 from overnight.launch.place import LaunchRequest
 from overnight.launch.ssh.bundle import run_bundle
-from overnight.launch.vast.bill import PARKED_HOURS, Bill
+from overnight.launch.vast.bill import Bill
 from overnight.launch.vast.client import Client
-from overnight.launch.vast.offers import OfferRanker, PricedOffer, search
+from overnight.launch.vast.offers import Offer, OfferRanker, PricedOffer, search
+from overnight.planning.rental import PARKED_HOURS, RentalPricer
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.dataset import Dataset
@@ -42,7 +43,11 @@ class Quote:
         base = request.run.base if Run.is_run(request.run.path) else None
         dataset = Dataset(settings.data, Reporter())
         work = work_of(settings.replace(budget=budget), dataset, base)
-        ranker = OfferRanker(work, run_bundle(request.run, settings, "").size, *_done(request.run))
+        typed = load_settings(None, {k: v for k, v in flatten(request.changes) if k.startswith("budget.")})
+        limit = typed.time_limit if new_budget else settings.time_limit
+        done_seconds, done_tokens = _done(request.run)
+        upload_bytes = run_bundle(request.run, settings, "").size
+        ranker = OfferRanker(RentalPricer(work, limit, upload_bytes, done_seconds), done_tokens)
         offers = search(client, settings.vast)
         if not offers:
             raise OvernightError(
@@ -50,26 +55,49 @@ class Quote:
                 "Try again later, or loosen vast.gpu, vast.reliability, vast.memory or vast.download.",
             )
         ranked = ranker.rank(offers, budget.cost and budget.cost - bill.settled)
-        if not (Run.is_run(request.run.path) and request.run.plan):
-            made = ranker.forecast(ranked[0].offer, ranked[0].training_seconds if budget.cost else None)
-            dataset.refuse_unread_sources(settings, made.choice.tokens)
-        return cls(
-            ranker, ranked, budget.cost or bill.settled + sum(ranked[0].items.values()), bill.settled, longest
+        cap = budget.cost or bill.settled + sum(ranked[0].items.values())
+        quote = cls(ranker, ranked, cap, bill.settled, longest)
+        if Run.is_run(request.run.path) and request.run.plan:
+            return quote
+        dataset.refuse_unread_sources(settings, ranker.forecast(ranked[0]).choice.tokens)
+        return quote if settings.vast.spend_all else quote._cut_to_text(offers, request.reporter)
+
+    def _cut_to_text(self, offers: list[Offer], reporter: Reporter) -> "Quote":
+        """Rent no more than the text can use, and never more than was asked for."""
+        pricer, choice = self.ranker.pricer, self.ranker.forecast(self.ranked[0]).choice
+        if (work := pricer.work.cut_to_text(choice)) is None:
+            return self
+        time = pricer.work.settings.budget.time
+        limit = time + self.ranked[0].terms.overhead_seconds if time and not self.in_dollars else pricer.limit
+        ranker = OfferRanker(RentalPricer(work, limit, pricer.upload_bytes), 0)
+        try:
+            ranked = ranker.rank(offers, self.money)
+        except OvernightError:  # The whole budget is already about the least that can be rented.
+            return self
+        reporter.warn(
+            f"The budget would cover this text about {pricer.work.epochs(choice):,.0f} times, and"
+            f" {work.settings.budget.epochs:g} epochs are enough, so only those are rented."
+            " To spend it all, add --set vast.spend_all=true."
         )
+        cap = min(self.cap, self.settled + sum(ranked[0].items.values()))
+        return Quote(ranker, ranked, cap, self.settled, None)
+
+    @property
+    def in_dollars(self) -> bool:
+        return self.ranker.pricer.work.settings.budget.cost is not None
 
     @property
     def money(self) -> float:
         return self.cap - self.settled
 
     def describe(self, credit: float) -> str:
-        priced, in_dollars = self.ranked[0], self.ranker.work.settings.budget.cost is not None
-        made = self.ranker.forecast(priced.offer, priced.training_seconds if in_dollars else None)
+        priced, made = self.ranked[0], self.ranker.forecast(self.ranked[0])
         items = priced.items | ({"earlier rentals": self.settled} if self.settled else {})
         lines = [
             f"Offer     {_name(priced)}, with {priced.terms.disk_gigabytes} GB of disk",
             f"Model     about {format_count(made.size.parameters)} parameters,"
             f" {format_count(made.choice.tokens)} tokens in {format_duration(priced.training_seconds)} (estimated)",
-            f"Traffic   {format_bytes(self.ranker.upload_bytes)} from here,"
+            f"Traffic   {format_bytes(self.ranker.pricer.upload_bytes)} from here,"
             f" {format_bytes(made.download_bytes + made.base_bytes)} from the web",
             f"At most   {format_dollars(self.cap)}, of your {format_dollars(credit)} of credit:",
             *(f"{format_dollars(dollars):>18}  {name}" for name, dollars in items.items()),

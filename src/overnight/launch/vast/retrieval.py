@@ -6,9 +6,9 @@ from overnight.errors import OvernightError
 from overnight.launch.place import Unreachable
 from overnight.launch.ssh.workspace import Workspace
 from overnight.launch.vast import clock, ledger
-from overnight.launch.vast.bill import STOPPING_SECONDS
 from overnight.launch.vast.client import Instance
 from overnight.launch.vast.instance import POLL_SECONDS, InstanceManager
+from overnight.planning.rental import STOPPING_SECONDS
 from overnight.units import format_dollars
 
 _LONGEST_PAUSE_SECONDS = 30

@@ -7,8 +7,8 @@ spans of time, so the host's clock need not agree with ours.
 import shlex
 
 from overnight.launch.ssh.host import Host
-from overnight.launch.vast.bill import Terms
 from overnight.launch.vast.client import service_url
+from overnight.planning.rental import Terms
 
 IDLE_SECONDS = 600
 """How long it waits for a fetch, once there is no training."""

@@ -1,0 +1,106 @@
+"""When fine-tuning an open model beats training a new one, and which. `plan`, `train` and the report ask here."""
+
+from dataclasses import dataclass
+
+from overnight.config import DataSettings, ModelConfig, RunConfig, Settings
+from overnight.config.resolved import VALID_BYTES
+from overnight.errors import shell_command
+from overnight.planning import constants
+from overnight.planning.corpus import CorpusStats
+from overnight.planning.hardware import Hardware
+from overnight.planning.memory import USUAL_LORA_RANK, MemoryEstimate, Method, ModelSize
+from overnight.units import format_bytes, format_count
+
+
+@dataclass(frozen=True)
+class OpenModel:
+    """A model on the Hub with the Apache 2.0 licence and no gate. Its sizes are quoted."""
+
+    name: str
+    parameters: int
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    vocab_size: int
+    context: int
+    """The context that `train` would choose."""
+    tied_embeddings: bool = True
+    foreign: bool = True
+
+    @property
+    def size(self) -> ModelSize:
+        sizes = {name: getattr(self, name) for name in ("layers", "width", "heads", "kv_heads", "context")}
+        return ModelSize.of(ModelConfig.of(Settings(), self.vocab_size, ffn_width=0, **sizes), self)
+
+    @property
+    def flops_per_token(self) -> int:
+        return 6 * self.parameters + 12 * self.layers * self.width * self.context
+
+
+# The smallest first.
+OPEN_MODELS = [
+    OpenModel("HuggingFaceTB/SmolLM2-135M", 135_000_000, 30, 576, 9, 3, 49_152, 512),
+    OpenModel("HuggingFaceTB/SmolLM2-360M", 362_000_000, 32, 960, 15, 5, 49_152, 1024),
+    OpenModel("HuggingFaceTB/SmolLM2-1.7B", 1_710_000_000, 24, 2048, 32, 32, 49_152, 2048),
+    OpenModel("Qwen/Qwen2.5-7B", 7_620_000_000, 28, 3584, 28, 4, 152_064, 2048, tied_embeddings=False),
+]
+
+
+@dataclass(frozen=True)
+class FineTuningAdvice:
+    base: str
+    lora: int | None
+    reason: str
+    command: str
+
+
+def advise_fine_tuning(
+    config: RunConfig, text_bytes: float, tokens: int, hardware: Hardware | None
+) -> FineTuningAdvice | None:
+    """Name the largest open model that fits, and that this run's FLOPs would take once over its text.
+
+    If they take none that far, or the machine's memory is not known, it is the smallest.
+    """
+    if config.base or not config.data.sources or text_bytes >= constants.LITTLE_TEXT_BYTES:
+        return None
+    flops = tokens * config.model.flops_per_token(config.training.softmax_samples)
+    for model in reversed(OPEN_MODELS if hardware else OPEN_MODELS[:1]):
+        text_tokens = CorpusStats(text_bytes).tokens(model.vocab_size)
+        # A base is scored before and after.
+        scored = text_tokens * min(1 / 9, VALID_BYTES / max(1, text_bytes))
+        affordable = int(flops / model.flops_per_token - 2 * constants.COST_OF_SCORING * scored)
+        least = max(constants.MIN_FINE_TUNING_TOKENS, 0 if model == OPEN_MODELS[0] else text_tokens)
+        ranks = [rank for rank in (None, USUAL_LORA_RANK) if _fits(model, rank, hardware)]
+        if affordable >= least and ranks:
+            epochs = min(affordable // max(1, text_tokens), constants.EPOCHS_AS_GOOD_AS_FRESH)
+            words = [*_text_words(config.data), "--from", model.name]
+            words += ["--lora", str(ranks[0])] if ranks[0] else []
+            words += ["--epochs", str(epochs)] if epochs else ["--tokens", str(affordable)]
+            reason = (
+                f"With only {format_bytes(text_bytes)} of text, the same compute should give a better model by"
+                f" fine-tuning {model.name} ({format_count(model.parameters)} parameters, quoted; Apache 2.0)"
+            )
+            return FineTuningAdvice(model.name, ranks[0], reason, shell_command("overnight", "train", *words))
+    return None
+
+
+def _fits(model: OpenModel, lora_rank: int | None, hardware: Hardware | None) -> bool:
+    if hardware is None:
+        return True
+    estimate = MemoryEstimate.of(model.size, Method(lora_rank), hardware.kind, hardware.precision)
+    return estimate.least(hardware.world_size) <= hardware.memory
+
+
+def _text_words(data: DataSettings) -> list[str]:
+    """Return the sources, and the flags that say how to read them."""
+    words = [f"./{source}" if source.startswith("-") else source for source in data.sources]
+    words += [word for name in data.valid for word in ("--valid", name)]
+    words += [word for name in data.text_fields for word in ("--text-field", name)]
+    if data.encoding != DataSettings().encoding:
+        words += ["--encoding", data.encoding]
+    if data.documents:
+        words += ["--documents", str(data.documents)]
+    if data.parse_special:
+        words.append("--parse-special")
+    return words
