@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from overnight.api.model import load
     from overnight.api.planning import plan
     from overnight.api.reporting import write_report
+    from overnight.api.sweep import sweep
     from overnight.api.training import resume, train
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "resume",
     "status",
     "stop",
+    "sweep",
     "train",
     "write_report",
 ]
@@ -54,6 +56,7 @@ _MODULES = {
     "resume": "training",
     "status": "elsewhere",
     "stop": "elsewhere",
+    "sweep": "sweep",
     "train": "training",
     "write_report": "reporting",
 }

@@ -23,6 +23,10 @@ class OvernightError(Exception):
         return f"{self.cause}\n{self.remedy}".strip()
 
 
+class TrainingDiverged(OvernightError):
+    """The loss would not stay finite. Training again with the same settings would end the same way."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal ended training early, after the run was saved. The command exits with 128 plus its number."""
 

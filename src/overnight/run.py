@@ -121,6 +121,8 @@ class _Manifest:
 
 
 class Run:
+    MANIFEST = "run.json"
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.config_path = self.path / "config.yaml"
@@ -133,7 +135,7 @@ class Run:
         self.lock_path = self.path / ".lock"
         self.base_path = self.path / "base"
         self._base_record_path = self.path / "base.json"
-        self._manifest_path = self.path / "run.json"
+        self._manifest_path = self.path / self.MANIFEST
 
     @staticmethod
     def is_run(path: str | Path) -> bool:
@@ -147,6 +149,8 @@ class Run:
                     f"{path} holds no run yet: its `train` has only just begun, or was killed at the start.",
                     "If it was killed, give the same `train` command again.",
                 )
+            if Path(path, "sweep.json").expanduser().is_file():
+                raise OvernightError(f"{path} is a sweep, not one run.", "Give one of the run folders in it.")
             cause = "is not a run folder" if Path(path).expanduser().exists() else "does not exist"
             raise OvernightError(f"{path} {cause}.", "Give the folder that `overnight train` printed.")
         run = cls(path)
@@ -263,6 +267,10 @@ class Run:
     @property
     def repeat_command(self) -> str:
         return shell_command("overnight", "train", "--config", str(self.config_path))
+
+    def members(self) -> "list[Run]":
+        """Return the runs in this folder's own folders, which only a sweep has."""
+        return []
 
     def require_plan(self) -> Plan:
         if (plan := self.plan) is None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
+from overnight.comparison.folder import open_run_or_sweep
 from overnight.config import Settings, flatten, load_settings, validate_settings
 from overnight.errors import OvernightError
 from overnight.launch import places
@@ -40,14 +41,14 @@ def status(
         if follow:
             raise OvernightError("--follow follows one run.", "Name its folder.")
         return open_rentals()
-    folder = Run.open(run)
+    folder = open_run_or_sweep(run)
     now = _status(folder)
     return _follow(folder, now, reporter or Reporter()) if follow and now.active else now
 
 
 def stop(run: str | Path, *, reporter: Reporter | None = None) -> Status:
     """Have a run save and stop, wherever it is."""
-    folder, reporter = Run.open(run), reporter or Reporter()
+    folder, reporter = open_run_or_sweep(run), reporter or Reporter()
     with reporter.task("Stopping"):
         places.recorded(folder).stop(folder, reporter)
     return _status(folder)
@@ -55,7 +56,7 @@ def stop(run: str | Path, *, reporter: Reporter | None = None) -> Status:
 
 def fetch(run: str | Path, *, reporter: Reporter | None = None) -> Status:
     """Bring a run's folder up to date with the machine that trains it."""
-    folder = Run.open(run)
+    folder = open_run_or_sweep(run)
     places.recorded(folder).fetch(folder, reporter or Reporter())
     return _status(folder)
 

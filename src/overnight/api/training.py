@@ -66,11 +66,11 @@ def train(
     if places.kind_of(place) in ("here", "slurm"):  # A host has its own packages and login.
         ranks.broadcast_from_main(check_loggers, asked)
     with Stopwatch(started) as stopwatch:
-        run = Run(ranks.broadcast_from_main(lambda: _create(asked, out, reporter)))
+        run = Run(ranks.broadcast_from_main(lambda: create_run(asked, out, reporter)))
         try:
             if not isinstance(place, Here):
                 return elsewhere.start(place, LaunchRequest(run, run.settings, {}, procs, reporter, yes))
-            return _launch(run, procs, stopwatch, reporter)
+            return train_here(run, procs, stopwatch, reporter)
         except BaseException as error:
             preempted = isinstance(error, Stopped) and error.signal != signal.SIGINT
             if ranks.is_main and run.plan is None and not preempted and not places.is_recorded(run):
@@ -126,7 +126,7 @@ def resume(
         if result := Ranks.current().broadcast_from_main(finished_result):
             reporter.info(f"{run} has already finished. A larger budget would extend it.")
             return result
-        return _launch(folder, procs, stopwatch, reporter)
+        return train_here(folder, procs, stopwatch, reporter)
 
 
 def _started() -> float:
@@ -134,7 +134,7 @@ def _started() -> float:
     return float(os.environ.pop(STARTED_VARIABLE, time.time()))
 
 
-def _create(asked: Settings, out: str | Path | None, reporter: Reporter) -> Path:
+def create_run(asked: Settings, out: str | Path | None, reporter: Reporter) -> Path:
     settings, base = _with_base(asked, reporter)
     return Run.create(*_request(settings, out, reporter), add_base=base.move_into if base else None).path
 
@@ -160,7 +160,7 @@ def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> 
     return path, settings.replace(data=dataset.absolute)
 
 
-def _launch(run: Run, procs: int | None, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:
+def train_here(run: Run, procs: int | None, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:
     if procs is not None and (procs < 1 or under_torchrun()):
         raise OvernightError(
             f"--procs cannot be {procs} here.", "Give 1 or more, and leave it out under torchrun."

@@ -20,6 +20,7 @@ from overnight.cli.report import report
 from overnight.cli.resume import resume
 from overnight.cli.sample import sample
 from overnight.cli.streams import guard_streams
+from overnight.cli.sweep import sweep
 from overnight.cli.train import train
 from overnight.errors import JobFailed, OvernightError
 from overnight.launch import STARTED_VARIABLE
@@ -36,6 +37,7 @@ app = typer.Typer(
 for command in (
     train,
     resume,
+    sweep,
     plan,
     doctor,
     prepare,

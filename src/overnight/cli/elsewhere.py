@@ -50,6 +50,7 @@ def fetch(run: RunFolder, json: o.Json = False) -> None:
 
 def show_status(now: "Status", json: bool) -> None:
     from overnight.cli.terminal import print_json, printable
+    from overnight.comparison.folder import SweepFolder
     from overnight.run import Run
 
     if json:
@@ -69,6 +70,8 @@ def show_status(now: "Status", json: bool) -> None:
         lines.append(f"Watch it: overnight status {run} --follow")
     elif now.state != "finished":
         lines.append(f"Resume with: overnight resume {run}")
+    elif SweepFolder.is_sweep(now.run):
+        lines.append(f"Fetch and rank its runs: overnight sweep --out {run}")
     elif Run(now.run).finished and (result := Run(now.run).result) and result.steps == now.steps:
         lines.append(f"Try it: overnight sample {run} PROMPT")
     else:

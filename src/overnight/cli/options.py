@@ -45,6 +45,10 @@ Recipe = Annotated[
     str | None,
     option("--recipe", "NAME", "portable (Qwen3 block, Muon; default) or classic (Llama block, AdamW)."),
 ]
+From = Annotated[
+    str | None, option("--from", "MODEL", "Fine-tune a run, a transformers folder or a Hub name.")
+]
+Lora = Annotated[str | None, option("--lora", "RANK", "With --from: train only LoRA adapters.")]
 Config = Annotated[str | None, option("--config", "PRESET|YAML", "20m, 50m, 90m, 110m or a settings file.")]
 Set = Annotated[list[str] | None, option("--set", "KEY=VALUE", "Change a setting, such as model.layers=4.")]
 Log = Annotated[

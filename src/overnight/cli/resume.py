@@ -5,7 +5,9 @@ import typer
 
 import overnight
 from overnight.cli import options as o
+from overnight.cli.sweep import show_sweep
 from overnight.cli.train import show_training
+from overnight.errors import OvernightError
 
 
 def resume(
@@ -24,7 +26,20 @@ def resume(
     yes: o.Yes = False,
     json: o.Json = False,
 ) -> None:
-    """Resume a run. A budget extends it, and is the new total."""
+    """Resume a run or a sweep. A budget extends a run, and is the new total."""
+    from overnight.comparison.folder import SweepFolder
+
+    if SweepFolder.is_sweep(run):
+        if any([time, cost, tokens, steps, epochs, price, log, dry_run, yes]):
+            raise OvernightError(
+                f"{run} is a sweep, which takes only --on, --procs and its place's settings here.",
+                "To add budgets, repeat its `overnight sweep` command with more values.",
+            )
+        settings = o.parse_set(assignments)
+        show_sweep(
+            lambda said: overnight.sweep(out=run, settings=settings, procs=procs, on=on, reporter=said), json
+        )
+        return
     show_training(
         lambda reporter: overnight.resume(
             run,

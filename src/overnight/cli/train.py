@@ -34,10 +34,8 @@ def train(
     documents: o.Documents = None,
     parse_special: o.ParseSpecial = False,
     recipe: o.Recipe = None,
-    base: Annotated[
-        str | None, o.option("--from", "MODEL", "Fine-tune a run, a transformers folder or a Hub name.")
-    ] = None,
-    lora: Annotated[str | None, o.option("--lora", "RANK", "With --from: train only LoRA adapters.")] = None,
+    base: o.From = None,
+    lora: o.Lora = None,
     replay: Annotated[
         list[str] | None, o.option("--replay", "SOURCE", "Mix in 5% of this general text.")
     ] = None,

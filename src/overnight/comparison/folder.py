@@ -1,8 +1,10 @@
 """The sweep folder: `sweep.json`, which lists the trials, beside an ordinary run folder for each."""
 
+import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from overnight import files
 from overnight.errors import OvernightError
@@ -19,52 +21,114 @@ class Trial:
     """Its run folder, inside the sweep's."""
     settings: dict[str, Any]
     seed: int
+    state: Literal["pending", "finished", "diverged", "refused"] = "pending"
     problem: str | None = None
     """Why it diverged or was refused."""
+    steps: int | None = None
+    """The steps that it finished with. Its run may have been extended since."""
+
+    def refused(self, error: OvernightError) -> "Trial":
+        return dataclasses.replace(self, state="refused", problem=" ".join(str(error).splitlines()))
 
 
 @dataclass(frozen=True)
 class SweepRecord:
     shared: dict[str, Any]
-    """The settings that every trial has, by dotted key."""
+    """The settings that every trial was asked for, by dotted key."""
     varied: list[str]
     trials: list[Trial]
     format: int = FORMAT_VERSION
 
 
-class SweepFolder:
+class SweepFolder(Run):
+    """To `launch`, this is a run that never gets a plan: it is sent, resumed, stopped and fetched like one.
+
+    Its own `config.yaml` is a trial's, and serves only to set up the place.
+    """
+
+    MANIFEST = "sweep.json"
+
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
-        self.record_path = self.path / "sweep.json"
+        super().__init__(path)
         self.table_path = self.path / "results.csv"
 
-    @staticmethod
-    def is_sweep(path: str | Path) -> bool:
-        return Path(path, "sweep.json").expanduser().is_file()
+    @classmethod
+    def is_sweep(cls, path: str | Path) -> bool:
+        return Path(path, cls.MANIFEST).expanduser().is_file()
 
     def read(self) -> SweepRecord:
         if not self.is_sweep(self.path):
             cause = "is not a sweep folder" if self.path.exists() else "does not exist"
             raise OvernightError(f"{self.path} {cause}.", "Give the --out folder of `overnight sweep`.")
-        version = read_record(self.record_path, dict).get("format")
+        version = read_record(self._manifest_path, dict).get("format")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise OvernightError(
                 f"{self.path} is a sweep of format {version}; this overnight reads up to format {FORMAT_VERSION}.",
                 "Upgrade overnight.",
             )
-        record = read_record(self.record_path, SweepRecord)
+        record = read_record(self._manifest_path, SweepRecord)
         for trial in record.trials:
             if trial.name in ("", "..") or Path(trial.name).name != trial.name:
-                raise OvernightError(f"{self.record_path} is damaged: {trial.name!r} is not a folder in it.")
+                raise OvernightError(
+                    f"{self._manifest_path} is damaged: {trial.name!r} is not a folder in it."
+                )
         return record
 
     def write(self, record: SweepRecord) -> None:
-        files.write_text(self.record_path, record_json(record))
+        files.write_text(self._manifest_path, record_json(record))
+
+    def update(self, *trials: Trial) -> None:
+        """Replace the trials that have these names."""
+        record, changed = self.read(), {trial.name: trial for trial in trials}
+        self.write(dataclasses.replace(record, trials=[changed.get(t.name, t) for t in record.trials]))
 
     def run_of(self, trial: Trial) -> Run:
         return Run(self.path / trial.name)
 
+    def pending(self) -> list[Trial]:
+        return [trial for trial in self.read().trials if trial.state == "pending"]
+
     def runs(self) -> list[Run]:
         """Return the runs that have begun to train."""
-        runs = map(self.run_of, self.read().trials)
-        return [run for run in runs if Run.is_run(run.path) and run.plan is not None]
+        return [run for run in self.members() if run.plan is not None]
+
+    def members(self) -> list[Run]:
+        return [run for run in map(self.run_of, self.read().trials) if Run.is_run(run.path)]
+
+    @property
+    def plan(self) -> None:
+        return None
+
+    @property
+    def result(self) -> None:
+        return None
+
+    @property
+    def finished(self) -> bool:
+        return not self.pending()
+
+    def metrics(self) -> Iterator[dict[str, Any]]:
+        """Yield one row for all the trials: their steps and tokens so far, and their mean progress."""
+        trials = self.read().trials
+        total = {"step": 0, "tokens": 0, "progress": 0.0}
+        for trial in trials:
+            run, last = self.run_of(trial), {}
+            if trial.state == "pending":
+                for row in run.metrics():
+                    last = row
+            elif Run.is_run(run.path) and (result := run.result):
+                last = {"step": result.steps, "tokens": result.tokens, "progress": 1}
+            else:
+                last = {"progress": 1}
+            for key in total:
+                if isinstance(last.get(key), int | float):
+                    total[key] += last[key]
+        yield total | {"progress": total["progress"] / max(1, len(trials))}
+
+
+def open_run_or_sweep(path: str | Path) -> Run:
+    if not SweepFolder.is_sweep(path):
+        return Run.open(path)
+    folder = SweepFolder(path)
+    folder.read()
+    return folder

@@ -115,7 +115,13 @@ class Comparison:
         """Compare a sweep's trials by the settings that it varied, whatever automatic choices followed."""
         folder = SweepFolder(path)
         record = folder.read()
-        outcomes = (Outcome.of(folder.run_of(t), t.settings, t.seed, t.problem) for t in record.trials)
+        outcomes = []
+        for trial in record.trials:
+            run, problem = folder.run_of(trial), trial.problem
+            was_finished = trial.state == "finished" and Run.is_run(run.path)
+            if was_finished and not (run.finished and run.result and run.result.steps == trial.steps):
+                problem = "Its run was extended after the sweep. Delete that folder to have it trained again."
+            outcomes.append(Outcome.of(run, trial.settings, trial.seed, problem))
         return cls.of(record.varied, outcomes)
 
     @classmethod

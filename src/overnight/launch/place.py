@@ -23,8 +23,8 @@ LOG = "job.log"
 RECORD = "place.json"
 _NAME = r"\w[\w.+-]*"
 _RUN_FILE = re.compile(
-    rf"((?!damaged-){_NAME}/){{0,2}}"
-    rf"({_NAME}\.(html|jinja|json|jsonl|log|md|model|safetensors|txt|wandb|yaml)|events\.out\.{_NAME}|LICENSE|NOTICE)",
+    rf"((?!damaged-){_NAME}/){{0,3}}"
+    rf"({_NAME}\.(csv|html|jinja|json|jsonl|log|md|model|safetensors|txt|wandb|yaml)|events\.out\.{_NAME}|LICENSE|NOTICE)",
     re.ASCII,
 )
 _LOG_LINES, _LOG_BYTES = 12, 8192
@@ -135,16 +135,13 @@ def folder_status(run: Run, place: str, state: State, note: str = "") -> Status:
         log="\n".join(log_tail(run, _LOG_BYTES).splitlines()[-_LOG_LINES:]),
         note=note,
     )
-    if not status.active and run.finished and (result := run.result):
-        return dataclasses.replace(
-            status,
-            state="finished",
-            steps=result.steps,
-            tokens=result.tokens,
-            progress=1.0,
-            valid_loss=result.valid_loss,
+    if status.active or not run.finished:
+        return status
+    if result := run.result:
+        status = dataclasses.replace(
+            status, steps=result.steps, tokens=result.tokens, valid_loss=result.valid_loss
         )
-    return status
+    return dataclasses.replace(status, state="finished", progress=1.0)
 
 
 def is_run_file(name: str) -> bool:
@@ -153,10 +150,10 @@ def is_run_file(name: str) -> bool:
 
 
 def run_files(run: Run) -> list[str]:
-    """List the files that another machine needs, with the manifest last."""
+    """List the files that another machine needs, with the manifests last."""
     paths = (Path(folder, name) for folder, _, names in os.walk(run.path, followlinks=True) for name in names)
     names = filter(is_run_file, (path.relative_to(run.path).as_posix() for path in paths))
-    return sorted(names, key=lambda name: (name == "run.json", name))
+    return sorted(names, key=lambda name: (name == run.MANIFEST, name.endswith(f"/{Run.MANIFEST}"), name))
 
 
 def log_tail(run: Run, size: int) -> str:

@@ -1,5 +1,6 @@
 """The kinds of place, and `place.json`, which says where a run is. A run without one is here."""
 
+import dataclasses
 import importlib
 import json
 from pathlib import Path
@@ -49,6 +50,12 @@ def recorded(run: Run) -> Place:
     if kind not in _KINDS:
         raise OvernightError(f"{_path(run)} names a place of an unknown kind, {kind}.", "Upgrade overnight.")
     return read_record(_path(run), _class_of(kind))
+
+
+def unstarted(place: Place) -> Place:
+    """Return the place as `--on` names it, without the ids of a job there."""
+    fields = dataclasses.fields(place)  # type: ignore[arg-type]
+    return type(place)(**{field.name: getattr(place, field.name) for field in fields if field.compare})
 
 
 def forget(run: Run) -> None:

@@ -37,7 +37,7 @@ export {in_place}=1  # Train in this job, rather than submit another.
 export PYTHONSAFEPATH=1  # Import nothing from the run's folder.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT={seconds_to_save}
 rm -f {failed}
-saved=$(ls checkpoints 2>/dev/null)
+saved=$(ls checkpoints ./*/checkpoints 2>/dev/null)
 
 {command} &
 trainer=$!
@@ -58,7 +58,7 @@ if [ -z "$asked" ]; then touch {failed}; exit $status; fi
 # Slurm itself requeues a job that it has taken off its nodes, and a cancelled job must stay cancelled.
 [ "$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T)" = RUNNING ] || exit 0
 
-if [ "$(ls checkpoints 2>/dev/null)" = "$saved" ]; then echo >>{idle}; else : >{idle}; fi
+if [ "$(ls checkpoints ./*/checkpoints 2>/dev/null)" = "$saved" ]; then echo >>{idle}; else : >{idle}; fi
 if [ "$(wc -l <{idle})" -ge 3 ]; then
     echo "Three jobs in a row ended before they could save. Resume with a longer slurm.time."
     touch {failed}

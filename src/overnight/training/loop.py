@@ -15,7 +15,7 @@ from torch import Tensor
 
 from overnight.config import RunConfig
 from overnight.data.loader.mixing import WeightedCache
-from overnight.errors import OvernightError, Stopped
+from overnight.errors import Stopped, TrainingDiverged
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.loading import build_model
@@ -280,7 +280,7 @@ class TrainingLoop:
     def _roll_back(self) -> None:
         failed = self.state
         if failed.divergences + 1 >= _MOST_DIVERGENCES:
-            raise OvernightError(
+            raise TrainingDiverged(
                 f"The loss stopped being finite for the third time, by step {failed.step:,}."
                 " No good weights were lost.",
                 "Train again with a lower training.learning_rate, or with training.precision=fp32.",

@@ -28,6 +28,11 @@ class StopRequest:
 
     def __enter__(self) -> "StopRequest":
         numbers = stop_signals()
+        # Inside a sweep's request, a run shares it, so that a signal during its last score is not forgotten.
+        if numbers and isinstance(
+            outer := getattr(signal.getsignal(signal.SIGTERM), "__self__", None), StopRequest
+        ):
+            return outer
         for number in numbers:
             self._undo.callback(signal.signal, number, signal.signal(number, self._handle))
         if numbers:

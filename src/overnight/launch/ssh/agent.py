@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 from overnight import files
+from overnight.comparison.folder import open_run_or_sweep
 from overnight.config import load_settings
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
@@ -131,6 +132,8 @@ def _supervisor() -> psutil.Process | None:
 if __name__ == "__main__":
     verbs: dict[str, Any] = {verb.__name__: verb for verb in (start, status, stop, snapshot)}
     try:
-        print(json.dumps(verbs[sys.argv[1]](Run.open(Path("run").absolute()), **json.load(sys.stdin))))
+        print(
+            json.dumps(verbs[sys.argv[1]](open_run_or_sweep(Path("run").absolute()), **json.load(sys.stdin)))
+        )
     except (OvernightError, OSError) as error:
         sys.exit(str(error))

@@ -2,6 +2,7 @@
 
 import glob
 import gzip
+import hashlib
 import io
 import json
 import tarfile
@@ -57,7 +58,15 @@ def package(requirements: list[str], versions: dict[str, str]) -> Bundle:
 def run_bundle(run: Run, settings: Settings, folder: str) -> Bundle:
     """Bundle the run and its local text, with settings that name the text by its paths under `folder`."""
     bundle = Bundle()
+    _add_settings(bundle, run, settings, folder)
+    for member in run.members():
+        _add_settings(bundle, member, member.settings, folder, f"{member.path.name}/")
+    for name in run_files(run):
+        bundle.contents.setdefault(f"run/{name}", run.path / name)
+    return bundle
 
+
+def _add_settings(bundle: Bundle, run: Run, settings: Settings, folder: str, inside: str = "") -> None:
     def sent(sources: list[str]) -> list[str]:
         return [_add_source(bundle, source, folder) for source in sources]
 
@@ -65,16 +74,15 @@ def run_bundle(run: Run, settings: Settings, folder: str) -> Bundle:
     if any(map(is_cache, data.sources)):
         data = data.replace(valid=[], tokenizer=None if _is_new(run) else data.tokenizer)
     if _is_new(run) and data.tokenizer and Path(data.tokenizer).is_absolute():
-        bundle.contents["tokenizer.json"] = Tokenizer.named(data.tokenizer).to_json().encode()
-        data = data.replace(tokenizer=f"{folder}/tokenizer.json")
+        tokenizer = Tokenizer.named(data.tokenizer).to_json().encode()
+        name = f"tokenizer-{hashlib.sha256(tokenizer).hexdigest()[:8]}.json"  # A sweep may have several.
+        bundle.contents[name] = tokenizer
+        data = data.replace(tokenizer=f"{folder}/{name}")
     settings = settings.replace(
         data=data.replace(sources=sent(data.sources), valid=sent(data.valid)),
         training=settings.training.replace(replay=sent(settings.training.replay or []) or None),
     )
-    bundle.contents["run/config.yaml"] = settings_yaml(settings).encode()
-    for name in run_files(run):
-        bundle.contents.setdefault(f"run/{name}", run.path / name)
-    return bundle
+    bundle.contents[f"run/{inside}config.yaml"] = settings_yaml(settings).encode()
 
 
 def with_own_paths(fetched: Settings, own: Settings) -> Settings:

@@ -11,6 +11,7 @@ from typing import Annotated
 from pydantic import Field
 
 from overnight import files
+from overnight.comparison.folder import open_run_or_sweep
 from overnight.data.disk import require_space
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
@@ -27,7 +28,7 @@ _LONGEST_RANGE = 1 << 23
 _BLOCK = 1 << 16
 _TRIES = 3
 _PAUSE_SECONDS = 1
-_SETTINGS, _MANIFEST = "config.yaml", "run.json"
+_SETTINGS = "config.yaml"
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,13 @@ class _Piece:
 def fetch(host: Host, folder: str, listing: list[Listed], run: Run, reporter: Reporter) -> None:
     """Nothing in the run changes until every file has arrived and matches its checksum."""
     names = {file.name for file in listing}
-    if not names >= {_SETTINGS, _MANIFEST} or not all(map(is_run_file, names)):
+    # A sweep's runs come before the sweep, which says that they are finished.
+    folders = {f"{member.path.name}/": member for member in run.members()} | {"": run}
+    records = {inside + name for inside, each in folders.items() for name in (_SETTINGS, each.MANIFEST)}
+    strangers = {name for name in names if name.endswith(f"/{Run.MANIFEST}")} - records
+    if not names >= records or strangers or not all(map(is_run_file, names)):
         raise OvernightError(f"What {host} lists is not a run's files, so nothing was fetched.")
-    wanted = [file for file in listing if file.name in (_SETTINGS, _MANIFEST) or not _holds(run.path, file)]
+    wanted = [file for file in listing if file.name in records or not _holds(run.path, file)]
     staging = run.path / ".fetching"
     staging.mkdir(exist_ok=True)
     checksums = {file.sha256: file for file in wanted}
@@ -68,11 +73,9 @@ def fetch(host: Host, folder: str, listing: list[Listed], run: Run, reporter: Re
     require_space(staging, sum(sizes) + max(sizes) // CONNECTIONS - arrived, "The run")
     with reporter.task("Fetching", sum(file.size for file in checksums.values()), "bytes") as task:
         _download(host, folder, list(checksums.values()), staging, task)
-    _publish(wanted, staging, run)
-    _drop_pruned_checkpoints(run, names)
-    for path in run.path.glob("tensorboard/events.out.*"):  # The host makes them anew when it drops steps.
-        if f"tensorboard/{path.name}" not in names:
-            path.unlink()
+    _publish(wanted, staging, folders)
+    for inside, each in folders.items():
+        _drop_replaced(each, {name.removeprefix(inside) for name in names if name.startswith(inside)})
     files.remove(staging)
 
 
@@ -162,12 +165,14 @@ def _join(file: Listed, staging: Path) -> bool:
     return True
 
 
-def _publish(wanted: list[Listed], staging: Path, run: Run) -> None:
+def _publish(wanted: list[Listed], staging: Path, folders: dict[str, Run]) -> None:
     """The manifest goes last, since it is what says that the run is finished."""
-    checksums = {file.name: file.sha256 for file in wanted}
-    for name in (_SETTINGS, _MANIFEST):
-        shutil.copyfile(staging / checksums.pop(name), staging / name)
-    settings = with_own_paths(Run.open(staging).settings, run.settings)
+    checksums, run, records = {file.name: file.sha256 for file in wanted}, folders[""], []
+    for number, (inside, each) in enumerate(folders.items()):
+        (draft := staging / f"record-{number}").mkdir()
+        for name in (_SETTINGS, each.MANIFEST):
+            shutil.copyfile(staging / checksums.pop(inside + name), draft / name)
+        records.append((each, with_own_paths(open_run_or_sweep(draft).settings, each.settings), draft))
     while checksums:
         name, sha256 = checksums.popitem()
         source = staging / sha256
@@ -175,12 +180,16 @@ def _publish(wanted: list[Listed], staging: Path, run: Run) -> None:
             source = shutil.copyfile(source, staging / "twin")
         (run.path / name).parent.mkdir(parents=True, exist_ok=True)
         files.publish(source, run.path / name)
-    run.write_settings(settings)
-    files.publish(staging / _MANIFEST, run.path / _MANIFEST)
+    for each, settings, draft in records:
+        each.write_settings(settings)
+        files.publish(draft / each.MANIFEST, each.path / each.MANIFEST)
 
 
-def _drop_pruned_checkpoints(run: Run, names: set[str]) -> None:
-    """Delete the checkpoints of earlier fetches that the host has since replaced with later ones."""
+def _drop_replaced(run: Run, names: set[str]) -> None:
+    """Delete the events and checkpoints of earlier fetches that the host has since replaced."""
+    for path in run.path.glob("tensorboard/events.out.*"):  # The host makes them anew when it drops steps.
+        if f"tensorboard/{path.name}" not in names:
+            path.unlink()
     folders = {
         int(path.name[5:]): path for path in run.checkpoints_path.glob("step-*") if path.name[5:].isdecimal()
     }

@@ -1,0 +1,69 @@
+"""Does a sweep's scaling law hold? Fit it to runs of up to a quarter of a budget, then spend the whole budget.
+
+Run `python benchmarks/scaling.py wiki` or `python`. Budgets are in tokens, so the machine's load does not matter.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from command import public_data
+
+import overnight
+from overnight.comparison.groups import Comparison
+from overnight.config import ModelConfig
+from overnight.planning.scaling import Prediction
+from overnight.run import Run
+
+WIDTHS, TOKENS = [32, 48, 64], [200_000, 400_000, 800_000]
+SHAPE = {"data.vocab_size": 1024, "model.layers": 2, "model.heads": 2, "model.context": 64}
+
+
+def main(text: str, folder: Path) -> None:
+    source = public_data("wiki-train.parquet") if text == "wiki" else "python-stdlib"
+    vary = {"model.width": WIDTHS, "tokens": TOKENS}
+    swept = overnight.sweep(source, vary=vary, settings=SHAPE, procs=1, out=folder / "sweep")
+    comparison = Comparison.of_sweep(swept.sweep)
+    law = comparison.scaling_law()
+    print(f"{law.formula}, {law.error:.2%} from its {len(law.points)} runs", flush=True)
+
+    largest = max(comparison.outcomes, key=lambda outcome: outcome.flops)
+    flops, asked = 4 * largest.flops, largest.run.read_config()
+
+    def model_of(width: int) -> ModelConfig:
+        return asked.model.replace(width=width, ffn_width=2 * width)
+
+    best = law.best_for(flops).parameters or asked.model.parameters
+    widths = {
+        "The largest size": asked.model.width,
+        "The law's best size": min(
+            range(16, 144, 8), key=lambda width: abs(model_of(width).parameters - best)
+        ),
+    }
+    for name, width in widths.items():
+        model = model_of(width)
+        tokens = int(flops / model.flops_per_token())
+        predicted, out = law.predict(model.parameters, tokens, flops), folder / f"width-{width}"
+        if not Run.is_run(out):
+            overnight.train(source, tokens=tokens, settings=SHAPE | {"model.width": width}, out=out)
+        show(f"{name}, width {width} on {tokens:,} tokens", predicted, Run(out), largest.run)
+
+
+def show(name: str, predicted: Prediction, run: Run, swept: Run) -> None:
+    assert run.plan.text.validation_sha256 == swept.plan.text.validation_sha256
+    assert run.result.parameters == predicted.parameters
+    score = run.result.valid_bits_per_byte
+    print(
+        f"{name}: predicted {predicted.bits_per_byte:.4f} ({predicted.low:.4f} to {predicted.high:.4f}),"
+        f" measured {score:.4f}, error {predicted.bits_per_byte / score - 1:+.2%}",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("text", choices=["wiki", "python"])
+    parser.add_argument("--out", type=Path, help="Keep the runs here, and reuse them.")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        main(arguments.text, arguments.out or Path(temporary))

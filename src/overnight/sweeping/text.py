@@ -1,0 +1,159 @@
+"""One cache and one validation text for all of a sweep's runs, and what training on them will cost."""
+
+import dataclasses
+import json
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from overnight.comparison.folder import SweepFolder, Trial
+from overnight.config import Settings
+from overnight.data.cache import TokenCache
+from overnight.errors import OvernightError
+from overnight.planning import resolve
+from overnight.planning.budgets import tokens_needed
+from overnight.planning.choices import Choice
+from overnight.planning.corpus import CorpusStats
+from overnight.planning.speed import Machine
+from overnight.reporter import Reporter
+from overnight.run import Run, TextRecord
+from overnight.setup.dataset import Dataset
+
+# A time budget's tokens are estimated for a typical machine, and the real one may be this much faster.
+_SPARE_FOR_SPEED = 3
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A pending trial, with what it is expected to train."""
+
+    trial: Trial
+    run: Run
+    choice: Choice
+
+    @property
+    def needed(self) -> float:
+        """The tokens that its cache must hold."""
+        budget = self.choice.config.budget
+        tokens = tokens_needed(budget, self.choice.tokens) or float("inf")
+        return tokens * _SPARE_FOR_SPEED if budget.time else tokens
+
+
+@dataclass(frozen=True)
+class SharedText:
+    """The trials that read one cache: all of them, unless the tokenizer or the text is varied."""
+
+    dataset: Dataset
+    planned: list[Planned]
+    begun: list[Run]
+
+
+def plan_trials(folder: SweepFolder, machine: Machine, reporter: Reporter) -> list[SharedText]:
+    """Give the pending runs the same value of each automatic choice that would part their caches or scores."""
+    record = folder.read()
+    groups: dict[str, list[Trial]] = {}
+    for trial in record.trials:
+        if trial.state == "pending" or Run.is_run(folder.run_of(trial).path):
+            data = {key: value for key, value in trial.settings.items() if key.startswith(("data.", "base"))}
+            groups.setdefault(json.dumps(data, sort_keys=True), []).append(trial)
+    texts = []
+    for trials in groups.values():
+        runs = [Run.open(folder.run_of(trial).path) for trial in trials]
+        if not (pending := [trial for trial in trials if trial.state == "pending"]):
+            continue
+        # A run that has begun has every choice frozen, and a new one says best what was asked.
+        new = [run for run in map(folder.run_of, pending) if run.plan is None]
+        dataset = Dataset((new or runs)[0].settings.data, reporter)
+        planned = _plan(folder, pending, dataset, machine)
+        if planned and dataset.text().vocab_size is None:
+            chosen = statistics.median_high(each.choice.config.model.vocab_size for each in planned)
+            size = next(filter(None, (run.settings.data.vocab_size for run in runs)), chosen)
+            _pin(new, "data", vocab_size=size)
+            planned = _plan(folder, [each.trial for each in planned], dataset, machine)
+        streamed = not dataset.prepared and any(source.streamed for source in dataset.corpus.sources)
+        if planned and streamed and "data.train_tokens" not in (*record.shared, *record.varied):
+            # How much of a stream is read decides its validation text.
+            most = max(*(each.needed for each in planned), *(r.settings.data.train_tokens or 0 for r in runs))
+            if most < float("inf"):
+                _pin(new, "data", train_tokens=int(most))
+                dataset = Dataset((new or runs)[0].settings.data, reporter)
+        if planned:
+            texts.append(SharedText(dataset, planned, [run for run in runs if run.plan]))
+    if planned := [each for text in texts for each in text.planned]:
+        # Fine-tuning within a time budget scores as much as there is time for.
+        scored = [run.read_config().training.valid_bytes for run in folder.runs()[:1]]
+        least = min(scored or [each.choice.config.training.valid_bytes for each in planned])
+        _pin([each.run for each in planned if each.run.plan is None], "training", valid_bytes=least)
+    return texts
+
+
+def _plan(folder: SweepFolder, trials: Sequence[Trial], dataset: Dataset, machine: Machine) -> list[Planned]:
+    planned, text = [], dataset.text()
+    for trial in trials:
+        run = folder.run_of(trial)
+        settings = run.settings
+        try:
+            planned.append(Planned(trial, run, _choose(settings, run, text, machine)))
+        except OvernightError as error:
+            folder.update(trial.refused(error))
+    return planned
+
+
+def _choose(settings: Settings, run: Run, text: CorpusStats, machine: Machine) -> Choice:
+    """Only the real machine may find a time budget too short, so a faster one stands in where this does."""
+    seconds = settings.budget.time or 0
+    try:
+        return resolve(settings, text, machine, seconds, run.base)
+    except OvernightError:
+        if not seconds:
+            raise
+        return resolve(settings, text, Machine(machine.kind, 1e15, pace=0.05), seconds, run.base)
+
+
+def _pin(runs: Sequence[Run], section: str, **values: int) -> None:
+    for run in runs:
+        settings = run.settings
+        if (pinned := getattr(settings, section).replace(**values)) != getattr(settings, section):
+            run.write_settings(settings.replace(**{section: pinned}))
+
+
+def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText]) -> None:
+    """Make each cache for its largest run, outside any time budget, and refuse scores that would not compare."""
+    validation = {plan.text.validation_sha256 for run in folder.runs() if (plan := run.plan)}
+    for text in texts:
+        largest = max(text.planned, key=lambda each: each.needed).choice
+        if largest.config.budget.time:
+            largest = dataclasses.replace(largest, tokens=largest.tokens * _SPARE_FOR_SPEED)
+        try:
+            cache = text.dataset.cache_for(largest, largest.config.model.vocab_size)
+        except OvernightError as error:
+            if len(texts) == 1 and not folder.runs():
+                raise
+            folder.update(*(each.trial.refused(error) for each in text.planned))
+            continue
+        if not cache.manifest.held_out.size:
+            raise OvernightError(
+                f"A sweep ranks its runs by validation text, and {cache.path} has none.",
+                "Prepare the cache without data.valid_size=0.",
+            )
+        if not all(_same_text(cache, run.require_plan().text) for run in text.begun):
+            raise OvernightError(
+                f"The text is not the one that the earlier runs of {folder.path} had: it has changed, or a"
+                " larger budget reads more of it.",
+                "Choose another --out.",
+            )
+        validation.add(cache.manifest.held_out.sha256)
+    if len(validation) > 1:
+        raise OvernightError(
+            "These runs would be scored on different validation text, so their scores could not be compared.",
+            "Name one text for them all with --valid, in a new --out.",
+        )
+
+
+def _same_text(cache: TokenCache, record: TextRecord) -> bool:
+    covered = record.fingerprinted_tokens
+    return (
+        cache.manifest.held_out.sha256 == record.validation_sha256
+        and covered <= cache.train_tokens
+        and cache.fingerprint(covered) == record.fingerprint
+    )
