@@ -259,3 +259,12 @@ def test_without_slurm_the_remedy_is_named(corpus, tmp_path, monkeypatch):
     with pytest.raises(OvernightError, match="login node"):
         overnight.train(corpus, steps=5, out=tmp_path / "run", settings=tiny_settings(), on="slurm")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_sweep_is_one_job(queue, corpus, tmp_path):
+    queued = overnight.sweep(
+        corpus, vary={"steps": [2, 3]}, out=tmp_path, settings=tiny_settings(), procs=1, on="slurm"
+    )
+    assert queued.active
+    assert wait_for_state(tmp_path, "finished").steps == 5
+    assert [len(row.scores) for row in overnight.sweep(out=tmp_path).results] == [1, 1]

@@ -288,3 +288,16 @@ def test_addresses(address, place):
 def test_what_is_no_address_is_refused(address):
     with pytest.raises(OvernightError, match="ssh://"):
         places.named(address)
+
+
+def test_a_sweep_trains_on_a_host_and_the_same_command_brings_it_home(server, corpus, trained_run, tmp_path):
+    asked = {"vary": {"model.heads": [2, 3], "steps": [2, 3]}, "out": tmp_path / "sweep", "procs": 1}
+    asked |= {"settings": tiny_settings(model__heads=None, data__vocab_size=None), "on": "ssh://box"}
+    asked["tokenizer"] = trained_run / "tokenizer.json"
+    assert overnight.sweep(corpus, **asked).state == "running"
+    assert overnight.status(asked["out"], follow=True).state == "finished"
+    result = overnight.sweep(corpus, **asked)
+    assert [len(row.scores) for row in result.results] == [1, 1, 0, 0]
+    best = Run(result.results[0].runs[0])
+    assert best.settings.data.sources == [str(corpus)]
+    assert overnight.resume(best.path, steps=4).steps == 4

@@ -262,5 +262,5 @@ def _result(folder: SweepFolder) -> SweepResult:
             "Sweep again, in a new --out.",
         )
     files.write_text(folder.table_path, csv_text(comparison))
-    write_report([run.path for run in folder.runs()], out=folder.report_path)
+    write_report(folder.path)
     return summarize(folder, comparison)

@@ -187,7 +187,8 @@ class Comparison:
         for key in self.varied if self.groups[0].mean is not None else []:
             best, tried = self.groups[0].settings[key], [group.settings[key] for group in self.groups]
             numbers = {value for value in tried if type(value) in (int, float)}
-            if key.startswith("budget.") or type(best) not in (int, float) or not best or len(numbers) < 2:
+            trained = {repr(o.settings[key]) for o in self.outcomes if Run.is_run(o.run.path)}
+            if key.startswith("budget.") or type(best) not in (int, float) or not best or len(trained) < 2:
                 continue
             if best in (min(numbers), max(numbers)):
                 edges[key] = "lowest" if best == min(numbers) else "highest"

@@ -76,7 +76,9 @@ def divergence(snapshot: RunSnapshot) -> tuple[str, str] | None:
     if result and result.valid_loss and end > 0.9 * guessing:
         end = max(end, result.valid_loss)  # Only this shows what the last steps did.
     # A new model starts at the loss of guessing. One that has barely moved from there has not diverged.
-    if end >= guessing and (end > 1.02 * losses[0] or best < 0.95 * guessing):
+    # But weights that overflow can bring it back to exactly there.
+    collapsed = end > 0.999 * guessing and losses.max() > 2 * guessing
+    if collapsed or (end >= guessing and (end > 1.02 * losses[0] or best < 0.95 * guessing)):
         sign = f"no better than guessing ({guessing:.2f})"
     elif end > best + max(1, best / 3):
         sign = f"far above its best of {best:.2f}"

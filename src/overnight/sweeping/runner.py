@@ -6,7 +6,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 
 from overnight.comparison.folder import SweepFolder, Trial
-from overnight.errors import JobFailed, OvernightError, Stopped, shell_command
+from overnight.errors import JobFailed, OvernightError, Stopped
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.sweeping.cost import describe_cost
@@ -46,8 +46,7 @@ def finish_sweep(folder: SweepFolder, procs: int | None, train_timed: Train, rep
                             reporter.warn(f"{reply.trial.name}: {warning}")
                     reporter.info(f"{task.done:.0f} of {len(trials)}  {_outcome(folder, reply.trial)}")
     except Stopped:
-        command = shell_command("overnight", "resume", str(folder.path))
-        reporter.info(f"Saved. Repeat the command to go on, or: {command}")
+        reporter.info(f"Saved. Repeat the command to go on, or: {folder.command('resume')}")
         raise
 
 
