@@ -34,19 +34,12 @@ def main(text: str, folder: Path) -> None:
         return asked.model.replace(width=width, ffn_width=2 * width)
 
     best = law.best_for(flops).parameters or asked.model.parameters
-    widths = {
-        "The largest size": asked.model.width,
-        "The law's best size": min(
-            range(16, 144, 8), key=lambda width: abs(model_of(width).parameters - best)
-        ),
-    }
-    for name, width in widths.items():
-        model = model_of(width)
-        tokens = int(flops / model.flops_per_token())
-        predicted, out = law.predict(model.parameters, tokens, flops), folder / f"width-{width}"
-        if not Run.is_run(out):
-            overnight.train(source, tokens=tokens, settings=SHAPE | {"model.width": width}, out=out)
-        show(f"{name}, width {width} on {tokens:,} tokens", predicted, Run(out), largest.run)
+    model = min(map(model_of, range(16, 144, 8)), key=lambda model: abs(model.parameters - best))
+    tokens, out = int(flops / model.flops_per_token()), folder / "whole"
+    predicted = law.predict(model.parameters, tokens, flops)
+    if not Run.is_run(out):
+        overnight.train(source, tokens=tokens, settings=SHAPE | {"model.width": model.width}, out=out)
+    show(f"The law's best size, width {model.width} on {tokens:,} tokens", predicted, Run(out), largest.run)
 
 
 def show(name: str, predicted: Prediction, run: Run, swept: Run) -> None:
