@@ -6,7 +6,7 @@ from pathlib import Path
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TokenCache, check_settings, is_cache
 from overnight.data.cache.prepare import is_prepared, prepare_cache
-from overnight.data.cache.timing import affordable_bytes
+from overnight.data.cache.timing import affordable_bytes, may_take_longer
 from overnight.data.layout import SHARD_TOKENS, capacity_for
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
@@ -101,12 +101,15 @@ class Dataset:
         tokens, unseen = tokens_needed(config.budget, choice.tokens), config.analysis.tokens or 0
         if self.prepared or self.absolute.max_bytes or tokens is None or seconds_left <= 0:
             return
+        seconds = _MOST_TIME_PREPARING * seconds_left
+        if not may_take_longer(self.corpus, seconds):
+            return
         if is_prepared(self.corpus, self._settings(config.model.vocab_size), tokens, unseen):
             return
         tokenizer = None if self._tokenizer in ("bpe", "char") else Tokenizer.named(self._tokenizer)
         shard_tokens = self.absolute.shard_tokens or SHARD_TOKENS
         capacity = capacity_for(self.absolute.train_tokens or tokens, unseen, shard_tokens)
-        if size := affordable_bytes(self.corpus, tokenizer, capacity, _MOST_TIME_PREPARING * seconds_left):
+        if size := affordable_bytes(self.corpus, tokenizer, capacity, seconds):
             self._reporter.warn(
                 f"Preparing all of this text, about {format_bytes(self.corpus.text_bytes)}, would take too much"
                 f" of the budget, so the run takes {format_bytes(size)} of it. To use it all, give a larger"

@@ -7,8 +7,9 @@ import pytest
 from data_support import prepare, training_documents
 from support import Recorder, write_jsonl
 
-from overnight.config import load_settings
+from overnight.config import DataSettings, load_settings
 from overnight.data.cache import timing
+from overnight.data.sources.corpus import resolve_corpus
 from overnight.planning import resolve
 from overnight.planning.speed import Machine
 from overnight.setup.dataset import Dataset
@@ -46,3 +47,12 @@ def test_text_that_the_budget_cannot_prepare_is_cut_aloud(two_files, monkeypatch
     assert len(told.warnings) == 1 and "the run takes 4.19 MB of it" in told.warnings[0]
     whole = cache_within(60)
     assert whole.documents == 8000 and cache_within(20).path == whole.path and len(told.warnings) == 1
+
+
+def test_a_slow_start_does_not_cut_the_text(two_files, monkeypatch):
+    """Going by its first 2 MB, which take 0.09 seconds, the text would not fit. The next come at once."""
+    clock = itertools.chain([0], itertools.repeat(0.09))
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=clock.__next__))
+    monkeypatch.setattr(timing, "_SECONDS_PER_ENCODED_BYTE", 5e-8)
+    corpus = resolve_corpus(DataSettings(sources=[str(two_files)]), Recorder())
+    assert timing.affordable_bytes(corpus, None, 10**9, 0.95) is None
