@@ -118,3 +118,18 @@ def test_a_telegram_export():
     documents = read(public_data("chat/telegram.json"), reporter=reporter)
     assert documents[:2] == ["i refuse to converse with you", "Hi nemesis"]
     assert not any("Left out" in warning for warning in reporter.warnings)
+
+
+@pytest.mark.parametrize("beside", [{"tags": [{"text": "x"}]}, {"entities": {"hashtags": [{"text": "x"}]}}])
+def test_a_short_post_is_no_wrapper_of_its_annotations(beside, tmp_path):
+    assert read(write(tmp_path / "a.json", json.dumps({"text": "Hello there"} | beside))) == ["Hello there"]
+
+
+def test_a_value_lost_to_a_repeated_key_is_counted(tmp_path):
+    """The second record is parsed twice, since it ends in the next megabyte."""
+    long = "c" * 1_100_000
+    content = f'{{"text": "a", "text": "a"}}\n{{"by": {{"n": 1, "n": 2}}, "text": "b", "text": "{long}"}}'
+    reporter = Recorder()
+    assert read(write(tmp_path / "a.jsonl", content), reporter=reporter) == ["a", long]
+    (warning,) = reporter.warnings
+    assert "Left out 2 values" in warning and "'text' from line 2" in warning

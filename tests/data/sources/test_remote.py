@@ -224,3 +224,9 @@ def test_a_book_loses_its_wrapper_and_must_be_the_right_one(hub, monkeypatch):
     assert "not a whole" in refusal(read, "moby-dick")
     book("MOBY-DICK; or, The Whale")
     assert read("Moby Dick") == ["Call me\nZoë.\n"]
+
+
+def test_a_glob_that_names_a_suffix_reads_those_files_as_text(hub):
+    hub.add("acme/tales", {"a.abc": b"X:1", "reels/b.abc": b"X:2", "a.mid": b"MThd", "README.md": b"A card"})
+    glob = refusal(read, DATASET).rpartition(" ")[2]
+    assert read(DATASET + glob) == ["X:1", "X:2"]

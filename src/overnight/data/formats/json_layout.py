@@ -19,6 +19,9 @@ _LONGEST_TITLE = 200  # A longer text beside a list may be the document, and the
 _USUAL_LIST = re.compile(
     "data|items|records|rows|results|entries|examples|documents|texts|lines|posts|messages"
 )
+_ANNOTATIONS = re.compile(
+    r"(.*_)?((hash)?tags|entities|labels|keywords|mentions|links|spans|annotations|comments|replies)"
+)
 
 KeyPath = tuple[str, ...]  # The keys that lead to some records, in lower case. Lists take no step.
 
@@ -105,7 +108,8 @@ def _choose(file: Opened, tables: dict[KeyPath, _Table], is_lone: bool) -> KeyPa
             return ()
         best = named
     elif named:
-        is_document = top.is_list or top.size > _LONGEST_TITLE
+        is_annotated = any(map(_ANNOTATIONS.fullmatch, named.path))
+        is_document = top.is_list or top.size > _LONGEST_TITLE or is_annotated
         best = top if top.named and is_document and top.size >= named.size else named
     elif top.is_list or (file.text_fields and top.named):
         best = top

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from overnight.data.formats import notes
 from overnight.data.formats.opened import MAX_RECORD, Opened
 from overnight.errors import OvernightError
 
 MAX_NESTING = 200
 _NOT_SPACE = re.compile(r"[^ \t\n\ufeff]")  # Files that were joined keep their byte-order marks.
 _UP_TO_BRACE = re.compile(r"""(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+[{}]""")
-_DECODER = json.JSONDecoder(parse_int=float)  # `int` refuses very long numbers.
 
 
 class BrokenJson(OvernightError):
@@ -85,6 +85,15 @@ class _Parser:
     def __init__(self, file: Opened) -> None:
         self._file, self._chunks = file, file.chunks()
         self._text, self._position, self._line, self._count = "", 0, 1, 0
+        self._overwritten: list[str] = []  # The keys of the current value that came again.
+        # `int` refuses very long numbers.
+        self._decoder = json.JSONDecoder(parse_int=float, object_pairs_hook=self._object)
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = dict(pairs)
+        if len(fields) < len(pairs):
+            self._overwritten += [key for key, value in pairs if value and value != fields[key]]
+        return fields
 
     def values(self) -> Iterator[Parsed]:
         while start := self._peek():
@@ -110,11 +119,12 @@ class _Parser:
     def _value(self, *, in_array: bool) -> Parsed:
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._text, self._position)
+                value, end = self._decoder.raw_decode(self._text, self._position)
                 break
             except RecursionError:
                 raise self._nested() from None
             except json.JSONDecodeError as error:
+                self._overwritten.clear()
                 start = self._position
                 may_go_on = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
                 if may_go_on and len(self._text) - self._position > MAX_RECORD:
@@ -124,6 +134,8 @@ class _Parser:
                     if below := error.doc.count("\n", start, error.pos):
                         problem += f" on line {self._line + below}"
                     raise self._broken(problem) from None
+        while self._overwritten:
+            self._file.note(notes.REPEATED_KEY, f"{self._overwritten.pop()[:40]!r} from line {self._line} on")
         parsed = Parsed(self._line, value, self._text[self._position : end], in_array)
         if parsed.source.count("[") + parsed.source.count("{") > MAX_NESTING and _too_deep(value):
             raise self._nested()

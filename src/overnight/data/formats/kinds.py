@@ -1,5 +1,6 @@
 """What a file is, going by its name."""
 
+import re
 from typing import NamedTuple
 
 from overnight.errors import OvernightError
@@ -67,6 +68,11 @@ def suffix_of(name: str) -> str:
 def kind_of(name: str) -> str | None:
     """Return the key in `KINDS`, or None if the name does not tell."""
     return _BY_SUFFIX.get(suffix_of(name))
+
+
+def names_a_suffix(pattern: str) -> bool:
+    """Tell whether a glob ends in a suffix. It then asks for those files, whatever kind they are."""
+    return bool(re.search(r"\.[^.*/\\]+\*?$", pattern))
 
 
 def not_text(name: str, suffix: str) -> OvernightError:

@@ -45,6 +45,10 @@ BESIDE_RECORDS = Note(
     " To read the largest part of that instead, give --text-field {example}"
 )
 PARTS_WITHOUT_TEXT = Note("Left out {count:,} part{s} without text, such as images, of records in {where}.")
+REPEATED_KEY = Note(
+    "Left out {count:,} value{s} in {where} whose key comes again in the same object, such as {example}."
+    " Only the last is read: give each record an object of its own."
+)
 EMPTY = Note("Skipped {count:,} null or empty record{s} in {where}.")
 SURROGATE = Note("Half of a surrogate pair became U+FFFD in {count:,} record{s} of {where}.")
 

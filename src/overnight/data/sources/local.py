@@ -2,13 +2,19 @@
 
 import glob
 import os
-import re
 import shlex
 import sysconfig
 from collections import Counter
 from pathlib import Path
 
-from overnight.data.formats.kinds import CONVERTERS, is_compressed, kind_of, not_text, suffix_of
+from overnight.data.formats.kinds import (
+    CONVERTERS,
+    is_compressed,
+    kind_of,
+    names_a_suffix,
+    not_text,
+    suffix_of,
+)
 from overnight.data.layout import is_cache
 from overnight.data.sources.source import Source, SourceFile, slug
 from overnight.data.sources.walk import RUN_OR_CACHE, Walk
@@ -16,7 +22,6 @@ from overnight.errors import OvernightError
 from overnight.units import format_amount
 
 _NOT_THE_LIBRARY = {"test", "site-packages", "dist-packages", "__pycache__"}
-_ENDS_IN_A_SUFFIX = re.compile(r"\.[^.*/\\]+\*?$")
 
 
 def absolute(name: str) -> Path:
@@ -81,8 +86,7 @@ def standard_library() -> list[SourceFile]:
 
 def _text_files(name: str, walk: Walk, tops: list[Path]) -> tuple[list[SourceFile], list[str]]:
     """Return the files that hold text, and a warning that counts the others if there are any."""
-    # A glob that ends in a suffix asks for those files, whatever kind they are.
-    asked_for = set(tops) if is_glob(name) and _ENDS_IN_A_SUFFIX.search(name) else set()
+    asked_for = set(tops) if is_glob(name) and names_a_suffix(name) else set()
     files, others = [], []
     for path in walk.files(tops):
         suffix = suffix_of(path.name)

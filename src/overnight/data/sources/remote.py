@@ -6,7 +6,15 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from overnight.data.formats.kinds import CONVERTERS, TABLES, is_compressed, kind_of, not_text, suffix_of
+from overnight.data.formats.kinds import (
+    CONVERTERS,
+    TABLES,
+    is_compressed,
+    kind_of,
+    names_a_suffix,
+    not_text,
+    suffix_of,
+)
 from overnight.data.sources.catalogue import catalogue
 from overnight.data.sources.download import Downloads
 from overnight.data.sources.hub import Address, Listing, list_dataset
@@ -110,11 +118,18 @@ def _data_files(listing: Listing, reporter: Reporter) -> list[SourceFile]:
     """Choose the files to read: a repository also holds a card, other splits, and often a second format."""
     if listing.address.glob in listing.files:
         return [listing.files[listing.address.glob]]
-    paths = [path for path in listing.files if kind_of(path) and not _NOT_DATA.search(path)]
+    has_wildcard = re.search(r"[*?\[]", listing.address.glob)
+    candidates = [path for path in listing.files if not _NOT_DATA.search(path)]
+    paths = list(filter(kind_of, candidates))
+    if not paths and has_wildcard and names_a_suffix(listing.address.glob):
+        paths = [path for path in candidates if suffix_of(path) not in CONVERTERS]
     if not paths:
-        raise OvernightError(f"{listing.address} has no text or table files.", "Check its page on the Hub.")
+        raise OvernightError(
+            f"{listing.address} has no text or table files.",
+            "To read files of another kind as text, end the address with their suffix, as in /**/*.abc",
+        )
     chosen = paths
-    if not re.search(r"[*?\[]", listing.address.glob):
+    if not has_wildcard:
         kind = next(kind for kind in (*TABLES, "plain", "source") if kind in map(kind_of, paths))
         chosen = [path for path in paths if kind_of(path) == kind]
         chosen = [path for path in chosen if _TRAIN.search(path)] or chosen
