@@ -1,4 +1,4 @@
-"""Room on the disk, and taking turns at it."""
+"""Checks of free space, errors in writing, and file locks."""
 
 import errno
 import os
@@ -27,7 +27,7 @@ def require_space(folder: Path, needed: int, subject: str) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Explains a failure to write at `path`."""
+    """Explain a failure to write at `path`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
@@ -41,7 +41,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def locked(path: Path, reporter: Reporter) -> Iterator[None]:
-    """One process at a time makes `path`."""
+    """Hold a lock, so that one process at a time makes `path`."""
     import filelock
 
     lock_path = path.with_name(f".{path.name}.lock")

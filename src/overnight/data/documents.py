@@ -1,4 +1,4 @@
-"""How documents travel: in batches of about a megabyte of UTF-8, a long one piece by piece."""
+"""Batches of documents, each about a megabyte of UTF-8. A long document comes piece by piece."""
 
 import hashlib
 import re

@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 
 def allowed_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may really use: a container can see 128 and own 16."""
+    """Count the cores that this process may really use: a container can see 128 and own 16."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
@@ -35,7 +35,7 @@ class Workers(ThreadPoolExecutor):
         self._ahead = count + 1
 
     def in_order(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Like `map`, but it takes only a few items ahead of its caller."""
+        """Map in order, taking only a few items ahead of the caller."""
         running: deque[Future[Result]] = deque()
         for item in items:
             running.append(self.submit(function, item))

@@ -27,10 +27,8 @@ class Dataset:
         self._reporter = reporter
         self.prepared = prepared_cache(data)
         if self.prepared:
-            self.name, self.absolute = (
-                self.prepared.path.name,
-                data.replace(sources=[str(self.prepared.path)]),
-            )
+            self.name = self.prepared.path.name
+            self.absolute = data.replace(sources=[str(self.prepared.path)])
             return
         self.corpus = resolve_corpus(data, reporter)
         self.name, self.absolute = self.corpus.name, self.corpus.absolute
@@ -47,7 +45,7 @@ class Dataset:
             self.corpus.warn_of_skipped_files(self._reporter)
 
     def text(self, cache: TokenCache | None = None) -> CorpusStats:
-        """Estimates at first, and counts once there is a cache."""
+        """Return the text's size: estimated at first, and counted once there is a cache."""
         cache = cache or self.prepared
         if cache is not None:
             held = cache.train_tokens * cache.bytes_per_token
@@ -85,7 +83,7 @@ class Dataset:
         )
 
     def refuse_unread_sources(self, settings: Settings, tokens: int | None) -> None:
-        """Call this for new work only: a cache that is rebuilt must be as it was."""
+        """Refuse a source that the budget never reaches. This is for new runs, not for rebuilt caches."""
         if not self.prepared:
             self.corpus.refuse_unread_sources(None if settings.budget.epochs else tokens)
         if tokens and len(replay := settings.training.replay or []) > 1:
@@ -131,7 +129,7 @@ def suffices(cache: TokenCache, settings: Settings, needed: int | None) -> bool:
 
 
 def refuse_short_cache(cache: TokenCache, settings: Settings, tokens: int) -> None:
-    """Text would be repeated in silence, although its sources have more."""
+    """Refuse a cache that would be repeated in silence, although its sources have more text."""
     counted = settings.budget.time is None and settings.budget.epochs is None
     if counted and not suffices(cache, settings, tokens):
         raise OvernightError(

@@ -63,7 +63,7 @@ def grow_cache(run: Run, cache: TokenCache, needed: int | None, reporter: Report
 
 
 def accept_rebuilt(run: Run, cache: TokenCache, record: TextRecord, reporter: Reporter) -> bool:
-    """Whether a run can go on with a rebuilt cache. It is warned if only this version made that differ."""
+    """Tell whether a run can go on with a rebuilt cache. It is warned if only this version made that differ."""
     if _is_recorded(cache, record):
         return True
     if not _differs_by_version(run, cache, record):

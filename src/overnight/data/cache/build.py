@@ -45,8 +45,6 @@ _ALPHABET_BYTES = 1 << 30  # Of streamed text. It covers the largest trial.
 
 @dataclass(frozen=True)
 class BuildRequest:
-    """The request says what to build."""
-
     corpus: Corpus
     settings: DataSettings  # Filled in.
     tokenizer: Tokenizer | None  # None if it is to be learned.
@@ -156,7 +154,7 @@ class _Build:
             held_out=_stored(self.folder / VALIDATION),
             shards=written.shards,
             text_version=TEXT_VERSION,
-            contents=spool.contents.records(ends_documents=tokenizer.eot_id is not None),
+            contents=spool.contents(ends_documents=tokenizer.eot_id is not None),
             notes=survey["notes"] + unread,
             spelled_special=spool.spelled_special,
         )

@@ -14,27 +14,6 @@ class KindCount(Section):
     tokens: int  # For training. Where the capacity cuts the stream, more are read than the cache holds.
 
 
-class ContentsCounter:
-    """Counts while the text is encoded. `counts` is JSON, so that an interrupted build can resume."""
-
-    def __init__(self, counts: dict[str, list[int]]) -> None:
-        self.counts = counts
-
-    def add(self, kind: str, documents: int, tokens: int, training_documents: int) -> None:
-        before = self.counts.get(kind, [0, 0, 0])
-        self.counts[kind] = [
-            a + b for a, b in zip(before, [documents, tokens, training_documents], strict=True)
-        ]
-
-    def records(self, *, ends_documents: bool) -> list[KindCount]:
-        """Return the counts, largest first. With `ends_documents`, each document has an end token too."""
-        records = [
-            KindCount(kind=kind, documents=documents, tokens=tokens + (trained if ends_documents else 0))
-            for kind, (documents, tokens, trained) in self.counts.items()
-        ]
-        return sorted(records, key=lambda record: (-record.tokens, record.kind))
-
-
 def with_shares(contents: list[KindCount]) -> list[dict[str, Any]]:
     total = max(sum(each.tokens for each in contents), 1)
     return [each.model_dump() | {"share": each.tokens / total} for each in contents]

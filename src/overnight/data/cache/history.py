@@ -19,7 +19,7 @@ def source_bytes(cache: TokenCache) -> int:
 
 
 def may_read_differently(cache: TokenCache, earlier_documents: int, earlier_bytes: int | None) -> bool:
-    """Whether the files behind `cache`, unchanged, can have given other tokens in an earlier version.
+    """Tell whether the files behind `cache`, unchanged, can have given other tokens in an earlier version.
 
     The first version's runs record nothing of their files, not even `earlier_bytes`. So this lists where
     reading has changed since, and any other difference means that the files have. Extend it with
@@ -45,7 +45,7 @@ def may_read_differently(cache: TokenCache, earlier_documents: int, earlier_byte
 
 
 def _had_short_documents_cut(cache: TokenCache) -> bool:
-    """Whether a document that is now kept whole is over a tenth of the text, and so lost its end."""
+    """Tell whether a document that is now kept whole is over a tenth of the text, and so lost its end."""
     made = cache.manifest
     if made.valid_files or made.trial or made.train_bytes + made.valid_bytes > _LARGEST_RESPLIT_BYTES:
         return False

@@ -55,7 +55,7 @@ def prepare_cache(
     if out and is_cache(out):
         cache = _existing(out, corpus, settings, tokens)
     else:
-        request = _order(corpus, settings, tokens, unseen_tokens, tokenizer)
+        request = _build_request(corpus, settings, tokens, unseen_tokens, tokenizer)
         identity = _identity(request)
         out = out and out.resolve()
         stem = out or _automatic_stem(request)
@@ -87,8 +87,8 @@ def prepare_cache(
 
 
 def is_prepared(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_tokens: int) -> bool:
-    """Whether `prepare_cache` would find an automatic cache, and so take no time."""
-    request = _order(corpus, settings, settings.train_tokens or tokens, unseen_tokens)
+    """Tell whether `prepare_cache` would find an automatic cache, and so take no time."""
+    request = _build_request(corpus, settings, settings.train_tokens or tokens, unseen_tokens)
     stem = _automatic_stem(request)
     return stem.parent.is_dir() and _large_enough(stem, request) is not None
 
@@ -97,7 +97,7 @@ def _automatic_stem(request: BuildRequest) -> Path:
     return files.home() / "caches" / f"{request.corpus.name}-{_identity(request)[:16]}"
 
 
-def _order(
+def _build_request(
     corpus: Corpus,
     settings: DataSettings,
     tokens: int | None,

@@ -53,7 +53,7 @@ def write_shards(
     shard_tokens: int,
     capacity: int | None,
 ) -> Written:
-    """Each document is followed by end-of-text. `capacity` only cuts the stream."""
+    """Write each document, followed by end-of-text. `capacity` only cuts the stream."""
     written, shard_bytes = Written(), shard_tokens * dtype.itemsize
     end = np.array([] if eot_id is None else [eot_id], dtype).tobytes()
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from overnight import files
-from overnight.data.cache.contents import ContentsCounter
+from overnight.data.cache.contents import KindCount
 
 _READ_BYTES = 1 << 22
 
@@ -35,7 +35,7 @@ class Spool:
             json.loads(self._progress.read_bytes()) if self._progress.exists() else [0, 0, 0, {}, {}]
         )
         self.stages, self.tokens, self.documents = map(int, saved[:3])
-        self.contents = ContentsCounter(saved[3])
+        self._by_kind: dict[str, list[int]] = saved[3]  # Documents, tokens and training documents.
         self.spelled_special: Counter[str] = Counter(saved[4])
         self._ids, self._index = (folder / "spool.bin").open("ab"), (folder / "index.bin").open("a+b")
         self._ids.truncate(self.tokens * self._width)
@@ -68,9 +68,22 @@ class Spool:
         self._index.write(np.array(references, "<i8").tobytes())
         self.documents += len(references)
         ended = len(encoded.counts) if encoded.ends else 0
-        self.contents.add(encoded.kind, ended, len(encoded.ids), len(references))
+        documents, tokens, trained = self._by_kind.get(encoded.kind, (0, 0, 0))
+        self._by_kind[encoded.kind] = [
+            documents + ended,
+            tokens + len(encoded.ids),
+            trained + len(references),
+        ]
         self.spelled_special += encoded.spelled_special
         return references
+
+    def contents(self, *, ends_documents: bool) -> list[KindCount]:
+        """Return the counts, largest first. With `ends_documents`, each document has an end token too."""
+        counts = [
+            KindCount(kind=kind, documents=documents, tokens=tokens + (trained if ends_documents else 0))
+            for kind, (documents, tokens, trained) in self._by_kind.items()
+        ]
+        return sorted(counts, key=lambda each: (-each.tokens, each.kind))
 
     def finish_stage(self) -> None:
         self.stages += 1
@@ -79,9 +92,7 @@ class Spool:
             os.fsync(file.fileno())
         files.write_text(
             self._progress,
-            json.dumps(
-                [self.stages, self.tokens, self.documents, self.contents.counts, self.spelled_special]
-            ),
+            json.dumps([self.stages, self.tokens, self.documents, self._by_kind, self.spelled_special]),
         )
 
     def read(self, start: int, count: int) -> Iterator[bytes]:

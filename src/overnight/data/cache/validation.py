@@ -158,9 +158,8 @@ def _tails(
 ) -> dict[int, bytes]:
     """Return the last `share` of each long document's characters."""
     tails = {}
-    recent: deque[tuple[DocumentBatch, int]] = (
-        deque()
-    )  # The pieces that the tail may begin in, with their lengths.
+    # The pieces that the tail may begin in, with their lengths.
+    recent: deque[tuple[DocumentBatch, int]] = deque()
     characters = 0
     for batch in batches:
         long = (
@@ -188,12 +187,12 @@ def _tails(
 
 
 def _characters(text: bytes) -> int:
-    """In UTF-8, every byte but those from 0x80 to 0xBF begins a character."""
+    """Count the characters: in UTF-8, every byte but those from 0x80 to 0xBF begins a character."""
     return int(np.count_nonzero(np.frombuffer(text, np.int8) >= -0x40))
 
 
 def _fair_order(texts: dict[int, bytes]) -> list[bytes]:
-    """A score covers only the start of the validation text, so long texts are dealt out in passages."""
+    """Interleave long texts in passages, since a score covers only the start of the validation text."""
     if len(texts) == 1 or sum(map(len, texts.values())) <= _SCORED_BYTES:
         return list(texts.values())
     placed = []

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from overnight.data.documents import DocumentBatch
 from overnight.data.formats.kinds import KINDS, TABLES, is_compressed, kind_of, suffix_of
-from overnight.data.formats.opened import Opened, refuse_impostor
+from overnight.data.formats.opened import Opened, check_file_signature
 from overnight.errors import OvernightError
 
 # Raise this when an unchanged file comes to give other documents, so that no stale cache is reused.
@@ -17,13 +17,15 @@ READER_VERSION = 2
 
 
 def read_file(file: Opened) -> Iterator[DocumentBatch]:
-    with explained_damage(file):
+    with explain_read_errors(file):
         kind = kind_of(file.name)
         if not (start := file.start()):
             if is_compressed(file.name) or (kind and KINDS[kind].is_binary):
                 raise EOFError("it has no bytes")
             return
-        refuse_impostor(file.name, start, may_be_markup=kind not in TABLES and not is_compressed(file.name))
+        check_file_signature(
+            file.name, start, may_be_markup=kind not in TABLES and not is_compressed(file.name)
+        )
         reader = pkgutil.resolve_name(f"{__name__}.{KINDS[kind or kind_by_content(file)].reader}")
         suffix = suffix_of(file.name)
         for batch in reader(file):
@@ -32,7 +34,7 @@ def read_file(file: Opened) -> Iterator[DocumentBatch]:
 
 
 @contextmanager
-def explained_damage(file: Opened) -> Iterator[None]:
+def explain_read_errors(file: Opened) -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:

@@ -45,7 +45,7 @@ class _Layout:
         return first_full
 
     def _is_data(self, row: list[str], column: int) -> bool:
-        """A cell that says "text" may be a value: among numbers or prose, or in several rows."""
+        """Tell whether a cell that says "text" is a value: one among numbers or prose, or in several rows."""
         alike = (other for other in self.rows if other[column : column + 1] == [row[column]])
         return not _may_be_header(row) or any(other != row for other in alike)
 
@@ -115,10 +115,10 @@ def _lines(file: Opened) -> Iterator[str]:
     begun: list[str] = []
     for chunk in file.chunks():
         *ended, rest = chunk.split("\n")
-        for line in ended:
-            # Files that were joined keep their byte-order marks.
-            yield "".join([*begun, line, "\n"]).removeprefix("\ufeff")
-            begun = []
+        if ended:
+            ended[0], begun = "".join([*begun, ended[0]]), []
+        # Files that were joined keep their byte-order marks.
+        yield from [line.removeprefix("\ufeff") + "\n" for line in ended]
         begun.append(rest)
         if sum(map(len, begun)) > MAX_RECORD:
             raise file.too_long("A line")
@@ -137,7 +137,7 @@ def _first_lines(lines: Iterator[str]) -> list[str]:
 
 
 def _find_layout(sample: list[str], wanted: list[str]) -> _Layout:
-    def merit(layout: _Layout) -> tuple[bool, bool, float]:
+    def score(layout: _Layout) -> tuple[bool, bool, float]:
         number = layout.header(wanted)
         header, body = layout.rows[number], layout.rows[number:]
         named = any(normalized(cell) in wanted for cell in header)
@@ -147,7 +147,7 @@ def _find_layout(sample: list[str], wanted: list[str]) -> _Layout:
         return named, named and len(header) > 1, regular
 
     layouts = (_parse_sample(sample, delimiter) for delimiter in _DELIMITERS + _ONE_COLUMN)
-    best = max((layout for layout in layouts if layout.rows), key=merit)
+    best = max((layout for layout in layouts if layout.rows), key=score)
     if _spaced(best.rows[best.header(wanted) :], best.dialect["delimiter"]):
         return _parse_sample(sample, best.dialect["delimiter"], skipinitialspace=True)
     return best
@@ -165,7 +165,7 @@ def _spaced(rows: list[list[str]], delimiter: str) -> bool:
 def _parse_sample(sample: list[str], delimiter: str, **options: Any) -> _Layout:
     dialect = {"delimiter": delimiter, **options}
     rows: list[list[str]] = []
-    with suppress(csv.Error):  # Reading in earnest reports it.
+    with suppress(csv.Error):  # The full read reports it.
         rows.extend(islice(filter(_filled, csv.reader(sample, **dialect)), _SAMPLE_ROWS))
     return _Layout(dialect, rows)
 

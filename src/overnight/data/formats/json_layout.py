@@ -10,7 +10,7 @@ from typing import Any
 
 from overnight.data.formats import notes
 from overnight.data.formats.columns import normalized, text_size
-from overnight.data.formats.json_parser import Parsed, parse_json
+from overnight.data.formats.json_parser import JsonParser, Parsed
 from overnight.data.formats.json_text import text_of
 from overnight.data.formats.opened import Opened
 
@@ -65,7 +65,7 @@ def find_records(
 
     A file of one object may be a record or a wrapper. With `prefer_outer`, a `wanted` name makes it a record.
     """
-    values = parse_json(file)
+    values = JsonParser(file).values()
     first = _first_values(values)
     is_lone = len(first) == 1 and not first[0].in_array and isinstance(first[0].value, dict)
     if is_lone and prefer_outer:
@@ -136,7 +136,7 @@ def _choose(file: Opened, tables: dict[KeyPath, _Table], is_lone: bool) -> KeyPa
 
 
 class _Survey:
-    """Measures the text at every path of some values."""
+    """The survey measures the text at every path of some values."""
 
     def __init__(self, values: list[Parsed], wanted: list[str], is_lone: bool) -> None:
         self.tables: dict[KeyPath, _Table] = {}

@@ -54,11 +54,6 @@ class Parsed(NamedTuple):
                 yield still_open.pop()
 
 
-def parse_json(file: Opened) -> Iterator[Parsed]:
-    """Yield the values that follow each other in a file. An array at the top gives its elements."""
-    return _Parser(file).values()
-
-
 def _problem(error: json.JSONDecodeError) -> str:
     """Name the habits of JavaScript and Python that JSON does not allow."""
     found = error.doc[error.pos : error.pos + 2]
@@ -81,7 +76,7 @@ def _too_deep(value: Any) -> bool:
     return True
 
 
-class _Parser:
+class JsonParser:
     def __init__(self, file: Opened) -> None:
         self._file, self._chunks = file, file.chunks()
         self._text, self._position, self._line, self._count = "", 0, 1, 0
@@ -96,6 +91,7 @@ class _Parser:
         return fields
 
     def values(self) -> Iterator[Parsed]:
+        """Yield the values that follow each other in the file. An array at the top gives its elements."""
         while start := self._peek():
             if start != "[":
                 yield self._value(in_array=False)

@@ -22,7 +22,7 @@ _FENCE = re.compile(rb"(\xef\xbb\xbf)?\s*```[\w ]*[\r\n]")
 
 
 class _KeptOpen:
-    """pyarrow closes the file that it is given, which may have to be read again."""
+    """This shields a file from pyarrow, which closes it although it may have to be read again."""
 
     closed = False
 
@@ -115,16 +115,13 @@ class Opened:
         )
 
 
-def refuse_impostor(name: str, start: bytes, *, may_be_markup: bool) -> None:
-    """Refuse what so often arrives in place of data."""
+def check_file_signature(name: str, start: bytes, *, may_be_markup: bool) -> None:
+    """Refuse a file whose first bytes show a Git LFS pointer, a web page or a format that is not text."""
     if start.startswith(b"version https://git-lfs"):
         raise OvernightError(f"{name} is a Git LFS pointer, not the data.", "Fetch it with `git lfs pull`.")
-    if start.startswith(b"%PDF-"):
-        raise not_text(name, "pdf")
-    if start.startswith(b"PK\x03\x04"):
-        raise not_text(name, "zip")
-    if start.startswith(b"{\\rtf1"):
-        raise not_text(name, "rtf")
+    for suffix, signature in {"pdf": b"%PDF-", "zip": b"PK\x03\x04", "rtf": b"{\\rtf1"}.items():
+        if start.startswith(signature):
+            raise not_text(name, suffix)
     if kind_of(name) in TABLES and _FENCE.match(start):
         raise OvernightError(
             f"{name} is inside a Markdown code fence.", "Remove the lines of ``` above and below the data."

@@ -13,7 +13,7 @@ _KEY = re.compile(r"\s*[^\s\"]*\d[^\s\"]*\s*")  # An id, a number or a date.
 
 
 class RowReader:
-    """Reads rows by the rules of CSV, unless a tab-separated file shows that it has no quoting.
+    """The reader follows the rules of CSV, unless a tab-separated file shows that it has no quoting.
 
     Many have none. A cell may then begin with a quotation mark, which by those rules would swallow every
     line up to the next one.
@@ -35,7 +35,7 @@ class RowReader:
         has_bare_quotes = False
         try:
             for row, lines in self._with_lines(sample, []):
-                if self._quoted is not None or self._weigh(row, lines):
+                if self._quoted is not None or self._detect_quoting(row, lines):
                     return
                 has_bare_quotes |= any('"' in cell for cell in row)
         except csv.Error as error:
@@ -49,7 +49,7 @@ class RowReader:
         if self._quoted is not False:
             try:
                 for row, its_lines in self._with_lines(lines, pending):
-                    if self._quoted is None and self._weigh(row, its_lines) and not self._quoted:
+                    if self._quoted is None and self._detect_quoting(row, its_lines) and not self._quoted:
                         break
                     if len(its_lines) > 1 and self._keys and self._look_like_rows(its_lines):
                         self._file.note(notes.JOINED_ROWS, f"line {self.line}")
@@ -74,7 +74,7 @@ class RowReader:
             self.line += len(pending)
             pending.clear()
 
-    def _weigh(self, row: list[str], lines: list[str]) -> bool:
+    def _detect_quoting(self, row: list[str], lines: list[str]) -> bool:
         """Decide whether the file has quoting if this row shows it, and return whether it did."""
         if len(lines) > 1 or len(row) < self._width == lines[0].count(self._delimiter) + 1:
             self._quoted = not self._look_like_rows(lines)

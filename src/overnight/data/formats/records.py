@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from overnight.data.formats import explained_damage, kind_by_content
+from overnight.data.formats import explain_read_errors, kind_by_content
 from overnight.data.formats.columns import normalized
 from overnight.data.formats.delimited import delimited_rows
 from overnight.data.formats.json_layout import find_records
 from overnight.data.formats.kinds import TABLES, kind_of
-from overnight.data.formats.opened import Opened, refuse_impostor
+from overnight.data.formats.opened import Opened, check_file_signature
 from overnight.errors import OvernightError
 
 _Rows = Iterator[tuple[str, Iterable[tuple[str, Any]]]]
@@ -19,23 +19,18 @@ def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str
 
     A header is recognised by one of the `known` names.
     """
-    with explained_damage(file):
+    with explain_read_errors(file):
         if not (start := file.start()):
             return
-        refuse_impostor(file.name, start, may_be_markup=False)
+        check_file_signature(file.name, start, may_be_markup=False)
         kind = kind_of(file.name) if kind_of(file.name) in TABLES else kind_by_content(file)
         if kind not in TABLES:
             raise OvernightError(
                 f"{file.name} is not a table.",
                 "Give JSON Lines, Parquet, Arrow, or a file named .csv or .tsv.",
             )
-        rows = (
-            _json(file, known)
-            if kind == "json"
-            else _csv(file, known)
-            if kind == "csv"
-            else _arrow(file, kind)
-        )
+        readers = {"json": _json, "csv": _csv}
+        rows = readers[kind](file, known) if kind in readers else _arrow(file, kind)
         for place, cells in rows:
             fields: dict[str, Any] = {}
             for name, value in cells:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from overnight.config import DataSettings
 from overnight.data.documents import whole_documents
-from overnight.data.formats import explained_damage, kind_by_content
+from overnight.data.formats import explain_read_errors, kind_by_content
 from overnight.data.formats.kinds import KINDS, Kind, kind_of
 from overnight.data.layout import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.sources import local
@@ -51,7 +51,7 @@ class Corpus:
         return any(source.download_count for source in self.sources)
 
     def warn_of_skipped_files(self, reporter: Reporter) -> None:
-        """A command may resolve its sources several times, and calls this for the first."""
+        """Warn of the files that were left out. A command calls this once, however often it resolves them."""
         for source in self.sources + self.valid:
             for warning in source.warnings:
                 reporter.warn(warning)
@@ -115,7 +115,7 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter) -> Corpus:
         encoding=encoding_name(settings.encoding),
         tokenizer=settings.tokenizer and pinned_tokenizer(settings.tokenizer),
     )
-    _refuse_idle_options(sources + valid, absolute)
+    _refuse_unused_options(sources + valid, absolute)
     return Corpus(sources, valid, absolute, estimate_text_bytes(sources, absolute))
 
 
@@ -188,12 +188,12 @@ def _kind(file: SourceFile, settings: DataSettings) -> Kind | None:
         return KINDS.get(kind or "")
     with suppress(OSError, OvernightError), Path(file.name).open("rb") as raw:
         reader = opened(file, raw, settings)
-        with explained_damage(reader):
+        with explain_read_errors(reader):
             return KINDS[kind_by_content(reader)]
     return None
 
 
-def _refuse_idle_options(sources: list[Source], settings: DataSettings) -> None:
+def _refuse_unused_options(sources: list[Source], settings: DataSettings) -> None:
     def kinds() -> Iterator[Kind | None]:
         theirs = (source for source in sources if source.pinned not in catalogue())
         return (_kind(file, settings) for source in theirs for file in source.files)

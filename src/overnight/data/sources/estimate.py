@@ -15,7 +15,7 @@ _USUAL_DOCUMENT_BYTES = 4000
 
 
 def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
-    """Exact for a few megabytes of local text, so that its format makes no difference to a run."""
+    """Estimate the size. It is exact for a few megabytes of local text, whatever their format."""
     here = [source for source in sources if source.text_bytes is None]
     elsewhere = sum(source.text_bytes or 0 for source in sources)
     size = documents = 0
@@ -42,7 +42,7 @@ def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
 
 
 def _extrapolated(files: list[SourceFile], settings: DataSettings) -> int:
-    """The largest file of each format stands for the rest."""
+    """Estimate the bytes of text, letting the largest file of each format stand for the rest."""
     formats: dict[tuple[str | None, bool], list[SourceFile]] = {}
     for file in files:
         formats.setdefault((kind_of(file.name), is_compressed(file.name)), []).append(file)
@@ -66,5 +66,5 @@ def _text_per_byte(file: SourceFile, settings: DataSettings) -> float:
                 if (size := size + batch.size) > 2 * _SAMPLE_BYTES:
                     return size / raw.tell()
     except (OvernightError, OSError):
-        return 0  # Reading in earnest says what is wrong with it.
+        return 0  # The full read says what is wrong with it.
     return size / max(file.size, 1)

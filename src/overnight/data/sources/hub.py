@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 import huggingface_hub  # It loads its parts only when they are used.
 
 from overnight.data.sources.source import SourceFile
-from overnight.data.sources.web import answer_path, remembered, status_of, with_retries
+from overnight.data.sources.web import cached_response, response_path, status_of, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
@@ -71,28 +71,28 @@ def pins(pinned: str, name: str) -> bool:
 
 
 def list_dataset(address: Address, reporter: Reporter) -> Listing:
-    """The Hub is asked once. After that the same address gives the same commit, without the network."""
+    """List the files, asking the Hub once. After that the same address gives the same commit, without the network."""
 
-    def asked(question: str, ask: Callable[[], Any]) -> Any:
-        return remembered(question, lambda: with_retries(f"The data set {address}", ask, reporter))
+    def fetched(key: str, fetch: Callable[[], Any]) -> Any:
+        return cached_response(key, lambda: with_retries(f"The data set {address}", fetch, reporter))
 
     commit = address.revision
-    is_known = answer_path(f"{address.repository}@{commit}").exists()
-    head = asked(f"{address.repository}@{commit}", lambda: _ask_head(address))
+    is_known = response_path(f"{address.repository}@{commit}").exists()
+    head = fetched(f"{address.repository}@{commit}", lambda: _fetch_info(address))
     if not _COMMIT.fullmatch(commit):
         commit = head["commit"]
-        remembered(f"{address.repository}@{commit}", lambda: head)
+        cached_response(f"{address.repository}@{commit}", lambda: head)
         if is_known:
             reporter.info(
                 f"Using {address.repository} at {commit[:12]}, as before. Name a newer commit after an @."
             )
     pinned = Address(address.repository, commit, address.glob)
     folder = re.split(r"[*?\[]", address.glob)[0].rpartition("/")[0]
-    question = f"{address.repository}@{commit}/{folder}/"
+    key = f"{address.repository}@{commit}/{folder}/"
     # A gated data set hides its checksums until the user has access, so such a listing is asked for again.
-    if answer_path(question).exists() and _HIDDEN in answer_path(question).read_text("utf-8"):
-        answer_path(question).unlink(missing_ok=True)
-    tree = asked(question, lambda: _ask_tree(pinned, folder))
+    if response_path(key).exists() and _HIDDEN in response_path(key).read_text("utf-8"):
+        response_path(key).unlink(missing_ok=True)
+    tree = fetched(key, lambda: _fetch_tree(pinned, folder))
     files = {
         path: SourceFile(
             str(Address(address.repository, commit, path)),
@@ -179,7 +179,7 @@ def _endpoint() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
 
-def _ask_head(address: Address) -> dict[str, Any]:
+def _fetch_info(address: Address) -> dict[str, Any]:
     api = huggingface_hub.HfApi(_endpoint())
     info = api.dataset_info(address.repository, revision=address.revision, timeout=30)
     licence = info.card_data and info.card_data.get("license")
@@ -189,7 +189,7 @@ def _ask_head(address: Address) -> dict[str, Any]:
     }
 
 
-def _ask_tree(address: Address, folder: str) -> list[tuple[str, int, str | None]]:
+def _fetch_tree(address: Address, folder: str) -> list[tuple[str, int, str | None]]:
     tree = huggingface_hub.HfApi(_endpoint()).list_repo_tree(
         address.repository, folder or None, recursive=True, revision=address.revision, repo_type="dataset"
     )

@@ -12,7 +12,7 @@ from typing import Any
 from overnight import files
 from overnight.data.disk import writing
 from overnight.data.formats.kinds import suffix_of
-from overnight.data.formats.opened import refuse_impostor
+from overnight.data.formats.opened import check_file_signature
 from overnight.data.sources.source import SourceFile
 from overnight.data.sources.web import request, with_retries
 from overnight.reporter import Reporter
@@ -77,4 +77,6 @@ class RangeReader(io.RawIOBase):
 
 
 def refuse_web_page(file: SourceFile, start: bytes) -> None:
-    refuse_impostor(file.name, start, may_be_markup=suffix_of(file.name) in ("html", "htm", "xhtml", "xml"))
+    check_file_signature(
+        file.name, start, may_be_markup=suffix_of(file.name) in ("html", "htm", "xhtml", "xml")
+    )

@@ -152,10 +152,9 @@ class Reading:
                     yield from read_file(reader)
                 except (NoTextColumn, BrokenJson) as error:
                     # A folder of source code has JSON and CSV files that are no tables of documents.
-                    is_other_json = suffix_of(file.name) == "json" and getattr(
-                        error, "at_first_record", False
-                    )
-                    if not (file.in_folder and (isinstance(error, NoTextColumn) or is_other_json)):
+                    is_json = suffix_of(file.name) == "json"
+                    is_no_table = isinstance(error, NoTextColumn) or (is_json and error.at_first_record)
+                    if not (file.in_folder and is_no_table):
                         raise
                     self._no_text[file] = error
 

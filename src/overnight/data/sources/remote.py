@@ -19,7 +19,7 @@ from overnight.data.sources.catalogue import catalogue
 from overnight.data.sources.download import Downloads
 from overnight.data.sources.hub import Address, Listing, list_dataset
 from overnight.data.sources.source import Source, SourceFile, slug
-from overnight.data.sources.web import describe, remembered, with_retries
+from overnight.data.sources.web import cached_response, describe, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
@@ -77,7 +77,7 @@ def address_source(address: str, reporter: Reporter) -> Source:
         raise OvernightError(f"{address} cannot be fetched.", "Give an https:// or hf://datasets/ address.")
     if suffix_of(url.path) in CONVERTERS:
         raise not_text(address, suffix_of(url.path))
-    size, version, has_ranges = remembered(
+    size, version, has_ranges = cached_response(
         address, lambda: with_retries(address, lambda: describe(address), reporter)
     )
     file = SourceFile(f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}", size, version, address)
@@ -93,21 +93,10 @@ def dataset_file(repository: str, revision: str, path: str, reporter: Reporter) 
 def _source(
     pinned: str, name: str, files: list[SourceFile], licence: str | None, *, streamed: bool
 ) -> Source:
-    size, text_bytes = (
-        sum(file.size for file in files),
-        sum(file.size * _usual_expansion(file) for file in files),
-    )
+    size = sum(file.size for file in files)
     # A server that does not tell a size most likely makes the file as it goes, so it is small.
-    return Source(
-        pinned,
-        slug(name),
-        lambda: files,
-        licence,
-        size,
-        len(files),
-        int(text_bytes) or 10**6,
-        streamed=streamed,
-    )
+    text_bytes = int(sum(file.size * _usual_expansion(file) for file in files)) or 10**6
+    return Source(pinned, slug(name), lambda: files, licence, size, len(files), text_bytes, streamed=streamed)
 
 
 def _usual_expansion(file: SourceFile) -> float:

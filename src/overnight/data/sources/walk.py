@@ -23,7 +23,7 @@ _MODEL_FILES = _TOKENIZER_FILES | {
 
 
 class Walk:
-    """Lists each file once, however many links lead to it, and records what it passes over."""
+    """The walk lists each file once, however many links lead to it, and records what it passes over."""
 
     def __init__(self) -> None:
         self.passed_over: dict[Path, str] = {}  # What each is, as a noun.

@@ -1,4 +1,4 @@
-"""Requests to the Hub and to other servers: their failures explained, and their answers remembered.
+"""Requests to the Hub and to other servers: their failures explained, and their responses cached.
 
 `huggingface_hub` retries most of a whole file's download, and waits out rate limits there. `with_retries` adds
 what it leaves out: `dataset_info`, a listing's first page (in its 1.x releases), a 5xx from the storage behind
@@ -60,9 +60,8 @@ def request(file: SourceFile, byte_range: str | None = None) -> Iterator[Any]:
     if byte_range:
         headers["Range"] = f"bytes={byte_range}"
     if file.on_hub:
-        headers |= (
-            utils.build_hf_headers()
-        )  # The client drops the token when a redirect leads to another host.
+        # The client drops the token when a redirect leads to another host.
+        headers |= utils.build_hf_headers()
     # The library's client obeys HF_HUB_OFFLINE, which is not about other servers.
     client = utils.get_session() if file.on_hub else _client()
     with client.stream("GET", file.url or "", headers=headers, timeout=30) as response:
@@ -82,19 +81,19 @@ def describe(url: str) -> tuple[int, str, bool]:
         return size, version, False
 
 
-def remembered(question: str, ask: Callable[[], Any]) -> Any:
+def cached_response(key: str, fetch: Callable[[], Any]) -> Any:
     """Return a server's answer, which is stored so that it is asked for only once."""
-    path = answer_path(question)
+    path = response_path(key)
     if path.exists():
         return json.loads(path.read_bytes())
-    answer = ask()
+    answer = fetch()
     with writing(path):
         files.write_text(path, json.dumps(answer))
     return answer
 
 
-def answer_path(question: str) -> Path:
-    return files.home() / "listings" / f"{short_hash(question)}.json"
+def response_path(key: str) -> Path:
+    return files.home() / "listings" / f"{short_hash(key)}.json"
 
 
 def short_hash(text: str) -> str:

@@ -43,7 +43,7 @@ class Tokenizer:
 
     @property
     def parse_special(self) -> bool:
-        """Whether a special token that is spelled out in a text is read as that token. By default it is text."""
+        """Tell whether a special token that is spelled out in a text is read as that token. By default it is text."""
         return not self.backend.encode_special_tokens
 
     @parse_special.setter

@@ -88,7 +88,7 @@ def _ranked_tokens(texts: list[bytes], split: str, vocab_size: int) -> list[byte
 
 
 def _recover_merges(ranked: list[str]) -> tuple[dict[str, int], list[tuple[str, str]]]:
-    """rustbpe gives tokens by rank. The earlier merges cut each into two parts: those are its merge."""
+    """Derive the merges from rustbpe's ranked tokens: the earlier merges cut each into its two parts."""
     vocabulary = {token: rank for rank, token in enumerate(ranked[:256])}
     merges: dict[tuple[str, str], int] = {}
     for token in ranked[256:]:

@@ -69,7 +69,7 @@ def _character_encoder(alphabet: frozenset[str], tokenizer: Tokenizer) -> Encode
 
 
 def _gigatoken_agrees(layout: dict[str, Any]) -> bool:
-    """Whether this is plain byte-level BPE with a split of ours or GPT-2's, where the tests show equal ids."""
+    """Tell whether this is plain byte-level BPE with a split of ours or GPT-2's, where the tests show equal ids."""
     from tokenizers.pre_tokenizers import ByteLevel
 
     model = layout["model"]
