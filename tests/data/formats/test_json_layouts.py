@@ -18,6 +18,7 @@ ARTICLE = "A long article. " * 20
         ({"content": "Posts", "posts": ["one", "two"]}, ["one", "two"]),
         ({"content": "Posts", "posts": [{"story": "one story"}]}, ["one story"]),
         ({"users": [{"name": "A rather long name"}], "posts": AB, "meta": {"content": "export"}}, "ab"),
+        ({"body": "Tales", "stories": ["one story", "another"]}, ["one story", "another"]),
         ({"content": AB, "page": 1}, "ab"),
         ({"body": {"hits": [{"_source": each} for each in AB]}}, "ab"),
         ({"chats": {"list": [{"name": "x", "messages": AB}, {"name": "y", "messages": AB}]}}, "abab"),

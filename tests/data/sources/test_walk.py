@@ -77,3 +77,8 @@ def test_tables_of_ids_are_passed_over_however_large(fields, tmp_path):
 def test_words_without_spaces_are_no_ids(tmp_path):
     assert read(write(tmp_path / "a.csv", "n,smiles\n1,CC(=O)O\n2,c1ccccc1\n")) == ["CC(=O)O", "c1ccccc1"]
     assert read(write(tmp_path / "b.csv", "id\nab\ncd\n"), text_field="id") == ["ab", "cd"]
+
+
+def test_a_glob_may_lead_through_a_folder_with_brackets(tmp_path):
+    write(tmp_path / "notes [2024]" / "a.txt", "one")
+    assert read(tmp_path / "notes [2024]" / "*.txt") == ["one"]

@@ -18,6 +18,7 @@ SAMPLE_RECORDS, SAMPLE_BYTES = 100, 1_000_000
 _LONGEST_TITLE = 200  # A longer text beside a list may be the document, and the list its comments.
 _USUAL_LIST = re.compile(
     "data|items|records|rows|results|entries|examples|documents|texts|lines|posts|messages"
+    "|articles|stories|chapters|reviews|tweets|docs|samples"
 )
 _ANNOTATIONS = re.compile(
     r"(.*_)?((hash)?tags|entities|labels|keywords|mentions|links|spans|annotations|comments|replies)"

@@ -60,7 +60,10 @@ class Walk:
             for folder, _ in self._folders(path):
                 yield from self._expand(folder, parts[1:])
         else:
-            for name in sorted(glob.glob(parts[0], root_dir=path)):  # noqa: PTH207 (it leaves out hidden names)
+            names = sorted(glob.glob(parts[0], root_dir=path))  # noqa: PTH207 (it leaves out hidden names)
+            if not names and _holds(path, parts[0]):  # A name with brackets, such as "notes [2024]".
+                names = [parts[0]]
+            for name in names:
                 if name == parts[0] or not (path / name).is_dir() or self._enters(path / name):
                     yield from self._expand(path / name, parts[1:])
 
