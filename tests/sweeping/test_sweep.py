@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shlex
 import shutil
 import signal
@@ -26,6 +27,7 @@ from overnight import OvernightError
 from overnight.cli import app
 from overnight.comparison.folder import SweepFolder
 from overnight.errors import Stopped
+from overnight.planning import constants
 from overnight.run import Run
 from overnight.training.validation import Validator
 
@@ -212,3 +214,12 @@ def test_workers_save_when_their_sweep_is_killed_and_one_that_dies_is_a_row(corp
         {"budget.steps": 2}
     ]
     assert written(tmp_path) == before
+
+
+def test_the_refit_commands_beside_the_constants_are_sweeps(corpus, tmp_path):
+    commands = re.findall(r"(?m)^# Refit: (.*)", Path(constants.__file__).read_text("utf-8"))
+    assert commands
+    for options in commands:
+        first_values = re.sub(r",\S+", "", options).split()
+        command = ["sweep", str(corpus), *first_values, "--dry-run", "--out", str(tmp_path)]
+        assert "1 to train" in CliRunner().invoke(app, command, catch_exceptions=False).stdout

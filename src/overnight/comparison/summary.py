@@ -10,7 +10,7 @@ from overnight.comparison.folder import SweepFolder
 from overnight.comparison.groups import Comparison, Group
 from overnight.planning.scaling import NoLaw, Prediction
 
-_LARGER_BUDGETS = (1, 4, 16)
+_BUDGET_FACTORS = (1, 4, 16)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def summarize(folder: SweepFolder, comparison: Comparison) -> SweepResult:
     scaling, no_scaling = None, None
     if comparison.scale_keys:
         try:
-            scaling = predict_larger(comparison)
+            scaling = _scaling(comparison)
         except NoLaw as refusal:
             no_scaling = str(refusal)
     return SweepResult(
@@ -114,9 +114,9 @@ def _ranked(group: Group, comparison: Comparison) -> Ranked:
     )
 
 
-def predict_larger(comparison: Comparison) -> Scaling:
+def _scaling(comparison: Comparison) -> Scaling:
     law, predictions = comparison.scaling_law(), []
-    for factor in _LARGER_BUDGETS:
+    for factor in _BUDGET_FACTORS:
         try:
             predictions.append(law.best_for(factor * law.max_flops))
         except NoLaw:

@@ -153,6 +153,10 @@ def run_files(run: Run) -> list[str]:
     """List the files that another machine needs, with the manifests last."""
     paths = (Path(folder, name) for folder, _, names in os.walk(run.path, followlinks=True) for name in names)
     names = filter(is_run_file, (path.relative_to(run.path).as_posix() for path in paths))
+    if members := {
+        member.path.name for member in run.members()
+    }:  # A sweep may have dropped some of its runs.
+        names = filter(lambda name: "/" not in name or name.partition("/")[0] in members, names)
     return sorted(names, key=lambda name: (name == run.MANIFEST, name.endswith(f"/{Run.MANIFEST}"), name))
 
 

@@ -5,8 +5,9 @@ fitted    Adjusted to runs of this trainer, unless others are named.
 quoted    Taken from a paper or another project, and not checked with this trainer.
 guessed   Backed by no measurement.
 
-No script refits any of them. "Check" names the command that tests a group: `races NAME` stands for
-`python benchmarks/races.py NAME`. The GPUs' own figures are in `hardware.py`.
+"Refit" gives the options of an `overnight sweep TEXT --seeds 3 --out DIR` that finds a group's best values again,
+as rows of its CSV file: the rule is then drawn through those. "Check" names the command that tests a group:
+`races NAME` stands for `python benchmarks/races.py NAME`. The GPUs' own figures are in `hardware.py`.
 """
 
 import math
@@ -55,10 +56,12 @@ ENOUGH_EPOCHS = 60  # By their law, this many bring 98% of all that repeats can.
 # tokens per weight needs e^(0.075 x^2) times the compute for the same loss.
 COST_OF_MISFIT = 0.075
 # Fitted to CPU runs of 20 s to 5 min on Wikipedia. Check: `races neighbours-30s`, `races neighbours-2m`.
+# Refit: --vary time=30s,2m,5m --vary model.width=64,96,128,192,256
 SMALL_MODEL_WEIGHTS, SMALL_MODEL_EXPONENT = 3e7, 0.27  # Below this size, models want fewer tokens per weight.
 BIGRAM_TOKENS_FACTOR = PowerLaw(2.4, at=1, exponent=0.5)  # Of counted tokens per trained one.
 BIGRAM_TOKENS_FACTOR_RANGE = (2, 5)
 # Fitted to the same runs at width 128, and drawn from there to GPT-2 small's proportions. No check.
+# Refit: --time 2m --set model.width=128 --vary data.vocab_size=2048,4096,8192 --vary model.context=64,128,256
 VOCABULARY = PowerLaw(4096, at=128, exponent=1.16)  # Of the width.
 CONTEXT = PowerLaw(110, at=128, exponent=1.15)  # Of the width.
 TEXT_BYTES_PER_VOCABULARY_TOKEN = 700
@@ -68,6 +71,7 @@ BYTES_PER_TOKEN_SLOPE, BYTES_PER_TOKEN_OFFSET = 0.35, -0.85  # Against log2 of t
 # ---- Batch size, in tokens, from the run's tokens ----
 
 # Fitted to CPU runs of 20 s to 5 min on Wikipedia. Check: `races neighbours-30s`, `races neighbours-2m`.
+# Refit: --vary time=30s,2m,5m --vary training.batch_tokens=1024,2048,4096,8192
 BATCH_FLOOR = 1024  # It keeps a CPU busy.
 SMALL_RUN_BATCH = PowerLaw(1 / 25, at=1, exponent=0.75)
 ADAMW_BATCH_SHARE = 1 / 4
@@ -77,6 +81,7 @@ LARGE_RUN_BATCH = PowerLaw(2**19, at=1.32e9, exponent=0.383)
 # ---- Learning rates and regularisation ----
 
 # Fitted to CPU runs of 20 s to 5 min on Wikipedia. Check: `races neighbours-30s`, `races neighbours-2m`.
+# Refit: --vary tokens=1M,4M,16M --vary model.width=128,256 --vary training.learning_rate=0.005,0.01,0.02,0.04
 MUON_LR = PowerLaw(0.02, at=2048, exponent=0.5)  # Of the batch.
 MUON_LR_BY_TOKENS = PowerLaw(1, at=2.5e6, exponent=-0.35)
 MUON_LR_BY_WIDTH = PowerLaw(1, at=128, exponent=-0.25)
@@ -88,10 +93,12 @@ BIGRAM_BLOCK_LR_SCALE = 0.55
 BIGRAM_EMBEDDING_LR_SCALE = (0.1, 0.1)  # Intercept, and slope in trained tokens per counted one.
 BIGRAM_HEAD_LR_SCALE = (0.1, 0.33)
 # Fitted at small widths, and drawn from there to the usual rate at GPT-2 small's. Check: `races recipes-wiki`.
+# Refit: --recipe classic --tokens 4M --vary model.width=64,128,256 --vary training.learning_rate=1e-3,3e-3,1e-2
 ADAMW_LR = PowerLaw(0.005, at=128, exponent=-0.7)  # Of the width.
 # Quoted: GPT-3 (Brown et al. 2020).
 ADAMW_WEIGHT_DECAY = 0.1
 # Fitted to runs that repeat a short text. Check: `races shakespeare`, `races recipes-books`.
+# Refit: --vary epochs=4,16,64 --vary training.dropout=0,0.1,0.2,0.3
 DROPOUT_PER_DOUBLING, MAX_DROPOUT, EPOCHS_FOR_DROPOUT_ALONE = 0.08, 0.3, 50
 # Guessed: what an embedding that starts at std 0.8 gets in a short run under Muon. No check.
 ADAMW_LARGE_EMBEDDING_LR = 0.18
