@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from hub_stand_in import hub  # noqa: F401
 from support import (
     Recorder,
     metrics,
@@ -223,3 +224,17 @@ def test_the_refit_commands_beside_the_constants_are_sweeps(corpus, tmp_path):
         first_values = re.sub(r",\S+", "", options).split()
         command = ["sweep", str(corpus), *first_values, "--dry-run", "--out", str(tmp_path)]
         assert "1 to train" in CliRunner().invoke(app, command, catch_exceptions=False).stdout
+
+
+def test_budgets_that_would_read_unlike_parts_of_a_stream_share_one_cache(hub, around_steps, tmp_path):  # noqa: F811
+    hub.add("acme/tales", {"train.jsonl": write_jsonl(tmp_path / "text", stories(300)).read_bytes()})
+
+    def stopping(step, number, _):
+        if number == 2:
+            signal.raise_signal(signal.SIGTERM)
+        return step()
+
+    with around_steps(stopping), pytest.raises(Stopped):
+        sweep("hf://datasets/acme/tales", tmp_path / "sweep", {"tokens": "256,20M"}, steps=None)
+    small, large = SweepFolder(tmp_path / "sweep").runs()
+    assert small.finished and small.plan.text.cache == large.plan.text.cache
