@@ -3,12 +3,14 @@
 import dataclasses
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from overnight.comparison.groups import Comparison, Group, Outcome
+from overnight.comparison.summary import predict_larger, remarks
 from overnight.planning.scaling import CONFIDENCE, NoLaw, Prediction
 from overnight.report import tables
 from overnight.report.charts import Chart
@@ -16,7 +18,6 @@ from overnight.report.findings import divergence
 from overnight.report.snapshot import RunSnapshot
 from overnight.units import format_count, parse_count, parse_duration
 
-_LARGER_BUDGETS = (1, 4, 16)
 _LOG_AXIS_FROM_RATIO = 4
 
 
@@ -104,16 +105,7 @@ class Ranking:
         return RankedRun(snapshot.name, index, seed | tables.headline(snapshot), note)
 
     def remarks(self) -> list[str]:
-        scored = [group for group in self._comparison.groups if group.scores]
-        if not self.comparable or len(scored) < 2:
-            return []
-        said = [
-            f"The best {key} is the {edge} tried, so one beyond it may be better."
-            for key, edge in self._comparison.edges().items()
-        ]
-        if self._comparison.within_noise(*scored[:2]) is None:
-            said.append("With one seed each, a small difference may be noise.")
-        return said
+        return remarks(self._comparison) if self.comparable else []
 
     def setting_charts(self) -> list[Chart]:
         """Chart the score against each varied setting. Settings that only ever change together share a chart."""
@@ -153,28 +145,26 @@ class Ranking:
         if not self._comparison.scale_keys:
             return None
         try:
-            law = self._comparison.scaling_law()
+            law, larger = self._comparison.scaling_law(), predict_larger(self._comparison).predictions
         except NoLaw as refusal:
             return Law(f"No law is fitted. {refusal}")
 
-        def predicted(flops: float) -> Prediction | None:
-            try:
-                return law.best_for(flops)
-            except NoLaw:
-                return None
-
         table = {
-            f"{factor} \N{MULTIPLICATION SIGN} the largest run": _prediction_cells(found)
-            for factor in _LARGER_BUDGETS
-            if (found := predicted(factor * law.max_flops))
+            f"{each.flops / law.max_flops:.0f} \N{MULTIPLICATION SIGN} the largest run": _prediction_cells(
+                each
+            )
+            for each in larger
         }
-        span = np.geomspace(min(point.flops for point in law.points), _LARGER_BUDGETS[-1] * law.max_flops, 30)
+        curve = []
+        for flops in np.geomspace(min(point.flops for point in law.points), larger[-1].flops, 30).tolist():
+            with suppress(NoLaw):
+                curve.append(vars(law.best_for(flops)))
         groups = enumerate(self._comparison.groups)
         chart = {
             "id": "law",
             "title": f"Bits per byte, and the best that the law expects, with its {CONFIDENCE:.0%} interval",
             "points": [_point(point.flops, rank, group) for rank, group in groups if (point := group.point)],
-            "curve": [vars(found) for found in map(predicted, span.tolist()) if found],
+            "curve": curve,
         }
         headings = ["FLOPs", "Bits per byte", f"{CONFIDENCE:.0%} interval"]
         text = (
