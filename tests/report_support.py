@@ -63,9 +63,13 @@ def made_up_sweep(trained, path, widths, budgets, seeds):
         trials.append(
             Trial(f"w{width}-s{steps}-seed{seed}", {"model.width": width, "budget.steps": steps}, seed)
         )
-        run, size = copy_of(trained, path / trials[-1].name), 24 * width**2
         changes = trials[-1].settings | {"training.seed": seed, "model.ffn_width": 4 * width}
-        run.write_settings(load_settings(run.config_path, changes))
+        run, size = (
+            Run.create(path / trials[-1].name, load_settings(model.config_path, changes)),
+            24 * width**2,
+        )
+        shutil.copyfile(model.tokenizer_path, run.tokenizer_path)
+        run.write_plan(dataclasses.replace(model.plan, parameters=size))
         score = 1 + 20 / size**0.3 + 30 / (256 * steps) ** 0.3 + noise.normal(0, 0.01)
         rows = healthy_rows(steps)
         for row in rows:

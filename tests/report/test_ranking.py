@@ -41,7 +41,7 @@ def test_a_sweep_is_ranked_with_its_seeds_grouped_and_each_finding_once(trained_
     (chart,) = drawn(page)["settings"]
     assert (chart["points"][0]["x"], chart["points"][0]["y"]) == (64, pytest.approx(statistics.mean(scores)))
     for text in (said, written(page)):
-        assert text.lower().count("still improving") == 1
+        assert text.lower().count("still improving") == 1 and "overnight resume" not in text
     assert "The best model.width is at the edge" in written(page)
     assert "in 4 of 4 runs" in written(page) and "No law is fitted" in written(page)
     assert sum(each.kind == "still improving" for each in overnight.write_report(tmp_path).findings) == 4

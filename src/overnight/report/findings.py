@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from overnight.comparison.folder import SweepFolder
 from overnight.errors import shell_command
 from overnight.planning.choices import best_tokens, workload_of
 from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
@@ -100,10 +101,13 @@ def _still_improving(snapshot: RunSnapshot) -> tuple[str, str] | None:
     advice = "Double the budget"
     if snapshot.epochs > EPOCHS_AS_GOOD_AS_FRESH:
         advice = f"Add text: this has been read {snapshot.epochs:.3g} times. Failing that, double the budget"
+    how = f"overnight resume {shell_command(str(snapshot.run.path))} {_doubled(snapshot)}"
+    if SweepFolder.is_sweep(snapshot.run.path.absolute().parent):  # An extended run would leave the ranking.
+        how = f"train or sweep anew with {_doubled(snapshot)}"
     return (
         f"Validation loss fell from {before:.3f} to {last:.3f} over the last {share:.0%} of the run."
         " The falling learning rate explains part of that.",
-        f"{advice}: overnight resume {shell_command(str(snapshot.run.path))} {_doubled(snapshot)}",
+        f"{advice}: {how}",
     )
 
 
