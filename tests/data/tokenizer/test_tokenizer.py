@@ -283,3 +283,9 @@ def test_spelled_special_tokens_can_be_read_as_tokens(name, request):
     )
     for text_bytes in (0, 1e9):
         assert bulk_encoder(tokenizer, text_bytes)([text.encode()])[0].tolist() == tokenizer.encode(text)
+
+
+def test_merges_are_learned_from_only_a_part_of_many_short_dna_reads():
+    reads = (b"ACGT" * 9 + b"\n") * 30_000
+    kept = b"".join(bpe._with_short_words([reads])).replace(b"\n", b"")
+    assert 200_000 < len(kept) < 300_000

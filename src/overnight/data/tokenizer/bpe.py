@@ -20,7 +20,7 @@ SMALLEST_VOCABULARY = 256 + 2
 _LONGEST_TOKEN = 128
 _SPARE_MERGES = 64
 _NEVER = 2**32
-_LONG_WORD = re.compile(r"([^\W\d_]{50,}|[^\w\s]{128,}|_{128,}|\s{128,})")
+_LONG_WORD = re.compile(r"([^\W\d_]{50,}|[A-Z]{25,}|[a-z]{25,}|[^\w\s]{128,}|_{128,}|\s{128,})")
 _FEWEST_LONG_WORD_BYTES = 250_000
 
 # Byte-level tokenizers spell each byte as a printable character.
