@@ -63,7 +63,7 @@ def summarize(folder: SweepFolder, comparison: Comparison) -> SweepResult:
     scaling, no_scaling = None, None
     if comparison.scale_keys:
         try:
-            scaling = _scaling(comparison)
+            scaling = predict_larger(comparison)
         except NoLaw as refusal:
             no_scaling = str(refusal)
     return SweepResult(
@@ -114,7 +114,7 @@ def _ranked(group: Group, comparison: Comparison) -> Ranked:
     )
 
 
-def _scaling(comparison: Comparison) -> Scaling:
+def predict_larger(comparison: Comparison) -> Scaling:
     law, predictions = comparison.scaling_law(), []
     for factor in _BUDGET_FACTORS:
         try:
