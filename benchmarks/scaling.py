@@ -34,12 +34,18 @@ def main(text: str, folder: Path) -> None:
         return asked.model.replace(width=width, ffn_width=2 * width)
 
     best = law.best_for(flops).parameters or asked.model.parameters
-    model = min(map(model_of, range(16, 144, 8)), key=lambda model: abs(model.parameters - best))
-    tokens, out = int(flops / model.flops_per_token()), folder / "whole"
-    predicted = law.predict(model.parameters, tokens, flops)
-    if not Run.is_run(out):
-        overnight.train(source, tokens=tokens, settings=SHAPE | {"model.width": model.width}, out=out)
-    show(f"The law's best size, width {model.width} on {tokens:,} tokens", predicted, Run(out), largest.run)
+    models = {
+        "best": min(map(model_of, range(16, 144, 8)), key=lambda model: abs(model.parameters - best)),
+        "longer": asked.model,
+    }
+    print(f"For {flops:.2g} FLOPs the law wants {best:,} parameters")
+    for name, model in models.items():
+        tokens, out = int(flops / model.flops_per_token()), folder / name
+        predicted = law.predict(model.parameters, tokens, flops)
+        if not Run.is_run(out):
+            overnight.train(source, tokens=tokens, settings=SHAPE | {"model.width": model.width}, out=out)
+        size = f"width {model.width}, {model.parameters:,} parameters, {tokens:,} tokens"
+        show(f"{name}: {size}", predicted, Run(out), largest.run)
 
 
 def show(name: str, predicted: Prediction, run: Run, swept: Run) -> None:
