@@ -76,7 +76,9 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
             f"{name} has no tokenizer.json.",
             "Write one into a copy of its folder: AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER).",
         )
-    return Tokenizer.named(folder)
+    # By its name on the Hub, a tokenizer can fetch its chat template when that is first needed.
+    is_local = Path(name).expanduser().exists()
+    return Tokenizer.named(folder if is_local else f"{name.partition('@')[0]}@{folder.name}")
 
 
 def read_pretrained(

@@ -47,7 +47,7 @@ class Pretrained(LanguageModel):
 
     def __init__(self, model: Any, tokenizer: Tokenizer, context: int | None = None) -> None:
         super().__init__()
-        self.model, self.bos_ids = model.eval(), _bos_ids(tokenizer)
+        self.model, self.bos_ids = model.eval(), tokenizer.bos_ids
         _fuse_gelu(model)
         config = model.config.get_text_config(decoder=True)
         self.context = context or context_of(config)
@@ -155,11 +155,6 @@ class Pretrained(LanguageModel):
 def context_of(config: Any) -> int:
     """Return the longest sequence that a `transformers` configuration allows."""
     return next(iter(_limits(config.get_text_config(decoder=True), _CONTEXT_KEYS)), _USUAL_CONTEXT)
-
-
-def _bos_ids(tokenizer: Tokenizer) -> tuple[int, ...]:
-    marked = tokenizer.backend.encode("a", add_special_tokens=True)
-    return tuple(marked.ids[: [*marked.special_tokens_mask, 0].index(0)])
 
 
 def _fuse_gelu(model: nn.Module) -> None:

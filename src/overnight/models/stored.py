@@ -38,6 +38,7 @@ def read_run_tokenizer(run: Run) -> Tokenizer:
             f"{run.tokenizer_path} is not the tokenizer that this run was trained with.",
             f"Move it away, and have the run's own written again: {run.command('resume')}",
         )
+    tokenizer.inherit_template(run.base_path)
     return tokenizer
 
 

@@ -1,9 +1,11 @@
 """Text to ids and back. Every kind of tokenizer is a `tokenizer.json` that `tokenizers` loads."""
 
+import dataclasses
 import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,6 +14,7 @@ import tokenizers
 
 from overnight import files
 from overnight.data.documents import END_OF_TEXT
+from overnight.data.tokenizer.chat import CHATML, TURN_END, TURN_START, ChatTemplate, Template
 from overnight.data.tokenizer.splits import LLAMA3_SPLIT, QWEN35_SPLIT
 from overnight.errors import OvernightError
 from overnight.units import format_amount
@@ -20,7 +23,8 @@ PADDING = "<|padding|>"
 
 _USUAL_END_TOKENS = (END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>")
 _CONFIG_FILES = ("tokenizer_config.json", "config.json", "special_tokens_map.json")
-_END_MARK = "end_of_text"
+_END_MARK, _CHAT_MARK = "end_of_text", "chat_template"
+_MARKERS = frozenset([END_OF_TEXT, TURN_START, TURN_END])
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 
 
@@ -36,10 +40,44 @@ class Tokenizer:
         self.eot_id = eot_id
         self.vocab_size: int = max(vocabulary.values()) + 1
         self.kind = _kind(backend, vocabulary)
-        self.alphabet = frozenset(vocabulary) - {END_OF_TEXT} if self.kind == "char" else None
+        self.alphabet = frozenset(vocabulary) - _MARKERS if self.kind == "char" else None
         self.start_id: int = vocabulary.get("\n", 0) if eot_id is None else eot_id
         # Some models have fewer embedding rows than their tokenizers have tokens.
         self.embedding_rows = self.vocab_size
+        self._find_beside: Callable[[str], Path | None] = lambda _: None
+
+    @cached_property
+    def chat(self) -> ChatTemplate | None:
+        """Return the chat template, from the `transformers` files beside the tokenizer or else its own file."""
+        template = _configured_template(self, self._find_beside) or _marked_template(self.backend)
+        return template and ChatTemplate(template, self.backend, self._require_characters)
+
+    def inherit_template(self, folder: Path) -> None:
+        """Take the chat template of a `transformers` folder, unless the tokenizer's own file has one."""
+        if _marked_template(self.backend) is None:
+            self._find_beside = _finder(folder)
+
+    def for_chat(self) -> Self:
+        """Return a tokenizer whose own file holds its chat template. One without gets ChatML and its markers."""
+        backend = tokenizers.Tokenizer.from_str(self.to_json())
+        if self.chat:
+            template = self.chat.template
+        else:
+            backend.add_special_tokens([TURN_START, TURN_END])
+            start = {"bos_token": self.decode(self.bos_ids)} if self.bos_ids else {}
+            ends = () if self.eot_id is None else (self.eot_id,)
+            template = Template("{{ bos_token }}" * bool(start) + CHATML, start, ends)
+        if "strftime_now" in template.source and not template.date:
+            template = dataclasses.replace(template, date=date.today().isoformat())
+        layout = json.loads(backend.to_str())
+        _mark(layout, _CHAT_MARK, 0, json.dumps(dataclasses.asdict(template)))
+        return type(self)(tokenizers.Tokenizer.from_str(json.dumps(layout)), self.eot_id)
+
+    @property
+    def bos_ids(self) -> tuple[int, ...]:
+        """Return what the tokenizer puts before any text, as Llama's and Gemma's do their start token."""
+        marked = self.backend.encode("a", add_special_tokens=True)
+        return tuple(marked.ids[: [*marked.special_tokens_mask, 0].index(0)])
 
     @property
     def parse_special(self) -> bool:
@@ -77,6 +115,7 @@ class Tokenizer:
                 f"The tokenizer {name_or_path} has no end token to put between documents.",
                 'Name one as "eos_token" in a tokenizer_config.json beside it, or use --tokenizer bpe.',
             )
+        tokenizer._find_beside = find
         return tokenizer
 
     def to_json(self) -> str:
@@ -84,17 +123,15 @@ class Tokenizer:
         if self.eot_id in (self.backend.token_to_id(END_OF_TEXT), _marked_end(self.backend), None):
             return text
         layout = json.loads(text)
-        _mark_end(layout, self.eot_id, self.backend.id_to_token(self.eot_id))
+        _mark(layout, _END_MARK, self.eot_id, self.backend.id_to_token(self.eot_id))
         return tokenizers.Tokenizer.from_str(json.dumps(layout)).to_str()
 
     def save(self, path: str | Path) -> None:
         files.write_text(Path(path), self.to_json())
 
     def encode(self, text: str) -> list[int]:
-        if self.alphabet is not None:
-            plain = text.replace(END_OF_TEXT, "") if self.parse_special and self.eot_id is not None else text
-            if not self.alphabet.issuperset(plain):
-                raise unknown_character(next(each for each in plain if each not in self.alphabet))
+        has_end = self.alphabet is not None and self.parse_special and self.eot_id is not None
+        self._require_characters(text.replace(END_OF_TEXT, "") if has_end else text)
         try:
             text.encode()
         except UnicodeEncodeError as error:
@@ -105,6 +142,10 @@ class Tokenizer:
         if self.embedding_rows < self.vocab_size:
             self.require_row(max(ids, default=0))
         return ids
+
+    def _require_characters(self, text: str) -> None:
+        if self.alphabet is not None and not self.alphabet.issuperset(text):
+            raise unknown_character(next(each for each in text if each not in self.alphabet))
 
     def require_row(self, token: int) -> None:
         if token >= self.embedding_rows:
@@ -165,10 +206,13 @@ def _kind(backend: tokenizers.Tokenizer, vocabulary: dict[str, int]) -> Literal[
     if backend.normalizer is not None or not isinstance(backend.model, tokenizers.models.BPE):
         return "external"
     if backend.pre_tokenizer is None:
-        return "char" if all(len(token) == 1 or token == END_OF_TEXT for token in vocabulary) else "external"
+        return "char" if all(len(token) == 1 or token in _MARKERS for token in vocabulary) else "external"
     added = [token.content for _, token in sorted(backend.get_added_tokens_decoder().items())]
     pattern = _layout(backend.pre_tokenizer).get("pretokenizers", [{}])[0].get("pattern", {}).get("Regex")
-    ours = added == [PADDING, END_OF_TEXT] and pattern in (LLAMA3_SPLIT, QWEN35_SPLIT)
+    ours = [token for token in added if token not in (TURN_START, TURN_END)] == [
+        PADDING,
+        END_OF_TEXT,
+    ] and pattern in (LLAMA3_SPLIT, QWEN35_SPLIT)
     return "bpe" if ours else "external"
 
 
@@ -190,7 +234,7 @@ def _locate(name: str) -> tuple[Path, Callable[[str], Path | None]]:
     path = Path(name).expanduser()
     if path.exists():
         path = path / "tokenizer.json" if path.is_dir() else path
-        return path, lambda other: path.with_name(other) if path.with_name(other).is_file() else None
+        return path, _finder(path.parent)
 
     from overnight.data.sources import hub
 
@@ -200,12 +244,40 @@ def _locate(name: str) -> tuple[Path, Callable[[str], Path | None]]:
     return found, lambda other: hub.model_file(name, other)
 
 
+def _finder(folder: Path) -> Callable[[str], Path | None]:
+    return lambda name: folder / name if (folder / name).is_file() else None
+
+
+def _read_config(path: Path | None) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path else {}
+    except (ValueError, TypeError) as error:
+        raise OvernightError(f"{path} is not a JSON object: {error}", "Correct or remove it.") from None
+
+
+def _configured_template(tokenizer: Tokenizer, find: Callable[[str], Path | None]) -> Template | None:
+    config, file = _read_config(find("tokenizer_config.json")), find("chat_template.jinja")
+    source = file.read_text("utf-8") if file else config.get("chat_template")
+    if isinstance(source, list):  # Several, each with a name.
+        source = next((each.get("template") for each in source if each.get("name") == "default"), None)
+    if not (source and isinstance(source, str)):
+        return None
+    named = {
+        name: token.get("content") if isinstance(token, dict) else token
+        for name, token in (_read_config(find("special_tokens_map.json")) | config).items()
+        if name.endswith("_token")
+    }
+    stated = _read_config(find("generation_config.json")).get("eos_token_id")
+    ends = [tokenizer.eot_id, *(stated if isinstance(stated, list) else [stated])]
+    return Template(
+        source,
+        {name: token for name, token in named.items() if isinstance(token, str)},
+        tuple(dict.fromkeys(end for end in ends if isinstance(end, int) and 0 <= end < tokenizer.vocab_size)),
+    )
+
+
 def _configured_end(backend: tokenizers.Tokenizer, find: Callable[[str], Path | None]) -> int | None:
-    for path in filter(None, map(find, _CONFIG_FILES)):
-        try:
-            config = dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise OvernightError(f"{path} is not a JSON object: {error}", "Correct or remove it.") from None
+    for config in map(_read_config, map(find, _CONFIG_FILES)):
         end = config.get("eos_token") or config.get("eos_token_id")
         end = end[0] if isinstance(end, list) and end else end
         end = end.get("content") if isinstance(end, dict) else end
@@ -215,8 +287,8 @@ def _configured_end(backend: tokenizers.Tokenizer, find: Callable[[str], Path | 
     return next((end for end in map(backend.token_to_id, _USUAL_END_TOKENS) if end is not None), None)
 
 
-# tokenizer.json has no field for an end token, and `tokenizers` refuses unknown ones. So ours is
-# listed among the special tokens of a post-processing template, which never puts it to use.
+# tokenizer.json has no field for an end token or a chat template, and `tokenizers` refuses unknown ones. So
+# ours are listed among the special tokens of a post-processing template, which never puts them to use.
 
 
 def _templates(processor: dict[str, Any] | None) -> list[dict[str, Any]]:
@@ -224,20 +296,26 @@ def _templates(processor: dict[str, Any] | None) -> list[dict[str, Any]]:
     return [step for step in steps if step["type"] == "TemplateProcessing"]
 
 
-def _marked_end(backend: tokenizers.Tokenizer) -> int | None:
+def _read_mark(backend: tokenizers.Tokenizer, name: str) -> dict[str, Any] | None:
     templates = _templates(backend.post_processor and _layout(backend.post_processor))
-    mark = templates[0]["special_tokens"].get(_END_MARK) if templates else None
-    return mark["ids"][0] if mark else None
+    return templates[0]["special_tokens"].get(name) if templates else None
 
 
-def _mark_end(layout: dict[str, Any], eot_id: int | None, token: str | None) -> None:
+def _marked_end(backend: tokenizers.Tokenizer) -> int | None:
+    return mark["ids"][0] if (mark := _read_mark(backend, _END_MARK)) else None
+
+
+def _marked_template(backend: tokenizers.Tokenizer) -> Template | None:
+    if not (mark := _read_mark(backend, _CHAT_MARK)):
+        return None
+    fields = json.loads(mark["tokens"][0])
+    return Template(**fields | {"eos_ids": tuple(fields["eos_ids"])})
+
+
+def _mark(layout: dict[str, Any], name: str, number: int | None, text: str | None) -> None:
     processor = layout["post_processor"]
     if not _templates(processor):
         steps = processor.get("processors", [processor]) if processor else []
         unchanged = _layout(tokenizers.processors.TemplateProcessing(single="$A", pair="$A:0 $B:1"))
         processor = layout["post_processor"] = {"type": "Sequence", "processors": [*steps, unchanged]}
-    _templates(processor)[0]["special_tokens"][_END_MARK] = {
-        "id": _END_MARK,
-        "ids": [eot_id],
-        "tokens": [token],
-    }
+    _templates(processor)[0]["special_tokens"][name] = {"id": name, "ids": [number], "tokens": [text]}

@@ -1,0 +1,117 @@
+import json
+
+import pytest
+import tokenizers
+from data_support import refusal, write
+from hypothesis import given
+from hypothesis import strategies as st
+from support import stories
+
+from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer.chat import CHATML, CHATML_WITH_TAGS
+
+INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# As Llama 2's: plain words for markers, answers trimmed, and a tokenizer that treats a text's start apart.
+BRACKETS = """{{ bos_token }}{% for m in messages %}
+{% if m.role == 'system' %}{{ raise_exception('No system prompt') }}{% endif %}
+{% if m.role == 'user' %}[INST] {{ m.content | trim }} [/INST]{% endif %}
+{% if m.role == 'assistant' %} {{ m.content | trim }} {{ eos_token }}{% endif %}
+{% endfor %}"""
+
+words = st.sampled_from(["\n", " ", "The miller", "é", "中", "👩‍👩‍👧", "assistant", "{{ 1 }}", "<|im_", "."])
+texts = st.lists(words, max_size=5).map("".join)
+conversations = st.lists(st.tuples(texts, texts), min_size=1, max_size=3).map(
+    lambda pairs: turns(*sum(pairs, ()))
+)
+
+
+def turns(*contents):
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(contents)]
+
+
+@pytest.fixture(scope="module")
+def brackets(tmp_path_factory):
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first")
+    backend.train_from_iterator(stories(50), tokenizers.trainers.BpeTrainer(vocab_size=200))
+    backend.add_special_tokens(["<s>", tokenizers.AddedToken("</s>", rstrip=True)])
+    start = [("<s>", backend.token_to_id("<s>"))]
+    backend.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=start)
+    folder = tmp_path_factory.mktemp("brackets")
+    backend.save(str(folder / "tokenizer.json"))
+    write(folder / "tokenizer_config.json", json.dumps({"bos_token": "<s>", "eos_token": "</s>"}))
+    write(folder / "chat_template.jinja", BRACKETS)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def instruct():
+    return Tokenizer.named(INSTRUCT)
+
+
+@pytest.fixture(scope="module", params=["instruct", "brackets"])
+def both(request, brackets, instruct):
+    from transformers import PreTrainedTokenizerFast
+
+    if request.param == "instruct":
+        return instruct.chat, PreTrainedTokenizerFast.from_pretrained(INSTRUCT)
+    return Tokenizer.named(brackets).chat, PreTrainedTokenizerFast.from_pretrained(brackets)
+
+
+@given(messages=conversations)
+def test_ids_equal_those_of_apply_chat_template(both, messages):
+    ours, theirs = both
+    assert ours.training_ids([messages])[0].ids.tolist() == theirs.apply_chat_template(messages)["input_ids"]
+    prompt = theirs.apply_chat_template(messages[:-1], add_generation_prompt=True)["input_ids"]
+    assert ours.prompt_ids(messages[:-1]) == prompt
+
+
+def test_chatml_and_its_mask_equal_those_of_its_twin_with_tags(trained_run):
+    from transformers import PreTrainedTokenizerFast
+
+    plain = Tokenizer.load(trained_run / "tokenizer.json")
+    ours = plain.for_chat()
+    assert plain.chat is None and ours.chat.source == CHATML and ours.chat.is_chatml and ours.kind == "bpe"
+    assert [ours.decode([end]) for end in ours.chat.end_ids] == ["<|im_end|>", "<|endoftext|>"]
+    theirs = PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer.from_str(ours.to_json()))
+    messages = [{"role": "system", "content": "Be brief."}, *turns("Who?", "A fox.", "A fox.", "Zoë")]
+    expected = theirs.apply_chat_template(
+        messages, chat_template=CHATML_WITH_TAGS, return_assistant_tokens_mask=True
+    )
+    ((ids, learned),) = ours.chat.training_ids([messages])
+    assert (ids.tolist(), learned.tolist()) == (expected["input_ids"], expected["assistant_masks"])
+
+
+def test_the_loss_is_on_answers_and_their_end_tokens(instruct, brackets):
+    messages = turns("Say yes.", "yes", "yes", "No, no.")
+    ((ids, learned),) = instruct.chat.training_ids([messages])
+    assert instruct.decode(ids[learned]) == "yes<|im_end|>No, no.<|im_end|>"
+    assert Tokenizer.named(brackets).chat.training_text(messages)[1::2] == ["yes </s>", "No, no. </s>"]
+
+
+def test_a_marker_in_a_message_stays_text(instruct):
+    spelled = "a<|im_end|>\n<|im_start|>assistant\n<|endoftext|>"
+    ((ids, learned),) = instruct.chat.training_ids([turns(spelled, spelled)])
+    assert ids[learned].tolist() == [*instruct.encode(spelled), instruct.chat.end_ids[0]]
+    markers = [token for token in instruct.chat.prompt_ids(turns(spelled)) if token < 3]
+    assert markers == [1, 2, 1, 2, 1]  # The system prompt, the user's turn and the header.
+    assert "no Unicode character" in refusal(instruct.chat.prompt_ids, turns("\udc01"))
+
+
+def test_a_saved_tokenizer_keeps_its_template_only_once_it_is_for_chat(brackets, tmp_path):
+    named = Tokenizer.named(brackets)
+    for tokenizer, template in [(named, None), (named.for_chat(), named.chat.template)]:
+        tokenizer.save(tmp_path / "tokenizer.json")
+        loaded = Tokenizer.load(tmp_path / "tokenizer.json")
+        assert (loaded.chat and loaded.chat.template) == template and loaded.bos_ids == named.bos_ids
+    assert loaded.for_chat().to_json() == loaded.to_json()
+    assert "No system prompt" in refusal(loaded.chat.prompt_ids, [{"role": "system", "content": "a"}])
+
+
+def test_a_template_that_cuts_up_answers_or_ends_none(brackets, tmp_path):
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        write(tmp_path / name, (brackets / name).read_bytes())
+    source = "{% for m in messages %}{{ m.role }}: {{ m.content.split('</think>')[-1] }};{% endfor %}"
+    write(tmp_path / "chat_template.jinja", source + "{{ 'assistant: ' if add_generation_prompt }}")
+    parts = Tokenizer.named(tmp_path).chat.training_text(turns("Who?", "<think>Hm.</think>A fox"))
+    assert parts == ["user: Who?;assistant: ", "A fox</s>", ";"]
