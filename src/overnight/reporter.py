@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from overnight.files import escaped
+
 Unit = Literal["bytes", "count", "fraction"]
 
 _log = logging.getLogger("overnight")
@@ -28,10 +30,10 @@ class Reporter:
     """What a Python caller gets: messages go to the `overnight` logger, and questions are answered no."""
 
     def info(self, message: str) -> None:
-        _log.info(message)
+        _log.info(escaped(message))
 
     def warn(self, message: str) -> None:
-        _log.warning(message)
+        _log.warning(escaped(message))
 
     def confirm(self, question: str) -> bool:
         return False

@@ -97,7 +97,7 @@ def test_the_quick_estimate_averages_to_the_exact_figure(explicit, monkeypatch):
 def test_a_model_that_expects_a_start_token_is_measured_with_it(explicit, monkeypatch):
     model, opened = explicit[0], BATCHES[0].copy()
     opened[:, 0] = 4
-    monkeypatch.setattr(model, "opening", (4,))
+    monkeypatch.setattr(model, "bos_ids", (4,))
     loss, _ = Derivatives(model).gradient(BATCHES[0])
     assert loss == pytest.approx(loss_and_gradient(model, opened)[0], rel=1e-5)
 

@@ -47,7 +47,7 @@ def read_all(split):
 @pytest.mark.parametrize("steps", [11, 12, 30])
 def test_no_unseen_token_was_in_a_training_batch(corpus, tmp_path, places, steps):
     overnight.train(corpus, steps=steps, out=tmp_path, settings=tiny_settings(**SMALL_GROUPS))
-    trained = places.copy()
+    trained = places[len(places) // (steps + 1) :]  # The first batch is also read for the dry run.
     seen, unseen = splits_of(tmp_path, 2560)
     assert (seen.batches, unseen.batches, unseen.source) == (10, 10, "training")
     places.clear()

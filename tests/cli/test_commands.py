@@ -21,7 +21,7 @@ def test_text_to_sample_with_no_other_flag(corpus, tmp_path):
     done = overnight("train", corpus, "--steps", 30, "--json", cwd=tmp_path)
     result = json.loads(done.stdout)
     assert set(result) >= TRAIN_KEYS
-    assert "parameters" in done.stderr and "bits/byte" in done.stderr and "\x1b" not in done.stderr
+    assert "parameters" in done.stderr and "bits per byte" in done.stderr and "\x1b" not in done.stderr
     run = tmp_path / result["run"]
     expected = {"config.yaml", "tokenizer.json", "model.safetensors", "metrics.jsonl", "checkpoints"}
     assert expected <= {path.name for path in run.iterdir()}
@@ -126,7 +126,7 @@ def test_torch_is_not_loaded_until_it_is_needed(arguments, corpus):
             ["CORPUS", "--steps", "5", "--tokenizer", "char", "--set", "data.vocab_size=500"],
             "data.vocab_size",
         ),
-        (["CORPUS", "--steps", "5", "--set", "training.parallel=fsdp"], "--recipe classic"),
+        (["CORPUS", "--steps", "5", "--set", "training.parallel=fsdp"], "training.optimizer=adamw"),
         (["CORPUS", "--steps", "5", "--out", "mine"], "mine already holds something else"),
     ],
 )

@@ -131,7 +131,7 @@ def test_one_text_field_is_stored_as_a_string(tmp_path):
 
 
 @linux_only
-def test_text_under_a_name_that_is_not_utf8_is_read(tmp_path):
+def test_text_under_a_name_that_is_not_utf8_is_read(tmp_path, caplog):
     text = write_jsonl(write(tmp_path / CAFE / f"{CAFE}.jsonl", ""), ["", *stories(30)])
     for _ in range(2):
         assert overnight.prepare(text.parent, out=tmp_path / "cache", settings=SMALL).documents == 30
@@ -142,6 +142,7 @@ def test_text_under_a_name_that_is_not_utf8_is_read(tmp_path):
     overnight.export_model(run, hf=tmp_path / "model")
     assert "caf\\xe9.jsonl" in (tmp_path / "model" / "README.md").read_text("utf-8")
     assert "not UTF-8" in refusal(overnight.export_model, run, hf=tmp_path / CAFE / "model")
+    assert b"caf\\xe9" in caplog.text.encode()
 
 
 @linux_only

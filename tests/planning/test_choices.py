@@ -191,7 +191,7 @@ def test_the_estimate_counts_ddps_buckets_and_plain_attention():
     assert fused.fixed(1) > fused.state
     weights = 12 * 12 * 1024 * 1024 * 4
     assert estimate("cuda", "fp16", kv_heads=4)[0].per_sequence == fused.per_sequence + weights
-    assert estimate("cuda", "bf16", kv_heads=4)[0].per_sequence == fused.per_sequence
+    assert estimate("cuda", "bf16", kv_heads=4)[0].per_sequence == estimate("cuda", "bf16")[0].per_sequence
     assert estimate("mps", "fp32")[0].per_sequence == estimate("cpu", "fp32")[0].per_sequence + weights
 
 

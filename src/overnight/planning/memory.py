@@ -105,9 +105,8 @@ class MemoryEstimate:
         trained = size.trained_parameters(method.lora_rank)
         state = (4 + 4 + moments + cast_copy) * trained
         if method.lora_rank is None:
-            state += (
-                (8 - moments) * size.vocab_size * size.width
-            )  # The embedding's moments are never rounded.
+            # The embedding's moments are never rounded.
+            state += (8 - moments) * size.vocab_size * size.width
         else:
             quantised = size.block_parameters if method.eight_bit_base else 0
             state += quantised + value * (size.parameters - quantised)
@@ -118,9 +117,8 @@ class MemoryEstimate:
         if size.is_hf:  # `transformers` keeps its norms, the residual stream and the loss in fp32.
             block, block_input = block + 16 * size.width, 4 * size.width
             logits = checkpointed_logits = (value + 8) * size.vocab_size
-        elif (
-            precision == "fp16"
-        ):  # The residual stream and its norms stay in fp32, where they cannot overflow.
+        elif precision == "fp16":
+            # The residual stream and its norms stay in fp32, where they cannot overflow.
             block, block_input = block + 8 * size.width, 4 * size.width
         if _materialises_attention(size, kind, precision):
             block += 4 * size.heads * size.context
