@@ -106,7 +106,7 @@ def test_no_setting_is_accepted_and_ignored(command, corpus, trained_run, tmp_pa
 
     silent = set()
     with monkeypatch.context() as patch:
-        for work in ("training._launch", "data.Dataset", "planning.work_for", "doctor.run_checks"):
+        for work in ("training.train_here", "data.Dataset", "planning.work_for", "doctor.run_checks"):
             patch.setattr(f"overnight.api.{work}", stop)
         for key in sorted(set(KEYS) - GIVEN):
             said = Recorder()

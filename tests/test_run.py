@@ -208,7 +208,7 @@ def test_a_users_file_with_one_of_our_names_is_left_alone(trained_run, tmp_path,
     assert Run.create(tmp_path, settings).settings == settings
 
 
-@pytest.mark.parametrize("stage", ["Fitting bigrams", "Warming up", "Scoring the base model"])
+@pytest.mark.parametrize("stage", ["Fitting bigrams", "Trying a step", "Scoring the base model"])
 def test_ctrl_c_before_the_first_step_leaves_a_run_that_resumes(trained_run, corpus, tmp_path, stage):
     class Interrupted(Recorder):
         def task(self, description, *given, **named):

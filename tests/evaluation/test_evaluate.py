@@ -100,6 +100,7 @@ def test_the_latest_scores_are_kept_until_the_model_changes(run, quiz):
     weights = {name: tensor * math.nan for name, tensor in load_file(run / "model.safetensors").items()}
     save_file(weights, run / "model.safetensors")
     assert saved_results(run) == []
+    shutil.rmtree(run / "checkpoints")  # With them, the weights would be known as damaged.
     assert "not a number" in refusal(overnight.evaluate, run, tasks=f"order={quiz}")
 
 
@@ -241,4 +242,4 @@ def test_every_model_is_checked_before_the_first_is_scored(run, tmp_path):
 
 
 def test_a_model_that_is_no_run_needs_something_to_score(trained_run, tmp_path):
-    assert "--task or --text" in refusal(overnight.evaluate, save_model(tiny_model(), tmp_path, trained_run))
+    assert "--text SOURCE" in refusal(overnight.evaluate, save_model(tiny_model(), tmp_path, trained_run))

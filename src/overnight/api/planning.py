@@ -107,7 +107,8 @@ def plan(
     if request.parameters and not (options.get("recipe") or config or "recipe" in (settings or {})):
         options["recipe"] = "classic"  # Like most models that are known by their size, it can be sharded.
     asked = settings_from(sources, config, settings, options, continuing=True)
-    warn_of_unused("plan --measure" if request.measure else "plan", settings, reporter or Reporter())
+    command = "plan --measure" if request.measure else "plan --cost" if asked.budget.cost else "plan"
+    warn_of_unused(command, settings, reporter or Reporter())
     work, exact = work_for(request, asked, reporter or Reporter())
     # The other GPUs have prices of their own, so the time that --price buys is no limit to them.
     budget = work.settings.budget

@@ -16,13 +16,14 @@ _PLAN = (
     " data.encoding data.text_field data.documents data.max_bytes data.train_tokens data.shard_tokens"
     " training.optimizer training.precision training.compile training.parallel training.micro_batch"
     " training.activation_checkpointing training.bigram_tokens training.softmax_samples training.valid_bytes"
-    " training.lora training.optimizer_bits training.base_bits training.keep_checkpoints vast.disk"
+    " training.lora training.optimizer_bits training.base_bits"
 )
 # A setting that is not listed is warned of, so a new one cannot be ignored in silence.
 _USED = {
     "prepare": "preset budget.* data.* analysis.*",
     "prepare for a model": f"preset budget.* data.* analysis.* {_MODEL}",
     "plan": _PLAN,
+    "plan --cost": f"{_PLAN} training.keep_checkpoints vast.disk",
     "plan --measure": f"{_PLAN} training.device",
     "resume of a finished run": "price budget.* data.sources data.valid training.replay"
     " training.log training.tensorboard",

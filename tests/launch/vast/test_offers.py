@@ -172,6 +172,9 @@ def test_a_hub_token_travels_only_for_a_gated_source_and_with_consent(hub, monke
         secrets("gated", User(False))
     replaying = {"base": "/a/model", "training.replay": "hf://datasets/some/gated"}
     assert secrets("open", User(True), **replaying) == {"HF_TOKEN": "hf_mine"}
+    hub.fail("some/gated/resolve", 429)
+    with pytest.raises(OvernightError, match="429"):
+        secrets("gated", User(True))
 
 
 @given(st.floats(0.05, 50), st.floats(0, 0.05), st.floats(0, 3000), st.floats(0, 5), st.floats(300, 10**5))

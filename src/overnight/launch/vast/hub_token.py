@@ -46,7 +46,11 @@ def _hub_files(settings: Settings) -> dict[str, str]:
 
 def _needs_a_token(url: str) -> bool:
     try:
-        return httpx.head(url, follow_redirects=True, timeout=30).status_code in (401, 403, 404)
+        response = httpx.head(url, follow_redirects=True, timeout=30)
+        if response.status_code in (401, 403, 404):
+            return True
+        response.raise_for_status()  # A rate limit or a server's fault says nothing either way.
+        return False
     except httpx.HTTPError as error:
         raise OvernightError(
             f"The Hub does not answer: {error}", "Check the network, and try again."

@@ -17,8 +17,8 @@ from overnight.launch.vast.bill import Bill
 from overnight.launch.vast.hub_token import secrets_for
 from overnight.launch.vast.instance import InstanceManager, spent_so_far
 from overnight.launch.vast.provisioning import Provisioner
-from overnight.launch.vast.quote import Quote
 from overnight.launch.vast.retrieval import FetchFailed, collect, watch
+from overnight.launch.vast.shortlist import Shortlist
 from overnight.launch.vast.wandb_key import wandb_environment
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
@@ -37,8 +37,10 @@ class Vast:
     def preview(self, request: LaunchRequest) -> str:
         manager = InstanceManager(self, request.run, request.reporter)
         manager.reload()
-        quote = Quote.of(request, request.settings, manager.bill, manager.client)
-        return f"{quote.describe(manager.client.user().spendable)}\n{quote.caveat}\nNothing was rented."
+        shortlist = Shortlist.of(request, request.settings, manager.bill, manager.client)
+        return (
+            f"{shortlist.describe(manager.client.user().spendable)}\n{shortlist.caveat}\nNothing was rented."
+        )
 
     def start(self, request: LaunchRequest) -> TrainResult | None:
         """Each rental is used once: a run that is resumed is fetched first, and then takes a new one."""
@@ -147,11 +149,11 @@ def _agree(manager: InstanceManager, request: LaunchRequest, settings: Settings)
     """Find offers, check the credit, and ask the user."""
     reporter, client = request.reporter, manager.client
     user = client.user()
-    quote = Quote.of(request, settings, manager.bill, client)
-    reporter.info(quote.describe(user.spendable))
-    if user.spendable < quote.money:
+    shortlist = Shortlist.of(request, settings, manager.bill, client)
+    reporter.info(shortlist.describe(user.spendable))
+    if user.spendable < shortlist.money:
         raise OvernightError(
-            f"Your credit of {format_dollars(user.spendable)} does not cover {format_dollars(quote.money)},"
+            f"Your credit of {format_dollars(user.spendable)} does not cover {format_dollars(shortlist.money)},"
             " and Vast.ai stops an instance when credit runs out.",
             "Add credit, or give a smaller budget.",
         )
@@ -161,10 +163,10 @@ def _agree(manager: InstanceManager, request: LaunchRequest, settings: Settings)
         reporter.warn("With training.device=cpu, the rented GPU is paid for and not used.")
     secrets = secrets_for(settings, reporter) | wandb_environment(settings, reporter)
     if request.yes:
-        reporter.info(quote.caveat)
-    elif not reporter.confirm(quote.question):
+        reporter.info(shortlist.caveat)
+    elif not reporter.confirm(shortlist.question):
         raise OvernightError("Nothing was rented.", "Answer yes, or give --yes.")
-    return Provisioner(manager, quote, user.id, request.procs, secrets)
+    return Provisioner(manager, shortlist, user.id, request.procs, secrets)
 
 
 def _is_attended(run: Run) -> bool:

@@ -1,4 +1,4 @@
-"""Rent the offers of an accepted quote, one after another, until one is training."""
+"""Rent the offers of an accepted shortlist, one after another, until one is training."""
 
 import dataclasses
 import secrets
@@ -14,7 +14,7 @@ from overnight.launch.vast.bill import LONGEST_BOOT_SECONDS, Rental
 from overnight.launch.vast.client import BadKey, Instance, Refused
 from overnight.launch.vast.instance import POLL_SECONDS, InstanceManager
 from overnight.launch.vast.offers import Offer, PricedOffer
-from overnight.launch.vast.quote import Quote
+from overnight.launch.vast.shortlist import Shortlist
 from overnight.units import format_duration
 
 _HOSTS_TRIED = 3
@@ -26,14 +26,19 @@ _PRICE_TOLERANCE = 1.05
 
 class Provisioner:
     def __init__(
-        self, manager: InstanceManager, quote: Quote, user: int, procs: int | None, secrets: Mapping[str, str]
+        self,
+        manager: InstanceManager,
+        shortlist: Shortlist,
+        user: int,
+        procs: int | None,
+        secrets: Mapping[str, str],
     ) -> None:
-        self._manager, self._quote, self._reporter = manager, quote, manager.reporter
+        self._manager, self._shortlist, self._reporter = manager, shortlist, manager.reporter
         self._user, self._procs, self._secrets = user, procs, secrets
-        self._settings = quote.ranker.pricer.work.settings
+        self._settings = shortlist.ranker.pricer.work.settings
 
     def begin(self) -> Workspace:
-        manager, ranked, failures = self._manager, self._quote.ranked, 0
+        manager, ranked, failures = self._manager, self._shortlist.ranked, 0
         while ranked:
             priced, *ranked = ranked
             if not self._create(priced):
@@ -65,17 +70,17 @@ class Provisioner:
     def _within_the_cap(self, ranked: list[PricedOffer]) -> list[PricedOffer]:
         """The cap may have been set by the first offer's prices, and a failure has used some of it."""
         bill = self._manager.bill
-        return self._quote.ranker.rank([priced.offer for priced in ranked], bill.cap - bill.settled)
+        return self._shortlist.ranker.rank([priced.offer for priced in ranked], bill.cap - bill.settled)
 
     def _create(self, priced: PricedOffer) -> bool:
         """Record the rental, then request it. Return whether the offer was still there."""
         manager, terms, now = self._manager, priced.terms, clock.now()
         rental = Rental(f"overnight-{secrets.token_hex(8)}", self._user, terms, now, now, now)
-        room = manager.bill.replace(rental=rental, cap=self._quote.cap).longest_lease(now, terms.parked)
+        room = manager.bill.replace(rental=rental, cap=self._shortlist.cap).longest_lease(now, terms.parked)
         first_seconds = min(terms.longest_set_up_seconds, room - LONGEST_BOOT_SECONDS)
         ledger.ssh_key(rental.label)
         ledger.add(rental.label, manager.run)
-        manager.save(cap=self._quote.cap, rental=rental.leased(now, LONGEST_BOOT_SECONDS + first_seconds))
+        manager.save(cap=self._shortlist.cap, rental=rental.leased(now, LONGEST_BOOT_SECONDS + first_seconds))
         request = {
             "image": self._settings.vast.image,
             "disk": terms.disk_gigabytes,
@@ -212,11 +217,11 @@ class Provisioner:
         """Dollars become time only now, so what booting and setting up did not use goes to training."""
         manager, settings, seconds = self._manager, self._settings, self._training_seconds()
         if settings.budget.cost:
-            pricer = self._quote.ranker.pricer
+            pricer = self._shortlist.ranker.pricer
             done = pricer.done_seconds
             if pricer.limit:
                 seconds = min(seconds, pricer.limit - manager.rental.terms.overhead_seconds - done)
-            total = min(float(int(done + seconds)), self._quote.longest_seconds or float("inf"))
+            total = min(float(int(done + seconds)), self._shortlist.longest_seconds or float("inf"))
             settings, seconds = settings.replace(budget=Budget(time=total)), total - done
         manager.save(bought_seconds=settings.budget.time if self._settings.budget.cost else None)
         manager.run.write_settings(settings.replace(price=round(manager.rental.terms.hourly, 4)))

@@ -20,7 +20,7 @@ _OTHERS_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class Quote:
+class Shortlist:
     ranker: OfferRanker
     ranked: list[PricedOffer]
     cap: float
@@ -29,7 +29,7 @@ class Quote:
     """A run resumed without more money gets no more time than it had: that would restart its schedule."""
 
     @classmethod
-    def of(cls, request: LaunchRequest, settings: Settings, bill: Bill, client: Client) -> "Quote":
+    def of(cls, request: LaunchRequest, settings: Settings, bill: Bill, client: Client) -> "Shortlist":
         if (request.procs or 1) > settings.vast.gpus:
             raise OvernightError(
                 f"--procs {request.procs} needs as many GPUs, and vast.gpus is {settings.vast.gpus}.",
@@ -56,13 +56,13 @@ class Quote:
             )
         ranked = ranker.rank(offers, budget.cost and budget.cost - bill.settled)
         cap = budget.cost or bill.settled + sum(ranked[0].items.values())
-        quote = cls(ranker, ranked, cap, bill.settled, longest)
+        shortlist = cls(ranker, ranked, cap, bill.settled, longest)
         if Run.is_run(request.run.path) and request.run.plan:
-            return quote
+            return shortlist
         dataset.refuse_unread_sources(settings, ranker.forecast(ranked[0]).choice.tokens)
-        return quote if settings.vast.spend_all else quote._cut_to_text(offers, request.reporter)
+        return shortlist if settings.vast.spend_all else shortlist._cut_to_text(offers, request.reporter)
 
-    def _cut_to_text(self, offers: list[Offer], reporter: Reporter) -> "Quote":
+    def _cut_to_text(self, offers: list[Offer], reporter: Reporter) -> "Shortlist":
         """Rent no more than the text can use, and never more than was asked for."""
         pricer, choice = self.ranker.pricer, self.ranker.forecast(self.ranked[0]).choice
         if (work := pricer.work.cut_to_text(choice)) is None:
@@ -80,7 +80,7 @@ class Quote:
             " To spend it all, add --set vast.spend_all=true."
         )
         cap = min(self.cap, self.settled + sum(ranked[0].items.values()))
-        return Quote(ranker, ranked, cap, self.settled, None)
+        return Shortlist(ranker, ranked, cap, self.settled, None)
 
     @property
     def in_dollars(self) -> bool:
