@@ -37,6 +37,14 @@ def trained_run(corpus, tmp_path_factory):
     return out
 
 
+@pytest.fixture(scope="session")
+def chat_model(trained_run, tmp_path_factory):
+    """A `transformers` folder whose greedy answers are those of `reciter.CONVERSATIONS`."""
+    from reciter import write_chat_model
+
+    return write_chat_model(tmp_path_factory.mktemp("chat") / "reciter", trained_run)
+
+
 @pytest.fixture
 def around_steps(monkeypatch):
     """In its block, each training step is `wrapper(step, number, inputs)`, and `step()` is the real one."""

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from overnight.api.evaluation import evaluate
     from overnight.api.export import export_model
     from overnight.api.inspection import inspect
-    from overnight.api.model import load
+    from overnight.api.model import chat, load
     from overnight.api.planning import plan
     from overnight.api.reporting import write_report
+    from overnight.api.serving import serve
     from overnight.api.sweep import sweep
     from overnight.api.training import resume, train
 
@@ -27,6 +28,7 @@ __all__ = [
     "OvernightError",
     "Reporter",
     "analyze",
+    "chat",
     "doctor",
     "evaluate",
     "export_model",
@@ -36,6 +38,7 @@ __all__ = [
     "plan",
     "prepare",
     "resume",
+    "serve",
     "status",
     "stop",
     "sweep",
@@ -45,6 +48,7 @@ __all__ = [
 
 _MODULES = {
     "analyze": "analysis",
+    "chat": "model",
     "doctor": "doctor",
     "evaluate": "evaluation",
     "export_model": "export",
@@ -54,6 +58,7 @@ _MODULES = {
     "plan": "planning",
     "prepare": "data",
     "resume": "training",
+    "serve": "serving",
     "status": "elsewhere",
     "stop": "elsewhere",
     "sweep": "sweep",

@@ -1,21 +1,42 @@
-"""`load` opens a trained model as an object that generates and scores text."""
+"""`load` opens a trained model as an object that generates, answers and scores text."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import spelled_special_warning
+from overnight.data.tokenizer.chat import Messages
 from overnight.errors import OvernightError
 from overnight.evaluation.long_text import TextScorer
 from overnight.evaluation.text import TextScore
-from overnight.models.generation import Continuation, Sample, Sampling, draw_samples
-from overnight.models.loading import LoadedModel, load_model
+from overnight.models.answering import Reply, plain_messages, require_chat
+from overnight.models.folders import find_folder, read_tokenizer
+from overnight.models.generation import Continuation, Sample, Sampling, draw_samples, generate_together
+from overnight.models.loading import LoadedModel, load_model, run_named
 from overnight.reporter import Reporter, Task
+
+_ANSWER_TOKENS = 512
+
+
+@dataclass(frozen=True)
+class AnswerSample(Sample):
+    finish_reason: str | None
+    """It is `stop` at an end token, which `ids` leave out, and `length` at `max_tokens` or the context's end."""
+
+
+@dataclass(frozen=True)
+class Answer(AnswerSample):
+    """This is the first of `samples`."""
+
+    prompt_ids: list[int]
+    dropped_messages: int
+    samples: list[AnswerSample]
 
 
 class Model:
-    def __init__(self, loaded: LoadedModel, reporter: Reporter | None = None) -> None:
-        self._loaded, self._reporter = loaded, reporter or Reporter()
+    def __init__(self, loaded: LoadedModel, reporter: Reporter | None = None, name: str = "MODEL") -> None:
+        self._loaded, self._reporter, self._name = loaded, reporter or Reporter(), name
 
     def stream(self, prompt: str = "", **sampling: Any) -> Continuation:
         """Yield the continuation in pieces. The options are `max_tokens`, `temperature`, `top_k`, `top_p`, `seed`."""
@@ -30,6 +51,32 @@ class Model:
         """Return several continuations, each with its `text` and `ids`. The options are those of `stream`."""
         self._warn_of_spelled_special(prompt)
         return draw_samples(self._loaded, prompt, Sampling(**sampling), count)
+
+    def stream_chat(self, messages: str | Messages, *, system: str | None = None, **sampling: Any) -> Reply:
+        """Yield in pieces the answer to a message, or to a list of them. The options are those of `stream`."""
+        require_chat(self._loaded.tokenizer, self._name)
+        if isinstance(messages, str) and not messages.strip():
+            raise OvernightError("The message is empty.", "Give some text to answer.")
+        turns = plain_messages(
+            [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        )
+        if system and turns[0]["role"] == "system":
+            raise OvernightError(
+                "There are two system prompts.", "Give one: as `system`, or as the first message."
+            )
+        first = [{"role": "system", "content": system}] if system else []
+        return Reply(self._loaded, first + turns, Sampling(**{"max_tokens": _ANSWER_TOKENS} | sampling))
+
+    def chat(self, messages: str | Messages, *, samples: int = 1, **options: Any) -> Answer:
+        """Return the whole answer. The options are those of `stream_chat`."""
+        rows = (reply := self.stream_chat(messages, **options)).siblings(samples)
+        texts = generate_together(rows)
+        every = [
+            AnswerSample(text, row.ids, row.finish_reason) for text, row in zip(texts, rows, strict=True)
+        ]
+        return Answer(
+            texts[0], rows[0].ids, rows[0].finish_reason, reply.prompt_ids, reply.dropped_messages, every
+        )
 
     def score(self, text: str) -> TextScore:
         """Score a text as `eval --text` does: `loss` (nats per token), `bits_per_byte`, `bits_per_character`."""
@@ -49,4 +96,20 @@ def load(model: str | Path, *, parse_special: bool = False, reporter: Reporter |
     """
     loaded = load_model(model)
     loaded.tokenizer.parse_special |= parse_special
-    return Model(loaded, reporter)
+    return Model(loaded, reporter, str(model))
+
+
+def load_for_chat(model: str | Path, reporter: Reporter | None) -> Model:
+    """Refuse a base model, and one on the Hub before its weights are downloaded."""
+    if not run_named(model):
+        require_chat(read_tokenizer(find_folder(model, weights=False), str(model)), str(model))
+    opened = load(model, reporter=reporter)
+    require_chat(opened._loaded.tokenizer, str(model))
+    return opened
+
+
+def chat(
+    model: str | Path, message: str | Messages, *, reporter: Reporter | None = None, **options: Any
+) -> Answer:
+    """Answer one message, or a list of them. The options are `system`, `samples` and those of `Model.stream`."""
+    return load_for_chat(model, reporter).chat(message, **options)

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from overnight.cli.analyze import analyze
+from overnight.cli.chat import chat
 from overnight.cli.doctor import doctor
 from overnight.cli.elsewhere import fetch, status, stop
 from overnight.cli.eval import eval
@@ -19,6 +20,7 @@ from overnight.cli.prepare import prepare
 from overnight.cli.report import report
 from overnight.cli.resume import resume
 from overnight.cli.sample import sample
+from overnight.cli.serve import serve
 from overnight.cli.streams import guard_streams
 from overnight.cli.sweep import sweep
 from overnight.cli.train import train
@@ -43,6 +45,8 @@ for command in (
     prepare,
     inspect,
     sample,
+    chat,
+    serve,
     eval,
     export,
     report,

@@ -59,6 +59,17 @@ On = Annotated[str | None, option("--on", "PLACE", "Where to train: here, slurm,
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what --on would do, and do nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="With --on vast: rent without asking.")]
 
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A run, a transformers folder or a name on the Hub.")
+]
+MaxTokens = Annotated[int, typer.Option(metavar="N", help="The most tokens to generate.")]
+Temperature = Annotated[float, typer.Option(metavar="T", help="0 is greedy; higher is more random.")]
+TopK = Annotated[int | None, option("--top-k", "K", "Sample from the K likeliest tokens.")]
+TopP = Annotated[
+    float, typer.Option(metavar="P", help="Nucleus sampling: the likeliest tokens that add up to P.")
+]
+Seed = Annotated[int | None, option("--seed", "N", "Makes the sample repeatable.")]
+
 
 def parse_set(assignments: list[str] | None) -> dict[str, str]:
     settings = {}

@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,9 +15,7 @@ if TYPE_CHECKING:
 
 
 def sample(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A run, a transformers folder or a name on the Hub.")
-    ],
+    model: o.ModelName,
     prompt: Annotated[
         str | None,
         typer.Argument(
@@ -26,15 +25,11 @@ def sample(
         ),
     ] = None,
     samples: Annotated[int, typer.Option(metavar="N", min=1, help="How many continuations to generate.")] = 1,
-    max_tokens: Annotated[int, typer.Option(metavar="N", help="The most tokens to generate.")] = 200,
-    temperature: Annotated[
-        float, typer.Option(metavar="T", help="0 is greedy; higher is more random.")
-    ] = 0.8,
-    top_k: Annotated[int | None, o.option("--top-k", "K", "Sample from the K likeliest tokens.")] = None,
-    top_p: Annotated[
-        float, typer.Option(metavar="P", help="Nucleus sampling: the likeliest tokens that add up to P.")
-    ] = 0.95,
-    seed: Annotated[int | None, o.option("--seed", "N", "Makes the sample repeatable.")] = None,
+    max_tokens: o.MaxTokens = 200,
+    temperature: o.Temperature = 0.8,
+    top_k: o.TopK = None,
+    top_p: o.TopP = 0.95,
+    seed: o.Seed = None,
     parse_special: o.ParseSpecial = False,
     json: o.Json = False,
 ) -> None:
@@ -47,7 +42,7 @@ def sample(
     sampling = asdict(Sampling(max_tokens, temperature, top_k, top_p, seed))
     loaded = overnight.load(model, parse_special=parse_special, reporter=Terminal())
     if prompt == "-" or (prompt is None and not sys.stdin.isatty()):
-        prompt = _read_prompt()
+        prompt = read_standard_input()
     if json:
         written = [asdict(each) for each in loaded.samples(prompt or "", samples, **sampling)]
         print_json(written[0] | {"samples": written})
@@ -57,7 +52,7 @@ def sample(
         _show(loaded, prompt, samples, sampling)
 
 
-def _read_prompt() -> str:
+def read_standard_input() -> str:
     """Read standard input, without the last line break, which `echo` and editors add."""
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
@@ -76,29 +71,44 @@ def _show(model: "Model", prompt: str, count: int, sampling: dict[str, Any]) -> 
         return
     continuation = model.stream(prompt, **sampling)
     print(printable(prompt), end="", flush=True)
-    for piece in continuation:
-        print(printable(piece), end="", flush=True)
-        if stdout_is_lost():
+    print_pieces(continuation)
+
+
+def print_pieces(pieces: Iterable[str], printed: list[str] | None = None) -> None:
+    """Print text as it comes, for as long as anyone reads it. `printed` keeps what came before a Ctrl-C."""
+    from overnight.cli.terminal import printable
+
+    try:
+        for piece in pieces:
+            if printed is not None:
+                printed.append(piece)
+            print(printable(piece), end="", flush=True)
+            if stdout_is_lost():
+                return
+    finally:
+        print(flush=True)
+
+
+def typed_lines() -> Iterator[str]:
+    """Ask for one line after another, until Ctrl-D or Ctrl-C."""
+    with suppress(ImportError):  # Importing it gives `input` line editing and a history.
+        import readline  # noqa: F401
+    while True:
+        try:
+            yield input("> " if sys.stdout.isatty() else "")
+        except (EOFError, KeyboardInterrupt):
+            print(file=sys.stderr)
             return
-    print(flush=True)
 
 
 def _converse(model: "Model", count: int, sampling: dict[str, Any]) -> None:
     from overnight.cli.terminal import Terminal
 
-    with suppress(ImportError):  # Importing it gives `input` line editing and a history.
-        import readline  # noqa: F401
     terminal = Terminal()
     terminal.info("Type a prompt and press Enter. Ctrl-C cuts a sample short, and Ctrl-D leaves.")
-    while True:
+    for prompt in typed_lines():
         try:
-            prompt = input("> " if sys.stdout.isatty() else "")
-        except (EOFError, KeyboardInterrupt):
-            terminal.info("")
-            return
-        try:
-            _show(model, prompt, count, sampling)
-        except KeyboardInterrupt:
-            print()
+            with suppress(KeyboardInterrupt):
+                _show(model, prompt, count, sampling)
         except OvernightError as error:
             terminal.warn(str(error))

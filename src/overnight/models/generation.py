@@ -1,8 +1,10 @@
 """Generation continues a prompt one token at a time, with a KV cache."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -10,9 +12,12 @@ import torch
 from overnight.errors import OvernightError
 from overnight.models.interface import without_cudnn_attention
 from overnight.models.loading import LoadedModel
+from overnight.reporter import Task
 
 # Each row has a KV cache of its own.
 _ROWS_AT_ONCE = 16
+# It is told each token that is chosen, with the hidden states of that step: at first, those of the whole prompt.
+Observer = Callable[[torch.Tensor, int], None]
 
 
 @dataclass(frozen=True)
@@ -44,81 +49,163 @@ class Sample:
 
 
 class Continuation:
-    """Iterating yields the text as it is generated, and fills `ids`."""
+    """Iterating yields the text as it is generated, and fills `ids` and `finish_reason`.
 
-    def __init__(self, loaded: LoadedModel, prompt: str, sampling: Sampling) -> None:
-        self.ids: list[int] = []
-        self._loaded, self._sampling, self._prompt = loaded, sampling, _prompt_ids(loaded, prompt)
+    It ends before one of the `ends` tokens (by default, end-of-text) or `stop` strings. A prompt of ids is taken as
+    it is, without the model's start tokens.
+    """
+
+    def __init__(
+        self,
+        loaded: LoadedModel,
+        prompt: str | list[int],
+        sampling: Sampling,
+        *,
+        ends: Collection[int] | None = None,
+        stop: Sequence[str] = (),
+    ) -> None:
+        self.prompt_ids = encode_prompt(loaded, prompt) if isinstance(prompt, str) else prompt
+        self._loaded, self._sampling, self._stop, self._number = loaded, sampling, stop, 0
+        self._ends = (loaded.tokenizer.eot_id,) if ends is None else ends
+        self._begin()
 
     def __iter__(self) -> Iterator[str]:
-        return self._loaded.tokenizer.decode_stream(self._generate(), after=self._prompt)
+        return self.pieces()
 
-    def _generate(self) -> Iterator[int]:
-        self.ids.clear()
-        for _, token in _generate_tokens(
-            self._loaded, self._prompt, self._sampling, [_generator(self._sampling, 0)]
-        ):
-            self.ids.append(token)
-            yield token
+    def pieces(self, observe: Observer | None = None) -> Iterator[str]:
+        return self._text_of(_generate_tokens(self._loaded, [self], observe))
+
+    def siblings(self, count: int) -> list[Self]:
+        """Return continuations of this prompt. Under one seed each has its own text, and the first this one's."""
+        if count < 1:
+            raise OvernightError("--samples is out of range.", "It must be 1 or more.")
+        rows = [copy.copy(self) for _ in range(count)]
+        for number, row in enumerate(rows):
+            row._number = number
+        return rows
+
+    def _begin(self) -> None:
+        seed = self._sampling.seed
+        self._generator = np.random.default_rng(None if seed is None else [seed, self._number])
+        self.ids: list[int] = []
+        self.finish_reason: Literal["stop", "length"] | None = None if self._sampling.max_tokens else "length"
+
+    def _take(self, token: int) -> bool:
+        """Add a token, and tell whether it is part of the text."""
+        if token in self._ends:
+            self.finish_reason = "stop"
+            return False
+        self.ids.append(token)
+        if self._stop and self._has_reached_stop():
+            self.finish_reason = "stop"
+        elif len(self.ids) == self._sampling.max_tokens:
+            self.finish_reason = "length"
+        return True
+
+    def _slid(self, window: list[int]) -> list[int]:
+        """Return what to go on from, once the context is full."""
+        # Sliding by one token would invalidate the KV cache at every step, so drop a quarter at once.
+        model = self._loaded.model
+        return _last(window, model.context * 3 // 4, model.bos_ids)
+
+    def _has_reached_stop(self) -> bool:
+        # A token has at least a byte. The one before them is there since it may change how they decode.
+        reach = max(len(each.encode()) for each in self._stop)
+        before, last = self.ids[-reach - 1 : -reach] or self.prompt_ids[-1:], self.ids[-reach:]
+        decode = self._loaded.tokenizer.decode
+        text = decode(before + last).removeprefix(decode(before))
+        return any(each in text for each in self._stop)
+
+    def _text_of(self, ids: Iterable[int]) -> Iterator[str]:
+        pieces = self._loaded.tokenizer.decode_stream(ids, after=self.prompt_ids)
+        return _until(self._stop, pieces) if self._stop else pieces
 
 
 def draw_samples(loaded: LoadedModel, prompt: str, sampling: Sampling, count: int) -> list[Sample]:
     """Generate several continuations as a batch. Each has its own random generator."""
-    if count < 1:
-        raise OvernightError("--samples is out of range.", "It must be 1 or more.")
-    ids, samples = _prompt_ids(loaded, prompt), []
-    for first in range(0, count, _ROWS_AT_ONCE):
-        generators = [
-            _generator(sampling, number) for number in range(first, min(count, first + _ROWS_AT_ONCE))
-        ]
-        rows: list[list[int]] = [[] for _ in generators]
-        for row, token in _generate_tokens(loaded, ids, sampling, generators):
-            rows[row].append(token)
-        samples += [Sample("".join(loaded.tokenizer.decode_stream(row, after=ids)), row) for row in rows]
-    return samples
+    rows = Continuation(loaded, prompt, sampling).siblings(count)
+    return [Sample(text, row.ids) for text, row in zip(generate_together(rows), rows, strict=True)]
 
 
-def _prompt_ids(loaded: LoadedModel, prompt: str) -> list[int]:
+def generate_together(rows: Sequence[Continuation], progress: Task | None = None) -> list[str]:
+    """Return the text of each of one model's continuations. Those whose prompts are alike in length form a batch."""
+    by_length = sorted(rows, key=lambda row: -len(row.prompt_ids))
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        batch = by_length[first : first + _ROWS_AT_ONCE]
+        for _ in _generate_tokens(batch[0]._loaded, batch):
+            pass
+        if progress:
+            progress.advance(len(batch))
+    return ["".join(row._text_of(row.ids)) for row in rows]
+
+
+def encode_prompt(loaded: LoadedModel, prompt: str) -> list[int]:
     return [*loaded.model.bos_ids, *loaded.tokenizer.encode(prompt)] or [loaded.tokenizer.start_id]
 
 
-def _generator(sampling: Sampling, number: int) -> np.random.Generator:
-    return np.random.default_rng(None if sampling.seed is None else [sampling.seed, number])
-
-
 def _generate_tokens(
-    loaded: LoadedModel, prompt: list[int], sampling: Sampling, generators: list[np.random.Generator]
-) -> Iterator[tuple[int, int]]:
-    """Yield (row, next token) until every row has ended. There is one row per random generator."""
-    model, tokenizer = loaded.model, loaded.tokenizer
-    windows = [_last(prompt, model.context, loaded.model.bos_ids) for _ in generators]
-    unseen, cache, ended = windows, model.new_cache(), set()
-    for _ in range(sampling.max_tokens):
+    loaded: LoadedModel, rows: list[Continuation], observe: Observer | None = None
+) -> Iterator[int]:
+    """Extend every row until it has ended, and yield each token that is added."""
+    model = loaded.model
+    for row in rows:
+        row._begin()
+    prompts = [_last(row.prompt_ids, model.context, model.bos_ids) for row in rows]
+    while rows:
+        windows = yield from _fill_context(loaded, rows, prompts, observe)
+        prompts = [
+            row._slid(window) for row, window in zip(rows, windows, strict=True) if not row.finish_reason
+        ]
+        rows = [row for row in rows if not row.finish_reason]
+
+
+def _fill_context(
+    loaded: LoadedModel, rows: list[Continuation], prompts: list[list[int]], observe: Observer | None
+) -> Generator[int, None, list[list[int]]]:
+    """Generate until every row has ended or the context is full, and return each row's window of ids.
+
+    No row is padded. All start from the length of the shortest prompt, and a longer one is fed the rest of itself
+    while the others generate.
+    """
+    model, shortest = loaded.model, min(map(len, prompts))
+    windows = [prompt[:shortest] for prompt in prompts]
+    unread = [iter(prompt[shortest:]) for prompt in prompts]
+    unseen, cache = windows, model.new_cache()
+    while len(windows[0]) <= model.context and not all(row.finish_reason for row in rows):
         with torch.no_grad(), loaded.device.autocast(), without_cudnn_attention():
             hidden = model.hidden(torch.tensor(unseen, device=loaded.device.where), cache)
-            logits = model.logits(hidden[:, -1])[:, : tokenizer.vocab_size].float().cpu().numpy()
-        tokens = [
-            _choose(scores, sampling, generator) for scores, generator in zip(logits, generators, strict=True)
-        ]
-        for row, token in enumerate(tokens):
-            windows[row].append(token)
-            if token == tokenizer.eot_id:
-                ended.add(row)
-            elif row not in ended:
-                yield row, token
-        if len(ended) == len(generators):
+            logits = model.logits(hidden[:, -1])[:, : loaded.tokenizer.vocab_size].float().cpu().numpy()
+        for row, scores, window, rest in zip(rows, logits, windows, unread, strict=True):
+            token = window[-1] if row.finish_reason else next(rest, None)
+            if token is None:
+                token = _choose(scores, row._sampling, row._generator)
+                if observe:
+                    observe(hidden[0], token)
+                if row._take(token):
+                    yield token
+            window.append(token)
+        unseen = [window[-1:] for window in windows]
+    return windows
+
+
+def _until(stop: Sequence[str], pieces: Iterable[str]) -> Iterator[str]:
+    """Yield the text before the first stop string. What may be the start of one is held back."""
+    held = ""
+    for piece in pieces:
+        held += piece
+        if found := [held.index(each) for each in stop if each in held]:
+            yield held[: min(found)]
             return
-        unseen = [[token] for token in tokens]
-        if len(windows[0]) > model.context:
-            # Sliding by one token would invalidate the KV cache at every step, so drop a quarter at once.
-            windows = unseen = [
-                _last(window, model.context * 3 // 4, loaded.model.bos_ids) for window in windows
-            ]
-            cache = model.new_cache()
+        safe = next(at for at in range(len(held) + 1) if any(each.startswith(held[at:]) for each in stop))
+        yield held[:safe]
+        held = held[safe:]
+    yield held
 
 
 def _last(ids: list[int], count: int, bos_ids: tuple[int, ...]) -> list[int]:
     """Keep the last `count` ids. The start tokens (`bos_ids`) stay in front, since the model needs them."""
+    if len(ids) <= count:
+        return ids
     return [*bos_ids, *ids[len(bos_ids) :][-max(1, count - len(bos_ids)) :]]
 
 

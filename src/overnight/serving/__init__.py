@@ -1,0 +1,1 @@
+"""`serve`: a chat page and OpenAI's API, on Starlette and uvicorn."""
