@@ -76,11 +76,10 @@ def _export_gguf(
     loaded = _load(model)
     with destination.new_file(path, overwrite) as draft:
         write_gguf(loaded, path.stem, dtype, draft)
-    context = loaded.model.context
-    modelfile = runners.write_modelfile(path, context, overwrite, reporter)
-    commands = {"llama.cpp": runners.llama_cpp_command(path, context)}
+    modelfile = runners.write_modelfile(path, loaded, overwrite, reporter)
+    commands = {"llama.cpp": runners.llama_cpp_command(path, loaded)}
     if modelfile:
-        commands["Ollama"] = runners.ollama_command(modelfile)
+        commands["Ollama"] = runners.ollama_command(modelfile, loaded)
     return ExportResult(
         str(path), "gguf", dtype, path.stat().st_size, str(modelfile) if modelfile else None, commands
     )

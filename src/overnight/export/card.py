@@ -8,6 +8,7 @@ import yaml
 from overnight.config import Settings
 from overnight.evaluation.results import read_saved
 from overnight.files import escaped
+from overnight.models.stored import read_run_tokenizer
 from overnight.run import Run
 from overnight.units import format_amount, format_count, format_duration
 
@@ -18,6 +19,12 @@ tokenizer = AutoTokenizer.from_pretrained(FOLDER)
 ids = model.generate(**tokenizer("The", return_tensors="pt"), max_new_tokens=20)
 print(tokenizer.decode(ids[0]))"""
 
+_LOAD_CHAT_MODEL = """from transformers import pipeline
+
+chat = pipeline("text-generation", FOLDER)
+messages = [{"role": "user", "content": "Hello"}]
+print(chat(messages, max_new_tokens=100)[0]["generated_text"][-1]["content"])"""
+
 _LOAD_ADAPTER = """from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
@@ -25,7 +32,8 @@ model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(BASE), FO
 
 
 def model_card(run: Run, name: str, adapter: bool) -> str:
-    settings = run.settings
+    settings, is_chat = run.settings, read_run_tokenizer(run).chat is not None
+    usage = _LOAD_ADAPTER if adapter else _LOAD_CHAT_MODEL if is_chat else _LOAD_MODEL
     header = {"library_name": "peft" if adapter else "transformers", "pipeline_tag": "text-generation"}
     if settings.base and not Path(settings.base).is_absolute():
         header["base_model"] = settings.base.partition("@")[0]
@@ -33,13 +41,14 @@ def model_card(run: Run, name: str, adapter: bool) -> str:
         f"---\n{yaml.safe_dump(header)}---",
         f"# {_code(name)}",
         f"{'A LoRA adapter for a' if adapter else 'A'} language model, trained with overnight."
-        " It continues text, and may repeat its training text or state what is false.",
+        f" It {'answers messages' if is_chat else 'continues text'},"
+        " and may repeat its training text or state what is false.",
         "## Training",
         _table(["", ""], _training_facts(run)),
         "## Scores",
         _table(["Task", "Metric", "Value", "Standard error", "n"], _scores(run)),
         "## Use",
-        f"```python\n{_LOAD_ADAPTER if adapter else _LOAD_MODEL}\n```",
+        f"```python\n{usage}\n```",
     ]
     return "\n\n".join(sections) + "\n"
 

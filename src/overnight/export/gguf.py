@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer.chat import CHATML, CHATML_WITH_TAGS, ChatTemplate
 from overnight.data.tokenizer.splits import known_split
 from overnight.errors import OvernightError, import_extra
 from overnight.export.hf_mapping import hf_config, hf_weights
@@ -125,8 +126,23 @@ def _add_vocabulary(gguf: Any, writer: Any, loaded: LoadedModel, layout: dict[st
         )
     writer.add_token_merges([" ".join(pair) for pair in layout["model"]["merges"]])
     writer.add_bos_token_id(loaded.model.bos_ids[0] if loaded.model.bos_ids else tokenizer.start_id)
-    writer.add_eos_token_id(tokenizer.eot_id)
     writer.add_add_bos_token(bool(loaded.model.bos_ids))
+    if tokenizer.chat:
+        _add_chat(writer, tokenizer, tokenizer.chat)
+    else:
+        writer.add_eos_token_id(tokenizer.eot_id)
+
+
+def _add_chat(writer: Any, tokenizer: Tokenizer, chat: ChatTemplate) -> None:
+    # Ollama knows ChatML by its spelling, which the tags for `transformers` would spoil.
+    writer.add_chat_template(chat.source.replace(CHATML_WITH_TAGS, CHATML))
+    # llama.cpp stops at three tokens, and gives a template the first of them as `eos_token`.
+    spelled = chat.template.variables.get("eos_token") if "eos_token" in chat.source else None
+    eos = tokenizer.backend.token_to_id(spelled) if spelled else chat.end_ids[0]
+    writer.add_eos_token_id(eos)
+    writer.add_eot_token_id(chat.end_ids[0])
+    if others := [end for end in chat.end_ids[1:] if end != eos]:
+        writer.add_eom_token_id(others[0])
 
 
 def _interleave(weight: Tensor, head_size: int) -> Tensor:

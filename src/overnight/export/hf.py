@@ -7,13 +7,15 @@ from typing import Any
 from safetensors.torch import load_file
 
 from overnight.data.tokenizer import PADDING, Tokenizer
+from overnight.data.tokenizer.chat import CHATML, CHATML_WITH_TAGS, TURN_END, TURN_START, ChatTemplate
 from overnight.export.hf_mapping import hf_config, hf_module_name, hf_weights
 from overnight.models import base, folders
 from overnight.models.gpt import GPT
 from overnight.models.loading import LoadedModel
 from overnight.models.lora import lora_config, stacked_experts
+from overnight.models.stored import read_run_tokenizer
 from overnight.models.weights import save_tensors
-from overnight.run import Run
+from overnight.run import Run, read_record
 
 # These store their matrices transposed. peft would find that out, but with a warning.
 _TRANSPOSED = ("gpt2", "openai-gpt")
@@ -32,6 +34,8 @@ def write_model(loaded: LoadedModel, origin: Path | None, folder: Path) -> None:
         assert origin is not None
         base.save_pretrained(model, origin, folder)
     _write_missing_tokenizer_files(tokenizer, model.context, folder)
+    if tokenizer.chat:
+        _write_end_tokens(tokenizer.chat, folder)
 
 
 def write_adapter(run: Run, folder: Path) -> None:
@@ -64,7 +68,7 @@ def write_adapter(run: Run, folder: Path) -> None:
     config.save_pretrained(folder)
     prefixed = {f"base_model.model.{name}": weight for name, weight in weights.items()}
     save_tensors(prefixed, folder / "adapter_model.safetensors")
-    _write_missing_tokenizer_files(Tokenizer.load(run.tokenizer_path), settings.model.context, folder)
+    _write_missing_tokenizer_files(read_run_tokenizer(run), settings.model.context, folder)
 
 
 def _write_missing_tokenizer_files(tokenizer: Tokenizer, context: int | None, folder: Path) -> None:
@@ -83,6 +87,31 @@ def _write_missing_tokenizer_files(tokenizer: Tokenizer, context: int | None, fo
             "clean_up_tokenization_spaces": False,
         }
         _write_json(folder / "tokenizer_config.json", config)
+    if tokenizer.chat:
+        _write_chat_template(tokenizer.chat, folder)
+
+
+def _write_chat_template(chat: ChatTemplate, folder: Path) -> None:
+    """`transformers` reads this file before any template in tokenizer_config.json."""
+    source = chat.source.replace(CHATML, CHATML_WITH_TAGS) if chat.is_chatml else chat.source
+    (folder / "chat_template.jinja").write_text(source, encoding="utf-8")
+    config = read_record(folder / "tokenizer_config.json", dict)
+    named = config | chat.template.variables
+    if chat.is_chatml and not config.get("extra_special_tokens"):
+        listed = config.get("additional_special_tokens") or []
+        named["additional_special_tokens"] = listed + [
+            each for each in (TURN_START, TURN_END) if each not in listed
+        ]
+    if named != config:
+        _write_json(folder / "tokenizer_config.json", named)
+
+
+def _write_end_tokens(chat: ChatTemplate, folder: Path) -> None:
+    path = folder / "generation_config.json"
+    # With `_from_model_config`, `transformers` may go back to the one end token in config.json.
+    config = read_record(path, dict) if path.exists() else {}
+    config.pop("_from_model_config", None)
+    _write_json(path, config | {"eos_token_id": list(chat.end_ids)})
 
 
 def _end_token(tokenizer: Tokenizer) -> str | None:

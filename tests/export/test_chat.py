@@ -1,0 +1,114 @@
+"""Both exports carry a chat model's template and end tokens."""
+
+import json
+import shutil
+import subprocess
+
+import gguf
+import httpx
+import pytest
+import transformers
+from reciter import CONVERSATIONS, turns
+from support import Recorder, posix_only, program, wait_for
+
+import overnight
+from overnight.data.tokenizer.chat import CHATML
+from overnight.models.loading import load_model
+
+ASKED = [turns("Who?"), CONVERSATIONS[0][:-1], turns("Who?", system="Be brief.")]
+# As SmolLM2's does, this has a system prompt of its own.
+WITH_DEFAULT = (
+    "{% if messages[0].role != 'system' %}<|im_start|>system\nBe brief.<|im_end|>\n{% endif %}" + CHATML
+)
+
+
+def with_template(chat_model, folder, source):
+    shutil.copytree(chat_model, folder)
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": "<|im_end|>",
+        "chat_template": source,
+    }
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.fixture(scope="module", params=["chatml", "instruct"])
+def model(request, chat_model, tmp_path_factory):
+    if request.param == "chatml":
+        return chat_model
+    return with_template(chat_model, tmp_path_factory.mktemp("instruct") / "model", WITH_DEFAULT)
+
+
+def test_transformers_gives_our_answer_and_stops_where_we_do(model, tmp_path):
+    overnight.export_model(model, hf=tmp_path / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
+    stock, ours = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model"), overnight.load(model)
+    for messages in ASKED:
+        answer = ours.chat(messages, temperature=0)
+        inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+        end = tokenizer.convert_tokens_to_ids("<|im_end|>")
+        assert stock.generate(**inputs, max_new_tokens=60)[0].tolist() == [
+            *answer.prompt_ids,
+            *answer.ids,
+            end,
+        ]
+    assert overnight.chat(tmp_path / "model", messages, temperature=0) == answer
+
+
+def test_transformers_finds_the_tokens_that_we_train_on(chat_model, tmp_path):
+    overnight.export_model(chat_model, hf=tmp_path / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
+    mask = tokenizer.apply_chat_template(CONVERSATIONS[0], return_assistant_tokens_mask=True)[
+        "assistant_masks"
+    ]
+    assert mask == load_model(chat_model).tokenizer.chat.training_ids(CONVERSATIONS)[0].learned.tolist()
+    assert {"<|im_start|>", "<|im_end|>"} <= set(tokenizer.all_special_tokens)
+    overnight.export_model(tmp_path / "model", gguf=tmp_path / "model.gguf")
+    assert gguf.GGUFReader(tmp_path / "model.gguf").get_field("tokenizer.chat_template").contents() == CHATML
+
+
+@posix_only
+def test_llama_cpp_gives_our_answer_and_stops_where_we_do(model, tmp_path_factory):
+    folder, ours = tmp_path_factory.mktemp("gguf"), overnight.load(model)
+    result = overnight.export_model(model, gguf=folder / "model.gguf", dtype="f32")
+    path = str(folder / "s.sock")
+    command = [program("llama-server"), "-m", result.path, "--host", path, "--threads", "1", "--no-webui"]
+    with (
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process,
+        httpx.Client(
+            transport=httpx.HTTPTransport(uds=path), base_url="http://localhost", timeout=120
+        ) as http,
+    ):
+        try:
+            wait_for(lambda: (folder / "s.sock").exists() and http.get("/health").is_success, process)
+            for messages in ASKED:
+                theirs = http.post(
+                    "/v1/chat/completions", json={"messages": messages, "temperature": 0}
+                ).json()
+                answer, (choice,) = ours.chat(messages, temperature=0), theirs["choices"]
+                assert (choice["message"]["content"], choice["finish_reason"]) == (answer.text, "stop")
+                assert theirs["usage"]["prompt_tokens"] == len(answer.prompt_ids)
+        finally:
+            process.kill()
+    typed = result.commands["llama.cpp"].replace("Hello", "'Who?' --temp 0 --threads 1")
+    done = subprocess.run(typed, shell=True, capture_output=True, stdin=subprocess.DEVNULL, timeout=120)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
+
+
+def test_the_modelfile_has_the_template_in_ollamas_language_or_says_why_not(chat_model, tmp_path):
+    def modelfile(name, source):
+        folder = with_template(chat_model, tmp_path / name, source)
+        overnight.export_model(folder, gguf=tmp_path / f"{name}.gguf", reporter=reporter)
+        return (tmp_path / f"{name}.Modelfile").read_text()
+
+    reporter = Recorder()
+    assert (
+        'TEMPLATE """{{ if .System }}<|im_start|>system\n{{ .System }}<|im_end|>\n<|im_start|>user\n'
+        "{{ else }}<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\n{{ end }}"
+        '{{ range .Messages }}{{ if eq .Role "user" }}{{ .Content }}<|im_end|>\n<|im_start|>assistant\n'
+        '{{ else if eq .Role "assistant" }}{{ .Content }}<|im_end|>\n<|im_start|>user\n{{ end }}{{ end }}"""\n'
+        'PARAMETER stop "<|im_end|>"\n'
+    ) in modelfile("plain", WITH_DEFAULT) and not reporter.warnings
+    assert "TEMPLATE" not in modelfile("counting", "{{ messages | length }}" + CHATML)
+    assert "0.30 or newer" in reporter.warnings[0]
