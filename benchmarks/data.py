@@ -36,6 +36,7 @@ def learn_with_tokenizers(parquet, out):
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
     from overnight.data.tokenizer import END_OF_TEXT, PADDING
+    from overnight.data.tokenizer.chat import TURN_END, TURN_START
     from overnight.data.tokenizer.splits import LLAMA3_SPLIT
 
     tokenizer = Tokenizer(models.BPE())
@@ -46,7 +47,7 @@ def learn_with_tokenizers(parquet, out):
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY,
         initial_alphabet=byte_level.alphabet(),
-        special_tokens=[PADDING, END_OF_TEXT],
+        special_tokens=[TURN_START, TURN_END, PADDING, END_OF_TEXT],
         show_progress=False,
     )
     tokenizer.train_from_iterator(read_texts(parquet), trainer)

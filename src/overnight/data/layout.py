@@ -6,6 +6,9 @@ from pathlib import Path
 SHARD_TOKENS = 33_554_432
 GROUP_SHARDS = 2
 MANIFEST, TOKENIZER, VALIDATION = "manifest.json", "tokenizer.json", "held-out.jsonl"
+# A cache of conversations keeps two flags above each id. So a row of plain text is one with no flag set.
+NOT_LEARNED, STARTS_CONVERSATION = 1 << 31, 1 << 30
+ID_BITS = STARTS_CONVERSATION - 1
 # The last sequences of a group end a little way into the next.
 _LOOK_AHEAD = 1 << 18
 _LOCAL_BYTES_PER_TOKEN = 1000

@@ -142,7 +142,9 @@ def test_vocabulary_is_bytes_merges_padding_and_end(ours):
     assert (ours.kind, ours.start_id, ours.eot_id) == ("bpe", ours.vocab_size - 1, ours.vocab_size - 1)
     assert [ours.decode([65]), ours.decode([ours.vocab_size - 2])] == ["A", "<|padding|>"]
     assert learn(stories(200), 300).vocab_size == 300
-    assert learn(["abab"], 300).vocab_size == 256 + 2 + 2
+    assert learn(["abab"], 300).vocab_size == 256 + 2 + 4
+    assert learn(["abab"], 258).vocab_size == 258
+    assert ours.for_chat().vocab_size == ours.vocab_size
 
 
 def test_recovered_merges_encode_as_rustbpe_does():
@@ -150,7 +152,7 @@ def test_recovered_merges_encode_as_rustbpe_does():
 
     documents = [*stories(100), "aaaaaaa aaaa abababab   \n\n\n"]
     learner = rustbpe.Tokenizer()
-    learner.train_from_iterator(iter(documents), 398, pattern=LLAMA3_SPLIT)
+    learner.train_from_iterator(iter(documents), 396, pattern=LLAMA3_SPLIT)
     tokenizer = learn(documents, 400)
     assert [tokenizer.encode(text) for text in documents] == learner.batch_encode(documents)
 

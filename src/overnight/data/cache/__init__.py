@@ -23,7 +23,7 @@ from overnight.units import format_count
 
 FORMAT = 1
 # Raise this when the same documents and settings give another tokenizer, validation split or stream.
-BUILD_VERSION = 1
+BUILD_VERSION = 2
 TEXT_VERSION = f"{READER_VERSION}.{BUILD_VERSION}"
 # The checksums that this process has computed, by path and modification time.
 _checksums: dict[tuple[Path, int], str] = {}

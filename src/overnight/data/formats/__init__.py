@@ -23,10 +23,14 @@ def read_file(file: Opened) -> Iterator[DocumentBatch]:
             if is_compressed(file.name) or (kind and KINDS[kind].is_binary):
                 raise EOFError("it has no bytes")
             return
-        check_file_signature(
-            file.name, start, may_be_markup=kind not in TABLES and not is_compressed(file.name)
-        )
-        reader = pkgutil.resolve_name(f"{__name__}.{KINDS[kind or kind_by_content(file)].reader}")
+        if file.conversations:
+            name = "conversations:conversation_batches"
+        else:
+            check_file_signature(
+                file.name, start, may_be_markup=kind not in TABLES and not is_compressed(file.name)
+            )
+            name = KINDS[kind or kind_by_content(file)].reader
+        reader = pkgutil.resolve_name(f"{__name__}.{name}")
         suffix = suffix_of(file.name)
         for batch in reader(file):
             batch.kind = f".{suffix}" if suffix.isalnum() and not suffix.isdecimal() else "other"

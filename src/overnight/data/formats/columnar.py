@@ -74,7 +74,11 @@ def _arrow_texts(file: Opened) -> Iterator[bytes | None]:
 def columnar_rows(file: Opened, *, is_parquet: bool) -> Iterator[dict[str, Any]]:
     with _explained(file, "Parquet" if is_parquet else "Arrow"):
         if is_parquet:
-            batches = _open_parquet(pa.BufferReader(file.decompressed().read())).iter_batches(1024)
+            source = file.decompressed()
+            table = _open_parquet(source if source is file.raw else pa.BufferReader(source.read()))
+            # Nested bytes are pictures or sound, and can be huge.
+            names = [each.name for each in table.schema_arrow if ": binary" not in str(each.type)]
+            batches = table.iter_batches(256, columns=names, use_threads=False)
         else:
             _, batches = _open_arrow(file)
         for batch in batches:

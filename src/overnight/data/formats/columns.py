@@ -9,7 +9,10 @@ from overnight.data.formats.opened import Opened
 from overnight.errors import OvernightError
 
 USUAL_NAMES = ["text", "content", "body"]
-_NAME_IT = "Name the one that holds the text with --text-field. Repeat that to join several."
+_NAME_IT = (
+    "Name the one that holds the text with --text-field. Repeat that to join several."
+    " For questions and answers, name those two in that order, and add --conversations."
+)
 _METADATA_NAME = re.compile(
     r"(?i:(.*[\W_])?(ids?|idx|[ug]?uid|key|hash|sha\d*|md5|digest|checksum|urls?|uri|link|path|file(name)?"
     r"|date|time(stamp)?|(created|updated)(_at)?))|.*[a-z](Id|ID|Url|Path|Date|At)"

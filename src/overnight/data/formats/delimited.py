@@ -68,7 +68,7 @@ def delimited_rows(
 ) -> tuple[list[str], list[list[str]], Iterator[tuple[int, list[str]]]]:
     """Return the header, which may hold a `wanted` name; the first rows; and all rows, with their lines."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
-    lines = _lines(file)
+    lines = text_lines(file)
     sample = _first_lines(lines)
     if not any(line.strip(_DELIMITERS + ' "\n').strip() for line in sample):
         return [], [], iter(())
@@ -111,7 +111,7 @@ def _rows_below(
         ) from None
 
 
-def _lines(file: Opened) -> Iterator[str]:
+def text_lines(file: Opened) -> Iterator[str]:
     begun: list[str] = []
     for chunk in file.chunks():
         *ended, rest = chunk.split("\n")
@@ -175,7 +175,7 @@ def _text_columns(file: Opened, header: list[str], rows: list[list[str]]) -> lis
     if not any(named) and not _may_be_header(header):
         raise NoTextColumn(
             f"{file.name} seems to have no header: its first row begins {header[0][:40]!r}.",
-            "Add a row of column names, with `text` above the text.",
+            "Add a row of column names, with `text` above the text, or `question` and `answer` above those.",
         )
     cells = [[row[n] for row in rows if n < len(row) and not _is_number(row[n])] for n in range(len(header))]
     return text_columns(file, header, named if any(named) else list(map(bool, cells)), lambda: cells)

@@ -31,6 +31,10 @@ class Parsed(NamedTuple):
     source: str
     in_array: bool
 
+    def as_written(self) -> Any:
+        """Parse the value again, with each number as the string that spells it."""
+        return json.loads(self.source, parse_int=str, parse_float=str)
+
     def numbered(self) -> Any:
         """Parse the value again, with a `NumberedObject` for each object."""
         if "\n" not in self.source:

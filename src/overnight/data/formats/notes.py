@@ -49,6 +49,29 @@ REPEATED_KEY = Note(
     "Left out {count:,} value{s} in {where} whose key comes again in the same object, such as {example}."
     " Only the last is read: give each record an object of its own."
 )
+TOOL_TURN = Note(
+    "Left out {count:,} turn{s} of tool calls and their results in {where}. The answers that follow them"
+    " are kept, and may state what only the tool knew."
+)
+UNKNOWN_ROLE = Note(
+    "Left out {count:,} turn{s} in {where} whose role is not known, such as {example}."
+    " If those are names, say whom to imitate with --assistant NAME."
+)
+EMPTY_TURN = Note("Left out {count:,} turn{s} without text in {where}, from {example} on.")
+UNPAIRED_TURN = Note(
+    "Left out {count:,} turn{s} before the first question or after the last answer in {where}, from {example} on."
+)
+NO_ANSWER = Note(
+    "Skipped {count:,} record{s} without both a question and an answer in {where}, from {example} on."
+)
+HUGE_CONVERSATION = Note("Skipped {count:,} conversation{s} of over a megabyte in {where}.")
+OTHER_COLUMN = Note(
+    "The column {example} of {where} is left out. If the user's turn needs it, name the user's columns and"
+    " then the assistant's with --text-field, and add --conversations."
+)
+CALCULATIONS = Note("Left out the <<calculations>> of {count:,} answer{s} in {where}.", is_warning=False)
+MESSENGER = Note("In {where}, {example} is the assistant and everyone else the user.", is_warning=False)
+NOT_TYPED = Note("Left out {count:,} message{s} without text, such as pictures and notices, in {where}.")
 EMPTY = Note("Skipped {count:,} null or empty record{s} in {where}.")
 SURROGATE = Note("Half of a surrogate pair became U+FFFD in {count:,} record{s} of {where}.")
 

@@ -41,6 +41,8 @@ class Opened:
     text_fields: Sequence[str] = ()
     workers: Workers | None = None  # Threads that a reader may use.
     findings: notes.Findings = field(default_factory=dict)
+    conversations: bool = False  # Each document is a conversation.
+    assistant: str | None = None  # Whom to imitate in a messenger's log.
 
     def note(self, note: notes.Note, example: str = "", count: int = 1) -> None:
         """Record something for the user to be told. Of each note, the first example is kept."""

@@ -73,6 +73,16 @@ class Tokenizer:
         _mark(layout, _CHAT_MARK, 0, json.dumps(dataclasses.asdict(template)))
         return type(self)(tokenizers.Tokenizer.from_str(json.dumps(layout)), self.eot_id)
 
+    def encodes_like(self, other: "Tokenizer") -> bool:
+        """Tell whether both give a text the same ids, although only one may have been made for chat."""
+
+        def essence(tokenizer: Tokenizer) -> dict[str, Any]:
+            layout = json.loads(tokenizer.backend.to_str())
+            added = [each for each in layout["added_tokens"] if each["content"] not in (TURN_START, TURN_END)]
+            return layout | {"added_tokens": added, "post_processor": tokenizer.eot_id}
+
+        return essence(self) == essence(other)
+
     @property
     def bos_ids(self) -> tuple[int, ...]:
         """Return what the tokenizer puts before any text, as Llama's and Gemma's do their start token."""

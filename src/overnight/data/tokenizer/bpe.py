@@ -1,4 +1,4 @@
-"""Learning a byte-level BPE: 256 bytes, the merges, padding and end-of-text."""
+"""Learning a byte-level BPE: 256 bytes, the merges, ChatML's markers, padding and end-of-text."""
 
 import marshal
 import re
@@ -12,6 +12,7 @@ import tokenizers
 from tokenizers import pre_tokenizers
 
 from overnight.data.tokenizer import END_OF_TEXT, PADDING, Tokenizer
+from overnight.data.tokenizer.chat import TURN_END, TURN_START
 from overnight.data.tokenizer.splits import split_for
 from overnight.errors import OvernightError
 
@@ -34,7 +35,10 @@ def learn_bpe(passages: Iterable[bytes], vocab_size: int) -> Tokenizer:
     split = split_for(texts)
     learned = _ranked_tokens(list(_with_short_words(texts)), split, vocab_size + _SPARE_MERGES)
     ranked = [token for token in learned if len(token) <= _LONGEST_TOKEN]
-    spelled = [token.decode("latin-1").translate(_SPELLING) for token in ranked[: vocab_size - 2]]
+    special = [TURN_START, TURN_END, PADDING, END_OF_TEXT]
+    if vocab_size < 256 + len(special):
+        special = special[2:]
+    spelled = [token.decode("latin-1").translate(_SPELLING) for token in ranked[: vocab_size - len(special)]]
     vocabulary, merges = _recover_merges(spelled)
 
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
@@ -45,7 +49,7 @@ def learn_bpe(passages: Iterable[bytes], vocab_size: int) -> Tokenizer:
         ]
     )
     backend.decoder = tokenizers.decoders.ByteLevel()
-    backend.add_special_tokens([PADDING, END_OF_TEXT])
+    backend.add_special_tokens(special)
     return Tokenizer(backend, backend.token_to_id(END_OF_TEXT))
 
 

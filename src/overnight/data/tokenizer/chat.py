@@ -14,7 +14,7 @@ import tokenizers
 
 from overnight.errors import OvernightError
 
-Messages = Sequence[Mapping[str, str]]  # Each has a `role` and a `content`.
+Messages = Sequence[Mapping[str, Any]]  # Each has a `role` and a `content`. A `weight` of 0 is not learned.
 
 TURN_START, TURN_END = "<|im_start|>", "<|im_end|>"
 _GENERATION_PROMPT = "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
@@ -111,10 +111,10 @@ class ChatTemplate:
         return encoded
 
     def _parts(self, messages: Messages) -> list[str]:
-        marked = [
-            message | {"content": _marked(message["content"])} if message["role"] == "assistant" else message
-            for message in self._escaped(messages)
-        ]
+        marked = self._escaped(messages)
+        for message, given in zip(marked, messages, strict=True):
+            if message["role"] == "assistant" and given.get("weight") != 0:
+                message["content"] = _marked(message["content"])
         *turns, rest = self._render(marked, False, self.template.date).split(_ANSWER_END)
         if not turns:
             raise TemplateRefusal("The chat template leaves out the assistant's answers.")
