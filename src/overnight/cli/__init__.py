@@ -98,7 +98,7 @@ def main() -> None:
 def _fail(message: str) -> None:
     from overnight.cli.terminal import printable
 
-    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.stderr.write(f"error: {printable(message)}\n")  # In one write, or the ranks' errors interleave.
     _abandon_ranks(2)
     sys.exit(2)
 
