@@ -2,11 +2,12 @@
 
     python benchmarks/evaluation.py DATA hellaswag-1000
     python benchmarks/evaluation.py DATA all-lambada
-    python benchmarks/evaluation.py DATA lm-eval PYTHON [--rows 32] [--batch 16] [--task NAME]...
+    python benchmarks/evaluation.py DATA lm-eval PYTHON [--rows 32] [--batch 16] [--task NAME]... [--served]
 
 DATA is the folder of the files named in FILES. PYTHON belongs to an environment of its own, made with
-`pip install "lm-eval[hf]==0.4.13" torch==2.13.0`. Both sides are timed from text to log-likelihoods, with
-the model loaded. The exit status is 1 if a figure or a pick disagrees.
+`pip install "lm-eval[api,hf]==0.4.13" torch==2.13.0`. Both sides are timed from text to log-likelihoods, with
+the model loaded. With --served, lm-eval's `local-completions` asks `overnight serve` in place of its own model.
+The exit status is 1 if a figure or a pick disagrees.
 """
 
 import argparse
@@ -73,9 +74,13 @@ def all_lambada(options):
 def against_lm_eval(options):
     from overnight.models.folders import find_folder
 
-    model, agreed = gpt2(), True
+    model, agreed, url = gpt2(), True, None
+    if options.served:
+        import overnight
+
+        url = overnight.serve(MODEL, port=0, wait=False).url
     for name in options.task or FILES:
-        job = [str(find_folder(MODEL)), str(options.data.absolute()), name, options.rows, options.batch]
+        job = [str(find_folder(MODEL)), str(options.data.absolute()), name, options.rows, options.batch, url]
         with tempfile.TemporaryDirectory() as scratch:
             offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": scratch}
             command = [options.python, "-P", __file__, "--peer", scratch, json.dumps(job)]
@@ -118,10 +123,11 @@ def compare(answers, responses):
     return differing, ties, gap
 
 
-def run_peer(scratch, folder, data, name, rows, batch):
+def run_peer(scratch, folder, data, name, rows, batch, url):
     """In lm-eval's environment: its own definition of the task, pointed at the local file."""
     import lm_eval
     from lm_eval.models.huggingface import HFLM
+    from lm_eval.models.openai_completions import LocalCompletionsAPI
     from lm_eval.tasks import TaskManager
 
     file, definition = FILES[name]
@@ -138,14 +144,17 @@ def run_peer(scratch, folder, data, name, rows, batch):
     }
     Path(scratch, "local.yaml").write_text(json.dumps(task))
 
-    class Timed(HFLM):
+    class Timed(LocalCompletionsAPI if url else HFLM):
         def loglikelihood(self, *arguments, **keywords):
             started = time.perf_counter()
             responses = super().loglikelihood(*arguments, **keywords)
             self.seconds = time.perf_counter() - started
             return responses
 
-    model = Timed(folder, device="cpu", dtype="float32", batch_size=batch)
+    if url:
+        model = Timed(f"{url}/v1/completions", "huggingface", model=MODEL, tokenizer=folder, batch_size=batch)
+    else:
+        model = Timed(folder, device="cpu", dtype="float32", batch_size=batch)
     tasks = TaskManager(include_path=scratch, include_defaults=False)
     output = lm_eval.simple_evaluate(
         model, tasks=["local"], limit=rows, task_manager=tasks, bootstrap_iters=0
@@ -168,6 +177,7 @@ def main():
     peer.add_argument("python")
     peer.add_argument("--rows", type=int, default=32)
     peer.add_argument("--batch", type=int, default=16, help="lm-eval's batch size")
+    peer.add_argument("--served", action="store_true")
     peer.add_argument("--task", action="append", choices=FILES)
     options = parser.parse_args()
     return 0 if options.proof(options) else 1

@@ -6,7 +6,7 @@ from data_support import parquet, refusal, write
 from hub_stand_in import hub  # noqa: F401
 from support import Recorder, public_data
 
-from overnight.evaluation.tasks import PUBLISHED, Example, load_benchmark
+from overnight.evaluation.tasks import PUBLISHED, Example, OpenQuestion, load_benchmark
 
 ROWS = [
     {"question": "What is red?", "choices": ["a rose", "the sea", "coal"], "answer": 0},
@@ -149,6 +149,10 @@ ON_THE_HUB = {
         Example("Question: Dry it\nAnswer:", ["wet", " towel"], 1),
     ),
     "lambada": ({"text": "He shut\nthe door"}, Example("He shut\nthe", ["door"])),
+    "gsm8k": (
+        {"question": "Sum?", "answer": "1 and 2\n#### 3"},
+        OpenQuestion([{"role": "user", "content": "Sum?"}], "1 and 2\n#### 3"),
+    ),
 }
 
 

@@ -101,7 +101,7 @@ def test_completions_are_samples_of_text_or_ids(client, trained_run):
 
 
 def test_lm_evals_requests_give_evals_losses(client, trained_run, tmp_path):
-    """The request is `local-completions`' own, and is read by its rule. benchmarks/serving.py runs the real one."""
+    """This is `local-completions`' request, read by its rule. benchmarks/evaluation.py runs the real one."""
     endings = ["fox", "fox 中", "tired pilot", "map"]
     rows = [{"context": f"{story[:12].strip()}. A", "choices": endings, "answer": 0} for story in stories(5)]
     (tmp_path / "quiz.json").write_text(json.dumps(rows))

@@ -15,8 +15,9 @@ from overnight.data.cache import TokenCache, is_cache
 from overnight.data.formats.kinds import kind_of
 from overnight.data.sources.corpus import encoding_name
 from overnight.errors import OvernightError
-from overnight.evaluation.choices import score_task
+from overnight.evaluation.choices import Answers, score_task
 from overnight.evaluation.long_text import TextScorer
+from overnight.evaluation.replies import GradedReply, Replies, generate_replies
 from overnight.evaluation.results import (
     HELD_OUT,
     TEXT_PREFIX,
@@ -27,7 +28,7 @@ from overnight.evaluation.results import (
 )
 from overnight.evaluation.sources import EvalText, open_texts, validation_text
 from overnight.evaluation.statistics import paired_p_value
-from overnight.evaluation.tasks import Benchmark, load_benchmark
+from overnight.evaluation.tasks import Benchmark, OpenTask, load_benchmark
 from overnight.models.folders import find_folder, read_config, read_tokenizer, stored_weights
 from overnight.models.loading import load_model, require_model, run_named
 from overnight.report import RunPage
@@ -52,6 +53,7 @@ class Comparison:
 class EvalResult:
     results: list[Result]
     comparisons: list[Comparison]
+    replies: list[GradedReply] = field(default_factory=list)
 
 
 @dataclass
@@ -62,6 +64,7 @@ class _ModelScores:
     run: Run | None
     weights: str | None = None  # The run's model had this fingerprint when it was loaded.
     results: list[Result] = field(default_factory=list)
+    replies: list[GradedReply] = field(default_factory=list)
     correct: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
 
 
@@ -71,6 +74,7 @@ def evaluate(
     tasks: str | Sequence[str] = (),
     texts: Sources = (),
     limit: int | None = None,
+    max_tokens: int | None = None,
     encoding: str | None = None,
     text_field: str | list[str] | None = None,
     reporter: Reporter | None = None,
@@ -86,18 +90,25 @@ def evaluate(
     benchmarks = [load_benchmark(spec, limit, reading.encoding, reporter) for spec in specs]
     if len({each.name for each in benchmarks}) < len(specs):
         raise OvernightError("Two tasks have the same name.", "Give each name once.")
+    if max_tokens is not None and not any(isinstance(each.tasks[0], OpenTask) for each in benchmarks):
+        raise OvernightError(
+            "--max-tokens is for tasks whose replies are generated, such as gsm8k.", "Leave it out."
+        )
+    if max_tokens is not None and max_tokens < 1:
+        raise OvernightError("--max-tokens is out of range.", "It must be 1 or more.")
     if specs or sources:
         opened, own_texts = open_texts(sources, limit, reading, reporter), dict[str, str]()
     else:
         opened, own_texts = _validation_texts(all_scores, limit, reporter)
     try:
         for scores in all_scores:
-            _score(scores, benchmarks, opened, reporter)
+            _score(scores, benchmarks, opened, max_tokens, reporter)
     finally:  # Ctrl-C or a fault in the last text must not cost an hour's scores.
         for scores in all_scores:
             _save(scores, all_scores, own_texts.get(scores.model), reporter)
     comparisons = [each for first, second in combinations(all_scores, 2) for each in _compare(first, second)]
-    return EvalResult([result for scores in all_scores for result in scores.results], comparisons)
+    results = [result for scores in all_scores for result in scores.results]
+    return EvalResult(results, comparisons, [reply for scores in all_scores for reply in scores.replies])
 
 
 def _check_options(
@@ -166,7 +177,11 @@ def _validation_texts(
 
 
 def _score(
-    scores: _ModelScores, benchmarks: list[Benchmark], texts: list[EvalText], reporter: Reporter
+    scores: _ModelScores,
+    benchmarks: list[Benchmark],
+    texts: list[EvalText],
+    max_tokens: int | None,
+    reporter: Reporter,
 ) -> None:
     name, scores.weights = scores.model, weights_fingerprint(scores.run) if scores.run else None
     with reporter.task(f"Loading {name}"):
@@ -186,9 +201,16 @@ def _score(
         results: list[Result] = []
         for task in benchmark.tasks:
             subject = ", ".join(filter(None, [benchmark.name, task.variant]))
-            with reporter.task(f"{name} on {subject}", unit="fraction") as progress:
-                answers = score_task(loaded, task, progress)
-            note(subject, answers.nats.sum(), answers.notes)
+            answers: Answers | Replies
+            if isinstance(task, OpenTask):
+                with reporter.task(f"{name} on {subject}", len(task.examples)) as progress:
+                    answers = generate_replies(loaded, task, max_tokens, progress)
+                note(subject, 0, answers.notes)
+                scores.replies += answers.graded(name, benchmark.name)
+            else:
+                with reporter.task(f"{name} on {subject}", unit="fraction") as progress:
+                    answers = score_task(loaded, task, progress)
+                note(subject, answers.nats.sum(), answers.notes)
             results += answers.results(name, benchmark.name)
             scores.correct |= {(benchmark.name, metric): right for metric, right in answers.correct().items()}
         scores.results += results

@@ -24,13 +24,19 @@ def eval(
     ],
     tasks: Annotated[
         list[str] | None,
-        o.option("--task", "NAME[=FILE]", "hellaswag, arc-easy, arc-challenge, piqa, lambada, or your own."),
+        o.option(
+            "--task", "NAME[=FILE]", "hellaswag, arc-easy, arc-challenge, piqa, lambada, gsm8k or your own."
+        ),
     ] = None,
     texts: Annotated[
         list[str] | None, o.option("--text", "SOURCE", "Text to score in bits per byte.")
     ] = None,
     limit: Annotated[
         int | None, o.option("--limit", "N", "Only the first N rows of a task or documents of a text.")
+    ] = None,
+    max_tokens: Annotated[
+        int | None,
+        o.option("--max-tokens", "N", "The longest reply, in a task without choices [default: 256]"),
     ] = None,
     encoding: o.Encoding = None,
     text_field: o.TextField = None,
@@ -47,6 +53,7 @@ def eval(
         tasks=tasks or (),
         texts=texts or (),
         limit=limit,
+        max_tokens=max_tokens,
         encoding=encoding,
         text_field=text_field,
         reporter=Terminal(),
@@ -73,6 +80,8 @@ def eval(
         if number:
             print()
         print_table(headings, lines)
+    if result.replies:
+        print("\nWith --json, every reply is listed beside its expected answer.")
     if on_texts and len(models) > 1:
         print("\nCompare models by their bits: the loss per token depends on the tokenizer.")
 

@@ -19,7 +19,10 @@ _CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|sol)[ _-]?0*(\d{1,3}|[a-z]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # An answer may name its choice in any of these notations.
 _NOTATIONS = ("label", "column", "letter", "position", "text")
-_FIELDS = "A row needs `question` or `context`, a list of `choices` (or columns A, B, ...) and the `answer`."
+_FIELDS = (
+    "A row needs `question` or `context`, a list of `choices` (or columns A, B, ...) and the `answer`."
+    " In a file with no choices at all, it needs `question` and the `answer` in words."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,9 @@ class QuestionRow:
     def missing(self, name: str, remedy: str = _FIELDS) -> OvernightError:
         present = ", ".join(key[:40] for key in list(self.fields)[:30] if self.get(key) is not None)
         return self.fault(f"has no `{name}`; it has {present}", remedy)
+
+    def has_choices(self) -> bool:
+        return any(name in self.fields for name in _CHOICES) or len(self._choice_columns()) > 1
 
     def choices(self) -> list[str]:
         listed = self._listed()

@@ -1,16 +1,21 @@
 """A benchmark's rows are downloaded or read, and turned into prompts, endings and metrics."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+from overnight.data.conversations import Conversation
+from overnight.data.formats import notes
+from overnight.data.formats.conversations import holds, read_conversations
 from overnight.data.formats.opened import Opened
 from overnight.data.formats.records import read_records
 from overnight.data.sources.remote import dataset_file
 from overnight.errors import OvernightError, suggest
+from overnight.evaluation.grading import final_number
 from overnight.evaluation.questions import CONTEXT, QUESTION, QuestionRow, answers
 from overnight.evaluation.results import TEXT_PREFIX
 from overnight.reporter import Reporter
@@ -42,11 +47,30 @@ class EvalTask:
 
 
 @dataclass(frozen=True)
+class OpenQuestion:
+    messages: Conversation  # The last is the question.
+    answer: str
+
+
+@dataclass(frozen=True)
+class OpenTask:
+    """This task has no choices: the model writes each reply."""
+
+    examples: list[OpenQuestion]
+    variant: str = ""
+
+    @property
+    def numeric(self) -> bool:
+        """Tell whether every answer ends in a number, as GSM8K's do."""
+        return all(final_number(question.answer) is not None for question in self.examples)
+
+
+@dataclass(frozen=True)
 class Benchmark:
     """`--task` names a benchmark. HellaSwag has two tasks, llm.c's and lm-eval's; the others have one."""
 
     name: str
-    tasks: list[EvalTask]
+    tasks: Sequence[EvalTask | OpenTask]
 
 
 def _hellaswag(rows: list[QuestionRow]) -> list[EvalTask]:
@@ -109,12 +133,25 @@ def _lambada(rows: list[QuestionRow]) -> list[EvalTask]:
     return [EvalTask(examples, {"acc": "greedy"})]
 
 
+def _gsm8k(rows: list[QuestionRow]) -> list[OpenTask]:
+    examples = []
+    for row in rows:
+        question, answer = row.text("question").strip(), row.text("answer").strip()
+        if not question or final_number(answer) is None:
+            raise row.fault(
+                "lacks a `question`, or an `answer` that ends in `#### NUMBER`",
+                "Give GSM8K's own rows, or score these under a name of your own.",
+            )
+        examples.append(OpenQuestion([{"role": "user", "content": question}], answer))
+    return [OpenTask(examples)]
+
+
 @dataclass(frozen=True)
 class Published:
     repository: str
     commit: str
     path: str
-    tasks: Callable[[list[QuestionRow]], list[EvalTask]]
+    tasks: Callable[[list[QuestionRow]], Sequence[EvalTask | OpenTask]]
 
 
 _ARC = "allenai/ai2_arc", "210d026faf9955653af8916fad021475a3f00453"
@@ -135,6 +172,9 @@ PUBLISHED = {
         "900124bf3b8235c6daf21033af9948b3f07346c4",
         "default/test/default.parquet",
         _lambada,
+    ),
+    "gsm8k": Published(
+        "openai/gsm8k", "740312add88f781978c0658806c59bc2815b9866", "main/test-00000-of-00001.parquet", _gsm8k
     ),
 }
 
@@ -157,6 +197,8 @@ def load_benchmark(spec: str, limit: int | None, encoding: str, reporter: Report
         raise OvernightError(
             f"There is no task {name}.", f"{suggest(name, PUBLISHED)} For a file, write --task NAME=FILE."
         )
+    if task := _own_open_questions(Path(file), limit, encoding, reporter):
+        return Benchmark(name, [task])
     rows = _read_rows(Path(file), limit, encoding)
     positions, notation = answers(rows)
     if notation == "position" and min(positions) > 0:
@@ -172,12 +214,42 @@ def _download(name: str, reporter: Reporter) -> Path:
         raise OvernightError(error.cause, f"{error.remedy} Or give a copy: --task {name}=FILE.") from None
 
 
-def _read_rows(path: Path, limit: int | None, encoding: str) -> list[QuestionRow]:
+def _own_open_questions(path: Path, limit: int | None, encoding: str, reporter: Reporter) -> OpenTask | None:
+    """Read a file that has no choices as training reads conversations. Each one's last answer is asked for."""
+    with suppress(OvernightError):
+        if any(row.has_choices() for row in _read_rows(path, min(limit or 100, 100), encoding)):
+            return None
+    with _opened(path, encoding) as file:
+        if holds(file) != "conversations":
+            return None
+        examples = [
+            OpenQuestion(each[:-1], each[-1]["content"]) for each in islice(read_conversations(file), limit)
+        ]
+    # Answers that are all letters belong to choices, under names that are not known. Those are asked for.
+    if all(re.fullmatch("[A-Ea-e]", question.answer) for question in examples):
+        return None
+    reporter.info(f"{path} has no choices, so the replies are generated, and compared with its answers.")
+    if other := file.findings.pop(notes.OTHER_COLUMN, None):  # Its own advice is for `train`.
+        reporter.warn(
+            f"The column {other[1]} of {path} is not read. If it holds choices, name them A, B and so on."
+        )
+    for message, is_warning in notes.messages({str(path): file.findings}):
+        (reporter.warn if is_warning else reporter.info)(message)
+    return OpenTask(examples)
+
+
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[Opened]:
     if not path.expanduser().is_file():
         cause = "is not a file" if path.expanduser().exists() else "does not exist"
         raise OvernightError(f"{path} {cause}.", "Give a JSON Lines, JSON, CSV, Parquet or Arrow file.")
     with path.expanduser().open("rb") as raw:
-        records = read_records(Opened(str(path), raw, encoding), [*QUESTION, *CONTEXT, "text"])
+        yield Opened(str(path), raw, encoding)
+
+
+def _read_rows(path: Path, limit: int | None, encoding: str) -> list[QuestionRow]:
+    with _opened(path, encoding) as file:
+        records = read_records(file, [*QUESTION, *CONTEXT, "text"])
         rows = [QuestionRow(f"{place} of {path}", fields) for place, fields in islice(records, limit)]
     if not rows:
         raise OvernightError(f"{path} has no rows.", "Give a file with one example in each row.")
