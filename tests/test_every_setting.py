@@ -7,6 +7,7 @@ import json
 import shutil
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from support import Recorder, tiny_settings
@@ -106,8 +107,9 @@ def test_no_setting_is_accepted_and_ignored(command, corpus, trained_run, tmp_pa
 
     silent = set()
     with monkeypatch.context() as patch:
-        for work in ("training.train_here", "data.Dataset", "planning.work_for", "doctor.run_checks"):
+        for work in ("training.train_here", "planning.work_for", "doctor.run_checks"):
             patch.setattr(f"overnight.api.{work}", stop)
+        patch.setattr("overnight.api.data.Mixture", SimpleNamespace(requested=stop))
         for key in sorted(set(KEYS) - GIVEN):
             said = Recorder()
             with suppress(overnight.OvernightError):

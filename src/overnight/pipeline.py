@@ -5,15 +5,17 @@ from contextlib import ExitStack
 
 from overnight.config import RunConfig, Settings
 from overnight.data.cache import TokenCache
-from overnight.data.loader.mixing import WeightedCache
+from overnight.data.loader.mixing import WeightedCache, sequences_from
 from overnight.errors import OvernightError
+from overnight.evaluation.text import TextScore
 from overnight.models.device import Device, is_out_of_memory
 from overnight.planning.hardware import Hardware, recognise_gpu
 from overnight.planning.layout import choose_layout
 from overnight.report import RunPage
 from overnight.reporter import Reporter
-from overnight.run import Run, TrainResult
+from overnight.run import Run, SourceResult, TrainResult
 from overnight.setup.describe import describe, describe_device
+from overnight.setup.parts import parts_of
 from overnight.setup.resolve import resolve_run
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
@@ -44,9 +46,9 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
 
         gpu = recognise_gpu(device.name)
         peak_flops = ranks.world_size * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0
-        sources, expected_tokens = _open_sources(run, config), run.require_plan().expected_tokens
+        sources, plan = _open_sources(run, config), run.require_plan()
         loop = TrainingLoop(
-            run, config, sources, expected_tokens, layout, peak_flops, device, ranks, stopwatch, reporter
+            run, config, sources, plan, layout, peak_flops, device, ranks, stopwatch, reporter
         )
         page = RunPage(run, reporter)
         if ranks.is_main:
@@ -98,27 +100,56 @@ def _find_hardware(request: Settings, ranks: Ranks) -> tuple[Device, Hardware]:
 
 
 def _open_sources(run: Run, config: RunConfig) -> list[WeightedCache]:
-    """Return the run's own text, then any general text that it replays."""
-    plan, share = run.require_plan(), config.training.replay_share
-    own = TokenCache.open(plan.text.cache)
-    if plan.replay is None or share is None:
-        return [WeightedCache(own, 1.0)]
-    return [WeightedCache(own, 1 - share), WeightedCache(TokenCache.open(plan.replay.cache), share)]
+    return [
+        WeightedCache(TokenCache.open(text.cache), part.share, part.own_share)
+        for part, text in zip(parts_of(config), run.texts, strict=True)
+    ]
+
+
+def _scores(loop: TrainingLoop) -> tuple[TextScore | None, TextScore | None, list[TextScore | None]]:
+    """Return the scores of the run's own text, of what it replays, and of each source."""
+    scores = loop.validator.full_scores(loop.trainer)
+    own, general = loop.validator.overall(scores), None if loop.sources[-1].own_share else scores[-1]
+    if loop.config.data.valid and loop.plan.mixture_epoch:
+        scores[0] = None  # That text is no one source's.
+    return own, general, scores
+
+
+def _bits(score: TextScore | None) -> float | None:
+    return score.bits_per_byte if score else None
 
 
 def _score_base(loop: TrainingLoop) -> None:
     with loop.reporter.task("Scoring the base model"):
-        scores = loop.validator.full_scores(loop.trainer)
-    own, general, *_ = [score.bits_per_byte if score else None for score in (*scores, None)]
+        own, general, scores = _scores(loop)
     if (base := loop.run.base) is not None:
-        scored = dataclasses.replace(base, valid_bits_per_byte=own, general_bits_per_byte=general)
+        scored = dataclasses.replace(
+            base,
+            valid_bits_per_byte=_bits(own),
+            general_bits_per_byte=_bits(general),
+            source_bits_per_byte=list(map(_bits, scores)),
+        )
         loop.ranks.broadcast_from_main(loop.run.write_base, scored)
+
+
+def _source_results(loop: TrainingLoop, scores: list[TextScore | None]) -> list[SourceResult]:
+    config, base, results = loop.config, loop.run.base, []
+    sequences = sequences_from(loop.sources, loop.state.step * config.batch_rows)
+    before = (base.source_bits_per_byte if base else []) or [None] * len(scores)
+    for part, text, count, score, bits_before in zip(
+        parts_of(config), loop.run.texts, sequences, scores, before, strict=True
+    ):
+        tokens, loss = count * config.model.context, score.loss if score else None
+        results.append(
+            SourceResult(part.name, part.share, tokens, tokens / text.size, loss, _bits(score), bits_before)
+        )
+    return results
 
 
 def _result(loop: TrainingLoop) -> TrainResult:
     state, training, base = loop.state, loop.config.training, loop.run.base
     with loop.reporter.task("Scoring"):
-        own, *general = loop.validator.full_scores(loop.trainer)
+        own, general, scores = _scores(loop)
         sample = loop.validator.sample(loop.trainer)
     return TrainResult(
         run=str(loop.run.path),
@@ -129,10 +160,12 @@ def _result(loop: TrainingLoop) -> TrainResult:
         seconds=round(loop.stopwatch.read(), 3),
         train_seconds=round(state.train_seconds, 3),
         valid_loss=own.loss if own else None,
-        valid_bits_per_byte=own.bits_per_byte if own else None,
-        valid_bytes=own.bytes if own else 0,
+        valid_bits_per_byte=_bits(own),
+        valid_bytes=sum(each.bytes for each in scores if each and each is not general)
+        or (own.bytes if own else 0),
         sample=training.prompt + sample,
         valid_bits_per_byte_before=base.valid_bits_per_byte if base else None,
         general_bits_per_byte_before=base.general_bits_per_byte if base else None,
-        general_bits_per_byte=general[0].bits_per_byte if general and general[0] else None,
+        general_bits_per_byte=_bits(general),
+        sources=_source_results(loop, scores),
     )

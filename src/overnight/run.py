@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,6 +47,12 @@ class TextRecord:
     validation_sha256: str | None = None
     source_bytes: int | None = None
     text_version: str | None = None
+    source_tokens: int | None = None
+    """It estimates all that a mixture's source has, if the cache holds only a part."""
+
+    @property
+    def size(self) -> int:
+        return max(self.tokens, self.source_tokens or 0)
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,13 @@ class Plan:
     hardware: str
     text: TextRecord
     repays_compiling: bool = False
-    replay: TextRecord | None = None
+    mixed_in: list[TextRecord] = field(default_factory=list)
+    """The further weighted sources, then any replayed text. `Run.texts` lists them with the first."""
+    mixture_epoch: int | None = None
+
+    @property
+    def epoch_tokens(self) -> int:
+        return self.mixture_epoch or self.text.tokens
 
 
 @dataclass(frozen=True)
@@ -73,12 +85,26 @@ class BaseRecord:
     vocab_size: int
     licence: str | None = None
     replay: TextRecord | None = None
-    """Older folders have this here, and not in the plan. `Run.replay` reads either."""
+    """Older folders have this here, and not in the plan. `Run.texts` reads either."""
     valid_bits_per_byte: float | None = None
     general_bits_per_byte: float | None = None
+    source_bits_per_byte: list[float | None] = field(default_factory=list)
     tied_embeddings: bool = True
     stacked_experts: bool = False
     """Whether it has experts that LoRA adapts as parameters. The first runs of this format adapted none."""
+
+
+@dataclass(frozen=True)
+class SourceResult:
+    """What a run takes of one weighted source, of its pooled sources, or of its replayed text."""
+
+    source: str
+    share: float
+    tokens: int
+    epochs: float
+    valid_loss: float | None = None
+    valid_bits_per_byte: float | None = None
+    valid_bits_per_byte_before: float | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +127,7 @@ class TrainResult:
     valid_bits_per_byte_before: float | None = None
     general_bits_per_byte_before: float | None = None
     general_bits_per_byte: float | None = None
+    sources: list[SourceResult] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -325,10 +352,19 @@ class Run:
         return read_record(self._base_record_path, BaseRecord)
 
     @property
-    def replay(self) -> TextRecord | None:
-        """The record of the second source, if the run mixes one in."""
-        plan, base = self.plan, self.base
-        return (plan.replay if plan else None) or (base.replay if base else None)
+    def texts(self) -> list[TextRecord]:
+        """The record of each of the run's caches, in the order of its sources. Replayed text comes last."""
+        plan, base = self.require_plan(), self.base
+        return [plan.text, *(plan.mixed_in or ([base.replay] if base and base.replay else []))]
+
+    @property
+    def own_texts(self) -> list[TextRecord]:
+        return self.texts[: len(self.settings.data.weights or [1])]
+
+    @property
+    def validation_identity(self) -> frozenset[str]:
+        """It is the same for runs that are scored on the same text."""
+        return frozenset(text.validation_sha256 or text.fingerprint for text in self.own_texts)
 
     @property
     def result(self) -> TrainResult | None:

@@ -268,5 +268,5 @@ def test_a_run_from_scratch_mixes_in_a_second_source_by_weight(corpus, tmp_path,
     decode = Tokenizer.load(tmp_path / "run/tokenizer.json").backend.decode
     assert sum(decode(row).isupper() for row in rows) == 0.3 * len(rows)
     assert result.general_bits_per_byte > 0
-    shutil.rmtree(Run(result.run).replay.cache)
+    shutil.rmtree(Run(result.run).texts[1].cache)
     assert overnight.resume(result.run, steps=40).general_bits_per_byte < result.general_bits_per_byte

@@ -1,10 +1,12 @@
 """A checkpoint is measured on two splits of text: one that training saw, and one that it did not."""
 
+import bisect
 import hashlib
 import math
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal
 
@@ -12,12 +14,13 @@ import numpy as np
 
 from overnight.data.cache import GROUP_SHARDS, TokenCache
 from overnight.data.documents import first_bytes
-from overnight.data.loader.mixing import others_before
+from overnight.data.loader.mixing import Stream, WeightedCache, mix, others_before, sequences_from
 from overnight.data.loader.stream import SequenceStream
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.recovery import recover_cache
+from overnight.setup.parts import parts_of
+from overnight.setup.recovery import recover_caches
 from overnight.training.state import TrainState
 from overnight.units import format_count
 
@@ -42,7 +45,8 @@ def find_splits(
     run: Run, last: TrainState, tokens: int, larger_cache: Path | None, reporter: Reporter
 ) -> list[Split]:
     """Return splits of equal length, in whole batches, for a run that has trained as far as `last`."""
-    text = _RunData(run, recover_cache(run, reporter))
+    caches = recover_caches(run, reporter)
+    text = _RunData(run, caches[0]) if len(caches) == 1 else _MixedData(run, caches)
     wanted = max(_FEWEST_BATCHES, tokens // text.batch_tokens)
     trained = text.first_trained(last.step, wanted)
     if len(trained) < _FEWEST_BATCHES:
@@ -72,6 +76,8 @@ class _RunData:
         self.batch_tokens, self.context = config.training.batch_tokens, config.model.context
         self.rows = config.batch_rows
         self.stream = SequenceStream(cache, self.context, self.seed)
+        self.trained: Stream = self.stream
+        self.epoch = self.stream.sequences_per_epoch
 
     def first_trained(self, steps: int, batches: int) -> np.ndarray:
         """Return the indices of the first sequences that were trained on, as up to `batches` whole batches."""
@@ -85,12 +91,12 @@ class _RunData:
         mixed = (np.arange(steps) + skipped)[:, None] * self.rows + np.arange(self.rows)
         replayed = others_before(mixed, share)
         own = (mixed - replayed)[others_before(mixed + 1, share) == replayed]
-        batches = min(batches, min(len(own), self.stream.sequences_per_epoch) // self.rows)
+        batches = min(batches, min(len(own), self.epoch) // self.rows)
         return own[: batches * self.rows].reshape(batches, self.rows)
 
     def seen(self, sequences: np.ndarray) -> Split:
         def batch(index: int) -> np.ndarray:
-            return np.concatenate([self.stream.read(number, 1) for number in sequences[index].tolist()])
+            return np.concatenate([self.trained.read(number, 1) for number in sequences[index].tolist()])
 
         return Split("seen", "training", len(sequences), batch)
 
@@ -116,7 +122,63 @@ class _RunData:
         return Split("unseen", "held-out", batches, lambda i: ids[starts[i] + np.arange(self.context + 1)])
 
 
+class _MixedData(_RunData):
+    """This reads weighted sources in the run's proportions, in both splits."""
+
+    def __init__(self, run: Run, caches: list[TokenCache]) -> None:
+        super().__init__(run, caches[0])
+        shares = [part.own_share for part in parts_of(run.settings)]
+        self.sources = list(map(WeightedCache, caches, shares, shares))
+        self.texts = [_RunData(run, cache) for cache in caches]
+        self.trained = mix([text.stream for text in self.texts], self.sources)
+        self.epoch = run.require_plan().epoch_tokens // self.context
+
+    def unseen(self, trained: int, batches: int) -> Split:
+        """Take from each source what lies past training, or its validation text if that is more."""
+        splits, wanted = [], sequences_from(self.sources, batches * self.rows)
+        for text, read, count in zip(self.texts, sequences_from(self.sources, trained), wanted, strict=True):
+            needed = count // self.rows + 1
+            past = text.past(max(1, read), needed)
+            splits.append(past if past.batches == needed else max(past, text.validation(needed), key=_length))
+
+        def overruns(batches: int) -> bool:
+            counts = sequences_from(self.sources, batches * self.rows)
+            return any(count > split.batches * self.rows for count, split in zip(counts, splits, strict=True))
+
+        batches = bisect.bisect(range(batches + 1), False, key=overruns) - 1
+        mixed = mix([_Rows(split, self.rows, self.context) for split in splits], self.sources)
+        held_out = any(split.source == "held-out" for split in splits)
+        return Split(
+            "unseen",
+            "held-out" if held_out else "training",
+            batches,
+            lambda i: mixed.read(i * self.rows, self.rows),
+        )
+
+
+_length = attrgetter("batches")
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A split as a stream of sequences."""
+
+    split: Split
+    rows: int
+    context: int
+
+    def read(self, first: int, count: int) -> np.ndarray:
+        if not count:
+            return np.empty((0, self.context + 1), np.int64)
+        numbers = range(first // self.rows, (first + count - 1) // self.rows + 1)
+        return np.concatenate(list(map(self.split.batch, numbers)))[first % self.rows :][:count]
+
+
 def _unseen(text: _RunData, trained: int, batches: int, larger: Path | None, reporter: Reporter) -> Split:
+    if isinstance(text, _MixedData):
+        if larger is not None:
+            raise OvernightError("--cache continues one text, and this run has a mixture.", "Leave it out.")
+        return text.unseen(trained, batches)
     if text.stream.unseen_start(trained) is None:
         # Each epoch begins at another offset, so any token of this cache may have been read.
         trained = text.cache.train_tokens // text.context + 1

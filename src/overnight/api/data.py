@@ -1,20 +1,24 @@
 """`prepare`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from overnight.api.options import Sources, settings_from
 from overnight.api.unused import warn_of_unused
+from overnight.config import Settings, TrainingSettings
 from overnight.data.cache import TokenCache, check_settings, is_cache
 from overnight.data.cache.contents import with_shares
+from overnight.data.cache.mixture import read_mixture, write_mixture
+from overnight.data.layout import MIXTURE, is_mixture
 from overnight.errors import OvernightError
 from overnight.planning import resolve
 from overnight.planning.sizes import vocabulary_for_text
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
-from overnight.setup.dataset import Dataset, refuse_short_cache
+from overnight.setup.dataset import refuse_short_cache
+from overnight.setup.mixture import Mixture
 
 _TOKENS_PER_PARAMETER = 20
 
@@ -29,11 +33,32 @@ class PrepareResult:
     bytes_per_token: float
     contents: list[dict[str, Any]]
     """For each `kind` of file, its `documents`, `tokens` and `share` of the tokens."""
+    sources: list[dict[str, Any]]
+    """For each cache, its `source`, `share`, `cache`, `documents` and `train_tokens`. A mixture has several."""
 
     @classmethod
-    def of(cls, cache: TokenCache) -> "PrepareResult":
-        counts = cache.vocab_size, cache.documents, cache.train_tokens, cache.valid_tokens
-        return cls(str(cache.path), *counts, cache.bytes_per_token, with_shares(cache.manifest.contents))
+    def of(cls, path: Path, caches: Sequence[TokenCache], weights: list[float] | None) -> "PrepareResult":
+        manifests, weights = [cache.manifest for cache in caches], weights or [1.0]
+        tokens = sum(each.train_tokens for each in manifests)
+        return cls(
+            cache=str(path),
+            vocab_size=caches[0].vocab_size,
+            documents=sum(each.documents for each in manifests),
+            train_tokens=tokens,
+            valid_tokens=sum(each.valid_tokens for each in manifests),
+            bytes_per_token=sum(each.train_bytes for each in manifests) / max(tokens, 1),
+            contents=with_shares([count for each in manifests for count in each.contents]),
+            sources=[
+                {
+                    "source": ", ".join(cache.settings.sources),
+                    "share": weight / sum(weights),
+                    "cache": str(cache.path),
+                    "documents": cache.documents,
+                    "train_tokens": cache.train_tokens,
+                }
+                for cache, weight in zip(caches, weights, strict=True)
+            ],
+        )
 
 
 def prepare(
@@ -59,19 +84,15 @@ def prepare(
             "Leave it out, or name the model with --config.",
         )
     warn_of_unused("prepare for a model" if sized else "prepare", settings, reporter)
-    dataset = Dataset(asked.data, reporter)
-    dataset.warn_of_skipped_files()
-    if dataset.prepared:
-        if out is not None and out.absolute() != dataset.prepared.path:
-            raise OvernightError(
-                f"{dataset.prepared.path} is a cache already.", "Leave out --out to verify it."
-            )
-        refuse_short_cache(dataset.prepared, asked, asked.budget.tokens or 0)
-        dataset.prepared.verify(reporter)
-        return PrepareResult.of(dataset.prepared)
-    if out is not None and is_cache(out):
-        check_settings(TokenCache.open(out), dataset.absolute)
-    text, tokens, unseen = dataset.text(), asked.budget.tokens, asked.analysis.tokens
+    mixture = Mixture.requested(asked.replace(training=TrainingSettings()), reporter)
+    mixture.warn_of_skipped_files()
+    if any(dataset.prepared for dataset in mixture.datasets):
+        return _verified(mixture, asked, out, reporter)
+    outs = _folders_in(out, mixture) if out and mixture.weighted else [out] * len(mixture.parts)
+    for folder, dataset in zip(outs, mixture.datasets, strict=True):
+        if folder is not None and is_cache(folder):
+            check_settings(TokenCache.open(folder), dataset.absolute)
+    text, tokens, unseen = mixture.text(), asked.budget.tokens, asked.analysis.tokens
     if sized:
         ratio = None if tokens else asked.training.tokens_per_parameter or _TOKENS_PER_PARAMETER
         choice = resolve(
@@ -82,7 +103,53 @@ def prepare(
         unseen = (tokens or 0) // (2 * _TOKENS_PER_PARAMETER)
     # The vocabulary must not follow from --tokens here, or a smaller cache would be no prefix of a larger one.
     vocab_size = vocabulary_for_text(asked, text)
-    dataset.refuse_unread_sources(asked, tokens)
-    cache = dataset.cache(vocab_size, tokens, unseen or 0, out, verify=True)
-    cache.warn_of_spelled_special(reporter)
-    return PrepareResult.of(cache)
+    mixture.refuse_unread_sources(asked, tokens)
+    needed = [tokens and part.share_of(tokens) for part in mixture.parts]
+    caches, weights = (
+        mixture.caches(vocab_size, needed, unseen, outs, verify=True),
+        mixture.settings.data.weights,
+    )
+    for cache in caches:
+        cache.warn_of_spelled_special(reporter)
+    return PrepareResult.of(
+        write_mixture(caches, weights, out) if weights else caches[0].path, caches, weights
+    )
+
+
+def _verified(mixture: Mixture, asked: Settings, out: Path | None, reporter: Reporter) -> PrepareResult:
+    caches, weights = (
+        [each.prepared for each in mixture.datasets if each.prepared],
+        mixture.settings.data.weights,
+    )
+    if len(caches) < len(mixture.datasets):
+        raise OvernightError(
+            f"{caches[0].path} is a cache already.",
+            "Prepare the other sources with that as --tokenizer. `train` takes any caches and text with --weights.",
+        )
+    path = caches[0].path.parent if weights else caches[0].path
+    if out is not None and out.resolve() != path.resolve():
+        raise OvernightError(f"{caches[0].path} is a cache already.", "Leave out --out to verify it.")
+    for part, cache in zip(mixture.parts, caches, strict=True):
+        refuse_short_cache(cache, part, asked, asked.budget.tokens or 0)
+        cache.verify(reporter)
+    if weights and not (is_mixture(path) and read_mixture(path) == (mixture.settings.data.sources, weights)):
+        path = write_mixture(caches, weights, None)
+    return PrepareResult.of(path, caches, weights)
+
+
+def _folders_in(out: Path, mixture: Mixture) -> list[Path | None]:
+    """Return a folder in `out` for each source. It may hold what this same command began."""
+    names = [f"{number}-{dataset.name}" for number, dataset in enumerate(mixture.datasets, 1)]
+    found = {path.name for path in out.glob("[!.]*")}
+    if out.is_file() or found - {MIXTURE, *names}:
+        raise OvernightError(f"{out} holds something other than this mixture.", "Give another --out.")
+    if (
+        is_mixture(out)
+        and found >= {*names}
+        and (weights := read_mixture(out)[1]) != mixture.settings.data.weights
+    ):
+        raise OvernightError(
+            f"The mixture {out} was made with --weights {','.join(f'{weight:g}' for weight in weights)}.",
+            "A cache never changes. Prepare another with a new --out, or give `train` this one and other weights.",
+        )
+    return [out / name for name in names]

@@ -29,12 +29,14 @@ from overnight.evaluation.results import (
 from overnight.evaluation.sources import EvalText, open_texts, validation_text
 from overnight.evaluation.statistics import paired_p_value
 from overnight.evaluation.tasks import Benchmark, OpenTask, load_benchmark
+from overnight.files import escaped
 from overnight.models.folders import find_folder, read_config, read_tokenizer, stored_weights
 from overnight.models.loading import load_model, require_model, run_named
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.recovery import recover_cache
+from overnight.setup.parts import unfolded
+from overnight.setup.recovery import recover_caches
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,8 @@ def evaluate(
 ) -> EvalResult:
     """Score each model on each task (NAME or NAME=FILE) and text, or else on the runs' validation text."""
     reporter = reporter or Reporter()
-    names, specs, sources = listed(models), listed(tasks), listed(texts)
+    names, specs = listed(models), listed(tasks)
+    sources = [each for text in listed(texts) for each in unfolded(DataSettings(sources=[text])).sources]
     _check_options(names, specs, sources, limit, encoding, text_field)
     reading = DataSettings(encoding=encoding_name(encoding or "utf-8"), text_field=text_field)
     all_scores = [_ModelScores(name, run_named(name)) for name in names]
@@ -97,7 +100,7 @@ def evaluate(
     if max_tokens is not None and max_tokens < 1:
         raise OvernightError("--max-tokens is out of range.", "It must be 1 or more.")
     if specs or sources:
-        opened, own_texts = open_texts(sources, limit, reading, reporter), dict[str, str]()
+        opened, own_texts = open_texts(sources, limit, reading, reporter), dict[str, dict[str, str]]()
     else:
         opened, own_texts = _validation_texts(all_scores, limit, reporter)
     try:
@@ -105,7 +108,7 @@ def evaluate(
             _score(scores, benchmarks, opened, max_tokens, reporter)
     finally:  # Ctrl-C or a fault in the last text must not cost an hour's scores.
         for scores in all_scores:
-            _save(scores, all_scores, own_texts.get(scores.model), reporter)
+            _save(scores, all_scores, own_texts.get(scores.model, {}), reporter)
     comparisons = [each for first, second in combinations(all_scores, 2) for each in _compare(first, second)]
     results = [result for scores in all_scores for result in scores.results]
     return EvalResult(results, comparisons, [reply for scores in all_scores for reply in scores.replies])
@@ -152,28 +155,43 @@ def _check_model(scores: _ModelScores) -> None:
 
 def _validation_texts(
     all_scores: list[_ModelScores], limit: int | None, reporter: Reporter
-) -> tuple[list[EvalText], dict[str, str]]:
-    """Return the runs' distinct validation texts, and the name of each run's own."""
+) -> tuple[list[EvalText], dict[str, dict[str, str]]]:
+    """Return the runs' distinct validation texts, and for each run what it calls those that are its own."""
     runs = {scores.model: scores.run for scores in all_scores if scores.run}
-    caches: dict[str, TokenCache] = {}
-    first_with: dict[str, str] = {}
-    for name, run in runs.items():
-        if (cache := recover_cache(run, reporter)).manifest.valid_bytes:
-            caches[name] = cache
-            first_with.setdefault(cache.manifest.held_out.sha256, name)
-    if not caches:
+    owned = {name: _own_texts(run, reporter) for name, run in runs.items()}
+    if not any(owned.values()):
         why = f"{' and '.join(runs)} trained with no" if runs else "only a run has"
         raise OvernightError(
             f"There is nothing to score: {why} validation text.",
             "Name a text with --text SOURCE, or a task with --task NAME.",
         )
-    labels = {digest: f"{HELD_OUT} of {name}" for digest, name in first_with.items()}
-    if len(labels) == 1 and len(caches) == len(runs):
-        labels = dict.fromkeys(labels, HELD_OUT)
-    else:
+    alike = len({frozenset(own) for own in owned.values()}) == 1
+    if not alike:
         reporter.warn("The runs validate on different texts, so one may have trained on another's.")
-    texts = [validation_text(labels[digest], caches[name], limit) for digest, name in first_with.items()]
-    return texts, {name: labels[cache.manifest.held_out.sha256] for name, cache in caches.items()}
+    texts: dict[str, EvalText] = {}
+    for name, own in owned.items():
+        for digest, (label, cache) in own.items():
+            texts.setdefault(digest, validation_text(label if alike else f"{label} of {name}", cache, limit))
+    return list(texts.values()), {
+        name: {TEXT_PREFIX + texts[digest].name: TEXT_PREFIX + label for digest, (label, _) in own.items()}
+        for name, own in owned.items()
+    }
+
+
+def _own_texts(run: Run, reporter: Reporter) -> dict[str, tuple[str, TokenCache]]:
+    """Return a label and a cache for each validation text of a run, by its checksum."""
+    caches, data = recover_caches(run, reporter), run.settings.data
+    labels = [HELD_OUT] * len(caches)
+    if len(caches) > 1 and not data.valid:
+        names = [escaped(Path(source).name).partition("@")[0] for source in data.sources]
+        labels = [
+            f"{HELD_OUT} of {name if names.count(name) == 1 else f'{name} ({number})'}"
+            for number, name in enumerate(names, 1)
+        ]
+    pairs = zip(labels, caches, strict=True)
+    return {
+        cache.manifest.held_out.sha256: (label, cache) for label, cache in pairs if cache.manifest.valid_bytes
+    }
 
 
 def _score(
@@ -225,17 +243,14 @@ def _score(
 
 
 def _save(
-    scores: _ModelScores, all_scores: list[_ModelScores], own_text: str | None, reporter: Reporter
+    scores: _ModelScores, all_scores: list[_ModelScores], own_texts: dict[str, str], reporter: Reporter
 ) -> None:
     """Save a run's results with it. Other runs' results are left out: they change as those runs train."""
     if not ((run := scores.run) and scores.results):
         return
 
     def renamed(rows: Iterable[Result]) -> list[Result]:
-        own = own_text and TEXT_PREFIX + own_text
-        return [
-            dataclasses.replace(row, task=TEXT_PREFIX + HELD_OUT) if row.task == own else row for row in rows
-        ]
+        return [dataclasses.replace(row, task=own_texts.get(row.task, row.task)) for row in rows]
 
     tasks = {row.task for row in scores.results}
     others = (row for other in all_scores if not other.run for row in other.results if row.task in tasks)

@@ -9,8 +9,10 @@ from overnight.api.data import PrepareResult
 from overnight.api.options import Sources, listed
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
+from overnight.data.cache.mixture import read_mixture
 from overnight.data.documents import first_bytes
-from overnight.data.loader.stream import SequenceStream
+from overnight.data.layout import is_mixture
+from overnight.data.loader.mixing import WeightedCache, mixed_stream
 from overnight.data.sources.corpus import read_documents, resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
@@ -41,7 +43,7 @@ def inspect(
     if parse_special and encode is None:
         raise OvernightError("--parse-special is about --encode.", "Give it, or leave that out.")
     reporter = reporter or Reporter()
-    tokenizer, cache = _open(Path(path).expanduser())
+    tokenizer, caches, weights = _open(folder := Path(path).expanduser())
     if encode is not None:
         if compare or text:
             raise OvernightError("--encode does not go with --compare or --text.", "Give one or the other.")
@@ -52,20 +54,23 @@ def inspect(
         return {"ids": ids, "pieces": _pieces(tokenizer, ids)}
     if compare or text:
         source = DataSettings(sources=[str(text)], encoding=encoding or "utf-8", text_field=text_field)
-        documents = _documents_to_compare(cache, source if text else None, reporter)
+        documents = _documents_to_compare(caches, source if text else None, reporter)
         tokenizers = {str(path): tokenizer} | {name: _other_tokenizer(name) for name in listed(compare)}
         return {"comparison": [_measure(name, each, documents) for name, each in tokenizers.items()]}
     facts: dict[str, Any] = {"tokenizer": tokenizer.kind, "vocab_size": tokenizer.vocab_size}
-    if cache is not None:
-        facts |= dataclasses.asdict(PrepareResult.of(cache)) | {"notes": cache.manifest.notes} | _batch(cache)
+    if caches:
+        prepared = PrepareResult.of(folder.absolute() if weights else caches[0].path, caches, weights)
+        notes = [note for cache in caches for note in cache.manifest.notes]
+        facts |= dataclasses.asdict(prepared) | {"notes": notes} | _batch(caches, prepared)
     return facts | {"vocabulary": _pieces(tokenizer, range(tokenizer.vocab_size))}
 
 
-def _open(path: Path) -> tuple[Tokenizer, TokenCache | None]:
-    """A run's cache may be gone, on another machine, or prepared anew from other text."""
-    if is_cache(path):
-        cache = TokenCache.open(path)
-        return cache.tokenizer, cache
+def _open(path: Path) -> tuple[Tokenizer, list[TokenCache], list[float] | None]:
+    """A run's caches may be gone, on another machine, or prepared anew from other text."""
+    if is_cache(path) or is_mixture(path):
+        paths, weights = read_mixture(path) if is_mixture(path) else ([str(path)], None)
+        caches = list(map(TokenCache.open, paths))
+        return caches[0].tokenizer, caches, weights
     if not Run.is_run(path):
         raise OvernightError(f"{path} is neither a cache nor a run.", "Make one with `prepare` or `train`.")
     run = Run.open(path)
@@ -73,9 +78,10 @@ def _open(path: Path) -> tuple[Tokenizer, TokenCache | None]:
         raise OvernightError(
             f"{path} has no tokenizer yet.", f"Let it train, or use: {run.command('resume')}"
         )
-    tokenizer, record = read_run_tokenizer(run), run.plan.text
-    tokenizer.parse_special = run.settings.data.parse_special
-    return tokenizer, find_cache(record)
+    tokenizer, data = read_run_tokenizer(run), run.settings.data
+    tokenizer.parse_special = data.parse_special
+    caches = list(filter(None, map(find_cache, run.own_texts)))
+    return tokenizer, caches if len(caches) == len(run.own_texts) else [], data.weights
 
 
 def _other_tokenizer(name: str) -> Tokenizer:
@@ -91,9 +97,11 @@ def _pieces(tokenizer: Tokenizer, ids: Iterable[int]) -> list[str]:
     return [tokenizer.decode([token]) for token in ids]
 
 
-def _batch(cache: TokenCache) -> dict[str, Any]:
-    decode = cache.tokenizer.decode
-    rows = SequenceStream(cache, min(_CONTEXT, cache.train_tokens - 1), seed=0).read(0, _SEQUENCES).tolist()
+def _batch(caches: list[TokenCache], prepared: PrepareResult) -> dict[str, Any]:
+    decode, shares = caches[0].tokenizer.decode, [each["share"] for each in prepared.sources]
+    context = min(_CONTEXT, *(cache.train_tokens - 1 for cache in caches))
+    stream = mixed_stream(list(map(WeightedCache, caches, shares, shares)), context, seed=0)
+    rows = stream.read(0, _SEQUENCES).tolist()
     return {
         "batch": [
             {
@@ -112,16 +120,17 @@ def _batch(cache: TokenCache) -> dict[str, Any]:
 
 
 def _documents_to_compare(
-    cache: TokenCache | None, text: DataSettings | None, reporter: Reporter
+    caches: list[TokenCache], text: DataSettings | None, reporter: Reporter
 ) -> list[str]:
     if text is not None:
         documents = read_documents(resolve_corpus(text, reporter), reporter)
-    elif cache is not None:
-        if not cache.valid_tokens:
+    elif caches:
+        if not any(cache.valid_tokens for cache in caches):
             raise OvernightError(
-                f"The cache {cache.path} has no validation text.", "Name a text with --text."
+                f"The cache {caches[0].path} has no validation text.", "Name a text with --text."
             )
-        documents = cache.validation_documents()
+        size = _COMPARED_BYTES // len(caches)
+        documents = (each for cache in caches for each in first_bytes(cache.validation_documents(), size))
     else:
         raise OvernightError(
             "This run's cache is gone or changed, and its validation text with it.",

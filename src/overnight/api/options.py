@@ -6,6 +6,7 @@ from typing import Any
 
 from overnight.config import Budget, Settings, flatten, load_settings
 from overnight.errors import OvernightError, suggest
+from overnight.setup.parts import unfolded
 
 Sources = str | Path | Sequence[str | Path]
 
@@ -13,7 +14,7 @@ BUDGET_OPTIONS = {name: f"budget.{name}" for name in Budget.model_fields} | {"pr
 LOG_OPTION = {"log": "training.log"}
 DATA_OPTIONS = {
     name: f"data.{name}"
-    for name in ("valid", "tokenizer", "encoding", "text_field", "documents", "parse_special")
+    for name in ("weights", "valid", "tokenizer", "encoding", "text_field", "documents", "parse_special")
 }
 
 
@@ -56,4 +57,4 @@ def settings_from(
             "Only `train` and `plan` start from a model.",
             "`prepare` takes its tokenizer with --tokenizer.",
         )
-    return asked
+    return asked.replace(data=unfolded(asked.data))

@@ -24,8 +24,10 @@ from overnight.planning.quote import FineTuningRow, PricedMachine, Quote, quote,
 from overnight.planning.recommendation import Option, options_for, recommend
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
+from overnight.run import SourceResult
 from overnight.setup.advice import expectation_from_sweep
-from overnight.setup.dataset import Dataset
+from overnight.setup.mixture import Mixture
+from overnight.setup.parts import expected_sources, repetitions
 from overnight.setup.work import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN, Request, work_for
 from overnight.units import format_count, parse_count
 
@@ -89,6 +91,8 @@ class PlanResult:
     """The part of `cost` that a rental keeps for its disk, its traffic and mishaps."""
     enough: Enough | None
     fine_tune: FineTuningAdvice | None
+    sources: list[SourceResult]
+    """What a mixture takes of each source. It is empty for one text."""
 
 
 def plan(
@@ -101,9 +105,8 @@ def plan(
 ) -> PlanResult:
     """Work out what a budget buys, or what a model costs. `options` are the command's flags, such as `gpu="h100"`."""
     request = _take_request(options)
-    for name in ("replay", "log"):
-        if name in options:
-            raise OvernightError(f"There is no option {name!r}.", "It is for `train`.")
+    if "log" in options:
+        raise OvernightError("There is no option 'log'.", "It is for `train`.")
     if request.parameters and not (options.get("recipe") or config or "recipe" in (settings or {})):
         options["recipe"] = "classic"  # Like most models that are known by their size, it can be sharded.
     asked = settings_from(sources, config, settings, options, continuing=True)
@@ -118,13 +121,22 @@ def plan(
     gpus = options_for(work, exact, request.gpus)
     name, priced, basis = _machine(request, asked, work, gpus)
     offer = quote(work, exact, priced)
-    if len(asked.data.sources) > 1:
-        Dataset(asked.data, Reporter()).refuse_unread_sources(work.settings, offer.tokens)
     made, model = offer.forecast, offer.forecast.choice.config.model
     parameters = request.parameters or made.size.parameters
     has_text = bool(asked.data.sources or request.tokens or request.words or request.pages)
     text_tokens = max(1, work.text.tokens(model.vocab_size)) if has_text else None
-    expected = _expectation(request, work, made)
+    expected, text_bytes = _expectation(request, work, made), work.text.bytes
+    epochs, shown = offer.tokens / text_tokens if text_tokens else 1.0, []
+    if len(asked.data.sources) > 1 or asked.training.replay:
+        mixture = Mixture(work.settings, Reporter())
+        mixture.refuse_unread_sources(work.settings, offer.tokens)
+        if len(mixture.parts) > 1:
+            texts = mixture.texts()
+            sizes, own = [text.tokens(model.vocab_size) for text in texts], len(mixture.own)
+            shown = expected_sources(mixture.parts, sizes, offer.tokens)
+            text_tokens, text_bytes = sum(sizes[:own]), sum(text.bytes for text in texts[:own])
+    for warning in repetitions(shown):
+        (reporter or Reporter()).warn(" ".join(warning))
     return PlanResult(
         parameters=parameters,
         tokens=offer.tokens,
@@ -147,8 +159,8 @@ def plan(
         comparison=[_row(option, request) for option in gpus],
         continuing=ways_to_fine_tune(model, request.gpus or 1) if request.parameters else [],
         text_tokens=text_tokens,
-        text_bytes=round(work.text.bytes) if has_text else None,
-        epochs=offer.tokens / text_tokens if text_tokens else 1.0,
+        text_bytes=round(text_bytes) if has_text else None,
+        epochs=epochs,
         expected_bits_per_byte=[round(end, 3) for end in ends] if (ends := expected.bits_per_byte) else None,
         comparable_to=expected.like,
         reserve=offer.reserve,
@@ -156,6 +168,7 @@ def plan(
         fine_tune=advise_fine_tuning(
             made.choice.config, work.text.bytes, offer.tokens, priced.machine.hardware
         ),
+        sources=shown,
     )
 
 

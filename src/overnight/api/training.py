@@ -20,11 +20,10 @@ from overnight.planning import resolve
 from overnight.planning.speed import FASTEST
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
-from overnight.setup.dataset import Dataset
 from overnight.setup.inheritance import inherit
+from overnight.setup.mixture import Mixture
 from overnight.setup.overrides import apply_overrides, keep_overrides, overrides_undone_if_refused
 from overnight.setup.repair import refuse_edited, repair
-from overnight.setup.replay import pin_replay
 from overnight.training.budget import Stopwatch
 from overnight.training.loggers import check_loggers, following
 from overnight.training.ranks import Ranks, under_torchrun
@@ -150,14 +149,13 @@ def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | N
 
 def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> tuple[Path, Settings]:
     """The new run's folder and what to record there, once all that can be checked quickly has been."""
-    settings = settings.replace(training=pin_replay(settings.training, reporter))
-    dataset = Dataset(settings.data, reporter)
-    dataset.warn_of_skipped_files()
-    resolve(settings, dataset.text(), FASTEST, settings.budget.time or 0)
-    stem = f"{dataset.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    mixture = Mixture.requested(settings, reporter)
+    mixture.warn_of_skipped_files()
+    resolve(mixture.settings, mixture.text(), FASTEST, settings.budget.time or 0)
+    stem = f"{mixture.name}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (Path("runs", stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
     path = Path(out).expanduser() if out is not None else next(name for name in names if not name.exists())
-    return path, settings.replace(data=dataset.absolute)
+    return path, mixture.settings
 
 
 def train_here(run: Run, procs: int | None, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:

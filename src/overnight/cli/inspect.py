@@ -5,7 +5,7 @@ import typer
 
 import overnight
 from overnight.cli import options as o
-from overnight.cli.prepare import print_contents
+from overnight.cli.prepare import print_contents, print_sources
 from overnight.units import format_amount
 
 _SHOWN_TOKENS = 128
@@ -75,6 +75,7 @@ def _describe(facts: dict[str, Any]) -> None:
         f" {facts['train_tokens']:,} training tokens, {facts['valid_tokens']:,} for validation,"
         f" {facts['bytes_per_token']:.2f} bytes per token"
     )
+    print_sources(facts["sources"])
     print_contents(facts["contents"])
     for note in facts["notes"]:
         print(printable(note))

@@ -28,6 +28,8 @@ Sources = Annotated[
         show_default=False,
     ),
 ]
+Weights = Annotated[str | None, option("--weights", "70,30", "Each source's share of the tokens.")]
+Replay = Annotated[list[str] | None, option("--replay", "SOURCE", "Mix in 5% of this general text.")]
 Valid = Annotated[
     list[str] | None, option("--valid", "SOURCE", "Validation text [default: a part of SOURCE]")
 ]

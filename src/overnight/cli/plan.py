@@ -28,6 +28,7 @@ def plan(
         str | None, o.option("--from", "MODEL", "Plan to fine-tune this model. Its weights are not fetched.")
     ] = None,
     lora: Annotated[str | None, o.option("--lora", "RANK", "With --from: train only LoRA adapters.")] = None,
+    replay: o.Replay = None,
     sweep: Annotated[
         str | None, o.option("--sweep", "DIR", "Take the expected quality from this sweep of the same text.")
     ] = None,
@@ -43,6 +44,7 @@ def plan(
     gpus: Annotated[str | None, o.option("--gpus", "N", "How many of them [default: 1]")] = None,
     measure: Annotated[bool, typer.Option("--measure", help="Take the speed from this machine.")] = False,
     price: o.Price = None,
+    weights: o.Weights = None,
     valid: o.Valid = None,
     tokenizer: o.Tokenizer = None,
     encoding: o.Encoding = None,
@@ -69,6 +71,7 @@ def plan(
         parameters=parameters,
         base=base,
         lora=lora,
+        replay=replay,
         sweep=sweep,
         words=words,
         pages=pages,
@@ -77,6 +80,7 @@ def plan(
         gpus=gpus,
         measure=measure,
         price=price,
+        weights=weights,
         valid=valid,
         tokenizer=tokenizer,
         encoding=encoding,
@@ -94,7 +98,9 @@ def plan(
 
 
 def _print_figures(plan: "PlanResult") -> None:
+    from overnight.cli.terminal import printable
     from overnight.planning.constants import CHINCHILLA
+    from overnight.setup.parts import describe_source
 
     def line(label: str, text: str, figure: str) -> None:
         print(f"{label:<10}{text}  [{plan.basis[figure]}]")
@@ -120,6 +126,8 @@ def _print_figures(plan: "PlanResult") -> None:
         epochs = f"{plan.epochs:,.0f}" if plan.epochs >= 100 else f"{plan.epochs:.3g}"
         size = f"{format_bytes(plan.text_bytes)}, {format_count(plan.text_tokens)} tokens"
         line("Text", f"{size}: {epochs} epoch{'' if epochs == '1' else 's'}", "text")
+    for source in plan.sources:
+        print(printable(f"{'':<10}{describe_source(source)}"))
     line("Speed", f"{format_count(plan.tokens_per_second)} tokens/s on {plan.machine}", "speed")
     stages = [
         f"{_STAGES[name]} {format_duration(3600 * hours)}" for name, hours in plan.hours_by_stage.items()

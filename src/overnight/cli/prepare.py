@@ -17,6 +17,7 @@ def prepare(
     out: Annotated[
         Path | None, o.option("--out", "CACHE", "Its folder [default: under OVERNIGHT_HOME]")
     ] = None,
+    weights: o.Weights = None,
     valid: o.Valid = None,
     tokenizer: o.Tokenizer = None,
     encoding: o.Encoding = None,
@@ -35,6 +36,7 @@ def prepare(
     shared = {"valid": valid, "tokenizer": tokenizer, "encoding": encoding, "text_field": text_field}
     options = {
         "tokens": tokens,
+        "weights": weights,
         "documents": documents,
         "recipe": recipe,
         "parse_special": parse_special or None,
@@ -56,7 +58,27 @@ def prepare(
             f" {result.train_tokens:,} tokens to train on and {result.valid_tokens:,} for validation."
             f" Vocabulary {result.vocab_size:,}, {result.bytes_per_token:.2f} bytes per token."
         )
+        print_sources(result.sources)
         print_contents(result.contents)
+
+
+def print_sources(sources: list[dict[str, Any]]) -> None:
+    from overnight.cli.terminal import print_table
+    from overnight.setup.parts import percent
+
+    if len(sources) > 1:
+        print_table(
+            ["Source", "Weight", "Documents", "Tokens"],
+            [
+                [
+                    each["source"],
+                    percent(each["share"]),
+                    f"{each['documents']:,}",
+                    f"{each['train_tokens']:,}",
+                ]
+                for each in sources
+            ],
+        )
 
 
 def print_contents(contents: list[dict[str, Any]]) -> None:

@@ -13,7 +13,7 @@ from overnight.units import format_count, format_duration
 
 if TYPE_CHECKING:
     from overnight.launch.place import Status
-    from overnight.run import TrainResult
+    from overnight.run import Run, TrainResult
 
 
 def train(
@@ -27,6 +27,7 @@ def train(
     out: Annotated[
         Path | None, o.option("--out", "RUN", "A new folder for the run [default: under runs/]")
     ] = None,
+    weights: o.Weights = None,
     valid: o.Valid = None,
     tokenizer: o.Tokenizer = None,
     encoding: o.Encoding = None,
@@ -36,9 +37,7 @@ def train(
     recipe: o.Recipe = None,
     base: o.From = None,
     lora: o.Lora = None,
-    replay: Annotated[
-        list[str] | None, o.option("--replay", "SOURCE", "Mix in 5% of this general text.")
-    ] = None,
+    replay: o.Replay = None,
     config: o.Config = None,
     assignments: o.Set = None,
     log: o.Log = None,
@@ -66,6 +65,7 @@ def train(
             tokens=tokens,
             steps=steps,
             epochs=epochs,
+            weights=weights,
             valid=valid,
             tokenizer=tokenizer,
             encoding=encoding,
@@ -115,7 +115,10 @@ def _show_result(result: "TrainResult", json: bool) -> None:
         print_json(result)
     else:
         print(printable(f"\n{result.sample.strip()}\n\n{_final_score(result)}"))
-        print(printable(f"{_before_and_after(result)}Report: {run.report_path}"), flush=True)
+        print(
+            printable(f"{_sources(result, run) or _before_and_after(result)}Report: {run.report_path}"),
+            flush=True,
+        )
         if not divergence(RunSnapshot.read(result.run, run, History(run.metrics_path))):
             print(printable(f"Try it: {shell_command('overnight', 'sample', result.run, 'PROMPT')}"))
 
@@ -126,6 +129,15 @@ def _final_score(result: "TrainResult") -> str:
         command = shell_command("overnight", "eval", result.run, "--text", "SOURCE")
         return f"Finished after {spent}, with no validation text.\nTo score it: {command}"
     return f"Validation loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits per byte, after {spent}."
+
+
+def _sources(result: "TrainResult", run: "Run") -> str:
+    from overnight.setup.parts import describe_source, repetitions
+
+    if not run.settings.data.weights:
+        return ""
+    lines = [f"  {describe_source(source)}" for source in result.sources]
+    return "".join(f"{line}\n" for line in [*lines, *(warning for warning, _ in repetitions(result.sources))])
 
 
 def _before_and_after(result: "TrainResult") -> str:

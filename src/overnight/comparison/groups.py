@@ -64,7 +64,11 @@ class Outcome:
     def of(cls, run: Run, settings: dict[str, Any], seed: int, problem: str | None = None) -> "Outcome":
         if not (Run.is_run(run.path) and run.finished and (result := run.result)):
             return cls(run, settings, seed, problem)
-        score = result.valid_bits_per_byte
+        score, own = result.valid_bits_per_byte, result.sources[: len(run.own_texts)]
+        if "data.weights" in settings and (
+            scores := [s.valid_bits_per_byte for s in own if s.valid_bits_per_byte]
+        ):
+            score = statistics.fmean(scores)  # Scored by its own weights, the easiest mixture would win.
         if problem or score is None or not math.isfinite(score):
             score = None
         flops = float(_flops_per_token(run) * result.tokens)
@@ -153,8 +157,7 @@ class Comparison:
     @property
     def same_validation_text(self) -> bool:
         """Whether the scored runs were scored on the same bytes. Otherwise their ranking means little."""
-        plans = [o.run.require_plan() for o in self.outcomes if o.bits_per_byte is not None]
-        return len({plan.text.validation_sha256 or plan.text.fingerprint for plan in plans}) <= 1
+        return len({o.run.validation_identity for o in self.outcomes if o.bits_per_byte is not None}) <= 1
 
     def within_noise(self, first: Group, second: Group) -> bool | None:
         """Say whether the seeds' noise could explain the difference, or None if no seeds measured that noise.

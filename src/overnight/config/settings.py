@@ -18,6 +18,8 @@ from pydantic import (
 from overnight.config.recipes import OPTIMIZERS, RECIPES, SCHEDULES, Recipe
 from overnight.units import parse_bytes, parse_count, parse_duration
 
+_MOST_WEIGHTS = 100
+
 
 def _count(value: Any) -> Any:
     return parse_count(str(value)) if isinstance(value, str | bool) else value
@@ -76,6 +78,22 @@ def _one_of(table: Mapping[str, Any]) -> BeforeValidator:
 
 def _pair(value: Any) -> Any:
     return value.strip("()[] ").replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _weights(value: Any) -> Any:
+    """`70,30`, `0.7 0.3`, `70%,30%` and `7:3` all say the same."""
+    words = re.sub(r"[,;:/%()\[\]]", " ", " ".join(_listed(value))).split()
+    try:
+        weights = list(map(float, words))
+    except ValueError:
+        weights = []
+    if not weights:
+        raise ValueError("give a number for each source, such as 70,30")
+    if not all(0 < weight < 1e18 for weight in weights) or min(weights) < 1e-12 * max(weights):
+        raise ValueError("each weight must be above zero. To give a source none, leave it out")
+    if len(weights) > _MOST_WEIGHTS:
+        raise ValueError(f"a mixture has up to {_MOST_WEIGHTS} sources. A folder can be one of them")
+    return weights
 
 
 def _commas(value: Any) -> Any:
@@ -144,6 +162,7 @@ class Budget(Section):
 
 class DataSettings(Section):
     sources: Strings = []
+    weights: Annotated[list[float], BeforeValidator(_weights)] | None = None
     valid: Strings = []
     valid_size: Annotated[int | str, BeforeValidator(_bytes_or_share)] | None = None
     tokenizer: str | None = None

@@ -6,6 +6,7 @@ from pathlib import Path
 SHARD_TOKENS = 33_554_432
 GROUP_SHARDS = 2
 MANIFEST, TOKENIZER, VALIDATION = "manifest.json", "tokenizer.json", "held-out.jsonl"
+MIXTURE = "mixture.json"
 # A cache of conversations keeps two flags above each id. So a row of plain text is one with no flag set.
 NOT_LEARNED, STARTS_CONVERSATION = 1 << 31, 1 << 30
 ID_BITS = STARTS_CONVERSATION - 1
@@ -21,6 +22,15 @@ def is_cache(path: str | Path) -> bool:
             (folder / VALIDATION).exists() or any(folder.glob("train-*.bin"))
         )
     except OSError:
+        return False
+
+
+def is_mixture(path: str | Path) -> bool:
+    """Tell whether `prepare --weights` made this folder. A folder of text may have a file of that name too."""
+    try:
+        with Path(path, MIXTURE).open("rb") as file:
+            return b'"caches": [' in file.read(40)
+    except (OSError, ValueError):
         return False
 
 

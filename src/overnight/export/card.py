@@ -1,5 +1,6 @@
 """The model card says what a run was trained on, for how long, and how it scores."""
 
+import dataclasses
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from overnight.evaluation.results import read_saved
 from overnight.files import escaped
 from overnight.models.stored import read_run_tokenizer
 from overnight.run import Run
+from overnight.setup.parts import parts_of, percent, repetitions, sources_of
 from overnight.units import format_amount, format_count, format_duration
 
 _LOAD_MODEL = """from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -45,6 +47,7 @@ def model_card(run: Run, name: str, adapter: bool) -> str:
         " and may repeat its training text or state what is false.",
         "## Training",
         _table(["", ""], _training_facts(run)),
+        *_mixture(run),
         "## Scores",
         _table(["Task", "Metric", "Value", "Standard error", "n"], _scores(run)),
         "## Use",
@@ -67,11 +70,12 @@ def _training_facts(run: Run) -> list[list[str]]:
         ]
     else:
         facts.append(["Recipe", f"{settings.recipe}: {settings.resolve_recipe().description}"])
-    facts += _text_facts("Data", settings.data.sources, plan.text.licences)
-    if run.replay and training.replay:
-        facts += _text_facts(
-            f"Replayed data ({100 * (training.replay_share or 0):g}%)", training.replay, run.replay.licences
+    parts = parts_of(settings)
+    for part, text in zip(parts, run.texts, strict=True):
+        label = ("Data" if part.own_share else "Replayed data") + (
+            f" ({percent(part.share)})" if len(parts) > 1 else ""
         )
+        facts += _text_facts(label, part.data.sources, text.licences)
     budget = _budget(settings) + ("" if run.finished else ", of which this model has had only a part")
     facts += [["Budget", budget], ["Sequence length", f"{model.context:,} tokens"]]
     if training.bigram_tokens:
@@ -82,6 +86,27 @@ def _training_facts(run: Run) -> list[list[str]]:
         spent = f"{format_count(result.tokens)} tokens in {format_duration(result.seconds)}"
         facts.append(["Spent", f"{spent}, on {_code(plan.hardware)}"])
     return facts
+
+
+def _mixture(run: Run) -> list[str]:
+    if not run.result or len(run.texts) < 2:
+        return []
+    sources = [
+        dataclasses.replace(source, source=", ".join(_code(_public_name(name)) for name in part.data.sources))
+        for part, source in zip(parts_of(run.settings), sources_of(run, run.result.tokens), strict=True)
+    ]
+    rows = [
+        [
+            each.source,
+            percent(each.share),
+            f"{each.tokens:,}",
+            f"{each.epochs:.3g}",
+            "" if each.valid_bits_per_byte is None else f"{each.valid_bits_per_byte:.4f}",
+        ]
+        for each in sources
+    ]
+    table = _table(["Source", "Share", "Tokens", "Epochs", "Validation bits per byte"], rows)
+    return [table, *(warning for warning, _ in repetitions(sources))]
 
 
 def _text_facts(label: str, sources: list[str], licences: list[str]) -> list[list[str]]:

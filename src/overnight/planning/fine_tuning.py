@@ -74,7 +74,7 @@ def advise_fine_tuning(
         ranks = [rank for rank in (None, USUAL_LORA_RANK) if _fits(model, rank, hardware)]
         if affordable >= least and ranks:
             epochs = min(affordable // max(1, text_tokens), constants.EPOCHS_AS_GOOD_AS_FRESH)
-            words = [*_text_words(config.data), "--from", model.name]
+            words = [*text_words(config.data), "--from", model.name]
             words += ["--lora", str(ranks[0])] if ranks[0] else []
             words += ["--epochs", str(epochs)] if epochs else ["--tokens", str(affordable)]
             reason = (
@@ -92,9 +92,11 @@ def _fits(model: OpenModel, lora_rank: int | None, hardware: Hardware | None) ->
     return estimate.least(hardware.world_size) <= hardware.memory
 
 
-def _text_words(data: DataSettings) -> list[str]:
+def text_words(data: DataSettings) -> list[str]:
     """Return the sources, and the flags that say how to read them."""
     words = [f"./{source}" if source.startswith("-") else source for source in data.sources]
+    if data.weights:
+        words += ["--weights", ",".join(f"{weight:.15g}" for weight in data.weights)]
     words += [word for name in data.valid for word in ("--valid", name)]
     words += [word for name in data.text_fields for word in ("--text-field", name)]
     if data.encoding != DataSettings().encoding:

@@ -12,6 +12,7 @@ from overnight.planning.choices import best_tokens, workload_of
 from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.report.snapshot import RunSnapshot
 from overnight.setup.advice import fine_tuning_advice
+from overnight.setup.parts import repetitions
 from overnight.units import format_count, format_duration
 
 _NOTABLE_CHANGE = 0.01
@@ -56,6 +57,7 @@ def findings(snapshot: RunSnapshot) -> list[Finding]:
     }
     if not found["diverged"]:  # More text or budget would not help a run that has.
         found["memorising"] = _overfitting(snapshot)
+        found["repeated source"] = _repeated_source(snapshot)
         found["little text"] = _little_text(snapshot)
         found["too few tokens"] = _too_few_tokens(snapshot)
         found["still improving"] = None if found["memorising"] else _still_improving(snapshot)
@@ -129,7 +131,7 @@ def _overfitting(snapshot: RunSnapshot) -> tuple[str, str] | None:
     span = max(1, len(history) // 100)
     gaps = valid_losses - [history["loss"][max(0, i + 1 - span) : i + 1].mean() for i in scored]
     # Validation text may simply be harder. That shows during the first epoch, before anything can be recalled.
-    first_epoch = max(0, int(np.sum(history["tokens"][scored] <= snapshot.plan.text.tokens)) - 1)
+    first_epoch = max(0, int(np.sum(history["tokens"][scored] <= snapshot.plan.epoch_tokens)) - 1)
     gap_growth, best = gaps[-1] - max(0, gaps[first_epoch]), valid_losses.argmin()
     is_falling = valid_losses[-1] < 0.999 * valid_losses[(len(valid_losses) - 1) * 3 // 4]
     if valid_losses[-1] > valid_losses[best] * (1 + _NOTABLE_CHANGE) and gaps[-1] > gaps[best]:
@@ -144,6 +146,15 @@ def _overfitting(snapshot: RunSnapshot) -> tuple[str, str] | None:
     return (
         f"{sign} The text has been read {snapshot.epochs:.3g} times.",
         "Add text. Failing that, use a smaller model, a smaller budget or more training.dropout.",
+    )
+
+
+def _repeated_source(snapshot: RunSnapshot) -> tuple[str, str] | None:
+    repeated = repetitions(snapshot.sources)
+    return (
+        (" ".join(text for text, _ in repeated), " ".join(advice for _, advice in repeated))
+        if repeated
+        else None
     )
 
 

@@ -7,7 +7,8 @@ from overnight.config import Settings
 from overnight.errors import OvernightError, shell_command
 from overnight.evaluation.results import SavedResults, read_saved
 from overnight.report.history import History
-from overnight.run import Plan, Run, TrainResult, read_record
+from overnight.run import Plan, Run, SourceResult, TrainResult, read_record
+from overnight.setup.parts import sources_of
 from overnight.units import format_amount
 
 
@@ -60,4 +61,9 @@ class RunSnapshot:
 
     @property
     def epochs(self) -> float:
-        return self.tokens / max(1, self.plan.text.tokens) if self.plan else 0
+        return self.tokens / max(1, self.plan.epoch_tokens) if self.plan else 0
+
+    @property
+    def sources(self) -> list[SourceResult]:
+        """What the run has taken of each source so far. It is empty unless there are several."""
+        return sources_of(self.run, self.tokens) if self.plan and len(self.run.texts) > 1 else []

@@ -14,6 +14,7 @@ from overnight.evaluation.quoted import GPT2_SMALL
 from overnight.evaluation.results import HELD_OUT, TEXT_PREFIX, Result, text_label
 from overnight.report.history import LoggedSample
 from overnight.report.snapshot import RunSnapshot
+from overnight.setup.parts import describe_source
 from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
 
 Table = dict[str, list[str]]
@@ -69,14 +70,17 @@ def facts(snapshot: RunSnapshot) -> dict[str, str]:
     part = "A part of the sources" if settings.data.valid_size != 0 else "None"
     rows["Validation text"] = "\n".join(settings.data.valid) or part
     if plan:
+        own = snapshot.run.own_texts
         rows["Text"] = (
-            f"{format_amount(plan.text.documents, 'document')},"
-            f" {format_count(plan.text.tokens)} tokens, read {snapshot.epochs:.3g} times"
-        )
+            f"{format_amount(sum(text.documents for text in own), 'document')},"
+            f" {format_count(sum(text.tokens for text in own))} tokens"
+        ) + ("" if len(own) > 1 else f", read {snapshot.epochs:.3g} times")
+        if sources := snapshot.sources:
+            rows["Sources"] = "\n".join(map(describe_source, sources))
         if counted := settings.training.bigram_tokens:
             rows["Bigram initialisation"] = f"The bigrams of up to {format_count(counted)} tokens"
-        if plan.text.licences:
-            rows["Licences"] = "\n".join(plan.text.licences)
+        if licences := [licence for text in snapshot.run.texts for licence in text.licences]:
+            rows["Licences"] = "\n".join(licences)
         rows["Vocabulary"] = (
             f"{plan.vocab_size:,} tokens. Guessing among them has a loss of {math.log(max(1, plan.vocab_size)):.2f}"
         )
@@ -96,7 +100,7 @@ def facts(snapshot: RunSnapshot) -> dict[str, str]:
 
 def settings_in_force(snapshot: RunSnapshot) -> dict[str, str]:
     return {
-        key: "\n".join(value) if isinstance(value, list) else str(value)
+        key: "\n".join(map(str, value)) if isinstance(value, list) else str(value)
         for key, value in flatten(snapshot.settings.model_dump(exclude_none=True))
         if value not in ([], "") and not (key == "recipe" and snapshot.settings.base)
     }
@@ -199,6 +203,10 @@ def _scored_in_training(snapshot: RunSnapshot, is_ranked: bool) -> Table:
             "General text, before the run": result.general_bits_per_byte_before,
         }
         rows |= {text: [f"{value:.3f}", MISSING, MISSING] for text, value in fine_tuned.items() if value}
+        for each in result.sources[: len(snapshot.settings.data.weights or [])]:
+            if each.valid_loss is not None:
+                cells = [f"{each.valid_bits_per_byte:.3f}", MISSING, f"{each.valid_loss:.3f}"]
+                rows[f"Validation text of {each.source}, in training"] = cells
     return rows
 
 

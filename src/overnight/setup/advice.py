@@ -5,6 +5,7 @@ from pathlib import Path
 
 from overnight.comparison.folder import SweepFolder
 from overnight.comparison.groups import Comparison
+from overnight.config import Settings
 from overnight.data.cache import TokenCache, is_cache
 from overnight.data.cache.history import unread_files
 from overnight.errors import OvernightError
@@ -17,15 +18,18 @@ from overnight.planning.quality import Expectation, by_law
 from overnight.planning.scaling import NoLaw
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.dataset import Dataset
+from overnight.setup.mixture import Mixture
+from overnight.setup.parts import parts_of
 
 
 def fine_tuning_advice(run: Run) -> FineTuningAdvice | None:
     """Read only the run's folder, so that `train` and a report made anywhere agree."""
     plan, config = run.require_plan(), run.read_config()
     text = plan.text
-    text_bytes = text.tokens * bytes_per_token(plan.vocab_size)
-    if config.data.max_bytes or text.tokens >= (text.requested_tokens or math.inf):
+    text_bytes = plan.epoch_tokens * bytes_per_token(plan.vocab_size)
+    if not plan.mixture_epoch and (
+        config.data.max_bytes or text.tokens >= (text.requested_tokens or math.inf)
+    ):
         # The cache may hold only a part of the sources.
         text_bytes = max(text_bytes, text.source_bytes or math.inf)
     gpu = recognise_gpu(plan.hardware)
@@ -44,7 +48,7 @@ def expectation_from_sweep(path: Path, work: Work, made: Forecast) -> Expectatio
     except NoLaw as error:
         return Expectation(None, f"the sweep has no scaling law. {error}".removesuffix("."))
     plans = [run.require_plan() for run in runs]
-    most = max(plan.expected_tokens / plan.text.tokens for plan in plans)
+    most = max(plan.expected_tokens / plan.epoch_tokens for plan in plans)
     if work.epochs(made.choice) > max(EPOCHS_AS_GOOD_AS_FRESH, 1.25 * most):
         return Expectation(None, f"this repeats the text far more than the sweep's {most:.2g} epochs")
     size, config = made.size, made.choice.config
@@ -56,14 +60,15 @@ def _refuse_other_work(path: Path, run: Run, work: Work) -> None:
     theirs, remedy = run.settings, "Plan what the sweep trained, or leave out --sweep."
     ours = work.settings.data
     if ours.sources:
-        dataset = Dataset(ours, Reporter())
-        ours = dataset.prepared.settings if dataset.prepared else dataset.absolute
-    for name in ("sources", "text_field", "documents"):
+        mixture = Mixture(work.settings, Reporter())
+        caches = [dataset.prepared for _, dataset in mixture.own]
+        ours = mixture.stored(list(filter(None, caches))) if all(caches) else mixture.settings.data
+    for name in ("sources", "weights", "text_field", "documents"):
         if (value := getattr(theirs.data, name)) != getattr(ours, name):
-            shown = " ".join(value) if isinstance(value, list) else value
+            shown = " ".join(map(str, value)) if isinstance(value, list) else value
             raise OvernightError(f"{path} is a sweep of another text: its data.{name} is {shown}.", remedy)
     if theirs.base != work.settings.base:
         raise OvernightError(f"The runs of {path} start from {theirs.base or 'scratch'}.", remedy)
-    cache = run.require_plan().text.cache
-    if is_cache(Path(cache)) and (changed := unread_files(TokenCache.open(cache), ours.sources)):
-        raise OvernightError(f"{changed[0]} has changed since the sweep read its text.", remedy)
+    for part, text in zip(parts_of(Settings(data=ours)), run.texts, strict=False):
+        if is_cache(text.cache) and (changed := unread_files(TokenCache.open(text.cache), part.data.sources)):
+            raise OvernightError(f"{changed[0]} has changed since the sweep read its text.", remedy)

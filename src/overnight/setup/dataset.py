@@ -1,48 +1,40 @@
-"""The text behind a run: a prepared cache, or sources from which one is made."""
+"""One part of a run's text: a prepared cache, or sources from which one is made."""
 
-import math
 from pathlib import Path
 
 from overnight.config import DataSettings, Settings
-from overnight.data.cache import TokenCache, check_settings, is_cache
-from overnight.data.cache.prepare import is_prepared, prepare_cache
-from overnight.data.cache.timing import affordable_bytes, may_take_longer
-from overnight.data.layout import SHARD_TOKENS, capacity_for
+from overnight.data.cache import TokenCache, check_settings, is_cache, timing
+from overnight.data.cache.build import BuildRequest
+from overnight.data.cache.prepare import build_request, is_prepared, prepare_cache
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
-from overnight.planning.budgets import tokens_needed
-from overnight.planning.choices import Choice
 from overnight.planning.corpus import CorpusStats
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.units import format_bytes, format_count
+from overnight.setup.parts import Part
+from overnight.units import format_count
 
 _USUAL_ALPHABET = 128
-_MOST_TIME_PREPARING = 1 / 3
 
 
 class Dataset:
-    def __init__(self, data: DataSettings, reporter: Reporter) -> None:
+    def __init__(self, data: DataSettings, reporter: Reporter, among_others: bool = False) -> None:
         self._reporter = reporter
         self.prepared = prepared_cache(data)
         if self.prepared:
-            self.name = self.prepared.path.name
+            self.name, self.streamed = self.prepared.path.name, False
             self.absolute = data.replace(sources=[str(self.prepared.path)])
             return
-        self.corpus = resolve_corpus(data, reporter)
+        self.corpus = resolve_corpus(data, reporter, among_others)
         self.name, self.absolute = self.corpus.name, self.corpus.absolute
-        self._tokenizer = self.absolute.tokenizer or self.corpus.tokenizer or "bpe"
-        if data.vocab_size is not None and self._tokenizer != "bpe":
+        self.streamed = any(source.streamed for source in self.corpus.sources)
+        self.tokenizer = self.absolute.tokenizer or self.corpus.tokenizer or "bpe"
+        if data.vocab_size is not None and self.tokenizer != "bpe":
             raise OvernightError(
-                f"data.vocab_size is for a tokenizer that is learned, and this one is {self._tokenizer}.",
+                f"data.vocab_size is for a tokenizer that is learned, and this one is {self.tokenizer}.",
                 "Leave it out, or use --tokenizer bpe.",
             )
-
-    def warn_of_skipped_files(self) -> None:
-        """Call this once for a command, where it first resolves the text."""
-        if not self.prepared:
-            self.corpus.warn_of_skipped_files(self._reporter)
 
     def text(self, cache: TokenCache | None = None) -> CorpusStats:
         """Return the text's size: estimated at first, and counted once there is a cache."""
@@ -54,9 +46,9 @@ class Dataset:
             return CorpusStats(
                 size, cache.vocab_size, cache.bytes_per_token, countable_tokens=cache.first_group_tokens
             )
-        if self._tokenizer == "bpe":
+        if self.tokenizer == "bpe":
             return CorpusStats(self.corpus.text_bytes, largest_vocabulary=self.corpus.vocab_size)
-        size = _USUAL_ALPHABET if self._tokenizer == "char" else Tokenizer.named(self._tokenizer).vocab_size
+        size = _USUAL_ALPHABET if self.tokenizer == "char" else Tokenizer.named(self.tokenizer).vocab_size
         return CorpusStats(self.corpus.text_bytes, size)
 
     def cache(
@@ -82,69 +74,57 @@ class Dataset:
             tokenizer=tokenizer,
         )
 
-    def refuse_unread_sources(self, settings: Settings, tokens: int | None) -> None:
-        """Refuse a source that the budget never reaches. This is for new runs, not for rebuilt caches."""
-        if not self.prepared:
-            self.corpus.refuse_unread_sources(None if settings.budget.epochs else tokens)
-        if tokens and len(replay := settings.training.replay or []) > 1:
-            replayed = math.ceil(tokens * (settings.training.replay_share or 0))
-            resolve_corpus(DataSettings(sources=replay), Reporter()).refuse_unread_sources(replayed)
+    def request(
+        self, vocab_size: int | None, tokens: int | None, unseen: int, tokenizer: Tokenizer | None = None
+    ) -> BuildRequest:
+        return build_request(self.corpus, self._settings(vocab_size), tokens, unseen, tokenizer)
 
     def _settings(self, vocab_size: int | None) -> DataSettings:
-        return self.absolute.replace(vocab_size=vocab_size if self._tokenizer == "bpe" else None)
+        return self.absolute.replace(vocab_size=vocab_size if self.tokenizer == "bpe" else None)
 
-    def fit_to_time(self, choice: Choice, seconds_left: float) -> None:
-        """Take only a part of the local text, aloud, if preparing all of it would use up a time budget."""
-        config = choice.config
-        tokens, unseen = tokens_needed(config.budget, choice.tokens), config.analysis.tokens or 0
-        if self.prepared or self.absolute.max_bytes or tokens is None or seconds_left <= 0:
-            return
-        seconds = _MOST_TIME_PREPARING * seconds_left
-        if not may_take_longer(self.corpus, seconds):
-            return
-        if is_prepared(self.corpus, self._settings(config.model.vocab_size), tokens, unseen):
-            return
-        tokenizer = None if self._tokenizer in ("bpe", "char") else Tokenizer.named(self._tokenizer)
-        shard_tokens = self.absolute.shard_tokens or SHARD_TOKENS
-        capacity = capacity_for(self.absolute.train_tokens or tokens, unseen, shard_tokens)
-        if size := affordable_bytes(self.corpus, tokenizer, capacity, seconds):
-            self._reporter.warn(
-                f"Preparing all of this text, about {format_bytes(self.corpus.text_bytes)}, would take too much"
-                f" of the budget, so the run takes {format_bytes(size)} of it. To use it all, give a larger"
-                " budget, or make a cache with `overnight prepare` and train on that."
-            )
-            self.absolute = self.absolute.replace(max_bytes=size)
-            self.corpus = resolve_corpus(self.absolute, self._reporter)
-
-    def cache_for(self, choice: Choice, vocab_size: int) -> TokenCache:
-        self.refuse_unread_sources(choice.config, choice.tokens)
-        needed = tokens_needed(choice.config.budget, choice.tokens)
-        return self.cache(vocab_size, needed, choice.config.analysis.tokens or 0)
+    def affordable_bytes(
+        self, vocab_size: int, tokens: int | None, unseen: int, seconds: float, learned: Tokenizer | None
+    ) -> int | None:
+        """Return a `data.max_bytes` that can be prepared in `seconds`, or None if all of the text can."""
+        if not timing.may_take_longer(self.corpus, seconds):
+            return None
+        request = self.request(vocab_size, tokens, unseen, learned)
+        if is_prepared(request):
+            return None
+        given = None if learned else request.tokenizer
+        return timing.affordable_bytes(self.corpus, given, request.capacity or 0, seconds)
 
 
-def suffices(cache: TokenCache, settings: Settings, needed: int | None) -> bool:
-    return bool(
-        cache.whole or settings.data.train_tokens or (needed is not None and needed <= cache.train_tokens)
-    )
+def suffices(cache: TokenCache, part: Part, needed: int | None) -> bool:
+    """Tell whether a cache holds all that a run will take of its sources."""
+    fixed = part.data.train_tokens or (part.is_prepared and not part.own_share)
+    return bool(cache.whole or fixed or (needed is not None and needed <= cache.train_tokens))
 
 
-def refuse_short_cache(cache: TokenCache, settings: Settings, tokens: int) -> None:
-    """Refuse a cache that would be repeated in silence, although its sources have more text."""
-    counted = settings.budget.time is None and settings.budget.epochs is None
-    if counted and not suffices(cache, settings, tokens):
+def refuse_short_cache(cache: TokenCache, part: Part, settings: Settings, tokens: int) -> None:
+    """Refuse a cache that a run of `tokens` would repeat in silence, although its sources have more text."""
+    counted, needed = settings.budget.time is None and settings.budget.epochs is None, part.share_of(tokens)
+    if counted and not suffices(cache, part, needed):
         raise OvernightError(
             f"The cache {cache.path} holds {format_count(cache.train_tokens)} tokens, a part of its sources,"
-            f" and the budget needs {format_count(tokens)}.",
+            f" and the budget needs {format_count(needed)}.",
             f"Prepare a larger one with --tokens {tokens}, or give the budget in --epochs to repeat this one.",
         )
 
 
-def check_tokens(run: Run, cache: TokenCache, reporter: Reporter) -> None:
+def check_tokens(run: Run, caches: list[TokenCache], context: int, reporter: Reporter) -> None:
     """Refuse or warn of what is wrong with a new run's tokens and prompt, before anything is recorded."""
-    cache.shard_path(0)
-    if run.base:
-        cache.require_rows(run.base.vocab_size)
-    cache.warn_of_spelled_special(reporter)
+    for cache in caches:
+        cache.shard_path(0)
+        if run.base:
+            cache.require_rows(run.base.vocab_size)
+        cache.warn_of_spelled_special(reporter)
+        if cache.train_tokens <= context:
+            raise OvernightError(
+                f"There is too little text in {', '.join(cache.settings.sources)} to mix in:"
+                f" {cache.train_tokens:,} tokens, which is less than one sequence.",
+                "Give more text, or a shorter model.context.",
+            )
     prompt = run.settings.training.prompt
     cache.tokenizer.encode(prompt)
     if spelled := cache.tokenizer.spelled_special(prompt.encode()):
@@ -157,7 +137,8 @@ def prepared_cache(data: DataSettings) -> TokenCache | None:
         return None
     if len(paths) > 1:
         raise OvernightError(
-            "A prepared cache cannot be mixed with other sources.", "Prepare them all together."
+            "A prepared cache cannot be pooled with other sources.",
+            "Give each a share with --weights, or prepare them all together.",
         )
     cache = TokenCache.open(paths[0])
     check_settings(cache, data.replace(sources=[]))

@@ -12,31 +12,39 @@ from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.advice import fine_tuning_advice
+from overnight.setup.parts import describe_source, expected_sources, parts_of, repetitions
 from overnight.units import format_amount, format_count
 
 
 def describe(run: Run, config: RunConfig, reporter: Reporter) -> None:
     plan = run.require_plan()
     cache, model, training = TokenCache.open(plan.text.cache), config.model, config.training
-    epochs = plan.expected_tokens / cache.train_tokens
+    epochs = plan.expected_tokens / plan.epoch_tokens
+    sources = expected_sources(parts_of(config), [text.size for text in run.texts], plan.expected_tokens)
     advice = fine_tuning_advice(run)
     lines = {
         "Run": str(run.path),
         "Text": f"{format_count(cache.train_tokens)} tokens; vocabulary {cache.vocab_size:,}"
         f" ({cache.tokenizer.kind}), {cache.bytes_per_token:.2f} bytes per token",
         "Read": summarize(cache.manifest.contents),
+        "Mixture": f"\n{'':<10}".join(map(describe_source, sources)) if len(sources) > 1 else "",
         "Model": f"{model_name(run, config)}; {format_count(plan.parameters)} parameters:"
         f" {format_amount(model.layers, 'layer')}, width {model.width},"
         f" {format_amount(model.heads, 'head')}, context {model.context}",
         "Training": f"{'about ' if config.budget.time else ''}{format_count(plan.expected_tokens)} tokens"
         f" ({epochs:.3g} epochs), batch {training.batch_tokens:,}, learning rate {training.learning_rate:g}"
         + (f", dropout {training.dropout:g}" if training.dropout else ""),
-        "With": _techniques(config, cache),
+        "With": _techniques(config, plan.mixture_epoch or cache.first_group_tokens),
         "From": _fine_tuning(config),
         "Better": advice and f"{advice.reason}: {advice.command}",
     }
+    if plan.mixture_epoch:  # The first source's figures would pass for those of all.
+        lines |= {"Text": f"vocabulary {cache.vocab_size:,} ({cache.tokenizer.kind})", "Read": ""}
     reporter.info("\n".join(f"{label:<10}{line}" for label, line in lines.items() if line))
-    if epochs > EPOCHS_AS_GOOD_AS_FRESH:
+    repeated = repetitions(sources)
+    for warning in repeated:
+        reporter.warn(" ".join(warning))
+    if epochs > EPOCHS_AS_GOOD_AS_FRESH and not repeated:
         reporter.warn(
             f"The budget covers this text about {epochs:,.0f} times, so the best weights are kept, not the last."
             " More text would help."
@@ -56,14 +64,12 @@ def model_name(run: Run, config: RunConfig) -> str:
     return recipe.description
 
 
-def _techniques(config: RunConfig, cache: TokenCache) -> str:
+def _techniques(config: RunConfig, countable: int) -> str:
     parts = []
-    if counted := min(config.training.bigram_tokens, cache.first_group_tokens):
+    if counted := min(config.training.bigram_tokens, countable):
         parts.append(f"bigram initialisation from {format_count(counted)} tokens")
     if config.training.softmax_samples:
         parts.append(f"a sampled softmax with {config.training.softmax_samples:,} negatives")
-    if config.training.replay_share is not None:
-        parts.append(f"{100 * config.training.replay_share:g}% replay")
     return "; ".join(parts)
 
 

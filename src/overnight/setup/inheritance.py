@@ -10,8 +10,9 @@ from overnight.planning.sizes import SIZE_SETTINGS, longest_context
 from overnight.planning.speed import FASTEST
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
-from overnight.setup.dataset import Dataset, prepared_cache
-from overnight.setup.replay import check_replay_tokenizer
+from overnight.setup.dataset import prepared_cache
+from overnight.setup.mixture import Mixture
+from overnight.setup.parts import parts_of
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,14 @@ def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
     _refuse_other_architecture(asked, base)
     _refuse_idle_settings(asked, base)
     tokenizer = Tokenizer.named(base.tokenizer)
-    data = _with_tokenizer(asked.data, base, tokenizer)
+    data = _with_tokenizer(asked, base, tokenizer)
     model = base.model.replace(context=asked.model.context)
     if model.heads and model.width and model.width % (2 * model.heads):
         model = model.replace(heads=None, kv_heads=None)  # Here they serve only to estimate speed.
-    check_replay_tokenizer(asked.training, tokenizer)
     settings = asked.replace(base=base.name, recipe=base.recipe, data=data, model=model)
     if model.context is not None:
         return settings
-    text, context = Dataset(data, reporter).text(), base.context
+    text, context = Mixture(settings, reporter).text(), base.context
     if base.record.foreign:
         # Many models allow far longer sequences than are worth training on.
         context = min(
@@ -108,16 +108,19 @@ def refuse_hf_dropout(settings: Settings, base: BaseRecord | None) -> None:
         )
 
 
-def _with_tokenizer(data: DataSettings, base: Outline, tokenizer: Tokenizer) -> DataSettings:
+def _with_tokenizer(asked: Settings, base: Outline, tokenizer: Tokenizer) -> DataSettings:
+    data, parts = asked.data, parts_of(asked.replace(data=asked.data.replace(tokenizer=None)))
     if data.tokenizer and (
         data.tokenizer.strip().lower() in ("bpe", "char")
         or Tokenizer.named(data.tokenizer).to_json() != tokenizer.to_json()
     ):
         raise OvernightError(f"--from keeps the tokenizer of {base.name}.", "Leave out --tokenizer.")
-    prepared = prepared_cache(data.replace(tokenizer=None))
-    if prepared and prepared.tokenizer.to_json() != tokenizer.to_json():
-        raise OvernightError(
-            f"The cache {prepared.path} was made with another tokenizer than that of {base.name}.",
-            f"Give the text itself, or prepare it with --tokenizer {base.tokenizer}.",
-        )
-    return data.replace(tokenizer=None if prepared else base.tokenizer)
+    for part in parts:
+        prepared = prepared_cache(part.data)
+        if prepared and prepared.tokenizer.to_json() != tokenizer.to_json():
+            raise OvernightError(
+                f"The cache {prepared.path} was made with another tokenizer than that of {base.name}.",
+                f"Give the text itself, or prepare it with --tokenizer {base.tokenizer}.",
+            )
+    all_prepared = all(part.is_prepared for part in parts if part.own_share)
+    return data.replace(tokenizer=None if all_prepared else base.tokenizer)

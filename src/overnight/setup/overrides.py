@@ -64,7 +64,7 @@ def apply_overrides(run: Run, overrides: Mapping[str, Any], reporter: Reporter |
             require_budget(new)
             _refuse_spent_budget(run, new, reporter)
         if (new.data.sources, new.data.valid) != (old.data.sources, old.data.valid):
-            new = new.replace(data=moved_sources(run, new.data, reporter))
+            new = new.replace(data=moved_sources(run, new, reporter))
         _earlier_config(run).write_bytes(run.config_path.read_bytes())
         run.write_settings(new)
 
@@ -103,8 +103,12 @@ def _refuse_spent_budget(run: Run, settings: Settings, reporter: Reporter) -> No
     if state and state.budget == settings.budget:
         return  # An extension that never began is being taken back.
     step, seconds = (state.step, state.seconds) if state else (0, 0.0)
-    steps = total_steps(settings.budget, batch, plan.text.tokens)
-    if settings.budget.epochs and plan.text.fingerprinted_tokens < plan.text.tokens:
+    steps = total_steps(settings.budget, batch, plan.epoch_tokens)
+    if (
+        settings.budget.epochs
+        and not plan.mixture_epoch
+        and plan.text.fingerprinted_tokens < plan.text.tokens
+    ):
         return  # The cache holds only a part of the text, so an epoch is longer than it can say.
     if (
         steps <= step

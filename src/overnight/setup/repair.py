@@ -8,7 +8,7 @@ from overnight.errors import OvernightError
 from overnight.models.stored import LostFile, read_run_tokenizer, require_sound_model, sound_final_weights
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.recovery import recover_cache
+from overnight.setup.recovery import recover_caches
 
 
 def refuse_edited(run: Run) -> None:
@@ -39,7 +39,7 @@ def repair(run: Run, reporter: Reporter) -> bool:
 
 def _restore_tokenizer(run: Run, lost: LostFile, reporter: Reporter) -> None:
     try:
-        cache = recover_cache(run, reporter)
+        cache = recover_caches(run, reporter)[0]
     except OvernightError as error:
         raise OvernightError(
             f"{lost.cause} It cannot be made again from the run's text. {error.cause}",

@@ -3,23 +3,23 @@
 import dataclasses
 
 from overnight.config import ModelSettings, RunConfig, Settings, validate_settings
-from overnight.data.cache import TokenCache
 from overnight.models.base import fetch_weights, is_hf
 from overnight.planning import resolve
-from overnight.planning.budgets import batch_and_tokens, tokens_needed
+from overnight.planning.budgets import batch_and_tokens
 from overnight.planning.choices import workload_of
 from overnight.planning.corpus import CorpusStats
 from overnight.planning.hardware import Hardware
 from overnight.planning.layout import choose_layout
 from overnight.planning.memory import ModelSize
 from overnight.planning.sizes import SIZE_SETTINGS
-from overnight.planning.speed import Machine, Workload
+from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
-from overnight.setup.dataset import Dataset, check_tokens, refuse_short_cache, suffices
+from overnight.setup.dataset import check_tokens, refuse_short_cache, suffices
+from overnight.setup.mixture import Mixture
 from overnight.setup.overrides import keep_overrides
-from overnight.setup.recovery import grow_cache, record_text, recover_cache, warn_of_unread_text
-from overnight.setup.replay import prepare_replay, recover_replay
+from overnight.setup.parts import parts_of
+from overnight.setup.recovery import grow_cache, record_text, recover_caches, warn_of_unread_text
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 
@@ -49,31 +49,39 @@ def _resolve_new(
 ) -> Plan:
     """Choose twice: from estimates, to know what to prepare, and again from the tokens and time there are."""
     request, base = run.settings, run.base
-    dataset = Dataset(request.data, reporter)
-    guess = resolve(request, dataset.text(), machine, _seconds_left(request, stopwatch), base)
+    mixture = Mixture(request, reporter)
+    guess = resolve(request, mixture.text(), machine, _seconds_left(request, stopwatch), base)
     choose_layout(guess.config, base, hardware)
     if base:  # Only now is it known to be worth the download.
         fetch_weights(run, reporter)
-    dataset.fit_to_time(guess, _seconds_left(request, stopwatch))
-    cache = dataset.cache_for(guess, guess.config.model.vocab_size)
-    replay = prepare_replay(run, guess, cache, reporter)
-    choice = resolve(request, dataset.text(cache), machine, _seconds_left(request, stopwatch), base)
-    config, needed = choice.config, tokens_needed(guess.config.budget, guess.tokens)
+    mixture.fit_to_time(guess, _seconds_left(request, stopwatch))
+    caches, needed = mixture.caches_for(guess, guess.config.model.vocab_size), mixture.needed(guess)
+    choice = resolve(request, mixture.text(caches), machine, _seconds_left(request, stopwatch), base)
+    config = choice.config
     choose_layout(config, base, hardware)
     if choice.limited_by_memory:
         reporter.warn(
             "The budget suits a larger model than this device holds, so a smaller one trains for longer."
         )
-    if dataset.prepared:
-        refuse_short_cache(cache, config, choice.tokens)
-        needed = None if cache.whole else cache.train_tokens
-    elif not suffices(cache, request, choice.tokens):
-        needed = tokens_needed(config.budget, choice.tokens)
-        cache = dataset.cache_for(choice, guess.config.model.vocab_size)
-    check_tokens(run, cache, reporter)
-    cache.tokenizer.save(run.tokenizer_path)
+    short = False
+    for part, cache in zip(mixture.parts, caches, strict=True):
+        if part.is_prepared:
+            refuse_short_cache(cache, part, config, choice.tokens)
+        elif not suffices(cache, part, part.share_of(choice.tokens)):
+            short = True
+    if short:
+        caches, needed = mixture.caches_for(choice, guess.config.model.vocab_size), mixture.needed(choice)
+    check_tokens(run, caches, config.model.context, reporter)
+    caches[0].tokenizer.save(run.tokenizer_path)
+    vocab_size, records = caches[0].vocab_size, []
+    for part, cache, tokens, text in zip(mixture.parts, caches, needed, mixture.texts(caches), strict=True):
+        if part.is_prepared:
+            tokens = None if cache.whole else cache.train_tokens
+        records.append(record_text(cache, tokens, text.tokens(vocab_size) if part.own_share < 1 else None))
     stored: Settings = config.replace(
-        data=cache.settings.replace(train_tokens=request.data.train_tokens, workers=request.data.workers),
+        data=mixture.stored(caches).replace(
+            train_tokens=request.data.train_tokens, workers=request.data.workers
+        ),
         # Compiling stays open if it was, because an extension may repay it.
         training=config.training.replace(compile=request.training.compile),
     )
@@ -83,12 +91,13 @@ def _resolve_new(
     run.write_settings(validate_settings(values))
     return Plan(
         budget=config.budget,
-        vocab_size=cache.vocab_size,
-        parameters=ModelSize.of(config.model.replace(vocab_size=cache.vocab_size), base).parameters,
+        vocab_size=vocab_size,
+        parameters=ModelSize.of(config.model.replace(vocab_size=vocab_size), base).parameters,
         expected_tokens=choice.tokens,
         hardware=hardware.label,
-        text=record_text(cache, needed),
-        replay=replay,
+        text=records[0],
+        mixed_in=records[1:],
+        mixture_epoch=mixture.text(caches).tokens(vocab_size) if mixture.weighted else None,
         repays_compiling=bool(config.training.compile),
     )
 
@@ -96,22 +105,33 @@ def _resolve_new(
 def _resolve_again(
     run: Run, plan: Plan, machine: Machine, hardware: Hardware, stopwatch: Stopwatch, reporter: Reporter
 ) -> Plan:
-    """Find the run's caches again. Under a new budget, plan what it adds, and grow the cache for that."""
+    """Find the run's caches again. Under a new budget, plan what it adds, and grow the caches for that."""
     config = run.read_config()
     layout = choose_layout(config, run.base, hardware)
-    cache, requested = recover_cache(run, reporter), plan.text.requested_tokens
+    caches = recover_caches(run, reporter, replayed=True)
+    parts, requested = parts_of(config), [record.requested_tokens for record in run.texts]
     if plan.budget != config.budget:
-        warn_of_unread_text(run, cache, reporter)
         workload, batch = workload_of(config, layout.activation_checkpointing), config.training.batch_tokens
         checkpoint = last_sound_checkpoint(run, reporter)
         done = batch * read_train_state(checkpoint).step if checkpoint else 0
-        tokens = _total_tokens(config, workload, cache, machine, _seconds_left(config, stopwatch), done)
-        needed = tokens_needed(config.budget, tokens)
-        if not suffices(cache, config, needed):
-            cache, requested = grow_cache(run, cache, needed, reporter), needed
-            run.write_settings(run.settings.replace(data=cache.settings.replace(workers=config.data.workers)))
-        seconds = _seconds_left(config, stopwatch)
-        tokens = _total_tokens(config, workload, cache, machine, seconds, done)
+
+        def total_tokens() -> int:
+            epoch, per_token = plan.mixture_epoch or caches[0].train_tokens, caches[0].bytes_per_token
+            text = CorpusStats(epoch * per_token, plan.vocab_size, per_token)
+            _, tokens = batch_and_tokens(config, workload, text, machine, _seconds_left(config, stopwatch))
+            return tokens if config.budget.time is None else done + tokens
+
+        for number, part in enumerate(parts):
+            if part.own_share:
+                warn_of_unread_text(run, part, caches[number], reporter)
+            needed = part.tokens_needed(config.budget, total_tokens())
+            if not suffices(caches[number], part, needed):
+                caches[number] = grown = grow_cache(run, part, caches[number], needed, reporter)
+                requested[number] = needed
+                if part.own_share == 1:  # Its settings may have named the smaller cache.
+                    data = grown.settings.replace(workers=config.data.workers)
+                    run.write_settings(run.settings.replace(data=data))
+        tokens, seconds = total_tokens(), _seconds_left(config, stopwatch)
         if config.budget.time is None:
             seconds = (tokens - done) / batch * Machine(machine.kind).step_seconds(workload, batch)
         plan = dataclasses.replace(
@@ -120,16 +140,8 @@ def _resolve_again(
             expected_tokens=tokens,
             repays_compiling=machine.repays_compiling(seconds),
         )
-    return dataclasses.replace(plan, text=record_text(cache, requested), replay=recover_replay(run, reporter))
-
-
-def _total_tokens(
-    config: RunConfig, workload: Workload, cache: TokenCache, machine: Machine, seconds: float, done: int
-) -> int:
-    """Return the tokens of the whole run, of which `done` have been trained on and `seconds` are left."""
-    text = CorpusStats(cache.train_tokens * cache.bytes_per_token, cache.vocab_size, cache.bytes_per_token)
-    _, tokens = batch_and_tokens(config, workload, text, machine, seconds)
-    return tokens if config.budget.time is None else done + tokens
+    first, *others = map(record_text, caches, requested, [record.source_tokens for record in run.texts])
+    return dataclasses.replace(plan, text=first, mixed_in=others)
 
 
 def _seconds_left(settings: Settings, stopwatch: Stopwatch) -> float:

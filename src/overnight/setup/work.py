@@ -1,6 +1,8 @@
 """From what `plan` is told, which may be as little as a count of parameters, to work that can be forecast."""
 
 import dataclasses
+import math
+from functools import partial
 from pathlib import Path
 
 from overnight.config import Budget, Count, Positive, Section, Settings
@@ -14,6 +16,7 @@ from overnight.run import BaseRecord
 from overnight.setup.base_config import read_outline
 from overnight.setup.dataset import Dataset
 from overnight.setup.inheritance import inherit
+from overnight.setup.mixture import Mixture
 
 WORDS_PER_PAGE = 500
 WORDS_PER_TOKEN = 0.75
@@ -91,9 +94,16 @@ def _text_tokens(request: Request, settings: Settings) -> float | None:
 
 def _with_text(settings: Settings, tokens: float | None, reporter: Reporter) -> Work:
     if settings.data.sources:
-        dataset = Dataset(settings.data, reporter)
-        dataset.warn_of_skipped_files()
-        return work_of(settings, dataset)
+        mixture = Mixture.requested(settings, reporter)
+        mixture.warn_of_skipped_files()
+        weighted = settings.data.replace(
+            sources=mixture.settings.data.sources, weights=mixture.settings.data.weights
+        )
+        return work_of(settings.replace(data=weighted) if mixture.weighted else settings, mixture)
+    if settings.data.weights or settings.training.replay:
+        raise OvernightError(
+            "--weights and --replay are about sources, and none was given.", "Name the text."
+        )
     dataset = Dataset(settings.data.replace(sources=[USUAL_SOURCE]), reporter)
     text = dataset.text()
     if tokens:
@@ -110,15 +120,14 @@ def _with_text(settings: Settings, tokens: float | None, reporter: Reporter) -> 
     )
 
 
-def work_of(settings: Settings, dataset: Dataset, base: BaseRecord | None = None) -> Work:
-    if dataset.prepared:
-        return Work(settings, dataset.text(), base=base)
-    corpus = dataset.corpus
-    if corpus.tokenizer and not settings.data.tokenizer:
+def work_of(settings: Settings, mixture: Mixture, base: BaseRecord | None = None) -> Work:
+    first = mixture.datasets[0]
+    if all(dataset.prepared for dataset in mixture.datasets):
+        return Work(settings, mixture.text(), base=base)
+    if not (mixture.weighted or first.prepared or settings.data.tokenizer) and first.corpus.tokenizer:
         # The catalogue's tokenizer is on the Hub, and its exact size is not worth a download.
-        text = CorpusStats(corpus.text_bytes, LARGEST_VOCABULARY)
+        text = CorpusStats(first.corpus.text_bytes, LARGEST_VOCABULARY)
     else:
-        text = dataset.text()
-    return Work(
-        settings, text, corpus.download_bytes, any(source.streamed for source in corpus.sources), base
-    )
+        text = mixture.text()
+    in_epochs = math.ceil((settings.budget.epochs or 1) * text.bytes / _BYTES_PER_TOKEN)
+    return Work(settings, text, partial(mixture.download_bytes, in_epochs=in_epochs), mixture.streamed, base)

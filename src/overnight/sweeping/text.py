@@ -17,7 +17,7 @@ from overnight.planning.corpus import CorpusStats
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.run import Run, TextRecord
-from overnight.setup.dataset import Dataset
+from overnight.setup.mixture import Mixture
 
 # A time budget's tokens are estimated for a typical machine, and the real one may be this much faster.
 _SPARE_FOR_SPEED = 3
@@ -43,7 +43,7 @@ class Planned:
 class SharedText:
     """The trials that read one cache: all of them, unless the tokenizer or the text is varied."""
 
-    dataset: Dataset
+    mixture: Mixture
     planned: list[Planned]
     begun: list[Run]
 
@@ -63,22 +63,21 @@ def plan_trials(folder: SweepFolder, machine: Machine, reporter: Reporter) -> li
             continue
         # A run that has begun has every choice frozen, and a new one says best what was asked.
         new = [run for run in map(folder.run_of, pending) if run.plan is None]
-        dataset = Dataset((new or runs)[0].settings.data, reporter)
-        planned = _plan(folder, pending, dataset, machine)
-        if planned and dataset.text().vocab_size is None:
+        mixture = _own_text((new or runs)[0], reporter)
+        planned = _plan(folder, pending, mixture, machine)
+        if planned and mixture.text().vocab_size is None:
             chosen = statistics.median_high(each.choice.config.model.vocab_size for each in planned)
             size = next(filter(None, (run.settings.data.vocab_size for run in runs)), chosen)
             _pin(new, "data", vocab_size=size)
-            planned = _plan(folder, [each.trial for each in planned], dataset, machine)
-        streamed = not dataset.prepared and any(source.streamed for source in dataset.corpus.sources)
-        if planned and streamed and "data.train_tokens" not in (*record.shared, *record.varied):
+            planned = _plan(folder, [each.trial for each in planned], mixture, machine)
+        if planned and mixture.streamed and "data.train_tokens" not in (*record.shared, *record.varied):
             # How much of a stream is read decides its validation text.
             most = max(*(each.needed for each in planned), *(r.settings.data.train_tokens or 0 for r in runs))
             if most < float("inf"):
                 _pin(new, "data", train_tokens=int(most))
-                dataset = Dataset((new or runs)[0].settings.data, reporter)
+                mixture = _own_text((new or runs)[0], reporter)
         if planned:
-            texts.append(SharedText(dataset, planned, [run for run in runs if run.plan]))
+            texts.append(SharedText(mixture, planned, [run for run in runs if run.plan]))
     if planned := [each for text in texts for each in text.planned]:
         # Fine-tuning within a time budget scores as much as there is time for.
         scored = [run.read_config().training.valid_bytes for run in folder.runs()[:1]]
@@ -87,8 +86,13 @@ def plan_trials(folder: SweepFolder, machine: Machine, reporter: Reporter) -> li
     return texts
 
 
-def _plan(folder: SweepFolder, trials: Sequence[Trial], dataset: Dataset, machine: Machine) -> list[Planned]:
-    planned, text = [], dataset.text()
+def _own_text(run: Run, reporter: Reporter) -> Mixture:
+    """Each run prepares for itself what it replays, which has no part in the ranking."""
+    return Mixture(Settings(data=run.settings.data), reporter)
+
+
+def _plan(folder: SweepFolder, trials: Sequence[Trial], mixture: Mixture, machine: Machine) -> list[Planned]:
+    planned, text = [], mixture.text()
     for trial in trials:
         run = folder.run_of(trial)
         settings = run.settings
@@ -119,30 +123,30 @@ def _pin(runs: Sequence[Run], section: str, **values: int) -> None:
 
 def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText]) -> None:
     """Make each cache for its largest run, outside any time budget, and refuse scores that would not compare."""
-    validation = {plan.text.validation_sha256 for run in folder.runs() if (plan := run.plan)}
+    validation = {run.validation_identity for run in folder.runs() if run.plan}
     for text in texts:
         largest = max(text.planned, key=lambda each: each.needed).choice
         if largest.config.budget.time:
             largest = dataclasses.replace(largest, tokens=largest.tokens * _SPARE_FOR_SPEED)
         try:
-            cache = text.dataset.cache_for(largest, largest.config.model.vocab_size)
+            caches = text.mixture.caches_for(largest, largest.config.model.vocab_size)
         except OvernightError as error:
             if len(texts) == 1 and not folder.runs():
                 raise
             folder.update(*(each.trial.refused(error) for each in text.planned))
             continue
-        if not cache.manifest.held_out.size:
+        if not any(cache.manifest.held_out.size for cache in caches):
             raise OvernightError(
-                f"A sweep ranks its runs by validation text, and {cache.path} has none.",
+                f"A sweep ranks its runs by validation text, and {caches[0].path} has none.",
                 "Prepare the cache without data.valid_size=0.",
             )
-        if not all(_same_text(cache, run.require_plan().text) for run in text.begun):
+        if not all(all(map(_same_text, caches, run.texts)) for run in text.begun):
             raise OvernightError(
                 f"The text is not the one that the earlier runs of {folder.path} had: it has changed, or a"
                 " larger budget reads more of it.",
                 "Choose another --out.",
             )
-        validation.add(cache.manifest.held_out.sha256)
+        validation.add(frozenset(cache.manifest.held_out.sha256 for cache in caches))
     if len(validation) > 1:
         raise OvernightError(
             "These runs would be scored on different validation text, so their scores could not be compared.",

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from overnight.config import RunConfig
-from overnight.data.loader.mixing import WeightedCache
+from overnight.data.loader.mixing import WeightedCache, first_tokens
 from overnight.errors import Stopped, TrainingDiverged
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
@@ -23,7 +23,7 @@ from overnight.models.weights import load_into, trainable_weights
 from overnight.planning.budgets import total_steps
 from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
-from overnight.run import Run
+from overnight.run import Plan, Run
 from overnight.training.bigrams import fit_bigrams
 from overnight.training.budget import Clock, Interval, Stopwatch
 from overnight.training.checkpoints import (
@@ -38,7 +38,7 @@ from overnight.training.losses import CrossEntropy, Loss
 from overnight.training.metrics import Metrics, MetricsLog, MetricsWindow
 from overnight.training.optimizers import lr_scale_at
 from overnight.training.ranks import Ranks
-from overnight.training.sampled_softmax import SampledSoftmax
+from overnight.training.sampled_softmax import TOKENS_COUNTED, SampledSoftmax
 from overnight.training.signals import StopRequest
 from overnight.training.state import TrainState
 from overnight.training.trainer import Trainer
@@ -52,12 +52,12 @@ _MOST_DIVERGENCES = 3
 
 @dataclasses.dataclass
 class TrainingLoop:
-    """Call `set_up`, `train` and `publish_model`, on every rank. The first source is the run's own text."""
+    """Call `set_up`, `train` and `publish_model`, on every rank."""
 
     run: Run
     config: RunConfig
     sources: Sequence[WeightedCache]
-    expected_tokens: int
+    plan: Plan
     layout: Layout
     peak_flops: float
     """What MFU is a share of, for all ranks together."""
@@ -74,8 +74,8 @@ class TrainingLoop:
         self._saved_step = state.step
         self.trainer = trainer = self._build_trainer(is_new=checkpoint is None)
         self.weights = trainable_weights(trainer.model)
-        tokens_to_train = self.expected_tokens - state.extended_at * training.batch_tokens
-        self.validator = Validator([source.cache for source in self.sources], config, tokens_to_train)
+        tokens_to_train = self.plan.expected_tokens - state.extended_at * training.batch_tokens
+        self.validator = Validator(self.sources, config, tokens_to_train)
         self.interim_bytes = state.interim_bytes = state.interim_bytes or self.validator.affordable_bytes
         tensors = [*self.weights.values(), *trainer.optimizer_state().values()]
         self.checkpoints = CheckpointManager(
@@ -104,7 +104,7 @@ class TrainingLoop:
 
     def _train_steps(self, stop: StopRequest, after_evaluation: Callable[[], None]) -> None:
         config, training, state, ranks = self.config, self.config.training, self.state, self.ranks
-        steps = total_steps(config.budget, training.batch_tokens, self.sources[0].cache.train_tokens)
+        steps = total_steps(config.budget, training.batch_tokens, self.plan.epoch_tokens)
         clock, reporting_seconds = Clock(state, steps, self.stopwatch), 0.0
         saves, evaluations = Interval(self.stopwatch), Interval(self.stopwatch)
         window = MetricsWindow(state.step, skipped_batches=state.sequence // config.batch_rows - state.step)
@@ -210,7 +210,8 @@ class TrainingLoop:
             found = {"valid_loss": score.loss, "valid_bits_per_byte": score.bits_per_byte}
             said = f"validation loss {score.loss:.3f}, {score.bits_per_byte:.3f} bits per byte"
             # Only once text repeats can the score get worse, and a copy of the best weights be worth its cost.
-            repeating = state.sequence * self.config.model.context > self.sources[0].cache.train_tokens
+            read = state.sequence * self.config.model.context
+            repeating = any(read * each.own_share > each.cache.train_tokens for each in self.sources)
             if repeating and (state.best_loss is None or score.loss < state.best_loss):
                 state.best_loss, state.best_step = score.loss, state.step
                 self.checkpoints.best = snapshot(self.weights, self.ranks)
@@ -242,7 +243,7 @@ class TrainingLoop:
         self.ranks.broadcast_from_main(self.checkpoints.publish_model, weights)
 
     def _build_trainer(self, is_new: bool) -> Trainer:
-        config, training, cache = self.config, self.config.training, self.sources[0].cache
+        config, training = self.config, self.config.training
         model = build_model(self.run, config, for_training=True)
         if training.bigram_tokens and isinstance(model, GPT):
             # DDP and the compiler want dense gradients, and a GPU would wait for a sparse one's count of rows.
@@ -253,14 +254,15 @@ class TrainingLoop:
                 model.embedding.weight.data[:], model.head_weight.data[:] = self._bigram_tables
         loss: Loss = CrossEntropy()
         if training.softmax_samples:
-            loss = SampledSoftmax(cache, training.softmax_samples, training.seed, self.device.where)
+            tokens, size = first_tokens(self.sources, TOKENS_COUNTED), self.plan.vocab_size
+            loss = SampledSoftmax(tokens, size, training.softmax_samples, training.seed, self.device.where)
         return Trainer(model, loss, config, self.layout, self.device, self.ranks, self.reporter)
 
     @cached_property
     def _bigram_tables(self) -> tuple[Tensor, Tensor]:
         """They are kept, since a run that diverges before its first checkpoint has no time to fit them again."""
         model, training, started = self.config.model, self.config.training, self.stopwatch.read()
-        tokens = self.sources[0].cache.first_tokens(training.bigram_tokens)
+        tokens = first_tokens(self.sources, training.bigram_tokens)
         with self.reporter.task("Fitting bigrams"):
             tables = self.ranks.broadcast_from_main(
                 fit_bigrams, tokens, model.vocab_size, model.width, training.seed

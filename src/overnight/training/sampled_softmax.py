@@ -10,11 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from overnight.data.cache import TokenCache
 from overnight.models.interface import LanguageModel
 from overnight.training.dataloader import IGNORE_INDEX, Batch
 
-_TOKENS_COUNTED = 2**22
+TOKENS_COUNTED = 2**22
 _UNIGRAM_EXPONENT = 0.75  # As in word2vec.
 _ORDERS = 16
 
@@ -44,8 +43,10 @@ class NegativeSampler:
 class SampledSoftmax:
     """A `Loss` whose negatives are the same on every rank, and in every micro-batch of a step."""
 
-    def __init__(self, cache: TokenCache, negatives: int, seed: int, device: torch.device) -> None:
-        counts = np.bincount(cache.first_tokens(_TOKENS_COUNTED), minlength=cache.vocab_size)
+    def __init__(
+        self, tokens: np.ndarray, vocab_size: int, negatives: int, seed: int, device: torch.device
+    ) -> None:
+        counts = np.bincount(tokens, minlength=vocab_size)
         self._sampler, self._seed = NegativeSampler(counts, negatives), seed
         self._log_q = self._sampler.log_q.to(device)
         self.kernel: Callable[..., Tensor] = sampled_cross_entropy

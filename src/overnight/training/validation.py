@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import torch
 
 from overnight.config import RunConfig
-from overnight.data.cache import TokenCache
 from overnight.data.documents import first_bytes
+from overnight.data.loader.mixing import WeightedCache
 from overnight.evaluation.text import PackedText, TextScore
 from overnight.models.generation import Continuation, Sampling
 from overnight.models.loading import LoadedModel
@@ -23,13 +23,16 @@ _FEWEST_BYTES = 8000
 
 
 class Validator:
-    """The first cache is the run's own text, which the evaluations during the run score. All ranks call alike."""
+    """The evaluations during a run score its own text, and not what it replays. All ranks call alike."""
 
-    def __init__(self, caches: Sequence[TokenCache], config: RunConfig, tokens_to_train: int) -> None:
-        training, self._tokenizer = config.training, caches[0].tokenizer
-        self._config, self._epochs_per_step = config, training.batch_tokens / caches[0].train_tokens
-        texts = (list(first_bytes(cache.validation_documents(), training.valid_bytes)) for cache in caches)
-        self._texts = [PackedText(documents, self._tokenizer) if documents else None for documents in texts]
+    def __init__(self, sources: Sequence[WeightedCache], config: RunConfig, tokens_to_train: int) -> None:
+        training, caches = config.training, [source.cache for source in sources]
+        self._config, self._tokenizer = config, caches[0].tokenizer
+        self._shares = [source.own_share for source in sources]
+        self._epochs_per_step = max(
+            training.batch_tokens * each.own_share / each.cache.train_tokens for each in sources
+        )
+        self._texts = [self._text(source, sources) for source in sources]
         steps = max(0, tokens_to_train) / training.batch_tokens
         self._intervals = evaluations = min(max(2, round(math.sqrt(steps) / 6)), 40)
         if isinstance(training.eval_every, int):
@@ -45,6 +48,16 @@ class Validator:
             _FEWEST_BYTES, int(tokens * caches[0].bytes_per_token / (evaluations + 1))
         )
         self._closings: list[float] = []
+
+    def _text(self, source: WeightedCache, sources: Sequence[WeightedCache]) -> PackedText | None:
+        """Weighted sources have equal parts of `training.valid_bytes`. Text from --valid is scored once."""
+        size = self._config.training.valid_bytes
+        if source.own_share and not self._config.data.valid:
+            size = math.ceil(size / sum(each.own_share > 0 for each in sources))
+        elif source.own_share and source is not sources[0]:
+            return None
+        documents = list(first_bytes(source.cache.validation_documents(), size))
+        return PackedText(documents, self._tokenizer) if documents else None
 
     @property
     def closing_seconds(self) -> float:
@@ -62,17 +75,38 @@ class Validator:
         return intervals[1] > intervals[0] or doublings[1] > doublings[0]
 
     def interim(self, trainer: Trainer, size: int) -> tuple[TextScore | None, str]:
-        """Score about `size` bytes, spread over all of the first text, and write a short sample."""
-        text = self._texts[0] and self._texts[0].spread_sample(size, trainer.model.context)
+        """Score about `size` bytes, spread over all of the run's own text, and write a short sample."""
+        texts = [
+            text.spread_sample(math.ceil(share * size), trainer.model.context) if text and share else None
+            for text, share in zip(self._texts, self._interim_shares(), strict=True)
+        ]
         started = time.perf_counter()
-        score = self._score(trainer, text) if text else None
+        score = self.overall([self._score(trainer, text) if text else None for text in texts])
         scored = time.perf_counter()
         finite = score is None or math.isfinite(score.nats)
         sample = self.sample(trainer, _INTERIM_SAMPLE_TOKENS) if finite else ""
         final_tokens = sum(each.tokens for each in self._texts if each)
-        scoring = (scored - started) * (1 + final_tokens / text.tokens) if text else 0.0
+        scoring = (scored - started) * (1 + final_tokens / score.tokens) if score else 0.0
         self._closings.append(scoring + 4 * (time.perf_counter() - scored))
         return score, sample
+
+    def _interim_shares(self) -> list[float]:
+        shares = [share if text else 0 for share, text in zip(self._shares, self._texts, strict=True)]
+        return [share and share / sum(shares) for share in shares]
+
+    def overall(self, scores: Sequence[TextScore | None]) -> TextScore | None:
+        """Return the score of a text in which each of the run's own sources has its share of the tokens."""
+        own = [(each, share) for each, share in zip(scores, self._shares, strict=True) if each and share]
+        if len(own) < 2:
+            return own[0][0] if own else None
+        tokens, total = sum(each.tokens for each, _ in own), sum(share for _, share in own)
+        scaled = [(each, share / total * tokens / each.tokens) for each, share in own]
+        return TextScore(
+            sum(each.nats * scale for each, scale in scaled),
+            tokens,
+            round(sum(each.bytes * scale for each, scale in scaled)),
+            round(sum(each.characters * scale for each, scale in scaled)),
+        )
 
     def full_scores(self, trainer: Trainer) -> list[TextScore | None]:
         """Return each cache's score, or None for one that has no validation text."""

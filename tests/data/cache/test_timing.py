@@ -12,7 +12,7 @@ from overnight.data.cache import timing
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.planning import resolve
 from overnight.planning.speed import Machine
-from overnight.setup.dataset import Dataset
+from overnight.setup.mixture import Mixture
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +36,10 @@ def test_text_that_the_budget_cannot_prepare_is_cut_aloud(two_files, monkeypatch
     def cache_within(seconds):
         asked = {"budget.time": seconds, "data.sources": two_files, "data.tokenizer": "char"}
         request = load_settings(overrides=asked)
-        dataset = Dataset(request.data, told)
-        choice = resolve(request, dataset.text(), Machine(), seconds, None)
-        dataset.fit_to_time(choice, seconds)
-        return dataset.cache_for(choice, 0)
+        mixture = Mixture(request, told)
+        choice = resolve(request, mixture.text(), Machine(), seconds, None)
+        mixture.fit_to_time(choice, seconds)
+        return mixture.caches_for(choice, 0)[0]
 
     told = Recorder()
     part = cache_within(20)

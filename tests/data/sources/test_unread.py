@@ -8,7 +8,7 @@ from support import Recorder, stories, write_jsonl
 import overnight
 from overnight.config import DataSettings, load_settings
 from overnight.data.sources.corpus import resolve_corpus
-from overnight.setup.dataset import Dataset
+from overnight.setup.mixture import Mixture
 
 # ruff: noqa: F811
 
@@ -26,24 +26,21 @@ def check(*sources, tokens=None, **settings):
 
 
 def test_every_command_refuses_it_before_asking_the_hub(hub, tmp_path):
-    sources = ["fineweb-edu", "c4"]
+    sources, small = [write_jsonl(tmp_path / "mine.jsonl", stories(200)), "c4"], {"data.shard_tokens": 1000}
     for message in (
-        refusal(overnight.plan, sources, cost=4),
-        refusal(overnight.prepare, sources, tokens="1B"),
-        refusal(overnight.prepare, sources, tokens="1M"),
+        refusal(overnight.plan, sources, tokens=2000, settings=small),
+        refusal(overnight.prepare, sources, tokens=2000, settings=small),
         refusal(overnight.prepare, sources, documents=100),
-        refusal(overnight.train, sources, tokens="1M", out=tmp_path / "run"),
+        refusal(overnight.train, sources, tokens=2000, settings=small, out=tmp_path / "run"),
     ):
-        assert message.startswith("c4 would never be read")
+        assert message.startswith("c4 would never be read") and "--weights" in message
     assert not hub.requests
 
 
 def test_replayed_sources_are_checked_too(corpus):
     replay = {"base": "/a/model", "training.replay": ["fineweb-edu", "c4"], "training.replay_share": 0.1}
     settings = load_settings(overrides={"data.sources": str(corpus), **replay})
-    assert "c4 would never" in refusal(
-        Dataset(settings.data, Recorder()).refuse_unread_sources, settings, 10**6
-    )
+    assert "c4 would never" in refusal(Mixture(settings, Recorder()).refuse_unread_sources, settings, 10**6)
 
 
 def test_own_text_can_leave_no_room_for_a_streamed_source(tmp_path):

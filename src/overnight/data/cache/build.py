@@ -40,7 +40,7 @@ from overnight.units import format_amount, format_bytes
 
 SURVEY, DRAFT = "survey.json", "cache"
 _TRIAL_VALID_BYTES = 1_000_000
-_ALPHABET_BYTES = 1 << 30  # Of streamed text. It covers the largest trial.
+ALPHABET_BYTES = 1 << 30  # Of streamed text. It covers the largest trial.
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,21 @@ def build(request: BuildRequest, work: Path, reporter: Reporter) -> Path:
         return _Build(request, reading, work, reporter).run()
 
 
+def survey_into(
+    sample: MergeSample | Alphabet, size: int, request: BuildRequest, work: Path, reporter: Reporter
+) -> ValidationSplit:
+    """Gather what a tokenizer is learned from, and return the split that a build of `request` will make."""
+    with Reading(request.corpus.sources, request.settings, reporter, request.trial) as reading:
+        return _Build(request, reading, work, reporter).gather(sample, size)[0]
+
+
+def learn_merges(passages: Iterable[bytes], settings: DataSettings, reporter: Reporter) -> Tokenizer:
+    with reporter.task("Learning the tokenizer"):
+        if settings.parse_special:
+            passages = (part for each in passages for part in each.split(END_OF_TEXT.encode()))
+        return bpe.learn_bpe(passages, settings.vocab_size or 0)
+
+
 def origins(listed: Iterable[SourceFile]) -> list[Origin]:
     return [
         Origin(name=files.escaped(file.name), size=file.size, version=file.version, sha256=file.sha256)
@@ -75,6 +90,7 @@ class _Build:
         self.request, self.reading, self.work, self.reporter = request, reading, work, reporter
         self.corpus, self.settings = request.corpus, request.settings
         self.folder = work / DRAFT
+        self.folder.mkdir(exist_ok=True)
         self.valid_files = [file for source in self.corpus.valid for file in source.files]
         self.official: Source | None = None
         first, size = self.corpus.sources[0], self.settings.valid_size
@@ -85,7 +101,6 @@ class _Build:
         self.overlap = self.stages_begun = 0
 
     def run(self) -> Path:
-        self.folder.mkdir(exist_ok=True)
         if not (self.work / SURVEY).exists():
             self._fetch_ahead(self.reading.whole_stages, None)
             self._survey()
@@ -167,9 +182,25 @@ class _Build:
         reading, tokenizer, vocab_size = self.reading, self.request.tokenizer, self.settings.vocab_size or 0
         by_characters = self.settings.tokenizer == "char"
         streamed = reading.whole_stages < len(reading.stages)
-        sample_bytes = _ALPHABET_BYTES if by_characters else merge_sample_bytes(vocab_size, streamed)
+        sample_bytes = ALPHABET_BYTES if by_characters else merge_sample_bytes(vocab_size, streamed)
         sample = None if tokenizer else Alphabet() if by_characters else MergeSample(sample_bytes)
-        index = DuplicateIndex(self.settings, self.corpus.text_bytes)
+        split, index, duplicates = self.gather(sample, sample_bytes)
+        if isinstance(sample, MergeSample):
+            tokenizer = learn_merges(sample.passages(split.trainable), self.settings, self.reporter)
+        elif isinstance(sample, Alphabet):
+            several = index.documents > 1 or split.texts > 1 or self.settings.parse_special
+            tokenizer = Tokenizer.of_characters(sample.characters(), end_of_text=several)
+        assert tokenizer
+        tokenizer.save(self.folder / TOKENIZER)
+        survey = asdict(split) | {"trainable": list(split.trainable.items()), "duplicates": duplicates}
+        files.write_text(self.work / SURVEY, json.dumps(survey | {"notes": reading.warnings}))
+
+    def gather(
+        self, sample: MergeSample | Alphabet | None, sample_bytes: int
+    ) -> tuple[ValidationSplit, DuplicateIndex, int]:
+        """Fill the sample and write the validation text. The last figure counts the exact duplicates."""
+        reading, index = self.reading, DuplicateIndex(self.settings, self.corpus.text_bytes)
+        streamed = reading.whole_stages < len(reading.stages)
         with self.reporter.task("Reading", None if streamed else self.corpus.text_bytes, "bytes") as task:
             for batch in reading.survey():
                 index.add(batch)
@@ -193,21 +224,10 @@ class _Build:
         if index.documents < (self.settings.documents or 0):
             self.reporter.warn(f"The sources hold only {index.documents:,} different documents.")
         split = self._split(index)
-        if isinstance(sample, MergeSample):
-            with self.reporter.task("Learning the tokenizer"):
-                passages = sample.passages(split.trainable)
-                if self.settings.parse_special:
-                    passages = (part for each in passages for part in each.split(END_OF_TEXT.encode()))
-                tokenizer = bpe.learn_bpe(passages, vocab_size)
-        elif isinstance(sample, Alphabet):
+        if isinstance(sample, Alphabet):
             for batch in self._validation_batches():
                 sample.add(batch)
-            several = index.documents > 1 or split.texts > 1 or self.settings.parse_special
-            tokenizer = Tokenizer.of_characters(sample.characters(), end_of_text=several)
-        assert tokenizer
-        tokenizer.save(self.folder / TOKENIZER)
-        survey = asdict(split) | {"trainable": list(split.trainable.items()), "duplicates": duplicates}
-        files.write_text(self.work / SURVEY, json.dumps(survey | {"notes": reading.warnings}))
+        return split, index, duplicates
 
     def _split(self, index: DuplicateIndex) -> ValidationSplit:
         reading, size = self.reading, self.settings.valid_size

@@ -1,5 +1,6 @@
 """What a cache was read from: the documents and tokens that each kind of file gave."""
 
+from operator import itemgetter
 from typing import Any
 
 from overnight.config import Section
@@ -15,8 +16,13 @@ class KindCount(Section):
 
 
 def with_shares(contents: list[KindCount]) -> list[dict[str, Any]]:
-    total = max(sum(each.tokens for each in contents), 1)
-    return [each.model_dump() | {"share": each.tokens / total} for each in contents]
+    """Return a row for each kind, largest first. The caches of a mixture may each have a count of it."""
+    total, rows = max(sum(each.tokens for each in contents), 1), []
+    for kind in dict.fromkeys(each.kind for each in contents):
+        alike = [each for each in contents if each.kind == kind]
+        documents, tokens = sum(each.documents for each in alike), sum(each.tokens for each in alike)
+        rows.append({"kind": kind, "documents": documents, "tokens": tokens, "share": tokens / total})
+    return sorted(rows, key=itemgetter("tokens"), reverse=True)
 
 
 def summarize(contents: list[KindCount]) -> str:

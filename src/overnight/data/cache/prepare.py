@@ -55,8 +55,8 @@ def prepare_cache(
     if out and is_cache(out):
         cache = _existing(out, corpus, settings, tokens)
     else:
-        request = _build_request(corpus, settings, tokens, unseen_tokens, tokenizer)
-        identity = _identity(request)
+        request = build_request(corpus, settings, tokens, unseen_tokens, tokenizer)
+        identity = identity_of(request)
         out = out and out.resolve()
         stem = out or _automatic_stem(request)
         files.require_utf8(stem)
@@ -86,24 +86,24 @@ def prepare_cache(
     return cache
 
 
-def is_prepared(corpus: Corpus, settings: DataSettings, tokens: int | None, unseen_tokens: int) -> bool:
+def is_prepared(request: BuildRequest) -> bool:
     """Tell whether `prepare_cache` would find an automatic cache, and so take no time."""
-    request = _build_request(corpus, settings, settings.train_tokens or tokens, unseen_tokens)
     stem = _automatic_stem(request)
     return stem.parent.is_dir() and _large_enough(stem, request) is not None
 
 
 def _automatic_stem(request: BuildRequest) -> Path:
-    return files.home() / "caches" / f"{request.corpus.name}-{_identity(request)[:16]}"
+    return files.home() / "caches" / f"{request.corpus.name}-{identity_of(request)[:16]}"
 
 
-def _build_request(
+def build_request(
     corpus: Corpus,
     settings: DataSettings,
     tokens: int | None,
     unseen_tokens: int,
     tokenizer: Tokenizer | None = None,
 ) -> BuildRequest:
+    tokens = settings.train_tokens or tokens
     name = pinned_tokenizer(settings.tokenizer or corpus.tokenizer or "bpe")
     vocab_size = settings.vocab_size or corpus.vocab_size or _DEFAULT_VOCABULARY
     if name == "bpe" and vocab_size < SMALLEST_VOCABULARY:
@@ -124,11 +124,6 @@ def _build_request(
                 "Name a smaller file, or leave it out: a validation split is then made for you.",
             )
     _check_valid_size(corpus, settings)
-    if settings.max_bytes and all(source.streamed for source in corpus.sources):
-        raise OvernightError(
-            "data.max_bytes is for text that is read whole, and these sources are read only as far as needed.",
-            "Leave it out, or give --tokens or --documents.",
-        )
     shard_tokens = settings.shard_tokens or SHARD_TOKENS
     filled = corpus.absolute.replace(
         tokenizer=name,
@@ -165,7 +160,7 @@ def _check_valid_size(corpus: Corpus, settings: DataSettings) -> None:
         )
 
 
-def _identity(request: BuildRequest) -> str:
+def identity_of(request: BuildRequest) -> str:
     """Hash all that decides the stream of tokens."""
     sources = request.corpus.sources + request.corpus.valid
     facts = [

@@ -25,7 +25,7 @@ _BYTES_PER_TOKEN = 4
 
 def may_take_longer(corpus: Corpus, seconds: float) -> bool:
     """Tell whether there is enough local text for a trial to be worth its own time."""
-    return _local_bytes(corpus) > max(2 * _FEWEST_BYTES, seconds * _SLOWEST_BYTES_PER_SECOND)
+    return corpus.local_bytes > max(2 * _FEWEST_BYTES, seconds * _SLOWEST_BYTES_PER_SECOND)
 
 
 def affordable_bytes(
@@ -37,7 +37,7 @@ def affordable_bytes(
     when a whole row group comes first, so the trial goes on for a while before it finds against the text.
     """
     local = [source for source in corpus.sources if source.text_bytes is None]
-    text_bytes = _local_bytes(corpus)
+    text_bytes = corpus.local_bytes
     # All of the text is surveyed, but no more is encoded than fills the cache.
     encoded_bytes = min(text_bytes, _BYTES_PER_TOKEN * capacity)
     index, sample = DuplicateIndex(corpus.absolute, _TRIAL_BYTES), MergeSample(_TRIAL_BYTES)
@@ -63,10 +63,6 @@ def affordable_bytes(
     if encoder_time and encoded_bytes * encoder_time > seconds:
         return 2 ** math.floor(math.log2(max(seconds / encoder_time, _FEWEST_BYTES)))
     return None
-
-
-def _local_bytes(corpus: Corpus) -> int:
-    return corpus.text_bytes - sum(source.text_bytes or 0 for source in corpus.sources)
 
 
 def _time_encoder(tokenizer: Tokenizer | None, texts: list[bytes]) -> float:

@@ -50,11 +50,23 @@ class Corpus:
     def remote(self) -> bool:
         return any(source.download_count for source in self.sources)
 
+    @property
+    def local_bytes(self) -> int:
+        return max(0, self.text_bytes - sum(source.text_bytes or 0 for source in self.sources))
+
+    def source_bytes(self) -> list[int]:
+        """Estimate the size of each source's text."""
+        settings = self.absolute.replace(documents=None)
+        return [estimate_text_bytes([source], settings) for source in self.sources]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning for source in self.sources + self.valid for warning in source.warnings]
+
     def warn_of_skipped_files(self, reporter: Reporter) -> None:
         """Warn of the files that were left out. A command calls this once, however often it resolves them."""
-        for source in self.sources + self.valid:
-            for warning in source.warnings:
-                reporter.warn(warning)
+        for warning in self.warnings:
+            reporter.warn(warning)
 
     def refuse_unread_sources(self, tokens: int | None) -> None:
         """Refuse a streamed source that training on `tokens` would never reach, going by estimated sizes."""
@@ -75,7 +87,7 @@ class Corpus:
                 raise OvernightError(
                     f"{source.pinned} would never be read: sources are read one after another, streamed ones"
                     " last, and the others already hold all the text that is needed.",
-                    "Leave it out, or take less of the others: name only some of their files.",
+                    "Give each source a share with --weights, or leave it out.",
                 )
             tokens_left -= source.tokens or (source.text_bytes or 0) / 4
             bytes_left -= source.text_bytes or 0
@@ -103,7 +115,8 @@ class Corpus:
         return int(files), int(size)
 
 
-def resolve_corpus(settings: DataSettings, reporter: Reporter) -> Corpus:
+def resolve_corpus(settings: DataSettings, reporter: Reporter, among_others: bool = False) -> Corpus:
+    """Find the files. A source that stands `among_others` in a mixture need not have a use for every option."""
     if not settings.sources:
         raise OvernightError(
             "No text was given.", "Name files, a folder, or one of `overnight prepare --list`."
@@ -115,7 +128,8 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter) -> Corpus:
         encoding=encoding_name(settings.encoding),
         tokenizer=settings.tokenizer and pinned_tokenizer(settings.tokenizer),
     )
-    _refuse_unused_options(sources + valid, absolute)
+    if not among_others:
+        refuse_unused_options(sources, valid, absolute)
     return Corpus(sources, valid, absolute, estimate_text_bytes(sources, absolute))
 
 
@@ -193,7 +207,14 @@ def _kind(file: SourceFile, settings: DataSettings) -> Kind | None:
     return None
 
 
-def _refuse_unused_options(sources: list[Source], settings: DataSettings) -> None:
+def refuse_unused_options(sources: list[Source], valid: list[Source], settings: DataSettings) -> None:
+    if settings.max_bytes and all(source.streamed for source in sources):
+        raise OvernightError(
+            "data.max_bytes is for text that is read whole, and these sources are read only as far as needed.",
+            "Leave it out, or give --tokens or --documents.",
+        )
+    sources = sources + valid
+
     def kinds() -> Iterator[Kind | None]:
         theirs = (source for source in sources if source.pinned not in catalogue())
         return (_kind(file, settings) for source in theirs for file in source.files)

@@ -15,7 +15,7 @@ from overnight.data.formats.kinds import (
     not_text,
     suffix_of,
 )
-from overnight.data.layout import is_cache
+from overnight.data.layout import is_cache, is_mixture
 from overnight.data.sources.source import Source, SourceFile, slug
 from overnight.data.sources.walk import RUN_OR_CACHE, Walk
 from overnight.errors import OvernightError
@@ -54,7 +54,7 @@ def local_source(name: str) -> Source:
             )
         files, warnings = _text_files(name, walk, matches)
         path = Path(os.path.commonpath(matches))
-    elif is_cache(path):
+    elif is_cache(path) or is_mixture(path):
         raise OvernightError(f"{name} is a token cache, not text.", "Give it alone, or give its sources.")
     elif path.is_dir():
         files, warnings = _text_files(name, walk, [path])

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from overnight import files
-from overnight.data.layout import is_cache
+from overnight.data.layout import is_cache, is_mixture
 
 RUN_OR_CACHE = "run or cache folder"
 _CLUTTER = {"__pycache__", "__macosx", "desktop.ini", "thumbs.db"}
@@ -122,7 +122,8 @@ def _holds(folder: Path, name: str) -> bool:
 
 
 def _is_run_or_cache(folder: Path) -> bool:
-    return is_cache(folder) or (_holds(folder, "run.json") and _holds(folder, "config.yaml"))
+    is_run = _holds(folder, "run.json") and _holds(folder, "config.yaml")
+    return is_run or is_cache(folder) or is_mixture(folder)
 
 
 def _model_files(folder: Path) -> set[str]:

@@ -16,7 +16,8 @@ from overnight.data.sources import local
 from overnight.data.tokenizer import Tokenizer
 from overnight.launch.place import run_files
 from overnight.reporter import Task
-from overnight.run import Run, settings_yaml
+from overnight.run import Run, TextRecord, settings_yaml
+from overnight.setup.parts import parts_of
 
 _PACKAGE = Path(__file__).parents[2]
 
@@ -70,8 +71,8 @@ def _add_settings(bundle: Bundle, run: Run, settings: Settings, folder: str, ins
     def sent(sources: list[str]) -> list[str]:
         return [_add_source(bundle, source, folder) for source in sources]
 
-    data = _with_cache(run, settings.data)
-    if any(map(is_cache, data.sources)):
+    data = _with_caches(run, settings.data)
+    if all(map(is_cache, data.sources)):
         data = data.replace(valid=[], tokenizer=None if _is_new(run) else data.tokenizer)
     if _is_new(run) and data.tokenizer and Path(data.tokenizer).is_absolute():
         tokenizer = Tokenizer.named(data.tokenizer).to_json().encode()
@@ -101,16 +102,20 @@ def _is_new(run: Run) -> bool:
     return not Run.is_run(run.path) or run.plan is None
 
 
-def _with_cache(run: Run, data: DataSettings) -> DataSettings:
-    """A run that has begun takes its cache along, unless the host can download the text or must grow it."""
-    plan = None if _is_new(run) else run.plan
-    if plan is None or not is_cache(plan.text.cache):
+def _with_caches(run: Run, data: DataSettings) -> DataSettings:
+    if _is_new(run):
         return data
-    cache = TokenCache.open(plan.text.cache)
+    pairs = zip(parts_of(Settings(data=data)), run.texts, strict=False)
+    return data.replace(sources=[name for part, text in pairs for name in _cache_or(part.data.sources, text)])
+
+
+def _cache_or(sources: list[str], text: TextRecord) -> list[str]:
+    """A run that has begun takes a cache along, unless the host can download the text or must grow it."""
+    if not is_cache(text.cache):
+        return sources
+    cache = TokenCache.open(text.cache)
     downloaded = all("://" in file.name for file in cache.manifest.train_files)
-    if downloaded or (not cache.whole and all(map(_is_here, data.sources))):
-        return data
-    return data.replace(sources=[str(cache.path)])
+    return sources if downloaded or (not cache.whole and all(map(_is_here, sources))) else [str(cache.path)]
 
 
 def _is_here(source: str) -> bool:

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import httpx
 
-from overnight.config import DataSettings, Settings
+from overnight.config import Settings
 from overnight.data.sources.hub import model_url
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
-from overnight.setup.dataset import Dataset
+from overnight.setup.mixture import Mixture
 
 
 def secrets_for(settings: Settings, reporter: Reporter) -> dict[str, str]:
@@ -31,10 +31,8 @@ def secrets_for(settings: Settings, reporter: Reporter) -> dict[str, str]:
 
 def _hub_files(settings: Settings) -> dict[str, str]:
     """One file of each thing that the machine will take from the Hub. The catalogue's are all open."""
-    dataset = Dataset(settings.data, Reporter())
-    sources = [] if dataset.prepared else [*dataset.corpus.sources, *dataset.corpus.valid]
-    if replayed := [name for name in settings.training.replay or [] if name.startswith("hf://")]:
-        sources += Dataset(DataSettings(sources=replayed), Reporter()).corpus.sources
+    corpora = [each.corpus for each in Mixture(settings, Reporter()).datasets if not each.prepared]
+    sources = [source for corpus in corpora for source in corpus.sources + corpus.valid]
     urls = {
         source.pinned: source.files[0].url or "" for source in sources if source.pinned.startswith("hf://")
     }

@@ -12,7 +12,7 @@ from overnight.launch.vast.offers import Offer, OfferRanker, PricedOffer, search
 from overnight.planning.rental import PARKED_HOURS, RentalPricer
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.dataset import Dataset
+from overnight.setup.mixture import Mixture
 from overnight.setup.work import work_of
 from overnight.units import format_bytes, format_count, format_dollars, format_duration
 
@@ -41,8 +41,8 @@ class Shortlist:
             budget = Budget(cost=bill.cap)
         longest = _time_to_keep(request.run, bill, budget.cost)
         base = request.run.base if Run.is_run(request.run.path) else None
-        dataset = Dataset(settings.data, Reporter())
-        work = work_of(settings.replace(budget=budget), dataset, base)
+        mixture = Mixture(settings, Reporter())
+        work = work_of(settings.replace(budget=budget), mixture, base)
         typed = load_settings(None, {k: v for k, v in flatten(request.changes) if k.startswith("budget.")})
         limit = typed.time_limit if new_budget else settings.time_limit
         done_seconds, done_tokens = _done(request.run)
@@ -59,7 +59,7 @@ class Shortlist:
         shortlist = cls(ranker, ranked, cap, bill.settled, longest)
         if Run.is_run(request.run.path) and request.run.plan:
             return shortlist
-        dataset.refuse_unread_sources(settings, ranker.forecast(ranked[0]).choice.tokens)
+        mixture.refuse_unread_sources(settings, ranker.forecast(ranked[0]).choice.tokens)
         return shortlist if settings.vast.spend_all else shortlist._cut_to_text(offers, request.reporter)
 
     def _cut_to_text(self, offers: list[Offer], reporter: Reporter) -> "Shortlist":

@@ -1,0 +1,227 @@
+"""The text behind a run: a dataset for each of its parts, and one tokenizer for them all."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from overnight.config import DataSettings, Settings
+from overnight.data.cache import TOKENIZER, TokenCache, check_settings
+from overnight.data.cache.build import BuildRequest
+from overnight.data.cache.mixture import shared_tokenizer, tokenizer_path
+from overnight.data.loader.mixing import epoch_size
+from overnight.data.sources.corpus import pinned_tokenizer, refuse_unused_options
+from overnight.data.tokenizer import Tokenizer
+from overnight.errors import OvernightError
+from overnight.planning.choices import Choice
+from overnight.planning.corpus import CorpusStats
+from overnight.reporter import Reporter
+from overnight.setup.dataset import Dataset, prepared_cache
+from overnight.setup.parts import parts_of, percent
+from overnight.units import format_bytes
+
+_MOST_TIME_PREPARING = 1 / 3
+_LEARNED = ("bpe", "char")
+
+
+class Mixture:
+    """Sources without weights are pooled: they make a mixture of one part."""
+
+    def __init__(self, settings: Settings, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._open(_with_prepared_tokenizer(settings))
+
+    @classmethod
+    def requested(cls, settings: Settings, reporter: Reporter) -> Self:
+        """Open the text of a new run. Several streamed sources get their sizes as weights, if they have none."""
+        mixture = cls(settings, reporter)
+        pooled = mixture.datasets[0]
+        if pooled.prepared or sum(source.streamed for source in pooled.corpus.sources) < 2:
+            return mixture
+        data = mixture.settings.data
+        sizes = [float(size) for size in pooled.corpus.source_bytes()]
+        mixture._open(mixture.settings.replace(data=data.replace(weights=sizes)))
+        shares = ", ".join(f"{each.name} {percent(part.own_share)}" for part, each in mixture.own)
+        # Text that is taken whole is tiny beside a stream, and would hardly be trained on.
+        say = reporter.info if all(each.streamed for _, each in mixture.own) else reporter.warn
+        say(f"The sources are mixed by size: {shares}. --weights gives them other shares.")
+        return mixture
+
+    def _open(self, settings: Settings) -> None:
+        self.parts, data = parts_of(settings), settings.data
+        self.datasets = [Dataset(part.data, self._reporter, part.is_weighted) for part in self.parts]
+        self.own = [pair for pair in zip(self.parts, self.datasets, strict=True) if pair[0].own_share]
+        self.name, self.weighted = self.datasets[0].name, len(self.own) > 1
+        self.streamed = any(dataset.streamed for _, dataset in self.own)
+        absolute = self.datasets[0].absolute  # One weight for one source says nothing, and is left out.
+        if self.weighted:
+            sources = [dataset.absolute.sources[0] for _, dataset in self.own]
+            if twice := [source for source in sources if sources.count(source) > 1]:
+                raise OvernightError(f"{twice[0]} is given twice.", "Give it once, with one weight.")
+            if corpora := [dataset.corpus for _, dataset in self.own if not dataset.prepared]:
+                absolute = corpora[0].absolute
+                refuse_unused_options([each.sources[0] for each in corpora], corpora[0].valid, absolute)
+            absolute = absolute.replace(
+                sources=sources,
+                weights=data.weights,
+                documents=data.documents,
+                train_tokens=data.train_tokens,
+            )
+        training = settings.training
+        if training.replay:
+            replay = self.datasets[-1].absolute.sources
+            training = training.replace(replay=replay, replay_share=self.parts[-1].share)
+        self.settings = settings.replace(data=absolute, training=training)
+        """They name the text in a way that holds from any folder."""
+
+    def warn_of_skipped_files(self) -> None:
+        """Call this once for a command, where it first resolves the text."""
+        corpora = (dataset.corpus for dataset in self.datasets if not dataset.prepared)
+        for warning in dict.fromkeys(warning for corpus in corpora for warning in corpus.warnings):
+            self._reporter.warn(warning)
+
+    def text(self, caches: Sequence[TokenCache] = ()) -> CorpusStats:
+        """Return the size of an epoch: estimated at first, and counted once there are caches."""
+        texts = self.texts(caches)[: len(self.own)]
+        if not self.weighted:
+            return texts[0]
+        shares, vocab_size = [part.own_share for part, _ in self.own], texts[0].vocab_size
+        if not (vocab_size and all(text.bytes_per_token for text in texts)):
+            return CorpusStats(epoch_size([text.bytes for text in texts], shares), vocab_size)
+        tokens = epoch_size([text.tokens(vocab_size) for text in texts], shares)
+        pairs = list(zip(texts, shares, strict=True))
+        per_token = sum(share * (text.bytes_per_token or 0) for text, share in pairs)
+        countable = round(epoch_size([text.countable_tokens for text in texts], shares))
+        return CorpusStats(tokens * per_token, vocab_size, per_token, countable_tokens=countable)
+
+    def texts(self, caches: Sequence[TokenCache] = ()) -> list[CorpusStats]:
+        known: Sequence[TokenCache | None] = caches or [None] * len(self.datasets)
+        return [dataset.text(cache) for dataset, cache in zip(self.datasets, known, strict=True)]
+
+    def download_bytes(self, tokens: int | None, in_epochs: int) -> tuple[int, int]:
+        """Estimate the files and bytes to download for `tokens`, or else for a budget of `in_epochs` tokens."""
+        downloads = [
+            dataset.corpus.download_bytes(
+                part.share_of(tokens or in_epochs) if tokens or part.own_share < 1 else None
+            )
+            for part, dataset in zip(self.parts, self.datasets, strict=True)
+            if not dataset.prepared
+        ]
+        return sum(files for files, _ in downloads), sum(size for _, size in downloads)
+
+    def refuse_unread_sources(self, settings: Settings, tokens: int | None) -> None:
+        """Refuse a pooled source that the budget never reaches. This is for new runs, not for rebuilt caches."""
+        for part, dataset in zip(self.parts, self.datasets, strict=True):
+            if not dataset.prepared:
+                whole = not tokens or (settings.budget.epochs and part.own_share)
+                dataset.corpus.refuse_unread_sources(None if whole else part.share_of(tokens or 0))
+
+    def fit_to_time(self, choice: Choice, seconds_left: float) -> None:
+        """Take only a part of the local text, aloud, if preparing all of it would use up a time budget."""
+        if self.settings.data.max_bytes or choice.config.budget.time is None or seconds_left <= 0:
+            return
+        vocab_size = choice.config.model.vocab_size
+        sizes = self._sizes(self.needed(choice), choice.config.analysis.tokens)
+        local = {
+            dataset: size
+            for (_, dataset), size in zip(self.own, sizes, strict=False)
+            if not dataset.prepared and dataset.corpus.local_bytes
+        }
+        seconds, tokenizer = _MOST_TIME_PREPARING * seconds_left / max(1, len(local)), None
+        if requests := self._to_learn_from(vocab_size, sizes):
+            if (path := tokenizer_path(requests, self._own_shares)).exists():
+                tokenizer = Tokenizer.load(path)
+            else:
+                seconds /= 2  # Learning it reads the text once more.
+        limits = [
+            each.affordable_bytes(vocab_size, *size, seconds, tokenizer) for each, size in local.items()
+        ]
+        if limit := min(filter(None, limits), default=None):
+            total = sum(dataset.corpus.local_bytes for dataset in local)
+            self._reporter.warn(
+                f"Preparing all of this text, about {format_bytes(total)}, would take too much of the budget,"
+                f" so the run takes {format_bytes(limit)} of {'each source' if self.weighted else 'it'}. To use"
+                " it all, give a larger budget, or make a cache with `overnight prepare` and train on that."
+            )
+            self._open(self.settings.replace(data=self.settings.data.replace(max_bytes=limit)))
+
+    def caches_for(self, choice: Choice, vocab_size: int) -> list[TokenCache]:
+        self.refuse_unread_sources(choice.config, choice.tokens)
+        return self.caches(vocab_size, self.needed(choice), choice.config.analysis.tokens)
+
+    def needed(self, choice: Choice) -> list[int | None]:
+        return [part.tokens_needed(choice.config.budget, choice.tokens) for part in self.parts]
+
+    def _sizes(self, tokens: Sequence[int | None], unseen: int | None) -> list[tuple[int | None, int]]:
+        return [(each, part.unseen(unseen)) for part, each in zip(self.parts, tokens, strict=True)]
+
+    def caches(
+        self,
+        vocab_size: int | None,
+        tokens: Sequence[int | None],
+        unseen: int | None,
+        outs: Sequence[Path | None] = (),
+        verify: bool = False,
+    ) -> list[TokenCache]:
+        """Return each part's cache, with its `tokens` to train on and its share of `unseen` more."""
+        sizes = self._sizes(tokens, unseen)
+        requests, caches = self._to_learn_from(vocab_size, sizes), []
+        tokenizer = shared_tokenizer(requests, self._own_shares, self._reporter) if requests else None
+        for dataset, size, out in zip(self.datasets, sizes, outs or [None] * len(sizes), strict=True):
+            caches.append(dataset.cache(vocab_size, *size, out, verify, tokenizer))
+            if len(self.datasets) > 1:
+                tokenizer = tokenizer or caches[0].tokenizer
+                require_tokenizer(caches[-1], tokenizer)
+        return caches
+
+    @property
+    def _own_shares(self) -> list[float]:
+        return [part.own_share for part, _ in self.own]
+
+    def _to_learn_from(
+        self, vocab_size: int | None, sizes: Sequence[tuple[int | None, int]]
+    ) -> list[BuildRequest]:
+        """Return nothing if the tokenizer is given, or if one cache can learn it by itself."""
+        if not self.weighted or any(each.prepared or each.tokenizer not in _LEARNED for _, each in self.own):
+            return []
+        return [each.request(vocab_size, *size) for (_, each), size in zip(self.own, sizes, strict=False)]
+
+    def stored(self, caches: Sequence[TokenCache]) -> DataSettings:
+        """Return the settings from which a run's own caches can be built again."""
+        asked, made = self.settings.data, [cache.settings for cache in caches[: len(self.own)]]
+        if not self.weighted:
+            return made[0]
+        if built := [each for each, (_, dataset) in zip(made, self.own, strict=True) if not dataset.prepared]:
+            chosen = built[0].model_dump(include={"tokenizer", "vocab_size", "shard_tokens"})
+            return asked.replace(**chosen)
+        made = [each.replace(train_tokens=None) for each in made]
+        if all(len(each.sources) == 1 for each in made):
+            joined = made[0].replace(sources=[each.sources[0] for each in made], weights=asked.weights)
+            if [part.data for part in parts_of(Settings(data=joined))] == made:
+                return joined
+        return asked
+
+
+def require_tokenizer(cache: TokenCache, tokenizer: Tokenizer, name: str = "CACHE_OR_MODEL") -> None:
+    if cache.tokenizer.to_json() != tokenizer.to_json():
+        raise OvernightError(
+            f"The cache {cache.path} was made with another tokenizer than the rest of this run has.",
+            f"Give the text itself, or prepare it with --tokenizer {name}.",
+        )
+
+
+def _with_prepared_tokenizer(settings: Settings) -> Settings:
+    """A prepared cache among weighted sources fixes the tokenizer of them all."""
+    data, weighted = settings.data, [part for part in parts_of(settings) if part.is_weighted]
+    caches = [
+        cache for part in weighted if (cache := prepared_cache(DataSettings(sources=part.data.sources)))
+    ]
+    if not caches:
+        return settings
+    name = pinned_tokenizer(data.tokenizer) if data.tokenizer else None
+    if name is None or name in _LEARNED:
+        check_settings(caches[0], DataSettings(tokenizer=name, vocab_size=data.vocab_size))
+        name, data = str(caches[0].path / TOKENIZER), data.replace(vocab_size=None)
+    tokenizer = Tokenizer.named(name)
+    for cache in caches:
+        require_tokenizer(cache, tokenizer, name)
+    return settings.replace(data=data.replace(tokenizer=name if len(caches) < len(weighted) else None))
