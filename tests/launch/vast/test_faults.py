@@ -95,7 +95,7 @@ def test_a_create_that_is_denied_but_done_is_not_forgotten(night, service, statu
 
 def test_a_taken_offer_does_not_give_way_to_one_that_the_cap_cannot_cover(night, service):
     service.offers = [offer(1, GONE=410), offer(2, inet_down_cost=1.0)]
-    with pytest.raises(OvernightError, match="of the cap is left"):
+    with pytest.raises(OvernightError, match="does not cover 1 x RTX 4090"):
         night.train(cost=None, time="30m")
     assert not service.created
 
