@@ -41,3 +41,15 @@ class Reporter:
     @contextmanager
     def task(self, description: str, total: float | None = None, unit: Unit = "count") -> Iterator[Task]:
         yield Task()
+
+
+class SilentReporter(Reporter):
+    """It is for text that is read twice, and should be reported on once. Only `progress` hears of its tasks."""
+
+    def __init__(self, progress: Reporter | None = None) -> None:
+        self.task = (progress or Reporter()).task  # type: ignore[method-assign]
+
+    def info(self, message: str) -> None:
+        pass
+
+    warn = info

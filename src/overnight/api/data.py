@@ -10,6 +10,7 @@ from overnight.api.unused import warn_of_unused
 from overnight.config import Settings, TrainingSettings
 from overnight.data.cache import TokenCache, check_settings, is_cache
 from overnight.data.cache.contents import with_shares
+from overnight.data.cache.leaks import warn_of_leaks
 from overnight.data.cache.mixture import read_mixture, write_mixture
 from overnight.data.layout import MIXTURE, is_mixture
 from overnight.errors import OvernightError
@@ -35,6 +36,9 @@ class PrepareResult:
     """For each `kind` of file, its `documents`, `tokens` and `share` of the tokens."""
     sources: list[dict[str, Any]]
     """For each cache, its `source`, `share`, `cache`, `documents` and `train_tokens`. A mixture has several."""
+    duplicates_dropped: int
+    duplicate_examples: list[dict[str, Any]]
+    """The opening of each `dropped` document, and of the `earlier` one: None if that is in another source."""
 
     @classmethod
     def of(cls, path: Path, caches: Sequence[TokenCache], weights: list[float] | None) -> "PrepareResult":
@@ -57,6 +61,10 @@ class PrepareResult:
                     "train_tokens": cache.train_tokens,
                 }
                 for cache, weight in zip(caches, weights, strict=True)
+            ],
+            duplicates_dropped=sum(each.duplicates_dropped for each in manifests),
+            duplicate_examples=[
+                example.model_dump() for each in manifests for example in each.duplicate_examples
             ],
         )
 
@@ -111,6 +119,7 @@ def prepare(
     )
     for cache in caches:
         cache.warn_of_spelled_special(reporter)
+    warn_of_leaks(caches, None, reporter)
     return PrepareResult.of(
         write_mixture(caches, weights, out) if weights else caches[0].path, caches, weights
     )

@@ -14,7 +14,16 @@ BUDGET_OPTIONS = {name: f"budget.{name}" for name in Budget.model_fields} | {"pr
 LOG_OPTION = {"log": "training.log"}
 DATA_OPTIONS = {
     name: f"data.{name}"
-    for name in ("weights", "valid", "tokenizer", "encoding", "text_field", "documents", "parse_special")
+    for name in (
+        "weights",
+        "valid",
+        "tokenizer",
+        "encoding",
+        "text_field",
+        "documents",
+        "dedup",
+        "parse_special",
+    )
 }
 
 

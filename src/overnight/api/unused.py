@@ -16,7 +16,7 @@ _PLAN = (
     " data.encoding data.text_field data.documents data.max_bytes data.train_tokens data.shard_tokens"
     " training.optimizer training.precision training.compile training.parallel training.micro_batch"
     " training.activation_checkpointing training.bigram_tokens training.softmax_samples training.valid_bytes"
-    " training.lora training.optimizer_bits training.base_bits data.weights training.replay*"
+    " training.lora training.optimizer_bits training.base_bits data.dedup data.weights training.replay*"
 )
 # A setting that is not listed is warned of, so a new one cannot be ignored in silence.
 _USED = {

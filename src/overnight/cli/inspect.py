@@ -77,6 +77,15 @@ def _describe(facts: dict[str, Any]) -> None:
     )
     print_sources(facts["sources"])
     print_contents(facts["contents"])
+    if facts["duplicate_examples"]:
+        print(f"\n--dedup dropped {format_amount(facts['duplicates_dropped'], 'document')}. The first begin:")
+    for example in facts["duplicate_examples"]:
+        earlier = (
+            repr(example["earlier"])
+            if example["earlier"] is not None
+            else "one in another source, or in --valid"
+        )
+        print(printable(f"  {example['dropped']!r}\n    repeats {earlier}"))
     for note in facts["notes"]:
         print(printable(note))
     print("\nA batch. The targets are the inputs, shifted by one token:")

@@ -39,6 +39,7 @@ TextField = Annotated[
     list[str] | None, option("--text-field", "NAME", "The column or key of the text. Repeat to join several.")
 ]
 Documents = Annotated[str | None, option("--documents", "N", "Take only the first N documents.")]
+Dedup = Annotated[bool, typer.Option("--dedup", help="Drop exact and near duplicates among the documents.")]
 ParseSpecial = Annotated[
     bool, typer.Option("--parse-special", help="Read <|endoftext|> and the like as tokens, not as text.")
 ]

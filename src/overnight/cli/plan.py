@@ -50,6 +50,7 @@ def plan(
     encoding: o.Encoding = None,
     text_field: o.TextField = None,
     documents: o.Documents = None,
+    dedup: o.Dedup = False,
     recipe: o.Recipe = None,
     config: o.Config = None,
     assignments: o.Set = None,
@@ -86,6 +87,7 @@ def plan(
         encoding=encoding,
         text_field=text_field,
         documents=documents,
+        dedup=dedup or None,
         recipe=recipe,
     )
     if json:

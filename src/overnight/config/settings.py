@@ -171,6 +171,7 @@ class DataSettings(Section):
     encoding: str = "utf-8"
     text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = None
     documents: Count | None = None
+    dedup: bool = False
     max_bytes: Annotated[int, BeforeValidator(_bytes), Field(gt=0)] | None = None
     train_tokens: Count | None = None
     shard_tokens: Count | None = None

@@ -103,6 +103,8 @@ def text_words(data: DataSettings) -> list[str]:
         words += ["--encoding", data.encoding]
     if data.documents:
         words += ["--documents", str(data.documents)]
+    if data.dedup:
+        words.append("--dedup")
     if data.parse_special:
         words.append("--parse-special")
     return words

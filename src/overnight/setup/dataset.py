@@ -5,6 +5,7 @@ from pathlib import Path
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TokenCache, check_settings, is_cache, timing
 from overnight.data.cache.build import BuildRequest
+from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.prepare import build_request, is_prepared, prepare_cache
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
@@ -21,6 +22,7 @@ _USUAL_ALPHABET = 128
 class Dataset:
     def __init__(self, data: DataSettings, reporter: Reporter, among_others: bool = False) -> None:
         self._reporter = reporter
+        self.known: list[KnownText] = []  # The other sources that it must not repeat. Its mixture sets them.
         self.prepared = prepared_cache(data)
         if self.prepared:
             self.name, self.streamed = self.prepared.path.name, False
@@ -72,12 +74,13 @@ class Dataset:
             verify=verify,
             reporter=self._reporter,
             tokenizer=tokenizer,
+            known=self.known,
         )
 
     def request(
         self, vocab_size: int | None, tokens: int | None, unseen: int, tokenizer: Tokenizer | None = None
     ) -> BuildRequest:
-        return build_request(self.corpus, self._settings(vocab_size), tokens, unseen, tokenizer)
+        return build_request(self.corpus, self._settings(vocab_size), tokens, unseen, tokenizer, self.known)
 
     def _settings(self, vocab_size: int | None) -> DataSettings:
         return self.absolute.replace(vocab_size=vocab_size if self.tokenizer == "bpe" else None)

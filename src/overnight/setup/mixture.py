@@ -7,6 +7,7 @@ from typing import Self
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TOKENIZER, TokenCache, check_settings
 from overnight.data.cache.build import BuildRequest
+from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.mixture import shared_tokenizer, tokenizer_path
 from overnight.data.loader.mixing import epoch_size
 from overnight.data.sources.corpus import pinned_tokenizer, refuse_unused_options
@@ -66,6 +67,8 @@ class Mixture:
                 documents=data.documents,
                 train_tokens=data.train_tokens,
             )
+            if data.dedup:
+                _know_each_other([dataset for _, dataset in self.own if not dataset.prepared])
         training = settings.training
         if training.replay:
             replay = self.datasets[-1].absolute.sources
@@ -170,7 +173,7 @@ class Mixture:
             caches.append(dataset.cache(vocab_size, *size, out, verify, tokenizer))
             if len(self.datasets) > 1:
                 tokenizer = tokenizer or caches[0].tokenizer
-                require_tokenizer(caches[-1], tokenizer)
+                _require_tokenizer(caches[-1], tokenizer)
         return caches
 
     @property
@@ -201,12 +204,21 @@ class Mixture:
         return asked
 
 
-def require_tokenizer(cache: TokenCache, tokenizer: Tokenizer, name: str = "CACHE_OR_MODEL") -> None:
+def _require_tokenizer(cache: TokenCache, tokenizer: Tokenizer, name: str = "CACHE_OR_MODEL") -> None:
     if cache.tokenizer.to_json() != tokenizer.to_json():
         raise OvernightError(
             f"The cache {cache.path} was made with another tokenizer than the rest of this run has.",
             f"Give the text itself, or prepare it with --tokenizer {name}.",
         )
+
+
+def _know_each_other(datasets: list[Dataset]) -> None:
+    """Have each source drop what an earlier one has. Streams come last, as far as the budget takes them."""
+    known: list[KnownText] = []
+    for dataset in sorted(datasets, key=lambda dataset: dataset.streamed):
+        dataset.known = known
+        if not dataset.streamed:
+            known = [*known, KnownText(dataset.corpus.sources, dataset.absolute)]
 
 
 def _with_prepared_tokenizer(settings: Settings) -> Settings:
@@ -223,5 +235,5 @@ def _with_prepared_tokenizer(settings: Settings) -> Settings:
         name, data = str(caches[0].path / TOKENIZER), data.replace(vocab_size=None)
     tokenizer = Tokenizer.named(name)
     for cache in caches:
-        require_tokenizer(cache, tokenizer, name)
+        _require_tokenizer(cache, tokenizer, name)
     return settings.replace(data=data.replace(tokenizer=name if len(caches) < len(weighted) else None))

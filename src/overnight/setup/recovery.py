@@ -116,7 +116,7 @@ def moved_sources(run: Run, settings: Settings, reporter: Reporter) -> DataSetti
         sources, valid = sources + dataset.absolute.sources, dataset.absolute.valid
         if present := find_cache(record):
             record = record_text(present, record.requested_tokens)  # An older record says less.
-        cache = dataset.prepared or _rebuild(run, part, record.requested_tokens, reporter)
+        cache = dataset.prepared or _rebuild(run, part, record.requested_tokens, reporter, data)
         if not (_is_recorded(cache, record) or _differs_by_version(run, cache, record)):
             raise OvernightError(
                 f"{', '.join(dataset.absolute.sources + valid)} is not the text that this run was trained on."
@@ -165,10 +165,17 @@ def _own_tokenizer(run: Run) -> Tokenizer | None:
         return None
 
 
-def _rebuild(run: Run, part: Part, tokens: int | None, reporter: Reporter) -> TokenCache:
+def _rebuild(
+    run: Run, part: Part, tokens: int | None, reporter: Reporter, moved: DataSettings | None = None
+) -> TokenCache:
     settings, data = run.settings, part.data
     try:
         dataset = Dataset(data.replace(workers=settings.data.workers), reporter, part.is_weighted)
+        if data.dedup and part.is_weighted:  # What it drops depends on the other sources.
+            mixture = Mixture(Settings(data=moved or settings.data), reporter)
+            dataset = dict(zip((each.name for each in mixture.parts), mixture.datasets, strict=True)).get(
+                part.name, dataset
+            )
     except OvernightError as error:
         raise OvernightError(
             f"The run's text cannot be read again: {error.cause}",

@@ -3,6 +3,7 @@
 import dataclasses
 
 from overnight.config import ModelSettings, RunConfig, Settings, validate_settings
+from overnight.data.cache.leaks import warn_of_leaks
 from overnight.models.base import fetch_weights, is_hf
 from overnight.planning import resolve
 from overnight.planning.budgets import batch_and_tokens
@@ -72,6 +73,7 @@ def _resolve_new(
     if short:
         caches, needed = mixture.caches_for(choice, guess.config.model.vocab_size), mixture.needed(choice)
     check_tokens(run, caches, config.model.context, reporter)
+    warn_of_leaks(caches[: len(mixture.own)], choice.tokens, reporter)
     caches[0].tokenizer.save(run.tokenizer_path)
     vocab_size, records = caches[0].vocab_size, []
     for part, cache, tokens, text in zip(mixture.parts, caches, needed, mixture.texts(caches), strict=True):

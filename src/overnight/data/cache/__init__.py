@@ -43,6 +43,13 @@ class Origin(Section):
     sha256: str | None = None
 
 
+class DuplicateExample(Section):
+    """The openings of a document that was dropped, and of the one that it repeats, if that is in the same text."""
+
+    dropped: str
+    earlier: str | None
+
+
 class Manifest(Section):
     format: int = FORMAT
     settings: DataSettings
@@ -69,6 +76,8 @@ class Manifest(Section):
     notes: list[str] = Field(default_factory=list)  # The warnings that reading gave.
     # Special tokens that the text spells out, and that stayed text.
     spelled_special: dict[str, int] = Field(default_factory=dict)
+    duplicates_dropped: int = 0
+    duplicate_examples: list[DuplicateExample] = Field(default_factory=list)
 
 
 class TokenCache:
@@ -205,6 +214,7 @@ def check_settings(cache: TokenCache, settings: DataSettings) -> None:
         "encoding": None if settings.encoding == "utf-8" else encoding_name(settings.encoding),
         "text_field": settings.text_field,
         "documents": settings.documents,
+        "dedup": settings.dedup or None,
         "max_bytes": settings.max_bytes,
         "valid_size": settings.valid_size,
         "parse_special": settings.parse_special or None,

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
@@ -17,11 +17,13 @@ from overnight.data.cache import (
     TEXT_VERSION,
     TOKENIZER,
     VALIDATION,
+    DuplicateExample,
     Manifest,
     Origin,
     StoredFile,
     read_validation,
 )
+from overnight.data.cache.dedup import KnownText, UniqueReading
 from overnight.data.cache.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
 from overnight.data.cache.spool import Encoded, Reference, Spool
 from overnight.data.cache.validation import DuplicateIndex, ValidationSplit, requested_bytes, split_from
@@ -50,6 +52,14 @@ class BuildRequest:
     tokenizer: Tokenizer | None  # None if it is to be learned.
     capacity: int | None
     trial: int | None  # Bytes of streamed text.
+    known: Sequence[KnownText] = ()  # With `data.dedup`, the other sources that this one must not repeat.
+
+    def reading(self, work: Path, reporter: Reporter) -> Reading:
+        corpus, settings = self.corpus, self.settings
+        if not settings.dedup:
+            return Reading(corpus.sources, settings, reporter, self.trial)
+        valid = KnownText(corpus.valid, settings.replace(documents=None, max_bytes=None))
+        return UniqueReading(corpus.sources, settings, reporter, self.trial, [valid, *self.known], work)
 
     @property
     def in_part(self) -> bool:
@@ -59,7 +69,7 @@ class BuildRequest:
 
 def build(request: BuildRequest, work: Path, reporter: Reporter) -> Path:
     """Return the finished folder, inside `work`. The build resumes from whatever an earlier try left there."""
-    with Reading(request.corpus.sources, request.settings, reporter, request.trial) as reading:
+    with request.reading(work, reporter) as reading:
         return _Build(request, reading, work, reporter).run()
 
 
@@ -67,7 +77,7 @@ def survey_into(
     sample: MergeSample | Alphabet, size: int, request: BuildRequest, work: Path, reporter: Reporter
 ) -> ValidationSplit:
     """Gather what a tokenizer is learned from, and return the split that a build of `request` will make."""
-    with Reading(request.corpus.sources, request.settings, reporter, request.trial) as reading:
+    with request.reading(work, reporter) as reading:
         return _Build(request, reading, work, reporter).gather(sample, size)[0]
 
 
@@ -149,6 +159,7 @@ class _Build:
                 f"The validation split has {format_bytes(valid_bytes)}, the nearest that this text allows"
                 f" to the {format_bytes(requested)} of data.valid_size."
             )
+        dropped, examples = self._duplicates(spool, written.whole)
         manifest = Manifest(
             settings=self.settings.replace(workers=None),
             licences=self.corpus.licences,
@@ -172,10 +183,18 @@ class _Build:
             contents=spool.contents(ends_documents=tokenizer.eot_id is not None),
             notes=survey["notes"] + unread,
             spelled_special=spool.spelled_special,
+            duplicates_dropped=dropped,
+            duplicate_examples=examples,
         )
         # Unlike pydantic, `json` can write the name of a source that is not UTF-8.
         files.write_text(self.folder / MANIFEST, json.dumps(manifest.model_dump(), indent=1) + "\n")
         return self.folder
+
+    def _duplicates(self, spool: Spool, whole: bool) -> tuple[int, list[DuplicateExample]]:
+        if not isinstance(reading := self.reading, UniqueReading):
+            return 0, []
+        stages = len(reading.stages) if whole else max(reading.whole_stages, spool.stages)
+        return reading.dropped(stages, sum(each.documents for each in spool.contents(ends_documents=False)))
 
     def _survey(self) -> None:
         """Write the validation text and the tokenizer. Neither depends on the capacity."""
@@ -216,6 +235,15 @@ class _Build:
                 for batch in reading.head(sample_bytes):
                     sample.add(batch)
                     task.advance(batch.size)
+        if (
+            not index.documents
+            and isinstance(reading, UniqueReading)
+            and reading.dropped(reading.whole_stages, 1)[0]
+        ):
+            raise OvernightError(
+                f"Every document of {', '.join(self.settings.sources)} repeats one of another source, or of --valid.",
+                "Leave out one of the two.",
+            )
         if not index.documents:
             raise OvernightError(
                 f"There is no text in {', '.join(self.settings.sources)}.", "Give other sources."

@@ -8,7 +8,7 @@ from overnight.data.layout import is_cache
 from overnight.data.sources import local
 from overnight.data.sources.corpus import read_documents, resolve_corpus
 from overnight.errors import OvernightError
-from overnight.reporter import Reporter
+from overnight.reporter import Reporter, SilentReporter
 
 # Over ten times the longest short document, a text has the split that it always had.
 _LARGEST_RESPLIT_BYTES = 400_000
@@ -52,13 +52,8 @@ def _had_short_documents_cut(cache: TokenCache) -> bool:
     corpus = resolve_corpus(made.settings, Reporter())
     if corpus.text_bytes > 10 * _LARGEST_RESPLIT_BYTES:
         return False
-    sizes = [len(text.encode()) for text in set(read_documents(corpus, _Silent()))]
+    sizes = [len(text.encode()) for text in set(read_documents(corpus, SilentReporter()))]
     return any(sum(sizes) // 10 < size <= longest_short_document(sum(sizes), len(sizes)) for size in sizes)
-
-
-class _Silent(Reporter):
-    def warn(self, message: str) -> None:
-        """Building the cache has just given the same warnings."""
 
 
 def unread_files(cache: TokenCache, sources: list[str]) -> list[str]:

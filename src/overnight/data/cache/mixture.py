@@ -19,7 +19,7 @@ from overnight.data.layout import MIXTURE, merge_sample_bytes
 from overnight.data.tokenizer import Tokenizer
 from overnight.data.tokenizer.sample import Alphabet, MergeSample
 from overnight.errors import OvernightError
-from overnight.reporter import Reporter
+from overnight.reporter import Reporter, SilentReporter
 
 
 class MixtureManifest(Section):
@@ -63,7 +63,7 @@ def shared_tokenizer(
     with writing(path), locked(path, reporter):
         if not path.exists():
             with TemporaryDirectory(dir=path.parent) as work:
-                _learn(requests, shares, Path(work), _OnlyProgress(reporter)).save(path)
+                _learn(requests, shares, Path(work), SilentReporter(reporter)).save(path)
     return Tokenizer.load(path)
 
 
@@ -93,15 +93,3 @@ def _repeated(passages: list[bytes], size: float) -> Iterator[bytes]:
         yield passage
         if (size := size - len(passage)) < 1:
             return
-
-
-class _OnlyProgress(Reporter):
-    """Each source's own cache is built next, and says what reading it found."""
-
-    def __init__(self, reporter: Reporter) -> None:
-        self.task = reporter.task  # type: ignore[method-assign]
-
-    def info(self, message: str) -> None:
-        pass
-
-    warn = info

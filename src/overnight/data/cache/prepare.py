@@ -5,7 +5,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from overnight.data.cache import (
     is_cache,
 )
 from overnight.data.cache.build import DRAFT, SURVEY, BuildRequest, build, origins
+from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.validation import requested_bytes
 from overnight.data.disk import locked, require_space, writing
 from overnight.data.layout import capacity_for
@@ -28,9 +29,9 @@ from overnight.data.sources.corpus import Corpus, pinned_tokenizer
 from overnight.data.sources.reading import trial_bytes
 from overnight.data.tokenizer import Tokenizer
 from overnight.data.tokenizer.bpe import SMALLEST_VOCABULARY
-from overnight.errors import OvernightError
+from overnight.errors import OvernightError, shell_command
 from overnight.reporter import Reporter
-from overnight.units import format_bytes, format_count
+from overnight.units import format_amount, format_bytes, format_count
 
 _DEFAULT_VOCABULARY = 32_768
 _MOST_VALID_BYTES = 500_000_000
@@ -46,6 +47,7 @@ def prepare_cache(
     verify: bool,
     reporter: Reporter,
     tokenizer: Tokenizer | None = None,
+    known: Sequence[KnownText] = (),
 ) -> TokenCache:
     """Return a cache with `tokens` to train on and an unseen split, or with all of the text if that is less.
 
@@ -55,7 +57,7 @@ def prepare_cache(
     if out and is_cache(out):
         cache = _existing(out, corpus, settings, tokens)
     else:
-        request = build_request(corpus, settings, tokens, unseen_tokens, tokenizer)
+        request = build_request(corpus, settings, tokens, unseen_tokens, tokenizer, known)
         identity = identity_of(request)
         out = out and out.resolve()
         stem = out or _automatic_stem(request)
@@ -76,13 +78,25 @@ def prepare_cache(
                 with _work_folder(stem, identity) as work:
                     _check_space(request, work)
                     files.publish(build(request, work, reporter), destination)
-                return TokenCache.open(destination)
+                return _with_duplicates_told(TokenCache.open(destination), reporter)
         cache = found
     reporter.info(f"Reusing the cache {cache.path}")
     for note in cache.manifest.notes:
         reporter.warn(note)
     if verify:
         cache.verify(reporter)
+    return _with_duplicates_told(cache, reporter)
+
+
+def _with_duplicates_told(cache: TokenCache, reporter: Reporter) -> TokenCache:
+    if cache.settings.dedup:
+        dropped, sources = cache.manifest.duplicates_dropped, ", ".join(cache.settings.sources)
+        examples = (
+            f" For examples: {shell_command('overnight', 'inspect', str(cache.path))}" if dropped else ""
+        )
+        reporter.info(
+            f"Dropped {format_amount(dropped, 'exact or near duplicate')} from {sources}.{examples}"
+        )
     return cache
 
 
@@ -102,6 +116,7 @@ def build_request(
     tokens: int | None,
     unseen_tokens: int,
     tokenizer: Tokenizer | None = None,
+    known: Sequence[KnownText] = (),
 ) -> BuildRequest:
     tokens = settings.train_tokens or tokens
     name = pinned_tokenizer(settings.tokenizer or corpus.tokenizer or "bpe")
@@ -139,7 +154,7 @@ def build_request(
     if trial and isinstance(settings.valid_size, int):
         trial += 2 * settings.valid_size
     capacity = tokens and capacity_for(tokens, unseen_tokens, shard_tokens)
-    return BuildRequest(corpus, filled, tokenizer, capacity, trial)
+    return BuildRequest(corpus, filled, tokenizer, capacity, trial, known)
 
 
 def _check_valid_size(corpus: Corpus, settings: DataSettings) -> None:
@@ -163,6 +178,7 @@ def _check_valid_size(corpus: Corpus, settings: DataSettings) -> None:
 def identity_of(request: BuildRequest) -> str:
     """Hash all that decides the stream of tokens."""
     sources = request.corpus.sources + request.corpus.valid
+    sources += [source for text in request.known for source in text.sources]
     facts = [
         FORMAT,
         TEXT_VERSION,

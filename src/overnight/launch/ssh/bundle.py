@@ -106,7 +106,9 @@ def _with_caches(run: Run, data: DataSettings) -> DataSettings:
     if _is_new(run):
         return data
     pairs = zip(parts_of(Settings(data=data)), run.texts, strict=False)
-    return data.replace(sources=[name for part, text in pairs for name in _cache_or(part.data.sources, text)])
+    sources = [name for part, text in pairs for name in _cache_or(part.data.sources, text)]
+    # A source that the host prepares again drops what the others have, so it needs their text.
+    return data if data.dedup and not all(map(is_cache, sources)) else data.replace(sources=sources)
 
 
 def _cache_or(sources: list[str], text: TextRecord) -> list[str]:
