@@ -68,8 +68,13 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise OvernightError(
             f"This needs {error.name}, which comes with overnight's `{extra}` extra.",
-            f"Install it: {install_command(*_extra_requirements(extra) or [module.partition('.')[0]])}",
+            extra_remedy(extra, module.partition(".")[0]),
         ) from error
+
+
+def extra_remedy(extra: str, *packages: str) -> str:
+    """Say how to install an extra. `packages` stand in where overnight's own metadata is missing."""
+    return f"Install it: {install_command(*_extra_requirements(extra) or packages)}"
 
 
 def shell_command(*words: str) -> str:

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import overnight
 from overnight.cli import app
-from overnight.data.cache import TokenCache, prepare
+from overnight.data.cache import TokenCache
 
 SMALL = {"data.vocab_size": 300}
 CAFE = os.fsdecode(b"caf\xe9")
@@ -81,7 +81,7 @@ def test_a_cache_without_the_record_opens():
 
 def test_a_changed_reader_makes_a_new_cache(folder, monkeypatch):
     before = overnight.prepare(folder, settings=SMALL).cache
-    monkeypatch.setattr(prepare, "TEXT_VERSION", f"{prepare.TEXT_VERSION}.later")
+    monkeypatch.setattr("overnight.data.cache.TEXT_VERSION", "later")
     assert overnight.prepare(folder, settings=SMALL).cache != before
 
 

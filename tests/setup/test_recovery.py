@@ -3,13 +3,16 @@
 import json
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-from data_support import prepare, refusal, write
+from data_support import prepare, refusal, training_documents, write
+from document_support import SCAN
 from support import Recorder, overnight_json, stories, tiny_settings, write_jsonl
 
 import overnight
+from overnight.data.cache import TokenCache
 from overnight.data.cache.history import may_read_differently
 from overnight.run import Run
 
@@ -83,3 +86,35 @@ def test_other_text_is_refused_and_new_files_are_warned_of_with_a_command_that_w
     assert len(told.warnings) == 1 and "b.jsonl" in told.warnings[0]
     command = shlex.split(told.warnings[0].partition("start a new run: overnight ")[2])
     assert overnight_json(*command, cwd=tmp_path)["steps"] > 0
+
+
+def test_a_run_keeps_to_the_way_that_it_read_its_documents(tmp_path, monkeypatch):
+    folder, run, told = tmp_path / "text", tmp_path / "run", Recorder()
+    for number, story in enumerate(stories(20)):
+        write(folder / f"{number}.html", f"<p>{story}</p>")
+    overnight.train(folder, steps=2, out=run, settings=tiny_settings())
+
+    def lose_cache():
+        shutil.rmtree(Run(run).plan.text.cache)
+
+    lose_cache()
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pypdfium2", None)
+        assert "pip install" in refusal(overnight.resume, run, steps=4)
+    with monkeypatch.context() as patch:  # A newer library reads the same pages differently.
+        patch.setattr("overnight.data.extraction.version", lambda: "later")
+        patch.setattr("overnight.data.extraction.pool.Pool.texts", lambda _, job: [f"{job.name[-7:]} " * 40])
+        assert overnight.resume(run, steps=4, reporter=told).steps == 4 and said_to_differ(told) == 1
+
+
+def test_a_run_of_the_first_release_keeps_its_markup_and_skips_its_documents(tmp_path):
+    folder, told = shutil.copytree(STORED.with_name("1-with-documents"), tmp_path / "stored"), Recorder()
+    run, config = folder / "run", folder / "run" / "config.yaml"
+    config.write_text(config.read_text().replace("/tmp/format-1-documents", folder.as_posix()))
+    write(folder / "text" / "scan.pdf", SCAN)
+    overnight.evaluate(run, reporter=told)
+    assert overnight.resume(run, steps=4, reporter=told).steps == 4 and said_to_differ(told) == 2
+    assert any("keeps to the text that it had" in warning for warning in told.warnings)
+    cache = TokenCache.open(Run(run).plan.text.cache)
+    text = "".join([*training_documents(cache), *cache.validation_documents()])
+    assert "<p>" in text and "title:" not in text

@@ -79,17 +79,23 @@ def evaluate(
     max_tokens: int | None = None,
     encoding: str | None = None,
     text_field: str | list[str] | None = None,
+    lines: bool = False,
     reporter: Reporter | None = None,
 ) -> EvalResult:
     """Score each model on each task (NAME or NAME=FILE) and text, or else on the runs' validation text."""
     reporter = reporter or Reporter()
     names, specs = listed(models), listed(tasks)
     sources = [each for text in listed(texts) for each in unfolded(DataSettings(sources=[text])).sources]
-    _check_options(names, specs, sources, limit, encoding, text_field)
-    reading = DataSettings(encoding=encoding_name(encoding or "utf-8"), text_field=text_field)
+    _check_options(names, specs, sources, limit, encoding, text_field, lines)
     all_scores = [_ModelScores(name, run_named(name)) for name in names]
     for scores in all_scores:  # A mistake in the last is refused before the first is scored.
         _check_model(scores)
+    reading = DataSettings(
+        encoding=encoding_name(encoding or "utf-8"),
+        text_field=text_field,
+        lines=lines,
+        keep_markup=any(scores.run and scores.run.settings.data.keep_markup for scores in all_scores),
+    )
     benchmarks = [load_benchmark(spec, limit, reading.encoding, reporter) for spec in specs]
     if len({each.name for each in benchmarks}) < len(specs):
         raise OvernightError("Two tasks have the same name.", "Give each name once.")
@@ -121,6 +127,7 @@ def _check_options(
     limit: int | None,
     encoding: str | None,
     text_field: str | list[str] | None,
+    lines: bool,
 ) -> None:
     if not models:
         raise OvernightError(
@@ -133,6 +140,8 @@ def _check_options(
         raise OvernightError(
             "--text-field names a column of a --text file, and none was given.", "Leave it out."
         )
+    if lines and not reads_text:
+        raise OvernightError("--lines is for a --text file, and none was given.", "Leave it out.")
     task_kinds = {kind_of(task.partition("=")[2].strip()) for task in tasks if "=" in task}
     if encoding and not (reads_text or task_kinds - {"parquet", "arrow"}):
         raise OvernightError(

@@ -20,6 +20,7 @@ DATA_OPTIONS = {
         "tokenizer",
         "encoding",
         "text_field",
+        "lines",
         "documents",
         "dedup",
         "parse_special",

@@ -40,6 +40,7 @@ def eval(
     ] = None,
     encoding: o.Encoding = None,
     text_field: o.TextField = None,
+    lines: o.Lines = False,
     json: o.Json = False,
 ) -> None:
     """Score models side by side, on tasks and texts.
@@ -56,6 +57,7 @@ def eval(
         max_tokens=max_tokens,
         encoding=encoding,
         text_field=text_field,
+        lines=lines,
         reporter=Terminal(),
     )
     if json:
@@ -76,10 +78,10 @@ def eval(
         (["Text", "Lower is better", *models], [_text_line(rows) for rows in on_texts]),
         (["Task", "Metric", "Paired test", "p", ""], [_comparison_line(each) for each in result.comparisons]),
     ]
-    for number, (headings, lines) in enumerate(table for table in tables if table[1]):
+    for number, (headings, cells) in enumerate(table for table in tables if table[1]):
         if number:
             print()
-        print_table(headings, lines)
+        print_table(headings, cells)
     if result.replies:
         print("\nWith --json, every reply is listed beside its expected answer.")
     if on_texts and len(models) > 1:

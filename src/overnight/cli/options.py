@@ -38,6 +38,7 @@ Encoding = Annotated[str | None, option("--encoding", "NAME", "Encoding of text 
 TextField = Annotated[
     list[str] | None, option("--text-field", "NAME", "The column or key of the text. Repeat to join several.")
 ]
+Lines = Annotated[bool, typer.Option("--lines", help="Make each line a document, as for a list of names.")]
 Documents = Annotated[str | None, option("--documents", "N", "Take only the first N documents.")]
 Dedup = Annotated[bool, typer.Option("--dedup", help="Drop exact and near duplicates among the documents.")]
 ParseSpecial = Annotated[

@@ -22,6 +22,7 @@ def prepare(
     tokenizer: o.Tokenizer = None,
     encoding: o.Encoding = None,
     text_field: o.TextField = None,
+    lines: o.Lines = False,
     documents: o.Documents = None,
     dedup: o.Dedup = False,
     parse_special: o.ParseSpecial = False,
@@ -38,6 +39,7 @@ def prepare(
     options = {
         "tokens": tokens,
         "weights": weights,
+        "lines": lines or None,
         "documents": documents,
         "dedup": dedup or None,
         "recipe": recipe,

@@ -170,6 +170,9 @@ class DataSettings(Section):
     parse_special: bool = False
     encoding: str = "utf-8"
     text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = None
+    lines: bool = False
+    keep_markup: bool = False
+    extract: bool | None = None
     documents: Count | None = None
     dedup: bool = False
     max_bytes: Annotated[int, BeforeValidator(_bytes), Field(gt=0)] | None = None

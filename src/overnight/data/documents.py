@@ -102,6 +102,21 @@ def merged(batches: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
         yield DocumentBatch(gathered, kind=kind)
 
 
+def by_lines(batches: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
+    """Make each line that is not blank a document."""
+    begun: list[bytes] = []  # A line that the pieces of a long document have yet to end.
+    for batch in batches:
+        lines = b"\n".join(batch.texts).split(b"\n")
+        rest = None if batch.ends else lines.pop()
+        if lines:
+            lines[0], begun = b"".join([*begun, lines[0]]), []
+        if rest is not None:
+            begun.append(rest)
+        for each in batches_of(line.removesuffix(b"\r") for line in lines if line and not line.isspace()):
+            each.kind = batch.kind
+            yield each
+
+
 def batches_up_to(batches: Iterable[DocumentBatch], limit: int) -> Iterator[DocumentBatch]:
     """Yield all up to and including the document, or piece of one, in which `limit` falls."""
     for batch in batches:

@@ -101,6 +101,10 @@ def text_words(data: DataSettings) -> list[str]:
     words += [word for name in data.text_fields for word in ("--text-field", name)]
     if data.encoding != DataSettings().encoding:
         words += ["--encoding", data.encoding]
+    if data.lines:
+        words.append("--lines")
+    if data.keep_markup:
+        words += ["--set", "data.keep_markup=true"]
     if data.documents:
         words += ["--documents", str(data.documents)]
     if data.dedup:

@@ -69,7 +69,8 @@ class Mixture:
             )
             if data.dedup:
                 _know_each_other([dataset for _, dataset in self.own if not dataset.prepared])
-        training = settings.training
+        decided = (each.absolute.extract for each in self.datasets if each.absolute.extract is not None)
+        absolute, training = absolute.replace(extract=next(decided, None)), settings.training
         if training.replay:
             replay = self.datasets[-1].absolute.sources
             training = training.replace(replay=replay, replay_share=self.parts[-1].share)
@@ -192,7 +193,7 @@ class Mixture:
         """Return the settings from which a run's own caches can be built again."""
         asked, made = self.settings.data, [cache.settings for cache in caches[: len(self.own)]]
         if not self.weighted:
-            return made[0]
+            return made[0] if asked.extract is None else made[0].replace(extract=asked.extract)
         if built := [each for each, (_, dataset) in zip(made, self.own, strict=True) if not dataset.prepared]:
             chosen = built[0].model_dump(include={"tokenizer", "vocab_size", "shard_tokens"})
             return asked.replace(**chosen)

@@ -59,7 +59,10 @@ def parts_of(settings: Settings) -> list[Part]:
     if replay:
         # It takes the run's tokenizer, and not a catalogue entry's own.
         tokenizer = None if any(map(_is_cache, replay)) else "bpe"
-        parts.append(Part(DataSettings(sources=replay, tokenizer=tokenizer, workers=data.workers), share, 0))
+        replayed = DataSettings(
+            sources=replay, tokenizer=tokenizer, extract=data.extract, workers=data.workers
+        )
+        parts.append(Part(replayed, share, 0))
     return parts
 
 

@@ -3,8 +3,10 @@
 import dataclasses
 
 from overnight.config import DataSettings, Settings
+from overnight.data import extraction
 from overnight.data.cache import GROUP_SHARDS, TokenCache, is_cache
 from overnight.data.cache.history import may_read_differently, source_bytes, unread_files
+from overnight.data.sources.extracted import needs_extraction
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError, shell_command
 from overnight.models.stored import LostFile, read_run_tokenizer
@@ -169,8 +171,12 @@ def _rebuild(
     run: Run, part: Part, tokens: int | None, reporter: Reporter, moved: DataSettings | None = None
 ) -> TokenCache:
     settings, data = run.settings, part.data
+    if data.extract and not extraction.is_installed():
+        raise needs_extraction("Building this run's cache again", data)
     try:
-        dataset = Dataset(data.replace(workers=settings.data.workers), reporter, part.is_weighted)
+        # A run that records no `extract` has read no document as prose.
+        recorded = data.replace(workers=settings.data.workers, extract=bool(data.extract))
+        dataset = Dataset(recorded, reporter, part.is_weighted)
         if data.dedup and part.is_weighted:  # What it drops depends on the other sources.
             mixture = Mixture(Settings(data=moved or settings.data), reporter)
             dataset = dict(zip((each.name for each in mixture.parts), mixture.datasets, strict=True)).get(
@@ -181,6 +187,12 @@ def _rebuild(
             f"The run's text cannot be read again: {error.cause}",
             f"If it or its cache has moved, {_say_where(run, part)}",
         ) from None
+    if data.extract is None and dataset.absolute.extract is False and not dataset.prepared:
+        reporter.warn(
+            f"The documents and pages in {part.name} would now give other tokens than they gave this run, which"
+            " did not read them as prose. It keeps to the text that it had, with their markup."
+            f" To train on their prose, start a new run: {_train_from(run, settings.data)}"
+        )
     if (tokenizer := _own_tokenizer(run)) is None and part.own_share < 1:
         tokenizer = _tokenizer_from_caches(run)
     cache = dataset.cache(data.vocab_size, tokens, part.unseen(settings.analysis.tokens), tokenizer=tokenizer)

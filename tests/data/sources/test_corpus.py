@@ -23,7 +23,7 @@ def test_a_folder_gives_its_text_in_order_and_counts_the_rest(tmp_path):
         "x.png": "\0",
         "y.png": "\0",
         "program": "\0",
-        "paper.pdf": "%PDF-",
+        "paper.odt": "PK",
         "sub/package.json": '{"a": 1}',
     }
     for name, content in (named | others).items():
@@ -33,7 +33,7 @@ def test_a_folder_gives_its_text_in_order_and_counts_the_rest(tmp_path):
     reporter = Recorder()
     assert read(tmp_path, reporter=reporter) == ["read me", "a", "b", "long " * 10, "c"]
     assert "Skipped 4 files" in reporter.warnings[0] and "2 .png" in reporter.warnings[0]
-    assert "pdftotext" in reporter.warnings[0] and "package.json" in reporter.warnings[1]
+    assert "soffice" in reporter.warnings[0] and "package.json" in reporter.warnings[1]
 
 
 def test_a_folder_that_is_mostly_a_table_without_text_is_refused(tmp_path):
@@ -44,8 +44,8 @@ def test_a_folder_that_is_mostly_a_table_without_text_is_refused(tmp_path):
 
 def test_a_folder_without_text_says_what_it_holds(tmp_path):
     assert "no text files" in refusal(read, tmp_path)
-    write(tmp_path / "a.docx", "PK")
-    assert "pandoc" in refusal(read, tmp_path)
+    write(tmp_path / "a.odt", "PK")
+    assert "soffice" in refusal(read, tmp_path)
 
 
 def test_a_folder_that_datasets_saved(tmp_path):

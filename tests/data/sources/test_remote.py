@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 from data_support import contents, parquet, prepare, read, refusal, token_stream, training_documents
+from document_support import column, pdf
 from hub_stand_in import hub  # noqa: F401
 from support import Recorder, stories, write_jsonl
 
@@ -154,7 +155,8 @@ def test_a_connection_that_always_drops_is_given_up(hub):
 
 
 def test_a_web_page_is_text_if_its_name_says_so(hub):
-    assert read(hub.add_web("a.html", b"<html>A page</html>")) == ["<html>A page</html>"]
+    assert read(hub.add_web("a.html", b"<html>A page</html>")) == ["A page"]
+    assert read(hub.add_web("a.pdf", pdf(column("A paper")))) == ["A paper"]
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.md", "download.php"])

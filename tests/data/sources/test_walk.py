@@ -33,11 +33,11 @@ def test_a_glob_passes_over_what_a_folder_does_unless_it_spells_it_out(tmp_path)
 @pytest.mark.parametrize("source", ["my tunes [old]", "my tunes*/*"])
 def test_a_glob_that_names_a_suffix_reads_it_and_the_refusal_gives_that_glob(source, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, content in {"a.ABC": "X:1", "reels/b.ABC": "X:2", "c.png": "\0", "d.pdf": "%PDF-"}.items():
+    for name, content in {"a.ABC": "X:1", "reels/b.ABC": "X:2", "c.png": "\0", "d.odt": "PK"}.items():
         write(tmp_path / "my tunes [old]" / name, content)
     (pattern,) = shlex.split(refusal(read, source).partition("glob: ")[2])
     assert read(pattern) == ["X:1", "X:2"]
-    assert "pdftotext" in refusal(read, "my*/*.pdf")
+    assert "soffice" in refusal(read, "my*/*.odt")
 
 
 @pytest.mark.parametrize("pattern", ["", "**/*"])
@@ -49,9 +49,9 @@ def test_our_reports_and_exports_are_passed_over_and_counted(pattern, tmp_path):
     write(tmp_path / "model" / "notes.md", "Mine too")
     write(tmp_path / "tokenizer.json", '{"added_tokens": [{"content": "<|endoftext|>"}]}')
     reporter = Recorder()
-    assert sorted(read(tmp_path / pattern, reporter=reporter)) == ["<p>Mine</p>", "Mine too"]
+    assert sorted(read(tmp_path / pattern, reporter=reporter)) == ["Mine", "Mine too"]
     assert "1 overnight report" in reporter.warnings[0] and "4 model files" in reporter.warnings[0]
-    assert len(read(report)) == 1
+    assert len(read(report, keep_markup=True)) == 1
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from overnight.config import DataSettings, Section
+from overnight.data import extraction
 from overnight.data.cache.contents import KindCount
 from overnight.data.formats import READER_VERSION
 from overnight.data.layout import GROUP_SHARDS, MANIFEST, SHARD_TOKENS, TOKENIZER, VALIDATION, is_cache
@@ -27,6 +28,11 @@ BUILD_VERSION = 2
 TEXT_VERSION = f"{READER_VERSION}.{BUILD_VERSION}"
 # The checksums that this process has computed, by path and modification time.
 _checksums: dict[tuple[Path, int], str] = {}
+
+
+def text_version(settings: DataSettings) -> str:
+    """Identify all the code that turns these settings' files into tokens."""
+    return f"{TEXT_VERSION}+{extraction.version()}" if settings.extract else TEXT_VERSION
 
 
 class StoredFile(Section):
@@ -213,6 +219,9 @@ def check_settings(cache: TokenCache, settings: DataSettings) -> None:
         "vocab_size": None if settings.vocab_size == cache.vocab_size else settings.vocab_size,
         "encoding": None if settings.encoding == "utf-8" else encoding_name(settings.encoding),
         "text_field": settings.text_field,
+        "lines": settings.lines or None,
+        "keep_markup": settings.keep_markup or None,
+        "extract": None if made.extract is None else settings.extract,
         "documents": settings.documents,
         "dedup": settings.dedup or None,
         "max_bytes": settings.max_bytes,

@@ -14,7 +14,6 @@ from overnight.config import DataSettings
 from overnight.data.cache import (
     MANIFEST,
     SHARD_TOKENS,
-    TEXT_VERSION,
     TOKENIZER,
     VALIDATION,
     DuplicateExample,
@@ -22,6 +21,7 @@ from overnight.data.cache import (
     Origin,
     StoredFile,
     read_validation,
+    text_version,
 )
 from overnight.data.cache.dedup import KnownText, UniqueReading
 from overnight.data.cache.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
@@ -179,7 +179,7 @@ class _Build:
             tokenizer=_stored(self.folder / TOKENIZER),
             held_out=_stored(self.folder / VALIDATION),
             shards=written.shards,
-            text_version=TEXT_VERSION,
+            text_version=text_version(self.settings),
             contents=spool.contents(ends_documents=tokenizer.eot_id is not None),
             notes=survey["notes"] + unread,
             spelled_special=spool.spelled_special,

@@ -1,9 +1,12 @@
 """How a cache's sources, and the way that they are read, may have changed since it was made."""
 
+from pathlib import Path
+
 from overnight.data.cache import TokenCache
 from overnight.data.cache.build import origins
 from overnight.data.cache.validation import longest_short_document
-from overnight.data.formats.kinds import kind_of, suffix_of
+from overnight.data.formats.kinds import MARKDOWN, kind_of, suffix_of
+from overnight.data.formats.opened import Opened
 from overnight.data.layout import is_cache
 from overnight.data.sources import local
 from overnight.data.sources.corpus import read_documents, resolve_corpus
@@ -35,6 +38,9 @@ def may_read_differently(cache: TokenCache, earlier_documents: int, earlier_byte
         return True
     if resized and earlier_bytes is not None:
         return False
+    # The libraries that extract documents change, and Markdown has lost its front matter.
+    if made.settings.extract or any(map(_has_front_matter, names)):
+        return True
     # JSON's wrappers and the quotes of delimited files are read differently.
     tables = [name for name in names if kind_of(name) in ("json", "csv", None)]
     if any(suffix_of(name) not in ("jsonl", "ndjson") for name in tables):
@@ -42,6 +48,17 @@ def may_read_differently(cache: TokenCache, earlier_documents: int, earlier_byte
     if tables and earlier_documents <= len(names):  # Each may be one wrapper, on one line.
         return True
     return (not recounted or not cache.whole) and _had_short_documents_cut(cache)
+
+
+def _has_front_matter(name: str) -> bool:
+    if suffix_of(name) not in MARKDOWN:
+        return False
+    try:
+        with Path(name).open("rb") as raw:
+            start = Opened(name, raw).decompressed().read(64)
+    except OSError:
+        return True  # It is remote, and may have some.
+    return b"---" in start or b"+++" in start
 
 
 def _had_short_documents_cut(cache: TokenCache) -> bool:
@@ -58,11 +75,11 @@ def _had_short_documents_cut(cache: TokenCache) -> bool:
 
 def unread_files(cache: TokenCache, sources: list[str]) -> list[str]:
     """Return the local files of `sources` that are new or changed since the cache was made."""
-    listed = []
+    listed, settings = [], cache.settings.replace(extract=bool(cache.settings.extract))
     for name in sources:
         if "://" not in name and not is_cache(name) and (local.exists(name) or local.is_glob(name)):
             try:
-                listed += local.local_source(name).files
+                listed += local.local_source(name, settings).files
             except OvernightError:
                 continue  # A run that has its cache needs no sources.
     now = origins(listed)

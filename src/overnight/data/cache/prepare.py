@@ -15,10 +15,10 @@ from overnight.data.cache import (
     FORMAT,
     GROUP_SHARDS,
     SHARD_TOKENS,
-    TEXT_VERSION,
     TokenCache,
     check_settings,
     is_cache,
+    text_version,
 )
 from overnight.data.cache.build import DRAFT, SURVEY, BuildRequest, build, origins
 from overnight.data.cache.dedup import KnownText
@@ -181,7 +181,7 @@ def identity_of(request: BuildRequest) -> str:
     sources += [source for text in request.known for source in text.sources]
     facts = [
         FORMAT,
-        TEXT_VERSION,
+        text_version(request.settings),
         request.settings.model_dump(exclude={"train_tokens", "workers"}),
         request.tokenizer and request.tokenizer.to_json(),
         request.trial,

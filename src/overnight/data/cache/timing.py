@@ -5,7 +5,9 @@ import time
 
 from overnight.data.cache.validation import DuplicateIndex
 from overnight.data.sources.corpus import Corpus
+from overnight.data.sources.estimate import extraction_seconds
 from overnight.data.sources.reading import Reading
+from overnight.data.sources.source import Source
 from overnight.data.tokenizer import Tokenizer
 from overnight.data.tokenizer.encoder import bulk_encoder
 from overnight.data.tokenizer.sample import MergeSample
@@ -21,11 +23,14 @@ _SURVEYS_PER_ENCODING = 1.5
 # Of a tokenizer that is yet to be learned, with gigatoken on one slow core.
 _SECONDS_PER_ENCODED_BYTE = 1 / 100e6
 _BYTES_PER_TOKEN = 4
+_MOST_EXTRACTING = 0.75
 
 
 def may_take_longer(corpus: Corpus, seconds: float) -> bool:
     """Tell whether there is enough local text for a trial to be worth its own time."""
-    return corpus.local_bytes > max(2 * _FEWEST_BYTES, seconds * _SLOWEST_BYTES_PER_SECOND)
+    # Extraction can be slower by any factor.
+    surely_quick = 0 if corpus.absolute.extract else seconds * _SLOWEST_BYTES_PER_SECOND
+    return corpus.local_bytes > max(2 * _FEWEST_BYTES, surely_quick)
 
 
 def affordable_bytes(
@@ -33,10 +38,27 @@ def affordable_bytes(
 ) -> int | None:
     """Return a `data.max_bytes` that can be prepared in `seconds`, or None if all of the text can.
 
-    It is a power of two, so that similar budgets share a cache. The start of a text is slow to read, as
-    when a whole row group comes first, so the trial goes on for a while before it finds against the text.
+    It is a power of two, so that similar budgets share a cache.
     """
     local = [source for source in corpus.sources if source.text_bytes is None]
+    # A trial cannot time extraction: estimating the text's size has extracted its start.
+    pending = extraction_seconds(local, corpus.absolute) if corpus.absolute.extract else 0
+    allowed = min(pending, _MOST_EXTRACTING * seconds)
+    sizes = [_by_trial(corpus, local, tokenizer, capacity, seconds - allowed)]
+    if pending > allowed:
+        sizes.append(corpus.local_bytes * allowed / pending)
+    size = min((each for each in sizes if each is not None), default=None)
+    return None if size is None else 2 ** math.floor(math.log2(max(size, _FEWEST_BYTES)))
+
+
+def _by_trial(
+    corpus: Corpus, local: list[Source], tokenizer: Tokenizer | None, capacity: int, seconds: float
+) -> float | None:
+    """Return the bytes that fit in `seconds`, unless all do.
+
+    The start of a text is slow to read, as when a whole row group comes first, so the trial goes on for a
+    while before it finds against the text.
+    """
     text_bytes = corpus.local_bytes
     # All of the text is surveyed, but no more is encoded than fills the cache.
     encoded_bytes = min(text_bytes, _BYTES_PER_TOKEN * capacity)
@@ -57,11 +79,10 @@ def affordable_bytes(
             if text_bytes * survey + encoded_bytes * encoding <= seconds:
                 return None
             if elapsed >= min(_TRIAL_SHARE * seconds, _LONGEST_TRIAL_SECONDS):
-                size = max(seconds / (survey + encoding), (seconds - encoded_bytes * encoding) / survey)
-                return 2 ** math.floor(math.log2(max(size, _FEWEST_BYTES)))
+                return max(seconds / (survey + encoding), (seconds - encoded_bytes * encoding) / survey)
     # The trial has read all of the text, so only a slow encoder can still need a cut.
     if encoder_time and encoded_bytes * encoder_time > seconds:
-        return 2 ** math.floor(math.log2(max(seconds / encoder_time, _FEWEST_BYTES)))
+        return seconds / encoder_time
     return None
 
 

@@ -13,7 +13,7 @@ from overnight.data.formats.opened import Opened, check_file_signature
 from overnight.errors import OvernightError
 
 # Raise this when an unchanged file comes to give other documents, so that no stale cache is reused.
-READER_VERSION = 2
+READER_VERSION = 3
 
 
 def read_file(file: Opened) -> Iterator[DocumentBatch]:

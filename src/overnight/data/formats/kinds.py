@@ -37,14 +37,42 @@ KINDS = {
     ),
 }
 TABLES = tuple(name for name, kind in KINDS.items() if kind.is_table)
+MARKDOWN = ("md", "markdown", "mdx", "rmd", "qmd")
 _BY_SUFFIX = {suffix: name for name, kind in KINDS.items() for suffix in kind.suffixes.split()}
 _COMPRESSED = ("gz", "gzip", "bz2", "xz", "zst", "zstd")
 
+
+class Extractor(NamedTuple):
+    """A kind of file that the `documents` extra reads as prose. Without that, `KINDS` or nothing reads it."""
+
+    reader: str
+    """Names a function in `data.extraction` from `Opened` to texts."""
+    suffixes: str
+    is_binary: bool = False
+    """It is useless as text, and --encoding does not apply."""
+
+
+EXTRACTORS = {
+    "pdf": Extractor("pdf:read", "pdf", is_binary=True),
+    "docx": Extractor("docx:read", "docx docm", is_binary=True),
+    "epub": Extractor("epub:read", "epub", is_binary=True),
+    "ipynb": Extractor("notebook:read", "ipynb"),
+    "page": Extractor("page:read", "html htm xhtml"),
+    "mhtml": Extractor("mail:read_saved_page", "mhtml mht"),
+    "eml": Extractor("mail:read_message", "eml"),
+    "mbox": Extractor("mail:read_mailbox", "mbox mbx"),
+    "subtitles": Extractor("subtitles:read", "srt vtt ass ssa"),
+}
+_EXTRACTOR_BY_SUFFIX = {suffix: name for name, each in EXTRACTORS.items() for suffix in each.suffixes.split()}
+# The line before each message. A body's own "From " lines, which not every program escapes, have no header below.
+MBOX_SEPARATOR = re.compile(rb"^From (?:.{0,200}\d:\d\d.{0,60}|\S{0,100} ?\r?)\n(?=[!-9;-~]+:)", re.M)
+
 CONVERTERS = {
-    "pdf": "Convert PDF to text first, for example with pdftotext.",
-    "doc": "Convert it to text first, for example with `soffice --convert-to txt`.",
     **dict.fromkeys(
-        ("docx", "odt", "rtf", "epub"), "Convert it to text first, for example with `pandoc -t plain`."
+        ("doc", "odt", "rtf"), "Convert it to DOCX first, for example with `soffice --convert-to docx`."
+    ),
+    **dict.fromkeys(
+        ("mobi", "azw3"), "Convert it to EPUB first, for example with Calibre's `ebook-convert`."
     ),
     **dict.fromkeys(("xlsx", "xls", "ods"), "Save the sheet as CSV in UTF-8 first."),
     **dict.fromkeys(("zip", "tar", "tgz", "7z", "rar"), "Unpack the archive first, and give the folder."),
@@ -70,10 +98,22 @@ def kind_of(name: str) -> str | None:
     return _BY_SUFFIX.get(suffix_of(name))
 
 
+def extractor_of(name: str, start: bytes = b"") -> str | None:
+    """Return the key in `EXTRACTORS`. Mail programs give mailboxes no suffix, so a file's `start` can tell."""
+    if start.startswith(b"%PDF-") or MBOX_SEPARATOR.match(start):
+        return "pdf" if start.startswith(b"%") else "mbox"
+    return _EXTRACTOR_BY_SUFFIX.get(suffix_of(name))
+
+
+def is_binary_document(name: str) -> bool:
+    return (extractor := extractor_of(name)) is not None and EXTRACTORS[extractor].is_binary
+
+
 def names_a_suffix(pattern: str) -> bool:
     """Tell whether a glob ends in a suffix. It then asks for those files, whatever kind they are."""
     return bool(re.search(r"\.[^.*/\\]+\*?$", pattern))
 
 
 def not_text(name: str, suffix: str) -> OvernightError:
-    return OvernightError(f"{name} is a {suffix.upper()} file, not text.", CONVERTERS[suffix])
+    remedy = CONVERTERS.get(suffix, f"To have it read as prose, save it under a name that ends in .{suffix}")
+    return OvernightError(f"{name} is a {suffix.upper()} file, not text.", remedy)

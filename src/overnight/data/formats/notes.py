@@ -75,6 +75,44 @@ NOT_TYPED = Note("Left out {count:,} message{s} without text, such as pictures a
 EMPTY = Note("Skipped {count:,} null or empty record{s} in {where}.")
 SURROGATE = Note("Half of a surrogate pair became U+FFFD in {count:,} record{s} of {where}.")
 
+FRONT_MATTER = Note("Left out the front matter of {where}. data.keep_markup=true keeps it.", is_warning=False)
+PAGE_FURNITURE = Note(
+    "Took the main text of {where}, and left out {count:,} character{s} around it."
+    " data.keep_markup=true reads pages as they are.",
+    is_warning=False,
+)
+RUNNING_HEADS = Note(
+    "Left out {count:,} line{s} of running heads and page numbers in {where}.", is_warning=False
+)
+PAGES_WITHOUT_TEXT = Note(
+    "Skipped {count:,} page{s} with no text layer in {where}, from page {example} on: pictures or scans."
+)
+DAMAGED_PAGES = Note("Skipped {count:,} damaged page{s} in {where}, from page {example} on.")
+CONTENTS = Note("Left out {count:,} line{s} of contents and indexes in {where}.", is_warning=False)
+LICENCE = Note("Left out Project Gutenberg's header and licence in {where}.", is_warning=False)
+EMBEDDED = Note(
+    "Left out {count:,} embedded file{s} in {where}. Saving it in Word turns them into its own text."
+)
+OUTPUTS = Note("Left out {count:,} cell output{s} in {where}.", is_warning=False)
+ROLLING_CAPTIONS = Note("Left out {count:,} line{s} that captions repeat in {where}.", is_warning=False)
+QUOTED_REPLIES = Note(
+    "Left out the quoted or forwarded text of {count:,} message{s} in {where}.", is_warning=False
+)
+SIGNATURES = Note("Left out {count:,} signature{s} in {where}.", is_warning=False)
+ATTACHMENTS = Note("Left out {count:,} attachment{s} in {where}.", is_warning=False)
+EMPTY_MAIL = Note("Skipped {count:,} message{s} with no text of the sender's in {where}.", is_warning=False)
+UNREADABLE_MAIL = Note(
+    "Skipped {count:,} unreadable message{s} in {where} ({example}). For those that declare no charset,"
+    " name one with --encoding."
+)
+UNREADABLE_PARTS = Note("Skipped {count:,} part{s} of a few megabytes in {where}: {example}.")
+
+
+def add(findings: Findings, note: Note, example: str = "", count: int = 1) -> None:
+    """Record something for the user to be told. Of each note, the first example is kept."""
+    before, example = findings.get(note, (0, example))
+    findings[note] = before + count, example
+
 
 def messages(by_file: Mapping[str, Findings]) -> Iterator[tuple[str, bool]]:
     """Yield one message for each note, however many files it applies to, and whether it is a warning."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from overnight.data.formats import notes
-from overnight.data.formats.kinds import TABLES, kind_of, not_text
+from overnight.data.formats.kinds import TABLES, is_binary_document, kind_of, not_text
 from overnight.data.parallel import Workers
 from overnight.errors import OvernightError
 
@@ -43,11 +43,10 @@ class Opened:
     findings: notes.Findings = field(default_factory=dict)
     conversations: bool = False  # Each document is a conversation.
     assistant: str | None = None  # Whom to imitate in a messenger's log.
+    keep_markup: bool = False
 
     def note(self, note: notes.Note, example: str = "", count: int = 1) -> None:
-        """Record something for the user to be told. Of each note, the first example is kept."""
-        before, example = self.findings.get(note, (0, example))
-        self.findings[note] = before + count, example
+        notes.add(self.findings, note, example, count)
 
     def start(self) -> bytes:
         self.raw.seek(0)
@@ -122,7 +121,7 @@ def check_file_signature(name: str, start: bytes, *, may_be_markup: bool) -> Non
     if start.startswith(b"version https://git-lfs"):
         raise OvernightError(f"{name} is a Git LFS pointer, not the data.", "Fetch it with `git lfs pull`.")
     for suffix, signature in {"pdf": b"%PDF-", "zip": b"PK\x03\x04", "rtf": b"{\\rtf1"}.items():
-        if start.startswith(signature):
+        if start.startswith(signature) and not is_binary_document(name):
             raise not_text(name, suffix)
     if kind_of(name) in TABLES and _FENCE.match(start):
         raise OvernightError(

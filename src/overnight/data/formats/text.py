@@ -1,28 +1,51 @@
 """Text files, of any size."""
 
+import re
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from overnight.data.documents import END_OF_TEXT, LONGEST_PIECE, PIECE_BYTES, DocumentBatch, cut_after, pieces
+from overnight.data.formats import notes
+from overnight.data.formats.kinds import MARKDOWN, suffix_of
 from overnight.data.formats.opened import Opened
 
 _SEPARATOR = END_OF_TEXT.encode()
 # Room for a separator, and the newlines before it, of which only the start has been read.
 _MARGIN = 1024
+_FRONT_MATTER = re.compile(
+    r"\s*?(?:---[ \t]*\n(.*?\n)??(?:---|\.\.\.)|\+\+\+[ \t]*\n(.*?\n)??\+\+\+)[ \t]*(?:\n+|\Z)", re.S
+)
+_YAML_KEY = re.compile(r"""["']?[\w$@][\w .:/-]{0,40}["']?:(\s|$)""")
+_LONGEST_FRONT_MATTER = 1 << 16
 
 
 def read_plain(file: Opened) -> Iterator[DocumentBatch]:
     """Split the file into documents at each end-of-text token, and drop the newlines around that."""
-    return _read(file, separated=True)
+    return _read(file.chunks(), separated=True)
 
 
 def read_source(file: Opened) -> Iterator[DocumentBatch]:
     """Read the file as one document, in which a spelled end-of-text token is just text."""
-    return _read(file, separated=False)
+    chunks = file.chunks()
+    if suffix_of(file.name) in MARKDOWN and not file.keep_markup:
+        chunks = chain([without_front_matter("".join(islice(chunks, 2)), file)], chunks)
+    return _read(chunks, separated=False)
 
 
-def _read(file: Opened, *, separated: bool) -> Iterator[DocumentBatch]:
+def without_front_matter(text: str, file: Opened) -> str:
+    """Drop the YAML or TOML that opens a Markdown text. Prose between two rules is no such thing."""
+    if not (found := _FRONT_MATTER.match(text, 0, _LONGEST_FRONT_MATTER)):
+        return text
+    outer = [line for line in (found[1] or "").splitlines() if line[:1] not in " \t#-]}"]
+    if not all(map(_YAML_KEY.match, outer)) or (found[1] and not outer):
+        return text
+    file.note(notes.FRONT_MATTER)
+    return text[found.end() :]
+
+
+def _read(chunks: Iterator[str], *, separated: bool) -> Iterator[DocumentBatch]:
     pending, part, follows_separator = b"", 0, False
-    for chunk in file.chunks():
+    for chunk in chunks:
         pending += chunk.encode()
         segments = pending.split(_SEPARATOR) if separated else [pending]
         for number, pending in enumerate(segments, 1):

@@ -12,11 +12,12 @@ from pathlib import Path
 from overnight.config import DataSettings
 from overnight.data.documents import whole_documents
 from overnight.data.formats import explain_read_errors, kind_by_content
-from overnight.data.formats.kinds import KINDS, Kind, kind_of
+from overnight.data.formats.kinds import EXTRACTORS, KINDS, Kind, kind_of
 from overnight.data.layout import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.sources import local
 from overnight.data.sources.catalogue import catalogue, catalogue_name
 from overnight.data.sources.estimate import estimate_text_bytes
+from overnight.data.sources.extracted import check_remote_documents, decided_extract, is_extracted
 from overnight.data.sources.reading import Reading, opened, trial_bytes
 from overnight.data.sources.source import Source, SourceFile, slug
 from overnight.errors import OvernightError
@@ -121,12 +122,13 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter, among_others: boo
         raise OvernightError(
             "No text was given.", "Name files, a folder, or one of `overnight prepare --list`."
         )
-    sources, valid = (_resolve_all(names, reporter) for names in (settings.sources, settings.valid))
+    sources, valid = (_resolve_all(names, settings, reporter) for names in (settings.sources, settings.valid))
     absolute = settings.replace(
         sources=[source.pinned for source in sources],
         valid=[source.pinned for source in valid],
         encoding=encoding_name(settings.encoding),
         tokenizer=settings.tokenizer and pinned_tokenizer(settings.tokenizer),
+        extract=decided_extract(sources + valid, settings),
     )
     if not among_others:
         refuse_unused_options(sources, valid, absolute)
@@ -169,21 +171,23 @@ def _is_address(name: str) -> bool:
     return bool(re.match(r"[a-zA-Z][a-zA-Z0-9]+://", name))
 
 
-def _resolve_all(names: list[str], reporter: Reporter) -> list[Source]:
-    sources = [_resolve(name, reporter) for name in names]
+def _resolve_all(names: list[str], settings: DataSettings, reporter: Reporter) -> list[Source]:
+    sources = [_resolve(name, settings, reporter) for name in names]
     return list({source.pinned: source for source in sources}.values())
 
 
-def _resolve(name: str, reporter: Reporter) -> Source:
+def _resolve(name: str, settings: DataSettings, reporter: Reporter) -> Source:
     if not _is_address(name) and (local.exists(name) or local.is_glob(name)):
-        return local.local_source(name)
+        return local.local_source(name, settings)
     known = catalogue_name(name)
     if known == "python-stdlib":
         return Source(known, slug(known), local.standard_library, catalogue()[known].licence)
     if known or _is_address(name):
         from overnight.data.sources import remote
 
-        return remote.catalogue_source(known, reporter) if known else remote.address_source(name, reporter)
+        if known:
+            return remote.catalogue_source(known, reporter)
+        return check_remote_documents(remote.address_source(name, reporter), settings)
     folder = local.absolute(name).parent
     beside = (
         [str(Path(name).parent / each.name) for each in folder.glob("*")] if local.exists(str(folder)) else []
@@ -198,6 +202,8 @@ def _resolve(name: str, reporter: Reporter) -> Source:
 
 def _kind(file: SourceFile, settings: DataSettings) -> Kind | None:
     """Return the kind of a file, or None if only reading all of it can tell."""
+    if file.extractor and is_extracted(file, settings):
+        return Kind("", "", is_binary=EXTRACTORS[file.extractor].is_binary)
     if (kind := kind_of(file.name)) or file.url:
         return KINDS.get(kind or "")
     with suppress(OSError, OvernightError), Path(file.name).open("rb") as raw:

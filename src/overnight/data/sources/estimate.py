@@ -1,10 +1,14 @@
 """How much text there is, from reading little of it."""
 
+import math
 from pathlib import Path
 
 from overnight.config import DataSettings
+from overnight.data.extraction.entries import Job, read_entry
 from overnight.data.formats import read_file
 from overnight.data.formats.kinds import TABLES, is_compressed, kind_of
+from overnight.data.parallel import allowed_cores
+from overnight.data.sources.extracted import Extraction, is_extracted
 from overnight.data.sources.reading import Reading, opened
 from overnight.data.sources.source import Source, SourceFile
 from overnight.errors import OvernightError
@@ -12,6 +16,7 @@ from overnight.reporter import Reporter
 
 _SAMPLE_BYTES = 4_000_000
 _USUAL_DOCUMENT_BYTES = 4000
+_SAMPLED_DOCUMENTS = 24
 
 
 def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
@@ -19,26 +24,57 @@ def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
     here = [source for source in sources if source.text_bytes is None]
     elsewhere = sum(source.text_bytes or 0 for source in sources)
     size = documents = 0
-    with Reading(here, settings.replace(workers=1), Reporter()) as reading:
+    with Reading(here, settings, Reporter()) as reading:
         for batch in reading.everything():
             size, documents = size + batch.size, documents + len(batch.texts) * batch.ends
             if size > _SAMPLE_BYTES:
                 break
         else:
             reading.refuse_mostly_skipped()
+        local = [file for source in here for file in source.files]
+        extracted = _sampled(reading.extraction, local)[0] if size > _SAMPLE_BYTES else 0
     if not size and not elsewhere:
         raise OvernightError(
             f"There is no text in {', '.join(settings.sources)}.", "Give a file that is not empty."
         )
     total = elsewhere + size
     if size > _SAMPLE_BYTES:
-        total = elsewhere + max(size, _extrapolated([file for each in here for file in each.files], settings))
+        others = [file for file in local if not is_extracted(file, settings)]
+        total = elsewhere + max(size, int(extracted) + _extrapolated(others, settings))
     if settings.max_bytes:
         streamed = sum(source.text_bytes or 0 for source in sources if source.streamed)
         total = min(total, streamed + settings.max_bytes)
     if not settings.documents or (size and not documents):
         return total
     return min(total, int(settings.documents * (size / documents if size else _USUAL_DOCUMENT_BYTES)))
+
+
+def extraction_seconds(sources: list[Source], settings: DataSettings) -> float:
+    """Estimate how long the documents in these local sources take to extract, less those that are done."""
+    with Reading(sources, settings, Reporter()) as reading:
+        files = [file for source in sources for file in source.files]
+        return _sampled(reading.extraction, files)[1] / min(reading.extraction.processes, allowed_cores())
+
+
+def _sampled(extraction: Extraction, files: list[SourceFile]) -> tuple[float, float]:
+    """Estimate the documents' bytes of text, and the CPU seconds still to be spent, from a few of each format.
+
+    A file's size says little of its text, so the samples are spread over all sizes, and each stands for
+    the files that are next to it in size.
+    """
+    formats: dict[str | None, list[Job]] = {}
+    for file in sorted(filter(extraction.takes, files), key=lambda file: file.size):
+        formats.setdefault(file.extractor, []).extend(extraction.jobs(file))
+    groups = []
+    for jobs in formats.values():
+        step = math.ceil(len(jobs) / _SAMPLED_DOCUMENTS)
+        groups += [jobs[start : start + step] for start in range(0, len(jobs), step)]
+    size = seconds = 0.0
+    samples = [group[len(group) // 2] for group in groups]
+    for group, entry in zip(groups, extraction.pool.entries(samples), strict=True):
+        size += entry.text_bytes * len(group)
+        seconds += entry.seconds * sum(read_entry(job) is None for job in group)
+    return size, seconds
 
 
 def _extrapolated(files: list[SourceFile], settings: DataSettings) -> int:

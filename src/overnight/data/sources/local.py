@@ -7,8 +7,12 @@ import sysconfig
 from collections import Counter
 from pathlib import Path
 
+from overnight.config import DataSettings
+from overnight.data import extraction
 from overnight.data.formats.kinds import (
     CONVERTERS,
+    extractor_of,
+    is_binary_document,
     is_compressed,
     kind_of,
     names_a_suffix,
@@ -16,6 +20,7 @@ from overnight.data.formats.kinds import (
     suffix_of,
 )
 from overnight.data.layout import is_cache, is_mixture
+from overnight.data.sources.extracted import extracts, needs_extraction, without_extra_warning
 from overnight.data.sources.source import Source, SourceFile, slug
 from overnight.data.sources.walk import RUN_OR_CACHE, Walk
 from overnight.errors import OvernightError
@@ -42,9 +47,10 @@ def pinned_path(name: str) -> str:
     return str(absolute(name))
 
 
-def local_source(name: str) -> Source:
-    path, walk = absolute(name), Walk()
+def local_source(name: str, settings: DataSettings) -> Source:
+    path, walk = absolute(name), Walk(skips_page_files=extracts(settings) and not settings.keep_markup)
     warnings: list[str] = []
+    left_out: list[SourceFile] = []
     if is_glob(name):
         if not (matches := walk.matches(pinned_path(name))):
             outside = " outside runs and caches" if RUN_OR_CACHE in walk.passed_over.values() else ""
@@ -52,12 +58,12 @@ def local_source(name: str) -> Source:
                 f"No file matches {name}{outside}.{_passed_over(walk)}",
                 "Check the pattern; `**` looks in subfolders.",
             )
-        files, warnings = _text_files(name, walk, matches)
+        files, left_out, warnings = _text_files(name, walk, matches, settings)
         path = Path(os.path.commonpath(matches))
     elif is_cache(path) or is_mixture(path):
         raise OvernightError(f"{name} is a token cache, not text.", "Give it alone, or give its sources.")
     elif path.is_dir():
-        files, warnings = _text_files(name, walk, [path])
+        files, left_out, warnings = _text_files(name, walk, [path], settings)
         splits = sorted({Path(file.name).parent.name for file in files})
         if len(splits) > 1 and (path / "dataset_dict.json").exists():
             warnings.append(
@@ -66,13 +72,21 @@ def local_source(name: str) -> Source:
             )
     elif suffix_of(name) in CONVERTERS:
         raise not_text(name, suffix_of(name))
+    elif is_binary_document(name) and not extracts(settings):
+        raise needs_extraction(name, settings)
     elif not path.is_file():
         raise OvernightError(f"{name} is a pipe or a device, and text is read twice.", "Save it to a file.")
     else:
         files = [_described(path)]
     if not any(file.size for file in files):
         raise OvernightError(f"There is no text in {name}.", "Give a file that is not empty.")
-    return Source(pinned_path(name), slug(path.name.split(".")[0]), lambda: files, warnings=warnings)
+    return Source(
+        pinned_path(name),
+        slug(path.name.split(".")[0]),
+        lambda: files,
+        warnings=without_extra_warning(name, files, len(left_out), settings) + warnings,
+        has_documents=any(file.extractor for file in files + left_out),
+    )
 
 
 def standard_library() -> list[SourceFile]:
@@ -84,17 +98,28 @@ def standard_library() -> list[SourceFile]:
     return found
 
 
-def _text_files(name: str, walk: Walk, tops: list[Path]) -> tuple[list[SourceFile], list[str]]:
-    """Return the files that hold text, and a warning that counts the others if there are any."""
+def _text_files(
+    name: str, walk: Walk, tops: list[Path], settings: DataSettings
+) -> tuple[list[SourceFile], list[SourceFile], list[str]]:
+    """Return the files that hold text, the documents that need extraction in vain, and warnings of the rest."""
     asked_for = set(tops) if is_glob(name) and names_a_suffix(name) else set()
-    files, others = [], []
+    files, others, can_extract = [], [], extracts(settings)
+    left_out: list[SourceFile] = []
     for path in walk.files(tops):
         suffix = suffix_of(path.name)
-        is_asked_for = path in asked_for and suffix not in CONVERTERS
-        if path.is_file() and (kind_of(path.name) or is_asked_for or (not suffix and _seems_text(path))):
+        is_asked_for = path in asked_for and suffix not in CONVERTERS and not is_binary_document(path.name)
+        if not path.is_file():
+            others.append(path)
+        elif kind_of(path.name) or is_asked_for or (not suffix and _seems_text(path)):
             files.append(_described(path, in_folder=True))
+        elif extractor_of(path.name, b"" if suffix[:1].isalpha() else _start(path)):
+            (files if can_extract else left_out).append(_described(path, in_folder=True))
         else:
             others.append(path)
+    if left_out and not files:
+        raise needs_extraction(f"Each document in {name}", settings)
+    if settings.extract is not None or extraction.is_installed():
+        others += [Path(file.name) for file in left_out]
     suffixes = Counter(suffix_of(path.name) for path in others)
     kinds = ", ".join(f"{count} {f'.{each}' if each else 'other'}" for each, count in suffixes.most_common(8))
     advice = [f".{suffix}: {CONVERTERS[suffix]}" for suffix in suffixes if suffix in CONVERTERS]
@@ -102,12 +127,12 @@ def _text_files(name: str, walk: Walk, tops: list[Path]) -> tuple[list[SourceFil
     if not files:
         raise OvernightError(
             f"{name} holds no text files{f', only {kinds}' if kinds else ''}.{_passed_over(walk)}",
-            " ".join(advice) or "Give text, source code, JSON Lines, CSV, Parquet or Arrow files.",
+            " ".join(advice) or "Give text, documents, source code, JSON Lines, CSV, Parquet or Arrow files.",
         )
     if others:
         skipped = f"Skipped {format_amount(len(others), 'file')} of other kinds in {name}: {kinds}."
-        return files, [" ".join([skipped + _passed_over(walk), *advice])]
-    return files, [_passed_over(walk, f" in {name}").strip()] if walk.passed_over else []
+        return files, left_out, [" ".join([skipped + _passed_over(walk), *advice])]
+    return files, left_out, [_passed_over(walk, f" in {name}").strip()] if walk.passed_over else []
 
 
 def _glob_advice(name: str, others: list[Path], suffixes: Counter[str]) -> list[str]:
@@ -115,7 +140,13 @@ def _glob_advice(name: str, others: list[Path], suffixes: Counter[str]) -> list[
     examples = {suffix_of(path.name): path for path in reversed(others)}
     for suffix, _ in suffixes.most_common(8):
         path = examples[suffix]
-        if suffix and suffix not in CONVERTERS and path.is_file() and _seems_text(path):
+        if (
+            suffix
+            and suffix not in CONVERTERS
+            and not extractor_of(path.name)
+            and path.is_file()
+            and _seems_text(path)
+        ):
             ending = "".join(path.suffixes[-2 if is_compressed(path.name) else -1 :])
             folder = os.path.commonpath(each.parent for each in others) if is_glob(name) else name
             pattern = Path(glob.escape(folder), "**", f"*{glob.escape(ending)}")
@@ -141,6 +172,23 @@ def _seems_text(path: Path) -> bool:
         return False
 
 
+def _start(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(512)
+    except OSError:
+        return b""
+
+
 def _described(path: Path, *, in_folder: bool = False, ours: bool = False) -> SourceFile:
     status = path.stat()
-    return SourceFile(str(path), status.st_size, str(status.st_mtime_ns), in_folder=in_folder, ours=ours)
+    is_known = kind_of(path.name) or extractor_of(path.name)
+    extractor = extractor_of(path.name, b"" if is_known else _start(path))
+    return SourceFile(
+        str(path),
+        status.st_size,
+        str(status.st_mtime_ns),
+        in_folder=in_folder,
+        ours=ours,
+        extractor=extractor,
+    )

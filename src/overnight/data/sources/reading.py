@@ -8,13 +8,21 @@ from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any, Self
 
 from overnight.config import DataSettings
-from overnight.data.documents import DocumentBatch, batches_up_to, first_documents, merged, with_digests
+from overnight.data.documents import (
+    DocumentBatch,
+    batches_up_to,
+    by_lines,
+    first_documents,
+    merged,
+    with_digests,
+)
 from overnight.data.formats import notes, read_file
 from overnight.data.formats.columns import NoTextColumn, OnlyMetadata
 from overnight.data.formats.json_parser import BrokenJson
 from overnight.data.formats.kinds import suffix_of
 from overnight.data.formats.opened import Opened
 from overnight.data.parallel import Workers, default_workers
+from overnight.data.sources.extracted import Extraction
 from overnight.data.sources.source import Source, SourceFile
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
@@ -40,7 +48,9 @@ def trial_bytes(tokens: int) -> int:
 def opened(file: SourceFile, raw: Any, settings: DataSettings, workers: Workers | None = None) -> Opened:
     if file.ours:
         return Opened(file.name, raw, workers=workers)
-    return Opened(file.name, raw, settings.encoding, settings.text_fields, workers)
+    return Opened(
+        file.name, raw, settings.encoding, settings.text_fields, workers, keep_markup=settings.keep_markup
+    )
 
 
 class Reading:
@@ -78,11 +88,14 @@ class Reading:
         self.whole_stages = len(self.stages)
         self.stages += [streamed] if trial and streamed else [[file] for file in streamed]
         self._in_part = {file for file in files(True) if trial or settings.documents}
+        self.extraction = Extraction(settings, lambda file: self.downloads.fetch(file))
+        self.extraction.expect(whole)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.extraction.pool.close()
         self.workers.shutdown(cancel_futures=True)
         self._kept.close()
         if self._downloads:
@@ -144,19 +157,28 @@ class Reading:
         return batches_up_to(first_files(), limit)
 
     def read(self, files: list[SourceFile], *, in_part: bool = False) -> Iterator[DocumentBatch]:
+        self.extraction.expect(files)
         for file in files:
-            with self._open(file, in_part or file in self._in_part) as raw:
-                reader = opened(file, raw, self._settings, self.workers)
-                self._findings[file.name] = reader.findings
-                try:
-                    yield from read_file(reader)
-                except (NoTextColumn, BrokenJson) as error:
-                    # A folder of source code has JSON and CSV files that are no tables of documents.
-                    is_json = suffix_of(file.name) == "json"
-                    is_no_table = isinstance(error, NoTextColumn) or (is_json and error.at_first_record)
-                    if not (file.in_folder and is_no_table):
-                        raise
-                    self._no_text[file] = error
+            if self.extraction.takes(file):
+                self._findings[file.name] = {}
+                batches = self.extraction.read(file, self._findings[file.name])
+            else:
+                batches = self._read_file(file, in_part or file in self._in_part)
+            yield from by_lines(batches) if self._settings.lines else batches
+
+    def _read_file(self, file: SourceFile, in_part: bool) -> Iterator[DocumentBatch]:
+        with self._open(file, in_part) as raw:
+            reader = opened(file, raw, self._settings, self.workers)
+            self._findings[file.name] = reader.findings
+            try:
+                yield from read_file(reader)
+            except (NoTextColumn, BrokenJson) as error:
+                # A folder of source code has JSON and CSV files that are no tables of documents.
+                is_json = suffix_of(file.name) == "json"
+                is_no_table = isinstance(error, NoTextColumn) or (is_json and error.at_first_record)
+                if not (file.in_folder and is_no_table):
+                    raise
+                self._no_text[file] = error
 
     def report(self) -> None:
         """Say what was left out of the files read since the last report."""
@@ -164,7 +186,7 @@ class Reading:
         fresh = {name: findings for name, findings in self._findings.items() if name not in self._reported}
         self._reported.update(fresh)
         skipped = [file for file in self._no_text if fresh.pop(file.name, None) is not None]
-        said = list(notes.messages(fresh))
+        said = [*notes.messages(fresh), *((warning, True) for warning in self.extraction.warnings(fresh))]
         if skipped:
             amount = format_amount(len(skipped), "JSON or table file")
             said.append((f"Skipped {amount} with no text. {self._largest_fault(skipped).cause}", True))
@@ -192,7 +214,8 @@ class Reading:
         return said
 
     def refuse_mostly_skipped(self) -> None:
-        """Refuse a folder whose text may be mostly in tables that could not be read."""
+        """Refuse a folder whose text may be mostly in documents or tables that could not be read."""
+        self.extraction.refuse_mostly_unreadable([file for stage in self.stages for file in stage])
         metadata = {file for file, fault in self._no_text.items() if isinstance(fault, OnlyMetadata)}
         unread = [file for file in self._no_text if file not in metadata]
         size = sum(file.size for stage in self.stages for file in stage if file not in metadata)

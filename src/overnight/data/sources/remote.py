@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 from overnight.data.formats.kinds import (
     CONVERTERS,
     TABLES,
+    extractor_of,
+    is_binary_document,
     is_compressed,
     kind_of,
     names_a_suffix,
@@ -93,13 +95,20 @@ def dataset_file(repository: str, revision: str, path: str, reporter: Reporter) 
 def _source(
     pinned: str, name: str, files: list[SourceFile], licence: str | None, *, streamed: bool
 ) -> Source:
+    files = [replace(file, extractor=extractor_of(file.name)) for file in files]
     size = sum(file.size for file in files)
     # A server that does not tell a size most likely makes the file as it goes, so it is small.
     text_bytes = int(sum(file.size * _usual_expansion(file) for file in files)) or 10**6
-    return Source(pinned, slug(name), lambda: files, licence, size, len(files), text_bytes, streamed=streamed)
+    source = Source(
+        pinned, slug(name), lambda: files, licence, size, len(files), text_bytes, streamed=streamed
+    )
+    source.has_documents = any(file.extractor for file in files)
+    return source
 
 
 def _usual_expansion(file: SourceFile) -> float:
+    if is_binary_document(file.name):
+        return 0.1
     return 2.5 if is_compressed(file.name) else 1.7 if kind_of(file.name) == "parquet" else 1
 
 

@@ -16,6 +16,7 @@ class SourceFile:
     title: str | None = None  # Of a Project Gutenberg book.
     in_folder: bool = False  # The user did not name it.
     ours: bool = False  # From the catalogue, so --encoding and --text-field are not about it.
+    extractor: str | None = None  # What the `documents` extra would read it as.
 
     @property
     def on_hub(self) -> bool:
@@ -41,6 +42,7 @@ class Source:
     vocab_size: int | None = None
     tokenizer: str | None = None
     warnings: list[str] = field(default_factory=list)  # Of files that were left out of a folder.
+    has_documents: bool = False  # Its text depends on the `documents` extra.
 
     @cached_property
     def files(self) -> list[SourceFile]:

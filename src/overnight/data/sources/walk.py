@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -13,6 +14,10 @@ from overnight.data.layout import is_cache, is_mixture
 RUN_OR_CACHE = "run or cache folder"
 _CLUTTER = {"__pycache__", "__macosx", "desktop.ini", "thumbs.db"}
 _PACKAGES = {"node_modules", "site-packages"}
+# Where browsers and Word put the scripts, styles and frames of a saved page, in their several languages.
+_PAGE_FILES = re.compile(
+    r"(.+)[_.-](files|Dateien|fichiers|archivos|arquivos|file|bestanden|filer|pliki|fld)"
+)
 # What `datasets` saves beside its Arrow files, and `transformers` or our export beside weights.
 _DATASETS_FILES = {"dataset_info.json", "state.json", "dataset_dict.json"}
 _TOKENIZER_FILES = {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}
@@ -25,7 +30,8 @@ _MODEL_FILES = _TOKENIZER_FILES | {
 class Walk:
     """The walk lists each file once, however many links lead to it, and records what it passes over."""
 
-    def __init__(self) -> None:
+    def __init__(self, skips_page_files: bool = False) -> None:
+        self._skips_page_files = skips_page_files
         self.passed_over: dict[Path, str] = {}  # What each is, as a noun.
         self._taken: dict[Path, Path] = {}  # By where each file really is.
         self._expanded: set[tuple[Path, int]] = set()
@@ -93,10 +99,12 @@ class Walk:
             self.passed_over[folder] = RUN_OR_CACHE
         elif folder.name in _PACKAGES or _holds(folder, "pyvenv.cfg"):
             self.passed_over[folder] = "package folder"
+        elif self._skips_page_files and _holds_page_files(folder):
+            self.passed_over[folder] = "saved page's folder"
         return folder not in self.passed_over
 
     def _takes(self, path: Path) -> bool:
-        if path.name.lower() in _CLUTTER:
+        if path.name.lower() in _CLUTTER or path.name.startswith("~$"):  # Word's lock files.
             return False
         # Unlike `resolve`, `realpath` does not raise on a link to itself.
         folder = path.parent
@@ -124,6 +132,11 @@ def _holds(folder: Path, name: str) -> bool:
 def _is_run_or_cache(folder: Path) -> bool:
     is_run = _holds(folder, "run.json") and _holds(folder, "config.yaml")
     return is_run or is_cache(folder) or is_mixture(folder)
+
+
+def _holds_page_files(folder: Path) -> bool:
+    page = _PAGE_FILES.fullmatch(folder.name)
+    return bool(page and any(_holds(folder.parent, page[1] + suffix) for suffix in (".html", ".htm")))
 
 
 def _model_files(folder: Path) -> set[str]:

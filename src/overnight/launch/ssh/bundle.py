@@ -69,7 +69,7 @@ def run_bundle(run: Run, settings: Settings, folder: str) -> Bundle:
 
 def _add_settings(bundle: Bundle, run: Run, settings: Settings, folder: str, inside: str = "") -> None:
     def sent(sources: list[str]) -> list[str]:
-        return [_add_source(bundle, source, folder) for source in sources]
+        return [_add_source(bundle, source, folder, settings.data) for source in sources]
 
     data = _with_caches(run, settings.data)
     if all(map(is_cache, data.sources)):
@@ -124,14 +124,15 @@ def _is_here(source: str) -> bool:
     return Path(source).is_absolute() and (local.exists(source) or local.is_glob(source))
 
 
-def _add_source(bundle: Bundle, source: str, folder: str) -> str:
+def _add_source(bundle: Bundle, source: str, folder: str, data: DataSettings) -> str:
     """Add only the files that training would read. They keep their paths, and so their order."""
     if not Path(source).is_absolute():
         return source  # The host downloads it.
     if is_cache(source):
         paths = sorted(path for path in Path(source).iterdir() if path.is_file())
     else:
-        paths = [Path(file.name) for file in local.local_source(source).files]
+        listed = local.local_source(source, data.replace(extract=bool(data.extract))).files
+        paths = [Path(file.name) for file in listed]
     bundle.contents.update({_mirrored(path): path for path in paths})
     return f"{glob.escape(folder) if local.is_glob(source) else folder}/{_mirrored(Path(source))}"
 

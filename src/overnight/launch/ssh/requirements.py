@@ -13,6 +13,7 @@ from overnight.config import Settings
 def requirements(settings: Settings) -> list[str]:
     """List our own dependencies, with the extras that these settings use. The host evaluates their markers."""
     used = [*settings.training.loggers, *(["hf"] if settings.base else [])]
+    used += ["documents"] if settings.data.extract else []
     wanted = []
     for line in metadata.requires("overnight") or []:
         requirement = Requirement(line)

@@ -1,0 +1,35 @@
+"""Why a file gives no prose, and the limits."""
+
+from typing import NamedTuple
+
+MAX_PAGES = 10_000
+MAX_UNPACKED_BYTES = 100_000_000
+MAX_CPU_SECONDS = 300
+MAX_MEMORY_BYTES = 4_000_000_000
+
+
+class Reason(NamedTuple):
+    phrase: str  # It follows "3 files".
+    remedy: str
+
+
+SCAN = Reason("with no text layer, as in a scan", "Add one first, for example with `ocrmypdf`.")
+LOCKED = Reason("locked by a password or DRM", "Save a copy that is not locked.")
+DAMAGED = Reason("damaged, cut short or of another format", "Fetch or save such a file again.")
+TOO_LARGE = Reason("over a limit", "Split such a file, or convert it to plain text.")
+ENCODING = Reason(
+    "not in the expected encoding",
+    "Where a file declares none, name it with --encoding (such as cp1252), which holds for all such files.",
+)
+NO_PROSE = Reason("with no prose", "To train on the markup of pages, add --set data.keep_markup=true")
+
+
+class Unreadable(Exception):
+    def __init__(self, reason: Reason, detail: str = "") -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
+
+
+def require_small(size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise Unreadable(TOO_LARGE, f"its text and markup take over {MAX_UNPACKED_BYTES // 10**6} MB")

@@ -1,0 +1,195 @@
+"""Mail: what each sender wrote, without headers, quoted replies, signatures and attachments."""
+
+import email
+import re
+from collections.abc import Iterator
+from email.message import Message
+from email.utils import collapse_rfc2231_value
+from functools import cache
+from typing import Any
+
+from overnight.data.extraction import markup, page
+from overnight.data.extraction.blocks import join_blocks
+from overnight.data.extraction.decoding import declared_in_markup, decode, read_all
+from overnight.data.extraction.faults import DAMAGED, NO_PROSE, Unreadable
+from overnight.data.extraction.paragraphs import unwrap
+from overnight.data.formats import notes
+from overnight.data.formats.kinds import MBOX_SEPARATOR
+from overnight.data.formats.opened import Opened
+
+_LANGUAGES = ["en", "de", "fr", "es", "it", "nl", "da", "sv", "pl", "cs", "ja", "ko", "zh"]
+# Where Gmail, Yahoo, Proton and Thunderbird put the earlier message. Outlook's has a header instead.
+_QUOTE_CLASSES = {
+    "gmail_quote",
+    "yahoo_quoted",
+    "protonmail_quote",
+    "moz-cite-prefix",
+    "moz-forward-container",
+}
+_SIGNATURE_CLASSES = {"gmail_signature", "gmail_signature_prefix", "moz-signature"}
+_HEADER_LINE = re.compile(r"\*?\w[\w -]{0,20}[:：]")
+_RULE = re.compile(r"[-_]{2,}[^-_]{0,40}[-_]{2,}|[-_]{20,}|.{0,30}(forwarded|weitergeleitet).{0,20}:", re.I)
+_DATE_OR_ADDRESS = re.compile(r"\d\d|@")
+_LONGEST_ATTRIBUTION = 200  # The library's patterns take cubic time.
+
+
+def read_message(file: Opened) -> Iterator[str]:
+    message = email.message_from_bytes(read_all(file).removeprefix(b"\xef\xbb\xbf").lstrip())
+    if not message.keys():
+        raise Unreadable(DAMAGED, "it has no mail headers")
+    yield _own_text(message, file)
+
+
+def read_mailbox(file: Opened) -> Iterator[str]:
+    before, *messages = MBOX_SEPARATOR.split(read_all(file).removeprefix(b"\xef\xbb\xbf"))
+    if before.strip():
+        raise Unreadable(DAMAGED, 'it does not begin with a "From " line')
+    faults = []
+    for content in messages:
+        try:
+            text = _own_text(email.message_from_bytes(re.sub(rb"\n>(>*From )", rb"\n\1", content)), file)
+        except Unreadable as fault:
+            faults.append(fault)
+            file.note(notes.UNREADABLE_MAIL, fault.detail)
+            continue
+        if not text:
+            file.note(notes.EMPTY_MAIL)
+        yield text
+    if faults and len(faults) == len(messages):
+        raise faults[0]
+
+
+def read_saved_page(file: Opened) -> Iterator[str]:
+    """Read MHTML, in which a browser saves a page as the first part of a mail."""
+    parts = email.message_from_bytes(read_all(file)).walk()
+    if (first := next((part for part in parts if part.get_content_type() == "text/html"), None)) is None:
+        raise Unreadable(NO_PROSE)
+    yield page.main_text(_decoded(first, file), file)
+
+
+def _own_text(message: Message, file: Opened) -> str:
+    return "\n\n".join(filter(None, _bodies(message, file)))
+
+
+def _bodies(part: Any, file: Opened) -> Iterator[str]:
+    kind = part.get_content_type()
+    if part.get_content_disposition() == "attachment" or (kind != "text/html" and part.get_filename()):
+        file.note(notes.ATTACHMENTS)
+    elif kind == "multipart/alternative" and part.is_multipart():
+        # The plain text is the nearer to what was typed, unless it is empty.
+        forms = [each for each in part.get_payload() if each.is_multipart() or each.get_payload().strip()]
+        if forms:
+            yield from _bodies(min(forms, key=lambda form: form.get_content_type() != "text/plain"), file)
+    elif kind.startswith("multipart/") and part.is_multipart():
+        for each in part.get_payload():
+            yield from _bodies(each, file)
+    elif kind == "text/html":
+        root = markup.parse(_decoded(part, file))
+        quotes = [each for each in root.iterdescendants() if _is_quote(each)]
+        if quotes:
+            file.note(notes.QUOTED_REPLIES)
+        markup.drop(quotes + [each for name in _SIGNATURE_CLASSES for each in root.find_class(name)])
+        yield _without_quotes(join_blocks(markup.to_blocks(root)), file)
+    elif kind == "text/plain":
+        text = _without_quotes(_decoded(part, file), file)
+        if str(part.get_param("format", "")).lower() == "flowed":  # RFC 3676 marks its soft line breaks.
+            space = "" if str(part.get_param("delsp", "")).lower() == "yes" else " "
+            yield re.sub(r"(?m)^ ", "", text).replace(" \n\n", "\n\n").replace(" \n", space)
+        else:
+            yield unwrap(text)
+    else:
+        file.note(notes.ATTACHMENTS)
+
+
+def _decoded(part: Any, file: Opened) -> str:
+    content = part.get_payload(decode=True) or b""
+    declared = part.get_param("charset") and collapse_rfc2231_value(part.get_param("charset"))
+    if not declared and part.get_content_type() == "text/html":
+        declared = declared_in_markup(content)
+    return decode(content, declared, file.encoding)
+
+
+def _is_quote(element: Any) -> bool:
+    return (element.tag == "blockquote" and element.get("type") == "cite") or bool(
+        _QUOTE_CLASSES.intersection(markup.roles(element))
+    )
+
+
+def _without_quotes(text: str, file: Opened) -> str:
+    """Drop quoted lines with their attribution, and all from a signature or an unmarked earlier message on."""
+    lines = text.split("\n")
+    kept: list[str] = []
+    has_quote = False
+    for number, line in enumerate(lines):
+        if (line.lstrip(" ").startswith(">") and not line.startswith(">>> ")) or (
+            line.startswith(">") and has_quote
+        ):
+            has_quote = True
+            _drop_attribution(kept)
+            kept.append("")
+            continue
+        if line == "-- " or (line == "--" and len(lines) - number < 12):
+            file.note(notes.SIGNATURES)
+            break
+        if _begins_earlier_message(lines, number):
+            has_quote = True
+            while kept and (not kept[-1].strip() or _RULE.fullmatch(kept[-1].strip())):
+                kept.pop()
+            break
+        kept.append(line)
+    if has_quote:
+        file.note(notes.QUOTED_REPLIES)
+    _drop_attribution(kept, known_only=True)
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip("\n").rstrip()
+
+
+def _drop_attribution(kept: list[str], known_only: bool = False) -> None:
+    """Drop the line, or the wrapped two, that say who wrote the quote below."""
+    while kept and not kept[-1].strip():
+        kept.pop()
+    if not kept or not kept[-1].rstrip().endswith((":", "：")):
+        return
+    if len(kept) > 1 and not _is_attribution(kept[-1]) and _is_attribution(f"{kept[-2]} {kept[-1]}"):
+        del kept[-2:]
+    elif _is_attribution(kept[-1]) or (
+        # In a language that the library does not know, an address or a time of day gives it away.
+        not known_only
+        and len(kept[-1]) < _LONGEST_ATTRIBUTION
+        and re.search(r"@|\d:\d\d| wr[io]tes?:", kept[-1])
+    ):
+        kept.pop()
+
+
+def _is_attribution(line: str) -> bool:
+    line = " ".join(line.split())
+    is_likely = (
+        len(line) < _LONGEST_ATTRIBUTION and line.endswith((":", "：")) and _DATE_OR_ADDRESS.search(line)
+    )
+    return bool(is_likely and _reply_header().fullmatch(line))
+
+
+def _begins_earlier_message(lines: list[str], number: int) -> bool:
+    """Tell whether an earlier message follows without quote marks, as Outlook and forwards have it."""
+    line = lines[number].strip()
+    ahead = [each.strip()[:_LONGEST_ATTRIBUTION] for each in lines[number : number + 8] if each.strip()]
+    if line.endswith((":", "：")) and _is_attribution(line):
+        has_time = re.search(r"@|\d:\d\d", line)
+        return bool(has_time) and not any(each.startswith(">") for each in ahead)
+    if line.startswith("--") and _reply_header().fullmatch(line[:_LONGEST_ATTRIBUTION]):
+        return not any(each.startswith(">") for each in ahead[:2])
+    # The library takes any two labelled lines for headers, such as an invitation's "Date:" and "To:".
+    labelled = [each for each in ahead[:5] if _HEADER_LINE.match(each)]
+    if not _HEADER_LINE.match(line) or len(labelled) < 3:
+        return False
+    found = _reply_header().match(headers := "\n".join(labelled))
+    # Outlook leaves out the address of a sender whom it knows, and then gives four lines or more.
+    is_whole = found and found[0].count("\n") >= 3 and re.search(r"\d:\d\d", headers)
+    return bool(found and ("@" in line or is_whole))
+
+
+@cache
+def _reply_header() -> re.Pattern[str]:
+    """Return mail-parser-reply's pattern. Its own parser keeps only the top, and loses answers between quotes."""
+    from mailparser_reply.parser import EmailMessage
+
+    return EmailMessage("", languages=_LANGUAGES).HEADER_REGEX

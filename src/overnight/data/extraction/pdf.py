@@ -1,0 +1,128 @@
+"""PDF files, through PDFium."""
+
+import ctypes
+import re
+import struct
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import pypdfium2
+from pypdfium2 import raw as pdfium
+
+from overnight.data.extraction.decoding import read_all
+from overnight.data.extraction.faults import DAMAGED, LOCKED, MAX_PAGES, SCAN, TOO_LARGE, Unreadable
+from overnight.data.extraction.paragraphs import Line, body_size, join_lines
+from overnight.data.extraction.running_heads import drop_running_heads
+from overnight.data.formats import notes
+from overnight.data.formats.kinds import is_compressed
+from overnight.data.formats.opened import Opened
+
+_HELD_BYTES = 1 << 25  # A larger file is read piece by piece: it is mostly images.
+# PDFium puts this, with no line break, in place of a hyphen at the end of a line.
+_HYPHEN = "\ufffe"
+_UNMAPPED = re.compile("[\0-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
+_TWO_BOXES = struct.Struct("8f").unpack
+_CONTENTS_LINE = re.compile(r"(\. ?){5} ?[\divx][\divx, -]*$")
+_SYMBOL_BULLET = re.compile("^[\x7f\uf0a7\uf0b7\uf0d8\uf0fc] ")
+
+
+def read(file: Opened) -> Iterator[str]:
+    content = read_all(file) if is_compressed(file.name) else file.raw.read(_HELD_BYTES)
+    try:
+        document = pypdfium2.PdfDocument(file.raw if file.raw.read(1) else content)
+    except pypdfium2.PdfiumError as error:
+        is_locked = error.err_code in (pdfium.FPDF_ERR_PASSWORD, pdfium.FPDF_ERR_SECURITY)
+        raise Unreadable(LOCKED if is_locked else DAMAGED) from None
+    with closing(document):
+        if len(document) > MAX_PAGES:
+            raise Unreadable(TOO_LARGE, f"it has {len(document):,} pages, and the limit is {MAX_PAGES:,}")
+        pages = [_read_page(document.raw, number, file) for number in range(len(document))]
+    size = body_size(pages)
+    if dropped := drop_running_heads(pages, size):
+        file.note(notes.RUNNING_HEADS, count=dropped)
+    text = join_lines(pages, size)
+    if not text:
+        raise Unreadable(DAMAGED if notes.DAMAGED_PAGES in file.findings else SCAN)
+    yield text
+
+
+def _read_page(document: Any, number: int, file: Opened) -> list[Line]:
+    page = pdfium.FPDF_LoadPage(document, number)
+    if not page:
+        file.note(notes.DAMAGED_PAGES, str(number + 1))
+        return []
+    characters = pdfium.FPDFText_LoadPage(page)
+    try:
+        count = max(0, pdfium.FPDFText_CountChars(characters))
+        buffer = (ctypes.c_ushort * (2 * count + 1))()
+        length = max(0, pdfium.FPDFText_GetText(characters, 0, count, buffer) - 1)
+        text = ctypes.string_at(buffer, 2 * length).decode("utf-16-le", "replace")
+        sample = text[:200]
+        # A font without a map to Unicode gives its glyphs' numbers.
+        if not text.strip() or 4 * len(_UNMAPPED.findall(sample)) > len(sample):
+            if pdfium.FPDFPage_CountObjects(page):
+                file.note(notes.PAGES_WITHOUT_TEXT, str(number + 1))
+            return []
+        lines = _lines(characters, text, is_aligned=len(text) == count)
+        if ". . . . ." not in text and "......" not in text:
+            return lines
+        kept = [line for line in lines if not _CONTENTS_LINE.search(line.text[-40:])]
+        if len(kept) < len(lines):
+            file.note(notes.CONTENTS, count=len(lines) - len(kept))
+        return kept
+    finally:
+        pdfium.FPDFText_ClosePage(characters)
+        pdfium.FPDF_ClosePage(page)
+
+
+def _lines(characters: Any, text: str, is_aligned: bool) -> list[Line]:
+    """Place each line by its first and last characters. Asking for every character would triple the time."""
+    boxes = (pdfium.FS_RECTF * 2)()
+    to_first, to_last = ctypes.pointer(boxes[0]), ctypes.pointer(boxes[1])
+    get_box = pdfium.FPDFText_GetLooseCharBox if is_aligned else _box_by_text_index(text)
+    lines: list[Line] = []
+    position, previous_y, previous_right = 0, 1e9, 0.0
+    # Every character keeps its position: a hyphen and its line break share one.
+    for whole in text.replace(_HYPHEN, "\0\n").split("\n"):
+        start, words = position, whole.strip()
+        position += len(whole) + (words[-1:] != "\0")
+        if not words:
+            continue
+        if whole[0] == " ":
+            start += len(whole) - len(whole.lstrip())
+        get_box(characters, start, to_first)
+        get_box(characters, start + len(words) - 1, to_last)
+        left, top, first_right, bottom, last_left, last_top, right, last_bottom = _TWO_BOXES(boxes)
+        if words[-1] == "\0":
+            words = words[:-1] + "-"
+        y, size = -last_bottom, last_top - last_bottom
+        if not -0.5 < top - bottom - size < 0.5:  # A bullet, an initial or a footnote's mark.
+            get_box(characters, start + len(words[: len(words) // 2 + 1].rstrip()) - 1, to_last)
+            y, size = -boxes[1].bottom, boxes[1].top - boxes[1].bottom
+            words = _SYMBOL_BULLET.sub("• ", words)
+        pitch = first_right - left
+        if not -0.01 < right - last_left - pitch < 0.01:
+            pitch = 0.0
+        if right < left:  # Right-to-left text is mirrored, so that lines begin on the left.
+            left, right = -first_right, -last_left
+        if abs(y - previous_y) < 0.6 * size and -size < left - previous_right < 2 * size:
+            # PDFium sometimes breaks a line at a superscript.
+            lines[-1].text += words if left - previous_right < 0.15 * size else f" {words}"
+            lines[-1].right = right
+        else:
+            lines.append(Line(words, left, right, y, size if size > 0 else 1.0, pitch))
+        previous_y, previous_right = y, right
+    return lines
+
+
+def _box_by_text_index(text: str) -> Any:
+    """Return `FPDFText_GetLooseCharBox` for a page whose text and characters are numbered differently."""
+    wide = [found.start() for found in re.finditer("[\U00010000-\U0010ffff]", text)]
+
+    def get_box(characters: Any, position: int, box: Any) -> None:
+        index = pdfium.FPDFText_GetCharIndexFromTextIndex(characters, position + bisect_left(wide, position))
+        pdfium.FPDFText_GetLooseCharBox(characters, index, box)
+
+    return get_box

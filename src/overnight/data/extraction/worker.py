@@ -1,0 +1,99 @@
+"""A process that extracts one file after another, for `pool.py`.
+
+Processes are needed because PDFium allows one thread, and so that a file that crashes a library, or takes
+all the memory or time, costs only itself. Each line of input is a `Job`, and each gets a line in reply: null
+once its entry is written, or the fault that kept it from that.
+"""
+
+import gc
+import io
+import json
+import mmap
+import os
+import pkgutil
+import re
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from overnight.data.extraction import faults
+from overnight.data.extraction.entries import Entry, Job, write_entry
+from overnight.data.extraction.faults import Unreadable
+from overnight.data.formats.kinds import MBOX_SEPARATOR
+from overnight.data.formats.opened import Opened
+
+# Control characters, soft hyphens, zero-width spaces, halves of surrogate pairs, and fonts' private symbols.
+_INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\xad\u200b\u2060\ud800-\uf8ff\ufeff\ufffe\uffff]+")
+
+
+def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
+    reader = pkgutil.resolve_name(f"{__package__}.{job.reader}")
+    started, file = time.process_time(), Opened(job.name, raw, job.encoding)
+    try:
+        if job.part:
+            file.raw = _messages_from(raw, *job.part)
+        if file.start().startswith(b"version https://git-lfs"):
+            raise Unreadable(faults.DAMAGED, "a Git LFS pointer: run `git lfs pull`")
+        texts = [_INVISIBLE.sub("", text).replace("\xa0", " ") for text in reader(file)]
+        texts = [text for text in texts if text.strip()]
+        if not (texts or job.part):
+            raise Unreadable(faults.NO_PROSE)
+        return Entry(None, file.findings, time.process_time() - started), texts
+    except Unreadable as error:
+        fault = error
+    except (MemoryError, RecursionError):
+        fault = Unreadable(faults.TOO_LARGE, "it takes too much memory, or is nested too deeply")
+    except ImportError:
+        raise
+    except Exception as error:  # Each library has errors of its own for bytes that it cannot parse.
+        fault = Unreadable(faults.DAMAGED, " ".join(str(error).split())[:80])
+    return Entry(fault, {}, time.process_time() - started), []
+
+
+def _messages_from(raw: BinaryIO, start: int, end: int) -> BinaryIO:
+    """Return the whole messages of a mailbox that begin between these offsets."""
+    with mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as mailbox:
+        first = MBOX_SEPARATOR.search(mailbox, start, end + 2000)
+        start = 0 if not start else first.start() if first else end
+        if start >= end:
+            return io.BytesIO()
+        following = MBOX_SEPARATOR.search(mailbox, end)
+        end = following.start() if following else len(mailbox)
+        faults.require_small(end - start)
+        return io.BytesIO(mailbox[start:end])
+
+
+def _serve() -> None:
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # What a library prints must not be taken for a reply.
+    if sys.platform == "linux":
+        import resource
+
+        with suppress(ValueError):  # The limit is lower already.
+            resource.setrlimit(resource.RLIMIT_DATA, (faults.MAX_MEMORY_BYTES, faults.MAX_MEMORY_BYTES))
+    gc.set_threshold(100_000)  # A page makes many small objects, and no cycles.
+    for line in sys.stdin:
+        job = Job(*json.loads(line))
+        if sys.platform != "win32":
+            signal.setitimer(signal.ITIMER_PROF, faults.MAX_CPU_SECONDS)  # Its signal ends the process.
+        reply: list[object] | None = None
+        try:
+            with Path(job.path).open("rb") as raw:
+                extracted = extract(job, raw)
+        except ImportError as error:
+            reply = ["import", str(error)]
+        except OSError as error:
+            reply = ["read", error.strerror]
+        else:
+            try:
+                write_entry(job, *extracted)
+            except OSError as error:
+                reply = ["write", error.errno, error.strerror]
+        print(json.dumps(reply), file=replies)
+
+
+if __name__ == "__main__":
+    _serve()

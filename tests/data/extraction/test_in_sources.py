@@ -1,0 +1,162 @@
+"""Documents among a run's sources: through the worker processes, the extraction cache and the settings."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from data_support import prepare, read, refusal, training_documents, write
+from document_support import LOCKED_PDF, SCAN, column, docx, paragraph, pdf
+from support import Recorder, stories
+
+from overnight import files
+from overnight.config import DataSettings, Settings
+from overnight.data import documents
+from overnight.data.cache.timing import affordable_bytes
+from overnight.data.extraction import pool
+from overnight.data.sources import estimate
+from overnight.data.sources.corpus import resolve_corpus
+
+PAGE = "<html><body><p class='x'>A page.</p></body></html>"
+NOTE = "---\ntitle: A note\ntags:\n  - a\n---\n\nA note."
+ENVELOPE = "From ann@example.com Mon May  3 10:00:00 2021\nSubject: Hi\n\n"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    contents = {
+        "a.md": NOTE,
+        "b.PDF": pdf(column("A paper.")),
+        "c.docx": docx(paragraph("A letter.")),
+        "~$c.docx": "lock",
+        "d.html": PAGE,
+        "d_files/app.js": "let x",
+        "Inbox": f"{ENVELOPE}A mail.\n",
+    }
+    for name, content in contents.items():
+        write(tmp_path / "text" / name, content)
+    return tmp_path / "text"
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The worker processes that have been started."""
+    processes, real = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: processes.append(real(*a, **k)) or processes[-1])
+    return processes
+
+
+def test_a_folder_is_extracted_once_and_each_unreadable_file_is_named(folder, started):
+    for name, content in {"e.pdf": SCAN, "f.pdf": LOCKED_PDF, "g.epub": b"PK"}.items():
+        write(folder / name, content)
+    expected, told = ["A mail.", "A note.", "A paper.", "A letter.", "A page."], Recorder()
+    assert read(folder, reporter=told, workers=2) == expected
+    assert len(started) == 2 and all(process.poll() is not None for process in started)
+    for name, reason in {"e.pdf": "ocrmypdf", "f.pdf": "password", "g.epub": "damaged"}.items():
+        assert sum(name in warning and reason in warning for warning in told.warnings) == 1
+
+    assert read(folder, reporter=(again := Recorder())) == expected and again.warnings == told.warnings
+    assert read(folder / "b.PDF", f"{folder}/*.docx") == ["A paper.", "A letter."]
+    assert read(folder, keep_markup=True) == ["A mail.", NOTE, "A paper.", "A letter.", PAGE, "let x"]
+    assert "The input gives no text" in refusal(read, folder / "e.pdf")
+    assert "Most of the input" in refusal(read, f"{folder}/*.pdf", folder / "a.md")
+    assert read(folder / "e.pdf", folder / "a.md") == ["A note."]
+    assert "--encoding is for" in refusal(read, folder / "b.PDF", encoding="cp1252")
+    assert len(started) == 2
+
+    write(folder / "c.docx", docx(paragraph("A longer letter.")))
+    for entry in (files.home() / "extracted").iterdir():
+        if b"A paper." in entry.read_bytes():
+            os.truncate(entry, entry.stat().st_size - 1)
+    assert read(folder / "b.PDF", folder / "c.docx", workers=1) == ["A paper.", "A longer letter."]
+
+
+def test_a_file_that_kills_its_reader_costs_only_itself(folder, started, monkeypatch):
+    real = pool.Pool._process
+
+    def dying(self, job):
+        process = real(self, job)
+        if job.name.endswith(".PDF"):
+            process.kill()
+        return process
+
+    monkeypatch.setattr(pool.Pool, "_process", dying)
+    told = Recorder()
+    assert read(folder / "b.PDF", folder / "c.docx", reporter=told, workers=1) == ["A letter."]
+    assert "b.PDF (its reader crashed" in told.warnings[0]
+
+
+def test_a_mailbox_is_shared_out_in_parts_and_sized_from_a_few(tmp_path, monkeypatch):
+    texts = [*stories(40), "Long. " * 600 + "End.", "Last."]
+    mailbox = write(tmp_path / "a.mbox", "".join(f"{ENVELOPE}{text}\n\n" for text in texts))
+    monkeypatch.setattr(pool, "MAILBOX_PART_BYTES", 300)
+    monkeypatch.setattr(estimate, "_SAMPLE_BYTES", 100)
+    corpus = resolve_corpus(DataSettings(sources=[mailbox], workers=1), Recorder())
+    assert corpus.text_bytes == pytest.approx(sum(map(len, texts)), rel=0.5)
+    assert read(mailbox, workers=1) == texts
+
+
+def test_a_time_budget_counts_the_extraction_that_is_still_to_do(folder, monkeypatch):
+    corpus = resolve_corpus(DataSettings(sources=[folder / "a.md"]), Recorder())
+    corpus = type(corpus)(corpus.sources, [], corpus.absolute.replace(extract=True), 10**8)
+    assert affordable_bytes(corpus, None, 10**9, 60) is None
+    monkeypatch.setattr("overnight.data.cache.timing.extraction_seconds", lambda *_: 600)
+    assert 10**8 / 40 < affordable_bytes(corpus, None, 10**9, 60) < 10**8 / 10
+
+
+def test_without_the_extra_pages_are_read_as_they_are(folder, monkeypatch):
+    from overnight.launch.ssh.requirements import requirements
+
+    def host_gets_it(source):
+        data = resolve_corpus(DataSettings(sources=[source]), Recorder()).absolute
+        return any(line.startswith("pypdfium2") for line in requirements(Settings(data=data)))
+
+    assert host_gets_it(folder) and not host_gets_it(folder / "a.md")
+    monkeypatch.setitem(sys.modules, "trafilatura", None)
+    corpus, told = resolve_corpus(DataSettings(sources=[folder]), Recorder()), Recorder()
+    assert read(folder, reporter=told) == [f"{ENVELOPE}A mail.\n", "A note.", PAGE, "let x"]
+    (warning,) = told.warnings
+    assert "`documents` extra" in warning and "skips 2 documents" in warning and '"pypdfium2' in warning
+    for source, settings in [(folder / "b.PDF", {}), (f"{folder}/*.docx", {}), (folder, {"extract": True})]:
+        assert "`documents` extra" in refusal(read, source, **settings)
+    assert not host_gets_it(folder)
+    # A host that has the extra reads the same text under these settings.
+    monkeypatch.undo()
+    assert corpus.absolute.extract is False and PAGE in read(folder, extract=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("\ufeff---\r\ntitle: A\r\n# remark\r\ntags: [a,\r\n  b]\r\n...\r\nText.", "Text."),
+        ('+++\ntitle = "A"\n+++\n\n# Text\n\n---\na: b\n---\n', "# Text\n\n---\na: b\n---\n"),
+        ("---\n---\nText.", "Text."),
+        ("---\n\nA motto between rules.\n\n---\nText.", None),
+        ("---\n# A heading\n---\nText.", None),
+        ("---\ntitle: never closed", None),
+    ],
+)
+def test_front_matter(tmp_path, text, expected):
+    assert read(write(tmp_path / "a.md", text)) == [expected or text]
+    assert read(write(tmp_path / "a.yaml", "---\na: b\n---\nc: d")) == ["---\na: b\n---\nc: d"]
+
+
+def test_each_line_is_a_document(tmp_path):
+    names = [f"name{number}" for number in range(200)]
+    path = write(
+        tmp_path / "names.txt", "\ufeff" + "\r\n".join(names[:100]) + "\r\n \r\n" + "\n".join(names[100:])
+    )
+    cache = prepare(path, lines=True, tokenizer="char")
+    assert sorted([*training_documents(cache), *cache.validation_documents()]) == sorted(names)
+    assert "data.lines" in refusal(prepare, path, lines=True, out=prepare(path, tokenizer="char").path)
+    assert read(write(tmp_path / "a.jsonl", '{"text": "a\\r\\nb"}\n{"text": "c"}'), lines=True) == [
+        "a",
+        "b",
+        "c",
+    ]
+
+
+def test_lines_are_whole_where_a_large_file_is_cut_into_pieces(tmp_path):
+    lines = [f"{number} words on a line" for number in range(60_000)]
+    lines.insert(5, "long " * documents.PIECE_BYTES)
+    assert read(write(tmp_path / "a.txt", "\n".join(lines)), lines=True) == lines
