@@ -2,6 +2,7 @@
 
     python benchmarks/evaluation.py DATA hellaswag-1000
     python benchmarks/evaluation.py DATA all-lambada
+    python benchmarks/evaluation.py DATA replies GSM8K_FILE
     python benchmarks/evaluation.py DATA lm-eval PYTHON [--rows 32] [--batch 16] [--task NAME]... [--served]
 
 DATA is the folder of the files named in FILES. PYTHON belongs to an environment of its own, made with
@@ -69,6 +70,26 @@ def all_lambada(options):
     for row in results:
         print(f"{row.metric}: {row.value:.4f} on {row.n:,} rows. Quoted: {GPT2_SMALL['lambada', row.metric]}")
     return all(abs(row.value / GPT2_SMALL["lambada", row.metric] - 1) < 0.002 for row in results)
+
+
+def batched_replies(options):
+    """GSM8K's middle batch by length, as `eval` forms it, against the same questions one at a time."""
+    from overnight.evaluation.tasks import load_benchmark
+    from overnight.models.generation import Continuation, Sampling, generate_together
+    from overnight.reporter import Reporter
+
+    model, (task,) = gpt2(), load_benchmark(f"gsm8k={options.file}", None, "utf-8", Reporter()).tasks
+    prompts = (f"Question: {question.messages[0]['content']}\nAnswer:" for question in task.examples)
+    rows = [Continuation(model, prompt, Sampling(32, temperature=0)) for prompt in prompts]
+    rows = sorted(rows, key=lambda row: len(row.prompt_ids))[len(rows) // 2 :][:16]
+    started = time.process_time()
+    together, between = generate_together(rows), time.process_time()
+    alone, ended = ["".join(row) for row in rows], time.process_time()
+    print(
+        f"{sum(map(str.__eq__, together, alone))} of {len(rows)} replies are the same. {between - started:.1f} CPU"
+        f" seconds against {ended - between:.1f}: {(ended - between) / (between - started):.1f} times as fast."
+    )
+    return together == alone
 
 
 def against_lm_eval(options):
@@ -172,6 +193,9 @@ def main():
     proofs = parser.add_subparsers(required=True)
     proofs.add_parser("hellaswag-1000").set_defaults(proof=hellaswag_1000)
     proofs.add_parser("all-lambada").set_defaults(proof=all_lambada)
+    replies = proofs.add_parser("replies")
+    replies.set_defaults(proof=batched_replies)
+    replies.add_argument("file")
     peer = proofs.add_parser("lm-eval")
     peer.set_defaults(proof=against_lm_eval)
     peer.add_argument("python")

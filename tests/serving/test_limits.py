@@ -120,6 +120,17 @@ def test_bad_options_are_refused_before_a_model_is_loaded(server, monkeypatch):
     assert "does not exist" in refused()
 
 
+def test_off_loopback_any_host_name_will_do_but_no_other_origin(trained_run, monkeypatch):
+    monkeypatch.setattr("overnight.serving.server.is_loopback", lambda _: False)
+    headers = {"Host": "my-server.example", "Authorization": "Bearer sesame"}
+    with (
+        overnight.serve(trained_run, port=0, api_key="sesame", wait=False) as server,
+        httpx.Client(base_url=server.url, headers=headers, timeout=120) as http,
+    ):
+        assert http.get("/v1/models", headers={"Origin": "https://my-server.example"}).is_success
+        assert http.get("/v1/models", headers={"Origin": "https://other.example"}).status_code == 403
+
+
 @posix_only
 def test_the_command_serves_with_a_key_until_ctrl_c(trained_run, monkeypatch):
     monkeypatch.setenv("OVERNIGHT_API_KEY", "sesame")

@@ -84,10 +84,10 @@ def test_an_answer_is_streamed_and_can_be_stopped(tab, server, gate):
 def test_markup_stays_text_and_a_phone_needs_no_sideways_scrolling(tab):
     say(tab, "Page?")
     expect_messages(tab, "Page?", MARKUP)
-    say(tab, MARKUP + "w" * 50)
+    say(tab, f"```html\n{MARKUP}\n```\n{'w' * 50}")
     expect(tab.locator(".assistant")).to_have_count(2)
     for _ in range(2):
-        expect(tab.locator(".user").last).to_have_text(MARKUP + "w" * 50)
+        expect(tab.locator(".user").last.locator("pre, p")).to_have_text([MARKUP, "w" * 50])
         assert tab.locator("main img").count() == 0 and tab.evaluate("window.ran") is None
         assert tab.eval_on_selector_all("html, main", "all => all.map(each => each.scrollWidth)") == [
             360,
@@ -101,7 +101,7 @@ def test_markup_stays_text_and_a_phone_needs_no_sideways_scrolling(tab):
 
 def test_a_base_model_gets_a_completion_box(tab, trained_run):
     expected = "A fox" + overnight.load(trained_run).generate("A fox", max_tokens=9, temperature=0)
-    tab.get_by_label("Most tokens").fill("9")
+    tab.get_by_label("Max tokens").fill("9")
     tab.select_option("#model", "run")
     tab.fill("#text", "A fox")
     expect(tab.locator("#message")).to_be_hidden()

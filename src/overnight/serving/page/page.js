@@ -111,7 +111,7 @@ async function answer(messages) {
   state.messages = [...messages, reply];
   const reason = await generate("chat/completions", request, (piece) => {
     reply.content += piece;
-    following(() => $("messages").lastElementChild.querySelector("p").append(piece));
+    following(() => $("messages").lastElementChild.replaceWith(drawMessage(reply)));
   });
   reply.note = { length: "cut off at its limit", stopped: "stopped", failed: "broken off" }[reason];
   const refused = reason === "failed" && !reply.content;
@@ -169,9 +169,20 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+// Of Markdown, only fenced code is set apart. A fence that is still open runs to the end.
 function drawMessage({ role, content, model, note }) {
-  const caption = model ? [element("small", {}, [model, note].filter(Boolean).join(" · "))] : [];
-  return element("article", { className: role }, ...caption, element("p", { dir: "auto" }, content));
+  const caption = model ? [element("small", {}, [label(model), note].filter(Boolean).join(" · "))] : [];
+  const parts = content.split(/\n?^```[\w+#-]*$\n?/m).flatMap((text, index, all) => {
+    if (index % 2) return element("pre", {}, text);
+    return text.trim() || all.length === 1 ? element("p", { dir: "auto" }, all.length > 1 ? text.trim() : text) : [];
+  });
+  return element("article", { className: role }, ...caption, ...parts);
+}
+
+// A model on the Hub is shown without its owner, unless another would then look the same.
+function label(id) {
+  const short = (name) => name.split("/").at(-1);
+  return models.some((other) => other.id !== id && short(other.id) === short(id)) ? id : short(id);
 }
 
 function draw() {
@@ -183,7 +194,7 @@ function draw() {
   for (const [part, visible] of Object.entries(shown)) $(part).hidden = !visible;
   $("model").disabled = $("clear").disabled = $("text").readOnly = $("messages").ariaBusy = Boolean(running);
   $("send").textContent = chat ? "Send" : "Continue";
-  $("welcome").querySelector("h2").textContent = id;
+  $("welcome").querySelector("h2").textContent = label(id);
   $("welcome").querySelector("p").textContent = `Ask it something. It remembers ${context.toLocaleString("en")} tokens.`;
   $("messages").replaceChildren(...state.messages.map(drawMessage));
   $("text").value = state.text;
@@ -207,7 +218,7 @@ async function connect() {
   }
   showError(null);
   if (!model()) state.model = models[0].id;
-  $("model").replaceChildren(...models.map(({ id }) => new Option(id, id, false, id === state.model)));
+  $("model").replaceChildren(...models.map(({ id }) => new Option(label(id), id, false, id === state.model)));
   for (const part of ["model", "clear", "show-settings", "composer"]) $(part).hidden = false;
   $("login").hidden = true;
   drawSettings();
