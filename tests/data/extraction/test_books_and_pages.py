@@ -117,11 +117,18 @@ def test_a_page_gives_its_main_text():
     assert "Took the main text of a.html" in said("a.html", page(article))
 
 
+def test_a_page_of_several_posts_gives_them_all():
+    posts = [f"Post {number}. {LONG * 3}" for number in range(4)]
+    assert prose(
+        "a.html", page("</article><article>".join(f"<p>{post}</p>" for post in posts))
+    ) == "\n\n".join(posts)
+
+
 def test_a_short_page_and_an_empty_one():
     assert prose("a.html", page("<p>One line.</p><p>And two.</p>")) == "One line.\n\nAnd two."
     assert prose("a.html.gz", gzip.compress(b"<p>Packed.</p>")) == "Packed."
     for empty in ("", '<div id="app"></div><script>start()</script>'):
-        assert fault("a.html", empty).reason == faults.NO_PROSE
+        assert fault("a.html", empty).reason == faults.ONLY_MARKUP
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,8 @@ def mail(text=None, html=None, **options):
         f"-----Original Message-----\n{OUTLOOK}",
         f"---------- Forwarded message ---------\n{OUTLOOK}",
         "Von: Bob <bob@example.com>\nGesendet: 3. Mai 2021 10:00\nAn: Ann\nBetreff: Hi\n\nEARLIER",
+        "On 3 May 2021, at 10:00, Bob Brown\n<bob@example.com>\nwrote:\n> EARLIER",
+        "Sent from my iPhone",
         "-- \nAnn, Ferry Company",
     ],
 )

@@ -90,6 +90,15 @@ def test_headings_and_text_that_pages_share_are_not_running_heads():
     assert prose("a.pdf", pdf(*pages)) == "\n\n".join(f"Chapter {n}\n\n{paragraphs(1)[0]}" for n in (1, 2, 3))
 
 
+def test_pages_with_nothing_but_a_repeated_line_are_text_unless_it_is_stamped_on_a_scan():
+    pages = [column(f"This is slide {number} of the talk.") for number in (1, 2, 3)]
+    assert prose("a.pdf", pdf(*pages)).count("of the talk") == 3
+    stamped = (
+        "BI /W 1 /H 1 /BPC 8 /CS /G /F /AHx ID 80> EI BT /Times 9 Tf 72 20 Td (Scanned with an app) Tj ET"
+    )
+    assert fault("a.pdf", pdf(stamped, stamped)).reason == faults.SCAN
+
+
 def test_each_fault_is_told_apart(monkeypatch):
     good = column("Some words.")
     assert fault("a.pdf", SCAN).reason == faults.SCAN

@@ -9,19 +9,22 @@ MAX_MEMORY_BYTES = 4_000_000_000
 
 
 class Reason(NamedTuple):
-    phrase: str  # It follows "3 files".
-    remedy: str
+    phrase: str  # It follows "Skipped 3 files".
+    remedy: str = ""
 
 
 SCAN = Reason("with no text layer, as in a scan", "Add one first, for example with `ocrmypdf`.")
 LOCKED = Reason("locked by a password or DRM", "Save a copy that is not locked.")
-DAMAGED = Reason("damaged, cut short or of another format", "Fetch or save such a file again.")
-TOO_LARGE = Reason("over a limit", "Split such a file, or convert it to plain text.")
+DAMAGED = Reason("as damaged, cut short or of another format", "Fetch or save such a file again.")
+TOO_LARGE = Reason("as too large", "Split such a file, or convert it to plain text.")
 ENCODING = Reason(
-    "not in the expected encoding",
+    "in another encoding than expected",
     "Where a file declares none, name it with --encoding (such as cp1252), which holds for all such files.",
 )
-NO_PROSE = Reason("with no prose", "To train on the markup of pages, add --set data.keep_markup=true")
+ONLY_MARKUP = Reason(
+    "with markup and no main text", "To train on the markup, add --set data.keep_markup=true"
+)
+EMPTY = Reason("with no text")
 
 
 class Unreadable(Exception):

@@ -11,7 +11,7 @@ from typing import Any
 from overnight.data.extraction import markup, page
 from overnight.data.extraction.blocks import join_blocks
 from overnight.data.extraction.decoding import declared_in_markup, decode, read_all
-from overnight.data.extraction.faults import DAMAGED, NO_PROSE, Unreadable
+from overnight.data.extraction.faults import DAMAGED, Unreadable
 from overnight.data.extraction.paragraphs import unwrap
 from overnight.data.formats import notes
 from overnight.data.formats.kinds import MBOX_SEPARATOR
@@ -63,7 +63,7 @@ def read_saved_page(file: Opened) -> Iterator[str]:
     """Read MHTML, in which a browser saves a page as the first part of a mail."""
     parts = email.message_from_bytes(read_all(file)).walk()
     if (first := next((part for part in parts if part.get_content_type() == "text/html"), None)) is None:
-        raise Unreadable(NO_PROSE)
+        raise Unreadable(DAMAGED, "it holds no page")
     yield page.main_text(_decoded(first, file), file)
 
 
@@ -73,7 +73,7 @@ def _own_text(message: Message, file: Opened) -> str:
 
 def _bodies(part: Any, file: Opened) -> Iterator[str]:
     kind = part.get_content_type()
-    if part.get_content_disposition() == "attachment" or (kind != "text/html" and part.get_filename()):
+    if part.get_content_disposition() == "attachment":
         file.note(notes.ATTACHMENTS)
     elif kind == "multipart/alternative" and part.is_multipart():
         # The plain text is the nearer to what was typed, unless it is empty.
@@ -110,9 +110,8 @@ def _decoded(part: Any, file: Opened) -> str:
 
 
 def _is_quote(element: Any) -> bool:
-    return (element.tag == "blockquote" and element.get("type") == "cite") or bool(
-        _QUOTE_CLASSES.intersection(markup.roles(element))
-    )
+    is_cited = element.tag == "blockquote" and element.get("type") == "cite"
+    return is_cited or not _QUOTE_CLASSES.isdisjoint(markup.roles(element))
 
 
 def _without_quotes(text: str, file: Opened) -> str:
@@ -121,39 +120,47 @@ def _without_quotes(text: str, file: Opened) -> str:
     kept: list[str] = []
     has_quote = False
     for number, line in enumerate(lines):
-        if (line.lstrip(" ").startswith(">") and not line.startswith(">>> ")) or (
-            line.startswith(">") and has_quote
-        ):
+        # Until there has been a quote, three marks are Python's prompt.
+        if line.lstrip(" ").startswith(">") and (has_quote or not line.lstrip(" ").startswith(">>> ")):
             has_quote = True
-            _drop_attribution(kept)
+            _drop_attribution(kept, above_quote=True)
             kept.append("")
-            continue
-        if line == "-- " or (line == "--" and len(lines) - number < 12):
+        elif line == "-- " or (line == "--" and len(lines) - number < 12):
             file.note(notes.SIGNATURES)
             break
-        if _begins_earlier_message(lines, number):
+        elif (":" in line or "：" in line or line.startswith("--")) and _begins_earlier_message(
+            lines, number
+        ):
             has_quote = True
             while kept and (not kept[-1].strip() or _RULE.fullmatch(kept[-1].strip())):
                 kept.pop()
             break
-        kept.append(line)
+        else:
+            kept.append(line)
     if has_quote:
         file.note(notes.QUOTED_REPLIES)
-    _drop_attribution(kept, known_only=True)
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip("\n").rstrip()
+    _drop_attribution(kept, above_quote=False)
+    text = re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip("\n").rstrip()
+    before, _, last = text.rpartition("\n")
+    if _sent_from().fullmatch(last):
+        file.note(notes.SIGNATURES)
+        return before.rstrip()
+    return text
 
 
-def _drop_attribution(kept: list[str], known_only: bool = False) -> None:
-    """Drop the line, or the wrapped two, that say who wrote the quote below."""
+def _drop_attribution(kept: list[str], above_quote: bool) -> None:
+    """Drop the last line, or the wrapped few, if they say who wrote a quote."""
     while kept and not kept[-1].strip():
         kept.pop()
     if not kept or not kept[-1].rstrip().endswith((":", "：")):
         return
-    if len(kept) > 1 and not _is_attribution(kept[-1]) and _is_attribution(f"{kept[-2]} {kept[-1]}"):
-        del kept[-2:]
-    elif _is_attribution(kept[-1]) or (
-        # In a language that the library does not know, an address or a time of day gives it away.
-        not known_only
+    for count in (1, 2, 3):
+        if _is_attribution(" ".join(kept[-count:])):
+            del kept[-count:]
+            return
+    # In a language that the library does not know, an address or a time of day gives it away.
+    if (
+        above_quote
         and len(kept[-1]) < _LONGEST_ATTRIBUTION
         and re.search(r"@|\d:\d\d| wr[io]tes?:", kept[-1])
     ):
@@ -162,9 +169,7 @@ def _drop_attribution(kept: list[str], known_only: bool = False) -> None:
 
 def _is_attribution(line: str) -> bool:
     line = " ".join(line.split())
-    is_likely = (
-        len(line) < _LONGEST_ATTRIBUTION and line.endswith((":", "：")) and _DATE_OR_ADDRESS.search(line)
-    )
+    is_likely = len(line) < _LONGEST_ATTRIBUTION and _DATE_OR_ADDRESS.search(line)
     return bool(is_likely and _reply_header().fullmatch(line))
 
 
@@ -172,9 +177,9 @@ def _begins_earlier_message(lines: list[str], number: int) -> bool:
     """Tell whether an earlier message follows without quote marks, as Outlook and forwards have it."""
     line = lines[number].strip()
     ahead = [each.strip()[:_LONGEST_ATTRIBUTION] for each in lines[number : number + 8] if each.strip()]
-    if line.endswith((":", "：")) and _is_attribution(line):
-        has_time = re.search(r"@|\d:\d\d", line)
-        return bool(has_time) and not any(each.startswith(">") for each in ahead)
+    for said in (line, " ".join(ahead[:2])):
+        if said.endswith((":", "：")) and re.search(r"@|\d:\d\d", line) and _is_attribution(said):
+            return not any(each.startswith(">") for each in ahead)
     if line.startswith("--") and _reply_header().fullmatch(line[:_LONGEST_ATTRIBUTION]):
         return not any(each.startswith(">") for each in ahead[:2])
     # The library takes any two labelled lines for headers, such as an invitation's "Date:" and "To:".
@@ -193,3 +198,12 @@ def _reply_header() -> re.Pattern[str]:
     from mailparser_reply.parser import EmailMessage
 
     return EmailMessage("", languages=_LANGUAGES).HEADER_REGEX
+
+
+@cache
+def _sent_from() -> re.Pattern[str]:
+    """Return the pattern of "Sent from my iPhone" and the like."""
+    from mailparser_reply.constants import MAIL_LANGUAGES
+
+    starts = (MAIL_LANGUAGES[language].get("sent_from") for language in _LANGUAGES)
+    return re.compile(rf"({'|'.join(filter(None, starts))})( \w+){{0,4}}(<\S+>)?")

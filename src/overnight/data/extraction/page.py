@@ -7,12 +7,14 @@ from typing import Any
 from overnight.data.extraction import markup
 from overnight.data.extraction.blocks import Block, join_blocks
 from overnight.data.extraction.decoding import declared_in_markup, decode, read_all
+from overnight.data.extraction.faults import ONLY_MARKUP, Unreadable
 from overnight.data.formats import notes
 from overnight.data.formats.opened import Opened
 
 _FURNITURE = "//nav | //aside | //footer[not(ancestor::blockquote)] | //*[@role='navigation']"
 _FURNITURE_NAMES = ("nav", "menu", "sidebar", "footer", "banner", "cookie", "comment", "share", "advert")
 _MOST_LINK_SHARE = 0.02
+_SHORTEST_PARAGRAPH = 60
 _SHORTEST_MAIN_TEXT = 250  # Below this, trafilatura gives up and returns the whole page as one line.
 # trafilatura would delete these with their text.
 _KEPT = "//time | //math | //figure[.//pre or .//blockquote]"
@@ -25,7 +27,9 @@ _TAGS = {
 
 def read(file: Opened) -> Iterator[str]:
     content = read_all(file)
-    yield main_text(decode(content, declared_in_markup(content), file.encoding), file)
+    if not (text := main_text(decode(content, declared_in_markup(content), file.encoding), file)):
+        raise Unreadable(ONLY_MARKUP)
+    yield text
 
 
 def main_text(page: str, file: Opened) -> str:
@@ -35,11 +39,18 @@ def main_text(page: str, file: Opened) -> str:
     if not _has_furniture(root, shown):
         return join_blocks(markup.to_blocks(root))
     markup.drop(root.xpath(_FURNITURE))
-    text = join_blocks(_main_blocks(deepcopy(root)))
-    if len(text) < _SHORTEST_MAIN_TEXT:
-        main = root.xpath("//main | //article")[:1] or [root]
-        markup.drop([*_named_furniture(main[0]), *root.xpath("//body/header | //form")])
-        text = join_blocks(markup.to_blocks(main[0]))
+    blocks = _main_blocks(deepcopy(root))
+    text = join_blocks(blocks)
+    is_short = len(text) < _SHORTEST_MAIN_TEXT
+    # A wrapper around the main text may be named for the sidebar that it also holds.
+    probe = "".join(max((block.text for block in blocks), key=len, default="").split())[2:42]
+    named = [each for each in _named_furniture(root) if not _holds(each, probe, is_short)]
+    markup.drop([*named, *root.xpath("//body/header | //form[not(.//p)]")])
+    # trafilatura takes one post of a page that has many.
+    if is_short or sum(map(_prose_letters, root.iter("p"))) > 2 * _letters(text):
+        articles = root.xpath("//article[not(ancestor::article)]")
+        main = root.xpath("//main")[:1] or articles or [root]
+        text = join_blocks(block for each in main for block in markup.to_blocks(each))
     if text and shown > _letters(text):
         file.note(notes.PAGE_FURNITURE, count=shown - _letters(text))
     return text
@@ -57,6 +68,19 @@ def _named_furniture(root: Any) -> list[Any]:
         each: f"{each.get('class')} {each.get('id')}".lower() for each in root.iterdescendants("div", "ul")
     }
     return [each for each, name in names.items() if any(word in name for word in _FURNITURE_NAMES)]
+
+
+def _holds(element: Any, probe: str, is_short: bool) -> bool:
+    if is_short:
+        return bool(element.xpath(".//main | .//article | .//h1"))
+    return probe in "".join(element.text_content().split())
+
+
+def _prose_letters(paragraph: Any) -> int:
+    letters = _letters(paragraph.text_content()) - sum(
+        _letters(link.text_content()) for link in paragraph.iter("a")
+    )
+    return letters if letters > _SHORTEST_PARAGRAPH else 0
 
 
 def _main_blocks(root: Any) -> list[Block]:

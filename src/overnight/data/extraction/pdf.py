@@ -14,7 +14,7 @@ from pypdfium2 import raw as pdfium
 from overnight.data.extraction.decoding import read_all
 from overnight.data.extraction.faults import DAMAGED, LOCKED, MAX_PAGES, SCAN, TOO_LARGE, Unreadable
 from overnight.data.extraction.paragraphs import Line, body_size, join_lines
-from overnight.data.extraction.running_heads import drop_running_heads
+from overnight.data.extraction.running_heads import find_running_heads
 from overnight.data.formats import notes
 from overnight.data.formats.kinds import is_compressed
 from overnight.data.formats.opened import Opened
@@ -39,13 +39,22 @@ def read(file: Opened) -> Iterator[str]:
         if len(document) > MAX_PAGES:
             raise Unreadable(TOO_LARGE, f"it has {len(document):,} pages, and the limit is {MAX_PAGES:,}")
         pages = [_read_page(document.raw, number, file) for number in range(len(document))]
-    size = body_size(pages)
-    if dropped := drop_running_heads(pages, size):
-        file.note(notes.RUNNING_HEADS, count=dropped)
+        size = body_size(pages)
+        heads = find_running_heads(pages, size)
+        # Slides and forms may be little but lines that repeat. On a picture, those are a scanner's stamp.
+        if 2 * len(heads) > sum(map(len, pages)) and not _begins_with_picture(document):
+            heads = {line for line in heads if len(line.text) < 8}
+    if heads:
+        file.note(notes.RUNNING_HEADS, count=len(heads))
+        pages = [[line for line in lines if line not in heads] for lines in pages]
     text = join_lines(pages, size)
     if not text:
         raise Unreadable(DAMAGED if notes.DAMAGED_PAGES in file.findings else SCAN)
     yield text
+
+
+def _begins_with_picture(document: pypdfium2.PdfDocument) -> bool:
+    return any(document[0].get_objects([pdfium.FPDF_PAGEOBJ_IMAGE]))
 
 
 def _read_page(document: Any, number: int, file: Opened) -> list[Line]:

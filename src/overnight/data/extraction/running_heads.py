@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from operator import attrgetter
 
 from overnight.data.extraction.paragraphs import Line
@@ -16,8 +16,8 @@ _NUMBER = re.compile(r"\d{1,6}")
 _MOST_ROWS = 3
 
 
-def drop_running_heads(pages: list[list[Line]], size: float) -> int:
-    """Remove the lines that nearby pages repeat in the same place, and bare page numbers. Return how many."""
+def find_running_heads(pages: list[list[Line]], size: float) -> set[Line]:
+    """Return the lines that nearby pages repeat in the same place, and bare page numbers."""
     margins = [list(_margin_rows(lines, size)) for lines in pages]
     keys = [
         {line: _keys(line, number, size) for rows in margin for row in rows for line in row}
@@ -33,18 +33,13 @@ def drop_running_heads(pages: list[list[Line]], size: float) -> int:
     counts = Counter((round(line.y), round(line.size)) for line in repeated)
     places = {place for place, count in counts.items() if 2 * count > len(pages)}
     heads = repeated | {line for each in keys for line in each if (round(line.y), round(line.size)) in places}
-    count = 0
-    for number, margin in enumerate(margins):
-        dropped: set[Line] = set()
-        for rows in margin:
-            for row in rows:
-                if not any(line in heads or _is_page_number(line, size) for line in row):
-                    break
-                dropped.update(row)
-        if dropped:
-            count += len(dropped)
-            pages[number] = [line for line in pages[number] if line not in dropped]
-    return count
+    found: set[Line] = set()
+    for rows in chain.from_iterable(margins):
+        for row in rows:
+            if not any(line in heads or _is_page_number(line, size) for line in row):
+                break
+            found.update(row)
+    return found
 
 
 def _is_page_number(line: Line, size: float) -> bool:

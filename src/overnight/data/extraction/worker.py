@@ -40,7 +40,7 @@ def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
         texts = [_INVISIBLE.sub("", text).replace("\xa0", " ") for text in reader(file)]
         texts = [text for text in texts if text.strip()]
         if not (texts or job.part):
-            raise Unreadable(faults.NO_PROSE)
+            raise Unreadable(faults.EMPTY)
         return Entry(None, file.findings, time.process_time() - started), texts
     except Unreadable as error:
         fault = error
@@ -74,6 +74,7 @@ def _serve() -> None:
 
         with suppress(ValueError):  # The limit is lower already.
             resource.setrlimit(resource.RLIMIT_DATA, (faults.MAX_MEMORY_BYTES, faults.MAX_MEMORY_BYTES))
+    sys.setrecursionlimit(10_000)  # Old pages leave hundreds of elements open.
     gc.set_threshold(100_000)  # A page makes many small objects, and no cycles.
     for line in sys.stdin:
         job = Job(*json.loads(line))

@@ -123,7 +123,9 @@ class Extraction:
         """Name those of these files that were skipped, with one warning for each reason."""
         wanted = set(names)
         skipped = [file for file in self.unreadable if file.name in wanted]
-        return [f"Skipped {described}. {reason.remedy}" for reason, described in self._by_reason(skipped)]
+        return [
+            f"Skipped {described}. {reason.remedy}".strip() for reason, described in self._by_reason(skipped)
+        ]
 
     def refuse_mostly_unreadable(self, listed: list[SourceFile]) -> None:
         """Refuse input that is mostly unreadable both by files and by bytes: one scan outweighs many notes."""
@@ -131,10 +133,12 @@ class Extraction:
         sizes = [sum(file.size for file in each) for each in (skipped, listed)]
         if 2 * len(skipped) > len(listed) and 2 * sizes[0] >= sizes[1]:
             reasons, described = zip(*self._by_reason(skipped), strict=True)
-            some = len(skipped) < len(listed)
+            remedies = [reason.remedy for reason in reasons if reason.remedy]
+            subject = "The input"
+            if len(skipped) < len(listed):
+                subject, remedies = "Most of the input", [*remedies, "Naming only the other files works too."]
             raise OvernightError(
-                f"{'Most of the' if some else 'The'} input gives no text: {'; '.join(described)}.",
-                " ".join([*(reason.remedy for reason in reasons), *["Or give only the other files."][:some]]),
+                f"{subject} gives no text. Skipped {'; '.join(described)}.", " ".join(remedies)
             )
 
     def _by_reason(self, skipped: list[SourceFile]) -> Iterator[tuple[Reason, str]]:
