@@ -370,7 +370,18 @@ class Run:
     def result(self) -> TrainResult | None:
         """The result of the last budget that was spent to its end."""
         result = self._manifest().result
-        return result and dataclasses.replace(result, run=str(self.path))
+        return result and dataclasses.replace(result, run=str(self.path), sources=self._named(result.sources))
+
+    def _named(self, sources: list[SourceResult]) -> list[SourceResult]:
+        """Call the sources what the settings call them now. The host that trained had them under other paths."""
+        with suppress(OvernightError):
+            data, replay = (settings := self.settings).data, settings.training.replay
+            groups = [*([[name] for name in data.sources] if data.weights else [data.sources]), replay or []]
+            names = (files.escaped(", ".join(group)) for group in groups)
+            return [
+                dataclasses.replace(each, source=name) for each, name in zip(sources, names, strict=False)
+            ]
+        return sources
 
     @property
     def finished(self) -> bool:

@@ -16,7 +16,7 @@ from overnight.config import load_settings
 from overnight.data.cache import TokenCache
 from overnight.data.tokenizer import Tokenizer
 from overnight.export.card import model_card
-from overnight.launch.ssh.bundle import run_bundle
+from overnight.launch.ssh.bundle import run_bundle, with_own_paths
 from overnight.run import Run
 from overnight.training.checkpoints import read_train_state
 
@@ -178,6 +178,9 @@ def test_a_run_that_is_sent_away_takes_each_cache_along(mixed, tmp_path):
     manifest.write_text(manifest.read_text().replace('"cache": "', '"cache": "/gone'))
     assert overnight.resume(tmp_path / "run", steps=11).steps == 11
     assert all(Path(text.cache).is_relative_to(tmp_path) for text in Run(tmp_path / "run").texts)
+    fetched = Run(tmp_path / "run")
+    fetched.write_settings(with_own_paths(fetched.settings, run.settings))
+    assert [each.source for each in fetched.result.sources] == run.settings.data.sources
 
 
 def test_a_sweep_of_weights_counts_each_source_alike(sources, tmp_path):

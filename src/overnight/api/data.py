@@ -14,6 +14,7 @@ from overnight.data.cache.leaks import warn_of_leaks
 from overnight.data.cache.mixture import read_mixture, write_mixture
 from overnight.data.layout import MIXTURE, is_mixture
 from overnight.errors import OvernightError
+from overnight.files import escaped
 from overnight.planning import resolve
 from overnight.planning.sizes import vocabulary_for_text
 from overnight.planning.speed import Machine
@@ -38,7 +39,7 @@ class PrepareResult:
     """For each cache, its `source`, `share`, `cache`, `documents` and `train_tokens`. A mixture has several."""
     duplicates_dropped: int
     duplicate_examples: list[dict[str, Any]]
-    """The opening of each `dropped` document, and of the `earlier` one: None if that is in another source."""
+    """Both ends of each `dropped` document, and of the `earlier` one: None if that is in another source."""
 
     @classmethod
     def of(cls, path: Path, caches: Sequence[TokenCache], weights: list[float] | None) -> "PrepareResult":
@@ -54,7 +55,7 @@ class PrepareResult:
             contents=with_shares([count for each in manifests for count in each.contents]),
             sources=[
                 {
-                    "source": ", ".join(cache.settings.sources),
+                    "source": escaped(", ".join(cache.settings.sources)),
                     "share": weight / sum(weights),
                     "cache": str(cache.path),
                     "documents": cache.documents,

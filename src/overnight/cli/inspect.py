@@ -78,7 +78,9 @@ def _describe(facts: dict[str, Any]) -> None:
     print_sources(facts["sources"])
     print_contents(facts["contents"])
     if facts["duplicate_examples"]:
-        print(f"\n--dedup dropped {format_amount(facts['duplicates_dropped'], 'document')}. The first begin:")
+        print(
+            f"\n--dedup dropped {format_amount(facts['duplicates_dropped'], 'document')}. The first of them:"
+        )
     for example in facts["duplicate_examples"]:
         earlier = (
             repr(example["earlier"])

@@ -41,6 +41,9 @@ def describe(run: Run, config: RunConfig, reporter: Reporter) -> None:
     if plan.mixture_epoch:  # The first source's figures would pass for those of all.
         lines |= {"Text": f"vocabulary {cache.vocab_size:,} ({cache.tokenizer.kind})", "Read": ""}
     reporter.info("\n".join(f"{label:<10}{line}" for label, line in lines.items() if line))
+    for each in sources:
+        if each.share and each.tokens < model.context:
+            reporter.warn(f"{each.source} has so small a share that it gets less than one sequence.")
     repeated = repetitions(sources)
     for warning in repeated:
         reporter.warn(" ".join(warning))

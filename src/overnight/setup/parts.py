@@ -11,6 +11,7 @@ from overnight.data.cache import is_cache
 from overnight.data.cache.mixture import read_mixture
 from overnight.data.layout import is_mixture
 from overnight.errors import OvernightError
+from overnight.files import escaped
 from overnight.planning.budgets import tokens_needed
 from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.run import Run, SourceResult
@@ -28,7 +29,7 @@ class Part:
 
     @property
     def name(self) -> str:
-        return ", ".join(self.data.sources)
+        return escaped(", ".join(self.data.sources))
 
     @property
     def is_weighted(self) -> bool:

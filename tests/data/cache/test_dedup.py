@@ -44,7 +44,8 @@ def test_the_first_of_each_kind_stays_whatever_the_workers(tmp_path, monkeypatch
     assert documents == sorted(texts) and cache.manifest.duplicates_dropped == 22
     assert any("Dropped 22 exact or near duplicates" in line for line in told.infos)
     example = overnight.inspect(cache.path)["duplicate_examples"][1]
-    assert example == {"dropped": copies[1][:160].strip(), "earlier": texts[1][:160].strip()}
+    for shown, text in (example["dropped"], copies[1]), (example["earlier"], texts[1]):
+        assert shown.startswith(text[:70]) and shown.endswith(text[-70:])
     assert contents(kept(tmp_path / "b.jsonl", texts + copies, workers=5)[0]) == contents(cache)
 
 
@@ -80,12 +81,19 @@ def test_a_signature_does_not_depend_on_its_neighbours(texts):
 
 
 @given(st.lists(st.lists(st.integers(0, 40), min_size=1)))
-def test_a_key_set_is_a_set(batches):
-    keys, plain = dedup.KeySet(), []
+def test_a_band_index_gives_the_first_document_with_each_key(batches):
+    index, plain = dedup.BandIndex(), []
     for batch in batches:
-        expected = [key in plain + batch[:at] for at, key in enumerate(batch)]
-        assert keys.add(np.array(batch, np.uint64)).tolist() == expected
+        firsts = index.add(np.array(batch, np.uint64), len(plain))
         plain += batch
+        assert firsts.tolist() == list(map(plain.index, batch))
+
+
+def test_a_shared_preamble_makes_no_duplicates(tmp_path):
+    """Any two have a similarity of a half, and so share a band one time in twenty."""
+    preamble = essays(1, seed=1, words=64)[0]
+    texts = [f"{preamble} {essay}" for essay in essays(200, words=30)]
+    assert kept(tmp_path / "a.jsonl", texts + texts[100:])[1] == sorted(texts)
 
 
 def test_a_stream_stays_a_prefix_and_survives_an_interruption(hub, tmp_path, monkeypatch):

@@ -50,7 +50,7 @@ class Origin(Section):
 
 
 class DuplicateExample(Section):
-    """The openings of a document that was dropped, and of the one that it repeats, if that is in the same text."""
+    """Both ends of a document that was dropped, and of the one that it repeats, if that is in the same text."""
 
     dropped: str
     earlier: str | None

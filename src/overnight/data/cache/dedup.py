@@ -1,20 +1,22 @@
-"""`--dedup`: a document is dropped if it shares a MinHash band with any document before it.
+"""`--dedup`: a document is dropped if an earlier one shares a MinHash band with it, and most of its sketch.
 
 The verdict depends only on earlier text. So workers change nothing, and a smaller cache is still a prefix.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 
 from overnight.config import DataSettings
 from overnight.data import conversations
 from overnight.data.cache import DuplicateExample
-from overnight.data.cache.minhash import BANDS, band_keys, signatures
+from overnight.data.cache.minhash import BANDS, SLOTS, band_keys, signatures, sketches
 from overnight.data.documents import LONGEST_PIECE, DocumentBatch
 from overnight.data.sources.reading import Reading
 from overnight.data.sources.source import Source
@@ -23,30 +25,54 @@ from overnight.reporter import Reporter, SilentReporter
 # A longer document is judged by this many megabytes, which wait in memory for the verdict.
 _JUDGED_PIECES = 16
 _DOCUMENTS_AT_ONCE = 1024
-_EXAMPLES, _OPENING_BYTES = 5, 160
-_RECORD = np.dtype([("keys", "<u8", BANDS), ("opening", f"S{_OPENING_BYTES}")])
+# Bands alone are not enough. Among thousands of texts with the same preamble, each shares a band with some other.
+_LEAST_SIMILARITY = 0.7
+_EXAMPLES, _SHOWN_BYTES = 5, 160
+_HALF = np.uint64(32)
 
 
-class KeySet:
-    """Keys in a few sorted arrays, each under half as long as the one before: 8 bytes each, where a set takes 70."""
+class BandIndex:
+    """It maps each key of one band to the first document that had it.
+
+    An entry is a key and a document's number in 8 bytes, where a dict takes 100. They lie in a few sorted
+    arrays, each under half as long as the one before.
+    """
 
     def __init__(self) -> None:
         self._runs: list[np.ndarray] = []
 
-    def add(self, keys: np.ndarray) -> np.ndarray:
-        """Return for each key whether it has come before, in this call or an earlier one."""
-        new, first = np.unique(keys, return_index=True)
+    def add(self, keys: np.ndarray, start: int) -> np.ndarray:
+        """Add the keys of the documents from number `start` on, and return for each the first that had it."""
+        distinct, first, places = np.unique(keys, return_index=True, return_inverse=True)
+        lowest = distinct << _HALF
+        own = entries = lowest | (first + start).astype(np.uint64)
         for run in self._runs:
-            unknown = run.take(run.searchsorted(new), mode="clip") != new
-            new, first = new[unknown], first[unknown]
+            found = run.take(run.searchsorted(lowest), mode="clip")
+            entries = np.where(found >> _HALF == distinct, found, entries)
+        new = own[entries == own]
         while self._runs and len(self._runs[-1]) <= 2 * len(new):
             new = np.concatenate([self._runs.pop(), new])
             new.sort(kind="stable")  # This only merges the two halves.
         if len(new):
             self._runs.append(new)
-        seen = np.ones(len(keys), bool)
-        seen[first] = False
-        return seen
+        return (entries - lowest).astype(np.int64)[places]
+
+
+class _Rows:
+    """Rows of equal length wait in a temporary file, since few are ever wanted again."""
+
+    def __init__(self, folder: Path, length: int) -> None:
+        self.file: IO[bytes] = TemporaryFile(dir=folder, buffering=length)  # noqa: SIM115
+        self.count, self._length = 0, length
+
+    def extend(self, rows: bytes) -> None:
+        self.file.seek(0, os.SEEK_END)
+        self.file.write(rows)
+        self.count += len(rows) // self._length
+
+    def read(self, number: int) -> bytes:
+        self.file.seek(number * self._length)
+        return self.file.read(self._length)
 
 
 class KnownText:
@@ -56,10 +82,10 @@ class KnownText:
         self.sources, self._settings = sources, settings
 
     @cached_property
-    def keys(self) -> list[np.ndarray]:
+    def sketches(self) -> list[np.ndarray]:
         with Reading(self.sources, self._settings, SilentReporter()) as reading:
-            keyed = _keyed(reading, reading.everything(), self._settings)
-            return [keys for _, keys in keyed if keys is not None]
+            sketched = _sketched(reading, reading.everything(), self._settings)
+            return [rows for _, rows in sketched if rows is not None]
 
 
 class UniqueReading(Reading):
@@ -75,14 +101,15 @@ class UniqueReading(Reading):
         work: Path,
     ) -> None:
         super().__init__(sources, settings, reporter, trial)
-        self._known, self._bands = list(known), [KeySet() for _ in range(BANDS)]
+        self._known, self._bands = list(known), [BandIndex() for _ in range(BANDS)]
         self._kept_flags = bytearray()
         self._stage_starts = [0]  # In documents, for each stage up to the first that was not read to its end.
         self._examples: list[tuple[int, DuplicateExample]] = []
-        self._records = TemporaryFile(dir=work)  # noqa: SIM115
+        self._sketches, self._excerpts = _Rows(work, SLOTS), _Rows(work, _SHOWN_BYTES)
 
     def __exit__(self, *error: object) -> None:
-        self._records.close()
+        self._sketches.file.close()
+        self._excerpts.file.close()
         super().__exit__(*error)
 
     def stage(self, number: int) -> Iterable[DocumentBatch]:
@@ -102,8 +129,8 @@ class UniqueReading(Reading):
     def _catch_up(self, stages: int) -> None:
         """Judge all that comes before, which a resumed build has no other reason to read."""
         while self._known:
-            for keys in self._known.pop().keys:
-                self._seen(keys)
+            for rows in self._known.pop().sketches:
+                self._originals(rows)
         for earlier in range(len(self._stage_starts) - 1, stages):
             for _ in self.stage(earlier):
                 pass
@@ -111,9 +138,9 @@ class UniqueReading(Reading):
     def _sifted(self, number: int, batches: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
         self._catch_up(number)
         position = self._stage_starts[number]
-        for batch, keys in _keyed(self, batches, self._settings, len(self._kept_flags) - position):
-            if keys is not None:
-                self._judge(keys, batch)
+        for batch, rows in _sketched(self, batches, self._settings, len(self._kept_flags) - position):
+            if rows is not None:
+                self._judge(rows, batch)
             flags = self._kept_flags[position : position + len(batch.texts)]
             position += len(flags) * batch.ends
             if all(flags):
@@ -123,38 +150,40 @@ class UniqueReading(Reading):
         if number + 1 == len(self._stage_starts):
             self._stage_starts.append(position)
 
-    def _seen(self, keys: np.ndarray) -> np.ndarray:
-        return np.any([band.add(column) for band, column in zip(self._bands, keys.T, strict=True)], axis=0)
+    def _originals(self, rows: np.ndarray) -> np.ndarray:
+        """Add sketches, and return for each the number of an earlier one that it repeats, or -1."""
+        start, keys = self._sketches.count, band_keys(rows).T
+        self._sketches.extend(rows.tobytes())
+        firsts = np.array([band.add(column, start) for band, column in zip(self._bands, keys, strict=True)])
+        originals = np.full(len(rows), -1)
+        for candidates in firsts:
+            open_rows = np.flatnonzero((originals < 0) & (candidates < start + np.arange(len(rows))))
+            theirs = b"".join(map(self._sketches.read, candidates[open_rows].tolist()))
+            similarity = (np.frombuffer(theirs, np.uint8).reshape(-1, SLOTS) == rows[open_rows]).mean(axis=1)
+            alike = open_rows[similarity >= _LEAST_SIMILARITY]
+            originals[alike] = candidates[alike]
+        return originals
 
-    def _judge(self, keys: np.ndarray, batch: DocumentBatch) -> None:
-        seen, start = self._seen(keys), len(self._kept_flags)
-        self._kept_flags += (~seen).tobytes()
+    def _judge(self, rows: np.ndarray, batch: DocumentBatch) -> None:
+        start = len(self._kept_flags)
+        known, originals = self._sketches.count - start, self._originals(rows)
+        self._kept_flags += (originals < 0).tobytes()
         if len(self._examples) < _EXAMPLES:
-            records = np.empty(len(keys), _RECORD)
-            records["keys"] = keys
-            records["opening"] = [text[:_OPENING_BYTES] for text in _compared(batch, self._settings)]
-            self._records.write(records.tobytes())
-            for row in np.flatnonzero(seen)[: _EXAMPLES - len(self._examples)].tolist():
-                dropped, earlier = _shown(records[row]), self._earlier(keys[row], start + row)
-                self._examples.append((start + row, DuplicateExample(dropped=dropped, earlier=earlier)))
+            self._excerpts.extend(b"".join(map(_excerpt, _compared(batch, self._settings))))
+            for row in np.flatnonzero(originals >= 0)[: _EXAMPLES - len(self._examples)].tolist():
+                earlier = self._shown(int(originals[row]) - known) if originals[row] >= known else None
+                example = DuplicateExample(dropped=self._shown(start + row), earlier=earlier)
+                self._examples.append((start + row, example))
 
-    def _earlier(self, keys: np.ndarray, count: int) -> str | None:
-        """Return the opening of the first of `count` documents that has one of these keys."""
-        self._records.seek(0)
-        found = None
-        while count and found is None:
-            size = min(count, 16_384)
-            records = np.frombuffer(self._records.read(size * _RECORD.itemsize), _RECORD)
-            found, count = (
-                next(map(_shown, records[(records["keys"] == keys).any(axis=1)]), None),
-                count - size,
-            )
-        self._records.seek(0, 2)
-        return found
+    def _shown(self, number: int) -> str:
+        return " ".join(self._excerpts.read(number).decode(errors="ignore").split())
 
 
-def _shown(record: np.void) -> str:
-    return " ".join(record["opening"].decode(errors="ignore").split())
+def _excerpt(text: bytes) -> bytes:
+    """Return both ends of a text, since two that only share a preamble begin alike."""
+    if len(text) > _SHOWN_BYTES:
+        text = text[: _SHOWN_BYTES // 2 - 5] + b" ... " + text[-_SHOWN_BYTES // 2 :]
+    return text.ljust(_SHOWN_BYTES)
 
 
 def _compared(batch: DocumentBatch, settings: DataSettings) -> list[bytes]:
@@ -164,10 +193,10 @@ def _compared(batch: DocumentBatch, settings: DataSettings) -> list[bytes]:
     return batch.texts
 
 
-def _keyed(
+def _sketched(
     reading: Reading, batches: Iterable[DocumentBatch], settings: DataSettings, judged: int = 0
 ) -> Iterator[tuple[DocumentBatch, np.ndarray | None]]:
-    """Yield each batch with the keys of the documents that begin in it, unless they are the first `judged`."""
+    """Yield each batch with the sketches of the documents that begin in it, unless they are the first `judged`."""
 
     def numbered() -> Iterator[tuple[DocumentBatch, bool]]:
         count = 0
@@ -183,7 +212,7 @@ def _keyed(
         rows = (
             signatures(texts[at : at + step], digests[at : at + step]) for at in range(0, len(texts), step)
         )
-        return batch, np.concatenate(list(map(band_keys, rows))) if batch.whole else next(rows)
+        return batch, np.concatenate(list(map(sketches, rows))) if batch.whole else next(rows)
 
     waiting: list[tuple[DocumentBatch, np.ndarray]] = []
     for batch, found in reading.workers.in_order(hashed, numbered()):
@@ -192,6 +221,6 @@ def _keyed(
             continue
         waiting.append((batch, found))
         if batch.ends or len(waiting) == _JUDGED_PIECES:
-            yield waiting[0][0], band_keys(np.min([rows for _, rows in waiting], axis=0))
+            yield waiting[0][0], sketches(np.min([rows for _, rows in waiting], axis=0))
             yield from ((piece, None) for piece, _ in waiting[1:])
             waiting.clear()

@@ -12,7 +12,7 @@ from rensa import RMinHash
 
 from overnight.data.tokenizer.encoder import code_points
 
-BANDS, _ROWS, _WORDS = 14, 8, 5
+BANDS, SLOTS, _WORDS = 14, 14 * 8, 5
 # In a shorter text, such as a name or a molecule, even case and punctuation may be all that matters.
 _FEWEST_WORDS = 10
 _LONG_WORD = 8
@@ -22,22 +22,27 @@ _KANA_AND_HAN = (slice(0x3041, 0x30FB), slice(0x3400, 0xA000), slice(0xF900, 0xF
 
 
 def signatures(texts: Sequence[bytes], digests: Sequence[int]) -> np.ndarray:
-    """Return a row for each text. One of too few words has its digest there, and matches only its exact copies."""
+    """Return a row for each text. One of too few words has it from its digest, and matches only exact copies.
+
+    The least of several rows is the signature of their texts together.
+    """
     shingles, counts = _shingles(texts)
-    rows = np.repeat(np.array(digests, np.uint64)[:, None], BANDS * _ROWS, axis=1)
+    rows = _mixed(np.array(digests, np.uint64)[:, None] + np.arange(SLOTS, dtype=np.uint64))
     if len(shingles):
         offsets = [0, *np.cumsum(counts[counts > 0]).tolist()]
-        matrix = RMinHash.digest_matrix_from_flat_token_hashes(shingles, offsets, BANDS * _ROWS, 0)
+        matrix = RMinHash.digest_matrix_from_flat_token_hashes(shingles, offsets, SLOTS, 0)
         rows[counts > 0] = np.array(matrix.to_rows(), np.uint64)
     return rows
 
 
-def band_keys(rows: np.ndarray) -> np.ndarray:
-    """Hash each band of each signature to 64 bits."""
-    keys = np.zeros((len(rows), BANDS), np.uint64)
-    for row in range(_ROWS):
-        keys = _mixed(keys ^ rows[:, row::_ROWS])
-    return keys
+def sketches(rows: np.ndarray) -> np.ndarray:
+    """Keep one byte of each slot (Li and König 2010). The share that agree still estimates the similarity."""
+    return (_mixed(rows) >> np.uint64(56)).astype(np.uint8)
+
+
+def band_keys(sketched: np.ndarray) -> np.ndarray:
+    """Hash each band of each sketch to 32 bits."""
+    return _mixed(sketched.view("<u8")) >> np.uint64(32)
 
 
 def _shingles(texts: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
