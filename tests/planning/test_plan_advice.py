@@ -131,7 +131,9 @@ def test_plan_train_and_the_report_give_one_command_and_it_runs(trained_run, cor
     options, said = {"steps": 60, "settings": tiny_settings(), "text_field": "text"}, Recorder()
     planned = overnight.plan(text, **options, **QUICK).fine_tune
     overnight.train(text, out=tmp_path / "run", reporter=said, **options)
-    (finding,) = (each for each in overnight.report(tmp_path / "run").findings if each.kind == "little text")
+    (finding,) = (
+        each for each in overnight.write_report(tmp_path / "run").findings if each.kind == "little text"
+    )
     command = finding.advice.removeprefix("Try it: ")
     assert command in "".join(said.infos)
     assert shlex.split(command)[:-1] == shlex.split(planned.command)[:-1]
@@ -149,8 +151,16 @@ def test_a_base_is_planned_without_torch_or_its_weights(trained_run, corpus, tmp
     full, lora = (overnight.plan(corpus, base=tmp_path, lora=rank, epochs=2) for rank in (None, 16))
     assert full.parameters == pytest.approx(134_515_008, rel=0.001)  # SmolLM2-135M has these sizes.
     assert lora.disk_bytes < full.disk_bytes / 10 and full.epochs == pytest.approx(2, rel=0.1)
-    assert overnight.plan(base=trained_run, cost=1).parameters == Run(trained_run).plan.parameters
+    assert overnight.plan(base=trained_run, cost=8).parameters == Run(trained_run).plan.parameters
     code = (
         "import sys, overnight; overnight.plan(base=sys.argv[1], steps=9); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+
+
+def test_a_quick_model_is_planned_for_the_text_that_its_reserves_cover():
+    """Its downloads would cost more than its hours, so both have to shrink together."""
+    shape = {"model.layers": 2, "model.width": 64}
+    for cost in (2, 3, 6):
+        planned = overnight.plan(cost=cost, gpu="4090", settings=shape)
+        assert 0.004 * planned.download_bytes / 1e9 < planned.reserve < cost

@@ -95,13 +95,13 @@ def plan(
     if json:
         print_json(result)
     else:
-        _print_figures(result)
+        _print_figures(result, new_model=base is None)
         _print_advice(result)
         _print_comparison(result)
         _print_fine_tuning(result)
 
 
-def _print_figures(plan: "PlanResult") -> None:
+def _print_figures(plan: "PlanResult", new_model: bool) -> None:
     from overnight.cli.terminal import printable
     from overnight.planning.constants import CHINCHILLA
     from overnight.setup.parts import describe_source
@@ -121,11 +121,8 @@ def _print_figures(plan: "PlanResult") -> None:
     )
     line("Model", f"{format_count(plan.parameters)} parameters: {shape}", "parameters")
     ratio = f"{plan.tokens_per_parameter:,.{2 if plan.tokens_per_parameter < 10 else 0}f}"
-    line(
-        "Tokens",
-        f"{format_count(plan.tokens)}: {ratio} per parameter, against Chinchilla's {CHINCHILLA}",
-        "tokens",
-    )
+    ratio = f": {ratio} per parameter, against Chinchilla's {CHINCHILLA}" if new_model else ""
+    line("Tokens", format_count(plan.tokens) + ratio, "tokens")
     if plan.text_tokens and plan.text_bytes:
         epochs = f"{plan.epochs:,.0f}" if plan.epochs >= 100 else f"{plan.epochs:.3g}"
         size = f"{format_bytes(plan.text_bytes)}, {format_count(plan.text_tokens)} tokens"

@@ -1,6 +1,7 @@
 """What a rental costs, and the training that its dollars buy. `plan` and `train --on vast` both ask here."""
 
 import dataclasses
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Self
@@ -25,6 +26,7 @@ IMAGE_BYTES, _PACKAGE_BYTES = 12e9, 2e9
 _UPLOAD_BYTES_PER_SECOND = 1e6
 SPARE = 1.5
 """The machine chooses the model from its own measured speed, and so may want more than was forecast."""
+_SCALE = 1.2
 _SHORTEST_TRAINING_SECONDS = 300
 
 
@@ -134,16 +136,17 @@ class RentalPricer:
 
     def time_for_money(self, listing: Listing, money: float) -> tuple[Forecast, Terms, float]:
         """Return the seconds of training that are left after the reserves, and the forecast that sized those."""
-        # The run's size sets the reserves, and they set its time, so go round twice.
         limit = (self.limit or math.inf) - self.done_seconds
-        seconds = min(3600 * money / listing.hourly, limit)
-        for _ in range(2):
-            # Rounded up to a scale, so that many listings share one forecast.
-            rounded = 1.2 ** math.ceil(math.log(max(seconds, _SHORTEST_TRAINING_SECONDS), 1.2))
-            made = self.forecast(listing, rounded)
+        longest = max(min(3600 * money / listing.hourly, limit), _SHORTEST_TRAINING_SECONDS)
+        # The run's length sets the reserves, and they leave less time. So shorten it until they cover it.
+        # The lengths lie on a scale, so that many listings share one forecast.
+        for rung in itertools.count(math.ceil(math.log(longest, _SCALE)), -1):
+            made = self.forecast(listing, _SCALE**rung)
             terms = self.terms(listing, made)
             bought = terms.seconds(money - sum(terms.items(0).values()))
-            seconds = min(bought, limit - terms.overhead_seconds)
+            seconds = min(bought, limit - terms.overhead_seconds, _SCALE**rung)
+            if max(seconds, _SHORTEST_TRAINING_SECONDS) >= _SCALE ** (rung - 1):
+                break
         if bought < _SHORTEST_TRAINING_SECONDS:
             raise too_little(listing, sum(terms.items(_SHORTEST_TRAINING_SECONDS).values()), money)
         if seconds < _SHORTEST_TRAINING_SECONDS:
