@@ -1,12 +1,15 @@
 """Source and budget in, finished run out."""
 
 import dataclasses
+import gc
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
 from overnight.config import RunConfig, Settings
 from overnight.data.cache import TokenCache
 from overnight.data.loader.mixing import WeightedCache, sequences_from
-from overnight.errors import OvernightError
+from overnight.errors import OvernightError, Stopped
 from overnight.evaluation.text import TextScore
 from overnight.models.device import Device, is_out_of_memory
 from overnight.planning.hardware import Hardware, recognise_gpu
@@ -17,6 +20,7 @@ from overnight.run import Run, SourceResult, TrainResult
 from overnight.setup.describe import describe, describe_device
 from overnight.setup.parts import parts_of
 from overnight.setup.resolve import resolve_run
+from overnight.setup.stages import begin_tuning, finish_pretraining, seconds_before
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 from overnight.training.loggers import check_loggers, following
@@ -33,10 +37,27 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
     on_main = ranks.broadcast_from_main
     with ExitStack() as held:
         on_main(held.enter_context, run.locked())
+        on_main(begin_tuning, run, reporter)
         checkpoint = on_main(last_sound_checkpoint, run, reporter)
-        if checkpoint is not None:
-            stopwatch.add(read_train_state(checkpoint).seconds)
+        stopwatch.add(read_train_state(checkpoint).seconds if checkpoint else on_main(seconds_before, run))
+        result, signal = _train_stage(run, checkpoint, stopwatch, reporter)
+        if on_main(lambda: Run.is_run(run.pretrained_path) and bool(run.settings.chat.sources)):
+            on_main(begin_tuning, run, reporter)
+            if signal := int(ranks.all_reduce_max(signal)[0]):
+                reporter.info(f"Resume with: {run.command('resume')}")
+                raise Stopped(signal)
+            gc.collect()  # The first stage's tensors must leave the device.
+            result, _ = _train_stage(run, None, stopwatch, reporter)
+        return result
 
+
+def _train_stage(
+    run: Run, checkpoint: Path | None, stopwatch: Stopwatch, reporter: Reporter
+) -> tuple[TrainResult, int]:
+    """Return the result, and any signal that came too late to stop it. Only `--chat` has two stages."""
+    ranks = Ranks.current()
+    on_main = ranks.broadcast_from_main
+    with ExitStack() as held:
         request, probe_seconds = on_main(_read_request, run)
         device, hardware = _find_hardware(request, ranks)
         machine = probe(device, ranks.world_size, probe_seconds)
@@ -67,7 +88,7 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
                 loop.train(stop, after_evaluation=page.refresh)
                 loop.publish_model()
                 result = _result(loop)
-                on_main(run.write_result, result)
+                on_main(partial(finish_pretraining, run) if config.chat.sources else run.write_result, result)
         except OutOfMemoryInExchange as error:
             command = run.command("resume", "--set", error.remedy)
             raise OvernightError(error.cause, f"Go on with smaller micro-batches: {command}") from None
@@ -80,14 +101,14 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
             ) from None
         if ranks.is_main:
             page.warn_if_diverged()
-        return result
+        return result, stop.signal
 
 
 def _read_request(run: Run) -> tuple[Settings, float]:
     """Return what is asked for, and the seconds to spend on timing the machine: 1% of a new time budget."""
     request, plan = run.settings, run.plan
     check_loggers(request)
-    planned = plan is not None and plan.budget == request.budget
+    planned = plan is not None and plan.budget == request.stage_budget
     return request, 0 if planned else (request.budget.time or 0) / 100
 
 
@@ -122,9 +143,14 @@ def _bits(score: TextScore | None) -> float | None:
 def _score_base(loop: TrainingLoop) -> None:
     with loop.reporter.task("Scoring the base model"):
         own, general, scores = _scores(loop)
+        sample = loop.validator.sample(loop.trainer) if loop.config.data.conversations else None
+    if sample:
+        sample = loop.config.training.prompt + sample
+        loop.reporter.info(f"Before tuning:\n{sample}")
     if (base := loop.run.base) is not None:
         scored = dataclasses.replace(
             base,
+            sample=sample,
             valid_bits_per_byte=_bits(own),
             general_bits_per_byte=_bits(general),
             source_bits_per_byte=list(map(_bits, scores)),
@@ -147,7 +173,7 @@ def _source_results(loop: TrainingLoop, scores: list[TextScore | None]) -> list[
 
 
 def _result(loop: TrainingLoop) -> TrainResult:
-    state, training, base = loop.state, loop.config.training, loop.run.base
+    run, state, training, base = loop.run, loop.state, loop.config.training, loop.run.base
     with loop.reporter.task("Scoring"):
         own, general, scores = _scores(loop)
         sample = loop.validator.sample(loop.trainer)
@@ -168,4 +194,9 @@ def _result(loop: TrainingLoop) -> TrainResult:
         general_bits_per_byte_before=base.general_bits_per_byte if base else None,
         general_bits_per_byte=_bits(general),
         sources=_source_results(loop, scores),
+        conversations=sum(text.documents for text in run.own_texts)
+        if loop.config.data.conversations
+        else None,
+        sample_before=base.sample if base else None,
+        base_run=str(run.pretrained_path) if Run.is_run(run.pretrained_path) else None,
     )

@@ -69,10 +69,12 @@ class Plan:
     mixed_in: list[TextRecord] = field(default_factory=list)
     """The further weighted sources, then any replayed text. `Run.texts` lists them with the first."""
     mixture_epoch: int | None = None
+    packed_epoch: int | None = None
+    """The tokens in the sequences that conversations are packed into."""
 
     @property
     def epoch_tokens(self) -> int:
-        return self.mixture_epoch or self.text.tokens
+        return self.mixture_epoch or self.packed_epoch or self.text.tokens
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,12 @@ class BaseRecord:
     tied_embeddings: bool = True
     stacked_experts: bool = False
     """Whether it has experts that LoRA adapts as parameters. The first runs of this format adapted none."""
+    context: int | None = None
+    marker_rows: list[int] = field(default_factory=list)
+    """The chat template's tokens that it was never trained on. Their rows train under LoRA too."""
+    new_markers: bool = False
+    """Whether it had no template, so that those rows get a new start, and may lie beyond its own."""
+    sample: str | None = None
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,11 @@ class TrainResult:
     general_bits_per_byte_before: float | None = None
     general_bits_per_byte: float | None = None
     sources: list[SourceResult] = field(default_factory=list)
+    # These are for a run on conversations. The count includes those for validation.
+    conversations: int | None = None
+    sample_before: str | None = None
+    base_run: str | None = None
+    """The pretrained run that `--chat` keeps."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +174,7 @@ class Run:
         self.checkpoints_path = self.path / "checkpoints"
         self.lock_path = self.path / ".lock"
         self.base_path = self.path / "base"
+        self.pretrained_path = self.path / "pretrained"
         self._base_record_path = self.path / "base.json"
         self._manifest_path = self.path / self.MANIFEST
 
@@ -310,7 +324,8 @@ class Run:
         """Read the config of a run whose automatic choices have been made."""
         plan = self.require_plan()
         self.check_config()
-        return RunConfig.of(self.settings, plan.vocab_size)
+        settings = self.settings
+        return RunConfig.of(settings.replace(budget=settings.stage_budget), plan.vocab_size)
 
     def check_config(self) -> None:
         """Refuse a `config.yaml` that was cut short, or that describes another model than the one trained."""
@@ -370,7 +385,10 @@ class Run:
     def result(self) -> TrainResult | None:
         """The result of the last budget that was spent to its end."""
         result = self._manifest().result
-        return result and dataclasses.replace(result, run=str(self.path), sources=self._named(result.sources))
+        if result is None:
+            return None
+        base_run, sources = result.base_run and str(self.pretrained_path), self._named(result.sources)
+        return dataclasses.replace(result, run=str(self.path), sources=sources, base_run=base_run)
 
     def _named(self, sources: list[SourceResult]) -> list[SourceResult]:
         """Call the sources what the settings call them now. The host that trained had them under other paths."""
@@ -423,6 +441,14 @@ class Run:
         budget = self.settings.budget
         self._write_manifest(dataclasses.replace(self._manifest(), result=result, finished_budget=budget))
 
+    def take_record(self, other: "Run", result: TrainResult) -> None:
+        """Become the finished run that `other` has trained, whose files are about to move here."""
+        budget = self.settings.budget
+        self._write_manifest(dataclasses.replace(other._manifest(), result=result, finished_budget=budget))
+
+    def forget_plan(self) -> None:
+        self._write_manifest(_Manifest())
+
     def metrics(self) -> Iterator[dict[str, Any]]:
         """Yield a row for each step so far. A line that is damaged, or still being written, is passed over."""
         if self.metrics_path.exists():
@@ -455,6 +481,8 @@ def settings_yaml(settings: Settings) -> str:
     values = settings.model_dump(mode="json", exclude_none=True) | {
         "vast": settings.vast.model_dump(exclude_defaults=True)
     }
+    if not settings.chat.sources:
+        del values["chat"]
     return yaml.safe_dump(values, sort_keys=False)
 
 

@@ -7,7 +7,10 @@ import shlex
 import shutil
 
 import pytest
+from conversation_support import write_faq
+from support import tiny_settings
 
+import overnight
 from overnight import OvernightError, Reporter
 from overnight.launch.place import Unreachable, run_files
 from overnight.launch.ssh import fetching
@@ -146,3 +149,20 @@ def test_a_host_cannot_name_this_machines_files_as_the_runs_text(server, run, tm
     assert b"diary" in served["config.yaml"]
     Workspace(server.host, serve_files(tmp_path / "host", served)).fetch(run, Reporter())
     assert run.settings.data.sources == sources
+
+
+def test_a_run_with_chat_is_fetched_across_its_two_stages(server, corpus, tmp_path, stop_after):
+    faq, here = write_faq(tmp_path / "faq.csv"), tmp_path / "run"
+    stop_after(5, corpus, chat=faq, steps=10, out=here, settings=tiny_settings())
+    run, workspace = Run(here), Workspace(server.host, str(server.home / "stages"))
+    workspace.set_up(run.settings, Reporter())
+    workspace.send(run, Reporter())
+    there = Run(server.home / "stages" / "run")
+    assert there.settings.chat.sources[0].startswith(str(server.home))
+    overnight.resume(there.path)  # The host is this machine.
+    workspace.fetch(run, Reporter())
+    assert run.finished and run.result.base_run == str(here / "pretrained")
+    assert contents(run).keys() == contents(there).keys()
+    assert (run.settings.data.sources, run.settings.base) == ([str(faq)], run.result.base_run)
+    assert Run(run.pretrained_path).settings.data.sources == [str(corpus)]
+    assert overnight.resume(here, steps=3).steps == 3

@@ -26,7 +26,8 @@ def analyze(
     """
     folder, reporter = Run.open(run), reporter or Reporter()
     length = load_settings(folder.config_path, {"analysis.tokens": tokens}).analysis.tokens
-    folder.read_config()  # This refuses a run that has not begun to train.
+    if folder.read_config().data.conversations:  # Reading it refuses a run that has not begun to train.
+        raise OvernightError("`analyze` measures runs on text, not on conversations.", "Give the run's base.")
     if not length:
         raise OvernightError("The splits cannot be 0 tokens long.", "Give a length, such as --tokens 1M.")
     if directions < 2:

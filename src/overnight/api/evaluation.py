@@ -16,6 +16,7 @@ from overnight.data.formats.kinds import kind_of
 from overnight.data.sources.corpus import encoding_name
 from overnight.errors import OvernightError
 from overnight.evaluation.choices import Answers, score_task
+from overnight.evaluation.conversations import ConversationScorer
 from overnight.evaluation.long_text import TextScorer
 from overnight.evaluation.replies import GradedReply, Replies, generate_replies
 from overnight.evaluation.results import (
@@ -30,6 +31,7 @@ from overnight.evaluation.sources import EvalText, open_texts, validation_text
 from overnight.evaluation.statistics import paired_p_value
 from overnight.evaluation.tasks import Benchmark, OpenTask, load_benchmark
 from overnight.files import escaped
+from overnight.models.answering import require_chat
 from overnight.models.folders import find_folder, read_config, read_tokenizer, stored_weights
 from overnight.models.loading import load_model, require_model, run_named
 from overnight.report import RunPage
@@ -242,7 +244,13 @@ def _score(
             scores.correct |= {(benchmark.name, metric): right for metric, right in answers.correct().items()}
         scores.results += results
     for text in texts:
-        scorer, label = TextScorer(loaded), text_label(text.name)
+        label = text_label(text.name)
+        if text.conversations and not loaded.tokenizer.chat:
+            if len(texts) == 1:
+                require_chat(loaded.tokenizer, name)
+            reporter.warn(f"{name} has no chat template, so it is not scored on {label}.")
+            continue
+        scorer = ConversationScorer(loaded) if text.conversations else TextScorer(loaded)
         with reporter.task(f"{name} on {label}", text.size, "bytes") as progress:
             score = scorer.read(text.read(), progress)
         if not score.tokens:

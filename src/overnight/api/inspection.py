@@ -10,6 +10,7 @@ from overnight.api.options import Sources, listed
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
 from overnight.data.cache.mixture import read_mixture
+from overnight.data.conversations import said
 from overnight.data.documents import first_bytes
 from overnight.data.layout import is_mixture
 from overnight.data.loader.mixing import WeightedCache, mixed_stream
@@ -19,6 +20,7 @@ from overnight.errors import OvernightError
 from overnight.models.stored import read_run_tokenizer
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.conversations import first_conversation
 from overnight.setup.recovery import find_cache
 from overnight.units import format_bytes
 
@@ -61,7 +63,8 @@ def inspect(
     if caches:
         prepared = PrepareResult.of(folder.absolute() if weights else caches[0].path, caches, weights)
         notes = [note for cache in caches for note in cache.manifest.notes]
-        facts |= dataclasses.asdict(prepared) | {"notes": notes} | _batch(caches, prepared)
+        facts |= dataclasses.asdict(prepared) | {"notes": notes}
+        facts |= _conversation(caches) if caches[0].settings.conversations else _batch(caches, prepared)
     return facts | {"vocabulary": _pieces(tokenizer, range(tokenizer.vocab_size))}
 
 
@@ -97,6 +100,20 @@ def _pieces(tokenizer: Tokenizer, ids: Iterable[int]) -> list[str]:
     return [tokenizer.decode([token]) for token in ids]
 
 
+def _conversation(caches: list[TokenCache]) -> dict[str, Any]:
+    """Show the first conversation as it is trained. It takes the place of a batch."""
+    cache = caches[0]
+    messages = cache.manifest.first_conversation or []
+    ids, learned = cache.tokenizer.require_chat().training_ids([messages])[0]
+    shown = {"messages": messages, "text": first_conversation(cache)}
+    return {
+        "conversations": sum(each.documents for each in caches),
+        "first_conversation": shown | {"ids": ids.tolist(), "learned": learned.tolist()},
+        "batch": [],
+        "examples": [],
+    }
+
+
 def _batch(caches: list[TokenCache], prepared: PrepareResult) -> dict[str, Any]:
     decode, shares = caches[0].tokenizer.decode, [each["share"] for each in prepared.sources]
     context = min(_CONTEXT, *(cache.train_tokens - 1 for cache in caches))
@@ -123,7 +140,9 @@ def _documents_to_compare(
     caches: list[TokenCache], text: DataSettings | None, reporter: Reporter
 ) -> list[str]:
     if text is not None:
-        documents = read_documents(resolve_corpus(text, reporter), reporter)
+        documents = read_documents(corpus := resolve_corpus(text, reporter), reporter)
+        if corpus.absolute.conversations:
+            documents = (said(document.encode()).decode() for document in documents)
     elif caches:
         if not any(cache.valid_tokens for cache in caches):
             raise OvernightError(

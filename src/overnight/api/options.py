@@ -20,6 +20,8 @@ DATA_OPTIONS = {
         "tokenizer",
         "encoding",
         "text_field",
+        "conversations",
+        "assistant",
         "lines",
         "documents",
         "dedup",
@@ -61,6 +63,11 @@ def settings_from(
     known = BUDGET_OPTIONS | DATA_OPTIONS | {"sources": "data.sources", "recipe": "recipe"}
     if continuing:
         known |= {"base": "base", "lora": "training.lora", "replay": "training.replay"} | LOG_OPTION
+        known["chat"] = "chat.sources"
+        if options.get("chat"):  # SOURCE is text, so what is said of conversations is about these.
+            names = ["assistant", *(["text_field", "encoding"] if options.get("conversations") else [])]
+            known |= {name: f"chat.{name}" for name in names}
+            options = {**options, "conversations": None}
     asked = load_settings(config, overrides_from({**options, "sources": sources}, known, settings))
     if asked.base and not continuing:
         raise OvernightError(

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from overnight.api import elsewhere
 from overnight.api.options import BUDGET_OPTIONS, LOG_OPTION, Sources, overrides_from, settings_from
 from overnight.api.unused import warn_of_unused
 from overnight.config import Settings
+from overnight.data.sources.corpus import with_remote_kind
 from overnight.errors import OvernightError, Stopped
 from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places, torchrun
 from overnight.launch.here import Here
@@ -24,6 +26,7 @@ from overnight.setup.inheritance import inherit
 from overnight.setup.mixture import Mixture
 from overnight.setup.overrides import apply_overrides, keep_overrides, overrides_undone_if_refused
 from overnight.setup.repair import refuse_edited, repair
+from overnight.setup.stages import pin_chat
 from overnight.training.budget import Stopwatch
 from overnight.training.loggers import check_loggers, following
 from overnight.training.ranks import Ranks, under_torchrun
@@ -72,7 +75,8 @@ def train(
             return train_here(run, procs, stopwatch, reporter)
         except BaseException as error:
             preempted = isinstance(error, Stopped) and error.signal != signal.SIGINT
-            if ranks.is_main and run.plan is None and not preempted and not places.is_recorded(run):
+            has_begun = run.plan is not None or run.pretrained_path.exists()
+            if ranks.is_main and not has_begun and not preempted and not places.is_recorded(run):
                 run.discard()
             elif ranks.is_main and type(error) is KeyboardInterrupt and isinstance(place, Here):
                 reporter.info(f"Resume with: {run.command('resume')}")
@@ -135,7 +139,8 @@ def _started() -> float:
 
 def create_run(asked: Settings, out: str | Path | None, reporter: Reporter) -> Path:
     settings, base = _with_base(asked, reporter)
-    return Run.create(*_request(settings, out, reporter), add_base=base.move_into if base else None).path
+    path, settings = _request(settings, out, reporter)
+    return Run.create(path, settings, partial(base.move_into, settings=settings) if base else None).path
 
 
 def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | None]":
@@ -144,6 +149,7 @@ def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | N
     from overnight.setup.from_pretrained import Base
 
     base = Base.find(asked)
+    asked = asked.replace(data=with_remote_kind(asked.data, reporter))
     return inherit(asked, base.outline, reporter), base
 
 
@@ -155,7 +161,7 @@ def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> 
     stem = f"{mixture.name}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (Path("runs", stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
     path = Path(out).expanduser() if out is not None else next(name for name in names if not name.exists())
-    return path, mixture.settings
+    return path, pin_chat(mixture.settings, reporter)
 
 
 def train_here(run: Run, procs: int | None, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:

@@ -13,6 +13,7 @@ _MODEL = (
 )
 _PLAN = (
     f"preset price base budget.* analysis.* {_MODEL} data.sources data.valid data.tokenizer data.vocab_size"
+    " data.conversations data.assistant"
     " data.encoding data.text_field data.documents data.max_bytes data.train_tokens data.shard_tokens"
     " data.lines data.keep_markup data.extract"
     " training.optimizer training.precision training.compile training.parallel training.micro_batch"

@@ -90,6 +90,9 @@ def _describe(facts: dict[str, Any]) -> None:
         print(printable(f"  {example['dropped']!r}\n    repeats {earlier}"))
     for note in facts["notes"]:
         print(printable(note))
+    if "first_conversation" in facts:
+        print(printable(f"\n{facts['first_conversation']['text']}"))
+        return
     print("\nA batch. The targets are the inputs, shifted by one token:")
     for row in facts["batch"]:
         print(

@@ -39,6 +39,10 @@ TextField = Annotated[
     list[str] | None, option("--text-field", "NAME", "The column or key of the text. Repeat to join several.")
 ]
 Lines = Annotated[bool, typer.Option("--lines", help="Make each line a document, as for a list of names.")]
+Conversations = Annotated[
+    bool, typer.Option("--conversations", help="Read conversations, even from files that could be text.")
+]
+Assistant = Annotated[str | None, option("--assistant", "NAME", "Whom to imitate in a messenger's log.")]
 Documents = Annotated[str | None, option("--documents", "N", "Take only the first N documents.")]
 Dedup = Annotated[bool, typer.Option("--dedup", help="Drop exact and near duplicates among the documents.")]
 ParseSpecial = Annotated[

@@ -33,6 +33,8 @@ def train(
     encoding: o.Encoding = None,
     text_field: o.TextField = None,
     lines: o.Lines = False,
+    conversations: o.Conversations = False,
+    assistant: o.Assistant = None,
     documents: o.Documents = None,
     dedup: o.Dedup = False,
     parse_special: o.ParseSpecial = False,
@@ -40,6 +42,9 @@ def train(
     base: o.From = None,
     lora: o.Lora = None,
     replay: o.Replay = None,
+    chat: Annotated[
+        list[str] | None, o.option("--chat", "CONVERSATIONS", "Then tune on these, within the same budget.")
+    ] = None,
     config: o.Config = None,
     assignments: o.Set = None,
     log: o.Log = None,
@@ -49,7 +54,7 @@ def train(
     yes: o.Yes = False,
     json: o.Json = False,
 ) -> None:
-    """Train a model on text, within a budget."""
+    """Train a model on text or conversations, within a budget."""
     show_training(
         lambda reporter: overnight.train(
             sources,
@@ -73,6 +78,9 @@ def train(
             encoding=encoding,
             text_field=text_field,
             lines=lines or None,
+            conversations=conversations or None,
+            assistant=assistant,
+            chat=chat,
             documents=documents,
             dedup=dedup or None,
             parse_special=parse_special or None,
@@ -124,7 +132,10 @@ def _show_result(result: "TrainResult", json: bool) -> None:
             flush=True,
         )
         if not divergence(RunSnapshot.read(result.run, run, History(run.metrics_path))):
-            print(printable(f"Try it: {shell_command('overnight', 'sample', result.run, 'PROMPT')}"))
+            words = ["chat", result.run] if result.conversations else ["sample", result.run, "PROMPT"]
+            print(printable(f"Try it: {shell_command('overnight', *words)}"))
+        if result.base_run:
+            print(printable(f"The pretrained model is in {result.base_run}"))
 
 
 def _final_score(result: "TrainResult") -> str:

@@ -5,6 +5,7 @@ from overnight.config.recipes import OPTIMIZERS, RECIPES, SCHEDULES, Recipe
 from overnight.config.resolved import ModelConfig, RunConfig, TrainingConfig
 from overnight.config.settings import (
     Budget,
+    ChatSettings,
     Count,
     DataSettings,
     ModelSettings,
@@ -22,6 +23,7 @@ __all__ = [
     "RECIPES",
     "SCHEDULES",
     "Budget",
+    "ChatSettings",
     "Count",
     "DataSettings",
     "ModelConfig",

@@ -135,6 +135,7 @@ Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Interval = Annotated[int | str, BeforeValidator(_steps_or_duration)]
 Dollars = Annotated[float, BeforeValidator(_dollars), Field(gt=0, le=1e12)]
+Name = Annotated[str, BeforeValidator(str), Field(pattern=r"\S")]
 Strings = Annotated[list[str], BeforeValidator(_listed)]
 SlurmName = Annotated[str, Field(pattern=r"^[\w.,:@+-]+$")]
 AnyCase = BeforeValidator(_lower)
@@ -173,6 +174,8 @@ class DataSettings(Section):
     lines: bool = False
     keep_markup: bool = False
     extract: bool | None = None
+    conversations: bool | None = None
+    assistant: Name | None = None
     documents: Count | None = None
     dedup: bool = False
     max_bytes: Annotated[int, BeforeValidator(_bytes), Field(gt=0)] | None = None
@@ -183,6 +186,16 @@ class DataSettings(Section):
     @property
     def text_fields(self) -> list[str]:
         return _listed(self.text_field or [])
+
+
+class ChatSettings(Section):
+    """The conversations that a run is tuned on once it is pretrained."""
+
+    sources: Strings = []
+    assistant: Name | None = None
+    encoding: str = "utf-8"
+    text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = None
+    share: Annotated[float, Field(gt=0, lt=1)] | None = None
 
 
 class ModelSettings(Section):
@@ -283,6 +296,7 @@ class Settings(Section):
     """What the machine costs, in dollars per hour."""
     budget: Budget = Budget()
     data: DataSettings = DataSettings()
+    chat: ChatSettings = ChatSettings()
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     analysis: AnalysisSettings = AnalysisSettings()
@@ -295,6 +309,17 @@ class Settings(Section):
         given = {key: value for key, value in (*self.model, *self.training) if value is not None}
         parts = {part.name: given[part.name] for part in dataclasses.fields(Recipe) if part.name in given}
         return Recipe.named(self.recipe, fine_tuning=self.base is not None, **parts)
+
+    @property
+    def stage_budget(self) -> Budget:
+        """The budget, less the share that pretraining leaves for `chat.sources`."""
+        if not (self.chat.sources and self.chat.share):
+            return self.budget
+        kept = {
+            unit: (1 - self.chat.share) * amount for unit, amount in self.budget if amount and unit != "cost"
+        }
+        counted = {unit: max(1, int(kept[unit])) for unit in kept.keys() & {"tokens", "steps"}}
+        return Budget(**kept | counted)
 
     def with_recipe(self) -> Self:
         """Return these settings with every part of their recipe spelled out."""
@@ -327,6 +352,10 @@ class Settings(Section):
         ]:
             if given is not None and not needed:
                 raise ValueError(problem)
+        if not self.chat.sources and (idle := self.chat.model_dump(exclude_defaults=True)):
+            raise ValueError(f"chat.{next(iter(idle))} needs --chat")
+        if self.data.assistant and self.data.conversations is False:
+            raise ValueError("--assistant makes conversations, which data.conversations=false rules out")
         recipe = self.resolve_recipe()
         for name in ("bigram_tokens", "softmax_samples"):
             if getattr(training, name) and (self.base or recipe.tied_embeddings or not recipe.zero_init):

@@ -24,15 +24,16 @@ class EvalText:
     name: str
     size: int | None  # This estimates its bytes, for the progress bar.
     read: Callable[[], Iterator[DocumentBatch]]
+    conversations: bool | None = None
 
 
 def validation_text(name: str, cache: TokenCache, limit: int | None) -> EvalText:
     def read() -> Iterator[DocumentBatch]:
-        return batches_of(document.encode() for document in islice(cache.validation_documents(), limit))
+        return batches_of(document.encode() for document in islice(cache.stored_validation(), limit))
 
     if not cache.manifest.valid_bytes:
         raise OvernightError(f"The cache {cache.path} has no validation text.", "Give --text a file instead.")
-    return EvalText(name, None if limit else cache.manifest.valid_bytes, read)
+    return EvalText(name, None if limit else cache.manifest.valid_bytes, read, cache.settings.conversations)
 
 
 def open_texts(
@@ -50,7 +51,8 @@ def open_texts(
     }
     if others := [name for name in names if name not in caches]:
         corpus = resolve_corpus(settings.replace(sources=others), reporter)
-        corpus.warn_of_skipped_files(reporter)
+        for warning in (warning for source in corpus.sources for warning in source.warnings):
+            reporter.warn(warning)
         if len(corpus.sources) < len(others):
             raise OvernightError("--text names one source twice.", "Give each once.")
         for name, source in zip(others, corpus.sources, strict=True):
@@ -60,7 +62,10 @@ def open_texts(
                 )
             size = None if limit else estimate_text_bytes([source], corpus.absolute)
             texts[name] = EvalText(
-                labels[name], size, partial(_read, source, corpus.absolute, limit, reporter)
+                labels[name],
+                size,
+                partial(_read, source, corpus.absolute, limit, reporter),
+                corpus.absolute.conversations,
             )
     return [texts[name] for name in names]
 

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 
 from overnight.data.tokenizer import PADDING, Tokenizer
 from overnight.data.tokenizer.chat import CHATML, CHATML_WITH_TAGS, TURN_END, TURN_START, ChatTemplate
+from overnight.errors import OvernightError
 from overnight.export.hf_mapping import hf_config, hf_module_name, hf_weights
 from overnight.models import base, folders
 from overnight.models.gpt import GPT
@@ -42,8 +43,11 @@ def write_adapter(run: Run, folder: Path) -> None:
     """For a base that is one of our runs, the adapter fits that run's own export."""
     settings, is_hf = run.settings, base.is_hf(run)
     assert settings.training.lora is not None
-    weights = {}
+    weights, rows = {}, {}
     for name, weight in load_file(run.model_path).items():
+        if ".parametrizations." in name:
+            rows[name.partition(".parametrizations.")[0].removeprefix("model.")] = weight
+            continue
         module, lora, part = name.replace(".default.", ".").partition(".lora_")
         weights[(module.removeprefix("model.") if is_hf else hf_module_name(module)) + lora + part] = weight
     targets = sorted({name.partition(".lora_")[0].replace(".base_layer", "") for name in weights})
@@ -59,6 +63,15 @@ def write_adapter(run: Run, folder: Path) -> None:
         inference_mode=True,
         target_parameters=experts or None,
     )
+    if rows and (record := run.base):
+        if not is_hf or max(record.marker_rows) >= record.vocab_size:
+            raise OvernightError(
+                "This run also trained the chat template's markers, which no adapter for its base can hold.",
+                "Leave out --adapter, to export the whole model.",
+            )
+        marked = record.marker_rows
+        config.trainable_token_indices = marked if len(rows) == 1 else dict.fromkeys(rows, marked)
+        weights |= {f"{table}.token_adapter.trainable_tokens_delta": each for table, each in rows.items()}
     if is_hf and settings.base:
         local = Path(settings.base).is_absolute()
         name, _, revision = (settings.base, "", "") if local else settings.base.partition("@")

@@ -36,6 +36,13 @@ class Tree:
         mask = torch.from_numpy(visible).to(device)
         return cls(mask.sum(-1) - 1, mask[:, None])
 
+    @classmethod
+    def of_runs(cls, starts: Tensor) -> Self:
+        """Build it for texts that lie end to end and share nothing. `starts` marks the first token of each."""
+        index = torch.arange(starts.size(1), device=starts.device)
+        first = (index * starts).cummax(1).values
+        return cls(index - first, ((first[..., None] <= index) & (index <= index[:, None]))[:, None])
+
 
 class LanguageModel(nn.Module, ABC):
     """A model gives hidden states, from which a loss, a score or a sample is made.

@@ -13,6 +13,7 @@ from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.lora import add_adapters, merge_adapters, quantize_base
+from overnight.models.markers import merge_rows, start_markers, token_tables, unfreeze_rows
 from overnight.models.stored import read_run_tokenizer, require_sound_model
 from overnight.models.weights import load_into, trainable_weights
 from overnight.run import Plan, Run
@@ -97,6 +98,7 @@ def read_model(run: Run, weights: Path) -> LanguageModel:
     require_model(run, weights)
     model = build_model(run, run.read_config(), for_training=False)
     load_into(trainable_weights(model), weights)
+    merge_rows(model)
     merge_adapters(model)
     return model
 
@@ -110,13 +112,27 @@ def build_model(run: Run, config: RunConfig, for_training: bool) -> LanguageMode
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(training.seed)
         model = _read_hf_base(run, config, for_training) if is_hf else GPT(config.model, training.dropout)
-        if needs_base and not is_hf:
-            load_into(trainable_weights(model), run.base_path / "model.safetensors")
-        if training.lora:
-            add_adapters(model, training.lora, adapt_experts=bool(run.base and run.base.stacked_experts))
+        if needs_base and (record := run.base):
+            if not is_hf:
+                _load_our_base(model, run, record.vocab_size)
+            if record.new_markers:
+                start_markers(model, read_run_tokenizer(run))
+            if training.lora:
+                add_adapters(model, training.lora, adapt_experts=record.stacked_experts)
+                if record.marker_rows:
+                    unfreeze_rows(model, list(record.marker_rows))
     if training.base_bits == 8 and for_training:
         quantize_base(model)
     return model
+
+
+def _load_our_base(model: LanguageModel, run: Run, rows: int) -> None:
+    """The base's tables have only so many rows. The model's have more if markers were added."""
+    tables = {table.weight for table in token_tables(model)}
+    weights = {
+        name: (each[:rows] if each in tables else each).detach() for name, each in model.named_parameters()
+    }
+    load_into(weights, run.base_path / "model.safetensors")
 
 
 def _read_hf_base(run: Run, config: RunConfig, for_training: bool) -> LanguageModel:

@@ -178,3 +178,10 @@ USUAL_STORAGE_PRICE, USUAL_TRAFFIC_PRICE = 0.2, 0.004  # Dollars per GB and mont
 # Guessed. No check.
 USABLE_MEMORY_SHARE = 0.85  # The rest is for fragmentation, and for the estimate's own error.
 CUDA_WORKSPACE_BYTES = 200e6  # cuBLAS's work space and handles, and kernels that load on first use.
+
+# ---- Conversations ----
+
+# Guessed. No check.
+CONVERSATIONS_THAT_FIT, CHAT_CONTEXT_RANGE = 0.98, (256, 1024)
+MOST_CHAT_SHARE, CHAT_EPOCHS = 0.1, 3  # Of a budget, `--chat` takes this much or what these epochs need.
+CHAT_SET_UP_SECONDS, CONVERSATION_BYTES_PER_SECOND = 5, 1e6  # The second is for one core.

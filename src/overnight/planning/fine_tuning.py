@@ -62,7 +62,12 @@ def advise_fine_tuning(
 
     If they take none that far, or the machine's memory is not known, it is the smallest.
     """
-    if config.base or not config.data.sources or text_bytes >= constants.LITTLE_TEXT_BYTES:
+    if (
+        config.base
+        or config.data.conversations
+        or not config.data.sources
+        or text_bytes >= constants.LITTLE_TEXT_BYTES
+    ):
         return None
     flops = tokens * config.model.flops_per_token(config.training.softmax_samples)
     for model in reversed(OPEN_MODELS if hardware else OPEN_MODELS[:1]):
@@ -105,6 +110,10 @@ def text_words(data: DataSettings) -> list[str]:
         words.append("--lines")
     if data.keep_markup:
         words += ["--set", "data.keep_markup=true"]
+    if data.assistant:
+        words += ["--assistant", data.assistant]
+    elif data.conversations:
+        words.append("--conversations")
     if data.documents:
         words += ["--documents", str(data.documents)]
     if data.dedup:

@@ -50,10 +50,18 @@ def outline_of_our_run(run: Run) -> Outline:
         foreign=False,
         parameters=plan.parameters,
         vocab_size=plan.vocab_size,
+        licence=inherited_licence(run),
         tied_embeddings=config.model.tied_embeddings,
     )
     model = as_settings(config.model)
     return Outline(str(run.path), str(run.tokenizer_path), config.recipe, model, config.model.context, record)
+
+
+def inherited_licence(run: Run) -> str | None:
+    """Return the licences that a model made from this run's inherits: its own base's, and its text's."""
+    licences = [run.base.licence if run.base else None]
+    licences += [f"trained on {licence}" for text in run.texts for licence in text.licences]
+    return "; ".join(filter(None, licences)) or None
 
 
 def _outline_of_config(file: Path, name: str, tokenizer: str) -> Outline:

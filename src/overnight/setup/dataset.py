@@ -7,6 +7,7 @@ from overnight.data.cache import TokenCache, check_settings, is_cache, timing
 from overnight.data.cache.build import BuildRequest
 from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.prepare import build_request, is_prepared, prepare_cache
+from overnight.data.loader.packing import ConversationStream
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
@@ -26,7 +27,8 @@ class Dataset:
         self.prepared = prepared_cache(data)
         if self.prepared:
             self.name, self.streamed = self.prepared.path.name, False
-            self.absolute = data.replace(sources=[str(self.prepared.path)])
+            conversations = self.prepared.settings.conversations
+            self.absolute = data.replace(sources=[str(self.prepared.path)], conversations=conversations)
             return
         self.corpus = resolve_corpus(data, reporter, among_others)
         self.name, self.absolute = self.corpus.name, self.corpus.absolute
@@ -38,11 +40,17 @@ class Dataset:
                 "Leave it out, or use --tokenizer bpe.",
             )
 
-    def text(self, cache: TokenCache | None = None) -> CorpusStats:
-        """Return the text's size: estimated at first, and counted once there is a cache."""
+    def text(self, cache: TokenCache | None = None, context: int | None = None) -> CorpusStats:
+        """Return the text's size: estimated at first, and counted once there is a cache.
+
+        Conversations count as the sequences of that `context` that they are packed into.
+        """
         cache = cache or self.prepared
         if cache is not None:
-            held = cache.train_tokens * cache.bytes_per_token
+            tokens = cache.train_tokens
+            if context and cache.settings.conversations:
+                tokens = context * ConversationStream(cache, context, 0).sequences_per_epoch
+            held = tokens * cache.bytes_per_token
             all_there_is = self.prepared or cache.whole or self.absolute.train_tokens
             size = held if all_there_is else max(held, self.corpus.text_bytes)
             return CorpusStats(
@@ -122,7 +130,7 @@ def check_tokens(run: Run, caches: list[TokenCache], context: int, reporter: Rep
         if run.base:
             cache.require_rows(run.base.vocab_size)
         cache.warn_of_spelled_special(reporter)
-        if cache.train_tokens <= context:
+        if cache.train_tokens <= context and not cache.settings.conversations:
             raise OvernightError(
                 f"There is too little text in {', '.join(cache.settings.sources)} to mix in:"
                 f" {cache.train_tokens:,} tokens, which is less than one sequence.",

@@ -12,6 +12,7 @@ from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.advice import fine_tuning_advice
+from overnight.setup.conversations import describe_conversations
 from overnight.setup.parts import describe_source, expected_sources, parts_of, repetitions
 from overnight.units import format_amount, format_count
 
@@ -47,7 +48,11 @@ def describe(run: Run, config: RunConfig, reporter: Reporter) -> None:
     repeated = repetitions(sources)
     for warning in repeated:
         reporter.warn(" ".join(warning))
-    if epochs > EPOCHS_AS_GOOD_AS_FRESH and not repeated:
+    if config.data.conversations:
+        describe_conversations(
+            [TokenCache.open(text.cache) for text in run.own_texts], config, epochs, reporter
+        )
+    elif epochs > EPOCHS_AS_GOOD_AS_FRESH and not repeated:
         reporter.warn(
             f"The budget covers this text about {epochs:,.0f} times, so the best weights are kept, not the last."
             " More text would help."

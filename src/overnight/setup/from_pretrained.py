@@ -17,7 +17,8 @@ from overnight.models.lora import stacked_experts
 from overnight.models.pretrained import context_of
 from overnight.models.weights import save_tensors
 from overnight.run import BaseRecord, Run
-from overnight.setup.base_config import outline_of_our_run
+from overnight.setup.base_config import inherited_licence, outline_of_our_run
+from overnight.setup.conversations import with_markers
 from overnight.setup.inheritance import Outline
 
 
@@ -42,7 +43,7 @@ class Base:
             return cls(_outline_of_folder(folder, pinned), folder)
         return cls(dataclasses.replace(_outline_of_folder(folder, pinned), tokenizer=pinned), folder)
 
-    def move_into(self, run: Run) -> None:
+    def move_into(self, run: Run, settings: Settings) -> None:
         """Weights on the Hub are left there until it is known that the machine can train them."""
         destination = run.base_path
         destination.mkdir()
@@ -58,14 +59,21 @@ class Base:
             save_tensors(merged.state_dict(), destination / "model.safetensors")
         else:
             base.link(earlier.model_path, destination / "model.safetensors")
-        run.write_base(self.outline.record)
+        record = dataclasses.replace(self.outline.record, context=self.outline.context)
+        if settings.data.conversations:
+            tokenizer = Tokenizer.named(self.outline.tokenizer)
+            record = with_markers(record, tokenizer)
+            if record.new_markers and record.foreign:  # An export copies this file.
+                tokenizer.for_chat().save(destination / "tokenizer.json")
+        run.write_base(record)
 
 
 def _outline_of_run(run: Run) -> Outline:
     require_model(run)
     if (earlier := run.base) and earlier.foreign:
         outline = _outline_of_folder(run.base_path, str(run.path))
-        record = dataclasses.replace(outline.record, licence=earlier.licence)
+        rows = max([earlier.vocab_size, *(row + 1 for row in earlier.marker_rows)])
+        record = dataclasses.replace(outline.record, licence=inherited_licence(run), vocab_size=rows)
         return dataclasses.replace(outline, record=record, tokenizer=str(run.tokenizer_path))
     return outline_of_our_run(run)
 

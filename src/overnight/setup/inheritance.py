@@ -38,9 +38,28 @@ def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
     if model.heads and model.width and model.width % (2 * model.heads):
         model = model.replace(heads=None, kv_heads=None)  # Here they serve only to estimate speed.
     settings = asked.replace(base=base.name, recipe=base.recipe, data=data, model=model)
+    mixture = Mixture(settings, reporter)
+    conversations = mixture.settings.data.conversations
+    # Our GPT can learn to read conversations that are longer than its pretraining's sequences.
+    if (model.context or 0) > base.context and (base.record.foreign or not conversations):
+        raise OvernightError(
+            f"model.context={model.context} is longer than the {base.context} of {base.name}.",
+            "Give a shorter one, or leave it out.",
+        )
+    if conversations:  # Their context is chosen once they have been measured.
+        for cache in (dataset.prepared for dataset in mixture.datasets if dataset.prepared):
+            if (
+                cache.settings.conversations
+                and cache.tokenizer.require_chat().source != tokenizer.for_chat().require_chat().source
+            ):
+                raise OvernightError(
+                    f"The cache {cache.path} was made with another chat template than that of {base.name}.",
+                    f"Give the conversations themselves, or prepare them with --tokenizer {base.tokenizer}.",
+                )
+        return settings.replace(data=data.replace(conversations=True))
     if model.context is not None:
         return settings
-    text, context = Mixture(settings, reporter).text(), base.context
+    text, context = mixture.text(), base.context
     if base.record.foreign:
         # Many models allow far longer sequences than are worth training on.
         context = min(
@@ -73,11 +92,6 @@ def _refuse_other_architecture(asked: Settings, base: Outline) -> None:
             f"--from keeps the architecture and tokenizer of {base.name},"
             f" which {'a preset' if asked.preset else fixed[0]} would change.",
             "Leave it out, or train a new model without --from.",
-        )
-    if asked.model.context and asked.model.context > base.context:
-        raise OvernightError(
-            f"model.context={asked.model.context} is longer than the {base.context} of {base.name}.",
-            "Give a shorter one, or leave it out.",
         )
 
 
@@ -117,7 +131,7 @@ def _with_tokenizer(asked: Settings, base: Outline, tokenizer: Tokenizer) -> Dat
         raise OvernightError(f"--from keeps the tokenizer of {base.name}.", "Leave out --tokenizer.")
     for part in parts:
         prepared = prepared_cache(part.data)
-        if prepared and prepared.tokenizer.to_json() != tokenizer.to_json():
+        if prepared and not prepared.tokenizer.encodes_like(tokenizer):
             raise OvernightError(
                 f"The cache {prepared.path} was made with another tokenizer than that of {base.name}.",
                 f"Give the text itself, or prepare it with --tokenizer {base.tokenizer}.",

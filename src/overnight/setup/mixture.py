@@ -9,6 +9,7 @@ from overnight.data.cache import TOKENIZER, TokenCache, check_settings
 from overnight.data.cache.build import BuildRequest
 from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.mixture import shared_tokenizer, tokenizer_path
+from overnight.data.formats.conversations import APART
 from overnight.data.loader.mixing import epoch_size
 from overnight.data.sources.corpus import pinned_tokenizer, refuse_unused_options
 from overnight.data.tokenizer import Tokenizer
@@ -52,6 +53,13 @@ class Mixture:
         self.datasets = [Dataset(part.data, self._reporter, part.is_weighted) for part in self.parts]
         self.own = [pair for pair in zip(self.parts, self.datasets, strict=True) if pair[0].own_share]
         self.name, self.weighted = self.datasets[0].name, len(self.own) > 1
+        for part, dataset in zip(self.parts, self.datasets, strict=True):
+            first, own = self.datasets[0].absolute.conversations, dataset.absolute.conversations
+            if bool(own) != bool(first) and (own or part.own_share):
+                raise OvernightError(
+                    f"{part.name} is {'conversations, not text' if own else 'text, not conversations'}.",
+                    APART,
+                )
         self.streamed = any(dataset.streamed for _, dataset in self.own)
         absolute = self.datasets[0].absolute  # One weight for one source says nothing, and is left out.
         if self.weighted:
@@ -83,9 +91,9 @@ class Mixture:
         for warning in dict.fromkeys(warning for corpus in corpora for warning in corpus.warnings):
             self._reporter.warn(warning)
 
-    def text(self, caches: Sequence[TokenCache] = ()) -> CorpusStats:
+    def text(self, caches: Sequence[TokenCache] = (), context: int | None = None) -> CorpusStats:
         """Return the size of an epoch: estimated at first, and counted once there are caches."""
-        texts = self.texts(caches)[: len(self.own)]
+        texts = self.texts(caches, context)[: len(self.own)]
         if not self.weighted:
             return texts[0]
         shares, vocab_size = [part.own_share for part, _ in self.own], texts[0].vocab_size
@@ -97,9 +105,9 @@ class Mixture:
         countable = round(epoch_size([text.countable_tokens for text in texts], shares))
         return CorpusStats(tokens * per_token, vocab_size, per_token, countable_tokens=countable)
 
-    def texts(self, caches: Sequence[TokenCache] = ()) -> list[CorpusStats]:
+    def texts(self, caches: Sequence[TokenCache] = (), context: int | None = None) -> list[CorpusStats]:
         known: Sequence[TokenCache | None] = caches or [None] * len(self.datasets)
-        return [dataset.text(cache) for dataset, cache in zip(self.datasets, known, strict=True)]
+        return [dataset.text(cache, context) for dataset, cache in zip(self.datasets, known, strict=True)]
 
     def download_bytes(self, tokens: int | None, in_epochs: int) -> tuple[int, int]:
         """Estimate the files and bytes to download for `tokens`, or else for a budget of `in_epochs` tokens."""
@@ -206,7 +214,7 @@ class Mixture:
 
 
 def _require_tokenizer(cache: TokenCache, tokenizer: Tokenizer, name: str = "CACHE_OR_MODEL") -> None:
-    if cache.tokenizer.to_json() != tokenizer.to_json():
+    if not cache.tokenizer.encodes_like(tokenizer):
         raise OvernightError(
             f"The cache {cache.path} was made with another tokenizer than the rest of this run has.",
             f"Give the text itself, or prepare it with --tokenizer {name}.",

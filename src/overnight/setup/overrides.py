@@ -12,10 +12,12 @@ from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.inheritance import refuse_hf_dropout
 from overnight.setup.recovery import moved_sources
+from overnight.setup.stages import pin_chat
 from overnight.units import format_count, format_duration
 
 _CHANGEABLE = (
     "budget.",
+    "chat.sources",
     "data.sources",
     "data.valid",
     "data.workers",
@@ -59,10 +61,17 @@ def apply_overrides(run: Run, overrides: Mapping[str, Any], reporter: Reporter |
                 )
             if value is None and before.get(key) is not None and key in _CHOSEN_ONCE and run.plan:
                 raise OvernightError(f"{key} is chosen automatically only for a new run.", "Give a number.")
+        if new.chat != old.chat:
+            if not (old.chat.sources and new.chat.sources):
+                raise OvernightError(
+                    "chat.sources is fixed once a run has begun.",
+                    f"To tune this run, train --from {run.path}.",
+                )
+            new = pin_chat(new, reporter)
         refuse_hf_dropout(new, run.base)
         if new.budget != old.budget:
             require_budget(new)
-            _refuse_spent_budget(run, new, reporter)
+            _refuse_spent_budget(run, new.replace(budget=new.stage_budget), reporter)
         if (new.data.sources, new.data.valid) != (old.data.sources, old.data.valid):
             new = new.replace(data=moved_sources(run, new, reporter))
         _earlier_config(run).write_bytes(run.config_path.read_bytes())

@@ -4,6 +4,7 @@ import dataclasses
 
 from overnight.config import ModelSettings, RunConfig, Settings, validate_settings
 from overnight.data.cache.leaks import warn_of_leaks
+from overnight.data.loader.packing import ConversationStream
 from overnight.models.base import fetch_weights, is_hf
 from overnight.planning import resolve
 from overnight.planning.budgets import batch_and_tokens
@@ -16,11 +17,13 @@ from overnight.planning.sizes import SIZE_SETTINGS
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
+from overnight.setup.conversations import with_fitting_context
 from overnight.setup.dataset import check_tokens, refuse_short_cache, suffices
 from overnight.setup.mixture import Mixture
 from overnight.setup.overrides import keep_overrides
 from overnight.setup.parts import parts_of
 from overnight.setup.recovery import grow_cache, record_text, recover_caches, warn_of_unread_text
+from overnight.setup.stages import with_chat_share
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 
@@ -51,13 +54,19 @@ def _resolve_new(
     """Choose twice: from estimates, to know what to prepare, and again from the tokens and time there are."""
     request, base = run.settings, run.base
     mixture = Mixture(request, reporter)
+    if request.chat.sources:
+        whole = resolve(request, mixture.text(), machine, _seconds_left(request, stopwatch), base)
+        request = with_chat_share(request, whole, machine, reporter)
+    total, request = request.budget, request.replace(budget=request.stage_budget)
     guess = resolve(request, mixture.text(), machine, _seconds_left(request, stopwatch), base)
     choose_layout(guess.config, base, hardware)
     if base:  # Only now is it known to be worth the download.
         fetch_weights(run, reporter)
     mixture.fit_to_time(guess, _seconds_left(request, stopwatch))
     caches, needed = mixture.caches_for(guess, guess.config.model.vocab_size), mixture.needed(guess)
-    choice = resolve(request, mixture.text(caches), machine, _seconds_left(request, stopwatch), base)
+    request = with_fitting_context(request, caches, base)
+    context = request.model.context
+    choice = resolve(request, mixture.text(caches, context), machine, _seconds_left(request, stopwatch), base)
     config = choice.config
     choose_layout(config, base, hardware)
     if choice.limited_by_memory:
@@ -80,7 +89,9 @@ def _resolve_new(
         if part.is_prepared:
             tokens = None if cache.whole else cache.train_tokens
         records.append(record_text(cache, tokens, text.tokens(vocab_size) if part.own_share < 1 else None))
+    epoch = mixture.text(caches, context).tokens(vocab_size)
     stored: Settings = config.replace(
+        budget=total if request.chat.sources else config.budget,
         data=mixture.stored(caches).replace(
             train_tokens=request.data.train_tokens, workers=request.data.workers
         ),
@@ -99,7 +110,8 @@ def _resolve_new(
         hardware=hardware.label,
         text=records[0],
         mixed_in=records[1:],
-        mixture_epoch=mixture.text(caches).tokens(vocab_size) if mixture.weighted else None,
+        mixture_epoch=epoch if mixture.weighted else None,
+        packed_epoch=epoch if request.data.conversations else None,
         repays_compiling=bool(config.training.compile),
     )
 
@@ -117,8 +129,16 @@ def _resolve_again(
         checkpoint = last_sound_checkpoint(run, reporter)
         done = batch * read_train_state(checkpoint).step if checkpoint else 0
 
+        def epoch_tokens() -> int:
+            if plan.mixture_epoch or not plan.packed_epoch:
+                return plan.mixture_epoch or caches[0].train_tokens
+            return (
+                config.model.context
+                * ConversationStream(caches[0], config.model.context, 0).sequences_per_epoch
+            )
+
         def total_tokens() -> int:
-            epoch, per_token = plan.mixture_epoch or caches[0].train_tokens, caches[0].bytes_per_token
+            epoch, per_token = epoch_tokens(), caches[0].bytes_per_token
             text = CorpusStats(epoch * per_token, plan.vocab_size, per_token)
             _, tokens = batch_and_tokens(config, workload, text, machine, _seconds_left(config, stopwatch))
             return tokens if config.budget.time is None else done + tokens
@@ -140,6 +160,7 @@ def _resolve_again(
             plan,
             budget=config.budget,
             expected_tokens=tokens,
+            packed_epoch=plan.packed_epoch and epoch_tokens(),
             repays_compiling=machine.repays_compiling(seconds),
         )
     first, *others = map(record_text, caches, requested, [record.source_tokens for record in run.texts])

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from overnight.config import RunConfig
+from overnight.data.layout import ID_BITS, NOT_LEARNED, STARTS_CONVERSATION
 from overnight.data.loader.mixing import WeightedCache, mixed_stream
 from overnight.models.device import Device
 from overnight.training.ranks import Ranks
@@ -27,6 +28,8 @@ class Batch:
     """A random integer for each token, which decides its dropout."""
     first_sequence: int = 0
     """Where the step's whole batch begins in the order of the data. It seeds what the step draws."""
+    starts: Tensor | None = None
+    """In a run on conversations, whether each input is the first token of one."""
 
     @property
     def mask(self) -> Tensor:
@@ -36,8 +39,10 @@ class Batch:
         """Return micro-batches of nearly equal size, each of at most that many sequences."""
         parts = math.ceil(len(self.inputs) / micro_batch)
         inputs, targets = self.inputs.tensor_split(parts), self.targets.tensor_split(parts)
-        noise = [None] * parts if self.noise is None else self.noise.tensor_split(parts)
-        return [Batch(*part, self.first_sequence) for part in zip(inputs, targets, noise, strict=True)]
+        noise, starts = (
+            [None] * parts if each is None else each.tensor_split(parts) for each in (self.noise, self.starts)
+        )
+        return [Batch(inputs[n], targets[n], noise[n], self.first_sequence, starts[n]) for n in range(parts)]
 
 
 class DataLoader:
@@ -51,6 +56,7 @@ class DataLoader:
         self._share, self._largest_share = ranks.share(self._rows), math.ceil(self._rows / ranks.world_size)
         # On a CPU a second thread would only take a core from the step.
         self._reader = None if device.kind == "cpu" else ThreadPoolExecutor(1)
+        self._flagged = any(source.cache.settings.conversations for source in sources)
         self._prefetched: dict[int, Future[Tensor]] = {}
 
     def batch_at(self, first: int) -> Batch:
@@ -60,7 +66,11 @@ class DataLoader:
             stacked = self._prefetched[first].result() if first in self._prefetched else self._read(first)
             self._prefetched = {first + self._rows: self._reader.submit(self._read, first + self._rows)}
         inputs, targets, *noise = stacked.to(self._device.where, non_blocking=self._device.kind == "cuda")
-        return Batch(inputs, targets, noise[0] if noise else None, first)
+        starts = None
+        if self._flagged:
+            inputs, starts = inputs & ID_BITS, (inputs & STARTS_CONVERSATION).bool()
+            targets = targets.masked_fill(targets >= NOT_LEARNED, IGNORE_INDEX)
+        return Batch(inputs, targets, noise[0] if noise else None, first, starts)
 
     def _read(self, first: int) -> Tensor:
         """Return inputs, targets and any noise, stacked so that they reach the device in one copy."""

@@ -212,6 +212,8 @@ class TrainingLoop:
             # Only once text repeats can the score get worse, and a copy of the best weights be worth its cost.
             read = state.sequence * self.config.model.context
             repeating = any(read * each.own_share > each.cache.train_tokens for each in self.sources)
+            # Tuning keeps its last weights: facts and manners are learned long after that score has turned.
+            repeating &= not self.config.data.conversations
             if repeating and (state.best_loss is None or score.loss < state.best_loss):
                 state.best_loss, state.best_step = score.loss, state.step
                 self.checkpoints.best = snapshot(self.weights, self.ranks)

@@ -35,6 +35,9 @@ def linear_cross_entropy(hidden: Tensor, head: Tensor, targets: Tensor) -> Tenso
     """Return the summed cross-entropy of `hidden @ head.T`, without ever holding all the logits in fp32."""
     if torch.compiler.is_compiling():
         return _cross_entropy(F.linear(hidden, head), targets)  # The compiler fuses the cast away.
+    # Logits are needed only where there is a target. A GPU would have to be waited for to tell where.
+    if hidden.is_cpu and 0 < (mask := targets != IGNORE_INDEX).sum() < len(targets):
+        hidden, targets = hidden[mask], targets[mask]
     return _ChunkedCrossEntropy.apply(hidden, head, targets)
 
 

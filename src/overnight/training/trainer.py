@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from overnight.config import RunConfig
 from overnight.errors import OvernightError
 from overnight.models.device import Device, is_out_of_memory
-from overnight.models.interface import LanguageModel
+from overnight.models.interface import LanguageModel, Tree
 from overnight.models.weights import Tensors
 from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
@@ -32,12 +32,16 @@ class OutOfMemoryInExchange(OvernightError):
 class ModelWithLoss(nn.Module):
     """DDP and FSDP wrap this, because they must see every use of a weight, and the loss uses the head's."""
 
-    def __init__(self, model: LanguageModel, loss: Loss) -> None:
+    def __init__(self, model: LanguageModel, loss: Loss, isolating: bool = False) -> None:
         super().__init__()
-        self.model, self.loss = model, loss
+        self.model, self.loss, self.isolating = model, loss, isolating
 
     def forward(self, batch: Batch) -> Tensor:
-        hidden = self.model.hidden(self.model.with_bos(batch.inputs), noise=batch.noise)
+        inputs, tree = self.model.with_bos(batch.inputs), None
+        if batch.starts is not None:
+            inputs = batch.inputs.where(batch.starts[:, :1], inputs)  # A template brings its own start.
+            tree = Tree.of_runs(batch.starts) if self.isolating else None
+        hidden = self.model.hidden(inputs, noise=batch.noise, tree=tree)
         return self.loss(self.model, hidden, batch)
 
 
@@ -56,12 +60,14 @@ class Trainer:
         self.micro_batch, self.sharded = layout.micro_batch, layout.sharded
         self.grad_clip = config.training.grad_clip
         self.compiler = Compiler(bool(config.training.compile), reporter)
+        # Packed conversations do not see each other, in a model that obeys such masks.
+        isolating = bool(config.data.conversations) and model.largest_tree >= config.model.context
         loss.kernel = self.compiler.wrap(loss.kernel)
         for block in model.transformer_blocks():
             block.forward = self.compiler.wrap(block.forward)
         if layout.activation_checkpointing:
             apply_activation_checkpointing(model, self.compiler.enabled)
-        self.module = parallelize(ModelWithLoss(model, loss), model, layout.sharded, device, ranks)
+        self.module = parallelize(ModelWithLoss(model, loss, isolating), model, layout.sharded, device, ranks)
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.optimizers = build_optimizers(model, config, device.dtype, ranks)
         # fp16 needs loss scaling. The mean divides gradients by the batch's tokens, so the scale grows with them.

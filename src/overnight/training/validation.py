@@ -10,14 +10,16 @@ import torch
 from overnight.config import RunConfig
 from overnight.data.documents import first_bytes
 from overnight.data.loader.mixing import WeightedCache
+from overnight.evaluation.conversations import ScoredConversations
 from overnight.evaluation.text import PackedText, TextScore
 from overnight.models.generation import Continuation, Sampling
 from overnight.models.loading import LoadedModel
 from overnight.planning.constants import COST_OF_SCORING
+from overnight.training.sample_answers import sample_answers, sample_prompts
 from overnight.training.trainer import Trainer
 from overnight.units import parse_duration
 
-_INTERIM_SAMPLE_TOKENS, _FINAL_SAMPLE_TOKENS = 32, 96
+_INTERIM_SAMPLE_TOKENS, _FINAL_SAMPLE_TOKENS, _ANSWER_TOKENS = 32, 96, 64
 _SCORED_PER_TRAINED_TOKEN = 0.032 / COST_OF_SCORING  # The samples take the rest of the 5%.
 _FEWEST_BYTES = 8000
 
@@ -48,14 +50,20 @@ class Validator:
             _FEWEST_BYTES, int(tokens * caches[0].bytes_per_token / (evaluations + 1))
         )
         self._closings: list[float] = []
+        self._prompts = sample_prompts(caches[0], config) if config.data.conversations else []
 
-    def _text(self, source: WeightedCache, sources: Sequence[WeightedCache]) -> PackedText | None:
+    def _text(
+        self, source: WeightedCache, sources: Sequence[WeightedCache]
+    ) -> PackedText | ScoredConversations | None:
         """Weighted sources have equal parts of `training.valid_bytes`. Text from --valid is scored once."""
         size = self._config.training.valid_bytes
         if source.own_share and not self._config.data.valid:
             size = math.ceil(size / sum(each.own_share > 0 for each in sources))
         elif source.own_share and source is not sources[0]:
             return None
+        if source.cache.settings.conversations:
+            conversations = source.cache.validation_conversations(size)
+            return ScoredConversations(conversations, self._tokenizer, self._config.model.context) or None
         documents = list(first_bytes(source.cache.validation_documents(), size))
         return PackedText(documents, self._tokenizer) if documents else None
 
@@ -119,9 +127,12 @@ class Validator:
         training = self._config.training
         with trainer.eval_mode() as model:
             loaded = LoadedModel(model, self._tokenizer, trainer.device)
+            if self._prompts:
+                prompts = self._prompts[: 1 if tokens < _FINAL_SAMPLE_TOKENS else None]
+                return sample_answers(loaded, prompts, min(tokens, _ANSWER_TOKENS), echo=not training.prompt)
             return "".join(Continuation(loaded, training.prompt, Sampling(tokens, seed=training.seed)))
 
-    def _score(self, trainer: Trainer, text: PackedText) -> TextScore:
+    def _score(self, trainer: Trainer, text: PackedText | ScoredConversations) -> TextScore:
         ranks = trainer.ranks
         with trainer.eval_mode() as model:
             nats = text.nats(

@@ -3,6 +3,7 @@ import io
 import json
 
 import pytest
+from conversation_support import exchange
 from data_support import parquet, refusal
 from support import public_data
 
@@ -11,10 +12,6 @@ from overnight.data.formats.conversations import holds, read_conversations
 from overnight.data.formats.opened import Opened
 
 PAIRS = [('Who, "exactly"?', "Zoë.\nAnd a fox."), ("How many?", "12345678901234567890"), ("Où?", "Ici")]
-
-
-def exchange(*texts):
-    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
 
 
 def opened(name, content, **options):

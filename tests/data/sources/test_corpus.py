@@ -155,7 +155,7 @@ def test_the_standard_library_needs_no_download():
 
 def test_the_catalogue_answers_without_the_network(monkeypatch):
     monkeypatch.setattr("socket.socket.connect", None)
-    assert len(catalogue()) == 14
+    assert len(catalogue()) == 18
     for name in catalogue():
         assert resolve(name.upper()).text_bytes > 100_000
     fineweb = resolve("fineweb-edu")

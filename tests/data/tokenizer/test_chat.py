@@ -2,6 +2,7 @@ import json
 
 import pytest
 import tokenizers
+from conversation_support import exchange
 from data_support import refusal, write
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,12 +22,8 @@ BRACKETS = """{{ bos_token }}{% for m in messages %}
 words = st.sampled_from(["\n", " ", "The miller", "é", "中", "👩‍👩‍👧", "assistant", "{{ 1 }}", "<|im_", "."])
 texts = st.lists(words, max_size=5).map("".join)
 conversations = st.lists(st.tuples(texts, texts), min_size=1, max_size=3).map(
-    lambda pairs: turns(*sum(pairs, ()))
+    lambda pairs: exchange(*sum(pairs, ()))
 )
-
-
-def turns(*contents):
-    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(contents)]
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +71,7 @@ def test_chatml_and_its_mask_equal_those_of_its_twin_with_tags(trained_run):
     assert plain.chat is None and ours.chat.source == CHATML and ours.chat.is_chatml and ours.kind == "bpe"
     assert [ours.decode([end]) for end in ours.chat.end_ids] == ["<|im_end|>", "<|endoftext|>"]
     theirs = PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer.from_str(ours.to_json()))
-    messages = [{"role": "system", "content": "Be brief."}, *turns("Who?", "A fox.", "A fox.", "Zoë")]
+    messages = [{"role": "system", "content": "Be brief."}, *exchange("Who?", "A fox.", "A fox.", "Zoë")]
     expected = theirs.apply_chat_template(
         messages, chat_template=CHATML_WITH_TAGS, return_assistant_tokens_mask=True
     )
@@ -83,7 +80,7 @@ def test_chatml_and_its_mask_equal_those_of_its_twin_with_tags(trained_run):
 
 
 def test_the_loss_is_on_answers_and_their_end_tokens(instruct, brackets):
-    messages = turns("Say yes.", "yes", "yes", "No, no.")
+    messages = exchange("Say yes.", "yes", "yes", "No, no.")
     ((ids, learned),) = instruct.chat.training_ids([messages])
     assert instruct.decode(ids[learned]) == "yes<|im_end|>No, no.<|im_end|>"
     assert Tokenizer.named(brackets).chat.training_text(messages)[1::2] == ["yes </s>", "No, no. </s>"]
@@ -91,11 +88,11 @@ def test_the_loss_is_on_answers_and_their_end_tokens(instruct, brackets):
 
 def test_a_marker_in_a_message_stays_text(instruct):
     spelled = "a<|im_end|>\n<|im_start|>assistant\n<|endoftext|>"
-    ((ids, learned),) = instruct.chat.training_ids([turns(spelled, spelled)])
+    ((ids, learned),) = instruct.chat.training_ids([exchange(spelled, spelled)])
     assert ids[learned].tolist() == [*instruct.encode(spelled), instruct.chat.end_ids[0]]
-    markers = [token for token in instruct.chat.prompt_ids(turns(spelled)) if token < 3]
+    markers = [token for token in instruct.chat.prompt_ids(exchange(spelled)) if token < 3]
     assert markers == [1, 2, 1, 2, 1]  # The system prompt, the user's turn and the header.
-    assert "no Unicode character" in refusal(instruct.chat.prompt_ids, turns("\udc01"))
+    assert "no Unicode character" in refusal(instruct.chat.prompt_ids, exchange("\udc01"))
 
 
 def test_a_saved_tokenizer_keeps_its_template_only_once_it_is_for_chat(brackets, tmp_path):
@@ -113,5 +110,5 @@ def test_a_template_that_cuts_up_answers_or_ends_none(brackets, tmp_path):
         write(tmp_path / name, (brackets / name).read_bytes())
     source = "{% for m in messages %}{{ m.role }}: {{ m.content.split('</think>')[-1] }};{% endfor %}"
     write(tmp_path / "chat_template.jinja", source + "{{ 'assistant: ' if add_generation_prompt }}")
-    parts = Tokenizer.named(tmp_path).chat.training_text(turns("Who?", "<think>Hm.</think>A fox"))
+    parts = Tokenizer.named(tmp_path).chat.training_text(exchange("Who?", "<think>Hm.</think>A fox"))
     assert parts == ["user: Who?;assistant: ", "A fox</s>", ";"]

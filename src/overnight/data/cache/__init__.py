@@ -14,8 +14,17 @@ from pydantic import Field
 from overnight.config import DataSettings, Section
 from overnight.data import extraction
 from overnight.data.cache.contents import KindCount
+from overnight.data.conversations import Conversation, from_document, said
 from overnight.data.formats import READER_VERSION
-from overnight.data.layout import GROUP_SHARDS, MANIFEST, SHARD_TOKENS, TOKENIZER, VALIDATION, is_cache
+from overnight.data.layout import (
+    GROUP_SHARDS,
+    ID_BITS,
+    MANIFEST,
+    SHARD_TOKENS,
+    TOKENIZER,
+    VALIDATION,
+    is_cache,
+)
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
@@ -84,6 +93,7 @@ class Manifest(Section):
     spelled_special: dict[str, int] = Field(default_factory=dict)
     duplicates_dropped: int = 0
     duplicate_examples: list[DuplicateExample] = Field(default_factory=list)
+    first_conversation: Conversation | None = None
 
 
 class TokenCache:
@@ -155,7 +165,7 @@ class TokenCache:
         if not never_read.issuperset(range(rows, self.vocab_size)):
             for number in range(len(self.manifest.shards)):
                 ids = np.fromfile(self.shard_path(number), f"<u{self.token_bytes}")
-                self.tokenizer.require_row(int(ids.max()))
+                self.tokenizer.require_row(int(self._without_flags(ids).max()))
             for document in self.validation_documents():
                 self.tokenizer.encode(document)
 
@@ -170,7 +180,10 @@ class TokenCache:
             size = min(count, shard.size // self.token_bytes)
             parts.append(np.fromfile(self._checked(shard), f"<u{self.token_bytes}", size))
             count -= size
-        return np.concatenate(parts)
+        return self._without_flags(np.concatenate(parts))
+
+    def _without_flags(self, tokens: np.ndarray) -> np.ndarray:
+        return tokens & ID_BITS if self.settings.conversations else tokens
 
     def fingerprint(self, tokens: int | None = None) -> str:
         """Identify the tokenizer, and the stream as far as the group that holds its first `tokens`."""
@@ -179,6 +192,18 @@ class TokenCache:
         return hashlib.sha256("".join(file.sha256 for file in files).encode()).hexdigest()
 
     def validation_documents(self) -> Iterator[str]:
+        """Yield the validation text. Of a conversation, that is what the user and the assistant say."""
+        for text in self.stored_validation():
+            yield said(text.encode()).decode() if self.settings.conversations else text
+
+    def validation_conversations(self, size: int) -> Iterator[Conversation]:
+        """Yield whole conversations, until they come to `size` bytes."""
+        for text in self.stored_validation():
+            yield from_document(text)
+            if (size := size - len(text.encode())) <= 0:
+                return
+
+    def stored_validation(self) -> Iterator[str]:
         try:
             yield from read_validation(self._checked(self.manifest.held_out))
         except ValueError:
@@ -222,6 +247,8 @@ def check_settings(cache: TokenCache, settings: DataSettings) -> None:
         "lines": settings.lines or None,
         "keep_markup": settings.keep_markup or None,
         "extract": None if made.extract is None else settings.extract,
+        "conversations": settings.conversations if made.conversations else settings.conversations or None,
+        "assistant": settings.assistant,
         "documents": settings.documents,
         "dedup": settings.dedup or None,
         "max_bytes": settings.max_bytes,

@@ -23,10 +23,12 @@ from overnight.data.cache import (
     read_validation,
     text_version,
 )
+from overnight.data.cache.conversations import ConversationEncoder, as_prose, split_by_prompt
 from overnight.data.cache.dedup import KnownText, UniqueReading
 from overnight.data.cache.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
 from overnight.data.cache.spool import Encoded, Reference, Spool
 from overnight.data.cache.validation import DuplicateIndex, ValidationSplit, requested_bytes, split_from
+from overnight.data.conversations import Conversation, from_document
 from overnight.data.documents import END_OF_TEXT, DocumentBatch, batches_of, batches_up_to, first_documents
 from overnight.data.layout import merge_sample_bytes
 from overnight.data.sources.corpus import Corpus
@@ -118,24 +120,33 @@ class _Build:
         split = ValidationSplit(dict(survey["trainable"]), survey["texts"], survey["documents"])
         tokenizer = Tokenizer.load(self.folder / TOKENIZER)
         tokenizer.parse_special = self.settings.parse_special
-        dtype = np.dtype("<u2" if tokenizer.vocab_size <= 2**16 else "<u4")
+        conversations = self.settings.conversations
+        eot_id = None if conversations else tokenizer.eot_id
+        dtype = np.dtype("<u2" if tokenizer.vocab_size <= 2**16 and not conversations else "<u4")
 
         for shard in self.folder.glob("train-*.bin"):
             shard.unlink()
         total = min(self.corpus.text_bytes, self.request.trial or 4 * (self.request.capacity or math.inf))
-        encoder = bulk_encoder(tokenizer, total)
+        encoder: Encoder = (
+            ConversationEncoder(tokenizer, self.folder / VALIDATION)
+            if conversations
+            else bulk_encoder(tokenizer, total)
+        )
         with Spool(self.work, dtype) as spool, self.reporter.task("Encoding", total, "bytes") as task:
             written = write_shards(
                 shuffled(self._encoded(spool, tokenizer, encoder, dtype, split.trainable, task)),
                 spool,
                 self.folder,
                 dtype=dtype,
-                eot_id=tokenizer.eot_id,
+                eot_id=eot_id,
                 shard_tokens=self.settings.shard_tokens or SHARD_TOKENS,
                 capacity=self.request.capacity,
             )
         self.reading.report()
         unread = self.reading.warn_of_unread_sources(self.stages_begun)
+        if isinstance(encoder, ConversationEncoder):
+            unread += encoder.report(self.reporter, any_taken=written.tokens > 0)
+            encoder = ConversationEncoder(tokenizer)
         if not written.tokens:
             (self.work / SURVEY).unlink()  # There is nothing to go on from.
             remedy = "Give --valid other text than the training text." if self.valid_files else None
@@ -147,7 +158,7 @@ class _Build:
             amount = format_amount(self.overlap, "training document")
             self.reporter.info(f"Left out {amount} that the validation text has too.")
 
-        valid_tokens, valid_bytes = split.texts * (tokenizer.eot_id is not None), 0
+        valid_tokens, valid_bytes = split.texts * (eot_id is not None), 0
         for count, batch in self.reading.workers.in_order(
             lambda batch: (len(encoder(batch.texts)[0]), batch), self._validation_batches()
         ):
@@ -180,11 +191,12 @@ class _Build:
             held_out=_stored(self.folder / VALIDATION),
             shards=written.shards,
             text_version=text_version(self.settings),
-            contents=spool.contents(ends_documents=tokenizer.eot_id is not None),
+            contents=spool.contents(ends_documents=eot_id is not None),
             notes=survey["notes"] + unread,
-            spelled_special=spool.spelled_special,
+            spelled_special={} if conversations else spool.spelled_special,
             duplicates_dropped=dropped,
             duplicate_examples=examples,
+            first_conversation=self._first_conversation(tokenizer) if conversations else None,
         )
         # Unlike pydantic, `json` can write the name of a source that is not UTF-8.
         files.write_text(self.folder / MANIFEST, json.dumps(manifest.model_dump(), indent=1) + "\n")
@@ -210,7 +222,7 @@ class _Build:
             several = index.documents > 1 or split.texts > 1 or self.settings.parse_special
             tokenizer = Tokenizer.of_characters(sample.characters(), end_of_text=several)
         assert tokenizer
-        tokenizer.save(self.folder / TOKENIZER)
+        (tokenizer.for_chat() if self.settings.conversations else tokenizer).save(self.folder / TOKENIZER)
         survey = asdict(split) | {"trainable": list(split.trainable.items()), "duplicates": duplicates}
         files.write_text(self.work / SURVEY, json.dumps(survey | {"notes": reading.warnings}))
 
@@ -224,7 +236,7 @@ class _Build:
             for batch in reading.survey():
                 index.add(batch)
                 if sample:
-                    sample.add(batch)
+                    sample.add(self._prose(batch))
                 task.advance(batch.size)
             reading.report()
             if duplicates := index.duplicates():
@@ -233,7 +245,7 @@ class _Build:
                 index.add(batch)
             if sample:
                 for batch in reading.head(sample_bytes):
-                    sample.add(batch)
+                    sample.add(self._prose(batch))
                     task.advance(batch.size)
         if (
             not index.documents
@@ -254,7 +266,7 @@ class _Build:
         split = self._split(index)
         if isinstance(sample, Alphabet):
             for batch in self._validation_batches():
-                sample.add(batch)
+                sample.add(self._prose(batch))
         return split, index, duplicates
 
     def _split(self, index: DuplicateIndex) -> ValidationSplit:
@@ -263,8 +275,9 @@ class _Build:
             if size == 0:
                 return split_from([], path)
             if not self.valid_files:
-                whole = (batch for number in range(reading.whole_stages) for batch in reading.stage(number))
-                return index.split(chain(whole, reading.head(self.head_bytes)), path)
+                if self.settings.conversations:
+                    return split_by_prompt(self._surveyed, self.settings, path, self.reporter)
+                return index.split(self._surveyed(), path)
             in_part = bool(self.official) and self.request.in_part
             batches = reading.read(self.valid_files, in_part=in_part)
             if isinstance(size, int):
@@ -279,6 +292,18 @@ class _Build:
                     f"There is no text in {self.valid_files[0].name}.", "Give --valid other text."
                 )
             return split
+
+    def _surveyed(self) -> Iterator[DocumentBatch]:
+        """Read the text again that validation text is chosen from."""
+        whole = (batch for number in range(self.reading.whole_stages) for batch in self.reading.stage(number))
+        return chain(whole, self.reading.head(self.head_bytes))
+
+    def _prose(self, batch: DocumentBatch) -> DocumentBatch:
+        return as_prose(batch) if self.settings.conversations else batch
+
+    def _first_conversation(self, tokenizer: Tokenizer) -> Conversation | None:
+        conversations = (from_document(text) for batch in self._surveyed() for text in batch.texts)
+        return next(filter(ConversationEncoder(tokenizer).is_taken, conversations), None)
 
     def _validation_batches(self) -> Iterator[DocumentBatch]:
         return batches_of(text.encode() for text in read_validation(self.folder / VALIDATION))

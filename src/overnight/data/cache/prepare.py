@@ -149,6 +149,8 @@ def build_request(
     )
     if tokenizer is None and name not in ("bpe", "char"):
         tokenizer = Tokenizer.named(name)
+    if tokenizer and filled.conversations:
+        tokenizer = tokenizer.for_chat()
     streams = any(source.streamed for source in corpus.sources) and not settings.documents
     trial = trial_bytes(tokens) if streams and tokens and tokens < GROUP_SHARDS * shard_tokens else None
     if trial and isinstance(settings.valid_size, int):
@@ -250,7 +252,8 @@ def _check_space(request: BuildRequest, work: Path) -> None:
     tokens = min(
         text_bytes / (1 if request.settings.tokenizer == "char" else 4), request.capacity or math.inf
     )
-    width = 4 if request.tokenizer and request.tokenizer.vocab_size > 2**16 else 2
+    is_large = request.tokenizer and request.tokenizer.vocab_size > 2**16
+    width = 4 if is_large or request.settings.conversations else 2
     # Tokens are on disk twice until the shards are whole.
     needed = 2 * tokens * width - sum(path.stat().st_size for path in work.rglob("*.bin"))
     require_space(work.parent, int(needed), "The cache")

@@ -28,6 +28,10 @@ _ANSWERS = ("output", "response", "completion", "answer", "answers", "reply", "s
 _SYSTEMS = ("system", "system_prompt")
 _KNOWN = [*_LISTS, *_QUESTIONS, *_INPUTS, *_ANSWERS, *_SYSTEMS, "history", "author", "content"]
 _NAME_THEM = "Name both columns, the user's first: --conversations --text-field QUESTION --text-field ANSWER"
+APART = (
+    "Give text and conversations apart: `train TEXT --chat CONVERSATIONS` takes one after the other, and"
+    " `train CONVERSATIONS --replay TEXT` mixes them."
+)
 _CALCULATION = re.compile(r"<<[^<>=]*=[^<>]*>>")
 
 Record = dict[str, Any]  # Its keys are in lower case.
@@ -75,8 +79,7 @@ def _turn_lists(file: Opened) -> Iterator[tuple[str, list[Turn]]]:
         if _kind(file) != "plain" or not (log := messengers.whatsapp_log(file)):
             raise NoTextColumn(
                 f"{file.name} holds no conversations: it is no table, and no log of WhatsApp's.",
-                "Give text and conversations apart: `train TEXT --chat CONVERSATIONS` takes one after the"
-                " other, and `train CONVERSATIONS --replay TEXT` mixes them.",
+                APART,
             )
         yield from (("The log", turns) for turns in messengers.split_logs(file, [log]))
         return
@@ -195,7 +198,7 @@ def _pair(file: Opened, record: Record, questions: list[str], answer: str) -> li
         turns += [Turn(("user", "assistant")[n], text_in(file, pair[n])) for pair in pairs for n in (0, 1)]
     for role, name in [*(("user", name) for name in questions), ("assistant", answer)]:
         if _are_messages(value := record.get(name)):
-            turns += _listed_turns(file, value)
+            turns += _listed_turns(file, record[name])
         elif text := text_in(file, value).strip():
             if role == "assistant" and "\n#### " in text and _CALCULATION.search(text):
                 file.note(notes.CALCULATIONS)

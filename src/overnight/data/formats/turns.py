@@ -77,8 +77,8 @@ def chatgpt_turns(file: Opened, export: dict[str, Any]) -> Iterator[Turn]:
         match message:
             case {"metadata": {"is_visually_hidden_from_conversation": True}}:
                 pass
-            case {"author": {"role": str(role)}, "content": {"parts": list(parts)}}:
-                is_call = message.get("recipient") not in ("all", None)
+            case {"author": {"role": str(role)}, "content": {"parts": list(parts)}, **rest}:
+                is_call = rest.get("recipient") not in ("all", None)
                 yield Turn("tool" if is_call else role, text_in(file, parts))
             case {"content": _}:  # Code, search results and the model's thoughts.
                 yield Turn("tool", "")

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from overnight.data.cache import TokenCache
+from overnight.data.loader.packing import ConversationStream
 from overnight.data.loader.stream import SequenceStream
 
 
@@ -24,7 +25,8 @@ class WeightedCache(NamedTuple):
 
 
 def mixed_stream(sources: Sequence[WeightedCache], context: int, seed: int) -> Stream:
-    return mix([SequenceStream(source.cache, context, seed) for source in sources], sources)
+    kinds = [ConversationStream if each.cache.settings.conversations else SequenceStream for each in sources]
+    return mix([kind(each.cache, context, seed) for kind, each in zip(kinds, sources, strict=True)], sources)
 
 
 def mix(streams: Sequence[Stream], sources: Sequence[WeightedCache]) -> Stream:

@@ -12,6 +12,8 @@ import yaml
 class Entry:
     description: str
     licence: str
+    conversations: bool = False
+    commercial_use: bool = True
     size: int = 0  # Bytes to download.
     # One text:
     url: str | None = None

@@ -16,6 +16,22 @@ fineweb-edu:
   tokens: 9_780_000_000
   vocab_size: 32_768
 
+climbmix:
+  description: NVIDIA's ClimbMix, as shuffled for nanochat
+  licence: CC BY-NC 4.0, which forbids commercial use # That of its origin, whatever this copy's card says.
+  commercial_use: false
+  repository: karpathy/climbmix-400b-shuffle
+  revision: 915333b4f8b8684f39aeaafea600fea6f43fb703
+  train: shard_*.parquet
+  valid: shard_06542.parquet
+  valid_documents: 10_000
+  size: 602_000_000_000
+  valid_size: 92_000_000
+  train_files: 6542
+  text_bytes: 1_640_000_000_000
+  tokens: 360_000_000_000
+  vocab_size: 32_768
+
 c4:
   description: English web pages, the Colossal Clean Crawled Corpus
   licence: ODC-By 1.0
@@ -51,6 +67,43 @@ ultratextbooks:
   revision: main # No commit is known to pin. It is resolved on first use, and the cache records it.
   size: 22_300_000_000
   text_bytes: 22_300_000_000
+
+smol-smoltalk:
+  description: 460,000 conversations for small models, most of them written by models
+  licence: Apache-2.0
+  conversations: true
+  repository: HuggingFaceTB/smol-smoltalk
+  revision: f73fe857d519ff6ac5af2ea67c4d3834da7b8bcc
+  train: data/train-*.parquet
+  valid: data/test-*.parquet
+  valid_documents: 1000
+  size: 970_000_000
+  valid_size: 48_000_000
+  train_files: 4
+  text_bytes: 1_800_000_000
+  tokens: 420_000_000
+
+dolly:
+  description: 15,000 instructions and answers, written by Databricks' employees
+  licence: CC BY-SA 3.0
+  conversations: true
+  repository: databricks/databricks-dolly-15k
+  revision: bdd27f4d94b9c1f951818a7da7fd7aeea5dbff1a
+  train: databricks-dolly-15k.jsonl
+  size: 13_100_000
+  text_bytes: 13_000_000
+  tokens: 2_900_000
+
+gsm8k:
+  description: 7,500 school problems in arithmetic, with worked answers
+  licence: MIT
+  conversations: true
+  repository: openai/gsm8k
+  revision: 740312add88f781978c0658806c59bc2815b9866
+  train: main/train-*.parquet # The test split is left to `eval`.
+  size: 2_300_000
+  text_bytes: 4_000_000
+  tokens: 1_200_000
 
 python-stdlib:
   description: The source of this Python's own library; needs no download

@@ -16,6 +16,12 @@ from overnight.data.formats.kinds import EXTRACTORS, KINDS, Kind, kind_of
 from overnight.data.layout import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.sources import local
 from overnight.data.sources.catalogue import catalogue, catalogue_name
+from overnight.data.sources.conversations import (
+    holds_remote_conversations,
+    notes_on_kind,
+    refuse_unused_assistant,
+    settle_kind,
+)
 from overnight.data.sources.estimate import estimate_text_bytes
 from overnight.data.sources.extracted import check_remote_documents, decided_extract, is_extracted
 from overnight.data.sources.reading import Reading, opened, trial_bytes
@@ -62,7 +68,8 @@ class Corpus:
 
     @property
     def warnings(self) -> list[str]:
-        return [warning for source in self.sources + self.valid for warning in source.warnings]
+        skipped = [warning for source in self.sources + self.valid for warning in source.warnings]
+        return [*skipped, *notes_on_kind(self.sources, self.absolute)]
 
     def warn_of_skipped_files(self, reporter: Reporter) -> None:
         """Warn of the files that were left out. A command calls this once, however often it resolves them."""
@@ -132,7 +139,14 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter, among_others: boo
     )
     if not among_others:
         refuse_unused_options(sources, valid, absolute)
-    return Corpus(sources, valid, absolute, estimate_text_bytes(sources, absolute))
+    return Corpus(sources, valid, *settle_kind(sources, absolute))
+
+
+def with_remote_kind(settings: DataSettings, reporter: Reporter) -> DataSettings:
+    """Return the settings, with `conversations` true if they name an address that holds such."""
+    first = _resolve_all([name for name in settings.sources[:1] if _is_address(name)], Reporter())
+    found = first and holds_remote_conversations(first[0], settings, reporter)
+    return settings.replace(conversations=True) if found else settings
 
 
 def read_documents(corpus: Corpus, reporter: Reporter) -> Iterator[str]:
@@ -219,6 +233,7 @@ def refuse_unused_options(sources: list[Source], valid: list[Source], settings: 
             "data.max_bytes is for text that is read whole, and these sources are read only as far as needed.",
             "Leave it out, or give --tokens or --documents.",
         )
+    refuse_unused_assistant(sources, settings.replace(conversations=True))
     sources = sources + valid
 
     def kinds() -> Iterator[Kind | None]:

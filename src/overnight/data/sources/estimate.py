@@ -94,7 +94,7 @@ def _text_per_byte(file: SourceFile, settings: DataSettings) -> float:
     size = 0
     try:
         with Path(file.name).open("rb") as raw:
-            if kind_of(file.name) == "parquet" and not is_compressed(file.name):
+            if kind_of(file.name) == "parquet" and not (is_compressed(file.name) or settings.conversations):
                 from overnight.data.formats.columnar import parquet_text_bytes
 
                 return parquet_text_bytes(opened(file, raw, settings)) / file.size

@@ -46,11 +46,11 @@ def trial_bytes(tokens: int) -> int:
 
 
 def opened(file: SourceFile, raw: Any, settings: DataSettings, workers: Workers | None = None) -> Opened:
-    if file.ours:
-        return Opened(file.name, raw, workers=workers)
-    return Opened(
-        file.name, raw, settings.encoding, settings.text_fields, workers, keep_markup=settings.keep_markup
-    )
+    reader = Opened(file.name, raw, workers=workers, conversations=bool(settings.conversations))
+    if not file.ours:
+        reader.encoding, reader.text_fields = settings.encoding, settings.text_fields
+        reader.assistant, reader.keep_markup = settings.assistant, settings.keep_markup
+    return reader
 
 
 class Reading:

@@ -36,7 +36,9 @@ def catalogue_source(name: str, reporter: Reporter) -> Source:
     if entry.url:
         size = entry.size if entry.sha256 else 0
         file = SourceFile(entry.url, size, url=entry.url, sha256=entry.sha256, title=entry.title, ours=True)
-        return Source(name, slug(name), lambda: [file], entry.licence, entry.size, 1, entry.size)
+        return Source(
+            name, slug(name), lambda: [file], entry.licence, entry.size, 1, entry.size, conversations=False
+        )
 
     @cache
     def listed(glob: str) -> list[SourceFile]:
@@ -55,12 +57,14 @@ def catalogue_source(name: str, reporter: Reporter) -> Source:
         download_count=entry.train_files,
         text_bytes=entry.text_bytes,
         tokens=entry.tokens,
-        streamed=True,
+        streamed=not entry.conversations or entry.size > STREAMED_BYTES,
         list_valid=valid if entry.valid else None,
         valid_documents=entry.valid_documents,
         valid_size=entry.valid_size,
         vocab_size=entry.vocab_size,
         tokenizer=entry.tokenizer,
+        conversations=entry.conversations,
+        warnings=[] if entry.commercial_use else [f"The licence of {name} is {entry.licence}."],
     )
 
 

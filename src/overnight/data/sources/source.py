@@ -41,6 +41,7 @@ class Source:
     valid_size: int = 0
     vocab_size: int | None = None
     tokenizer: str | None = None
+    conversations: bool | None = None  # The catalogue knows. Of other sources, the files tell.
     warnings: list[str] = field(default_factory=list)  # Of files that were left out of a folder.
     has_documents: bool = False  # Its text depends on the `documents` extra.
 

@@ -50,7 +50,12 @@ class Tokenizer:
     def chat(self) -> ChatTemplate | None:
         """Return the chat template, from the `transformers` files beside the tokenizer or else its own file."""
         template = _configured_template(self, self._find_beside) or _marked_template(self.backend)
-        return template and ChatTemplate(template, self.backend, self._require_characters)
+        return ChatTemplate(template, self.backend, self._require_characters) if template else None
+
+    def require_chat(self) -> ChatTemplate:
+        """Return the template of a tokenizer that was made for chat."""
+        assert self.chat
+        return self.chat
 
     def inherit_template(self, folder: Path) -> None:
         """Take the chat template of a `transformers` folder, unless the tokenizer's own file has one."""
@@ -65,7 +70,7 @@ class Tokenizer:
         else:
             backend.add_special_tokens([TURN_START, TURN_END])
             start = {"bos_token": self.decode(self.bos_ids)} if self.bos_ids else {}
-            ends = () if self.eot_id is None else (self.eot_id,)
+            ends = tuple(end for end in (backend.token_to_id(TURN_END), self.eot_id) if end is not None)
             template = Template("{{ bos_token }}" * bool(start) + CHATML, start, ends)
         if "strftime_now" in template.source and not template.date:
             template = dataclasses.replace(template, date=date.today().isoformat())
@@ -126,6 +131,8 @@ class Tokenizer:
                 'Name one as "eos_token" in a tokenizer_config.json beside it, or use --tokenizer bpe.',
             )
         tokenizer._find_beside = find
+        if path.with_name("run.json").is_file():  # A run keeps the files of its `transformers` base apart.
+            tokenizer.inherit_template(path.with_name("base"))
         return tokenizer
 
     def to_json(self) -> str:

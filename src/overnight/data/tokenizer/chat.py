@@ -129,7 +129,7 @@ class ChatTemplate:
             taken = end.end() if end else 0
             parts += [before, answer + following[:taken]]
         if not taken and self.end_ids:  # Without one, the model would never learn to stop.
-            parts[-1] += self._backend.id_to_token(self.end_ids[0])
+            parts[-1] += self._backend.id_to_token(self.end_ids[0]) or ""
         return [*parts, rest[taken:]]
 
     @cached_property

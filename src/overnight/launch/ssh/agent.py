@@ -92,7 +92,7 @@ def snapshot(run: Run, checkpoints: bool) -> list[dict[str, Any]]:
     held, gone = {}, set()
     # The manifest first: if it says that the run is finished, all that follows is final.
     for number, name in enumerate(reversed(run_files(run))):
-        if checkpoints or not name.startswith("checkpoints/"):
+        if checkpoints or not name.removeprefix("pretrained/").startswith("checkpoints/"):
             try:
                 held[name] = _hold(run.path / name, _OUTBOX / str(number))
             except FileNotFoundError:

@@ -75,12 +75,14 @@ def _add_settings(bundle: Bundle, run: Run, settings: Settings, folder: str, ins
     if all(map(is_cache, data.sources)):
         data = data.replace(valid=[], tokenizer=None if _is_new(run) else data.tokenizer)
     if _is_new(run) and data.tokenizer and Path(data.tokenizer).is_absolute():
-        tokenizer = Tokenizer.named(data.tokenizer).to_json().encode()
+        named = Tokenizer.named(data.tokenizer)  # Only one that is made for chat takes its template along.
+        tokenizer = (named.for_chat() if data.conversations else named).to_json().encode()
         name = f"tokenizer-{hashlib.sha256(tokenizer).hexdigest()[:8]}.json"  # A sweep may have several.
         bundle.contents[name] = tokenizer
         data = data.replace(tokenizer=f"{folder}/{name}")
     settings = settings.replace(
         data=data.replace(sources=sent(data.sources), valid=sent(data.valid)),
+        chat=settings.chat.replace(sources=sent(settings.chat.sources)),
         training=settings.training.replace(replay=sent(settings.training.replay or []) or None),
     )
     bundle.contents[f"run/{inside}config.yaml"] = settings_yaml(settings).encode()
@@ -92,6 +94,7 @@ def with_own_paths(fetched: Settings, own: Settings) -> Settings:
     return fetched.replace(
         base=own.base,
         data=fetched.data.replace(sources=own.data.sources, valid=own.data.valid, tokenizer=tokenizer),
+        chat=fetched.chat.replace(sources=own.chat.sources) if fetched.chat.sources else fetched.chat,
         training=fetched.training.replace(replay=own.training.replay),
         ssh=own.ssh,
         vast=own.vast,

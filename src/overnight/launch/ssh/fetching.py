@@ -20,6 +20,7 @@ from overnight.launch.ssh.bundle import with_own_paths
 from overnight.launch.ssh.host import Host
 from overnight.reporter import Reporter, Task
 from overnight.run import Run
+from overnight.setup.stages import drop_pretraining, own_settings
 
 CONNECTIONS = 8
 _SMALLEST_PIECE = 1 << 18
@@ -56,7 +57,10 @@ def fetch(host: Host, folder: str, listing: list[Listed], run: Run, reporter: Re
     """Nothing in the run changes until every file has arrived and matches its checksum."""
     names = {file.name for file in listing}
     # A sweep's runs come before the sweep, which says that they are finished.
-    folders = {f"{member.path.name}/": member for member in run.members()} | {"": run}
+    folders = {f"{member.path.name}/": member for member in run.members()}
+    if f"{run.pretrained_path.name}/{Run.MANIFEST}" in names:
+        folders[f"{run.pretrained_path.name}/"] = Run(run.pretrained_path)
+    folders[""] = run
     records = {inside + name for inside, each in folders.items() for name in (_SETTINGS, each.MANIFEST)}
     strangers = {name for name in names if name.endswith(f"/{Run.MANIFEST}")} - records
     if not names >= records or strangers or not all(map(is_run_file, names)):
@@ -73,7 +77,7 @@ def fetch(host: Host, folder: str, listing: list[Listed], run: Run, reporter: Re
     require_space(staging, sum(sizes) + max(sizes) // CONNECTIONS - arrived, "The run")
     with reporter.task("Fetching", sum(file.size for file in checksums.values()), "bytes") as task:
         _download(host, folder, list(checksums.values()), staging, task)
-    _publish(wanted, staging, folders)
+    _publish(wanted, staging, folders, names)
     for inside, each in folders.items():
         _drop_replaced(each, {name.removeprefix(inside) for name in names if name.startswith(inside)})
     files.remove(staging)
@@ -165,14 +169,17 @@ def _join(file: Listed, staging: Path) -> bool:
     return True
 
 
-def _publish(wanted: list[Listed], staging: Path, folders: dict[str, Run]) -> None:
+def _publish(wanted: list[Listed], staging: Path, folders: dict[str, Run], names: set[str]) -> None:
     """The manifest goes last, since it is what says that the run is finished."""
     checksums, run, records = {file.name: file.sha256 for file in wanted}, folders[""], []
     for number, (inside, each) in enumerate(folders.items()):
         (draft := staging / f"record-{number}").mkdir()
         for name in (_SETTINGS, each.MANIFEST):
             shutil.copyfile(staging / checksums.pop(inside + name), draft / name)
-        records.append((each, with_own_paths(open_run_or_sweep(draft).settings, each.settings), draft))
+        fetched = open_run_or_sweep(draft).settings
+        records.append((each, with_own_paths(fetched, own_settings(run, each, fetched)), draft))
+    if run.settings.chat.sources and not records[-1][1].chat.sources:
+        drop_pretraining(run, keep=names)
     while checksums:
         name, sha256 = checksums.popitem()
         source = staging / sha256
@@ -181,6 +188,7 @@ def _publish(wanted: list[Listed], staging: Path, folders: dict[str, Run]) -> No
         (run.path / name).parent.mkdir(parents=True, exist_ok=True)
         files.publish(source, run.path / name)
     for each, settings, draft in records:
+        each.path.mkdir(exist_ok=True)
         each.write_settings(settings)
         files.publish(draft / each.MANIFEST, each.path / each.MANIFEST)
 

@@ -1,0 +1,113 @@
+"""What differs in a cache of conversations: the validation split is by prompt, and tokens carry flags."""
+
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from overnight.config import DataSettings
+from overnight.data.cache import read_validation
+from overnight.data.cache.validation import ValidationSplit, requested_bytes, split_from
+from overnight.data.conversations import Conversation, from_document, prompt_digest
+from overnight.data.documents import DocumentBatch
+from overnight.data.layout import NOT_LEARNED, STARTS_CONVERSATION
+from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer.chat import Encoded, TemplateRefusal
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+from overnight.units import format_amount
+
+# What is held out is never learned, and in a list of facts every row counts.
+_VALID_SHARE, _MOST_VALID_CONVERSATIONS, _FEWEST_TO_SPLIT = 0.05, 1000, 5
+
+
+def as_prose(batch: DocumentBatch) -> DocumentBatch:
+    """Return the text that a tokenizer is learned from, under the documents' own digests."""
+    texts = [
+        "".join(f"{each['role']}\n{each['content']}\n" for each in from_document(text)).encode()
+        for text in batch.texts
+    ]
+    return DocumentBatch(texts, kind=batch.kind, _digests=batch.digests)
+
+
+def split_by_prompt(
+    read: Callable[[], Iterable[DocumentBatch]], settings: DataSettings, path: Path, reporter: Reporter
+) -> ValidationSplit:
+    """Hold out the prompts with the lowest hashes, each with all of its conversations."""
+    groups: dict[int, tuple[int, int]] = {}  # By prompt, the conversations and their bytes.
+    for batch in read():
+        for text in batch.texts:
+            count, size = groups.get(prompt := prompt_digest(from_document(text)), (0, 0))
+            groups[prompt] = count + 1, size + len(text)
+    conversations, total = map(sum, zip(*groups.values(), strict=True))
+    requested = requested_bytes(settings, total)
+    if requested is not None and requested >= total:
+        raise OvernightError("data.valid_size leaves no conversation to train on.", "Give a smaller size.")
+    by_default = min(math.floor(_VALID_SHARE * conversations), _MOST_VALID_CONVERSATIONS)
+    room, chosen = requested or by_default, set()
+    for prompt, (count, size) in sorted(groups.items()):
+        if (cost := size if requested else count) <= room:
+            chosen.add(prompt)
+            room -= cost
+    if not chosen and len(groups) >= (2 if requested else _FEWEST_TO_SPLIT):
+        chosen.add(min(groups, key=lambda prompt: (groups[prompt][0], prompt)))
+    held = sorted(
+        (prompt, text)
+        for batch in read()
+        for text in batch.texts
+        if (prompt := prompt_digest(from_document(text))) in chosen
+    )
+    if held and not requested:
+        reporter.info(
+            f"{len(held):,} of {conversations:,} conversations are held out for validation, and so never learned."
+            " To train on all: --set data.valid_size=0"
+        )
+    return split_from([DocumentBatch([text for _, text in held])], path)
+
+
+class ConversationEncoder:
+    """An `Encoder` of documents that are conversations. One that is left out has no tokens."""
+
+    def __init__(self, tokenizer: Tokenizer, validation: Path | None = None) -> None:
+        self._chat = tokenizer.require_chat()
+        documents = read_validation(validation) if validation else ()
+        self._held_out = {prompt_digest(from_document(text)) for text in documents}
+        self._refusals: list[TemplateRefusal] = []
+
+    def __call__(self, texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
+        conversations = {number: from_document(text) for number, text in enumerate(texts) if text}
+        kept = {n: each for n, each in conversations.items() if prompt_digest(each) not in self._held_out}
+        try:
+            encoded = self._chat.training_ids(list(kept.values()))
+        except TemplateRefusal:
+            kept = {number: each for number, each in kept.items() if self.is_taken(each)}
+            encoded = self._chat.training_ids(list(kept.values()))
+        rows, counts = list(map(_flagged, encoded)), np.zeros(len(texts), np.int64)
+        counts[list(kept)] = list(map(len, rows))
+        return np.concatenate([np.empty(0, np.uint32), *rows]), counts
+
+    def report(self, reporter: Reporter, any_taken: bool) -> list[str]:
+        """Warn of the conversations that the template refused, and return the warnings."""
+        if not self._refusals:
+            return []
+        if not any_taken:
+            raise self._refusals[0]
+        warning = f"Skipped {format_amount(len(self._refusals), 'conversation')}. {self._refusals[0].cause}"
+        reporter.warn(warning)
+        return [warning]
+
+    def is_taken(self, conversation: Conversation) -> bool:
+        try:
+            self._chat.training_text(conversation)
+        except TemplateRefusal as refusal:
+            self._refusals.append(refusal)
+            return False
+        return True
+
+
+def _flagged(encoded: Encoded) -> np.ndarray:
+    """Nothing is learned from what follows the last end token, so that is left off."""
+    tokens = encoded.ids.astype(np.uint32) | np.where(encoded.learned, 0, NOT_LEARNED).astype(np.uint32)
+    tokens[0] |= STARTS_CONVERSATION | NOT_LEARNED
+    return tokens[: np.flatnonzero(encoded.learned).max(initial=-1) + 1]
