@@ -188,7 +188,7 @@ def _excerpt(text: bytes) -> bytes:
 
 def _compared(batch: DocumentBatch, settings: DataSettings) -> list[bytes]:
     """Conversations that share only a long system prompt are not alike."""
-    if getattr(settings, "conversations", None) and batch.whole:
+    if settings.conversations and batch.whole:
         return [conversations.said(text)[:LONGEST_PIECE] for text in batch.texts]
     return batch.texts
 

@@ -33,6 +33,8 @@ def settle_kind(sources: list[Source], settings: DataSettings) -> tuple[DataSett
             if settings.conversations is False or settings.text_field or not any(_found(sources, settings)):
                 raise
     settings = settings.replace(conversations=True)
+    if settings.lines:
+        raise OvernightError("--lines is for text, and these are conversations.", "Leave it out.")
     if settings.parse_special:
         raise OvernightError(
             "In a conversation, a spelled-out token stays text.", "Leave out --parse-special."

@@ -144,7 +144,7 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter, among_others: boo
 
 def with_remote_kind(settings: DataSettings, reporter: Reporter) -> DataSettings:
     """Return the settings, with `conversations` true if they name an address that holds such."""
-    first = _resolve_all([name for name in settings.sources[:1] if _is_address(name)], Reporter())
+    first = _resolve_all([name for name in settings.sources[:1] if _is_address(name)], settings, Reporter())
     found = first and holds_remote_conversations(first[0], settings, reporter)
     return settings.replace(conversations=True) if found else settings
 

@@ -44,9 +44,8 @@ def check_remote_documents(source: Source, settings: DataSettings) -> Source:
 
 def is_extracted(file: SourceFile, settings: DataSettings) -> bool:
     """Tell whether a file is read as prose, under settings in which `extract` is decided."""
-    return bool(
-        settings.extract and file.extractor and not (settings.keep_markup and file.extractor == "page")
-    )
+    as_markup = settings.keep_markup and file.extractor == "page"
+    return bool(settings.extract and file.extractor and not (as_markup or settings.conversations))
 
 
 def needs_extraction(subject: str, settings: DataSettings) -> OvernightError:

@@ -188,8 +188,11 @@ class Reading:
         skipped = [file for file in self._no_text if fresh.pop(file.name, None) is not None]
         said = [*notes.messages(fresh), *((warning, True) for warning in self.extraction.warnings(fresh))]
         if skipped:
-            amount = format_amount(len(skipped), "JSON or table file")
-            said.append((f"Skipped {amount} with no text. {self._largest_fault(skipped).cause}", True))
+            noun, what = (
+                ("file", "conversations") if self._settings.conversations else ("JSON or table file", "text")
+            )
+            amount = format_amount(len(skipped), noun)
+            said.append((f"Skipped {amount} with no {what}. {self._largest_fault(skipped).cause}", True))
         if self._repeats and fresh:
             amount = format_amount(len(self._repeats), "exact duplicate")
             said.append((f"Left out {amount}: --documents takes different documents.", False))
