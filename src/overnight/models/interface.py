@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from overnight.models.kernels import RunsMask
+
 
 def without_cudnn_attention() -> AbstractContextManager[Any]:
     """Keep attention from cuDNN, which torch prefers on an H100, and which builds a plan for each new length."""
@@ -37,11 +39,18 @@ class Tree:
         return cls(mask.sum(-1) - 1, mask[:, None])
 
     @classmethod
-    def of_runs(cls, starts: Tensor) -> Self:
-        """Build it for texts that lie end to end and share nothing. `starts` marks the first token of each."""
+    def of_runs(cls, starts: Tensor, one_by_one: bool) -> Self:
+        """Build it for texts that lie end to end and share nothing. `starts` marks the first token of each.
+
+        Attention over them `one_by_one` has other shapes in every batch, which suits only an eager CPU.
+        """
         index = torch.arange(starts.size(1), device=starts.device)
         first = (index * starts).cummax(1).values
-        return cls(index - first, ((first[..., None] <= index) & (index <= index[:, None]))[:, None])
+        visible = ((first[..., None] <= index) & (index <= index[:, None]))[:, None]
+        if one_by_one:
+            borders = [*(first == index).flatten().nonzero().flatten().tolist(), starts.numel()]
+            visible = RunsMask.of(visible, np.diff(borders).tolist())
+        return cls(index - first, visible)
 
 
 class LanguageModel(nn.Module, ABC):

@@ -7,6 +7,7 @@ slower there than the routes below. Every other case takes the plain definition,
 import functools
 import math
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -34,7 +35,7 @@ def _row_lengths(rows: int, length: float, dtype: torch.dtype) -> Tensor:
     return torch.full((rows, 1), length, dtype=dtype)
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=32)
 def _causal_bias(length: int, groups: int, dtype: torch.dtype) -> Tensor:
     return torch.full((length, length), -math.inf, dtype=dtype).triu(1).repeat(groups, 1)
 
@@ -50,13 +51,51 @@ def rms_norm(x: Tensor, training: bool) -> Tensor:
         return F.rms_norm(x, (size,), eps=NORM_EPSILON).to(x.dtype)
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, training: bool) -> Tensor:
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, training: bool, scale: float | None = None
+) -> Tensor:
     """Return scaled attention over [batch, heads, time, size], causal unless `mask` says what each query sees."""
     batch, heads, length, size = q.shape
     groups = heads // k.size(1)
     if mask is not None or not _has_fast_cpu_path(q, training) or length > _LONGEST_PLAIN_ATTENTION[q.dtype]:
-        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, enable_gqa=groups > 1)
+        return F.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=groups > 1
+        )
     bias = _causal_bias(length, groups, q.dtype)
     q, k, v = q.reshape(-1, groups * length, size), k.flatten(0, 1), v.flatten(0, 1)
-    weights = torch.baddbmm(bias, q, k.mT, alpha=size**-0.5).softmax(-1)
-    return torch.bmm(weights, v).view(batch, heads, length, size)
+    weights = torch.baddbmm(bias, q, k.mT, alpha=scale or size**-0.5).softmax(-1)
+    return torch.bmm(weights, v).view(batch, heads, length, -1)
+
+
+class RunsMask(Tensor):
+    """The causal mask of texts that lie end to end. Under it torch's attention, in any model, takes them one by one.
+
+    That leaves out all that the mask would hide, which on a CPU is most of the work. Anything else sees a mask.
+    """
+
+    lengths: list[int]
+
+    @classmethod
+    def of(cls, mask: Tensor, lengths: list[int]) -> "RunsMask":
+        made = mask.as_subclass(cls)
+        made.lengths = lengths
+        return made
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            return (_attention_by_runs if func is F.scaled_dot_product_attention else func)(
+                *args, **kwargs or {}
+            )
+
+
+def _attention_by_runs(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: RunsMask, **options: Any
+) -> Tensor:
+    dtype = compute_dtype(query)
+    runs = (t.to(dtype).transpose(1, 2).flatten(0, 1).split(attn_mask.lengths) for t in (query, key, value))
+    outputs = []
+    for run in zip(*runs, strict=True):
+        q, k, v = (t.transpose(0, 1)[None] for t in run)
+        outputs.append(attention(q, k, v, None, True, options.get("scale"))[0].transpose(0, 1))
+    return torch.cat(outputs).unflatten(0, (len(query), -1)).transpose(1, 2)

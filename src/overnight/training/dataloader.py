@@ -69,6 +69,7 @@ class DataLoader:
         starts = None
         if self._flagged:
             inputs, starts = inputs & ID_BITS, (inputs & STARTS_CONVERSATION).bool()
+            starts[:, 1:] = starts[:, 1:] & ~starts[:, :-1]  # Padding counts as one conversation.
             targets = targets.masked_fill(targets >= NOT_LEARNED, IGNORE_INDEX)
         return Batch(inputs, targets, noise[0] if noise else None, first, starts)
 

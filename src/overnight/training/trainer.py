@@ -32,15 +32,17 @@ class OutOfMemoryInExchange(OvernightError):
 class ModelWithLoss(nn.Module):
     """DDP and FSDP wrap this, because they must see every use of a weight, and the loss uses the head's."""
 
-    def __init__(self, model: LanguageModel, loss: Loss, isolating: bool = False) -> None:
+    def __init__(
+        self, model: LanguageModel, loss: Loss, isolating: bool = False, compiled: bool = False
+    ) -> None:
         super().__init__()
-        self.model, self.loss, self.isolating = model, loss, isolating
+        self.model, self.loss, self.isolating, self.compiled = model, loss, isolating, compiled
 
     def forward(self, batch: Batch) -> Tensor:
         inputs, tree = self.model.with_bos(batch.inputs), None
         if batch.starts is not None:
             inputs = batch.inputs.where(batch.starts[:, :1], inputs)  # A template brings its own start.
-            tree = Tree.of_runs(batch.starts) if self.isolating else None
+            tree = Tree.of_runs(batch.starts, inputs.is_cpu and not self.compiled) if self.isolating else None
         hidden = self.model.hidden(inputs, noise=batch.noise, tree=tree)
         return self.loss(self.model, hidden, batch)
 
@@ -67,7 +69,9 @@ class Trainer:
             block.forward = self.compiler.wrap(block.forward)
         if layout.activation_checkpointing:
             apply_activation_checkpointing(model, self.compiler.enabled)
-        self.module = parallelize(ModelWithLoss(model, loss, isolating), model, layout.sharded, device, ranks)
+        self.module = parallelize(
+            ModelWithLoss(model, loss, isolating, self.compiler.enabled), model, layout.sharded, device, ranks
+        )
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.optimizers = build_optimizers(model, config, device.dtype, ranks)
         # fp16 needs loss scaling. The mean divides gradients by the batch's tokens, so the scale grows with them.
