@@ -46,6 +46,14 @@ def weights_of(run):
     return Path(run, "model.safetensors").read_bytes()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _without_samples():
+    """They would take half of the time of these tiny runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("overnight.training.validation.Validator.sample", lambda *_: "")
+        yield
+
+
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     return write_sources(tmp_path_factory.mktemp("sources"))
@@ -192,14 +200,16 @@ def test_a_sweep_of_weights_counts_each_source_alike(sources, tmp_path):
     assert sorted(row.settings["data.weights"] for row in result.results) == [[1, 9], [9, 1]]
 
 
-def test_each_stream_is_fetched_only_as_far_as_its_share_needs(hub):
+def test_each_stream_is_fetched_only_as_far_as_its_share_needs(hub, monkeypatch):
+    for module in ("sources.reading", "cache.build"):
+        monkeypatch.setattr(f"overnight.data.{module}.HEAD_BYTES", 50_000)
     for seed, name in enumerate(["first", "second"]):
         text = "".join(json.dumps({"text": story}) + "\n" for story in stories(300, seed))
-        hub.add(f"acme/{name}", {f"train-{number}.jsonl": text.encode() * 60 for number in range(3)})
+        hub.add(f"acme/{name}", {"train.jsonl": text.encode() * 80})
     streams = ["hf://datasets/acme/first", "hf://datasets/acme/second"]
-    made = overnight.prepare(streams, weights="9,1", tokens="1M", tokenizer="char")
-    assert 2**23 <= hub.bytes_sent("first") < 12e6 and 2**22 <= hub.bytes_sent("second") < 7e6
-    assert [each["train_tokens"] > 1e6 * each["share"] for each in made.sources] == [True, True]
+    made = overnight.prepare(streams, weights="9,1", tokens="300k", tokenizer="char")
+    assert hub.bytes_sent("second") < hub.bytes_sent("first") < 5e6  # Each has 9 MB.
+    assert all(1 < each["train_tokens"] / (3e5 * each["share"]) < 12 for each in made.sources)
 
 
 def test_streams_without_weights_are_mixed_by_size(hub, tmp_path):
