@@ -103,7 +103,7 @@ def merged(batches: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
 
 
 def by_lines(batches: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
-    """Make each line that is not blank a document."""
+    """Make each line that is not blank a document, without the spaces at its end."""
     begun: list[bytes] = []  # A line that the pieces of a long document have yet to end.
     for batch in batches:
         lines = b"\n".join(batch.texts).split(b"\n")
@@ -112,7 +112,7 @@ def by_lines(batches: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
             lines[0], begun = b"".join([*begun, lines[0]]), []
         if rest is not None:
             begun.append(rest)
-        for each in batches_of(line.removesuffix(b"\r") for line in lines if line and not line.isspace()):
+        for each in batches_of(filter(None, map(bytes.rstrip, lines))):
             each.kind = batch.kind
             yield each
 

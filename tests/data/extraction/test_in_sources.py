@@ -144,7 +144,7 @@ def test_front_matter(tmp_path, text, expected):
 def test_each_line_is_a_document(tmp_path):
     names = [f"name{number}" for number in range(200)]
     path = write(
-        tmp_path / "names.txt", "\ufeff" + "\r\n".join(names[:100]) + "\r\n \r\n" + "\n".join(names[100:])
+        tmp_path / "names.txt", "\ufeff" + " \r\n".join(names[:100]) + "\r\n \r\n" + "\n".join(names[100:])
     )
     cache = prepare(path, lines=True, tokenizer="char")
     assert sorted([*training_documents(cache), *cache.validation_documents()]) == sorted(names)
@@ -158,5 +158,5 @@ def test_each_line_is_a_document(tmp_path):
 
 def test_lines_are_whole_where_a_large_file_is_cut_into_pieces(tmp_path):
     lines = [f"{number} words on a line" for number in range(60_000)]
-    lines.insert(5, "long " * documents.PIECE_BYTES)
+    lines.insert(5, "long " * (documents.PIECE_BYTES // 2) + "line")
     assert read(write(tmp_path / "a.txt", "\n".join(lines)), lines=True) == lines

@@ -1,5 +1,6 @@
 import random
 import textwrap
+import zlib
 
 import pytest
 from document_support import LOCKED_PDF, SCAN, column, fault, pdf, prose, said
@@ -107,6 +108,10 @@ def test_each_fault_is_told_apart(monkeypatch):
         assert fault("a.pdf", damaged).reason == faults.DAMAGED
     assert "1 page with no text layer in a.pdf, from page 2" in said("a.pdf", pdf(good, "0 0 9 9 re f", ""))
     monkeypatch.setattr(reader, "_read_page", None)
+    for module in (reader, faults):
+        monkeypatch.setattr(module, "MAX_UNPACKED_BYTES", 10**6)
+    bomb = pdf("STREAM").replace(b"STREAM", zlib.compress(bytes(2 * 10**6)))
+    assert fault("a.pdf", bomb).reason == faults.TOO_LARGE
     assert "10,001 pages" in fault("a.pdf", pdf(*[""] * (faults.MAX_PAGES + 1))).detail
 
 

@@ -125,7 +125,7 @@ def _without_quotes(text: str, file: Opened) -> str:
             has_quote = True
             _drop_attribution(kept, above_quote=True)
             kept.append("")
-        elif line == "-- " or (line == "--" and len(lines) - number < 12):
+        elif line == "-- " or (line.rstrip() == "--" and len(lines) - number < 10):
             file.note(notes.SIGNATURES)
             break
         elif (":" in line or "：" in line or line.startswith("--")) and _begins_earlier_message(

@@ -33,7 +33,7 @@ class Line:
 def unwrap(text: str) -> str:
     """Join the lines of plain text that were wrapped, as mail is at about 72 characters."""
     lines = []
-    for number, line in enumerate(text.expandtabs(4).split("\n")):
+    for number, line in enumerate(text.replace(_LINE_END_HYPHEN, "").expandtabs(4).split("\n")):
         if words := line.strip():
             left = len(line) - len(line.lstrip())
             lines.append(Line(words, left, left + len(words), 2 * number, 2))
@@ -90,7 +90,7 @@ def join_lines(pages: list[list[Line]], size: float) -> str:
 
 
 def space_between(before: str, after: str) -> str:
-    return "" if _UNSPACED.match(before[-1]) or _UNSPACED.match(after[0]) else " "
+    return "" if _UNSPACED.match(before[-1]) and _UNSPACED.match(after[0]) else " "
 
 
 def _leading(lines: list[Line]) -> float:

@@ -3,16 +3,26 @@
 import ctypes
 import re
 import struct
+import zlib
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import pypdfium2
 from pypdfium2 import raw as pdfium
 
 from overnight.data.extraction.decoding import read_all
-from overnight.data.extraction.faults import DAMAGED, LOCKED, MAX_PAGES, SCAN, TOO_LARGE, Unreadable
+from overnight.data.extraction.faults import (
+    DAMAGED,
+    LOCKED,
+    MAX_PAGES,
+    MAX_UNPACKED_BYTES,
+    SCAN,
+    TOO_LARGE,
+    Unreadable,
+    require_small,
+)
 from overnight.data.extraction.paragraphs import Line, body_size, join_lines
 from overnight.data.extraction.running_heads import find_running_heads
 from overnight.data.formats import notes
@@ -20,6 +30,7 @@ from overnight.data.formats.kinds import is_compressed
 from overnight.data.formats.opened import Opened
 
 _HELD_BYTES = 1 << 25  # A larger file is read piece by piece: it is mostly images.
+_MOST_DEFLATED = 1032  # Deflate's highest ratio.
 # PDFium puts this, with no line break, in place of a hyphen at the end of a line.
 _HYPHEN = "\ufffe"
 _UNMAPPED = re.compile("[\0-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
@@ -30,6 +41,7 @@ _SYMBOL_BULLET = re.compile("^[\x7f\uf0a7\uf0b7\uf0d8\uf0fc] ")
 
 def read(file: Opened) -> Iterator[str]:
     content = read_all(file) if is_compressed(file.name) else file.raw.read(_HELD_BYTES)
+    _check_streams(content)
     try:
         document = pypdfium2.PdfDocument(file.raw if file.raw.read(1) else content)
     except pypdfium2.PdfiumError as error:
@@ -51,6 +63,22 @@ def read(file: Opened) -> Iterator[str]:
     if not text:
         raise Unreadable(DAMAGED if notes.DAMAGED_PAGES in file.findings else SCAN)
     yield text
+
+
+def _check_streams(content: bytes) -> None:
+    """Refuse a stream, other than a picture, that unpacks to more than the limit. PDFium has no such limit."""
+    shortest, end = MAX_UNPACKED_BYTES // _MOST_DEFLATED, 0
+    while len(content) - end > shortest and (start := content.find(b"stream", end)) >= 0:
+        if (end := content.find(b"endstream", start)) < 0:
+            return
+        if (
+            end - start > shortest
+            and b"/Image" not in content[max(0, start - 400) : start].rpartition(b"obj")[2]
+        ):
+            with suppress(zlib.error):
+                packed = content[start + len(b"stream") : end].lstrip(b"\r\n")
+                require_small(len(zlib.decompressobj().decompress(packed, MAX_UNPACKED_BYTES + 1)))
+        end += len(b"endstream")
 
 
 def _begins_with_picture(document: pypdfium2.PdfDocument) -> bool:
