@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FILES = 1000
@@ -71,14 +72,17 @@ def copies(originals, count, folder):
 
 def main(originals, work):
     many, few = copies(originals, FILES, work / "many"), copies(originals, FILES // 10, work / "few")
+    # Side by side, both meet the same drift in the machine's speed.
+    with ThreadPoolExecutor() as threads:
+        ours, theirs = threads.map(measure, (read_ours, read_with_pypdfium2), [many] * 2, [work / "home"] * 2)
+    print(f"CPU time: {ours[1] / theirs[1]:.2f} times pypdfium2 alone ({ours[1]:.1f} s, {theirs[1]:.1f} s).")
     rounds = [
         (measure(read_ours, many, work / f"home-{number}"), measure(read_with_pypdfium2, many, work))
         for number in range(ROUNDS)
     ]
-    for at, clock in enumerate(("Time", "CPU time")):
-        ratio = statistics.median(ours[at] / theirs[at] for ours, theirs in rounds)
-        pairs = ", ".join(f"{ours[at]:.1f} s against {theirs[at]:.1f}" for ours, theirs in rounds)
-        print(f"{clock}: {ratio:.2f} times pypdfium2 alone ({pairs}). Target: 1.3.")
+    ratio = statistics.median(ours[0] / theirs[0] for ours, theirs in rounds)
+    pairs = ", ".join(f"{ours[0]:.1f} s against {theirs[0]:.1f}" for ours, theirs in rounds)
+    print(f"Time: {ratio:.2f} times pypdfium2 alone ({pairs}). Target: 1.3.")
     seconds, cpu_seconds, memory = rounds[0][0]
     print(f"Cores kept busy: {cpu_seconds / seconds:.2f}.")
     print(

@@ -78,6 +78,7 @@ def test_locked_damaged_and_oversized_archives():
     ole = b"\xd0\xcf\x11\xe0" + bytes(600) + "EncryptedPackage".encode("utf-16-le")
     assert fault("a.docx", ole).reason == faults.LOCKED
     good = docx(paragraph("Words."))
+    assert prose("a.docx.gz", gzip.compress(good)) == "Words."
     for name in ("a.docx", "a.epub"):
         for damaged in (b"", good[:100], archive({"other": ""})):
             assert fault(name, damaged).reason == faults.DAMAGED

@@ -92,7 +92,7 @@ def test_a_mailbox_is_shared_out_in_parts_and_sized_from_a_few(tmp_path, monkeyp
     monkeypatch.setattr(pool, "MAILBOX_PART_BYTES", 300)
     monkeypatch.setattr(estimate, "_SAMPLE_BYTES", 100)
     corpus = resolve_corpus(DataSettings(sources=[mailbox], workers=1), Recorder())
-    assert corpus.text_bytes == pytest.approx(sum(map(len, texts)), rel=0.5)
+    assert corpus.text_bytes == pytest.approx(sum(map(len, texts)), rel=0.6)
     assert read(mailbox, workers=1) == texts
 
 

@@ -76,6 +76,23 @@ ter would ask of him."""
     )
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "The ferry left at dawn, and nobody on the quay could say\nwhen it would be back with us,\nor why it had gone.",
+        "The ferry left the little har-\nbour at dawn, and nobody could say why\nit had gone.",
+        "The ferry left at dawn, and nobody on the quay but\nAnna could say why.",
+    ],
+)
+def test_a_short_and_ragged_paragraph_is_rejoined(lines):
+    pages = [
+        column("A WINTER'S WALK", y=760) + column(lines) + column(f"Page {n} of 2", y=40) for n in (1, 2)
+    ]
+    pages[1][1:-1] = column("The end of it all, as far as anyone knew.")
+    text = lines.replace("-\n", "").replace("\n", " ")
+    assert prose("a.pdf", pdf(*pages)) == f"{text}\n\nThe end of it all, as far as anyone knew."
+
+
 def test_a_footnote_waits_for_the_end_of_its_paragraph_and_contents_are_left_out():
     text, note = " ".join(paragraphs(3)), "1 A note in small type, which says where the village was."
     lines = textwrap.wrap(text, 90)

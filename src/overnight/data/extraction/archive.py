@@ -1,5 +1,6 @@
 """The ZIP archives that Word files and e-books are. Members are only ever read into memory."""
 
+import io
 import posixpath
 import zipfile
 from typing import Any
@@ -7,7 +8,9 @@ from urllib.parse import unquote
 
 from lxml import etree
 
+from overnight.data.extraction.decoding import read_all
 from overnight.data.extraction.faults import DAMAGED, LOCKED, Unreadable, require_small
+from overnight.data.formats.kinds import is_compressed
 from overnight.data.formats.opened import Opened
 
 # No entity is expanded and no DTD is loaded, so nothing in a member can lead to another file or address.
@@ -18,7 +21,7 @@ _PARSER = etree.XMLParser(
 
 class Archive:
     def __init__(self, file: Opened) -> None:
-        self._zip = zipfile.ZipFile(file.raw)
+        self._zip = zipfile.ZipFile(io.BytesIO(read_all(file)) if is_compressed(file.name) else file.raw)
         self._members = {
             member.filename.replace("\\", "/").lower(): member for member in self._zip.infolist()
         }

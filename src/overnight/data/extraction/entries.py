@@ -22,7 +22,7 @@ class Job(NamedTuple):
 class Entry(NamedTuple):
     fault: Unreadable | None
     findings: Findings
-    seconds: float = 0.0  # Of CPU time.
+    seconds: float = 0.0  # That one process took.
     text_bytes: int = 0  # With JSON's escapes.
 
 

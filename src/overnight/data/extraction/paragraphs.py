@@ -11,9 +11,8 @@ SENTENCE_END = re.compile(r"""[.!?…。！？؟।][”’"'»«“)\]」』）
 _BULLETS = "•◦▪▫■□●○‣⁃∙·➢►✓"
 _ITEM = re.compile(r"[-–—*] |\(?(\d{1,3}|[a-zA-Z]|[ivx]{1,4})[.)] |\[\d{1,3}\] ")
 _PUNCTUATION = frozenset(",.;:!?—–…)”’\"'»，。；：！？、{}")
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"
-)  # Thai, Lao, Japanese, Chinese.
+# Thai, Lao, Japanese and Chinese.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 _CODE = re.compile(r"[=_{}<>\\#$]|\w\(|[;:]$")
 _EDGES = string.punctuation + "“”‘’«»—…"
 _COMPOUND_STARTS = {"self", "well", "half", "non", "ill", "cross", "high", "low", "long", "twenty", "thirty"}
@@ -53,7 +52,7 @@ def body_size(pages: list[list[Line]]) -> float:
 
 def join_lines(pages: list[list[Line]], size: float) -> str:
     """Return the text of these pages, whose lines are in reading order and mostly of this `size`."""
-    sample = [line for lines in pages for line in lines[::3]]
+    sample = [line for lines in pages for line in lines[:: 3 if len(lines) > 24 else 1]]
     # The usual width of wrapped prose. A book of verse has next to none.
     widths = sorted([line.right - line.left for line in sample if not line.text[0].isupper()])
     usual = widths[len(widths) * 3 // 4] if 6 * len(widths) > len(sample) else math.inf
@@ -75,12 +74,8 @@ def join_lines(pages: list[list[Line]], size: float) -> str:
             footnotes.append(text)
             continue
         # Small type with more text below it was no footnote.
-        if (
-            last
-            and (not footnotes or first.y < last.y)
-            and code_left == math.inf
-            and _continues(last, room, block)
-        ):
+        is_next = last and (not footnotes or first.y < last.y) and code_left == math.inf
+        if last and is_next and _continues(last, room, block):
             parts[-1:] = _joined(parts[-1], text)
         else:
             parts += [each for paragraph in (*footnotes, text) for each in ("\n\n", paragraph)]
@@ -141,35 +136,38 @@ def _join_block(block: list[Line], usual: float) -> tuple[str, float]:
     pieces = [block[0].text]
     opening = block[0]  # The first line of the paragraph so far.
     for a, b in pairwise(block):
-        before, after = a.text, b.text
-        start, slack = after[0], edge - a.right
-        if start.islower() and before[-1].isalpha() and slack < 0.3 * width and after[1:2] not in ".)":
-            pieces += (" ", after)  # By far the commonest case.
-            continue
-        has_ended = before[-1] == ":" or SENTENCE_END.search(before[-8:])
-        if start in _BULLETS or (
-            _ITEM.match(after) and (has_ended or before[-1] == ";" or _is_item(opening.text))
+        after = b.text
+        if (
+            after[0].islower()
+            and a.text[-1].isalpha()
+            and edge - a.right < 0.3 * width
+            and after[1:2] not in ".)"
         ):
-            separator = "\n"
-        elif has_ended:
-            is_indented = (
-                b.left - margin > 0.6 * size and b.left - a.left > 0.6 * size and not _is_item(before)
-            )
-            is_full = slack < (0.5 * size if is_justified else 1.2 * _first_word(b))
-            if is_indented or not (is_full or (start.islower() and slack < 0.3 * width)):
-                separator = "\n\n" if a is not opening or edge - b.right < 0.15 * width else "\n"
-            else:
-                separator = ""
-        elif is_justified and slack > 2 * size and not start.islower():
-            separator = "\n"
-        else:
-            separator = "" if slack < _first_word(b) + (0.3 if start.islower() else 0.15) * width else "\n"
-        if separator:
+            pieces += (" ", after)  # By far the commonest case.
+        elif separator := _break_between(a, b, opening, margin, edge, is_justified):
             pieces += (separator, after)
             opening = b
         else:
-            pieces[-1:] = _joined(before, after)
+            pieces[-1:] = _joined(a.text, after)
     return "".join(pieces), max(edge, margin + min(usual, 1.2 * width)) - last.right
+
+
+def _break_between(a: Line, b: Line, opening: Line, margin: float, edge: float, is_justified: bool) -> str:
+    """Return the break that the author put between two lines of prose, or nothing if `a` was only full."""
+    end, start = a.text[-1], b.text[0]
+    width, slack = edge - margin, edge - a.right
+    has_ended = end == ":" or SENTENCE_END.search(a.text[-8:])
+    if start in _BULLETS or (_ITEM.match(b.text) and (has_ended or end == ";" or _is_item(opening.text))):
+        return "\n"
+    if start.islower() and (end == "-" or slack < (0.3 if has_ended else 0.45) * width + _first_word(b)):
+        return ""
+    if not has_ended:
+        return "" if slack < (2 * a.size if is_justified else _first_word(b) + 0.15 * width) else "\n"
+    is_indented = b.left - max(margin, a.left) > 0.6 * a.size and not _is_item(a.text)
+    if not is_indented and slack < (0.5 * a.size if is_justified else 1.2 * _first_word(b)):
+        return ""
+    # Lines that each hold a whole sentence may be a dialogue or a list.
+    return "\n\n" if a is not opening or edge - b.right < 0.15 * width else "\n"
 
 
 def _is_item(text: str) -> bool:
@@ -184,14 +182,16 @@ def _first_word(line: Line) -> float:
 
 def _is_broken_by_hand(block: list[Line], edge: float, width: float, usual: float) -> bool:
     """Tell verse, tables and addresses from prose with a ragged right edge."""
-    if width < 9 * block[0].size:
+    if width < 7 * block[0].size:
         return True
     is_narrow = width < 0.75 * usual
     if len(block) > 4 and all(line.text[0].isupper() for line in block):
         return True
     # A line that ends a sentence is followed by a capital, and may be short, in prose too.
     pairs = [(a, b) for a, b in pairwise(block[:24]) if a.text[-1] not in '.!?”"。']
-    if len(pairs) < 3 and width > 0.9 * usual:
+    is_split = any(a.text[-1] == "-" and a.text[-2:-1].isalpha() and b.text[0].islower() for a, b in pairs)
+    is_overflow = len(block) == 2 and len(block[0].text) > max(45, 1.7 * len(block[1].text))
+    if is_split or is_overflow or (len(pairs) < 3 and width > 0.9 * usual):
         return False
     if not pairs:
         return is_narrow
@@ -204,7 +204,9 @@ def _is_broken_by_hand(block: list[Line], edge: float, width: float, usual: floa
     stops = sum(a.text[-1] in _PUNCTUATION for a, _ in pairwise(block[:24]))
     early = sum(edge - a.right > 1.3 * _first_word(b) + 0.04 * width for a, b in pairs)
     is_punctuated = 2 * stops > min(len(block), 24) - 1 and (is_narrow or len(block) > 3)
-    return is_punctuated or 3 * early > len(pairs) or (is_narrow and early > 0)
+    if is_narrow or sum(len(a.text) for a, _ in pairs) < 38 * len(pairs):
+        return is_punctuated or 3 * early > len(pairs) or (is_narrow and early > 0)
+    return is_punctuated
 
 
 def _continues(before: Line, room: float, block: list[Line]) -> bool:

@@ -1,12 +1,14 @@
 """PDF files, through PDFium."""
 
 import ctypes
+import os
 import re
 import struct
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import islice
 from typing import Any
 
 import pypdfium2
@@ -40,10 +42,13 @@ _SYMBOL_BULLET = re.compile("^[\x7f\uf0a7\uf0b7\uf0d8\uf0fc] ")
 
 
 def read(file: Opened) -> Iterator[str]:
-    content = read_all(file) if is_compressed(file.name) else file.raw.read(_HELD_BYTES)
+    length = file.raw.seek(0, os.SEEK_END)
+    file.raw.seek(0)
+    content = read_all(file) if is_compressed(file.name) else file.raw.read(min(length, _HELD_BYTES))
+    is_whole = is_compressed(file.name) or length <= _HELD_BYTES
     _check_streams(content)
     try:
-        document = pypdfium2.PdfDocument(file.raw if file.raw.read(1) else content)
+        document = pypdfium2.PdfDocument(content if is_whole else file.raw)
     except pypdfium2.PdfiumError as error:
         is_locked = error.err_code in (pdfium.FPDF_ERR_PASSWORD, pdfium.FPDF_ERR_SECURITY)
         raise Unreadable(LOCKED if is_locked else DAMAGED) from None
@@ -54,7 +59,7 @@ def read(file: Opened) -> Iterator[str]:
         size = body_size(pages)
         heads = find_running_heads(pages, size)
         # Slides and forms may be little but lines that repeat. On a picture, those are a scanner's stamp.
-        if 2 * len(heads) > sum(map(len, pages)) and not _begins_with_picture(document):
+        if _are_all(heads, pages) and not _begins_with_picture(document):
             heads = {line for line in heads if len(line.text) < 8}
     if heads:
         file.note(notes.RUNNING_HEADS, count=len(heads))
@@ -71,14 +76,18 @@ def _check_streams(content: bytes) -> None:
     while len(content) - end > shortest and (start := content.find(b"stream", end)) >= 0:
         if (end := content.find(b"endstream", start)) < 0:
             return
-        if (
-            end - start > shortest
-            and b"/Image" not in content[max(0, start - 400) : start].rpartition(b"obj")[2]
-        ):
+        if end - start > shortest and b"/Image" not in content[content.rfind(b"obj", 0, start) : start]:
             with suppress(zlib.error):
                 packed = content[start + len(b"stream") : end].lstrip(b"\r\n")
                 require_small(len(zlib.decompressobj().decompress(packed, MAX_UNPACKED_BYTES + 1)))
         end += len(b"endstream")
+
+
+def _are_all(heads: set[Line], pages: list[list[Line]]) -> bool:
+    others = (line for lines in pages for line in lines if line not in heads)
+    return (
+        sum(len(line.text) for line in islice(others, len(heads))) < sum(len(line.text) for line in heads) / 4
+    )
 
 
 def _begins_with_picture(document: pypdfium2.PdfDocument) -> bool:
@@ -93,7 +102,7 @@ def _read_page(document: Any, number: int, file: Opened) -> list[Line]:
     characters = pdfium.FPDFText_LoadPage(page)
     try:
         count = max(0, pdfium.FPDFText_CountChars(characters))
-        buffer = (ctypes.c_ushort * (2 * count + 1))()
+        buffer = (ctypes.c_ushort * (2 << count.bit_length()))()  # ctypes makes a type for each length.
         length = max(0, pdfium.FPDFText_GetText(characters, 0, count, buffer) - 1)
         text = ctypes.string_at(buffer, 2 * length).decode("utf-16-le", "replace")
         sample = text[:200]

@@ -143,7 +143,7 @@ class Pool:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(str(each) for each in sys.path if each)},
                     start_new_session=True,  # The terminal's signals are for this process, which ends the other.
                 )
                 self._processes.append(self._own.process)

@@ -31,7 +31,7 @@ _INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\xad\u200b\u2060\ud800-\uf8ff
 
 def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
     reader = pkgutil.resolve_name(f"{__package__}.{job.reader}")
-    started, file = time.process_time(), Opened(job.name, raw, job.encoding)
+    started, file = time.perf_counter(), Opened(job.name, raw, job.encoding)
     try:
         if job.part:
             file.raw = _messages_from(raw, *job.part)
@@ -41,7 +41,7 @@ def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
         texts = [text for text in texts if text.strip()]
         if not (texts or job.part):
             raise Unreadable(faults.EMPTY)
-        return Entry(None, file.findings, time.process_time() - started), texts
+        return Entry(None, file.findings, time.perf_counter() - started), texts
     except Unreadable as error:
         fault = error
     except (MemoryError, RecursionError):
@@ -50,7 +50,7 @@ def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
         raise
     except Exception as error:  # Each library has errors of its own for bytes that it cannot parse.
         fault = Unreadable(faults.DAMAGED, " ".join(str(error).split())[:80])
-    return Entry(fault, {}, time.process_time() - started), []
+    return Entry(fault, {}, time.perf_counter() - started), []
 
 
 def _messages_from(raw: BinaryIO, start: int, end: int) -> BinaryIO:

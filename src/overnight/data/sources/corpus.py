@@ -5,7 +5,7 @@ import difflib
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -139,7 +139,8 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter, among_others: boo
     )
     if not among_others:
         refuse_unused_options(sources, valid, absolute)
-    return Corpus(sources, valid, *settle_kind(sources, absolute))
+    with reporter.task("Reading the first documents") if absolute.extract else nullcontext():
+        return Corpus(sources, valid, *settle_kind(sources, absolute))
 
 
 def with_remote_kind(settings: DataSettings, reporter: Reporter) -> DataSettings:

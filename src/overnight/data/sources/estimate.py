@@ -16,7 +16,7 @@ from overnight.reporter import Reporter
 
 _SAMPLE_BYTES = 4_000_000
 _USUAL_DOCUMENT_BYTES = 4000
-_SAMPLED_DOCUMENTS = 24
+_SAMPLED_DOCUMENTS = 12
 
 
 def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
@@ -57,7 +57,7 @@ def extraction_seconds(sources: list[Source], settings: DataSettings) -> float:
 
 
 def _sampled(extraction: Extraction, files: list[SourceFile]) -> tuple[float, float]:
-    """Estimate the documents' bytes of text, and the CPU seconds still to be spent, from a few of each format.
+    """Estimate the documents' bytes of text, and the seconds of one core still to be spent, from a few of each format.
 
     A file's size says little of its text, so the samples are spread over all sizes, and each stands for
     the files that are next to it in size.
