@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 # test-wheel and test-lowest make their environments here, outside the checkout, and delete them on success.
 ifndef SCRATCH
 SCRATCH := $(shell mktemp -u)
