@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -486,14 +487,17 @@ def settings_yaml(settings: Settings) -> str:
     return yaml.safe_dump(values, sort_keys=False)
 
 
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # Each takes milliseconds to build.
+
+
 def record_json(record: Any) -> str:
-    return TypeAdapter(type(record)).dump_json(record, indent=2).decode() + "\n"
+    return _adapter(type(record)).dump_json(record, indent=2).decode() + "\n"
 
 
 def read_record(path: Path, kind: type[Record]) -> Record:
     """Read a JSON file that we wrote, checking its types: a run may come from a stranger's machine."""
     try:
-        return TypeAdapter(kind).validate_json(path.read_bytes())
+        return _adapter(kind).validate_json(path.read_bytes())
     except ValidationError as error:
         raise OvernightError(
             f"{path} is damaged: {error.errors()[0]['msg']}.", "Restore it from a copy, or train again."

@@ -158,6 +158,18 @@ def test_fine_tuning_mixes_sources_and_replayed_text(sources, corpus, trained_ru
     assert general.valid_bits_per_byte == result.general_bits_per_byte
 
 
+def test_conversations_are_mixed_by_weight(trained_run, tmp_path):
+    paths = [tmp_path / "quiet.json", tmp_path / "loud.json"]
+    for path, texts in zip(paths, (stories(60), shouted(60)), strict=True):
+        path.write_text(json.dumps([{"question": text[:9], "answer": text[9:19]} for text in texts]))
+    result = train(
+        paths, tmp_path / "run", base=trained_run, steps=5, settings={"training.batch_tokens": 320}
+    )
+    assert result.sources[0].tokens / result.tokens == pytest.approx(0.7, abs=0.02)
+    assert result.conversations == 120
+    assert result.sources[0].valid_loss < result.valid_loss < result.sources[1].valid_loss
+
+
 def test_given_validation_text_is_left_out_of_every_source(sources, tmp_path):
     valid = write_jsonl(tmp_path / "valid.jsonl", stories(2) + shouted(3))
     result = train(sources, tmp_path / "run", steps=1, valid=valid)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
+from copy import deepcopy
+from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -126,12 +127,18 @@ def presets() -> dict[str, dict[str, Any]]:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.load(path.read_text("utf-8-sig"), _StrictLoader)
+        values = deepcopy(_parsed(path.read_text("utf-8-sig")))
     except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
         raise OvernightError(f"{path} is not YAML in UTF-8: {error}", "Correct it and try again.") from None
     if not isinstance(values, dict | None):
         raise OvernightError(f"{path} holds no settings.", "Write lines such as `model.layers: 4`.")
     return values or {}
+
+
+@lru_cache(16)
+def _parsed(text: str) -> Any:
+    """A run's config.yaml is read dozens of times by one command, and YAML is slow to parse."""
+    return yaml.load(text, _StrictLoader)
 
 
 class _StrictLoader(yaml.SafeLoader):

@@ -35,7 +35,9 @@ _FEWEST_TOKENS = 8192
 def chat_data(settings: Settings) -> DataSettings:
     chat, data = settings.chat, settings.data
     given = {"sources": chat.sources, "assistant": chat.assistant, "text_field": chat.text_field}
-    return DataSettings(conversations=True, workers=data.workers).replace(**given, encoding=chat.encoding)
+    return DataSettings(conversations=True, dedup=data.dedup, workers=data.workers).replace(
+        **given, encoding=chat.encoding
+    )
 
 
 def pin_chat(settings: Settings, reporter: Reporter) -> Settings:

@@ -1,5 +1,6 @@
 """`--dedup`, and the warning of validation text that is trained on."""
 
+import json
 import random
 import shutil
 import string
@@ -154,3 +155,25 @@ def test_without_it_a_leak_is_warned_of_and_the_advice_works(tmp_path):
 def test_text_that_only_shares_its_phrases_is_no_leak(tmp_path):
     cache = prepare(write_jsonl(tmp_path / "a.jsonl", stories(3000)), tokenizer="char")
     assert leaked_shares([cache], [cache], None)[0] < 0.1
+
+
+def test_conversations_are_compared_without_their_system_prompt(tmp_path):
+    def saved(name, answers):
+        turns = [
+            ("system", essays(1, seed=1, words=1000)[0]),
+            ("user", "Question {0}?"),
+            ("assistant", "{1}"),
+        ]
+        rows = [
+            {"messages": [{"role": role, "content": text.format(number, answer)} for role, text in turns]}
+            for number, answer in enumerate(answers)
+        ]
+        (tmp_path / name).write_text(json.dumps(rows))
+        return tmp_path / name
+
+    answers, told = essays(30), Recorder()
+    twice = saved("twice.json", answers + list(map(edited, answers)))
+    made = overnight.prepare(twice, dedup=True, tokenizer="char", reporter=told)
+    assert (made.documents, made.duplicates_dropped, told.warnings) == (30, 30, [])
+    overnight.prepare(twice, tokenizer="char", reporter=told)
+    assert "--dedup" in told.warnings[0]

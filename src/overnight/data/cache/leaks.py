@@ -6,6 +6,7 @@ import numpy as np
 
 from overnight.config.resolved import VALID_BYTES
 from overnight.data.cache import TokenCache
+from overnight.data.conversations import from_document
 from overnight.data.documents import first_bytes
 from overnight.data.layout import ID_BITS
 from overnight.reporter import Reporter
@@ -69,6 +70,9 @@ def leaked_shares(
 
 def _validation_ids(cache: TokenCache, size: int) -> np.ndarray:
     documents = cache.validation_documents()
+    if cache.settings.conversations:  # Only their answers are scored.
+        turns = (turn for document in cache.stored_validation() for turn in from_document(document))
+        documents = (turn["content"] for turn in turns if turn["role"] == "assistant")
     end = [] if cache.tokenizer.eot_id is None else [cache.tokenizer.eot_id]
     encode = cache.tokenizer.encode
     return np.array([each for text in first_bytes(documents, size) for each in encode(text) + end], np.uint64)
