@@ -8,6 +8,7 @@ import gguf
 import httpx
 import pytest
 import transformers
+from conversation_support import write_messages
 from reciter import CONVERSATIONS, turns
 from support import Recorder, posix_only, program, wait_for
 
@@ -33,11 +34,19 @@ def with_template(chat_model, folder, source):
     return folder
 
 
-@pytest.fixture(scope="module", params=["chatml", "instruct"])
-def model(request, chat_model, tmp_path_factory):
-    if request.param == "chatml":
-        return chat_model
-    return with_template(chat_model, tmp_path_factory.mktemp("instruct") / "model", WITH_DEFAULT)
+@pytest.fixture(scope="module", params=["tuned", "instruct"])
+def model(request, chat_model, trained_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "instruct":
+        return with_template(chat_model, folder / "model", WITH_DEFAULT)
+    source = write_messages(folder / "chat.jsonl", CONVERSATIONS[:3])
+    settings = {
+        "model.context": 128,
+        "data.valid_size": 0,
+        "training.learning_rate": 0.01,
+        "training.batch_tokens": 256,
+    }
+    return overnight.train(source, base=trained_run, steps=50, out=folder / "run", settings=settings).run
 
 
 def test_transformers_gives_our_answer_and_stops_where_we_do(model, tmp_path):
