@@ -122,7 +122,7 @@ def test_all_blocks_share_one_compiled_graph_and_the_masked_loss_has_another():
         assert_plain_gradients(trainer, random_batch(seed, masked=True))
     with trainer.eval_mode() as model, torch.no_grad():
         model.hidden(random_batch().inputs[:1, :5])
-    assert trainer.compiler.enabled and not trainer.reporter.warnings
+    assert not trainer.reporter.warnings and trainer.compiler.enabled
     assert counters["stats"]["unique_graphs"] == 2 and not counters["graph_break"]
 
 
