@@ -38,7 +38,9 @@ def random_gpt(**changes):
 def tiny_trainer(precision="fp32", layout=None, ranks=None, **changes):
     device, layout = Device(torch.device("cpu"), precision), layout or Layout(ROWS, False, False)
     model, config = random_gpt(**changes), tiny_config(**changes)
-    return Trainer(model, CrossEntropy(), config, layout, device, ranks or Ranks(), Recorder())
+    return Trainer(
+        model, CrossEntropy(config.training.z_loss), config, layout, device, ranks or Ranks(), Recorder()
+    )
 
 
 def random_batch(seed=0, masked=False):

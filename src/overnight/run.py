@@ -16,7 +16,15 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from overnight import files
-from overnight.config import Budget, RunConfig, Settings, flatten, read_yaml, validate_settings
+from overnight.config import (
+    Budget,
+    RunConfig,
+    Settings,
+    flatten,
+    read_settings_file,
+    read_yaml,
+    validate_settings,
+)
 from overnight.errors import OvernightError, shell_command
 
 FORMAT_VERSION = 1
@@ -295,7 +303,7 @@ class Run:
     def settings(self) -> Settings:
         if not self.config_path.is_file():
             raise OvernightError(f"{self.config_path} is missing.", "Restore it from a copy.")
-        values = read_yaml(self.config_path)
+        values = read_settings_file(self.config_path)
         try:
             return validate_settings(values)
         except OvernightError as error:
@@ -484,6 +492,7 @@ def settings_yaml(settings: Settings) -> str:
     }
     if not settings.chat.sources:
         del values["chat"]
+    values["model"].setdefault("smear", None)  # An earlier release's file is known by its lack.
     return yaml.safe_dump(values, sort_keys=False)
 
 

@@ -1,15 +1,19 @@
 import json
+import math
 import shlex
 import subprocess
 
 import gguf
 import pytest
 import tokenizers
+import torch
 import transformers
 from pretrained_support import save_model, tiny_model
 from support import Recorder, posix_only, program, stories, tiny_settings, write_jsonl
 
 import overnight
+from overnight.export.gguf import write_gguf
+from overnight.export.hf import write_model
 from overnight.models.loading import load_model
 
 AWKWARD = (
@@ -85,6 +89,37 @@ def test_smaller_types_keep_what_the_model_is_sure_of(run, tmp_path, dtype, type
     overnight.export_model(run, gguf=file, dtype=dtype)
     assert {tensor.tensor_type.name for tensor in gguf.GGUFReader(file).tensors} == types
     assert_same_text(run, file, "Café naïve señor", 12)
+
+
+def second_half_loss(logits_of, ids, context):
+    """As llama-perplexity scores a text: the second half of each whole window."""
+    windows = torch.tensor(ids[: len(ids) // context * context]).view(-1, context)
+    with torch.no_grad():
+        logits = logits_of(windows)[:, context // 2 : -1].float()
+    return torch.nn.functional.cross_entropy(logits.mT, windows[:, context // 2 + 1 :]).item()
+
+
+def test_every_precision_scores_within_half_a_percent_in_both_programs(run, tmp_path):
+    loaded, text = load_model(run), " ".join(stories(12, seed=1))
+    model, scored = loaded.model, (loaded.tokenizer.encode(text), loaded.model.context)
+    if model.smear is not None:
+        model.smear.weight.data += 1.5  # These stories teach too little of it for its loss to show.
+    ours = second_half_loss(lambda ids: model.logits(model.hidden(ids)), *scored)
+    (tmp_path / "text.txt").write_text(text, encoding="utf-8")
+    for dtype in ("f16", "bf16", "q8_0"):
+        write_gguf(loaded, "model", dtype, file := tmp_path / f"{dtype}.gguf")
+        output = llama("llama-perplexity", file, "-f", tmp_path / "text.txt", "-c", model.context, "-t", 1)
+        # Each window adds its running figure. The closing line is sometimes lost when the program exits.
+        perplexity = float(output.rpartition("]")[2].partition(",")[0])
+        assert math.log(perplexity) == pytest.approx(ours, rel=0.005), dtype
+    write_model(loaded, None, tmp_path)
+    for dtype in (torch.float16, torch.bfloat16):
+        stock = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=dtype)
+        theirs = second_half_loss(lambda ids, stock=stock: stock(ids).logits, *scored)
+        assert theirs == pytest.approx(ours, rel=0.005), dtype
+    if model.smear is not None:  # An export that lost it could not have passed.
+        model.smear.weight.data.zero_()
+        assert second_half_loss(lambda ids: model.logits(model.hidden(ids)), *scored) < 0.9 * ours
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])

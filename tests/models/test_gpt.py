@@ -6,7 +6,9 @@ import transformers
 from trainer_support import random_gpt
 
 from overnight.config import ModelConfig, load_settings
+from overnight.errors import OvernightError
 from overnight.export.hf_mapping import hf_config, hf_weights
+from overnight.models.interface import Tree
 
 RECIPES = pytest.mark.parametrize("recipe", ["portable", "classic"])
 SWITCHES = ("model__qk_norm", "model__tied_embeddings", "model__norm_weights")
@@ -16,6 +18,9 @@ ARCHITECTURES = pytest.mark.parametrize(
         *(dict(zip(SWITCHES, each, strict=True)) for each in itertools.product([False, True], repeat=3)),
         {"model__kv_heads": 4},
         {"model__rope_base": 50},
+        {"model__smear": False},
+        {"recipe": "classic"},
+        {"model__smear": False, "model__embedding_norm": False, "model__attention_scale": 1},
     ],
     ids=str,
 )
@@ -27,11 +32,40 @@ def test_logits_equal_the_stock_class(changes):
     config = transformers.AutoConfig.for_model(**hf_config(ours.config))
     stock = transformers.AutoModelForCausalLM.from_config(config).eval()
     missing, unexpected = stock.load_state_dict(hf_weights(ours), strict=False)
-    assert (missing, unexpected) == (["lm_head.weight"] if ours.config.tied_embeddings else [], [])
+    assert (missing, unexpected) == (["lm_head.weight"] if config.tie_word_embeddings else [], [])
     assert config.rope_parameters["rope_theta"] == changes.get("model__rope_base", 10_000)
-    assert config.model_type == ("qwen3" if changes.get("model__qk_norm", True) else "llama")
+    assert config.model_type == ("qwen3" if ours.config.qk_norm else "llama")
     ids = torch.randint(97, (3, 24))
     torch.testing.assert_close(ours.logits(ours.hidden(ids)), stock(ids).logits, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("heads", "context"), [(1, 2048), (8, 512)])
+@pytest.mark.parametrize(
+    ("dtype", "error"), [(torch.float32, 1e-4), (torch.float16, 2e-3), (torch.bfloat16, 2e-2)]
+)
+@torch.no_grad()
+def test_the_exported_smear_finds_the_previous_token_at_every_position(heads, context, dtype, error):
+    ours = random_gpt(model__layers=1, model__heads=heads, model__kv_heads=1, model__context=context).eval()
+    config = transformers.AutoConfig.for_model(**hf_config(ours.config))
+    stock = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+    stock.load_state_dict(hf_weights(ours))
+    ids = torch.randint(97, (1, context))
+    found = stock(ids, output_hidden_states=True).hidden_states[1].float()
+    expected = ours.smear(ours.embedding(ids), None, None)
+    assert ((found - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < error
+
+
+def test_heads_too_small_to_find_the_previous_token_are_not_exported():
+    with pytest.raises(OvernightError, match="cannot tell 64 positions apart"):
+        hf_weights(random_gpt(model__heads=32, model__context=64))
+
+
+@torch.no_grad()
+def test_texts_in_one_row_smear_nothing_into_each_other():
+    model, ids = random_gpt().eval(), torch.randint(97, (1, 9))
+    packed = model.hidden(ids, tree=Tree.of([[-1, 0, 1, -1, 3, 4, 5, -1, 7]], ids.device))
+    apart = [model.hidden(part) for part in ids.split([3, 4, 2], dim=1)]
+    torch.testing.assert_close(packed, torch.cat(apart, 1), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(("preset", "count"), [("20m", 20_403_520), ("50m", 48_507_392), ("90m", 91_605_120)])

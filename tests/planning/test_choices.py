@@ -269,3 +269,17 @@ def test_tokens_per_parameter_beside_a_files_budget_size_the_model(tmp_path):
     file.write_text("budget: {time: 2h}\nmodel: {layers: 2, width: 64}")
     sized = chosen(config=file, training__tokens_per_parameter=20).config
     assert sized.budget.tokens == 20 * sized.model.parameters
+
+
+def test_a_night_on_a_gpu_gets_a_long_context_a_large_final_score_and_the_precautions():
+    for text, machine in [(WEB, RTX_4090), (WEB, Machine("cuda", 1e13)), (CorpusStats(2e7), RTX_4090)]:
+        config = chosen(text, machine, budget__time="8h").config
+        assert config.model.context >= 1024 and config.training.valid_bytes == 10_000_000
+    night = chosen(WEB, RTX_4090, budget__time="8h")
+    training = night.config.training
+    assert (training.warmup_steps, training.head_weight_decay, training.z_loss) == (40, 0.01, 1e-4)
+    assert training.momentum_warmup_ratio * night.tokens / training.batch_tokens == pytest.approx(
+        400, rel=0.01
+    )
+    assert chosen(WEB, RTX_4090, budget__tokens="3M").config.training.valid_bytes == 1_000_000
+    assert chosen(budget__time="8h").config.training.valid_bytes == 250_000

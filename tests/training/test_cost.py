@@ -21,7 +21,6 @@ def test_dollars_become_time_and_are_stored_as_dollars(tmp_path):
     ("options", "message"),
     [
         ({"cost": 4}, "Add --price"),
-        ({"cost": 4, "price": 1, "time": "1h"}, "not --time and --cost"),
         ({"cost": "4,50", "price": 1}, "budget.cost cannot be '4,50'"),
         ({"cost": 4, "price": 0}, "price cannot be 0"),
         ({"cost": 0.0001, "price": 1}, "Give a --cost that buys"),

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from trainer_support import random_batch, tiny_config, tiny_trainer
@@ -65,33 +67,68 @@ def test_a_step_that_overflowed_leaves_no_trace():
     weight.grad = torch.full((4, 8), torch.inf)
     for optimizer in (
         AdamW({"w": weight}, 0.1, (0.8, 0.9), 0.5),
-        Muon({"w": weight}, 0.1, 0.5, torch.float32, 64, Ranks()),
-        RowRMSProp({"w": weight}, 0.1),
+        Muon({"w": weight}, 0.1, 0.5, torch.float32, tiny_config().training, Ranks()),
+        Muon({"w": weight}, 0.1, 0.5, torch.float32, tiny_config(training__normuon=False).training, Ranks()),
+        RowRMSProp({"w": weight}, 0.1, 0.5),
     ):
         optimizer.step(1.0, 0.5, torch.tensor(1.0))
         assert (weight == 1).all()
         assert all((tensor == 0).all() for tensor in optimizer.state().values())
 
 
+def orthogonalised(matrix):
+    u, values, v = torch.linalg.svd(matrix, full_matrices=False)
+    values = values / values.norm()
+    for a, b, c in FIVE_ITERATIONS:
+        values = a * values + b * values**3 + c * values**5
+    return (u * values) @ v
+
+
+@pytest.mark.parametrize("normuon", [False, True])
 @pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
 @torch.no_grad()
-def test_muon_follows_its_formula_on_the_singular_values(shape):
+def test_muon_follows_its_formula_on_the_singular_values(shape, normuon):
     torch.manual_seed(0)
     ours = {name: torch.nn.Parameter(torch.randn(shape)) for name in "ab"}
-    expected = {name: (weight.double(), torch.zeros(shape).double()) for name, weight in ours.items()}
-    optimizer = Muon(ours, 0.2, 0.3, torch.float32, 10**6, Ranks())
-    for progress, beta in [(0.0, 0.85), (0.125, 0.9), (0.9, 0.95)]:
-        for name, (weight, momentum) in expected.items():
+    expected = {name: [weight.double(), torch.zeros(shape).double(), 0] for name, weight in ours.items()}
+    changes = {"training__batch_tokens": 10**6, "training__momentum_warmup_ratio": 0.2}
+    training = tiny_config(training__normuon=normuon, **changes).training
+    optimizer = Muon(ours, 0.2, 0.3, torch.float32, training, Ranks())
+    for progress, beta in [(0.0, 0.85), (0.1, 0.9), (0.3, 0.95), (0.7, 0.925 if normuon else 0.95)]:
+        for name, (weight, momentum, squares) in expected.items():
             ours[name].grad = gradient = torch.randn(shape)
             momentum.mul_(beta).add_((1 - beta) * gradient)
-            u, values, v = torch.linalg.svd((1 - beta) * gradient + beta * momentum, full_matrices=False)
-            values = values / values.norm()
-            for a, b, c in FIVE_ITERATIONS:
-                values = a * values + b * values**3 + c * values**5
-            weight.mul_(1 - 0.1 * 0.3).sub_(0.1 * max(1, shape[0] / shape[1]) ** 0.5 * (u * values) @ v)
+            direction, decay = (1 - beta) * gradient + beta * momentum, 0.3
+            update = orthogonalised(direction / direction.norm(dim=1, keepdim=True) if normuon else direction)
+            if normuon:
+                now = update.square().mean(shape.index(8), keepdim=True)
+                expected[name][2] = squares = 0.9 * squares + 0.1 * now
+                update = update / squares.sqrt()
+                update *= 8**0.5 / update.norm()
+                decay = 0.3 * math.cos(math.pi * progress / 2) ** 2 * (update * weight > 0)
+            weight.mul_(1 - 0.1 * decay).sub_(0.1 * max(1, shape[0] / shape[1]) ** 0.5 * update)
         optimizer.step(0.5, progress, None)
-    for name, (weight, _) in expected.items():
+    for name, (weight, *_) in expected.items():
         torch.testing.assert_close(ours[name].double(), weight, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("bigram_tokens", [0, 100])
+def test_the_head_has_a_weight_decay_of_its_own(bigram_tokens):
+    rates = {"training__head_learning_rate": 0.1, "training__embedding_learning_rate": 0.1}
+    plain, decayed = (
+        tiny_trainer(training__head_weight_decay=decay, training__bigram_tokens=bigram_tokens, **rates)
+        for decay in (0, 0.5)
+    )
+    before = plain.model.head_weight.clone()
+    for trainer in plain, decayed:
+        trainer.train_step(random_batch(), 1.0, 0.5)
+    torch.testing.assert_close(plain.model.head_weight - decayed.model.head_weight, 0.05 * before)
+    assert torch.equal(plain.model.embedding.weight, decayed.model.embedding.weight)
+
+
+def test_the_first_steps_warm_up():
+    training = tiny_config(training__warmup_steps=4).training
+    assert [lr_scale_at(0.01, training, False, step) for step in (1, 3, 4, 9)] == [0.25, 0.75, 1, 1]
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])

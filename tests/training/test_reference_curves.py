@@ -11,14 +11,21 @@ import overnight
 # A stored cache, so that a change to the tokenizer or the readers moves no curve.
 CACHE = Path(__file__).parents[1] / "formats/1/cache"
 CURVES = Path(__file__).with_name("reference_curves.json")
+FIRST_RELEASE = {
+    "model__embedding_norm": False,
+    "model__smear": False,
+    "model__attention_scale": 1,
+    "training__normuon": False,
+    "training__head_weight_decay": 0,
+    "training__z_loss": 0,
+}
+BIGRAMS = {"training__bigram_tokens": 4000, "training__softmax_samples": 64}
 CASES = {
-    "portable": {"training__dropout": 0.1, "training__micro_batch": 3},
+    "portable": FIRST_RELEASE | {"training__dropout": 0.1, "training__micro_batch": 3},
     "classic": {"recipe": "classic", "model__kv_heads": 1},
-    "bigram initialisation and sampled softmax": {
-        "training__bigram_tokens": 4000,
-        "training__softmax_samples": 64,
-    },
+    "bigram initialisation and sampled softmax": FIRST_RELEASE | BIGRAMS,
     "lora": {"training__lora": 4, "training__learning_rate": 0.01},
+    "portable with smear and NorMuon": {"training__warmup_steps": 3, "training__micro_batch": 3},
 }
 
 
@@ -27,7 +34,7 @@ def curve(case, folder):
         settings = tiny_settings(data__vocab_size=None, training__device="cpu", **changes)
         return overnight.train(CACHE, steps=20, out=folder / name, settings=settings)
 
-    base = {"base": train("base").run} if case == "lora" else {}
+    base = {"base": train("base", **FIRST_RELEASE).run} if case == "lora" else {}
     result = train("run", **CASES[case], **base)
     rows = metrics(result.run)
     return {

@@ -17,7 +17,7 @@ from overnight.models.loading import LoadedModel, load_model, require_model, run
 from overnight.reporter import Reporter
 from overnight.run import Run
 
-_GGUF_TYPES = ("f32", "f16", "q8_0")
+_GGUF_TYPES = ("f32", "f16", "bf16", "q8_0")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def export_model(
     overwrite: bool = False,
     reporter: Reporter | None = None,
 ) -> ExportResult:
-    """Write a model as a `transformers` folder, `hf`, or as a `gguf` file whose `dtype` is f32, f16 or q8_0.
+    """Write a model as a `transformers` folder, `hf`, or as a `gguf` file whose `dtype` is f32, f16, bf16 or q8_0.
 
     LoRA is merged into the weights, unless the `adapter` alone is asked for.
     """

@@ -31,7 +31,7 @@ from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.sweeping.cost import describe_cost
-from overnight.sweeping.grid import Grid, extended, make_grid, parse_varied
+from overnight.sweeping.grid import Grid, extended, like_its_sweep, make_grid, parse_varied
 from overnight.sweeping.text import plan_trials
 from overnight.training.loggers import check_loggers
 from overnight.training.ranks import under_torchrun
@@ -196,7 +196,9 @@ def _record(folder: SweepFolder, grid: Grid, retry_refused: bool, reporter: Repo
             if not Run.is_run(path := folder.run_of(trial).path):
                 try:
                     with files.publishing(path) as draft:
-                        training.create_run(grid.requests[trial.name], draft, reporter)
+                        training.create_run(
+                            like_its_sweep(grid.requests[trial.name], folder), draft, reporter
+                        )
                 except OvernightError as error:
                     refusals.append(error)
                     folder.update(trial.refused(error))

@@ -9,7 +9,8 @@ from overnight.reporter import Reporter
 
 _MODEL = (
     "recipe model.layers model.width model.heads model.kv_heads model.ffn_width model.context"
-    " model.tied_embeddings model.norm_weights model.zero_init training.tokens_per_parameter training.batch_tokens"
+    " model.tied_embeddings model.norm_weights model.zero_init model.smear"
+    " training.tokens_per_parameter training.batch_tokens"
 )
 _PLAN = (
     f"preset price base budget.* analysis.* {_MODEL} data.sources data.valid data.tokenizer data.vocab_size"

@@ -17,7 +17,7 @@ def export(
         Path | None, o.option("--gguf", "FILE", "Write a file for llama.cpp, Ollama or LM Studio.")
     ] = None,
     dtype: Annotated[
-        str | None, o.option("--dtype", "TYPE", "For --gguf: f32, f16 (default) or q8_0.")
+        str | None, o.option("--dtype", "TYPE", "For --gguf: f32, f16 (default), bf16 or q8_0.")
     ] = None,
     adapter: Annotated[
         bool, typer.Option("--adapter", help="For --hf: write the LoRA adapter alone, for peft.")

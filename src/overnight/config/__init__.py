@@ -1,6 +1,13 @@
 """What a user may set (`Settings`), and what that comes to for one run (`RunConfig`)."""
 
-from overnight.config.loading import flatten, load_settings, presets, read_yaml, validate_settings
+from overnight.config.loading import (
+    flatten,
+    load_settings,
+    presets,
+    read_settings_file,
+    read_yaml,
+    validate_settings,
+)
 from overnight.config.recipes import OPTIMIZERS, RECIPES, SCHEDULES, Recipe
 from overnight.config.resolved import ModelConfig, RunConfig, TrainingConfig
 from overnight.config.settings import (
@@ -41,6 +48,7 @@ __all__ = [
     "flatten",
     "load_settings",
     "presets",
+    "read_settings_file",
     "read_yaml",
     "validate_settings",
 ]

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from overnight.config.recipes import BEFORE_SMEAR
 from overnight.config.settings import Section, Settings
 from overnight.errors import OvernightError, suggest
 
@@ -22,8 +23,18 @@ _DEPENDENTS = {
         "learning_rate",
         "embedding_learning_rate",
         "head_learning_rate",
+        "head_weight_decay",
+        "normuon",
+        "momentum_warmup_ratio",
+        "warmup_steps",
+        "z_loss",
     ),
     ("schedule", "constant"): ("min_lr_ratio",),
+}
+
+_IN_EVERY_RUNS_FILE = {
+    *("recipe", "budget", "data", "model", "analysis", "slurm"),
+    *("training.seed", "training.prompt", "training.keep_checkpoints"),
 }
 
 _SECTIONS = {name for name, field in Settings.model_fields.items() if isinstance(field.default, Section)}
@@ -31,11 +42,7 @@ _SECTIONS = {name for name, field in Settings.model_fields.items() if isinstance
 
 def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
     """Defaults, then a preset, then a YAML file, then `overrides` by dotted key."""
-    values: dict[str, Any] = {}
-    for key, value in flatten({} if config is None else _read_config(config)):
-        if key in values:
-            raise OvernightError(f"{key} is given twice in {config}.", "Remove one.")
-        values[key] = value
+    values = {} if config is None else _read_config(config)
     given = {key: value for key, value in flatten(overrides or {}) if value is not None}
     values = _without_replaced_budget(values, given)
     if "recipe" in given and "recipe" in values:
@@ -125,6 +132,27 @@ def presets() -> dict[str, dict[str, Any]]:
     return yaml.safe_load(resources.files("overnight.config").joinpath("presets.yaml").read_text("utf-8"))
 
 
+def read_settings_file(path: Path) -> dict[str, Any]:
+    """Return a file's values by dotted key. A run's file that is older than a setting means what held then."""
+    values: dict[str, Any] = {}
+    written = read_yaml(path)
+    for key, value in flatten(written):
+        if key in values:
+            raise OvernightError(f"{key} is given twice in {path}.", "Remove one.")
+        values[key] = value
+    if not is_from_before_smear(written):
+        return values
+    # `classic` has not changed, and it stands for `transformers` models too, which take none of our switches.
+    sections = BEFORE_SMEAR if values["recipe"] == "portable" else {"training": BEFORE_SMEAR["training"]}
+    return dict(flatten(sections)) | values
+
+
+def is_from_before_smear(written: dict[str, Any]) -> bool:
+    """Tell whether an earlier release wrote these values. Today's spell out `model.smear`, even as null."""
+    keys = dict(flatten(written)).keys() | written.keys()
+    return keys >= _IN_EVERY_RUNS_FILE and "model.smear" not in keys
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
         values = deepcopy(_parsed(path.read_text("utf-8-sig")))
@@ -156,7 +184,7 @@ class _StrictLoader(yaml.SafeLoader):
 
 def _read_config(config: str | Path) -> dict[str, Any]:
     path = Path(config).expanduser()
-    return read_yaml(path) if path.is_file() else {"preset": str(config)}
+    return read_settings_file(path) if path.is_file() else {"preset": str(config)}
 
 
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -49,7 +49,11 @@ class Recipe:
     norm_weights: bool
     zero_init: bool
     rope_base: float
+    embedding_norm: bool
+    smear: bool
+    attention_scale: float
     optimizer: str
+    normuon: bool
     betas: tuple[float, float]
     grad_clip: float
     schedule: str
@@ -63,6 +67,7 @@ class Recipe:
         if parts["schedule"] == "constant":
             parts["min_lr_ratio"] = 1.0
         optimizer = OPTIMIZERS[parts["optimizer"]]
+        parts.setdefault("normuon", optimizer.like_muon)
         parts.setdefault("betas", optimizer.betas)
         parts.setdefault("grad_clip", optimizer.grad_clip)
         return cls(**parts)
@@ -85,9 +90,12 @@ RECIPES: dict[str, dict[str, Any]] = {
         "norm_weights": False,
         "zero_init": True,
         "rope_base": 10_000.0,
+        "embedding_norm": True,
+        "smear": True,
+        "attention_scale": 1.44,  # QK-norm alone bounds the logits of a head of 64 at 8.
         "optimizer": "muon",
         "schedule": "wsd",
-        "warmup_ratio": 0.0,  # Output projections that start at zero are warm-up enough.
+        "warmup_ratio": 0.0,  # Output projections start at zero, so a few `warmup_steps` are enough.
         "min_lr_ratio": 0.05,
     },
     "classic": {
@@ -96,6 +104,9 @@ RECIPES: dict[str, dict[str, Any]] = {
         "norm_weights": True,
         "zero_init": False,
         "rope_base": 10_000.0,
+        "embedding_norm": False,
+        "smear": False,
+        "attention_scale": 1.0,
         "optimizer": "adamw",
         "schedule": "cosine",
         "warmup_ratio": 0.05,
@@ -103,3 +114,9 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 _FINE_TUNING = {"optimizer": "adamw", "warmup_ratio": TRAINED_WEIGHTS_WARMUP}
+
+# What these settings were before they existed. A run or a sweep from then keeps that.
+BEFORE_SMEAR: dict[str, dict[str, Any]] = {
+    "model": {"embedding_norm": False, "smear": False, "attention_scale": 1.0},
+    "training": {"normuon": False, "warmup_steps": 0, "head_weight_decay": 0.0, "z_loss": 0.0},
+}

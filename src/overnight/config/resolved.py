@@ -11,7 +11,8 @@ from overnight.config.settings import ModelSettings, Settings, TrainingSettings
 from overnight.errors import OvernightError
 
 NORM_EPSILON = 1e-6
-VALID_BYTES = 250_000
+VALID_BYTES, GPU_VALID_BYTES = 250_000, 10_000_000
+MOMENTUM_WARMUP_RATIO = 0.25
 
 
 class ModelConfig(ModelSettings):
@@ -29,6 +30,9 @@ class ModelConfig(ModelSettings):
     norm_weights: bool
     zero_init: bool
     rope_base: float
+    embedding_norm: bool
+    smear: bool
+    attention_scale: float
 
     @model_validator(mode="after")
     def _heads_divide(self) -> Self:
@@ -56,15 +60,19 @@ class ModelConfig(ModelSettings):
         return self.width // self.heads
 
     @property
+    def kv_width(self) -> int:
+        return self.kv_heads * self.head_size
+
+    @property
     def block_matrix_parameters(self) -> int:
-        attention = 2 * self.width * self.head_size * (self.heads + self.kv_heads)
-        return self.layers * (attention + 3 * self.width * self.ffn_width)
+        return self.layers * self.width * (2 * self.width + 2 * self.kv_width + 3 * self.ffn_width)
 
     @property
     def parameters(self) -> int:
         tables = 1 if self.tied_embeddings else 2
         norms = 2 * self.layers + 1 if self.norm_weights else 0
-        return self.block_matrix_parameters + (tables * self.vocab_size + norms) * self.width
+        smear = self.kv_width if self.smear else 0
+        return self.block_matrix_parameters + (tables * self.vocab_size + norms) * self.width + smear
 
     def matrix_parameters(self, softmax_samples: int = 0) -> int:
         """Return the weights that each token is multiplied by: the blocks', and the head's or its sampled rows."""
@@ -82,11 +90,15 @@ class TrainingConfig(TrainingSettings):
     batch_tokens: int
     learning_rate: float
     weight_decay: float
+    head_weight_decay: float = 0.0
+    warmup_steps: int = 0
+    z_loss: float = 0.0
     dropout: float = 0.0
     bigram_tokens: int = 0
     softmax_samples: int = 0
     valid_bytes: int = VALID_BYTES
     optimizer: str
+    normuon: bool
     betas: tuple[float, float]
     grad_clip: float
     schedule: str

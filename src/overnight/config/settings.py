@@ -210,21 +210,29 @@ class ModelSettings(Section):
     norm_weights: bool | None = None
     zero_init: bool | None = None
     rope_base: Annotated[float, BeforeValidator(_count), Field(gt=1)] | None = None
+    embedding_norm: bool | None = None
+    smear: bool | None = None
+    attention_scale: Positive | None = None
 
 
 class TrainingSettings(Section):
     batch_tokens: Count | None = None
     micro_batch: Count | None = None
     optimizer: Annotated[str, _one_of(OPTIMIZERS)] | None = None
+    normuon: bool | None = None
     betas: Annotated[tuple[Share, Share], BeforeValidator(_pair)] | None = None
     grad_clip: Annotated[float, Field(ge=0)] | None = None
     schedule: Annotated[str, _one_of(SCHEDULES)] | None = None
     warmup_ratio: Share | None = None
+    warmup_steps: Whole | None = None
+    momentum_warmup_ratio: Annotated[float, Field(gt=0, le=1)] | None = None
     min_lr_ratio: Annotated[float, Field(ge=0, le=1)] | None = None
     learning_rate: Positive | None = None
     embedding_learning_rate: Positive | None = None
     head_learning_rate: Positive | None = None
     weight_decay: Annotated[float, Field(ge=0)] | None = None
+    head_weight_decay: Annotated[float, Field(ge=0)] | None = None
+    z_loss: Share | None = None
     dropout: Share | None = None
     bigram_tokens: Whole | None = None
     softmax_samples: Whole | None = None
@@ -367,6 +375,14 @@ class Settings(Section):
             raise ValueError(
                 "a tied embedding and head have one learning rate: training.embedding_learning_rate"
             )
+        if training.head_weight_decay and training.lora:
+            raise ValueError("--lora freezes the head, so leave out training.head_weight_decay")
+        if (training.normuon or training.momentum_warmup_ratio) and not recipe.uses_muon:
+            raise ValueError(
+                "training.normuon and training.momentum_warmup_ratio are for training.optimizer=muon"
+            )
+        if recipe.smear and not recipe.embedding_norm:
+            raise ValueError("model.smear needs model.embedding_norm")
         if training.optimizer_bits == 8 and recipe.optimizer != "adamw":
             raise ValueError("training.optimizer_bits=8 is for training.optimizer=adamw")
         if recipe.schedule == "constant" and training.min_lr_ratio not in (None, 1):

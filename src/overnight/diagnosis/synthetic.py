@@ -38,7 +38,9 @@ def seeded_model(config: RunConfig) -> GPT:
 
 
 def build_trainer(config: RunConfig, layout: Layout, device: Device) -> Trainer:
-    return Trainer(seeded_model(config), CrossEntropy(), config, layout, device, Ranks(), _Silent())
+    return Trainer(
+        seeded_model(config), CrossEntropy(config.training.z_loss), config, layout, device, Ranks(), _Silent()
+    )
 
 
 def random_batch(config: RunConfig, where: torch.device) -> Batch:

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from overnight.data.tokenizer import PADDING, Tokenizer
 from overnight.data.tokenizer.chat import CHATML, CHATML_WITH_TAGS, TURN_END, TURN_START, ChatTemplate
 from overnight.errors import OvernightError
-from overnight.export.hf_mapping import hf_config, hf_module_name, hf_weights
+from overnight.export.hf_mapping import hf_config, hf_module_name, hf_scale, hf_weights
 from overnight.models import base, folders
 from overnight.models.gpt import GPT
 from overnight.models.loading import LoadedModel
@@ -43,13 +43,17 @@ def write_adapter(run: Run, folder: Path) -> None:
     """For a base that is one of our runs, the adapter fits that run's own export."""
     settings, is_hf = run.settings, base.is_hf(run)
     assert settings.training.lora is not None
-    weights, rows = {}, {}
+    weights, rows, ours = {}, {}, run.read_config().model
     for name, weight in load_file(run.model_path).items():
         if ".parametrizations." in name:
             rows[name.partition(".parametrizations.")[0].removeprefix("model.")] = weight
             continue
         module, lora, part = name.replace(".default.", ".").partition(".lora_")
-        weights[(module.removeprefix("model.") if is_hf else hf_module_name(module)) + lora + part] = weight
+        if is_hf:
+            weights[module.removeprefix("model.") + lora + part] = weight
+        else:
+            scale = hf_scale(module, ours) if part.startswith("B") else 1
+            weights[hf_module_name(module, ours) + lora + part] = scale * weight
     targets = sorted({name.partition(".lora_")[0].replace(".base_layer", "") for name in weights})
     experts = []
     if run.base and run.base.stacked_experts:

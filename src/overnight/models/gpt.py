@@ -1,6 +1,7 @@
 """The GPT: pre-norm blocks of RoPE attention and SwiGLU, without biases.
 
-With QK-norm the block is Qwen3's, and without it Llama's. `export/hf_mapping.py` names its weights for them.
+With QK-norm the block is Qwen3's, and without it Llama's. `export/hf_mapping.py` names its weights for them, and
+`export/smear_block.py` builds one more such block that does what `Smear` does.
 """
 
 from functools import cached_property
@@ -23,6 +24,7 @@ class KVCache:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.length = 0
+        self.last_embedding: Tensor | None = None
         self._buffers: dict[nn.Module, Tensor] = {}
 
     def extend(self, layer: nn.Module, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,13 +53,42 @@ def apply_rope(x: Tensor, rope: Tensor) -> Tensor:
     return torch.addcmul(x * cos, swapped, signed_sin)
 
 
+def normalise_embedding(x: Tensor, training: bool) -> Tensor:
+    """Return rows of RMS 1. The export of `Smear` needs that exactly, and a first channel that is always 1."""
+    return F.pad(kernels.rms_norm(x[..., 1:], training, epsilon=1e-12), (1, 0), value=1.0)
+
+
+class Smear(nn.Module):
+    """Normalises each token's embedding, and adds the one before it times a learned vector (token smear).
+
+    So one attention layer can find what followed a token earlier (an induction head), which otherwise takes two.
+    A first token stands in for the one before it.
+    """
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        # An export passes the channels through a block's values, of which grouped heads have fewer.
+        self.weight = nn.Parameter(torch.zeros(config.kv_width))
+
+    def forward(self, x: Tensor, parents: Tensor | None, cache: KVCache | None) -> Tensor:
+        x = normalise_embedding(x, self.training)
+        if parents is not None:
+            previous = x.take_along_dim(parents[..., None], 1)
+        else:
+            first = x[:, :1] if cache is None or cache.last_embedding is None else cache.last_embedding
+            previous = torch.cat([first, x[:, :-1]], 1)
+        if cache is not None:
+            cache.last_embedding = x[:, -1:]
+        return torch.addcmul(x, previous, F.pad(self.weight, (0, x.size(-1) - len(self.weight))).to(x.dtype))
+
+
 class Attention(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.head_size, self.qk_norm = config.head_size, config.qk_norm
         self.query = nn.Linear(config.width, config.width, bias=False)
-        self.key = nn.Linear(config.width, config.kv_heads * config.head_size, bias=False)
-        self.value = nn.Linear(config.width, config.kv_heads * config.head_size, bias=False)
+        self.key = nn.Linear(config.width, config.kv_width, bias=False)
+        self.value = nn.Linear(config.width, config.kv_width, bias=False)
         self.output = nn.Linear(config.width, config.width, bias=False)
 
     def forward(self, x: Tensor, rope: Tensor, mask: Tensor | None, cache: KVCache | None) -> Tensor:
@@ -110,6 +141,7 @@ class GPT(LanguageModel):
         self.context, self.vocab_size = config.context, config.vocab_size
         self.flops_per_token = config.flops_per_token()
         self.embedding = nn.Embedding(config.vocab_size, config.width)
+        self.smear = Smear(config) if config.smear else None
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.norm = RMSNorm(config)
         self.head = None if config.tied_embeddings else nn.Linear(config.width, config.vocab_size, bias=False)
@@ -139,6 +171,9 @@ class GPT(LanguageModel):
         # A bf16 residual stream halves the memory traffic; an fp16 one could overflow.
         if kernels.compute_dtype(x) == torch.bfloat16:
             x = x.bfloat16()
+        if self.config.embedding_norm:
+            previous = tree.previous if tree and self.smear else None
+            x = self.smear(x, previous, cache) if self.smear else normalise_embedding(x, self.training)
         start = 0 if cache is None else cache.length
         end = start + ids.size(1)
         mask: Tensor | None
@@ -176,7 +211,7 @@ class GPT(LanguageModel):
         return KVCache(self.context)
 
     def transformer_blocks(self) -> list[nn.Module]:
-        return list(self.blocks)
+        return list(self.blocks) if self.smear is None else [self.smear, *self.blocks]
 
 
 def _rope_table(config: ModelConfig) -> Tensor:
@@ -185,4 +220,5 @@ def _rope_table(config: ModelConfig) -> Tensor:
     angles = torch.outer(torch.arange(config.context), frequencies)
     cos, sin = angles.cos(), angles.sin()
     table = torch.stack([torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)])
+    table *= config.attention_scale**0.5  # Queries and keys both pass through it, so this costs nothing.
     return table.unsqueeze(2).repeat(1, 1, config.heads, 1)

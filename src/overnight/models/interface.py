@@ -27,6 +27,13 @@ class Tree:
     positions: Tensor  # [batch, time]
     visible: Tensor  # [batch, 1, time, time]
 
+    @property
+    def previous(self) -> Tensor:
+        """The index of each token's parent, or its own if it has none, as [batch, time]."""
+        index = torch.arange(self.positions.size(1), device=self.positions.device)
+        is_parent = self.visible[:, 0] & (self.positions[:, None, :] == self.positions[:, :, None] - 1)
+        return torch.where(self.positions > 0, is_parent.byte().argmax(-1), index)
+
     @classmethod
     def of(cls, parents: Sequence[Sequence[int]], device: torch.device) -> Self:
         """Build it from the index of each token's parent, which comes before it, or -1. Short rows are padded."""

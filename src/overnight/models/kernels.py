@@ -40,7 +40,7 @@ def _causal_bias(length: int, groups: int, dtype: torch.dtype) -> Tensor:
     return torch.full((length, length), -math.inf, dtype=dtype).triu(1).repeat(groups, 1)
 
 
-def rms_norm(x: Tensor, training: bool) -> Tensor:
+def rms_norm(x: Tensor, training: bool, epsilon: float = NORM_EPSILON) -> Tensor:
     size = x.size(-1)
     if _has_fast_cpu_path(x, training) and hasattr(torch, "_weight_norm"):
         # Weight normalisation is the same sum in one fused kernel, less an epsilon too small to matter.
@@ -48,7 +48,7 @@ def rms_norm(x: Tensor, training: bool) -> Tensor:
         return torch._weight_norm(rows, _row_lengths(len(rows), size**0.5, x.dtype), 0).view_as(x)
     # From torch 2.12 CUDA's autocast would copy `x` to fp32, though the kernel sums in fp32 by itself.
     with torch.autocast("cuda", enabled=False) if x.is_cuda else nullcontext():
-        return F.rms_norm(x, (size,), eps=NORM_EPSILON).to(x.dtype)
+        return F.rms_norm(x, (size,), eps=epsilon).to(x.dtype)
 
 
 def attention(

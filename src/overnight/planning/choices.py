@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from overnight.config import Budget, ModelConfig, RunConfig, Settings
-from overnight.config.resolved import VALID_BYTES
+from overnight.config.resolved import GPU_VALID_BYTES, VALID_BYTES
 from overnight.errors import OvernightError
 from overnight.planning import budgets, constants, cpu_techniques
 from overnight.planning.corpus import CorpusStats
@@ -72,9 +72,11 @@ def resolve(
 
     best = _Search(request, text, machine, seconds, base).best()
     workload, model, batch, tokens = best.workload, best.workload.model, best.batch, best.tokens
-    if request.base and timed and training.valid_bytes is None:
-        # The model's size was not chosen for this budget, and it is scored before as well as after.
-        training = training.replace(valid_bytes=min(VALID_BYTES, max(2000, tokens // 3)))
+    if training.valid_bytes is None:
+        # A base's size was not chosen for this budget, and it is scored before as well as after.
+        least = 2000 if request.base and timed else VALID_BYTES
+        most = GPU_VALID_BYTES if machine.kind == "cuda" else VALID_BYTES
+        training = training.replace(valid_bytes=min(most, max(least, tokens // 3)))
     budgets.refuse_too_little(
         request.replace(training=training), workload, batch, tokens, text, machine, seconds
     )
@@ -148,7 +150,7 @@ class _Search:
 
     def _best_size(self, bigram_init: bool) -> _Candidate:
         """Choose among the sizes that fit. If none does, the layout refuses the run later, with a remedy."""
-        models = models_to_try(self._request, self._text, bigram_init)
+        models = models_to_try(self._request, self._text, bigram_init, self._machine.kind == "cuda")
         candidates = [self._candidate(model, bigram_init) for model in models]
         ideal, fitting = min(candidates, key=self._misfit), [each for each in candidates if each.fits]
         # Tokens per parameter ask for one size, whether or not it fits.

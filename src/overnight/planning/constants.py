@@ -64,6 +64,8 @@ BIGRAM_TOKENS_FACTOR_RANGE = (2, 5)
 # Refit: --time 2m --set model.width=128 --vary data.vocab_size=2048,4096,8192 --vary model.context=64,128,256
 VOCABULARY = PowerLaw(4096, at=128, exponent=1.16)  # Of the width.
 CONTEXT = PowerLaw(110, at=128, exponent=1.15)  # Of the width.
+# Quoted: GPT-2's context, which published scores assume. A model this wide gets it, and any after an hour on a GPU.
+LONG_CONTEXT, LONG_CONTEXT_WIDTH, LONG_CONTEXT_GPU_SECONDS = 1024, 448, 3600
 TEXT_BYTES_PER_VOCABULARY_TOKEN = 700
 # Fitted to English: 3 bytes per token with 2,048 tokens, and 4.4 with 32,768. No check.
 BYTES_PER_TOKEN_SLOPE, BYTES_PER_TOKEN_OFFSET = 0.35, -0.85  # Against log2 of the vocabulary.
@@ -88,10 +90,16 @@ MUON_LR_BY_WIDTH = PowerLaw(1, at=128, exponent=-0.25)
 MAX_MUON_LR = 0.035  # At width 128.
 MUON_EMBEDDING_LR_RATIO = PowerLaw(9, at=128, exponent=0.25)  # Of the width.
 MUON_HEAD_LR_RATIO = 0.3
-MUON_WEIGHT_DECAY, MAX_DECAY_OVER_RUN = 0.05, 4  # The second bounds lr * weight_decay * steps.
+MUON_WEIGHT_DECAY = (0.05, 4)  # The usual one, and a bound on lr * weight_decay * steps.
+NORMUON_WEIGHT_DECAY = (0.1, 14)  # It fades to zero. The bound is quoted: nanochat's at GPT-2 small's size.
 BIGRAM_BLOCK_LR_SCALE = 0.55
 BIGRAM_EMBEDDING_LR_SCALE = (0.1, 0.1)  # Intercept, and slope in trained tokens per counted one.
 BIGRAM_HEAD_LR_SCALE = (0.1, 0.33)
+# Quoted: nanochat, and for the z-loss PaLM (Chowdhery et al. 2022). No run on a CPU is long enough to need them.
+WARMUP_STEPS, MAX_WARMUP_SHARE = 40, 1 / 60
+MOMENTUM_WARMUP_STEPS = 400
+HEAD_WEIGHT_DECAY = 0.01
+Z_LOSS = 1e-4
 # Fitted at small widths, and drawn from there to the usual rate at GPT-2 small's. Check: `races recipes-wiki`.
 # Refit: --recipe classic --tokens 4M --vary model.width=64,128,256 --vary training.learning_rate=1e-3,3e-3,1e-2
 ADAMW_LR = PowerLaw(0.005, at=128, exponent=-0.7)  # Of the width.

@@ -6,6 +6,7 @@ The trainer gives block matrices `learning_rate`. The embedding and an untied he
 import math
 
 from overnight.config import Settings, TrainingSettings
+from overnight.config.resolved import MOMENTUM_WARMUP_RATIO
 from overnight.planning import constants
 
 
@@ -14,22 +15,28 @@ def choose_rates(
 ) -> TrainingSettings:
     """Fill in a new model's open rates. The embedding's and the head's follow a given `learning_rate`."""
     training, recipe = settings.training, settings.resolve_recipe()
-    epochs = max(1.0, tokens / max(1, text_tokens))
+    epochs, run_steps = max(1.0, tokens / max(1, text_tokens)), max(1.0, tokens / batch)
     # Endless repeats must not lower the rate and the decay, as fresh text does: both also fight overfitting.
     tokens = max(1, min(tokens, constants.EPOCHS_FOR_DROPOUT_ALONE * text_tokens))
     block_scale, embedding_scale, head_scale = _bigram_lr_scales(training, tokens)
     adamw_lr = constants.ADAMW_LR(width)
     # Only this embedding starts at std 0.8. Any other starts as small as a block's matrix, and wants AdamW's rate.
     large_embedding = recipe.zero_init and not recipe.tied_embeddings
-    chosen = {}
+    steps, chosen = max(1.0, tokens / batch), _precautions(training, run_steps) if large_embedding else {}
     if recipe.uses_muon:
         # A larger batch bears a higher rate, and a longer run wants a lower one.
         fitted = min(constants.MUON_LR(batch) * constants.MUON_LR_BY_TOKENS(tokens), constants.MAX_MUON_LR)
         automatic = block_scale * fitted * constants.MUON_LR_BY_WIDTH(width)
         lr = training.learning_rate or automatic
         # Weights remember about 1 / (lr * weight_decay) steps, which should stay a fair part of the run.
-        steps = max(1.0, tokens / batch)
-        weight_decay = min(constants.MUON_WEIGHT_DECAY, constants.MAX_DECAY_OVER_RUN / (lr * steps))
+        usual, most_over_run = (
+            constants.NORMUON_WEIGHT_DECAY if recipe.normuon else constants.MUON_WEIGHT_DECAY
+        )
+        weight_decay = min(usual, most_over_run / (lr * steps))
+        if recipe.normuon:
+            chosen["momentum_warmup_ratio"] = min(
+                MOMENTUM_WARMUP_RATIO, constants.MOMENTUM_WARMUP_STEPS / run_steps
+            )
         ratio = constants.MUON_EMBEDDING_LR_RATIO(width) if large_embedding else adamw_lr / automatic
         chosen["embedding_learning_rate"] = embedding_scale * lr * ratio
         if not recipe.tied_embeddings:
@@ -65,6 +72,17 @@ def fine_tuning_rates(settings: Settings, width: int, tied_embeddings: bool) -> 
     return _filled(training, chosen | {"learning_rate": lr})
 
 
+def _precautions(training: TrainingSettings, steps: float) -> dict[str, float]:
+    """Return what holds the logits of a head that learns fast. A run that is short enough for bigrams needs none."""
+    if training.bigram_tokens:
+        return {}
+    return {
+        "warmup_steps": min(constants.WARMUP_STEPS, int(steps * constants.MAX_WARMUP_SHARE)),
+        "head_weight_decay": constants.HEAD_WEIGHT_DECAY,
+        "z_loss": 0.0 if training.softmax_samples else constants.Z_LOSS,
+    }
+
+
 def _bigram_lr_scales(training: TrainingSettings, tokens: int) -> tuple[float, float, float]:
     """Return the scales of the blocks' rate, and of the embedding's and the head's against it.
 
@@ -82,5 +100,9 @@ def _bigram_lr_scales(training: TrainingSettings, tokens: int) -> tuple[float, f
 
 def _filled(training: TrainingSettings, chosen: dict[str, float]) -> TrainingSettings:
     return training.replace(
-        **{name: float(f"{value:.3g}") for name, value in chosen.items() if getattr(training, name) is None}
+        **{
+            name: float(f"{value:.3g}") if isinstance(value, float) else value
+            for name, value in chosen.items()
+            if getattr(training, name) is None
+        }
     )

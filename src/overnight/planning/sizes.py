@@ -30,7 +30,9 @@ def may_choose_vocabulary(settings: Settings, text: CorpusStats) -> bool:
     return not (text.vocab_size or settings.data.vocab_size or settings.preset)
 
 
-def models_to_try(settings: Settings, text: CorpusStats, bigram_init: bool) -> list[ModelConfig]:
+def models_to_try(
+    settings: Settings, text: CorpusStats, bigram_init: bool, on_gpu: bool = False
+) -> list[ModelConfig]:
     """Return the models, from the smallest up."""
     settings = settings.with_recipe()
     given = settings.model
@@ -38,10 +40,11 @@ def models_to_try(settings: Settings, text: CorpusStats, bigram_init: bool) -> l
         (given.layers or layers, given.width or width)
         for layers, width in (_BIGRAM_SIZES if bigram_init else _SIZES)
     )
-    return [_model(settings, text, layers, width) for layers, width in sizes]
+    long_on_gpu = on_gpu and (settings.budget.time or 0) >= constants.LONG_CONTEXT_GPU_SECONDS
+    return [_model(settings, text, layers, width, long_on_gpu) for layers, width in sizes]
 
 
-def _model(settings: Settings, text: CorpusStats, layers: int, width: int) -> ModelConfig:
+def _model(settings: Settings, text: CorpusStats, layers: int, width: int, long_on_gpu: bool) -> ModelConfig:
     """Return a model of about that size, bent around whatever is fixed. The recipe must be spelled out."""
     given = settings.model
     unit = 2 * (given.heads or given.kv_heads or 1)
@@ -55,7 +58,10 @@ def _model(settings: Settings, text: CorpusStats, layers: int, width: int) -> Mo
     if may_choose_vocabulary(settings, text):
         # The head is a large share of a narrow model's cost.
         vocab_size = min(vocab_size, _vocabulary_near(constants.VOCABULARY(max(128, width))))
-    context = min(power_of_two(constants.CONTEXT(width)), 2048, longest_context(text.tokens(vocab_size)))
+    least = constants.LONG_CONTEXT if long_on_gpu or width >= constants.LONG_CONTEXT_WIDTH else 1
+    context = min(
+        max(least, power_of_two(constants.CONTEXT(width))), 2048, longest_context(text.tokens(vocab_size))
+    )
     if (batch := settings.training.batch_tokens) is not None:
         context = min(context, batch)
         context = next(

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from overnight.config import ModelConfig
 from overnight.models.gpt import UNTIED_EMBEDDING_STD
 from overnight.training.sampled_softmax import NegativeSampler
 
@@ -59,9 +60,16 @@ class _Pairs:
         )
 
 
+def bigram_tables(tokens: np.ndarray, config: ModelConfig, seed: int) -> tuple[Tensor, Tensor]:
+    """Return a GPT's embedding and head. The constant channel of a normalised embedding gets no weight."""
+    constant = int(config.embedding_norm)
+    embedding, head = fit_bigrams(tokens, config.vocab_size, config.width - constant, seed)
+    return F.pad(embedding, (constant, 0)), F.pad(head, (constant, 0))
+
+
 @torch.no_grad()
 def fit_bigrams(tokens: np.ndarray, vocab_size: int, width: int, seed: int) -> tuple[Tensor, Tensor]:
-    """Return a GPT's embedding and head. While they are fitted, each embedding row has an RMS of 1."""
+    """Return an embedding and a head. While they are fitted, each embedding row has an RMS of 1."""
     pairs, generator = _Pairs(tokens, vocab_size), np.random.default_rng(seed)
     totals = pairs.row_sums(pairs.counts)
     sampler = NegativeSampler(totals.numpy(), _NEGATIVES)

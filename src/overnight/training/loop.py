@@ -24,7 +24,7 @@ from overnight.planning.budgets import total_steps
 from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
-from overnight.training.bigrams import fit_bigrams
+from overnight.training.bigrams import bigram_tables
 from overnight.training.budget import Clock, Interval, Stopwatch
 from overnight.training.checkpoints import (
     CheckpointManager,
@@ -156,7 +156,7 @@ class TrainingLoop:
         started, loading_started = self.stopwatch.read(), time.perf_counter()
         batch = self.loader.batch_at(state.sequence)
         loading_seconds = time.perf_counter() - loading_started
-        lr_scale = lr_scale_at(progress, training, state.extended)
+        lr_scale = lr_scale_at(progress, training, state.extended, state.step + 1)
         with self.device.tf32():
             loss, grad_norm = self.trainer.train_step(batch, lr_scale, progress, want_norm=logging)
         if logging:
@@ -254,10 +254,12 @@ class TrainingLoop:
             )
             if is_new:
                 model.embedding.weight.data[:], model.head_weight.data[:] = self._bigram_tables
-        loss: Loss = CrossEntropy()
+        loss: Loss = CrossEntropy(training.z_loss)
         if training.softmax_samples:
             tokens, size = first_tokens(self.sources, TOKENS_COUNTED), self.plan.vocab_size
-            loss = SampledSoftmax(tokens, size, training.softmax_samples, training.seed, self.device.where)
+            loss = SampledSoftmax(
+                tokens, size, training.softmax_samples, training.seed, self.device.where, training.z_loss
+            )
         return Trainer(model, loss, config, self.layout, self.device, self.ranks, self.reporter)
 
     @cached_property
@@ -266,9 +268,7 @@ class TrainingLoop:
         model, training, started = self.config.model, self.config.training, self.stopwatch.read()
         tokens = first_tokens(self.sources, training.bigram_tokens)
         with self.reporter.task("Fitting bigrams"):
-            tables = self.ranks.broadcast_from_main(
-                fit_bigrams, tokens, model.vocab_size, model.width, training.seed
-            )
+            tables = self.ranks.broadcast_from_main(bigram_tables, tokens, model, training.seed)
         self.state.train_seconds += self.stopwatch.read() - started
         return tables
 

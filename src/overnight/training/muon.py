@@ -1,10 +1,19 @@
-"""Muon (Jordan et al. 2024): Nesterov momentum, orthogonalised by Newton-Schulz iterations."""
+"""Muon (Jordan et al. 2024): Nesterov momentum, orthogonalised by Newton-Schulz iterations.
 
+`training.normuon` adds what nanochat and modded-nanogpt have found since. Rows are levelled before the iterations
+(MuonEq), and each neuron's update by its running size after them (NorMuon). Weight decay spares the weights that the
+update makes larger (cautious weight decay) and fades to zero, and the momentum falls with the learning rate.
+"""
+
+import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from overnight.config import SCHEDULES, TrainingConfig
+from overnight.config.resolved import MOMENTUM_WARMUP_RATIO
 from overnight.training.ranks import Ranks
 
 # Each row is an odd quintic, the minimax fit on the range that the last one left (Polar Express, Amsel et al.
@@ -17,6 +26,8 @@ FIVE_ITERATIONS = [
     (3.4006, -2.5962, 0.5381),
     (2.324, -1.6431, 0.3925),
 ]
+_NEURON_BETA = 0.9
+_EPSILON = 1e-10
 
 
 class Muon:
@@ -32,30 +43,57 @@ class Muon:
         lr: float,
         weight_decay: float,
         dtype: torch.dtype,
-        batch_tokens: int,
+        training: TrainingConfig,
         ranks: Ranks,
     ) -> None:
         self._matrices, self._lr, self._weight_decay = matrices, lr, weight_decay
-        self._dtype, self._ranks = dtype, ranks
+        self._dtype, self._training, self._ranks = dtype, training, ranks
         first = next(iter(matrices.values()))
         self._momentum = first.new_zeros(len(matrices), *first.shape)
+        # A neuron is a row of a tall or square matrix, and a column of a wide one.
+        self._within_neuron = 2 if first.size(0) >= first.size(1) else 1
+        self._squares = torch.zeros_like(self._momentum.narrow(self._within_neuron, 0, 1))
         self._aspect = max(1.0, first.size(0) / first.size(1)) ** 0.5
         # An iteration costs as much as `width` tokens. In a small batch the last two cost more than they win.
-        self._iterations = FIVE_ITERATIONS if batch_tokens >= 64 * min(first.shape) else THREE_ITERATIONS
+        self._iterations = (
+            FIVE_ITERATIONS if training.batch_tokens >= 64 * min(first.shape) else THREE_ITERATIONS
+        )
 
     def step(self, lr_scale: float, progress: float, overflowed: Tensor | None) -> None:
         matrices: list[Any] = list(self._matrices.values())
         gradients, lr = torch.stack([matrix.grad for matrix in matrices]), self._lr * lr_scale
         if overflowed is not None:
             gradients = torch.where(overflowed.bool(), self._momentum, gradients)
-        beta = 0.85 + 0.1 * min(1.0, progress / 0.25)
+        beta = self._beta_at(progress)
         self._momentum.lerp_(gradients, 1 - beta)
-        updates = self._orthogonalise(gradients.lerp_(self._momentum, beta)).float()
-        decay: Any = lr * self._weight_decay
+        directions, taken = gradients.lerp_(self._momentum, beta), 1 if overflowed is None else 1 - overflowed
+        if self._training.normuon:
+            updates = self._normuon(directions, taken)
+            weights = torch.stack(matrices, out=directions)
+            decay = self._weight_decay * (1 + math.cos(math.pi * progress)) / 2
+            updates.addcmul_(weights, (updates * weights).gt_(0), value=decay / self._aspect)
+        else:
+            updates = self._orthogonalise(directions).float()
+            kept: Any = 1 - taken * lr * self._weight_decay
+            torch._foreach_mul_(matrices, kept)
         if overflowed is not None:
-            updates, decay = updates.mul_(1 - overflowed), decay * (1 - overflowed)
-        torch._foreach_mul_(matrices, 1 - decay)
+            updates.mul_(taken)
         torch._foreach_add_(matrices, updates.unbind(), alpha=-lr * self._aspect)
+
+    def _beta_at(self, progress: float) -> float:
+        training = self._training
+        rising = 0.85 + 0.1 * min(1.0, progress / (training.momentum_warmup_ratio or MOMENTUM_WARMUP_RATIO))
+        falling = 0.9 + 0.05 * SCHEDULES[training.schedule](progress, training.warmup_ratio)
+        return min(rising, falling) if training.normuon else rising
+
+    def _normuon(self, directions: Tensor, taken: Any) -> Tensor:
+        """Return updates with the Frobenius norm of an orthogonal matrix, shared evenly among the neurons."""
+        updates = self._orthogonalise(F.normalize(directions, dim=2, out=directions)).float()
+        squares = torch.linalg.vector_norm(updates, dim=self._within_neuron, keepdim=True).square_()
+        self._squares.lerp_(squares, taken * (1 - _NEURON_BETA))
+        scales = (self._squares + _EPSILON).reciprocal_()
+        totals = (squares * scales).sum((1, 2), keepdim=True).add_(_EPSILON)
+        return updates.mul_(scales.mul_(min(updates.shape[1:]) / totals).sqrt_())
 
     def _orthogonalise(self, directions: Tensor) -> Tensor:
         share = self._ranks.share(len(directions))
@@ -63,7 +101,12 @@ class Muon:
         return self._ranks.all_gather_shares(own, len(directions))
 
     def state(self) -> dict[str, Tensor]:
-        return {f"{name}.momentum": each for name, each in zip(self._matrices, self._momentum, strict=True)}
+        kinds = {"momentum": self._momentum} | ({"squares": self._squares} if self._training.normuon else {})
+        return {
+            f"{name}.{kind}": each
+            for kind, stacked in kinds.items()
+            for name, each in zip(self._matrices, stacked, strict=True)
+        }
 
 
 def newton_schulz(

@@ -4,6 +4,7 @@ These are not `torch.optim` classes: building one imports the compiler, which ta
 and torch's Muon handles one matrix at a time.
 """
 
+import math
 from collections import defaultdict
 from typing import Protocol
 
@@ -13,12 +14,14 @@ from torch.optim.adamw import adamw
 
 from overnight.config import SCHEDULES, RunConfig, TrainingConfig
 from overnight.config.recipes import TRAINED_WEIGHTS_WARMUP
+from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.weights import local_shard
 from overnight.training.eight_bit import SMALLEST_TENSOR, EightBitAdamW
 from overnight.training.muon import Muon
 from overnight.training.ranks import Ranks
 
+_SMEAR_LR_RATIO = 1.5  # The vector starts at zero, and has to reach about 1 early in the run.
 _RMSPROP_BETA = 0.97
 _EPSILON = 1e-10
 
@@ -31,13 +34,13 @@ class Optimizer(Protocol):
         """Return the live tensors that a checkpoint saves and fills."""
 
 
-def lr_scale_at(progress: float, training: TrainingConfig, extended: bool) -> float:
+def lr_scale_at(progress: float, training: TrainingConfig, extended: bool, step: float = math.inf) -> float:
     """Return the share of the peak learning rate. An extension starts from trained weights, so it warms up."""
     warmup = max(training.warmup_ratio, TRAINED_WEIGHTS_WARMUP) if extended else training.warmup_ratio
     decayed = training.min_lr_ratio + (1 - training.min_lr_ratio) * SCHEDULES[training.schedule](
         progress, warmup
     )
-    return min(progress / warmup, decayed) if warmup else decayed
+    return min(decayed, progress / warmup if warmup else 1, step / max(1, training.warmup_steps))
 
 
 def build_optimizers(
@@ -56,21 +59,27 @@ def build_optimizers(
             own_lr = training.embedding_learning_rate if p in embeddings else training.head_learning_rate
             if training.bigram_tokens:
                 kind = "row_rmsprop"
+        elif isinstance(model, GPT) and model.smear is not None and p is model.smear.weight:
+            own_lr = _SMEAR_LR_RATIO * training.learning_rate
         if kind == "muon" and not (p in in_blocks and p.ndim == 2):
             kind, own_lr = "adamw", own_lr or training.head_learning_rate or training.embedding_learning_rate
         # In an embedding, a common token's 8-bit moments would round a rare one's to zero.
         if training.optimizer_bits == 8 and p in in_blocks and p.ndim > 1 and p.numel() >= SMALLEST_TENSOR:
             kind = "adamw_8bit"
         # The weight decay suits the main learning rate, and would be far too strong at an embedding's own.
-        weight_decay = training.weight_decay if p.ndim > 1 and own_lr is None else 0.0
+        weight_decay = (
+            training.weight_decay if p.ndim > 1 and own_lr is None and kind != "row_rmsprop" else 0.0
+        )
+        if p is model.head_weight:
+            weight_decay = training.head_weight_decay or weight_decay
         shape = p.shape if kind == "muon" else None
         groups[kind, own_lr or training.learning_rate, weight_decay, shape][name] = p
 
     def build(kind: str, lr: float, weight_decay: float, parameters: dict[str, nn.Parameter]) -> Optimizer:
         if kind == "muon":
-            return Muon(parameters, lr, weight_decay, dtype, training.batch_tokens, ranks)
+            return Muon(parameters, lr, weight_decay, dtype, training, ranks)
         if kind == "row_rmsprop":
-            return RowRMSProp(parameters, lr)
+            return RowRMSProp(parameters, lr, weight_decay)
         if kind == "adamw_8bit":
             return EightBitAdamW(parameters, lr, training.betas, weight_decay)
         if kind == "adamw":
@@ -135,8 +144,8 @@ class RowRMSProp:
     So a row without a gradient stays as it is, and a sparse gradient's cost does not grow with the vocabulary.
     """
 
-    def __init__(self, tables: dict[str, nn.Parameter], lr: float) -> None:
-        self._tables, self._lr = tables, lr
+    def __init__(self, tables: dict[str, nn.Parameter], lr: float, weight_decay: float = 0.0) -> None:
+        self._tables, self._lr, self._weight_decay = tables, lr, weight_decay
         # Each table has a fading sum of its rows' mean squares, and the sum of that sum's weights.
         self._state = {
             f"{name}.squares": torch.zeros_like(table.detach()[:, :1].contiguous())
@@ -160,6 +169,8 @@ class RowRMSProp:
             weight.mul_(_RMSPROP_BETA**taken).add_(taken)
             squares.mul_(_RMSPROP_BETA**taken)[rows] += gradient.square().mean(1, keepdim=True)
             rms = (squares[rows] / weight.clamp_min(1)).sqrt() + _EPSILON
+            if self._weight_decay:
+                local_shard(table).mul_(1 - taken * self._lr * lr_scale * self._weight_decay)
             local_shard(table)[rows] -= gradient * (self._lr * lr_scale / rms)
 
     def state(self) -> dict[str, Tensor]:

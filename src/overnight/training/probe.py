@@ -43,7 +43,9 @@ def _rate_and_step_seconds(config: RunConfig, device: Device, seconds: float) ->
         model = GPT(config.model)
         inputs, targets = torch.randint(model.vocab_size, (2, config.batch_rows, model.context))
     layout = Layout(config.batch_rows, sharded=False, activation_checkpointing=False)
-    trainer = Trainer(model, CrossEntropy(), config, layout, device, Ranks(), Reporter())
+    trainer = Trainer(
+        model, CrossEntropy(config.training.z_loss), config, layout, device, Ranks(), Reporter()
+    )
     rates: list[float] = []
     timings: list[float] = []
     ends = time.perf_counter() + seconds

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from overnight.models.interface import LanguageModel
 from overnight.training.dataloader import IGNORE_INDEX, Batch
+from overnight.training.losses import z_penalty
 
 TOKENS_COUNTED = 2**22
 _UNIGRAM_EXPONENT = 0.75  # As in word2vec.
@@ -44,11 +45,17 @@ class SampledSoftmax:
     """A `Loss` whose negatives are the same on every rank, and in every micro-batch of a step."""
 
     def __init__(
-        self, tokens: np.ndarray, vocab_size: int, negatives: int, seed: int, device: torch.device
+        self,
+        tokens: np.ndarray,
+        vocab_size: int,
+        negatives: int,
+        seed: int,
+        device: torch.device,
+        z_loss: float = 0.0,
     ) -> None:
         counts = np.bincount(tokens, minlength=vocab_size)
         self._sampler, self._seed = NegativeSampler(counts, negatives), seed
-        self._log_q = self._sampler.log_q.to(device)
+        self._log_q, self._z_loss = self._sampler.log_q.to(device), z_loss
         self.kernel: Callable[..., Tensor] = sampled_cross_entropy
 
     def __call__(self, model: LanguageModel, hidden: Tensor, batch: Batch) -> Tensor:
@@ -57,11 +64,17 @@ class SampledSoftmax:
         hidden, targets = hidden.flatten(0, 1), batch.targets.flatten()
         # The head's gradient is sparse where the embedding's is.
         sparse = getattr(model.embedding, "sparse", False)
-        return self.kernel(hidden, model.head_weight, targets, negatives, self._log_q, sparse)
+        return self.kernel(hidden, model.head_weight, targets, negatives, self._log_q, sparse, self._z_loss)
 
 
 def sampled_cross_entropy(
-    hidden: Tensor, head: Tensor, targets: Tensor, negatives: Tensor, log_q: Tensor, sparse: bool = False
+    hidden: Tensor,
+    head: Tensor,
+    targets: Tensor,
+    negatives: Tensor,
+    log_q: Tensor,
+    sparse: bool = False,
+    z_loss: float = 0.0,
 ) -> Tensor:
     """Return an estimate of the summed cross-entropy, with the gradient of telling targets from negatives."""
     mask, targets, count = targets != IGNORE_INDEX, targets.clamp_min(0), len(negatives)
@@ -77,4 +90,6 @@ def sampled_cross_entropy(
     losses = F.cross_entropy(logits, columns, reduction="none")
     # The value that is logged counts the target once, as the whole softmax does: log(1 + (e^loss - 1) / q).
     logged = F.softplus(losses.detach().clamp_max(80).expm1().log() - target_log_q)
+    if z_loss:
+        logged = logged + z_penalty(logits.logsumexp(1), z_loss)
     return (logged + (losses - losses.detach())).where(mask, 0).sum()

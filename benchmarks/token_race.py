@@ -1,0 +1,108 @@
+"""The token race of docs/performance.md: bits per byte from one text, shape, batch and number of steps.
+
+    python benchmarks/token_race.py small --seeds 3 --vary model.smear=true,false
+    python benchmarks/token_race.py middle --vary steps=600,1000
+
+It is a `sweep`, so nothing is timed, and with `--out` it can be stopped, resumed and extended.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from command import public_data
+
+import overnight
+from overnight.comparison.summary import SweepResult
+from overnight.config import flatten
+from overnight.config.recipes import BEFORE_SMEAR
+from overnight.data.cache import TokenCache
+from overnight.data.layout import is_cache
+from overnight.models.gpt import GPT
+from overnight.models.loading import load_model
+from overnight.run import Run
+
+CONTEXT, HEAD_SIZE = 256, 64
+# Layers, width, vocabulary, batch and steps.
+SIZES = {
+    "small": (2, 128, 2048, 2048, 1200),
+    "middle": (4, 192, 4096, 4096, 1000),
+    "large": (6, 256, 4096, 4096, 3000),
+}
+
+
+def shape(layers: int, width: int, batch: int) -> dict[str, Any]:
+    return {
+        "model.layers": layers,
+        "model.width": width,
+        "model.heads": width // HEAD_SIZE,
+        # SwiGLU's three matrices hold no more weights than nanochat's two, which are four widths wide.
+        "model.ffn_width": 8 * width // 3 // 16 * 16,
+        "model.context": CONTEXT,
+        "training.batch_tokens": batch,
+        "training.bigram_tokens": 0,
+        "training.softmax_samples": 0,
+        "training.valid_bytes": 250_000,
+        "training.eval_every": 10**6,
+    }
+
+
+def text_options(text: str, vocab_size: int) -> dict[str, Any]:
+    if is_cache(Path(text)):
+        return {"data.sources": text}
+    if text == "wiki":
+        sources: Any = str(public_data("wiki-train.parquet"))
+        valid = str(public_data("wiki-valid.parquet"))
+        return {"data.sources": sources, "data.valid": valid, "data.vocab_size": vocab_size}
+    books = ("moby-dick", "madame-bovary", "journey-to-the-west")
+    sources = [str(public_data(f"books/{name}.txt")) for name in books] if text == "books" else text
+    return {"data.sources": sources, "data.vocab_size": vocab_size}
+
+
+@torch.no_grad()
+def drift(run: Run) -> str:
+    """What grows in a long run: the largest logit on some of its text, and the embedding's rows before their norm."""
+    model = load_model(run.path).model
+    assert isinstance(model, GPT)
+    tokens = TokenCache.open(run.require_plan().text.cache).first_tokens(8 * CONTEXT)
+    logits = model.logits(model.hidden(torch.tensor(tokens.tolist(), device=model.device).view(8, -1)))
+    rows = model.embedding.weight.square().mean(1).sqrt()
+    return (
+        f"largest logit {logits.abs().max():.1f}, embedding RMS {rows.mean():.1f}, at most {rows.max():.1f}"
+    )
+
+
+def race(arguments: argparse.Namespace, out: Path) -> None:
+    layers, width, vocab_size, batch, steps = SIZES[arguments.size]
+    settings = (
+        shape(layers, width, batch) | text_options(arguments.text, vocab_size) | {"budget.steps": steps}
+    )
+    if arguments.first_release:
+        settings |= dict(flatten(BEFORE_SMEAR))
+    vary = dict(each.split("=", 1) for each in arguments.vary)
+    for key in vary:
+        settings.pop("budget.steps" if key == "steps" else key, None)
+    sources = settings.pop("data.sources")
+    result = overnight.sweep(
+        sources, out=out, vary=vary, seeds=arguments.seeds, settings=settings, procs=arguments.procs
+    )
+    assert isinstance(result, SweepResult)
+    for row in result.results:
+        scores = ", ".join(f"{score:.4f}" for score in row.scores)
+        print(f"{row.settings}: {scores} bits per byte; {drift(Run(row.runs[0]))}", *row.problems)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("size", choices=SIZES)
+    parser.add_argument("--text", default="wiki", help="wiki, books, python-stdlib or a token cache")
+    parser.add_argument("--vary", action="append", default=[], metavar="KEY=A,B")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--first-release", action="store_true", help="train `portable` as it was then")
+    parser.add_argument("--procs", type=int, help="runs side by side")
+    parser.add_argument("--out", type=Path)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        race(given, given.out or Path(scratch, "sweep"))
