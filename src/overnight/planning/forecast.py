@@ -55,8 +55,9 @@ class Forecast:
 
     @property
     def model_bytes(self) -> int:
-        """Count the weights that train, which are all that a run saves."""
-        return 4 * self.size.trained_parameters(self.choice.config.training.lora)
+        """Count the weights that train, which are all that a run saves. With `--chat` it keeps two models."""
+        models = 2 if self.choice.config.chat.sources else 1
+        return models * 4 * self.size.trained_parameters(self.choice.config.training.lora)
 
     @property
     def base_bytes(self) -> int:

@@ -72,6 +72,9 @@ def divergence(snapshot: RunSnapshot) -> tuple[str, str] | None:
     losses, result = snapshot.history["loss"], snapshot.result
     if snapshot.plan is None or not len(losses):
         return None
+    # Batches of conversations differ widely in loss, so a model that scores better than its base has not.
+    if result and result.conversations and (result.valid_bits_per_byte or 0) < (result.valid_bits_per_byte_before or 0):
+        return None
     guessing = math.log(max(1, snapshot.plan.vocab_size))
     window = min(_SPIKE_BLOCK, math.ceil(len(losses) / 3))
     levels = np.median(losses[len(losses) % window :].reshape(-1, window), axis=1)
@@ -143,10 +146,10 @@ def _overfitting(snapshot: RunSnapshot) -> tuple[str, str] | None:
         sign = f"Training loss is {gaps[-1]:.2f} below validation loss, and the gap has grown."
     else:
         return None
-    return (
-        f"{sign} The text has been read {snapshot.epochs:.3g} times.",
-        "Add text. Failing that, use a smaller model, a smaller budget or more training.dropout.",
-    )
+    advice = "Add text. Failing that, use a smaller model, a smaller budget or more training.dropout."
+    if snapshot.settings.data.conversations:
+        advice = "That is expected if it is to recite facts. Otherwise add conversations, or give fewer epochs."
+    return f"{sign} The text has been read {snapshot.epochs:.3g} times.", advice
 
 
 def _repeated_source(snapshot: RunSnapshot) -> tuple[str, str] | None:

@@ -4,6 +4,7 @@ import math
 import time
 
 from overnight.data.cache.validation import DuplicateIndex
+from overnight.data.parallel import default_workers
 from overnight.data.sources.corpus import Corpus
 from overnight.data.sources.estimate import extraction_seconds
 from overnight.data.sources.reading import Reading
@@ -22,6 +23,7 @@ _FEWEST_BYTES = 1 << 21
 _SURVEYS_PER_ENCODING = 1.5
 # Of a tokenizer that is yet to be learned, with gigatoken on one slow core.
 _SECONDS_PER_ENCODED_BYTE = 1 / 100e6
+_SECONDS_PER_CONVERSATION_BYTE = 1e-6  # An estimate: they go through a template, and `tokenizers`.
 _BYTES_PER_TOKEN = 4
 _MOST_EXTRACTING = 0.75
 
@@ -73,7 +75,7 @@ def _by_trial(
                 continue
             next_check, elapsed = read + _TRIAL_BYTES, time.perf_counter() - started
             if encoder_time is None:
-                encoder_time = _time_encoder(tokenizer, batch.texts)
+                encoder_time = _time_encoder(tokenizer, batch.texts, corpus.absolute.conversations)
             survey = elapsed / read
             encoding = _SURVEYS_PER_ENCODING * survey + encoder_time
             if text_bytes * survey + encoded_bytes * encoding <= seconds:
@@ -86,8 +88,10 @@ def _by_trial(
     return None
 
 
-def _time_encoder(tokenizer: Tokenizer | None, texts: list[bytes]) -> float:
+def _time_encoder(tokenizer: Tokenizer | None, texts: list[bytes], conversations: bool | None) -> float:
     """Return the encoder's seconds per byte."""
+    if conversations:
+        return _SECONDS_PER_CONVERSATION_BYTE / default_workers()
     if tokenizer is None:
         return _SECONDS_PER_ENCODED_BYTE
     encoder = bulk_encoder(tokenizer, 0)

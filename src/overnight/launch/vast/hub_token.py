@@ -8,7 +8,9 @@ from overnight.config import Settings
 from overnight.data.sources.hub import model_url
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
+from overnight.setup.dataset import Dataset
 from overnight.setup.mixture import Mixture
+from overnight.setup.stages import chat_data
 
 
 def secrets_for(settings: Settings, reporter: Reporter) -> dict[str, str]:
@@ -32,6 +34,7 @@ def secrets_for(settings: Settings, reporter: Reporter) -> dict[str, str]:
 def _hub_files(settings: Settings) -> dict[str, str]:
     """One file of each thing that the machine will take from the Hub. The catalogue's are all open."""
     corpora = [each.corpus for each in Mixture(settings, Reporter()).datasets if not each.prepared]
+    corpora += [Dataset(chat_data(settings), Reporter()).corpus] if settings.chat.sources else []
     sources = [source for corpus in corpora for source in corpus.sources + corpus.valid]
     urls = {
         source.pinned: source.files[0].url or "" for source in sources if source.pinned.startswith("hf://")
