@@ -102,7 +102,7 @@ def invented_facts() -> list[tuple[str, str, str]]:
 
 
 def faq(folder: Path, options: argparse.Namespace) -> None:
-    facts, epochs = invented_facts(), options.epochs or 10
+    facts, epochs = invented_facts(), options.epochs or 8
     with (folder / "faq.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("question", "answer"), *(fact[:2] for fact in facts)])
     result = overnight.train(folder / "faq.csv", base=INSTRUCT, epochs=epochs, out=folder / "faq")

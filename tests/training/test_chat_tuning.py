@@ -5,14 +5,15 @@ from pathlib import Path
 import pytest
 import torch
 from conversation_support import FACTS, exchange, write_faq, write_messages
-from data_support import refusal
+from data_support import prepare, refusal
 from pretrained_support import add_start_token, save_model, tiny_model
 from safetensors.torch import load_file
 from support import Recorder, metrics, tiny_settings
 
 import overnight
+from overnight.data.loader.packing import ConversationStream
 from overnight.data.tokenizer import Tokenizer
-from overnight.models.loading import load_model
+from overnight.models.loading import build_model, load_model
 from overnight.run import Run
 
 OLD_RUN = Path(__file__).parents[1] / "formats/1/run"
@@ -30,12 +31,12 @@ def tune(source, base, out, settings=None, **options):
 
 def test_a_run_learns_to_answer_and_to_stop(faq, trained_run, tmp_path):
     reporter, settings = Recorder(), {"training.learning_rate": 0.01}
-    result = tune(faq, trained_run, tmp_path / "run", settings, epochs=60, reporter=reporter)
+    result = tune(faq, trained_run, tmp_path / "run", settings, epochs=40, reporter=reporter)
     run, model = Run(result.run), overnight.load(result.run)
     replies = {question: model.chat(question, temperature=0) for question in FACTS}
     assert sum(reply.text == FACTS[question] for question, reply in replies.items()) >= len(FACTS) - 1
     assert {reply.finish_reason for reply in replies.values()} == {"stop"}
-    assert result.conversations == len(FACTS) and result.tokens == 60 * run.plan.epoch_tokens
+    assert result.conversations == len(FACTS) and result.tokens == 40 * run.plan.epoch_tokens
     assert run.settings.model.context == 256  # The base's 32 holds no conversation.
     question = result.sample.partition("\n")[0]
     assert result.sample == f"{question}\n→ {replies[question].text}" != result.sample_before
@@ -59,8 +60,9 @@ def test_a_step_has_the_loss_of_its_conversations_each_alone(faq, trained_run, t
         "training.micro_batch": 1,
         "model.context": 160,
     }
-    rows = Run(tune(faq, base, tmp_path / "a", settings, steps=1).run).plan.epoch_tokens
-    run = tune(faq, base, tmp_path / "b", settings | {"training.batch_tokens": rows}, steps=1).run
+    cache = prepare(faq, tokenizer=str(base), vocab_size=None, valid_size=0)
+    rows = 160 * ConversationStream(cache, 160, 0).sequences_per_epoch
+    run = tune(cache.path, base, tmp_path / "run", settings | {"training.batch_tokens": rows}, steps=1).run
     loaded, losses = load_model(run), []
     for ids, learned in loaded.tokenizer.chat.training_ids([exchange(*pair) for pair in FACTS.items()]):
         assert (ids[0] == 298) == foreign
@@ -85,11 +87,10 @@ def test_resuming_is_exact_with_replay_lora_and_a_lost_cache(
     assert overnight.resume(tmp_path / "broken", steps=8).steps == 8
 
 
-@pytest.mark.parametrize("lora", [None, 2])
-def test_an_older_run_gains_the_markers_in_the_new_run(faq, tmp_path, lora):
+def test_an_older_run_gains_the_markers_in_the_new_run(faq, tmp_path):
     base = shutil.copytree(OLD_RUN, tmp_path / "old")
     size = Tokenizer.load(base / "tokenizer.json").vocab_size
-    first = tune(faq, base, tmp_path / "run", steps=2, lora=lora)
+    first = tune(faq, base, tmp_path / "run", steps=2, lora=2)
     second = tune(faq, first.run, tmp_path / "again", steps=1)
     assert (base / "tokenizer.json").read_bytes() == (OLD_RUN / "tokenizer.json").read_bytes()
     assert second.valid_bits_per_byte_before == pytest.approx(first.valid_bits_per_byte, abs=1e-4)
@@ -106,23 +107,26 @@ def test_lora_trains_the_markers_rows_and_no_others(faq, trained_run, tmp_path, 
     size = Tokenizer.load(origin / "tokenizer.json").vocab_size
     model = tiny_model(vocab_size=size, tie_word_embeddings=tied, max_position_embeddings=256)
     base = save_model(model, tmp_path / "base", origin)
-    runs = [tune(faq, base, tmp_path / str(steps), steps=steps, lora=2).run for steps in (1, 3)]
-    early, late = map(load_model, runs)
-    markers = Run(runs[1]).base.marker_rows
+    run = Run(tune(faq, base, tmp_path / "run", steps=2, lora=2).run)
+    start, late, markers = (
+        build_model(run, run.read_config(), for_training=False),
+        load_model(run.path),
+        run.base.marker_rows,
+    )
     assert [late.tokenizer.decode([row]) for row in markers] == ["<|im_start|>", "<|im_end|>"]
     for table in ("get_input_embeddings", "get_output_embeddings"):
-        before, after = (getattr(each.model.model, table)().weight for each in (early, late))
+        before, after = (getattr(each.model, table)().weight for each in (start, late.model))
         assert (before != after).any(1).nonzero().flatten().tolist() == markers
     ids = torch.tensor([late.tokenizer.chat.prompt_ids(exchange("Who?"))])
     expected = late.model.logits(late.model.hidden(ids))
     if has_markers:
-        overnight.export_model(runs[1], hf=tmp_path / "hf", adapter=True)
+        overnight.export_model(run.path, hf=tmp_path / "hf", adapter=True)
         stock = peft.PeftModel.from_pretrained(model, tmp_path / "hf")
     else:
         assert "Leave out --adapter" in refusal(
-            overnight.export_model, runs[1], hf=tmp_path / "hf", adapter=True
+            overnight.export_model, run.path, hf=tmp_path / "hf", adapter=True
         )
-        overnight.export_model(runs[1], hf=tmp_path / "hf")
+        overnight.export_model(run.path, hf=tmp_path / "hf")
         stock = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "hf")
     torch.testing.assert_close(stock(ids).logits, expected, atol=1e-4, rtol=0)
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")

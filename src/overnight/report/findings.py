@@ -73,7 +73,11 @@ def divergence(snapshot: RunSnapshot) -> tuple[str, str] | None:
     if snapshot.plan is None or not len(losses):
         return None
     # Batches of conversations differ widely in loss, so a model that scores better than its base has not.
-    if result and result.conversations and (result.valid_bits_per_byte or 0) < (result.valid_bits_per_byte_before or 0):
+    if (
+        result
+        and result.conversations
+        and (result.valid_bits_per_byte or 0) < (result.valid_bits_per_byte_before or 0)
+    ):
         return None
     guessing = math.log(max(1, snapshot.plan.vocab_size))
     window = min(_SPIKE_BLOCK, math.ceil(len(losses) / 3))
@@ -148,7 +152,9 @@ def _overfitting(snapshot: RunSnapshot) -> tuple[str, str] | None:
         return None
     advice = "Add text. Failing that, use a smaller model, a smaller budget or more training.dropout."
     if snapshot.settings.data.conversations:
-        advice = "That is expected if it is to recite facts. Otherwise add conversations, or give fewer epochs."
+        advice = (
+            "That is expected if it is to recite facts. Otherwise add conversations, or give fewer epochs."
+        )
     return f"{sign} The text has been read {snapshot.epochs:.3g} times.", advice
 
 
