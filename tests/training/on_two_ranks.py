@@ -60,7 +60,7 @@ def ranks_agree_on_a_micro_batch_when_one_runs_out_of_memory_in_its_backward_pas
 def warming_up_needs_no_more_memory_than_a_step_of_one_micro_batch():
     trainer, held = tiny_trainer(layout=Layout(HALF, False, False), ranks=RANKS), []
     trainer.module.register_forward_pre_hook(lambda *_: held.append(trainer.parameters[0].grad is not None))
-    trainer.warm_up(own_half(random_batch()))
+    trainer.dry_run(own_half(random_batch()))
     assert held == [False, False]
 
 
@@ -71,7 +71,7 @@ def compiling_works_with(sharded, **changes):
     )
     train_as_one_process_does(trainer, **changes)
     assert trainer.compiler.enabled, trainer.compiler.failure
-    assert counters["stats"]["unique_graphs"] == 2 and not counters["graph_break"]
+    assert counters["stats"]["unique_graphs"] == 3 and not counters["graph_break"]
 
 
 ranks_divide_newton_schulz_and_keep_equal_weights()

@@ -113,7 +113,7 @@ def test_the_loss_scale_follows_the_batch_grows_slowly_and_halves_when_a_step_is
     assert all(map(torch.equal, before, tensors))
 
 
-def test_all_blocks_share_one_compiled_graph_and_the_masked_loss_has_another():
+def test_all_blocks_share_one_compiled_graph_and_the_smear_and_the_masked_loss_have_one_each():
     program("g++")
     counters.clear()
     trainer = tiny_trainer(layout=Layout(ROWS // 2, False, False), training__compile=True)
@@ -123,7 +123,7 @@ def test_all_blocks_share_one_compiled_graph_and_the_masked_loss_has_another():
     with trainer.eval_mode() as model, torch.no_grad():
         model.hidden(random_batch().inputs[:1, :5])
     assert not trainer.reporter.warnings and trainer.compiler.enabled
-    assert counters["stats"]["unique_graphs"] == 2 and not counters["graph_break"]
+    assert counters["stats"]["unique_graphs"] == 3 and not counters["graph_break"]
 
 
 @pytest.fixture

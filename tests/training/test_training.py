@@ -26,7 +26,7 @@ def test_a_run_learns_and_records_itself(trained_run):
     assert [row["step"] for row in rows] == list(range(1, 151))
     assert rows[0]["loss"] == pytest.approx(math.log(300), abs=0.05)
     assert rows[-1]["valid_loss"] < 1
-    assert rows[-1]["learning_rate"] == pytest.approx(0.05 * rows[0]["learning_rate"])
+    assert rows[-1]["learning_rate"] == pytest.approx(0.05 * max(row["learning_rate"] for row in rows))
     evaluations = [row for row in rows if "valid_loss" in row]
     assert [row["step"] for row in evaluations] == [1, 75, 150]
     assert all(
@@ -127,7 +127,7 @@ def test_a_time_budget_ends_with_the_rate_decayed(corpus, tmp_path):
     result = train(corpus, tmp_path / "run", options={"time": "6s"})
     rows = metrics(result.run)
     assert rows[-1]["progress"] == 1
-    assert rows[-1]["learning_rate"] == pytest.approx(0.05 * rows[0]["learning_rate"])
+    assert rows[-1]["learning_rate"] == pytest.approx(0.05 * max(row["learning_rate"] for row in rows))
     assert 0 < result.train_seconds < result.seconds
 
 
