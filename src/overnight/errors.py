@@ -1,7 +1,7 @@
 """The errors that users see, and the remedies that several of them share."""
 
 import difflib
-import importlib.util
+import importlib.machinery
 import os
 import re
 import shlex
@@ -85,8 +85,9 @@ def shell_command(*words: str) -> str:
 def install_command(*requirements: str) -> str:
     """Return the shell command that installs packages for the running Python, from any folder."""
     python = shell_command(sys.executable)
-    # The environments that uv makes have no pip.
-    has_pip = importlib.util.find_spec("pip")
+    # The environments that uv makes have no pip. Asking `importlib.util` would make setuptools believe that
+    # pip is running, and `torch.compile` would then fail to import it.
+    has_pip = importlib.machinery.PathFinder.find_spec("pip")
     installer = f"{python} -m pip install" if has_pip else f"uv pip install --python {python}"
     return " ".join([installer, *(f'"{requirement}"' for requirement in requirements)])
 

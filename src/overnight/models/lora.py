@@ -62,9 +62,8 @@ def _bypassed_layers(model: LanguageModel) -> set[nn.Module]:
     called: set[nn.Module] = set()
     with nn.modules.module.register_module_forward_pre_hook(lambda module, _: called.add(module)):
         model.hidden(torch.zeros(1, 2, dtype=torch.int64, device=model.device))
-    return {
-        child for parent in called for child in parent.children() if isinstance(child, nn.Linear)
-    } - called
+    children = {child for parent in called for child in parent.children()}
+    return {child for child in children - called if isinstance(child, nn.Linear)}
 
 
 def merge_adapters(model: LanguageModel) -> None:

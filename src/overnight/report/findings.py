@@ -169,7 +169,7 @@ def _repeated_source(snapshot: RunSnapshot) -> tuple[str, str] | None:
 
 def _little_text(snapshot: RunSnapshot) -> tuple[str, str] | None:
     advice = fine_tuning_advice(snapshot.run)
-    return advice and (f"{advice.reason}.", f"Try it: {advice.command}")
+    return (f"{advice.reason}.", f"Try it: {advice.command}") if advice else None
 
 
 def _too_few_tokens(snapshot: RunSnapshot) -> tuple[str, str] | None:

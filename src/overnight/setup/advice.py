@@ -33,7 +33,7 @@ def fine_tuning_advice(run: Run) -> FineTuningAdvice | None:
         # The cache may hold only a part of the sources.
         text_bytes = max(text_bytes, text.source_bytes or math.inf)
     gpu = recognise_gpu(plan.hardware)
-    return advise_fine_tuning(config, text_bytes, plan.expected_tokens, gpu and gpu.hardware(1))
+    return advise_fine_tuning(config, text_bytes, plan.expected_tokens, gpu.hardware(1) if gpu else None)
 
 
 def expectation_from_sweep(path: Path, work: Work, made: Forecast) -> Expectation:

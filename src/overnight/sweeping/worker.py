@@ -51,9 +51,8 @@ def train_trial(folder: SweepFolder, trial: Trial, train: Train = spend_budget) 
         if found := divergence(snapshot):
             trial = dataclasses.replace(trial, state="diverged", problem=found[0])
         else:
-            trial = dataclasses.replace(
-                trial, state="finished", steps=snapshot.result and snapshot.result.steps
-            )
+            steps = snapshot.result.steps if snapshot.result else None
+            trial = dataclasses.replace(trial, state="finished", steps=steps)
     except TrainingDiverged as error:
         trial = dataclasses.replace(trial, state="diverged", problem=error.cause)
     except OvernightError as error:
