@@ -190,6 +190,7 @@ CUDA_WORKSPACE_BYTES = 200e6  # cuBLAS's work space and handles, and kernels tha
 # ---- Conversations ----
 
 # Guessed. No check.
-CONVERSATIONS_THAT_FIT, CHAT_CONTEXT_RANGE = 0.98, (256, 1024)
+CONVERSATIONS_THAT_FIT, CHAT_CONTEXT_RANGE = 0.98, (256, 4096)
+USUAL_CHAT_CONTEXT = 1024  # Our GPT is taken further only if most conversations need that.
 MOST_CHAT_SHARE, CHAT_EPOCHS = 0.1, 3  # Of a budget, `--chat` takes this much or what these epochs need.
 CHAT_SET_UP_SECONDS, CONVERSATION_BYTES_PER_SECOND = 5, 1e6  # The second is for one core.

@@ -11,7 +11,7 @@ from overnight.data.cache import TokenCache
 from overnight.data.loader.packing import ConversationStream, conversation_spans
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import shell_command
-from overnight.planning.constants import CHAT_CONTEXT_RANGE, CONVERSATIONS_THAT_FIT
+from overnight.planning.constants import CHAT_CONTEXT_RANGE, CONVERSATIONS_THAT_FIT, USUAL_CHAT_CONTEXT
 from overnight.planning.fine_tuning import text_words
 from overnight.planning.sizes import longest_context
 from overnight.reporter import Reporter
@@ -30,19 +30,24 @@ def with_fitting_context(
     if not request.data.conversations or request.model.context:
         return request
     lengths = np.concatenate([conversation_spans(each)[1] for each in caches if each.settings.conversations])
-    shortest, longest = CHAT_CONTEXT_RANGE
-    roomy = max(shortest, 4 * float(np.median(lengths)))
-    if base and base.context:
-        if base.foreign:
-            longest = min(base.context, 4 * longest)
-        else:  # Our GPT keeps the context that it is tuned with, and can learn a longer one.
-            longest, roomy = max(base.context, longest), max(base.context, roomy)
+    (shortest, longest), median = CHAT_CONTEXT_RANGE, float(np.median(lengths))
+    roomy = max(shortest, 4 * median)
+    if base and base.context and base.foreign:
+        longest = min(base.context, longest)
+    else:  # Our GPT keeps the context that it is tuned with, and can learn a longer one.
+        own = (base.context if base else None) or 0
+        needed = min(longest, _power_of_two_above(median))
+        longest, roomy = max(own, USUAL_CHAT_CONTEXT, needed), max(own, roomy)
     roomy = min(roomy, max(shortest, longest_context(int(lengths.sum()))))
     wanted = max(roomy, float(np.quantile(lengths, CONVERSATIONS_THAT_FIT)))
-    context = min(longest, 2 ** math.ceil(math.log2(wanted)))
+    context = min(longest, _power_of_two_above(wanted))
     if batch := request.training.batch_tokens:
         context = next(length for length in range(min(context, batch), 0, -1) if batch % length == 0)
     return request.replace(model=request.model.replace(context=context))
+
+
+def _power_of_two_above(length: float) -> int:
+    return 2 ** math.ceil(math.log2(length))
 
 
 def with_markers(record: BaseRecord, tokenizer: Tokenizer) -> BaseRecord:

@@ -48,14 +48,15 @@ def build_optimizers(
 ) -> list[Optimizer]:
     """Route each parameter by its role and `ndim`, and build an optimizer for each group."""
     training = config.training
-    embeddings = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
+    embeddings = {p for each in model.modules() if isinstance(each, nn.Embedding) for p in each.parameters()}
+    head = None if training.lora else model.head_weight  # Under LoRA it may be computed, from sharded parts.
     in_blocks = {p for block in model.transformer_blocks() for p in block.parameters()} - embeddings
     groups: dict[tuple[str, float, float, torch.Size | None], dict[str, nn.Parameter]] = defaultdict(dict)
     for name, p in model.named_parameters():
         if not p.requires_grad:
             continue
         kind, own_lr = training.optimizer, None
-        if p in embeddings or p is model.head_weight:
+        if p in embeddings or p is head:
             own_lr = training.embedding_learning_rate if p in embeddings else training.head_learning_rate
             if training.bigram_tokens:
                 kind = "row_rmsprop"
@@ -70,7 +71,7 @@ def build_optimizers(
         weight_decay = (
             training.weight_decay if p.ndim > 1 and own_lr is None and kind != "row_rmsprop" else 0.0
         )
-        if p is model.head_weight:
+        if p is head:
             weight_decay = training.head_weight_decay or weight_decay
         shape = p.shape if kind == "muon" else None
         groups[kind, own_lr or training.learning_rate, weight_decay, shape][name] = p

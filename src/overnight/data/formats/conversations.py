@@ -81,7 +81,7 @@ def _turn_lists(file: Opened) -> Iterator[tuple[str, list[Turn]]]:
                 f"{file.name} holds no conversations: it is no table, and no log of WhatsApp's.",
                 APART,
             )
-        yield from (("The log", turns) for turns in messengers.split_logs(file, [log]))
+        yield from (("Its start", turns) for turns in messengers.split_logs(file, [log]))
         return
     records = _records(file)
     first = list(islice(records, SAMPLE_RECORDS))
@@ -93,7 +93,7 @@ def _turn_lists(file: Opened) -> Iterator[tuple[str, list[Turn]]]:
             logs = [messengers.log_of(file, (record for _, record in everything))]
         else:
             raise NoTextColumn(f"{file.name} holds no conversations. {_columns(sample)}", _NAME_THEM)
-        yield from (("The log", turns) for turns in messengers.split_logs(file, logs))
+        yield from (("Its start", turns) for turns in messengers.split_logs(file, logs))
         return
     names = _named_columns(file, sample) if file.text_fields else None
     for place, record in everything:
