@@ -1,7 +1,9 @@
 """`inspect`: what a cache, or a run's tokenizer, makes of text."""
 
 import dataclasses
+import heapq
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from overnight.data.layout import is_mixture
 from overnight.data.loader.mixing import WeightedCache, mixed_stream
 from overnight.data.sources.corpus import read_documents, resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
+from overnight.data.tokenizer.pieces import labels, merges
 from overnight.errors import OvernightError
 from overnight.models.stored import read_run_tokenizer
 from overnight.reporter import Reporter
@@ -25,6 +28,7 @@ from overnight.setup.recovery import find_cache
 from overnight.units import format_bytes
 
 _SEQUENCES, _CONTEXT = 4, 8
+_MERGES, _LONGEST = 10, 10
 _COMPARED_BYTES = 2_000_000
 
 
@@ -53,7 +57,7 @@ def inspect(
         ids = tokenizer.encode(encode)
         if spelled := tokenizer.spelled_special(encode.encode()):
             reporter.warn(spelled_special_warning("The text", spelled))
-        return {"ids": ids, "pieces": _pieces(tokenizer, ids)}
+        return {"ids": ids, "pieces": _pieces(tokenizer, ids), "labels": labels(tokenizer, ids)}
     if compare or text:
         source = DataSettings(sources=[str(text)], encoding=encoding or "utf-8", text_field=text_field)
         documents = _documents_to_compare(caches, source if text else None, reporter)
@@ -65,7 +69,11 @@ def inspect(
         notes = [note for cache in caches for note in cache.manifest.notes]
         facts |= dataclasses.asdict(prepared) | {"notes": notes}
         facts |= _conversation(caches) if caches[0].settings.conversations else _batch(caches, prepared)
-    return facts | {"vocabulary": _pieces(tokenizer, range(tokenizer.vocab_size))}
+    if Run.is_run(folder):
+        settings = Run.open(folder).settings
+        if (tokens := settings.training.batch_tokens) and (context := settings.model.context):
+            facts["step_shape"] = [tokens // context, context]
+    return facts | _vocabulary(tokenizer)
 
 
 def _open(path: Path) -> tuple[Tokenizer, list[TokenCache], list[float] | None]:
@@ -100,6 +108,24 @@ def _pieces(tokenizer: Tokenizer, ids: Iterable[int]) -> list[str]:
     return [tokenizer.decode([token]) for token in ids]
 
 
+def _vocabulary(tokenizer: Tokenizer) -> dict[str, Any]:
+    pieces = _pieces(tokenizer, range(tokenizer.vocab_size))
+    special = tokenizer.backend.get_added_tokens_decoder()
+    lengths = {
+        token: len(piece.strip("\ufffd")) for token, piece in enumerate(pieces) if token not in special
+    }
+    longest = [
+        each for each in heapq.nlargest(_LONGEST, lengths, key=lengths.__getitem__) if lengths[each] > 1
+    ]
+    return {
+        "vocabulary": pieces,
+        "merges": [
+            {"ids": list(ids), "labels": labels(tokenizer, ids)} for ids in islice(merges(tokenizer), _MERGES)
+        ],
+        "longest_tokens": {"ids": longest, "labels": labels(tokenizer, longest)},
+    }
+
+
 def _conversation(caches: list[TokenCache]) -> dict[str, Any]:
     """Show the first conversation as it is trained. It takes the place of a batch."""
     cache = caches[0]
@@ -108,24 +134,28 @@ def _conversation(caches: list[TokenCache]) -> dict[str, Any]:
     shown = {"messages": messages, "text": first_conversation(cache)}
     return {
         "conversations": sum(each.documents for each in caches),
-        "first_conversation": shown | {"ids": ids.tolist(), "learned": learned.tolist()},
+        "first_conversation": shown
+        | {"ids": ids.tolist(), "labels": labels(cache.tokenizer, ids.tolist()), "learned": learned.tolist()},
         "batch": [],
         "examples": [],
     }
 
 
 def _batch(caches: list[TokenCache], prepared: PrepareResult) -> dict[str, Any]:
-    decode, shares = caches[0].tokenizer.decode, [each["share"] for each in prepared.sources]
+    tokenizer, shares = caches[0].tokenizer, [each["share"] for each in prepared.sources]
     context = min(_CONTEXT, *(cache.train_tokens - 1 for cache in caches))
     stream = mixed_stream(list(map(WeightedCache, caches, shares, shares)), context, seed=0)
-    rows = stream.read(0, _SEQUENCES).tolist()
+    rows, decode = stream.read(0, _SEQUENCES).tolist(), tokenizer.decode
     return {
+        "batch_shape": [_SEQUENCES, context],
         "batch": [
             {
                 "inputs": row[:-1],
                 "targets": row[1:],
                 "input_text": decode(row[:-1]),
                 "target_text": decode(row[1:]),
+                "input_labels": labels(tokenizer, row[:-1]),
+                "target_labels": labels(tokenizer, row[1:]),
             }
             for row in rows
         ],

@@ -1,3 +1,5 @@
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +10,7 @@ from overnight.cli import options as o
 from overnight.cli.prepare import print_contents, print_sources
 from overnight.units import format_amount
 
-_SHOWN_TOKENS = 128
+_SHOWN_TOKENS, _SHOWN_CONVERSATION_TOKENS = 128, 64
 
 
 def inspect(
@@ -25,7 +27,7 @@ def inspect(
     parse_special: o.ParseSpecial = False,
     json: o.Json = False,
 ) -> None:
-    """Show a vocabulary, a cache's sizes and what a batch looks like."""
+    """Show how text becomes tokens: the vocabulary and its merges, a cache's sizes, and a batch."""
     from overnight.cli.terminal import Terminal, print_json, print_table
 
     facts = overnight.inspect(
@@ -41,7 +43,8 @@ def inspect(
     if json:
         print_json(facts)
     elif "ids" in facts:
-        print(facts["ids"], facts["pieces"], sep="\n")
+        print(facts["ids"], end="\n\n")
+        _print_lined_up({"piece": map(repr, facts["labels"]), "id": facts["ids"]})
     elif "comparison" in facts:
         print_table(
             ["Tokenizer", "Vocabulary", "Tokens", "Characters per token"],
@@ -60,16 +63,46 @@ def inspect(
 
 
 def _describe(facts: dict[str, Any]) -> None:
-    from overnight.cli.terminal import printable
-
-    vocabulary = facts["vocabulary"]
-    stride = -(-len(vocabulary) // _SHOWN_TOKENS)
-    sampled = f"; one in {stride}:" if stride > 1 else ""
-    print(f"Vocabulary: {facts['vocab_size']:,} tokens ({facts['tokenizer']}){sampled}")
-    print(" ".join(map(repr, vocabulary[::stride])))
+    _describe_vocabulary(facts)
     if "cache" not in facts:
         print("\nThe run's cache is gone or changed, so there is no batch to show.")
-        return
+    else:
+        _describe_cache(facts)
+        (_describe_conversation if "first_conversation" in facts else _describe_batch)(facts)
+    if "step_shape" in facts:
+        rows, context = facts["step_shape"]
+        print(
+            f"\nEach step of this run takes a batch of shape [{rows}, {context}]: {rows * context:,} tokens."
+        )
+
+
+def _describe_vocabulary(facts: dict[str, Any]) -> None:
+    from overnight.cli.terminal import print_table
+
+    shown = facts["vocabulary"]
+    if is_sample := len(shown) > _SHOWN_TOKENS:
+        shown = [piece for piece in shown if piece.isprintable() and "\ufffd" not in piece]
+        shown = shown[:: 1 + len(shown) // _SHOWN_TOKENS]
+    print(f"Vocabulary: {facts['vocab_size']:,} tokens ({facts['tokenizer']}){', such as:' * is_sample}")
+    print(" ".join(map(repr, shown)))
+    if facts["merges"]:
+        print(
+            "\nThe first merges. Each made a new token of the pair that was then the commonest in the text:"
+        )
+        merges = ([repr(label) for label in each["labels"]] + each["ids"] for each in facts["merges"])
+        print_table(
+            ["Pair", "Token", "Ids"],
+            [[f"{a} + {b}", joined, f"{i} + {j} -> {k}"] for a, b, joined, i, j, k in merges],
+        )
+    if (longest := facts["longest_tokens"])["ids"]:
+        print("\nThe longest tokens. Each is one step for the model, however many characters it has:")
+        pairs = zip(longest["ids"], longest["labels"], strict=True)
+        print_table(["Id", "Token"], [[str(token), repr(label)] for token, label in pairs])
+
+
+def _describe_cache(facts: dict[str, Any]) -> None:
+    from overnight.cli.terminal import printable
+
     print(
         f"\nCache: {printable(facts['cache'])}\n{format_amount(facts['documents'], 'document')},"
         f" {facts['train_tokens']:,} training tokens, {facts['valid_tokens']:,} for validation,"
@@ -90,14 +123,59 @@ def _describe(facts: dict[str, Any]) -> None:
         print(printable(f"  {example['dropped']!r}\n    repeats {earlier}"))
     for note in facts["notes"]:
         print(printable(note))
-    if "first_conversation" in facts:
-        print(printable(f"\n{facts['first_conversation']['text']}"))
-        return
-    print("\nA batch. The targets are the inputs, shifted by one token:")
+
+
+def _describe_conversation(facts: dict[str, Any]) -> None:
+    from overnight.cli.terminal import printable
+
+    first, count = facts["first_conversation"], _SHOWN_CONVERSATION_TOKENS
+    print(printable(f"\n{first['text']}"))
+    print(f"\nIts {f'first {count} ' * (len(first['ids']) > count)}tokens. Those with a * are learned:")
+    _print_lined_up(
+        {
+            "piece": map(repr, first["labels"][:count]),
+            "id": first["ids"][:count],
+            "loss": ["*" if learned else "" for learned in first["learned"][:count]],
+        }
+    )
+
+
+def _describe_batch(facts: dict[str, Any]) -> None:
+    rows, context = facts["batch_shape"]
+    print(
+        f"\nA small batch, of shape [{rows}, {context}]: {rows} sequences of {format_amount(context, 'token')}."
+        " The targets are the inputs, shifted by one token:"
+    )
     for row in facts["batch"]:
-        print(
-            f"  inputs  {row['inputs']} {row['input_text']!r}\n  targets {row['targets']} {row['target_text']!r}"
+        print()
+        _print_lined_up(
+            {
+                "pieces": map(repr, row["input_labels"]),
+                "inputs": row["inputs"],
+                "targets": row["targets"],
+            }
         )
     print("\nIts first row holds these examples, as context -> next token:")
     for example in facts["examples"]:
         print(f"  {example['context']!r} -> {example['next']!r}")
+    print(
+        f"\nThe model scores every token of the vocabulary at every place, so its logits have the shape"
+        f" [{rows}, {context}, {facts['vocab_size']}]."
+    )
+
+
+def _print_lined_up(rows: dict[str, Iterable[object]]) -> None:
+    """Print labelled rows with a column for each token, in as many blocks as the terminal's width calls for."""
+    from rich.cells import cell_len, set_cell_size
+
+    def padded(cells: Iterable[object]) -> list[str]:
+        texts = list(map(str, cells))
+        return [set_cell_size(text, max(map(cell_len, texts))) for text in texts]
+
+    blocks, room = [[headings := padded(rows)]], shutil.get_terminal_size((120, 0)).columns
+    for column in map(padded, zip(*rows.values(), strict=True)):
+        if len(blocks[-1]) > 1 and sum(2 + cell_len(each[0]) for each in [*blocks[-1], column]) > room:
+            blocks.append([headings])
+        blocks[-1].append(column)
+    lines = ((f"  {'  '.join(cells)}".rstrip() for cells in zip(*block, strict=True)) for block in blocks)
+    print("\n\n".join(map("\n".join, lines)))
