@@ -74,8 +74,9 @@ def _validation_ids(cache: TokenCache, size: int) -> np.ndarray:
         turns = (turn for document in cache.stored_validation() for turn in from_document(document))
         documents = (turn["content"] for turn in turns if turn["role"] == "assistant")
     end = [] if cache.tokenizer.eot_id is None else [cache.tokenizer.eot_id]
-    encode = cache.tokenizer.encode
-    return np.array([each for text in first_bytes(documents, size) for each in encode(text) + end], np.uint64)
+    texts = list(first_bytes(documents, size))
+    rows = cache.tokenizer.backend.encode_batch_fast(texts, add_special_tokens=False)
+    return np.array([each for row in rows for each in row.ids + end], np.uint64)
 
 
 def _blocks(cache: TokenCache, tokens: int) -> Iterator[np.ndarray]:
