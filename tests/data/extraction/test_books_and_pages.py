@@ -118,6 +118,15 @@ def test_a_page_gives_its_main_text():
     assert "Took the main text of a.html" in said("a.html", page(article))
 
 
+def test_definitions_and_items_with_links_are_main_text_and_a_gallery_is_not():
+    article = f"""<p>{LONG}</p><dl><dt>Fare</dt><dd>The fare is <code>two</code> or <code>three</code> pence.
+      <p>{LONG[::-1]}</p></dd></dl><ul><li><a href="/a">The ferry's own timetable</a> has it.</li></ul>
+      <div class="slideshow"><figure><figcaption>Photo 1 of 9</figcaption></figure></div><p>{LONG.upper()}</p>"""
+    expected = [LONG, "Fare", "The fare is two or three pence.", LONG[::-1]]
+    expected += ["- The ferry's own timetable has it.", LONG.upper()]
+    assert prose("a.html", page(article)) == "\n\n".join(expected)
+
+
 def test_a_page_of_several_posts_gives_them_all():
     posts = [f"Post {number}. {LONG * 3}" for number in range(4)]
     assert prose(
@@ -141,6 +150,7 @@ def test_a_short_page_and_an_empty_one():
         ('<!-- <meta charset="koi8-r"> --><meta charset="utf-16">', "Café", "utf-8"),
         ('<meta charset="latin1">', "Café", "utf-8-sig"),
         ("", "Café", "utf-16"),
+        ("", "Café", "utf-32"),
     ],
 )
 def test_a_page_is_decoded_as_it_declares(head, text, codec):

@@ -171,3 +171,28 @@ def test_rolling_captions_say_each_line_once_but_a_speaker_may_repeat():
     assert captions(*rolling, (2, "went out\nagain")) == "so we went out again"
     assert captions((1, "No."), (1, "No.")) == "No.\nNo."
     assert fault("a.srt", "Not subtitles.").reason == faults.DAMAGED
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second"),
+    [
+        (
+            "mixed",
+            "Content-Disposition: inline; filename=msg.txt\n\nHello.",
+            "Content-Type: text/plain; name=a.log\n\nLOG",
+        ),
+        (
+            "alternative",
+            "Content-Transfer-Encoding: base64\n\nDQo=",
+            "Content-Type: text/html\n\n<p>Hello.</p>",
+        ),
+        (
+            "mixed",
+            "\n-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA1\n\nHello.",
+            "\n-----BEGIN PGP SIGNATURE-----\nVersion: 1\n\niQEcBAEB\n-----END PGP SIGNATURE-----",
+        ),
+    ],
+)
+def test_inline_files_empty_forms_and_pgp_armour_are_not_the_message(kind, first, second):
+    message = f"Content-Type: multipart/{kind}; boundary=b\n\n--b\n{first}\n--b\n{second}\n--b--\n"
+    assert prose("a.eml", message) == "Hello."

@@ -7,7 +7,13 @@ from contextlib import suppress
 from overnight.data.extraction.faults import ENCODING, MAX_UNPACKED_BYTES, Unreadable, require_small
 from overnight.data.formats.opened import Opened
 
-_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    **dict.fromkeys(
+        (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"
+    ),  # The first begins as UTF-16's does.
+    **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+}
 # Browsers and mail programs mean these supersets by the labels, as the WHATWG Encoding Standard records.
 _SUPERSETS = {
     **{"iso8859-1": "cp1252", "iso8859-9": "cp1254", "tis-620": "cp874", "windows-874": "cp874"},

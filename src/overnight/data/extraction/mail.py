@@ -29,6 +29,10 @@ _QUOTE_CLASSES = {
 _SIGNATURE_CLASSES = {"gmail_signature", "gmail_signature_prefix", "moz-signature"}
 _HEADER_LINE = re.compile(r"\*?\w[\w -]{0,20}[:：]")
 _RULE = re.compile(r"[-_]{2,}[^-_]{0,40}[-_]{2,}|[-_]{20,}|.{0,30}(forwarded|weitergeleitet).{0,20}:", re.I)
+_PGP_ARMOUR = re.compile(
+    r"^-----BEGIN PGP (?:SIGNED MESSAGE-----\n(?:\w+: .*\n)*|SIGNATURE-----\n(?:(?!-----).*\n)*-----END.*)",
+    re.M,
+)
 _DATE_OR_ADDRESS = re.compile(r"\d\d|@")
 _LONGEST_ATTRIBUTION = 200  # The library's patterns take cubic time.
 
@@ -71,18 +75,23 @@ def _own_text(message: Message, file: Opened) -> str:
     return "\n\n".join(filter(None, _bodies(message, file)))
 
 
-def _bodies(part: Any, file: Opened) -> Iterator[str]:
+def _bodies(part: Any, file: Opened, is_first: bool = True) -> Iterator[str]:
     kind = part.get_content_type()
-    if part.get_content_disposition() == "attachment":
+    # Some programs attach files "inline", and some give the body itself a name.
+    if part.get_content_disposition() == "attachment" or (part.get_filename() and not is_first):
         file.note(notes.ATTACHMENTS)
     elif kind == "multipart/alternative" and part.is_multipart():
         # The plain text is the nearer to what was typed, unless it is empty.
-        forms = [each for each in part.get_payload() if each.is_multipart() or each.get_payload().strip()]
+        forms = [
+            each
+            for each in part.get_payload()
+            if each.is_multipart() or each.get_payload(decode=True).strip()
+        ]
         if forms:
             yield from _bodies(min(forms, key=lambda form: form.get_content_type() != "text/plain"), file)
     elif kind.startswith("multipart/") and part.is_multipart():
-        for each in part.get_payload():
-            yield from _bodies(each, file)
+        for number, each in enumerate(part.get_payload()):
+            yield from _bodies(each, file, is_first=not number)
     elif kind == "text/html":
         root = markup.parse(_decoded(part, file))
         quotes = [each for each in root.iterdescendants() if _is_quote(each)]
@@ -91,7 +100,10 @@ def _bodies(part: Any, file: Opened) -> Iterator[str]:
         markup.drop(quotes + [each for name in _SIGNATURE_CLASSES for each in root.find_class(name)])
         yield _without_quotes(join_blocks(markup.to_blocks(root)), file)
     elif kind == "text/plain":
-        text = _without_quotes(_decoded(part, file), file)
+        text, marks = _PGP_ARMOUR.subn("", _decoded(part, file))
+        if marks:
+            file.note(notes.SIGNATURES)
+        text = _without_quotes(text, file)
         if str(part.get_param("format", "")).lower() == "flowed":  # RFC 3676 marks its soft line breaks.
             space = "" if str(part.get_param("delsp", "")).lower() == "yes" else " "
             yield re.sub(r"(?m)^ ", "", text).replace(" \n\n", "\n\n").replace(" \n", space)
