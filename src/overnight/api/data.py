@@ -8,8 +8,10 @@ from typing import Any
 from overnight.api.options import Sources, settings_from
 from overnight.api.unused import warn_of_unused
 from overnight.config import Settings, TrainingSettings
+from overnight.data import extraction
 from overnight.data.cache import TokenCache, check_settings, is_cache
 from overnight.data.cache.contents import with_shares
+from overnight.data.cache.history import predates_documents
 from overnight.data.cache.leaks import warn_of_leaks
 from overnight.data.cache.mixture import read_mixture, write_mixture
 from overnight.data.layout import MIXTURE, is_mixture
@@ -93,7 +95,7 @@ def prepare(
             "Leave it out, or name the model with --config.",
         )
     warn_of_unused("prepare for a model" if sized else "prepare", settings, reporter)
-    mixture = Mixture.requested(asked.replace(training=TrainingSettings()), reporter)
+    mixture = _text_for(out, asked.replace(training=TrainingSettings()), reporter)
     mixture.warn_of_skipped_files()
     if any(dataset.prepared for dataset in mixture.datasets):
         return _verified(mixture, asked, out, reporter)
@@ -124,6 +126,22 @@ def prepare(
     return PrepareResult.of(
         write_mixture(caches, weights, out) if weights else caches[0].path, caches, weights
     )
+
+
+def _text_for(out: Path | None, asked: Settings, reporter: Reporter) -> Mixture:
+    """A cache in `out` keeps the reading that it was made with, so that the same command still verifies it."""
+    if not (out and is_cache(out)):
+        return Mixture.requested(asked, reporter)
+    made = TokenCache.open(out).manifest
+    had_no_extra = made.settings.extract is False or predates_documents(made)
+    if not (had_no_extra and asked.data.extract is None and extraction.is_installed()):
+        return Mixture(asked, reporter)
+    mixture = Mixture(asked.replace(data=asked.data.replace(extract=False)), reporter)
+    if mixture.settings.data.extract is False:  # There are documents.
+        reporter.warn(
+            f"{out} was made without reading documents as prose. For that, prepare with a new --out."
+        )
+    return mixture
 
 
 def _verified(mixture: Mixture, asked: Settings, out: Path | None, reporter: Reporter) -> PrepareResult:

@@ -1,14 +1,17 @@
 """Documents among a run's sources: through the worker processes, the extraction cache and the settings."""
 
+import json
 import os
 import subprocess
 import sys
 
 import pytest
+from conversation_support import write_faq
 from data_support import prepare, read, refusal, training_documents, write
 from document_support import LOCKED_PDF, SCAN, column, docx, paragraph, pdf
 from support import Recorder, stories
 
+import overnight
 from overnight import files
 from overnight.config import DataSettings, Settings
 from overnight.data import documents
@@ -160,3 +163,35 @@ def test_lines_are_whole_where_a_large_file_is_cut_into_pieces(tmp_path):
     lines = [f"{number} words on a line" for number in range(60_000)]
     lines.insert(5, "long " * (documents.PIECE_BYTES // 2) + "line")
     assert read(write(tmp_path / "a.txt", "\n".join(lines)), lines=True) == lines
+
+
+@pytest.mark.parametrize("is_released", [True, False])
+def test_a_cache_made_without_the_extra_is_verified_by_the_same_command(folder, tmp_path, is_released):
+    options, told = {"out": tmp_path / "cache", "tokenizer": "char"}, Recorder()
+    made = overnight.prepare(folder, settings={"data.extract": False}, **options)
+    if is_released:  # Its manifest knows nothing of documents.
+        manifest = json.loads((path := tmp_path / "cache" / "manifest.json").read_bytes())
+        del manifest["text_version"], manifest["settings"]["extract"]
+        path.write_text(json.dumps(manifest))
+    assert overnight.prepare(folder, reporter=told, **options) == made
+    assert any("without reading documents" in warning for warning in told.warnings)
+
+
+def test_documents_beside_conversations_are_skipped_aloud(tmp_path):
+    table, told = write_faq(tmp_path / "faq.csv"), Recorder()
+    paper = write(tmp_path / "a.pdf", pdf(column("A paper.")) + b"%\xff" * table.stat().st_size)
+    assert read(tmp_path, conversations=True, reporter=told) == read(table, conversations=True)
+    assert "a.pdf is a document, not conversations" in told.warnings[0]
+    assert "is a document, not conversations" in refusal(read, paper, conversations=True)
+
+
+def test_refusals_name_their_cause(tmp_path):
+    text, scan = write(tmp_path / "a.txt", stories(1)[0]), write(tmp_path / "a.pdf", SCAN)
+    cells = [{"cell_type": "markdown", "source": ["A long line of prose.\n", "And another."]}] * 3
+    notebook = write(tmp_path / "a.ipynb", json.dumps({"cells": cells}))
+    assert "--valid gives no text. Skipped 1 file with no text layer" in refusal(prepare, text, valid=[scan])
+    assert "data.keep_markup is for" in refusal(read, text, keep_markup=True)
+    assert "--encoding is for" in refusal(read, notebook, encoding="cp1252")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "trafilatura", None)
+        assert "`documents` extra" in refusal(read, notebook)

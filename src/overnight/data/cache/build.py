@@ -287,6 +287,7 @@ class _Build:
             if in_part and not size:
                 batches = batches_up_to(batches, _TRIAL_VALID_BYTES)
             split = split_from(batches, path)
+            reading.extraction.refuse_mostly_unreadable(self.valid_files, "--valid")
             if not split.texts:
                 raise OvernightError(
                     f"There is no text in {self.valid_files[0].name}.", "Give --valid other text."

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from overnight.data.cache import TokenCache
+from overnight.data.cache import Manifest, TokenCache
 from overnight.data.cache.build import origins
 from overnight.data.cache.validation import longest_short_document
 from overnight.data.formats.kinds import MARKDOWN, kind_of, suffix_of
@@ -15,10 +15,15 @@ from overnight.reporter import Reporter, SilentReporter
 
 # Over ten times the longest short document, a text has the split that it always had.
 _LARGEST_RESPLIT_BYTES = 400_000
+_FIRST_READER_OF_DOCUMENTS = 3
 
 
 def source_bytes(cache: TokenCache) -> int:
     return sum(file.size for file in cache.manifest.train_files + cache.manifest.valid_files)
+
+
+def predates_documents(manifest: Manifest) -> bool:
+    return int((manifest.text_version or "1").partition(".")[0]) < _FIRST_READER_OF_DOCUMENTS
 
 
 def may_read_differently(cache: TokenCache, earlier_documents: int, earlier_bytes: int | None) -> bool:

@@ -28,7 +28,7 @@ class NoTextColumn(OvernightError):
 
 
 class OnlyMetadata(NoTextColumn):
-    """The table holds ids, addresses and numbers, so no text is lost by skipping it."""
+    """The file's size says nothing of lost text: it is a table of ids and numbers, or a PDF beside conversations."""
 
 
 def normalized(name: str) -> str:

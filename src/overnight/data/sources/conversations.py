@@ -85,7 +85,11 @@ def holds_remote_conversations(source: Source, settings: DataSettings, reporter:
 def _found(sources: list[Source], settings: DataSettings) -> Iterator[tuple[SourceFile, str]]:
     for source in sources:
         if source.conversations is None and not source.download_count:
-            likely = (file for file in source.files if kind_of(file.name) in (*TABLES, "plain", None))
+            likely = (
+                file
+                for file in source.files
+                if kind_of(file.name) in (*TABLES, "plain", None) and not file.extractor
+            )
             for file in sorted(likely, key=lambda file: -file.size)[:_FILES_LOOKED_AT]:
                 with suppress(OSError), Path(file.name).open("rb") as raw:
                     if kind := holds(opened(file, raw, settings)):

@@ -12,7 +12,7 @@ from pathlib import Path
 from overnight.config import DataSettings
 from overnight.data.documents import whole_documents
 from overnight.data.formats import explain_read_errors, kind_by_content
-from overnight.data.formats.kinds import EXTRACTORS, KINDS, Kind, kind_of
+from overnight.data.formats.kinds import EXTRACTORS, KINDS, MARKDOWN, Kind, kind_of, suffix_of
 from overnight.data.layout import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.sources import local
 from overnight.data.sources.catalogue import catalogue, catalogue_name
@@ -218,7 +218,8 @@ def _resolve(name: str, settings: DataSettings, reporter: Reporter) -> Source:
 def _kind(file: SourceFile, settings: DataSettings) -> Kind | None:
     """Return the kind of a file, or None if only reading all of it can tell."""
     if file.extractor and is_extracted(file, settings):
-        return Kind("", "", is_binary=EXTRACTORS[file.extractor].is_binary)
+        is_utf8 = file.extractor == "ipynb"  # Always, so --encoding has no say.
+        return Kind("", "", is_binary=is_utf8 or EXTRACTORS[file.extractor].is_binary)
     if (kind := kind_of(file.name)) or file.url:
         return KINDS.get(kind or "")
     with suppress(OSError, OvernightError), Path(file.name).open("rb") as raw:
@@ -237,9 +238,11 @@ def refuse_unused_options(sources: list[Source], valid: list[Source], settings: 
     refuse_unused_assistant(sources, settings.replace(conversations=True))
     sources = sources + valid
 
+    def theirs() -> Iterator[SourceFile]:
+        return (file for source in sources if source.pinned not in catalogue() for file in source.files)
+
     def kinds() -> Iterator[Kind | None]:
-        theirs = (source for source in sources if source.pinned not in catalogue())
-        return (_kind(file, settings) for source in theirs for file in source.files)
+        return (_kind(file, settings) for file in theirs())
 
     if settings.text_field and all(kind and not kind.is_table for kind in kinds()):
         raise OvernightError(
@@ -248,4 +251,9 @@ def refuse_unused_options(sources: list[Source], valid: list[Source], settings: 
     if settings.encoding != "utf-8" and all(kind and kind.is_binary for kind in kinds()):
         raise OvernightError(
             "--encoding is for text, JSON and CSV files, and none was given.", "Leave it out."
+        )
+    has_markup = (file.extractor == "page" or suffix_of(file.name) in MARKDOWN for file in theirs())
+    if settings.keep_markup and not any(has_markup):
+        raise OvernightError(
+            "data.keep_markup is for web pages and Markdown files, and none was given.", "Leave it out."
         )

@@ -49,7 +49,7 @@ def is_extracted(file: SourceFile, settings: DataSettings) -> bool:
 
 
 def needs_extraction(subject: str, settings: DataSettings) -> OvernightError:
-    if settings.extract is False:
+    if settings.extract is False and extraction.is_installed():
         return OvernightError(f"{subject} is not text, and data.extract is false.", "Leave that setting out.")
     return OvernightError(f"{subject} needs overnight's `documents` extra.", extraction.install_advice())
 
@@ -126,19 +126,19 @@ class Extraction:
             f"Skipped {described}. {reason.remedy}".strip() for reason, described in self._by_reason(skipped)
         ]
 
-    def refuse_mostly_unreadable(self, listed: list[SourceFile]) -> None:
+    def refuse_mostly_unreadable(self, listed: list[SourceFile], name: str = "The input") -> None:
         """Refuse input that is mostly unreadable both by files and by bytes: one scan outweighs many notes."""
         skipped = [file for file in listed if file in self.unreadable]
         sizes = [sum(file.size for file in each) for each in (skipped, listed)]
         if 2 * len(skipped) > len(listed) and 2 * sizes[0] >= sizes[1]:
             reasons, described = zip(*self._by_reason(skipped), strict=True)
             remedies = [reason.remedy for reason in reasons if reason.remedy]
-            subject = "The input"
             if len(skipped) < len(listed):
-                subject, remedies = "Most of the input", [*remedies, "Naming only the other files works too."]
-            raise OvernightError(
-                f"{subject} gives no text. Skipped {'; '.join(described)}.", " ".join(remedies)
-            )
+                name, remedies = (
+                    f"Most of {name.lower()}",
+                    [*remedies, "Naming only the other files works too."],
+                )
+            raise OvernightError(f"{name} gives no text. Skipped {'; '.join(described)}.", " ".join(remedies))
 
     def _by_reason(self, skipped: list[SourceFile]) -> Iterator[tuple[Reason, str]]:
         names: dict[Reason, list[str]] = {}

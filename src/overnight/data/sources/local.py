@@ -122,7 +122,10 @@ def _text_files(
         others += [Path(file.name) for file in left_out]
     suffixes = Counter(suffix_of(path.name) for path in others)
     kinds = ", ".join(f"{count} {f'.{each}' if each else 'other'}" for each, count in suffixes.most_common(8))
-    advice = [f".{suffix}: {CONVERTERS[suffix]}" for suffix in suffixes if suffix in CONVERTERS]
+    converted: dict[str, list[str]] = {}
+    for suffix in filter(CONVERTERS.get, suffixes):
+        converted.setdefault(CONVERTERS[suffix], []).append(f".{suffix}")
+    advice = [f"{', '.join(each)}: {remedy}" for remedy, each in converted.items()]
     advice += _glob_advice(name, others, suffixes)
     if not files:
         raise OvernightError(

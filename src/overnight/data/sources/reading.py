@@ -18,11 +18,12 @@ from overnight.data.documents import (
 )
 from overnight.data.formats import notes, read_file
 from overnight.data.formats.columns import NoTextColumn, OnlyMetadata
+from overnight.data.formats.conversations import APART
 from overnight.data.formats.json_parser import BrokenJson
 from overnight.data.formats.kinds import suffix_of
 from overnight.data.formats.opened import Opened
 from overnight.data.parallel import Workers, default_workers
-from overnight.data.sources.extracted import Extraction
+from overnight.data.sources.extracted import Extraction, needs_extraction
 from overnight.data.sources.source import Source, SourceFile
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
@@ -171,11 +172,15 @@ class Reading:
             reader = opened(file, raw, self._settings, self.workers)
             self._findings[file.name] = reader.findings
             try:
+                if file.extractor and self._settings.conversations:
+                    raise OnlyMetadata(f"{file.name} is a document, not conversations.", APART)
                 yield from read_file(reader)
             except (NoTextColumn, BrokenJson) as error:
                 # A folder of source code has JSON and CSV files that are no tables of documents.
                 is_json = suffix_of(file.name) == "json"
                 is_no_table = isinstance(error, NoTextColumn) or (is_json and error.at_first_record)
+                if file.extractor and not self._settings.conversations:  # A notebook, taken for JSON.
+                    raise needs_extraction(file.name, self._settings) from None
                 if not (file.in_folder and is_no_table):
                     raise
                 self._no_text[file] = error
