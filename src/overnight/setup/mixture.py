@@ -11,7 +11,7 @@ from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.mixture import shared_tokenizer, tokenizer_path
 from overnight.data.formats.conversations import APART
 from overnight.data.loader.mixing import epoch_size
-from overnight.data.sources.corpus import pinned_tokenizer, refuse_unused_options
+from overnight.data.sources.corpus import pinned_tokenizer, refuse_unused_keep_markup, refuse_unused_options
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.planning.choices import Choice
@@ -36,6 +36,8 @@ class Mixture:
     def requested(cls, settings: Settings, reporter: Reporter) -> Self:
         """Open the text of a new run. Several streamed sources get their sizes as weights, if they have none."""
         mixture = cls(settings, reporter)
+        if settings.data.keep_markup:
+            refuse_unused_keep_markup([each.corpus for _, each in mixture.own if not each.prepared])
         pooled = mixture.datasets[0]
         if pooled.prepared or sum(source.streamed for source in pooled.corpus.sources) < 2:
             return mixture

@@ -190,7 +190,8 @@ def test_refusals_name_their_cause(tmp_path):
     cells = [{"cell_type": "markdown", "source": ["A long line of prose.\n", "And another."]}] * 3
     notebook = write(tmp_path / "a.ipynb", json.dumps({"cells": cells}))
     assert "--valid gives no text. Skipped 1 file with no text layer" in refusal(prepare, text, valid=[scan])
-    assert "data.keep_markup is for" in refusal(read, text, keep_markup=True)
+    assert "data.keep_markup is for" in refusal(overnight.prepare, text, settings={"data.keep_markup": True})
+    assert read(text, keep_markup=True) == stories(1)  # `eval --text` reads so, after a run that had it.
     assert "--encoding is for" in refusal(read, notebook, encoding="cp1252")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "trafilatura", None)

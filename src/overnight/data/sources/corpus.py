@@ -229,6 +229,19 @@ def _kind(file: SourceFile, settings: DataSettings) -> Kind | None:
     return None
 
 
+def _users_files(sources: list[Source]) -> Iterator[SourceFile]:
+    return (file for source in sources if source.pinned not in catalogue() for file in source.files)
+
+
+def refuse_unused_keep_markup(corpora: list[Corpus]) -> None:
+    """This is for a new request only: `eval` takes the setting from the run, whatever text it is given."""
+    listed = (file for corpus in corpora for file in _users_files(corpus.sources + corpus.valid))
+    if corpora and not any(file.extractor == "page" or suffix_of(file.name) in MARKDOWN for file in listed):
+        raise OvernightError(
+            "data.keep_markup is for web pages and Markdown files, and none was given.", "Leave it out."
+        )
+
+
 def refuse_unused_options(sources: list[Source], valid: list[Source], settings: DataSettings) -> None:
     if settings.max_bytes and all(source.streamed for source in sources):
         raise OvernightError(
@@ -238,11 +251,8 @@ def refuse_unused_options(sources: list[Source], valid: list[Source], settings: 
     refuse_unused_assistant(sources, settings.replace(conversations=True))
     sources = sources + valid
 
-    def theirs() -> Iterator[SourceFile]:
-        return (file for source in sources if source.pinned not in catalogue() for file in source.files)
-
     def kinds() -> Iterator[Kind | None]:
-        return (_kind(file, settings) for file in theirs())
+        return (_kind(file, settings) for file in _users_files(sources))
 
     if settings.text_field and all(kind and not kind.is_table for kind in kinds()):
         raise OvernightError(
@@ -251,9 +261,4 @@ def refuse_unused_options(sources: list[Source], valid: list[Source], settings: 
     if settings.encoding != "utf-8" and all(kind and kind.is_binary for kind in kinds()):
         raise OvernightError(
             "--encoding is for text, JSON and CSV files, and none was given.", "Leave it out."
-        )
-    has_markup = (file.extractor == "page" or suffix_of(file.name) in MARKDOWN for file in theirs())
-    if settings.keep_markup and not any(has_markup):
-        raise OvernightError(
-            "data.keep_markup is for web pages and Markdown files, and none was given.", "Leave it out."
         )
