@@ -12,7 +12,8 @@ endif
 # These lean hardest on the dependencies, for the time that they take.
 QUICK_TESTS := \
 	tests/test_config.py tests/test_files.py tests/cli/test_sample.py tests/data/formats/test_formats.py \
-	tests/data/extraction tests/data/sources/test_remote.py tests/launch/vast/test_offers.py tests/training/test_events.py \
+	tests/data/extraction tests/data/sources/test_remote.py tests/launch/vast/test_offers.py \
+	tests/planning/test_scaling.py tests/training/test_loggers.py \
 	tests/serving/test_limits.py::test_the_command_serves_with_a_key_until_ctrl_c \
 	tests/export/test_gguf.py::test_a_transformers_folder_of_our_block_gives_the_same_file \
 	tests/training/test_fine_tuning.py::test_eight_bits_learn_about_as_much_as_32

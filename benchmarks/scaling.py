@@ -4,6 +4,7 @@ Run `python benchmarks/scaling.py wiki` or `python`. Budgets are in tokens, so t
 """
 
 import argparse
+import math
 import tempfile
 from pathlib import Path
 
@@ -31,11 +32,11 @@ def main(text: str, folder: Path) -> None:
     flops, asked = 4 * largest.flops, largest.run.read_config()
 
     def model_of(width: int) -> ModelConfig:
-        return asked.model.replace(width=width, ffn_width=2 * width)
+        return asked.model.replace(width=width, ffn_width=64 * math.ceil(width / 32))
 
     best = law.best_for(flops).parameters or asked.model.parameters
     models = {
-        "best": min(map(model_of, range(16, 144, 8)), key=lambda model: abs(model.parameters - best)),
+        "best": min(map(model_of, range(16, 144, 16)), key=lambda model: abs(model.parameters - best)),
         "longer": asked.model,
     }
     print(f"For {flops:.2g} FLOPs the law wants {best:,} parameters")
@@ -43,7 +44,8 @@ def main(text: str, folder: Path) -> None:
         tokens, out = int(flops / model.flops_per_token()), folder / name
         predicted = law.predict(model.parameters, tokens, flops)
         if not Run.is_run(out):
-            overnight.train(source, tokens=tokens, settings=SHAPE | {"model.width": model.width}, out=out)
+            sizes = {"model.width": model.width, "model.ffn_width": model.ffn_width}
+            overnight.train(source, tokens=tokens, settings=SHAPE | sizes, out=out)
         size = f"width {model.width}, {model.parameters:,} parameters, {tokens:,} tokens"
         show(f"{name}: {size}", predicted, Run(out), largest.run)
 
