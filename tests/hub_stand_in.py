@@ -48,7 +48,7 @@ class Request:
 @dataclass
 class Hub:
     url: str = ""
-    cdn_url: str = ""  # Large files come from another origin, which must never see the token.
+    cdn_url: str = ""  # Large files come from another host, which must never see the token.
     repositories: dict[str, Repository] = field(default_factory=dict)
     web: dict[str, bytes] = field(default_factory=dict)
     requests: list[Request] = field(default_factory=list)
@@ -201,7 +201,7 @@ def hub(tmp_path, monkeypatch):
     from huggingface_hub import constants
 
     servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
-    hub = Hub(*(f"http://127.0.0.1:{server.server_port}" for server in servers))
+    hub = Hub(f"http://127.0.0.1:{servers[0].server_port}", f"http://localhost:{servers[1].server_port}")
     for server in servers:
         server.hub = hub
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -210,7 +210,7 @@ def hub(tmp_path, monkeypatch):
     monkeypatch.setenv("OVERNIGHT_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hf" / "hub"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     monkeypatch.delenv("HF_TOKEN", raising=False)
     # The client reads these once, at import.
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
