@@ -29,7 +29,7 @@ from overnight.reporter import Task
 from overnight.run import Run
 
 BASE, INSTRUCT = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
-CONTEXT, TRL_ROWS, TRL_RATE = 1024, 80, 2e-4
+CONTEXT, TRL_RATE = 1024, 2e-4
 
 
 def dolly_rows(longest: float = float("inf")) -> list[list[dict[str, str]]]:
@@ -77,7 +77,7 @@ def dolly(folder: Path, options: argparse.Namespace) -> None:
     seen = {row[0]["content"] for row in rows[:1000]}
     unseen = (row[0]["content"] for row in rows[1000:] if row[0]["content"] not in seen)
     answers = greedy_answers(
-        result.run, [each for each in unseen if len(each) <= 50 and each.endswith("?")][:50], 256
+        result.run, [each for each in unseen if len(each) <= 50 and each.endswith("?")][: options.valid], 256
     )
     print(f"dolly: {sum(ended for _, ended in answers)} of {len(answers)} answers end within 256 tokens")
 
@@ -114,7 +114,7 @@ def faq(folder: Path, options: argparse.Namespace) -> None:
 def rates(folder: Path, options: argparse.Namespace) -> None:
     rows = dolly_rows(options.longest)
     source, valid = (
-        write(folder / "train.jsonl", rows[: options.rows]),
+        write(folder / "train.jsonl", rows[: options.rows or 300]),
         write(folder / "valid.jsonl", rows[-options.valid :]),
     )
     default = None
@@ -142,11 +142,11 @@ def trl(folder: Path, options: argparse.Namespace) -> None:
     model = shutil.copytree(snapshot_download(INSTRUCT, allow_patterns=files), folder / "model")
     (model / "chat_template.jinja").write_text(CHATML_WITH_TAGS)
     rows = dolly_rows(3500)  # None is cut, which the two would do by different rules.
-    write(folder / "train.jsonl", rows[:TRL_ROWS])
+    write(folder / "train.jsonl", rows[: options.rows or 80])
     valid = write(folder / "valid.jsonl", rows[-options.valid :])
     for name in ("ours", "trl"):
         subprocess.run([sys.executable, __file__, "--worker", name, str(folder)], check=True)
-    for row in overnight.evaluate([folder / "ours", folder / "trl"], text=valid).results:
+    for row in overnight.evaluate([folder / "ours", folder / "trl"], texts=[str(valid)]).results:
         if row.metric == "loss":
             print(f"trl: {Path(row.model).name} has a validation loss of {row.value:.4f}")
 
@@ -232,8 +232,8 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--epochs", type=float)
     parser.add_argument("--base", default=INSTRUCT)
-    parser.add_argument("--rows", type=int, default=300, help="conversations to train on")
-    parser.add_argument("--valid", type=int, default=40, help="conversations to score")
+    parser.add_argument("--rows", type=int, help="conversations to train on")
+    parser.add_argument("--valid", type=int, default=40, help="conversations to score, or questions to ask")
     parser.add_argument("--longest", type=float, default=float("inf"), help="characters in a conversation")
     parser.add_argument("--factors", type=float, nargs="*", default=[1 / 3, 3])
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
