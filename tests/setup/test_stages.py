@@ -1,5 +1,9 @@
 """`--chat`: pretraining and tuning, in one run folder and one budget."""
 
+import json
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 from conversation_support import write_faq
@@ -63,3 +67,17 @@ def test_conversations_are_checked_before_pretraining(corpus, options, tmp_path)
     assert "Nobody is called 'Cy'" in refused(corpus, chat=log, assistant="Cy")
     assert "text to pretrain on" in refused(options["chat"])
     assert not (tmp_path / "run").exists()
+
+
+def test_a_stored_run_of_both_stages_opens_and_resumes(tmp_path):
+    """It was stopped after two steps of tuning, and `expected.json` holds the result of an unbroken run."""
+    stored = shutil.copytree(Path(__file__).parents[1] / "formats/1-with-chat", tmp_path / "stored")
+    expected = json.loads((stored / "expected.json").read_text())
+    assert overnight.inspect(stored / "cache")["first_conversation"]["text"].endswith(
+        "«By the river.<|im_end|>»"
+    )
+    result = overnight.resume(stored / "run", settings={"data.sources": str(stored / "cache")})
+    assert result.valid_loss == pytest.approx(expected["valid_loss"], rel=1e-4) and result.conversations == 12
+    assert overnight.load(result.base_run).score("A fox.").loss == pytest.approx(
+        expected["base_loss"], rel=1e-4
+    )

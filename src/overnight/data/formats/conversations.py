@@ -39,11 +39,21 @@ Record = dict[str, Any]  # Its keys are in lower case.
 
 def conversation_batches(file: Opened) -> Iterator[DocumentBatch]:
     def documents() -> Iterator[bytes]:
+        taken = 0
         for document in map(as_document, read_conversations(file)):
             if len(document) <= PIECE_BYTES:
+                taken += 1
                 yield document
             else:
                 file.note(notes.HUGE_CONVERSATION)
+        if not taken:
+            causes = (
+                message for message, is_warning in notes.messages({file.name: file.findings}) if is_warning
+            )
+            raise NoTextColumn(
+                " ".join([f"No conversation in {file.name} can be trained on.", *causes]),
+                "Each needs a turn of the user's, and after it an answer.",
+            )
 
     return batches_of(documents())
 
