@@ -187,6 +187,33 @@ def classic_step() -> None:
     print(f"A step: ours {ours * 1e3:.1f} ms, stock {stock * 1e3:.1f} ms, ratio {ours / stock:.2f}")
 
 
+def step_cost() -> None:
+    """CPU seconds of a step of `portable` against the first release's, in turns, at two of the token race's sizes."""
+    import token_race
+
+    from overnight.config import flatten
+    from overnight.config.recipes import BEFORE_SMEAR
+    from overnight.diagnosis.synthetic import build_trainer, plan_config, random_batch
+    from overnight.models.device import Device
+    from overnight.planning.layout import Layout
+
+    device = Device.find("cpu", None)
+    for size, turns in ("small", 30), ("middle", 10):
+        layers, width, vocab_size, batch, _ = token_race.SIZES[size]
+        shape = token_race.shape(layers, width, batch)
+        configs = [plan_config(shape | each, vocab_size, False) for each in ({}, dict(flatten(BEFORE_SMEAR)))]
+        trainers = [build_trainer(each, Layout(each.batch_rows, False, False), device) for each in configs]
+        rows, seconds = random_batch(configs[0], device.where), np.zeros((turns, 2))
+        for turn, which in np.ndindex(seconds.shape):
+            started = time.process_time()
+            trainers[which].train_step(rows, 0.1, 0.5, want_norm=False)
+            seconds[turn, which] = time.process_time() - started
+        now, then = 1e3 * np.median(seconds, 0)
+        print(
+            f"{size}: {now:.0f} ms against {then:.0f} ms, ratio {np.median(seconds[:, 0] / seconds[:, 1]):.3f}"
+        )
+
+
 def start_up() -> None:
     """How long `--help` takes."""
     timings = []
@@ -210,6 +237,7 @@ if __name__ == "__main__":
         wiki,
         classic_loss,
         classic_step,
+        step_cost,
         start_up,
     ]
     by_name = {race.__name__.replace("_", "-"): race for race in races}

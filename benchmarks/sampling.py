@@ -1,9 +1,12 @@
 """`python benchmarks/sampling.py speed`, on an idle machine, or `python benchmarks/sampling.py perplexity [MODEL]`.
 
-`speed` races `transformers`' `generate` on the exported model. `perplexity` needs llama.cpp on the PATH.
+`speed` races `transformers`' `generate` on the exported model. `perplexity` needs llama.cpp on the PATH, and so does
+`smear`, which times an export of `110m` with and without the layer that token smear adds.
 """
 
 import argparse
+import math
+import os
 import subprocess
 import tempfile
 import time
@@ -67,7 +70,7 @@ def perplexity(folder: Path, model: str | None) -> None:
     text = public_data("shakespeare.txt")
     model = model or overnight.train(text, steps=150, out=folder / "run", settings=SMALL).run
     (folder / "text.txt").write_bytes(text.read_bytes()[-12_000:])
-    for dtype in ("f32", "f16", "q8_0"):
+    for dtype in ("f32", "f16", "bf16", "q8_0"):
         file = overnight.export_model(model, gguf=folder / f"{dtype}.gguf", dtype=dtype)
         command = ["llama-perplexity", "-m", file.path, "-f", folder / "text.txt", "-c", "256", "-t", "1"]
         # The last chunk's running figure: the closing line is sometimes lost when the program exits.
@@ -76,10 +79,39 @@ def perplexity(folder: Path, model: str | None) -> None:
         print(f"{dtype}: {file.bytes / 1e6:.1f} MB, perplexity {figure} over {output.count(']')} chunks")
 
 
+def smear(folder: Path) -> None:
+    """CPU seconds of llama.cpp on one thread, the best of a few turns. The weights are untrained."""
+    from overnight.config import ModelConfig, load_settings
+    from overnight.data.cache import TokenCache
+    from overnight.export.gguf import write_gguf
+    from overnight.models.device import Device
+    from overnight.models.gpt import GPT
+    from overnight.models.loading import LoadedModel
+
+    overnight.prepare(public_data("shakespeare.txt"), out=folder / "cache", settings={"data.vocab_size": 512})
+    tokenizer = TokenCache.open(folder / "cache").tokenizer
+    for on in (True, False):
+        config = ModelConfig.of(load_settings("110m", {"model.smear": on}), 32_768, kv_heads=12)
+        write_gguf(
+            LoadedModel(GPT(config), tokenizer, Device.find("cpu", "fp32")), "110m", "f16", folder / f"{on}"
+        )
+    for work, options in {"reading 512 tokens": "-p 512 -n 0", "writing 128": "-p 0 -n 128"}.items():
+        best = {True: math.inf, False: math.inf}
+        for on in [True, False] * 3:
+            started = sum(os.times()[2:4])
+            command = ["llama-bench", "-m", str(folder / f"{on}"), "-t", "1", "-r", "1", "--no-warmup"]
+            subprocess.run([*command, *options.split()], capture_output=True, check=True)
+            best[on] = min(best[on], sum(os.times()[2:4]) - started)
+        print(f"{work}: {best[True]:.2f} s against {best[False]:.2f} s, {best[True] / best[False]:.3f} times")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["speed", "perplexity"])
+    parser.add_argument("what", choices=["speed", "perplexity", "smear"])
     parser.add_argument("model", nargs="?", help="for perplexity; by default a small run is trained")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        speed(Path(scratch)) if options.what == "speed" else perplexity(Path(scratch), options.model)
+        if options.what == "perplexity":
+            perplexity(Path(scratch), options.model)
+        else:
+            {"speed": speed, "smear": smear}[options.what](Path(scratch))
