@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import shlex
 import subprocess
 
@@ -100,18 +101,25 @@ def second_half_loss(logits_of, ids, context):
 
 
 def test_every_precision_scores_within_half_a_percent_in_both_programs(run, tmp_path):
-    loaded, text = load_model(run), " ".join(stories(12, seed=1))
-    model, scored = loaded.model, (loaded.tokenizer.encode(text), loaded.model.context)
+    loaded, text = load_model(run), " ".join(stories(24, seed=1))
+    model, ids = loaded.model, loaded.tokenizer.encode(text)
+    scored = ids, model.context
+
+    def our_logits(windows):
+        return model.logits(model.hidden(windows))
+
     if model.smear is not None:
         model.smear.weight.data += 1.5  # These stories teach too little of it for its loss to show.
-    ours = second_half_loss(lambda ids: model.logits(model.hidden(ids)), *scored)
+    ours = second_half_loss(our_logits, *scored)
     (tmp_path / "text.txt").write_text(text, encoding="utf-8")
     for dtype in ("f16", "bf16", "q8_0"):
         write_gguf(loaded, "model", dtype, file := tmp_path / f"{dtype}.gguf")
-        output = llama("llama-perplexity", file, "-f", tmp_path / "text.txt", "-c", model.context, "-t", 1)
-        # Each window adds its running figure. The closing line is sometimes lost when the program exits.
-        perplexity = float(output.rpartition("]")[2].partition(",")[0])
-        assert math.log(perplexity) == pytest.approx(ours, rel=0.005), dtype
+        sizes = "-c", model.context, "-b", model.context, "-t", 1
+        output = llama("llama-perplexity", file, "-f", tmp_path / "text.txt", *sizes)
+        # Each window adds its running figure. The last few are sometimes lost when the program exits.
+        windows, perplexity = re.findall(r"\[(\d+)\]([\d.]+),", output)[-1]
+        expected = second_half_loss(our_logits, ids[: int(windows) * model.context], model.context)
+        assert math.log(float(perplexity)) == pytest.approx(expected, rel=0.005), dtype
     write_model(loaded, None, tmp_path)
     for dtype in (torch.float16, torch.bfloat16):
         stock = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=dtype)
@@ -119,7 +127,7 @@ def test_every_precision_scores_within_half_a_percent_in_both_programs(run, tmp_
         assert theirs == pytest.approx(ours, rel=0.005), dtype
     if model.smear is not None:  # An export that lost it could not have passed.
         model.smear.weight.data.zero_()
-        assert second_half_loss(lambda ids: model.logits(model.hidden(ids)), *scored) < 0.9 * ours
+        assert second_half_loss(our_logits, *scored) < 0.9 * ours
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
