@@ -16,7 +16,7 @@ def sample_prompts(cache: TokenCache, config: RunConfig) -> list[Conversation]:
         return [[{"role": "user", "content": prompt}]]
     conversations = list(cache.validation_conversations(_CANDIDATE_BYTES))
     first = cache.manifest.first_conversation
-    prompts = {str(opening(each)): opening(each) for each in conversations or [first] if each}
+    prompts = {str(opening(each)): opening(each) for each in conversations or [first or []] if each}
     return [prompts[key] for key in sorted(prompts, key=len)[:2]]
 
 
