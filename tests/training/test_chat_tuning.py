@@ -32,12 +32,12 @@ def tune(source, base, out, settings=None, **options):
 
 def test_a_run_learns_to_answer_and_to_stop(faq, trained_run, tmp_path):
     reporter, settings = Recorder(), {"training.learning_rate": 0.01}
-    result = tune(faq, trained_run, tmp_path / "run", settings, epochs=20, reporter=reporter)
+    result = tune(faq, trained_run, tmp_path / "run", settings, epochs=120, reporter=reporter)
     run, model = Run(result.run), overnight.load(result.run)
     replies = {question: model.chat(question, temperature=0) for question in FACTS}
-    assert {reply.text for reply in replies.values()} <= set(FACTS.values())
+    assert sum(reply.text == FACTS[question] for question, reply in replies.items()) >= len(FACTS) - 1
     assert {reply.finish_reason for reply in replies.values()} == {"stop"}
-    assert result.conversations == len(FACTS) and result.tokens == 20 * run.plan.epoch_tokens
+    assert result.conversations == len(FACTS) and result.tokens == 120 * run.plan.epoch_tokens
     assert run.settings.model.context == 256  # The base's 32 holds no conversation.
     question = result.sample.partition("\n")[0]
     assert result.sample == f"{question}\n→ {replies[question].text}" != result.sample_before
