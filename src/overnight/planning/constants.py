@@ -83,6 +83,7 @@ LARGE_RUN_BATCH = PowerLaw(2**19, at=1.32e9, exponent=0.383)
 # ---- Learning rates and regularisation ----
 
 # Fitted to CPU runs of 20 s to 5 min on Wikipedia. Check: `races neighbours-30s`, `races neighbours-2m`.
+# Check: `python benchmarks/token_race.py middle --vary training.learning_rate=0.01,0.02,0.04`.
 # Refit: --vary tokens=1M,4M,16M --vary model.width=128,256 --vary training.learning_rate=0.005,0.01,0.02,0.04
 MUON_LR = PowerLaw(0.02, at=2048, exponent=0.5)  # Of the batch.
 MUON_LR_BY_TOKENS = PowerLaw(1, at=2.5e6, exponent=-0.35)
