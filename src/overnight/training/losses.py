@@ -29,16 +29,17 @@ class CrossEntropy:
         hidden, targets = hidden.flatten(0, 1), batch.targets.flatten()
         if not model.linear_head:
             return _cross_entropy(model.logits(hidden), targets, self._z_loss)
-        return self.kernel(hidden.to(compute_dtype(hidden)), model.head_weight, targets, self._z_loss)
+        hidden = hidden.to(compute_dtype(hidden))
+        # Much of a conversation has no target, and needs no logits. A GPU would have to be waited for to tell where.
+        if batch.starts is not None and hidden.is_cpu and (mask := batch.mask.flatten()).any():
+            return linear_cross_entropy(hidden[mask], model.head_weight, targets[mask], self._z_loss)
+        return self.kernel(hidden, model.head_weight, targets, self._z_loss)
 
 
 def linear_cross_entropy(hidden: Tensor, head: Tensor, targets: Tensor, z_loss: float = 0.0) -> Tensor:
     """Return the summed cross-entropy of `hidden @ head.T`, without ever holding all the logits in fp32."""
     if torch.compiler.is_compiling():
         return _cross_entropy(F.linear(hidden, head), targets, z_loss)  # The compiler fuses the cast away.
-    # Logits are needed only where there is a target. A GPU would have to be waited for to tell where.
-    if hidden.is_cpu and 0 < (mask := targets != IGNORE_INDEX).sum() < len(targets):
-        hidden, targets = hidden[mask], targets[mask]
     return _ChunkedCrossEntropy.apply(hidden, head, targets, z_loss)
 
 
