@@ -80,6 +80,14 @@ def test_choices_under_unknown_names_are_not_taken_for_none(tmp_path):
     assert "#### NUMBER" in refusal(load, f"gsm8k={path}")
 
 
+def test_a_file_that_gives_no_question_says_why(tmp_path):
+    named = json.dumps({"messages": [{"role": "Ann", "content": "Who?"}, {"role": "Bo", "content": "Zoë"}]})
+    assert "role is not known" in refusal(load, f"faq={write(tmp_path / 'a.jsonl', named)}")
+    path = write(tmp_path / "a.csv", "question,answer,response\nWho?,Zoë,A fox\n")
+    message = refusal(load, f"faq={path}")
+    assert "could be the assistant's" in message and "--conversations" not in message
+
+
 def test_a_chat_model_is_asked_in_its_template_and_a_base_model_in_text(chat_model, trained_run, tmp_path):
     rows = [CONVERSATIONS[0], turns("Who?", "the cook"), turns("Where?", "A hill"), turns("?" * 200, "No")]
     faq = write(tmp_path / "faq.jsonl", "\n".join(json.dumps({"messages": row}) for row in rows))

@@ -10,6 +10,7 @@ from typing import Literal
 
 from overnight.data.conversations import Conversation
 from overnight.data.formats import notes
+from overnight.data.formats.columns import NoTextColumn
 from overnight.data.formats.conversations import holds, read_conversations
 from overnight.data.formats.opened import Opened
 from overnight.data.formats.records import read_records
@@ -222,9 +223,16 @@ def _own_open_questions(path: Path, limit: int | None, encoding: str, reporter: 
     with _opened(path, encoding) as file:
         if holds(file) != "conversations":
             return None
-        examples = [
-            OpenQuestion(each[:-1], each[-1]["content"]) for each in islice(read_conversations(file), limit)
-        ]
+        try:
+            conversations = list(islice(read_conversations(file), limit))
+        except NoTextColumn as error:  # Its own advice is for `train`.
+            raise OvernightError(error.cause, "Keep one column `question`, and one `answer`.") from None
+    if not (examples := [OpenQuestion(each[:-1], each[-1]["content"]) for each in conversations]):
+        causes = (message for message, _ in notes.messages({str(path): file.findings}))
+        raise OvernightError(
+            " ".join([f"{path} holds no question with an answer.", *causes]),
+            "Each needs a turn of the user's, and after it an answer.",
+        )
     # Answers that are all letters belong to choices, under names that are not known. Those are asked for.
     if all(re.fullmatch("[A-Ea-e]", question.answer) for question in examples):
         return None
