@@ -132,6 +132,48 @@ def test_doubtful_columns_are_refused_until_they_are_named():
     assert "no column 'antwort'" in refusal(read, "a.csv", rows, text_fields=["Frage", "Antwort"])
     choices = lines([{"question": "Which one?", "choices": ["A red fox", "A grey owl"], "answer": 1}])
     assert notes.OTHER_COLUMN in read("a.jsonl", choices)[1]
+    assert "'frage' twice" in refusal(read, "a.csv", rows, text_fields=["Frage", "frage"])
+    assert "look like choices" in refusal(read, "a.csv", "question,A,B,correct\nThe sky?,red,blue,B\n")
+    named = read("a.csv", "system,x,y\nOne,Two,Three\n", text_fields=["system", "x", "y"])
+    assert named[0] == [exchange("One\n\nTwo", "Three")]
+
+
+ASKED, GOOD = exchange("Who?", "Zoë")
+BAD, BRIEF = GOOD | {"content": "Wrong", "weight": 0}, {"role": "system", "content": "Be brief."}
+PAIR = {"question": "Who?", "answer": "Zoë"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "note"),
+    [
+        ([{"messages": [ASKED, GOOD, BAD]}], notes.MIXED_WEIGHTS),
+        ([{"messages": [ASKED, BAD, GOOD]}], notes.MIXED_WEIGHTS),
+        ([{"messages": [ASKED, GOOD | {"reasoning_content": "Hm."}]}], notes.REASONING),
+        ([{"messages": [ASKED, GOOD], "context": "Zoë did it."}], notes.OTHER_COLUMN),
+        ([{"messages": [ASKED, GOOD], "prompt": "Who is it?"}], None),
+        ([{}, PAIR | {"passage": "Zoë did it."}], notes.OTHER_COLUMN),
+        ([PAIR | {"input": {"year": 1999}}], notes.OBJECT),
+        ([PAIR | {"input": [None]}], None),
+        ([PAIR | {"history": "She came in."}], notes.OTHER_COLUMN),
+        ([{"user": "ann42", "input": "Who?", "output": "Zoë"}], None),
+        (
+            [{"prompt": "Who?", "completion": text, "label": text == "Zoë"} for text in ("Wrong", "Zoë")],
+            notes.UNWANTED_ANSWER,
+        ),
+    ],
+)
+def test_what_is_not_to_be_learned_stays_out_and_is_counted(rows, note):
+    conversations, noted = read("a.jsonl", lines(rows))
+    assert conversations == [[ASKED, GOOD]]
+    assert noted.keys() - {notes.NO_ANSWER} == {note} - {None}
+
+
+def test_history_and_system_columns_come_first_and_once():
+    expected = [[BRIEF, *exchange("Hi", "Hello"), ASKED, GOOD]]
+    for history in ([["Hi", "Hello"]], [("Hi", "Hello")], exchange("Hi", "Hello")):
+        row = PAIR | {"system": "Be brief.", "history": history}
+        assert read("a.jsonl", lines([row])) == read("a.csv", table([row, row.values()])) == (expected, {})
+    assert read("a.jsonl", lines([{"system": "Be brief.", "messages": expected[0]}]))[0] == expected
 
 
 def log(stamp, *messages):
@@ -196,6 +238,14 @@ def test_a_messengers_log_needs_a_name(name):
     for assistant in (None, "Di"):
         message = refusal(read, name, LOGS[name], assistant=assistant)
         assert "'Bo' (3)" in message and "--assistant" in message
+
+
+def test_a_caption_is_kept_without_its_attachment():
+    said = ["Ann: IMG-1.jpg (file attached)\nLook", "Zoë: <Media omitted>\nNice"]
+    said += ["Ann: This \u200eimage omitted", "Zoë: That \u200e<attached: 1.jpg>"]
+    conversations, noted = read("a.txt", "cut off\n" + log("1/2/23, 10:00 - ", *said), assistant="Zoe\u0308")
+    assert conversations == [exchange("Look", "Nice", "This", "That")]
+    assert (noted[notes.PARTS_WITHOUT_TEXT], noted[notes.BEFORE_LOG]) == (4, 1)
 
 
 def test_a_long_log_is_cut_after_answers_and_loses_nothing():

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ _QUESTIONS = ("instruction", "prompt", "question", "questions", "query", "proble
 _INPUTS = ("input", "context")
 _ANSWERS = ("output", "response", "completion", "answer", "answers", "reply", "solution", "assistant", "a")
 _SYSTEMS = ("system", "system_prompt")
+_REASONING = ("reasoning_content", "reasoning", "thinking")
 _KNOWN = [*_LISTS, *_QUESTIONS, *_INPUTS, *_ANSWERS, *_SYSTEMS, "history", "author", "content"]
 _NAME_THEM = "Name both columns, the user's first: --conversations --text-field QUESTION --text-field ANSWER"
 APART = (
@@ -105,9 +107,16 @@ def _turn_lists(file: Opened) -> Iterator[tuple[str, list[Turn]]]:
             raise NoTextColumn(f"{file.name} holds no conversations. {_columns(sample)}", _NAME_THEM)
         yield from (("Its start", turns) for turns in messengers.split_logs(file, logs))
         return
-    names = _named_columns(file, sample) if file.text_fields else None
+    if file.text_fields:
+        names = _named_columns(file, sample)
+        yield from ((place, _pair(file, record, names)) for place, record in everything)
+        return
+    _note_other_columns(file, sample)
     for place, record in everything:
-        yield place, _pair(file, record, names[:-1], names[-1]) if names else _turns(file, record, sample)
+        if "completion" in record and str(record.get("label")).casefold() == "false":
+            file.note(notes.UNWANTED_ANSWER)  # TRL's unpaired preferences hold bad answers too.
+        else:
+            yield place, _turns(file, record)
 
 
 def _records(file: Opened) -> Iterator[tuple[str, Record]]:
@@ -145,12 +154,16 @@ def _with_lists(record: Record) -> Record:
     """A table's cell may spell a list of messages, in JSON or as pandas prints it."""
     for name, cell in record.items():
         if isinstance(cell, str) and re.match(r"""\s*\[\s*\{\s*["']""", cell):
-            for parse in (json.loads, ast.literal_eval):
-                with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                    if _are_messages(messages := parse(cell.strip())):
-                        record[name] = messages
-                        break
+            record[name] = messages if _are_messages(messages := _spelled_list(cell)) else cell
     return record
+
+
+def _spelled_list(cell: str) -> Any:
+    """Return the list that the cell spells, or else the cell."""
+    for parse in (json.loads, ast.literal_eval) if cell.lstrip().startswith("[") else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(cell.strip())
+    return cell
 
 
 def _are_messages(value: Any) -> bool:
@@ -170,42 +183,59 @@ def _is_conversation(record: Record) -> bool:
         values = (record.get(name) for name in names)
         return any(isinstance(value, str | int | float) or _are_messages(value) for value in values)
 
-    is_tree = isinstance(record.get("mapping"), dict) and "current_node" in record
     is_pair = has((*_QUESTIONS, "input")) and has(_ANSWERS)
-    return is_tree or is_pair or any(_are_messages(record.get(name)) for name in _LISTS)
+    return _is_tree(record) or is_pair or _list_column(record) is not None
 
 
-def _turns(file: Opened, record: Record, sample: list[Record]) -> list[Turn]:
-    if isinstance(record.get("mapping"), dict) and "current_node" in record:
+def _is_tree(record: Record) -> bool:
+    return isinstance(record.get("mapping"), dict) and "current_node" in record
+
+
+def _list_column(record: Record) -> str | None:
+    return next((name for name in _LISTS if _are_messages(record.get(name))), None)
+
+
+def _turns(file: Opened, record: Record) -> list[Turn]:
+    if _is_tree(record):
         return list(chatgpt_turns(file, record))
-    if listed := next((record[name] for name in _LISTS if _are_messages(record.get(name))), None):
-        return _system(file, record) + _listed_turns(file, listed)
+    if listed := _list_column(record):
+        return _system(file, record) + _listed_turns(file, record[listed])
+    return _pair(file, record, _pair_columns(file, record))
+
+
+def _pair_columns(file: Opened, record: Record) -> list[str]:
+    """Return the user's columns, and then the assistant's."""
     questions, answers = ([name for name in names if name in record] for names in (_QUESTIONS, _ANSWERS))
-    if "user" in questions and len(questions) > 1:
+    if "user" in questions and (len(questions) > 1 or ("input" in record and "assistant" not in record)):
         questions.remove("user")  # It says who asked.
+    if "a" in answers and "b" in record:
+        raise NoTextColumn(f"In {file.name}, 'a' and 'b' look like choices, not like an answer.", _NAME_THEM)
     if len(questions) > 1 or len(answers) > 1:
         doubtful = " or ".join(map(repr, questions if len(questions) > 1 else answers))
         whose = "user" if len(questions) > 1 else "assistant"
         raise NoTextColumn(f"In {file.name}, {doubtful} could be the {whose}'s text.", _NAME_THEM)
-    questions += [name for name in _INPUTS if name in record]
-    if sample and record is sample[0] and questions and answers:
-        _note_other_columns(file, sample, [*questions, *answers])
-    return _pair(file, record, questions, answers[0] if answers else "")
+    return [*questions, *(name for name in _INPUTS if name in record), answers[0] if answers else ""]
 
 
-def _note_other_columns(file: Opened, sample: list[Record], read: list[str]) -> None:
+def _note_other_columns(file: Opened, sample: list[Record]) -> None:
     """A column that rivals the questions in size, such as their choices, may be needed to answer them."""
-    sizes = {name: text_size([record.get(name) for record in sample]) for name in sample[0]}
-    others = [name for name in sizes if name not in (*read, *_SYSTEMS, "history", "text")]
-    if large := [name for name in others if 2 * sizes[name] > sizes[read[0]]]:
+    asked, sizes = 0, Counter[str]()
+    for record in sample:
+        if _is_conversation(record) and not _is_tree(record):
+            # Beside a list of messages, `prompt` repeats the first.
+            listed = _list_column(record)
+            read = [listed, "prompt"] if listed else [*_pair_columns(file, record), "history"]
+            asked += text_size(record[read[0]])
+            others = (name for name in record if name not in (*read, *_SYSTEMS, "text"))
+            sizes.update({name: text_size(record[name]) for name in others})
+    if large := [name for name, size in sizes.items() if 2 * size > asked]:
         file.note(notes.OTHER_COLUMN, repr(large[0][:40]))
 
 
-def _pair(file: Opened, record: Record, questions: list[str], answer: str) -> list[Turn]:
-    turns = _system(file, record)
-    if isinstance(history := record.get("history"), list):  # LLaMA-Factory's earlier exchanges.
-        pairs = (pair for pair in history if isinstance(pair, list) and len(pair) == 2)
-        turns += [Turn(("user", "assistant")[n], text_in(file, pair[n])) for pair in pairs for n in (0, 1)]
+def _pair(file: Opened, record: Record, columns: list[str]) -> list[Turn]:
+    *questions, answer = columns
+    rest = {name: value for name, value in record.items() if name not in columns}
+    turns = _system(file, rest) + _history(file, rest.get("history"))
     for role, name in [*(("user", name) for name in questions), ("assistant", answer)]:
         if _are_messages(value := record.get(name)):
             turns += _listed_turns(file, record[name])
@@ -214,6 +244,20 @@ def _pair(file: Opened, record: Record, questions: list[str], answer: str) -> li
                 file.note(notes.CALCULATIONS)
                 text = _CALCULATION.sub("", text)
             turns.append(Turn(role, text))
+    return turns
+
+
+def _history(file: Opened, history: Any) -> list[Turn]:
+    """Read the earlier exchanges: messages, or LLaMA-Factory's pairs."""
+    history = _spelled_list(history) if isinstance(history, str) else history
+    if _are_messages(history):
+        return _listed_turns(file, history)
+    turns = []
+    for pair in history if isinstance(history, list) else [history]:
+        if isinstance(pair, list | tuple) and len(pair) == 2:
+            turns += [Turn("user", text_in(file, pair[0])), Turn("assistant", text_in(file, pair[1]))]
+        elif text_in(file, pair).strip():
+            file.note(notes.OTHER_COLUMN, "'history'")
     return turns
 
 
@@ -232,6 +276,8 @@ def _listed_turns(file: Opened, messages: list[Any]) -> list[Turn]:
             message[key] for key in ("content", "value", "text", "parts") if message.get(key) is not None
         )
         text = text_in(file, next(contents, None))
+        if any(message.get(key) for key in _REASONING):
+            file.note(notes.REASONING)
         is_call = bool(message.get("tool_calls") or message.get("function_call"))
         if text.strip() or not is_call:
             turns.append(Turn(speaker, text, message.get("weight") not in (0, "0", "0.0")))
@@ -243,6 +289,8 @@ def _listed_turns(file: Opened, messages: list[Any]) -> list[Turn]:
 def _named_columns(file: Opened, sample: list[Record]) -> list[str]:
     names = [normalized(name) for name in file.text_fields]
     for name in names:
+        if names.count(name) > 1:
+            raise NoTextColumn(f"--text-field names {name!r} twice.", _NAME_THEM)
         if not any(name in record for record in sample):
             raise NoTextColumn(f"{file.name} has no column {name!r}. {_columns(sample)}", _NAME_THEM)
     if len(names) == 1 and not any(_are_messages(record.get(names[0])) for record in sample):

@@ -1,6 +1,7 @@
 """The logs that WhatsApp, Telegram and Discord export, as conversations in which one person is the assistant."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -22,7 +23,11 @@ _WHATSAPP_LINE = re.compile(rf"[\u200e\u200f]?(?:\[{_STAMP}\]|{_STAMP}\s[-–])\
 # iOS marks what it wrote itself with U+200E, and Android puts it in angle brackets.
 _NOT_TYPED = re.compile(
     r"\u200e.*|<[^<>]{1,40}>|null|(This message was deleted|You deleted this message)\.?|\S+ \(file attached\)"
-    r"|(image|video|audio|sticker|GIF|document) omitted|.* \u200e\w+ omitted"
+    r"|(image|video|audio|sticker|GIF|document) omitted|.* \u200edocument omitted"
+)
+# Android writes these above a caption, and iOS after it.
+_ATTACHMENT = re.compile(
+    r"\A(<\w+( \w+){1,3}>|\u200e?\S+ \(file attached\))\n|\s\u200e(<[^<>]{1,80}>|\w+ omitted)\Z"
 )
 _EDITED = re.compile(r"\s?\u200e?<This message was edited>$")
 
@@ -37,10 +42,15 @@ def whatsapp_log(file: Opened) -> list[Turn] | None:
             messages[-1][1].append(line)
         elif number > 10:
             break
+        elif line.strip():
+            file.note(notes.BEFORE_LOG)
     turns = []
     for speaker, lines in messages:
         text = _EDITED.sub("", "".join(lines).strip())
-        turns.append(Turn(speaker, "" if _NOT_TYPED.fullmatch(text) else text))
+        text, attachments = _ATTACHMENT.subn("", "" if _NOT_TYPED.fullmatch(text) else text)
+        if attachments:
+            file.note(notes.PARTS_WITHOUT_TEXT, count=attachments)
+        turns.append(Turn(speaker, text))
     return turns if any(turn.speaker for turn in turns) else None
 
 
@@ -100,6 +110,7 @@ def split_logs(file: Opened, logs: list[list[Turn]]) -> Iterator[list[Turn]]:
 
 def _plain(name: str) -> str:
     """WhatsApp wraps names in marks of direction, and puts a tilde before a stranger's."""
+    name = unicodedata.normalize("NFC", name)
     return " ".join(re.sub("[\u200e\u200f\u202a-\u202e]", "", name).lstrip("~").split())
 
 

@@ -64,6 +64,18 @@ UNPAIRED_TURN = Note(
 NO_ANSWER = Note(
     "Skipped {count:,} record{s} without both a question and an answer in {where}, from {example} on."
 )
+MIXED_WEIGHTS = Note(
+    "Left out {count:,} answer{s} of weight 0 in {where}, from {example} on: joined to the answer beside it,"
+    " such a one would be learned."
+)
+UNWANTED_ANSWER = Note(
+    "Skipped {count:,} completion{s} whose `label` is false in {where}. To keep them,"
+    " name the columns with --text-field, and add --conversations."
+)
+REASONING = Note("Left out the separate reasoning of {count:,} message{s} in {where}.")
+OBJECT = Note(
+    "Left out {count:,} object{s} in {where} that stood in the place of text. To keep one, write it as a string."
+)
 HUGE_CONVERSATION = Note("Skipped {count:,} conversation{s} of over a megabyte in {where}.")
 OTHER_COLUMN = Note(
     "The column {example} of {where} is left out. If the user's turn needs it, name the user's columns and"
@@ -71,6 +83,7 @@ OTHER_COLUMN = Note(
 )
 CALCULATIONS = Note("Left out the <<calculations>> of {count:,} answer{s} in {where}.", is_warning=False)
 MESSENGER = Note("In {where}, {example} is the assistant and everyone else the user.", is_warning=False)
+BEFORE_LOG = Note("Left out {count:,} line{s} above the first message in {where}.")
 NOT_TYPED = Note("Left out {count:,} message{s} without text, such as pictures and notices, in {where}.")
 EMPTY = Note("Skipped {count:,} null or empty record{s} in {where}.")
 SURROGATE = Note("Half of a surrogate pair became U+FFFD in {count:,} record{s} of {where}.")

@@ -27,9 +27,12 @@ class Turn(NamedTuple):
 def text_in(file: Opened, content: Any) -> str:
     """Return a message's text. It may be absent, a number, or a list of parts."""
     if isinstance(content, dict):
-        content = content.get("parts", content.get("text"))
+        if content and content.keys().isdisjoint(("parts", "text")):
+            file.note(notes.OBJECT)
+        return text_in(file, content.get("parts", content.get("text")))
     if isinstance(content, list):
-        parts = [{"type": "text"} | part if isinstance(part, dict) else str(part) for part in content]
+        given = (part for part in content if part is not None)
+        parts = [{"type": "text"} | part if isinstance(part, dict) else str(part) for part in given]
         return text_of(parts, file) or ""
     if content is None or content != content:  # pandas writes an empty cell as NaN.
         return ""
@@ -52,12 +55,11 @@ def conversation_of(file: Opened, place: str, turns: Iterable[Turn]) -> Conversa
                 file.note(notes.EMPTY_TURN, place.lower())
         elif role == "assistant" and not any(message["role"] == "user" for message in messages):
             file.note(notes.UNPAIRED_TURN, place.lower())
-        elif messages and messages[-1]["role"] == role:
-            messages[-1]["content"] += "\n\n" + _whole_characters(file, text)
         else:
-            messages.append({"role": role, "content": _whole_characters(file, text)})
-            if not learned:
-                messages[-1]["weight"] = 0
+            message: dict[str, Any] = {"role": role, "content": _whole_characters(file, text)}
+            _add(
+                file, place, messages, message if learned or role != "assistant" else message | {"weight": 0}
+            )
     answers = [n for n, each in enumerate(messages) if each["role"] == "assistant" and "weight" not in each]
     if not answers:
         file.note(notes.NO_ANSWER, place.lower())
@@ -65,6 +67,18 @@ def conversation_of(file: Opened, place: str, turns: Iterable[Turn]) -> Conversa
     if unanswered := len(messages) - answers[-1] - 1:
         file.note(notes.UNPAIRED_TURN, place.lower(), unanswered)
     return messages[: answers[-1] + 1]
+
+
+def _add(file: Opened, place: str, messages: Conversation, message: dict[str, Any]) -> None:
+    """Turns of one role in a row are joined. An answer is learned whole or not at all."""
+    if not messages or messages[-1]["role"] != message["role"]:
+        messages.append(message)
+    elif ("weight" in messages[-1]) != ("weight" in message):
+        file.note(notes.MIXED_WEIGHTS, place.lower())
+        if "weight" not in message:
+            messages[-1] = message
+    elif message["role"] != "system" or message != messages[-1]:  # A column may repeat the system prompt.
+        messages[-1]["content"] += "\n\n" + message["content"]
 
 
 def chatgpt_turns(file: Opened, export: dict[str, Any]) -> Iterator[Turn]:
