@@ -143,6 +143,11 @@ def _check_place(place: Place, settings: Mapping[str, Any] | None, procs: int | 
 
 def _check_request(place: Place, requests: Iterable[Settings], procs: int | None) -> None:
     for request in requests:
+        if request.chat.sources:
+            raise OvernightError(
+                "A sweep's runs have one stage, so chat.sources cannot be given.",
+                "Sweep the pretraining, and then the tuning --from the best run.",
+            )
         if (procs or 1) > 1 and (request.budget.time or request.budget.cost):
             raise OvernightError(
                 "Runs with a time budget cannot train side by side: each would get what the others leave.",
