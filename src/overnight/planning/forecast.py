@@ -26,6 +26,8 @@ class Work:
     """It gives the files and bytes to download for so many tokens. None means that nothing is prepared."""
     streamed: bool = False
     base: BaseModel | None = None
+    chat_downloads: Callable[[int], tuple[int, int]] | None = None
+    """The same as `downloads`, for the conversations of `--chat`."""
 
     def epochs(self, choice: Choice) -> float:
         return choice.tokens / max(1, self.text.tokens(choice.config.model.vocab_size))
@@ -95,6 +97,10 @@ def forecast(work: Work, machine: Machine, prepares: bool = True) -> Forecast:
         # Only streamed text has small trial caches. Other text fills whole groups of shards.
         cached = min(held, capacity_for(cached, 0, work.settings.data.shard_tokens or SHARD_TOKENS))
     files, size = work.downloads(needed) if work.downloads else (0, 0)
+    if work.chat_downloads:
+        share = work.settings.chat.share or constants.MOST_CHAT_SHARE
+        chat_files, chat_size = work.chat_downloads(max(1, round(share * choice.tokens)))
+        files, size = files + chat_files, size + chat_size
     preparing = 0.0
     if prepares:
         encoded = work.text.bytes * cached / held if work.downloads else 0

@@ -17,6 +17,7 @@ from overnight.setup.base_config import read_outline
 from overnight.setup.dataset import Dataset
 from overnight.setup.inheritance import inherit
 from overnight.setup.mixture import Mixture
+from overnight.setup.stages import chat_data
 
 WORDS_PER_PAGE = 500
 WORDS_PER_TOKEN = 0.75
@@ -122,12 +123,15 @@ def _with_text(settings: Settings, tokens: float | None, reporter: Reporter) -> 
 
 def work_of(settings: Settings, mixture: Mixture, base: BaseRecord | None = None) -> Work:
     first = mixture.datasets[0]
+    chat = Dataset(chat_data(settings), Reporter()) if settings.chat.sources else None
+    chat_downloads = chat.corpus.download_bytes if chat and not chat.prepared else None
     if all(dataset.prepared for dataset in mixture.datasets):
-        return Work(settings, mixture.text(), base=base)
+        return Work(settings, mixture.text(), base=base, chat_downloads=chat_downloads)
     if not (mixture.weighted or first.prepared or settings.data.tokenizer) and first.corpus.tokenizer:
         # The catalogue's tokenizer is on the Hub, and its exact size is not worth a download.
         text = CorpusStats(first.corpus.text_bytes, LARGEST_VOCABULARY)
     else:
         text = mixture.text()
     in_epochs = math.ceil((settings.budget.epochs or 1) * text.bytes / _BYTES_PER_TOKEN)
-    return Work(settings, text, partial(mixture.download_bytes, in_epochs=in_epochs), mixture.streamed, base)
+    downloads = partial(mixture.download_bytes, in_epochs=in_epochs)
+    return Work(settings, text, downloads, mixture.streamed, base, chat_downloads)

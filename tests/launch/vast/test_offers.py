@@ -42,6 +42,14 @@ def test_offers_are_ranked_by_the_training_that_the_money_buys(service):
     assert ranked(service, offers, tokens="2B", config="110m")[0] == 4
 
 
+def test_the_conversations_of_chat_are_in_the_traffic(service, corpus):
+    def from_the_web(**options):
+        preview = overnight.train(corpus, on="vast", dry_run=True, tokens="1B", **options)
+        return re.search(r"here, (.*) from the web", preview)[1]
+
+    assert from_the_web().startswith("0") and from_the_web(chat="smol-smoltalk").endswith("MB")
+
+
 def test_a_gpu_without_bf16_is_rented_only_by_name(service):
     t4 = {"dph_base": 0.10, "gpu_name": "Tesla T4", "gpu_ram": 15360, "compute_cap": 750}
     offers = [offer(1, **t4), offer(2, **t4, UNFILTERED=True), offer(3, dph_base=0.45)]
