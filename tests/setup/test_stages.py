@@ -9,9 +9,10 @@ import torch
 from conversation_support import write_faq
 from data_support import refusal, write
 from safetensors.torch import load_file
-from support import metrics, tiny_settings
+from support import Recorder, metrics, tiny_settings
 
 import overnight
+from overnight.launch.vast import shortlist
 from overnight.run import Run
 from overnight.setup import from_pretrained
 
@@ -33,11 +34,13 @@ def test_one_budget_gives_both_models(whole):
     assert whole.seconds > base.result.seconds
     assert overnight.load(whole.run).chat("Who?", max_tokens=2).prompt_ids
     assert "base model" in refusal(overnight.load(base.path).chat, "Who?")
-    assert overnight.resume(whole.run) == whole
+    reporter = Recorder()
+    assert overnight.resume(whole.run, steps=3, reporter=reporter) == whole
+    assert "--steps counts the tuning alone" in reporter.warnings[0]
 
 
-@pytest.mark.parametrize("step", [10, 27])
-def test_a_stop_in_pretraining_or_at_its_end_changes_nothing(
+@pytest.mark.parametrize("step", [10, 27, 28])
+def test_a_stop_in_either_stage_or_between_them_changes_nothing(
     corpus, options, whole, tmp_path, stop_after, step
 ):
     stop_after(step, corpus, steps=30, out=tmp_path / "run", **options)
@@ -51,10 +54,14 @@ def test_a_failure_while_the_files_move_loses_nothing(corpus, options, tmp_path,
     def fail(*_, **__):
         raise OSError("The disk is full")
 
+    options = options | {"settings": tiny_settings(data__valid_size=0, training__valid_bytes=None)}
     with monkeypatch.context() as patch, pytest.raises(OSError, match="disk"):
         patch.setattr(from_pretrained, "with_markers", fail)
         overnight.train(corpus, tokens=12_000, out=tmp_path / "run", **options)
+    # The clock goes on from pretraining's, so a new rental's time must be added to that.
+    assert shortlist._done(Run(tmp_path / "run")) == (Run(tmp_path / "run/pretrained").result.seconds, 0)
     result = overnight.resume(tmp_path / "run")
+    assert result.valid_loss is None
     assert 11_000 < result.tokens + Run(result.base_run).result.tokens <= 12_000
 
 

@@ -26,7 +26,7 @@ from overnight.setup.inheritance import inherit
 from overnight.setup.mixture import Mixture
 from overnight.setup.overrides import apply_overrides, keep_overrides, overrides_undone_if_refused
 from overnight.setup.repair import refuse_edited, repair
-from overnight.setup.stages import pin_chat
+from overnight.setup.stages import pin_chat, warn_of_tuning_budget
 from overnight.training.budget import Stopwatch
 from overnight.training.loggers import check_loggers, following
 from overnight.training.ranks import Ranks, under_torchrun
@@ -100,6 +100,7 @@ def resume(
     folder = Run.open(run)
     overrides = overrides_from(budget | {"log": log}, BUDGET_OPTIONS | LOG_OPTION, settings)
     refuse_edited(folder)
+    warn_of_tuning_budget(folder, overrides, reporter)
     if IN_PLACE_VARIABLE not in os.environ:
         if on is None and under_torchrun():
             on = "here"

@@ -5,7 +5,9 @@ Then its files move into `pretrained/`, and the folder becomes an ordinary run o
 So `resume` carries both stages, wherever it runs.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from overnight import files
 from overnight.config import Budget, ChatSettings, DataSettings, Settings, TrainingSettings, validate_settings
@@ -35,8 +37,10 @@ _FEWEST_TOKENS = 8192
 def chat_data(settings: Settings) -> DataSettings:
     chat, data = settings.chat, settings.data
     given = {"sources": chat.sources, "assistant": chat.assistant, "text_field": chat.text_field}
+    # Whoever holds nothing out wants every fact learned. A size in bytes was meant for the text.
+    valid_size = 0 if data.valid_size == 0 else None
     return DataSettings(conversations=True, dedup=data.dedup, workers=data.workers).replace(
-        **given, encoding=chat.encoding
+        **given, encoding=chat.encoding, valid_size=valid_size
     )
 
 
@@ -157,6 +161,13 @@ def seconds_before(run: Run) -> float:
     """Return what pretraining took of the budget that a tuning run now spends."""
     result = Run(run.pretrained_path).result if Run.is_run(run.pretrained_path) else None
     return result.seconds if result else 0.0
+
+
+def warn_of_tuning_budget(run: Run, overrides: Mapping[str, Any], reporter: Reporter) -> None:
+    """Whoever repeats the first command's budget does not expect all of it to go to tuning."""
+    units = [unit for unit in ("steps", "tokens", "epochs") if f"budget.{unit}" in overrides]
+    if units and Run.is_run(run.pretrained_path) and not run.settings.chat.sources:
+        reporter.warn(f"Pretraining is over, so --{units[0]} counts the tuning alone.")
 
 
 def own_settings(run: Run, folder: Run, fetched: Settings) -> Settings:

@@ -1,6 +1,8 @@
+import math
 from functools import partial
 
 import pytest
+from conversation_support import write_faq
 from support import stories, write_jsonl
 from vast_stand_in import offer
 from vast_support import CAP, User
@@ -13,11 +15,11 @@ from overnight.training.checkpoints import read_train_state
 AWKWARD = """a "b's" $(touch hacked) `touch hacked`"""
 
 
-def test_a_real_run_is_bought_with_dollars_stopped_and_finished_on_later_rentals(night, service, tmp_path):
+def test_a_real_run_is_bought_with_dollars_stopped_and_tuned_on_later_rentals(night, service, tmp_path):
     (night.home / "real").touch()
     service.sshd.use_real_doctor()
     night.run, night.corpus = tmp_path / AWKWARD, write_jsonl(tmp_path / f"{AWKWARD}.jsonl", stories(200))
-    night.user = User(True)
+    night.user, faq = User(True), write_faq(tmp_path / f"{AWKWARD}.csv")
 
     def interrupt_once_it_learns(beyond=0):
         if any(row["step"] > beyond for row in Run(night.training_folder / "run").metrics()):
@@ -25,7 +27,7 @@ def test_a_real_run_is_bought_with_dollars_stopped_and_finished_on_later_rentals
 
     night.when_training = interrupt_once_it_learns
     with pytest.raises(KeyboardInterrupt):
-        night.train(yes=False, settings={"training.prompt": AWKWARD, "training.compile": False})
+        night.train(yes=False, chat=faq, settings={"training.prompt": AWKWARD, "training.compile": False})
     assert "at most $4.00" in night.user.questions[0] and "48 hours" in night.user.questions[0]
     night.when_training = lambda: None
     service.sshd.doctor_reports()
@@ -53,8 +55,14 @@ def test_a_real_run_is_bought_with_dollars_stopped_and_finished_on_later_rentals
     assert progress == sorted(progress)
     night.check()
 
-    result = night.resume(steps=stopped.steps + 5)
-    assert result.steps == stopped.steps + 5 and result.sample.startswith(AWKWARD)
-    assert overnight.load(night.run) and "Nothing is rented" in overnight.status(night.run).note
+    # One rental ends the pretraining, tunes, and gives up both models.
+    steps = math.ceil((stopped.steps + 5) / (1 - settings.chat.share))
+    result = night.resume(steps=steps)
+    base = Run.open(result.base_run).result
+    assert base.steps + result.steps == steps and base.steps > stopped.steps
+    assert base.sample.startswith(AWKWARD) and overnight.load(base.run)
+    assert overnight.load(night.run).chat("Who?", max_tokens=1).prompt_ids
+    assert Run(night.run).settings.data.sources == [str(faq)]
+    assert "Nothing is rented" in overnight.status(night.run).note
     assert not [*night.home.rglob("hacked"), *tmp_path.rglob("hacked")]
     night.check(cap=night.bill.cap)

@@ -13,6 +13,7 @@ from overnight.planning.rental import PARKED_HOURS, RentalPricer
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.mixture import Mixture
+from overnight.setup.stages import seconds_before
 from overnight.setup.work import work_of
 from overnight.units import format_bytes, format_count, format_dollars, format_duration
 
@@ -134,13 +135,13 @@ def _time_to_keep(run: Run, bill: Bill, cost: float | None) -> float | None:
 
 
 def _done(run: Run) -> tuple[float, int]:
-    """Return the seconds and tokens of the last checkpoint."""
+    """Return the seconds and tokens of the last checkpoint. Tuning begins with pretraining's seconds."""
     if not any(run.checkpoints_path.glob("step-*")):
         if Run.is_run(run.path) and run.result:
             raise OvernightError(
                 f"{run.path} has no checkpoint to extend it from.", "Start a new run --from it."
             )
-        return 0.0, 0
+        return seconds_before(run), 0
     from overnight.training.checkpoints import read_train_state, saved_checkpoints
 
     position = read_train_state(list(saved_checkpoints(run).values())[-1])
