@@ -47,10 +47,16 @@ def main(folder):
 
     train, budgets = re.subn(r"--time \S+", f"--time {BUDGET_SECONDS}s", commands.pop("train"))
     assert budgets == 1 and "--set" not in train, "the README must train on a time budget, with no settings"
-    started = time.monotonic()
-    run(train)
-    seconds = time.monotonic() - started
-    print(f"Training took {seconds:.1f} s of its {BUDGET_SECONDS} s.")
+    # A shared machine can stall for longer than the budget's reserve. Twice in a row is our fault.
+    for _ in range(2):
+        shutil.rmtree(work / "runs", ignore_errors=True)
+        shutil.rmtree(work / "home", ignore_errors=True)
+        started = time.monotonic()
+        run(train)
+        seconds = time.monotonic() - started
+        print(f"Training took {seconds:.1f} s of its {BUDGET_SECONDS} s.")
+        if seconds <= BUDGET_SECONDS:
+            break
     assert BUDGET_SECONDS / 2 < seconds <= BUDGET_SECONDS
 
     sample = commands.pop("sample")

@@ -85,8 +85,8 @@ def test_a_kernel_with_a_right_loss_and_wrong_gradients_fails(monkeypatch):
 def test_a_loss_that_is_wrong_only_in_its_last_chunk_fails(monkeypatch):
     real, whole = losses.linear_cross_entropy, 2 * CHUNK
 
-    def loss(hidden, head, targets):
-        return real(hidden, head, torch.cat([targets[:whole], targets[whole:].roll(1)]))
+    def loss(hidden, head, targets, z_loss):
+        return real(hidden, head, torch.cat([targets[:whole], targets[whole:].roll(1)]), z_loss)
 
     monkeypatch.setattr(losses, "linear_cross_entropy", loss)
     result = overnight.doctor(settings=ON_CPU | {"training.precision": "bf16"})

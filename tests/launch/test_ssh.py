@@ -178,7 +178,10 @@ def test_set_up_installs_the_versions_that_are_here_and_keeps_the_hosts_torch(se
     monkeypatch.setattr("overnight.launch.ssh.workspace.installed_versions", lambda _: here)
     Workspace(server.host, str(tmp_path / "there")).set_up(settings, reporter)
 
-    code = "import overnight, importlib.metadata as m, sys; print(*map(m.version, sys.argv[1:]), overnight.__file__)"
+    code = (
+        "import importlib.metadata as m, importlib.util as u, sys;"
+        " print(*map(m.version, sys.argv[1:]), u.find_spec('overnight').origin)"
+    )
     command = [tmp_path / "there/venv/bin/python", "-Ic", code, "torch", "wanted", "indirect", "unbuilt"]
     package = f"{tmp_path}/there/package/overnight/__init__.py"
     assert subprocess.check_output(command, text=True).split() == [

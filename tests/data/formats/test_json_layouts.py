@@ -62,10 +62,10 @@ def test_text_beside_the_records_is_counted_and_the_advice_reads_it(value, taken
 
 
 def test_a_dot_reaches_a_nested_field_unless_a_key_has_it(tmp_path):
-    chat = json.dumps({"id": "c1", "messages": [{"role": "user", "content": "Hello there"}]}) + "\n"
+    chat = json.dumps({"id": "c1", "posts": [{"by": "user", "content": "Hello there"}]}) + "\n"
     path = write(tmp_path / "a.jsonl", chat * 2)
     assert "a dot reaches" in refusal(read, path)
-    assert read(path, text_field=["messages.role", "Messages.content"]) == ["user\n\nHello there"] * 2
+    assert read(path, text_field=["posts.by", "Posts.content"]) == ["user\n\nHello there"] * 2
     assert read(write(tmp_path / "b.jsonl", '{"a.b": "flat", "a": {"c": "x"}}'), text_field="a.b") == ["flat"]
 
 
@@ -105,8 +105,8 @@ def test_a_notebook_is_not_taken_for_its_lines_or_its_outputs(tmp_path):
 
 
 def test_columns_that_could_both_be_the_text_are_named(tmp_path):
-    path = write(tmp_path / "a.json", json.dumps({"q": ["why so"], "a": ["just because"]}))
-    assert "'q', 'a'" in refusal(read, path)
+    path = write(tmp_path / "a.json", json.dumps({"en": ["why so"], "fr": ["pourquoi donc"]}))
+    assert "'en', 'fr'" in refusal(read, path)
 
 
 def test_a_long_first_record_is_no_wrapper(tmp_path):

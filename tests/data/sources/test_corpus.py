@@ -38,7 +38,7 @@ def test_a_folder_gives_its_text_in_order_and_counts_the_rest(tmp_path):
 
 def test_a_folder_that_is_mostly_a_table_without_text_is_refused(tmp_path):
     write(tmp_path / "README.md", "About")
-    write(tmp_path / "data.csv", "question,answer\n" + "why,because\n" * 10)
+    write(tmp_path / "data.csv", "english,french\n" + "why,pourquoi\n" * 10)
     assert "--text-field" in refusal(read, tmp_path)
 
 
