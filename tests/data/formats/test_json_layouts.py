@@ -62,10 +62,10 @@ def test_text_beside_the_records_is_counted_and_the_advice_reads_it(value, taken
 
 
 def test_a_dot_reaches_a_nested_field_unless_a_key_has_it(tmp_path):
-    chat = json.dumps({"id": "c1", "posts": [{"by": "user", "content": "Hello there"}]}) + "\n"
-    path = write(tmp_path / "a.jsonl", chat * 2)
+    thread = json.dumps({"topic": "cats", "posts": [{"by": "user", "says": "Hello there"}]}) + "\n"
+    path = write(tmp_path / "a.jsonl", thread * 2)
     assert "a dot reaches" in refusal(read, path)
-    assert read(path, text_field=["posts.by", "Posts.content"]) == ["user\n\nHello there"] * 2
+    assert read(path, text_field=["posts.by", "Posts.says"]) == ["user\n\nHello there"] * 2
     assert read(write(tmp_path / "b.jsonl", '{"a.b": "flat", "a": {"c": "x"}}'), text_field="a.b") == ["flat"]
 
 
