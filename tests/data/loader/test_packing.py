@@ -95,8 +95,9 @@ def test_validation_is_split_by_prompt(tmp_path):
     assert len(held) == 6 and len(set(held)) == 3 and not any(prompt in trained for prompt in held)
     assert cache.documents == 120 and trained.count("question") == 114
     given = write_faq(tmp_path / "valid.csv", [("question  7?", "Another answer")])
-    cache = prepare(tmp_path / "faq.csv", valid=[given])
+    cache = prepare(tmp_path / "faq.csv", valid=[given], reporter=(reporter := Recorder()))
     assert "question 7?" not in cache.tokenizer.decode(cache.first_tokens(10**6)).casefold()
+    assert "Left out 2 conversations" in reporter.warnings[0]
 
 
 def test_what_could_be_text_stays_text_with_a_note(tmp_path):

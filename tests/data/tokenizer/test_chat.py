@@ -112,3 +112,13 @@ def test_a_template_that_cuts_up_answers_or_ends_none(brackets, tmp_path):
     write(tmp_path / "chat_template.jinja", source + "{{ 'assistant: ' if add_generation_prompt }}")
     parts = Tokenizer.named(tmp_path).chat.training_text(exchange("Who?", "<think>Hm.</think>A fox"))
     assert parts == ["user: Who?;assistant: ", "A fox</s>", ";"]
+
+
+def test_an_empty_thought_that_no_prompt_holds_is_learned(brackets, tmp_path):
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        write(tmp_path / name, (brackets / name).read_bytes())
+    thought = "{{ '<think>\\n\\n</think>\\n\\n' if loop.last and m.role == 'assistant' }}"
+    source = "{% for m in messages %}{{ m.role }}: " + thought + "{{ m.content }}</s>{% endfor %}"
+    write(tmp_path / "chat_template.jinja", source + "{{ 'assistant: ' if add_generation_prompt }}")
+    parts = Tokenizer.named(tmp_path).chat.training_text(exchange("Who?", "A fox", "Where?", "Here"))
+    assert parts[1::2] == ["A fox</s>", "<think>\n\n</think>\n\nHere</s>"]

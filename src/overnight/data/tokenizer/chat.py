@@ -36,6 +36,7 @@ CHATML_WITH_TAGS = (
 # No text holds a lone surrogate, so these can mark places in a message on its way through the template.
 _SPELLED, _ANSWER_START, _ANSWER_END = "\udc00", "\udc01", "\udc02"
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_EMPTY_THOUGHT = re.compile(r"<think>\s*</think>\s*")
 
 
 class TemplateRefusal(OvernightError):
@@ -122,9 +123,11 @@ class ChatTemplate:
         taken = 0
         for turn, following in zip(turns, [*turns[1:], rest], strict=True):
             before, found, answer = turn[taken:].partition(_ANSWER_START)
-            if not found:  # The template has cut the answer up, as Qwen3's does at `</think>`.
-                before, header, answer = before.rpartition(self._header)
-                before += header
+            earlier, header, inserted = before.rpartition(self._header)
+            # Qwen3's template cuts an answer up at `</think>`, or puts an empty thought before it. No prompt
+            # holds that, so the model must learn to write it.
+            if not found or _EMPTY_THOUGHT.fullmatch(inserted):
+                before, answer = earlier + header, inserted + answer
             end = self._spelling.match(following, len(following) - len(following.lstrip()))
             taken = end.end() if end else 0
             parts += [before, answer + following[:taken]]
