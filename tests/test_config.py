@@ -5,7 +5,7 @@ import pytest
 from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
 from overnight.run import settings_yaml
-from overnight.units import format_count, format_duration, parse_count, parse_duration
+from overnight.units import duration_as_typed, format_count, format_duration, parse_count, parse_duration
 
 
 @pytest.mark.parametrize(
@@ -96,6 +96,11 @@ def test_mistakes_in_a_file_are_named(tmp_path, text, message):
     with pytest.raises(OvernightError) as error:
         load_settings(tmp_path / "mine.yaml")
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize("typed", ["8s", "1m", "1m30s", "2h", "1h5m", "1h30m30s", "48h", "2m0.25s"])
+def test_a_duration_is_spelled_as_it_would_be_typed(typed):
+    assert duration_as_typed(parse_duration(typed)) == typed
 
 
 def test_every_setting_is_documented():

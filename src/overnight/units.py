@@ -60,6 +60,13 @@ def format_duration(seconds: float) -> str:
     return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
 
 
+def duration_as_typed(seconds: float) -> str:
+    """Return the duration as one would give it to `--time`: exact, and without parts that are zero."""
+    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
+    parts = zip((*divmod(minutes, 60), milliseconds / 1000), "hms", strict=True)
+    return "".join(f"{amount:g}{unit}" for amount, unit in parts if amount) or "0s"
+
+
 def format_count(count: float) -> str:
     return _with_prefix(count, ["", "k", "M", "B", "T"])
 

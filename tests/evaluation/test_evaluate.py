@@ -88,6 +88,18 @@ def test_a_run_alone_is_scored_on_all_its_validation_text(run):
     ]
 
 
+def test_eval_says_why_training_gave_another_score(run):
+    def said(**options):
+        overnight.evaluate(run, reporter=(told := Recorder()), **options)
+        return " ".join(told.infos)
+
+    assert "Training scored only 2 kB from its start" in said()
+    assert "Training scored" not in said(limit=1)
+    settings = Run(run).settings
+    Run(run).write_settings(settings.replace(training=settings.training.replace(valid_bytes=10**6)))
+    assert "Training scored" not in said()
+
+
 def test_the_latest_scores_are_kept_until_the_model_changes(run, quiz):
     first = overnight.evaluate(run).results
     page = (run / "report.html").read_text()

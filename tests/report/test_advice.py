@@ -46,6 +46,7 @@ def test_a_diverged_run_is_told_a_learning_rate_that_trains(corpus, tmp_path):
     rate = re.search(r"training.learning_rate=([\d.]*\d)", found["diverged"].advice)[1]
     said = command(*train, "--out", tmp_path / "b", *tiny_flags(training__learning_rate=rate))
     assert "Training diverged" not in said and said.count("bits per byte, after") == 1
+    assert "(scored on 2 kB)" in said
     assert follow(said, PROMPT="A fox").startswith("A fox")
 
 

@@ -9,6 +9,7 @@ from overnight.config import Budget, Settings
 from overnight.planning import resolve
 from overnight.planning.corpus import CorpusStats
 from overnight.planning.speed import Machine
+from overnight.run import Run
 
 
 @pytest.fixture
@@ -40,6 +41,14 @@ def test_still_improving_names_the_command_that_doubles_the_budget(found, tmp_pa
     assert findings["still improving"].advice.endswith(f"overnight resume {tmp_path / 'run'} --steps 300")
     repeated = found(changed(healthy_rows(2000), "valid_loss", lambda row: 4 - row["progress"]), epochs=6)
     assert repeated["still improving"].advice.startswith("Add text")
+
+
+def test_a_doubled_time_is_spelled_as_it_would_be_typed(found, tmp_path):
+    run = Run(tmp_path / "run")
+    run.write_settings(run.settings.replace(budget=Budget(time=30)))
+    run.write_result(run.result)
+    findings = found(changed(healthy_rows(2000), "valid_loss", lambda row: 4 - row["progress"]))
+    assert findings["still improving"].advice.endswith("--time 1m")
 
 
 def test_overfitting_is_a_validation_loss_that_rises_on_repeated_text(found):

@@ -39,6 +39,7 @@ from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.parts import unfolded
 from overnight.setup.recovery import recover_caches
+from overnight.units import format_bytes
 
 
 @dataclass(frozen=True)
@@ -183,10 +184,23 @@ def _validation_texts(
     for name, own in owned.items():
         for digest, (label, cache) in own.items():
             texts.setdefault(digest, validation_text(label if alike else f"{label} of {name}", cache, limit))
+        if limit is None:
+            _explain_training_score(name, runs[name], [cache for _, cache in own.values()], reporter)
     return list(texts.values()), {
         name: {TEXT_PREFIX + texts[digest].name: TEXT_PREFIX + label for digest, (label, _) in own.items()}
         for name, own in owned.items()
     }
+
+
+def _explain_training_score(name: str, run: Run, caches: list[TokenCache], reporter: Reporter) -> None:
+    """Say why `train` printed another figure, if it did. Each validation text had an equal part of its bytes."""
+    scored, sizes = run.read_config().training.valid_bytes, [cache.manifest.valid_bytes for cache in caches]
+    if any(size > scored / len(sizes) for size in sizes):
+        reporter.info(
+            f"This scores all {format_bytes(sum(sizes))} of the validation text of {name}. Training scored only"
+            f" {format_bytes(sum(min(size, scored / len(sizes)) for size in sizes))} from its start,"
+            " so that figure differs."
+        )
 
 
 def _own_texts(run: Run, reporter: Reporter) -> dict[str, tuple[str, TokenCache]]:

@@ -9,7 +9,7 @@ from overnight.cli import options as o
 from overnight.cli.elsewhere import show_status
 from overnight.errors import Stopped, shell_command
 from overnight.reporter import Reporter
-from overnight.units import format_count, format_duration
+from overnight.units import format_bytes, format_count, format_duration
 
 if TYPE_CHECKING:
     from overnight.launch.place import Status
@@ -143,7 +143,10 @@ def _final_score(result: "TrainResult") -> str:
     if result.valid_loss is None:
         command = shell_command("overnight", "eval", result.run, "--text", "SOURCE")
         return f"Finished after {spent}, with no validation text.\nTo score it: {command}"
-    return f"Validation loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits per byte, after {spent}."
+    return (
+        f"Validation loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits per byte, after {spent}"
+        f" (scored on {format_bytes(result.valid_bytes)})."
+    )
 
 
 def _sources(result: "TrainResult", run: "Run") -> str:

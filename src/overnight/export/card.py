@@ -12,7 +12,7 @@ from overnight.files import escaped
 from overnight.models.stored import read_run_tokenizer
 from overnight.run import Run
 from overnight.setup.parts import parts_of, percent, repetitions, sources_of
-from overnight.units import format_amount, format_count, format_duration
+from overnight.units import duration_as_typed, format_amount, format_count, format_duration
 
 _LOAD_MODEL = """from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -124,7 +124,7 @@ def _budget(settings: Settings) -> str:
     if budget.cost is not None:
         return f"${budget.cost:g}"
     if budget.time is not None:
-        return format_duration(budget.time)
+        return duration_as_typed(budget.time)
     return next(f"{amount:,} {unit}" for unit, amount in budget if amount is not None)
 
 

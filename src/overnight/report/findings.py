@@ -13,7 +13,7 @@ from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.report.snapshot import RunSnapshot
 from overnight.setup.advice import fine_tuning_advice
 from overnight.setup.parts import repetitions
-from overnight.units import format_count, format_duration
+from overnight.units import duration_as_typed, format_count
 
 _NOTABLE_CHANGE = 0.01
 _OVERFITTING_GAP = 0.1
@@ -123,9 +123,9 @@ def _still_improving(snapshot: RunSnapshot) -> tuple[str, str] | None:
 def _doubled(snapshot: RunSnapshot) -> str:
     budget = snapshot.settings.budget
     if limit := snapshot.settings.time_limit:
-        return f"--cost {2 * (budget.cost or 0):.15g} --time {format_duration(2 * limit)}"
+        return f"--cost {2 * (budget.cost or 0):.15g} --time {duration_as_typed(2 * limit)}"
     if budget.cost is None and budget.time is not None:
-        return f"--time {format_duration(2 * budget.time)}"
+        return f"--time {duration_as_typed(2 * budget.time)}"
     return " ".join(f"--{name} {2 * value:.15g}" for name, value in budget if value and name != "time")
 
 
