@@ -22,9 +22,10 @@ def creates(service):
     return [path for method, path, *_ in service.requests if "/asks/" in path]
 
 
-def test_nothing_is_rented_for_a_source_that_would_never_be_read(service, tmp_path):
+def test_nothing_is_rented_for_a_source_that_would_never_be_read(service, corpus, tmp_path):
+    small = {"tokens": 2000, "settings": {"data.shard_tokens": 1000}}
     with pytest.raises(OvernightError, match="c4 would never be read"):
-        overnight.train(["fineweb-edu", "c4"], on="vast", cost=4, yes=True, out=tmp_path / "run")
+        overnight.train([corpus, "c4"], on="vast", yes=True, out=tmp_path / "run", **small)
     assert not creates(service)
 
 
