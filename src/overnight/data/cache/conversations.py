@@ -73,11 +73,14 @@ class ConversationEncoder:
         self._chat = tokenizer.require_chat()
         documents = read_validation(validation) if validation else ()
         self._held_out = {prompt_digest(from_document(text)) for text in documents}
+        # Several threads encode, and appending is safe among them.
         self._refusals: list[TemplateRefusal] = []
+        self._overlaps: list[int] = []
 
     def __call__(self, texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
         conversations = {number: from_document(text) for number, text in enumerate(texts) if text}
         kept = {n: each for n, each in conversations.items() if prompt_digest(each) not in self._held_out}
+        self._overlaps.append(len(conversations) - len(kept))
         try:
             encoded = self._chat.training_ids(list(kept.values()))
         except TemplateRefusal:
@@ -88,14 +91,19 @@ class ConversationEncoder:
         return np.concatenate([np.empty(0, np.uint32), *rows]), counts
 
     def report(self, reporter: Reporter, any_taken: bool) -> list[str]:
-        """Warn of the conversations that the template refused, and return the warnings."""
-        if not self._refusals:
-            return []
-        if not any_taken:
+        """Warn of the conversations that were left out, and return the warnings."""
+        if self._refusals and not any_taken:
             raise self._refusals[0]
-        warning = f"Skipped {format_amount(len(self._refusals), 'conversation')}. {self._refusals[0].cause}"
-        reporter.warn(warning)
-        return [warning]
+        warnings = []
+        if self._refusals:
+            amount = format_amount(len(self._refusals), "conversation")
+            warnings.append(f"Skipped {amount}. {self._refusals[0].cause}")
+        if overlap := sum(self._overlaps):
+            amount = format_amount(overlap, "conversation")
+            warnings.append(f"Left out {amount} whose prompt the validation text has too.")
+        for warning in warnings:
+            reporter.warn(warning)
+        return warnings
 
     def is_taken(self, conversation: Conversation) -> bool:
         try:
