@@ -127,12 +127,13 @@ class CompletionJob(Job):
     def pieces(self) -> Iterator[Piece]:
         body, loaded = self.body, self._loaded
         for index, row in enumerate(self.rows):
+            prompt, logprobs = self._prompts[index // body.n], None
             if body.echo:
-                prompt = self._prompts[index // body.n]
                 yield Piece(index, prompt if isinstance(prompt, str) else loaded.tokenizer.decode(prompt))
-            logprobs = (
-                None if body.logprobs is None else Logprobs(loaded, row.prompt_ids, body.echo, body.logprobs)
-            )
+            if body.logprobs is not None:
+                own = loaded.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
+                added = len(row.prompt_ids) - len(own)
+                logprobs = Logprobs(loaded, row.prompt_ids, added, body.echo, body.logprobs)
             yield from (Piece(index, text) for text in row.pieces(logprobs.observe if logprobs else None))
             yield Piece(index, "", row.finish_reason, logprobs.as_json() if logprobs else None)
 

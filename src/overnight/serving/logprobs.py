@@ -11,10 +11,14 @@ from overnight.models.loading import LoadedModel
 
 
 class Logprobs:
-    """`observe` is given to a continuation. The figures are the model's own, before temperature and top-p."""
+    """`observe` is given to a continuation. The figures are the model's own, before temperature and top-p.
 
-    def __init__(self, loaded: LoadedModel, prompt: list[int], echo: bool, top: int) -> None:
+    The prompt begins with `added` start tokens, which its text does not show.
+    """
+
+    def __init__(self, loaded: LoadedModel, prompt: list[int], added: int, echo: bool, top: int) -> None:
         self._loaded, self._prompt, self._echo, self._top = loaded, prompt, echo, top
+        self._added = added
         # Nothing predicts a prompt's first token.
         self._ids = prompt[:1] if echo else []
         self._chosen: list[float | None] = [None] * len(self._ids)
@@ -68,10 +72,11 @@ class Logprobs:
 
     def _offsets(self, ids: list[int]) -> list[int]:
         """Return where in the text each token starts. The parts of one character start together."""
-        offsets, length = [], 0
+        unshown = self._added if self._echo else 0
+        offsets, length = [0] * unshown, 0
 
         def counted() -> Iterator[int]:
-            for token in ids:
+            for token in ids[unshown:]:
                 offsets.append(length)
                 yield token
 
