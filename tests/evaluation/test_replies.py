@@ -82,10 +82,17 @@ def test_choices_under_unknown_names_are_not_taken_for_none(tmp_path):
 
 def test_a_file_that_gives_no_question_says_why(tmp_path):
     named = json.dumps({"messages": [{"role": "Ann", "content": "Who?"}, {"role": "Bo", "content": "Zoë"}]})
-    assert "role is not known" in refusal(load, f"faq={write(tmp_path / 'a.jsonl', named)}")
+    message = refusal(load, f"faq={write(tmp_path / 'a.jsonl', named)}")
+    assert "role is not known" in message and "--assistant" not in message
     path = write(tmp_path / "a.csv", "question,answer,response\nWho?,Zoë,A fox\n")
     message = refusal(load, f"faq={path}")
     assert "could be the assistant's" in message and "--conversations" not in message
+
+
+def test_a_list_of_answers_is_not_joined_into_one(tmp_path):
+    rows = [{"question": "Who?", "answer": answer} for answer in [*["Zoë"] * 100, ["Zoë", "the cook"]]]
+    path = write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows)))
+    assert f"Line 101 of {path} has a list of answers" in refusal(load, f"faq={path}")
 
 
 def test_a_chat_model_is_asked_in_its_template_and_a_base_model_in_text(chat_model, trained_run, tmp_path):

@@ -26,6 +26,16 @@ Rule = Literal["total", "tokens", "characters", "greedy"]
 
 _HARNESS_METRICS: dict[str, Rule] = {"acc": "total", "acc_norm": "characters"}
 _HELLASWAG_SOURCES = ("activitynet", "wikihow")
+# These notes' own advice is for `train`.
+_REWORDED = {
+    notes.OTHER_COLUMN: notes.Note(
+        "The column {example} of {where} is not read. If it holds choices, name them A, B and so on."
+    ),
+    notes.UNKNOWN_ROLE: notes.Note(
+        "Left out {count:,} turn{s} in {where} whose role is not known, such as {example}."
+        " Call the roles `user` and `assistant`."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -220,6 +230,7 @@ def _own_open_questions(path: Path, limit: int | None, encoding: str, reporter: 
     with suppress(OvernightError):
         if any(row.has_choices() for row in _read_rows(path, min(limit or 100, 100), encoding)):
             return None
+    _refuse_listed_answers(path, limit, encoding)
     with _opened(path, encoding) as file:
         if holds(file) != "conversations":
             return None
@@ -228,7 +239,7 @@ def _own_open_questions(path: Path, limit: int | None, encoding: str, reporter: 
         except NoTextColumn as error:  # Its own advice is for `train`.
             raise OvernightError(error.cause, "Keep one column `question`, and one `answer`.") from None
     if not (examples := [OpenQuestion(each[:-1], each[-1]["content"]) for each in conversations]):
-        causes = (message for message, _ in notes.messages({str(path): file.findings}))
+        causes = (message for message, _ in _left_out(file))
         raise OvernightError(
             " ".join([f"{path} holds no question with an answer.", *causes]),
             "Each needs a turn of the user's, and after it an answer.",
@@ -237,13 +248,29 @@ def _own_open_questions(path: Path, limit: int | None, encoding: str, reporter: 
     if all(re.fullmatch("[A-Ea-e]", question.answer) for question in examples):
         return None
     reporter.info(f"{path} has no choices, so the replies are generated, and compared with its answers.")
-    if other := file.findings.pop(notes.OTHER_COLUMN, None):  # Its own advice is for `train`.
-        reporter.warn(
-            f"The column {other[1]} of {path} is not read. If it holds choices, name them A, B and so on."
-        )
-    for message, is_warning in notes.messages({str(path): file.findings}):
+    for message, is_warning in _left_out(file):
         (reporter.warn if is_warning else reporter.info)(message)
     return OpenTask(examples)
+
+
+def _left_out(file: Opened) -> Iterator[tuple[str, bool]]:
+    return notes.messages(
+        {file.name: {_REWORDED.get(note, note): each for note, each in file.findings.items()}}
+    )
+
+
+def _refuse_listed_answers(path: Path, limit: int | None, encoding: str) -> None:
+    """Tuning would join the list into one text, which no right reply holds."""
+    rows: list[QuestionRow] = []
+    with suppress(OvernightError):  # Conversations come in more layouts than rows do.
+        rows = _read_rows(path, limit, encoding)
+    for row in rows:
+        listed = row.get("answer", "answers")
+        if isinstance(listed, list) and len(listed) > 1 and not isinstance(listed[0], dict):
+            raise row.fault(
+                "has a list of answers",
+                "Give one answer in words. If these are its choices, name the list `choices`.",
+            )
 
 
 @contextmanager
