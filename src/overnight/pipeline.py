@@ -162,13 +162,14 @@ def _source_results(loop: TrainingLoop, scores: list[TextScore | None]) -> list[
     config, base, results = loop.config, loop.run.base, []
     sequences = sequences_from(loop.sources, loop.state.step * config.batch_rows)
     before = (base.source_bits_per_byte if base else []) or [None] * len(scores)
+    # The tokens include the padding between conversations, so an epoch must too.
+    packed_epoch = loop.plan.packed_epoch if len(scores) == 1 else None
     for part, text, count, score, bits_before in zip(
         parts_of(config), loop.run.texts, sequences, scores, before, strict=True
     ):
         tokens, loss = count * config.model.context, score.loss if score else None
-        results.append(
-            SourceResult(part.name, part.share, tokens, tokens / text.size, loss, _bits(score), bits_before)
-        )
+        epochs = tokens / (packed_epoch or text.size)
+        results.append(SourceResult(part.name, part.share, tokens, epochs, loss, _bits(score), bits_before))
     return results
 
 

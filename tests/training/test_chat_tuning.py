@@ -38,6 +38,7 @@ def test_a_run_learns_to_answer_and_to_stop(faq, trained_run, tmp_path):
     assert sum(reply.text == FACTS[question] for question, reply in replies.items()) >= len(FACTS) - 1
     assert {reply.finish_reason for reply in replies.values()} == {"stop"}
     assert result.conversations == len(FACTS) and result.tokens == 120 * run.plan.epoch_tokens
+    assert result.sources[0].epochs == 120
     assert run.settings.model.context == 256  # The base's 32 holds no conversation.
     question = result.sample.partition("\n")[0]
     assert result.sample == f"{question}\n→ {replies[question].text}" != result.sample_before
