@@ -98,6 +98,8 @@ def test_completions_are_samples_of_text_or_ids(client, trained_run):
     assert [(each.index, each.text) for each in result.choices] == list(enumerate(expected))
     chunks = client.completions.create(prompt=ids, stream=True, echo=True, **options)
     assert "".join(each.choices[0].text for each in chunks) == "The cook" + expected[1]
+    cut = {"prompt": [5] * 99 + ids, "echo": True, "extra_body": {"truncate_prompt_tokens": len(ids)}}
+    assert client.completions.create(**cut, **options).choices[0].text == "The cook" + expected[1]
 
 
 def test_lm_evals_requests_give_evals_losses(client, trained_run, tmp_path):

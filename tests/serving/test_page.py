@@ -110,6 +110,10 @@ def test_a_base_model_gets_a_completion_box(tab, trained_run):
         expect(tab.locator("#regenerate")).to_be_visible()
         expect(tab.locator("#text")).to_have_value(expected)
         tab.reload()
+    tab.fill("#text", long := "A fox found the map. " * 9 + "A fox")  # It exceeds the context.
+    tab.get_by_role("button", name="Continue").click()
+    continued = overnight.load(trained_run).generate(long, max_tokens=9, temperature=0)
+    expect(tab.locator("#text")).to_have_value(long + continued)
 
 
 def test_the_page_asks_for_a_key_and_says_when_the_server_is_gone(browser_tab, trained_run):

@@ -106,7 +106,7 @@ class Continuation:
         """Return what to go on from, once the context is full."""
         # Sliding by one token would invalidate the KV cache at every step, so drop a quarter at once.
         model = self._loaded.model
-        return _last(window, model.context * 3 // 4, model.bos_ids)
+        return last_ids(window, model.context * 3 // 4, model.bos_ids)
 
     def _has_reached_stop(self) -> bool:
         # A token has at least a byte. The one before them is there since it may change how they decode.
@@ -150,7 +150,7 @@ def _generate_tokens(
     model = loaded.model
     for row in rows:
         row._begin()
-    prompts = [_last(row.prompt_ids, model.context, model.bos_ids) for row in rows]
+    prompts = [last_ids(row.prompt_ids, model.context, model.bos_ids) for row in rows]
     while rows:
         windows = yield from _fill_context(loaded, rows, prompts, observe)
         prompts = [
@@ -202,7 +202,7 @@ def _until(stop: Sequence[str], pieces: Iterable[str]) -> Iterator[str]:
     yield held
 
 
-def _last(ids: list[int], count: int, bos_ids: tuple[int, ...]) -> list[int]:
+def last_ids(ids: list[int], count: int, bos_ids: tuple[int, ...]) -> list[int]:
     """Keep the last `count` ids. The start tokens (`bos_ids`) stay in front, since the model needs them."""
     if len(ids) <= count:
         return ids

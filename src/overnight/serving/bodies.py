@@ -100,6 +100,7 @@ class CompletionBody(Body):
     prompt: Any
     echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=20)
+    truncate_prompt_tokens: int | None = Field(None, ge=1)  # As in vLLM, it keeps the prompt's end.
 
     def prompts(self, vocab_size: int) -> list[str | list[int]]:
         """`prompt` is a text, a list of ids, or a list of several of those."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from overnight.models.answering import PromptTooLong, Reply, plain_messages, require_chat
-from overnight.models.generation import Continuation, encode_prompt
+from overnight.models.generation import Continuation, encode_prompt, last_ids
 from overnight.models.loading import LoadedModel
 from overnight.serving.bodies import MAX_TOKENS, Body, ChatBody, CompletionBody
 from overnight.serving.logprobs import Logprobs
@@ -116,10 +116,13 @@ class CompletionJob(Job):
         super().__init__(served, body)
         loaded = self._loaded = served.loaded
         sampling = body.sampling(_OPENAI_COMPLETION_TOKENS)
-        self._prompts = body.prompts(loaded.model.vocab_size)
+        self._prompts: list[str | list[int]] = []
         self.rows = []
-        for prompt in self._prompts:
+        for prompt in body.prompts(loaded.model.vocab_size):
             ids = encode_prompt(loaded, prompt) if isinstance(prompt, str) else prompt
+            if (most := body.truncate_prompt_tokens) and len(ids) > most:
+                prompt = ids = last_ids(ids, most, loaded.model.bos_ids if isinstance(prompt, str) else ())
+            self._prompts.append(prompt)
             if len(ids) > loaded.model.context:
                 raise PromptTooLong("The prompt", len(ids), loaded.model.context)
             self.rows += Continuation(loaded, ids, sampling, stop=body.stop).siblings(body.n)

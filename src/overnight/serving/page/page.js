@@ -124,7 +124,9 @@ async function answer(messages) {
 async function complete(prompt) {
   const before = { text: state.text, prompt: state.prompt };
   Object.assign(state, { text: prompt, prompt });
-  const reason = await generate("completions", { prompt }, (piece) => {
+  // The model's own text soon outgrows its context, and must still be continued.
+  const request = { prompt, truncate_prompt_tokens: model().context_length };
+  const reason = await generate("completions", request, (piece) => {
     $("text").value = state.text += piece;
     $("text").scrollTop = $("text").scrollHeight;
   });
