@@ -33,3 +33,9 @@ def test_a_conversation_remembers_forgets_and_outlives_a_refusal(chat_model, mon
     out, err = capsys.readouterr()
     assert out.splitlines()[:3] == ["Zoë, 中 the cook.", "In the tower.", "By the river."]
     assert "is too long" in err and "messages no longer fit" in err
+
+
+def test_exit_ends_a_conversation(chat_model, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("Who?\n/exit\nWhere?\n"))
+    _converse(overnight.load(chat_model), {"temperature": 0, "max_tokens": 25})
+    assert capsys.readouterr().out == "Zoë, 中 the cook.\n"

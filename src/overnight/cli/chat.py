@@ -65,9 +65,11 @@ def _converse(model: "Model", options: dict[str, Any]) -> None:
 
     terminal, history, forgotten = Terminal(), list[dict[str, str]](), 0
     terminal.info(
-        "Type a message and press Enter. /new starts afresh, Ctrl-C cuts an answer short, and Ctrl-D leaves."
+        "Type a message and press Enter. /new starts afresh, Ctrl-C cuts an answer short, and /exit leaves."
     )
     for line in typed_lines():
+        if line.strip() in ("/exit", "/quit", "/bye"):
+            break
         if line.strip() == "/new":
             history, forgotten = [], 0
         elif line.strip():
