@@ -54,14 +54,17 @@ def write(path: Path, conversations: list[Any]) -> Path:
     return path
 
 
-def greedy_answers(run: str, questions: list[str], tokens: int) -> list[tuple[str, bool]]:
-    """Return each answer, and whether it ended by itself."""
+def answers_of(run: str, questions: list[str], tokens: int, **sampled: float) -> list[tuple[str, bool]]:
+    """Return each answer, greedy unless `sampled`, and whether it ended by itself."""
     from overnight.models.answering import Reply
     from overnight.models.generation import Sampling, generate_together
     from overnight.models.loading import load_model
 
-    loaded, sampling = load_model(run), Sampling(tokens, temperature=0)
-    replies = [Reply(loaded, [{"role": "user", "content": each}], sampling) for each in questions]
+    loaded, choice = load_model(run), sampled or {"temperature": 0}
+    replies = [
+        Reply(loaded, [{"role": "user", "content": each}], Sampling(tokens, seed=seed, **choice))
+        for seed, each in enumerate(questions)
+    ]
     texts = generate_together(replies, Task())
     return [(text, reply.finish_reason == "stop") for text, reply in zip(texts, replies, strict=True)]
 
@@ -76,10 +79,14 @@ def dolly(folder: Path, options: argparse.Namespace) -> None:
     )
     seen = {row[0]["content"] for row in rows[:1000]}
     unseen = (row[0]["content"] for row in rows[1000:] if row[0]["content"] not in seen)
-    answers = greedy_answers(
-        result.run, [each for each in unseen if len(each) <= 50 and each.endswith("?")][: options.valid], 256
-    )
-    print(f"dolly: {sum(ended for _, ended in answers)} of {len(answers)} answers end within 256 tokens")
+    questions = [each for each in unseen if len(each) <= 50 and each.endswith("?")][: options.valid]
+    for name, model, sampled in [
+        ("greedy answers", result.run, {}),
+        ("sampled answers", result.run, {"temperature": 0.8, "top_p": 0.95}),
+        (f"greedy answers of {INSTRUCT}", INSTRUCT, {}),
+    ]:
+        ended = sum(ended for _, ended in answers_of(model, questions, 256, **sampled))
+        print(f"dolly: {ended} of {len(questions)} {name} end within 256 tokens", flush=True)
 
 
 def invented_facts() -> list[tuple[str, str, str]]:
@@ -106,7 +113,7 @@ def faq(folder: Path, options: argparse.Namespace) -> None:
     with (folder / "faq.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("question", "answer"), *(fact[:2] for fact in facts)])
     result = overnight.train(folder / "faq.csv", base=INSTRUCT, epochs=epochs, out=folder / "faq")
-    answers = greedy_answers(result.run, [fact[0] for fact in facts], 24)
+    answers = answers_of(result.run, [fact[0] for fact in facts], 24)
     right = sum(fact[2] in text and ended for fact, (text, ended) in zip(facts, answers, strict=True))
     print(f"faq: {right} of {len(facts)} right after {epochs:g} epochs, {result.steps} steps")
 
