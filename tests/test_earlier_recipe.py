@@ -14,6 +14,7 @@ from overnight.run import Run
 STORED = Path(__file__).parent / "formats/1"
 ADDED = (
     "smear|embedding_norm|attention_scale|normuon|warmup_steps|momentum_warmup_ratio|head_weight_decay|z_loss"
+    "|residual_lr_ratio|soft_tying"
 )
 
 
@@ -49,6 +50,10 @@ def test_a_run_that_joins_an_earlier_sweep_takes_its_recipe(tmp_path):
     [
         {"model.embedding_norm": False},
         {"training.optimizer": "adamw", "training.normuon": True},
+        {"recipe": "classic", "training.soft_tying": True},
+        {"base": "a/model", "training.soft_tying": True},
+        {"training.softmax_samples": 64, "training.soft_tying": True},
+        {"base": "a/model", "training.residual_lr_ratio": 0.5},
         {"recipe": "classic", "training.momentum_warmup_ratio": 0.1},
         {"base": "a/model", "training.lora": 4, "training.head_weight_decay": 0.1},
     ],

@@ -29,7 +29,7 @@ def random_gpt(**changes):
     """No weight is zero or one, so a mistake anywhere shows in the logits."""
     torch.manual_seed(0)
     config = tiny_config(**changes)
-    model = GPT(config.model, config.training.dropout)
+    model = GPT(config.model, config.training.dropout, config.training.soft_tying)
     for weight in model.parameters():
         weight.data.normal_(1.0 if weight.dim() == 1 else 0.0, 0.15)
     return model

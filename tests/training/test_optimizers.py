@@ -182,3 +182,18 @@ def test_the_betas_are_a_setting():
 def test_schedules(changes, expected):
     training = tiny_config(**changes).training
     assert {at: lr_scale_at(at, training, extended=False) for at in expected} == pytest.approx(expected)
+
+
+def test_the_residual_projections_step_less_far_and_decay_as_fast():
+    def changes(ratio, decay):
+        trainer = tiny_trainer(
+            training__residual_lr_ratio=ratio, training__weight_decay=decay, training__normuon=False
+        )
+        before = {name: weight.clone() for name, weight in trainer.model.named_parameters()}
+        trainer.train_step(random_batch(), 1.0, 0.5)
+        return {name: weight - before[name] for name, weight in trainer.model.named_parameters()}
+
+    whole, quarter, whole_decayed, quarter_decayed = (changes(r, d) for d in (0, 1) for r in (1, 0.25))
+    for name, change in whole.items():
+        torch.testing.assert_close(quarter[name], change / (4 if "output" in name or "down" in name else 1))
+        torch.testing.assert_close(quarter_decayed[name] - quarter[name], whole_decayed[name] - change)

@@ -11,7 +11,8 @@ import overnight
 # A stored cache, so that a change to the tokenizer or the readers moves no curve.
 CACHE = Path(__file__).parents[1] / "formats/1/cache"
 CURVES = Path(__file__).with_name("reference_curves.json")
-FIRST_RELEASE = {
+PLAIN_HEAD_AND_RATES = {"training__residual_lr_ratio": 1, "training__soft_tying": False}
+FIRST_RELEASE = PLAIN_HEAD_AND_RATES | {
     "model__embedding_norm": False,
     "model__smear": False,
     "model__attention_scale": 1,
@@ -25,7 +26,8 @@ CASES = {
     "classic": {"recipe": "classic", "model__kv_heads": 1},
     "bigram initialisation and sampled softmax": FIRST_RELEASE | BIGRAMS,
     "lora": {"training__lora": 4, "training__learning_rate": 0.01},
-    "portable with smear and NorMuon": {"training__warmup_steps": 3, "training__micro_batch": 3},
+    "portable with smear and NorMuon": PLAIN_HEAD_AND_RATES
+    | {"training__warmup_steps": 3, "training__micro_batch": 3},
 }
 
 

@@ -20,6 +20,7 @@ _PLAN = (
     " training.optimizer training.precision training.compile training.parallel training.micro_batch"
     " training.activation_checkpointing training.bigram_tokens training.softmax_samples training.valid_bytes"
     " training.lora training.optimizer_bits training.base_bits data.dedup data.weights training.replay*"
+    " training.soft_tying"
 )
 # A setting that is not listed is warned of, so a new one cannot be ignored in silence.
 _USED = {

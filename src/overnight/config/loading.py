@@ -26,6 +26,8 @@ _DEPENDENTS = {
         "head_weight_decay",
         "normuon",
         "momentum_warmup_ratio",
+        "residual_lr_ratio",
+        "soft_tying",
         "warmup_steps",
         "z_loss",
     ),

@@ -90,6 +90,8 @@ class TrainingConfig(TrainingSettings):
     batch_tokens: int
     learning_rate: float
     weight_decay: float
+    residual_lr_ratio: float = 1.0
+    soft_tying: bool = False
     head_weight_decay: float = 0.0
     warmup_steps: int = 0
     z_loss: float = 0.0

@@ -230,6 +230,8 @@ class TrainingSettings(Section):
     learning_rate: Positive | None = None
     embedding_learning_rate: Positive | None = None
     head_learning_rate: Positive | None = None
+    residual_lr_ratio: Positive | None = None
+    soft_tying: bool | None = None
     weight_decay: Annotated[float, Field(ge=0)] | None = None
     head_weight_decay: Annotated[float, Field(ge=0)] | None = None
     z_loss: Share | None = None
@@ -365,12 +367,19 @@ class Settings(Section):
         if self.data.assistant and self.data.conversations is False:
             raise ValueError("--assistant makes conversations, which data.conversations=false rules out")
         recipe = self.resolve_recipe()
-        for name in ("bigram_tokens", "softmax_samples"):
+        for name in ("bigram_tokens", "softmax_samples", "soft_tying"):
             if getattr(training, name) and (self.base or recipe.tied_embeddings or not recipe.zero_init):
                 raise ValueError(
                     f"training.{name} is for a new model with an untied head and model.zero_init,"
                     " as in the `portable` recipe"
                 )
+        if training.soft_tying and (training.bigram_tokens or training.softmax_samples):
+            raise ValueError(
+                "training.soft_tying updates every row of the head in every step,"
+                " so it does not go with training.bigram_tokens or training.softmax_samples"
+            )
+        if training.residual_lr_ratio not in (None, 1) and self.base:
+            raise ValueError("training.residual_lr_ratio is for a new model, so leave it out with --from")
         if training.head_learning_rate and recipe.tied_embeddings and not self.base:
             raise ValueError(
                 "a tied embedding and head have one learning rate: training.embedding_learning_rate"

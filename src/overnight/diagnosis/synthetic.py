@@ -34,7 +34,7 @@ def plan_config(settings: dict[str, Any], vocab_size: int, compiled: bool) -> Ru
 def seeded_model(config: RunConfig) -> GPT:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return GPT(config.model)
+        return GPT(config.model, soft_tying=config.training.soft_tying)
 
 
 def build_trainer(config: RunConfig, layout: Layout, device: Device) -> Trainer:

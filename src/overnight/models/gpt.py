@@ -15,6 +15,7 @@ from overnight.models import kernels
 from overnight.models.interface import LanguageModel, Tree
 
 _DROPOUT_MASKS = 4099
+_SOFT_TYING_GAIN = 16  # Over the width, it lets the tie learn at the blocks' rate.
 UNTIED_EMBEDDING_STD = 0.8
 
 
@@ -135,7 +136,7 @@ class GPT(LanguageModel):
     rope: Tensor
     dropout_masks: Tensor
 
-    def __init__(self, config: ModelConfig, dropout: float = 0.0) -> None:
+    def __init__(self, config: ModelConfig, dropout: float = 0.0, soft_tying: bool = False) -> None:
         super().__init__()
         self.config = config
         self.context, self.vocab_size = config.context, config.vocab_size
@@ -145,6 +146,7 @@ class GPT(LanguageModel):
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.norm = RMSNorm(config)
         self.head = None if config.tied_embeddings else nn.Linear(config.width, config.vocab_size, bias=False)
+        self.tie = nn.Parameter(torch.zeros(config.width, config.width)) if soft_tying else None
         self._init_weights()
         self.register_buffer("rope", _rope_table(config), persistent=False)
         # Each token's noise picks masks from a fixed table. That is quicker than drawing them, and
@@ -201,7 +203,19 @@ class GPT(LanguageModel):
 
     @property
     def head_weight(self) -> Tensor:
-        return (self.embedding if self.head is None else self.head).weight
+        """Soft tying adds a learned map of each token's embedding to its row, so the two tables teach each other."""
+        weight = (self.embedding if self.head is None else self.head).weight
+        if self.tie is None:
+            return weight
+        rows = kernels.rms_norm(self.embedding.weight, self.training)
+        return weight + F.linear(rows, self.tie * (_SOFT_TYING_GAIN / self.config.width))
+
+    @torch.no_grad()
+    def merge_tie(self) -> None:
+        """Leave a plain head that gives the same logits."""
+        if self.head is not None and self.tie is not None:
+            self.head.weight.copy_(self.head_weight)
+            self.tie = None
 
     @cached_property
     def largest_tree(self) -> int:  # type: ignore[override]

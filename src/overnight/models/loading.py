@@ -94,12 +94,14 @@ def require_model(run: Run, weights: Path | None = None) -> Plan:
 
 
 def read_model(run: Run, weights: Path) -> LanguageModel:
-    """Return a run's model with its own or a checkpoint's `weights`: on the CPU, in fp32, with LoRA merged."""
+    """Return a run's model with its own or a checkpoint's `weights`: on the CPU, in fp32, with all parts merged."""
     require_model(run, weights)
     model = build_model(run, run.read_config(), for_training=False)
     load_into(trainable_weights(model), weights)
     merge_rows(model)
     merge_adapters(model)
+    if isinstance(model, GPT):
+        model.merge_tie()
     return model
 
 
@@ -111,7 +113,11 @@ def build_model(run: Run, config: RunConfig, for_training: bool) -> LanguageMode
         raise OvernightError(f"{run.base_path} is missing.", f"Put it back: it held {config.base}.")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(training.seed)
-        model = _read_hf_base(run, config, for_training) if is_hf else GPT(config.model, training.dropout)
+        model = (
+            _read_hf_base(run, config, for_training)
+            if is_hf
+            else GPT(config.model, training.dropout, training.soft_tying)
+        )
         if needs_base and (record := run.base):
             if not is_hf:
                 _load_our_base(model, run, record.vocab_size)

@@ -91,6 +91,7 @@ MUON_LR_BY_WIDTH = PowerLaw(1, at=128, exponent=-0.25)
 MAX_MUON_LR = 0.035  # At width 128.
 MUON_EMBEDDING_LR_RATIO = PowerLaw(9, at=128, exponent=0.25)  # Of the width.
 MUON_HEAD_LR_RATIO = 0.3
+RESIDUAL_LR_RATIO = 0.15  # Check: `token_race.py middle --vary training.residual_lr_ratio=0.15,0.4,1`.
 MUON_WEIGHT_DECAY = (0.05, 4)  # The usual one, and a bound on lr * weight_decay * steps.
 NORMUON_WEIGHT_DECAY = (0.1, 14)  # It fades to zero. The bound is quoted: nanochat's at GPT-2 small's size.
 BIGRAM_BLOCK_LR_SCALE = 0.55

@@ -15,7 +15,8 @@ def are_automatic(settings: Settings, machine: Machine) -> bool:
     """A GPU reads all that could be counted within a minute, and on one neither has been measured."""
     recipe = settings.resolve_recipe()
     suited = settings.base is None and recipe.zero_init and not recipe.tied_embeddings
-    return suited and settings.budget.time is not None and machine.kind != "cuda"
+    wanted = settings.budget.time is not None and not settings.training.soft_tying
+    return suited and wanted and machine.kind != "cuda"
 
 
 def bigram_tokens(model: ModelConfig, text_tokens: int, machine: Machine, seconds: float) -> int:

@@ -37,6 +37,9 @@ def choose_rates(
             chosen["momentum_warmup_ratio"] = min(
                 MOMENTUM_WARMUP_RATIO, constants.MOMENTUM_WARMUP_STEPS / run_steps
             )
+        if large_embedding and recipe.embedding_norm and not training.bigram_tokens:
+            chosen["residual_lr_ratio"] = constants.RESIDUAL_LR_RATIO
+            chosen["soft_tying"] = not training.softmax_samples
         ratio = constants.MUON_EMBEDDING_LR_RATIO(width) if large_embedding else adamw_lr / automatic
         chosen["embedding_learning_rate"] = embedding_scale * lr * ratio
         if not recipe.tied_embeddings:

@@ -54,7 +54,7 @@ class Base:
                 base.link_weights(self.folder, self.outline.name, destination)
         elif base.is_hf(earlier):
             base.save_pretrained(read_model(earlier, earlier.model_path), earlier.base_path, destination)
-        elif earlier.settings.training.lora:
+        elif earlier.settings.training.lora or earlier.settings.training.soft_tying:
             merged = read_model(earlier, earlier.model_path)
             save_tensors(merged.state_dict(), destination / "model.safetensors")
         else:

@@ -16,12 +16,14 @@ from overnight.config import SCHEDULES, RunConfig, TrainingConfig
 from overnight.config.recipes import TRAINED_WEIGHTS_WARMUP
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
+from overnight.models.markers import token_tables
 from overnight.models.weights import local_shard
 from overnight.training.eight_bit import SMALLEST_TENSOR, EightBitAdamW
 from overnight.training.muon import Muon
 from overnight.training.ranks import Ranks
 
 _SMEAR_LR_RATIO = 1.5  # The vector starts at zero, and has to reach about 1 early in the run.
+_RESIDUAL_PROJECTIONS = (".attention.output.weight", ".feed_forward.down.weight")
 _RMSPROP_BETA = 0.97
 _EPSILON = 1e-10
 
@@ -49,8 +51,13 @@ def build_optimizers(
     """Route each parameter by its role and `ndim`, and build an optimizer for each group."""
     training = config.training
     embeddings = {p for each in model.modules() if isinstance(each, nn.Embedding) for p in each.parameters()}
-    head = None if training.lora else model.head_weight  # Under LoRA it may be computed, from sharded parts.
+    head = None if training.lora else token_tables(model)[1].weight  # Under LoRA it may be computed.
     in_blocks = {p for block in model.transformer_blocks() for p in block.parameters()} - embeddings
+    residual = set()
+    if isinstance(model, GPT):
+        if model.tie is not None:
+            in_blocks.add(model.tie)
+        residual = {p for name, p in model.named_parameters() if name.endswith(_RESIDUAL_PROJECTIONS)}
     groups: dict[tuple[str, float, float, torch.Size | None], dict[str, nn.Parameter]] = defaultdict(dict)
     for name, p in model.named_parameters():
         if not p.requires_grad:
@@ -74,7 +81,9 @@ def build_optimizers(
         if p is head:
             weight_decay = training.head_weight_decay or weight_decay
         shape = p.shape if kind == "muon" else None
-        groups[kind, own_lr or training.learning_rate, weight_decay, shape][name] = p
+        # A step's decay is the rate times `weight_decay`, and stays as it is.
+        ratio = training.residual_lr_ratio if p in residual else 1.0
+        groups[kind, ratio * (own_lr or training.learning_rate), weight_decay / ratio, shape][name] = p
 
     def build(kind: str, lr: float, weight_decay: float, parameters: dict[str, nn.Parameter]) -> Optimizer:
         if kind == "muon":
