@@ -183,7 +183,7 @@ def _result(loop: TrainingLoop) -> TrainResult:
         ranks=loop.ranks.world_size,
         steps=state.step,
         tokens=state.step * training.batch_tokens,
-        parameters=base.parameters if base else sum(p.numel() for p in loop.trainer.model.parameters()),
+        parameters=(base or loop.config.model).parameters,
         seconds=round(loop.stopwatch.read(), 3),
         train_seconds=round(state.train_seconds, 3),
         valid_loss=own.loss if own else None,

@@ -142,12 +142,13 @@ def test_logprobs_cover_the_prompt_and_even_an_end_token(client, trained_run, mo
     assert ended.logprobs.token_logprobs[1:-1] == pytest.approx(alone.token_logprobs[1:], abs=1e-4)
 
 
-def test_a_start_token_takes_no_room_in_the_echoed_text(client):
+def test_a_start_token_takes_no_room_in_the_echoed_text(client, trained_run, monkeypatch):
+    (letter,) = load_model(trained_run).tokenizer.encode("x")
+    monkeypatch.setattr(generation, "_choose", lambda *_: letter)
     options = {"model": "run", "echo": True, "logprobs": 0, "max_tokens": 3, "temperature": 0}
     choice = client.completions.create(prompt="", **options).choices[0]
     tokens, offsets = choice.logprobs.tokens, choice.logprobs.text_offset
-    assert (tokens[0], offsets[:2]) == ("<|endoftext|>", [0, 0])
-    assert choice.text[offsets[-1] :] == tokens[-1]
+    assert (choice.text, tokens, offsets) == ("xxx", ["<|endoftext|>", "x", "x", "x"], [0, 0, 1, 2])
 
 
 def test_twenty_clients_at_once_each_get_their_own_answer(client, chat_model):

@@ -117,7 +117,9 @@ def test_bigrams_are_never_counted_past_the_first_group(tmp_path):
 
 
 def test_a_run_starts_ahead_and_the_micro_batch_changes_only_rounding(corpus, tmp_path):
-    plain = train(corpus, tmp_path / "plain", training__bigram_tokens=0, training__softmax_samples=0)
+    neither = {"training__bigram_tokens": 0, "training__softmax_samples": 0}
+    same_recipe = {"training__soft_tying": False, "training__residual_lr_ratio": 1}
+    plain = train(corpus, tmp_path / "plain", **neither, **same_recipe)
     whole, parted = (train(corpus, tmp_path / str(n), training__micro_batch=n) for n in (8, 3))
     assert metrics(whole.run)[0]["valid_loss"] < metrics(plain.run)[0]["valid_loss"] / 2
     assert whole.valid_loss < min(plain.valid_loss, metrics(whole.run)[0]["valid_loss"])
