@@ -207,7 +207,7 @@ class GPT(LanguageModel):
         weight = (self.embedding if self.head is None else self.head).weight
         if self.tie is None:
             return weight
-        rows = kernels.rms_norm(self.embedding.weight, self.training)
+        rows = kernels.rms_norm(self.embedding.weight.to(kernels.compute_dtype(weight)), self.training)
         return weight + F.linear(rows, self.tie * (_SOFT_TYING_GAIN / self.config.width))
 
     @torch.no_grad()
