@@ -3,6 +3,9 @@
 import torch
 import torch.distributed as dist
 from torch._dynamo.utils import counters
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
 from trainer_support import ROWS, random_batch, tiny_trainer
 
 from overnight.models.weights import trainable_weights
@@ -64,6 +67,17 @@ def warming_up_needs_no_more_memory_than_a_step_of_one_micro_batch():
     assert held == [False, False]
 
 
+def a_snapshot_is_whole_and_takes_no_coalesced_collective():
+    """Two of gloo's threads can free the name of such a collective twice, which aborts the rank."""
+    mesh = init_device_mesh("cpu", (2,))
+    wholes = {str(rows): torch.arange(3.0 * rows).view(rows, 3) for rows in (1, 4, 5)}
+    shards = {name: distribute_tensor(whole, mesh, [Shard(0)]) for name, whole in wholes.items()}
+    with CommDebugMode() as collectives:
+        copies = snapshot(shards, RANKS)
+    assert collectives.get_comm_counts() == {torch.ops.c10d.allgather_: 3}
+    torch.testing.assert_close(copies, wholes if RANKS.is_main else {})
+
+
 def compiling_works_with(sharded, **changes):
     counters.clear()
     trainer = tiny_trainer(
@@ -77,6 +91,7 @@ def compiling_works_with(sharded, **changes):
 ranks_divide_newton_schulz_and_keep_equal_weights()
 ranks_agree_on_a_micro_batch_when_one_runs_out_of_memory_in_its_backward_pass()
 warming_up_needs_no_more_memory_than_a_step_of_one_micro_batch()
+a_snapshot_is_whole_and_takes_no_coalesced_collective()
 compiling_works_with(sharded=False)
 compiling_works_with(sharded=True, training__optimizer="adamw")
 print("all checks passed")

@@ -72,7 +72,7 @@ def snapshot(tensors: Tensors, ranks: Ranks) -> Tensors:
     """Return whole copies on the main rank's CPU. All ranks must call this, since shards are gathered."""
     copies = {}
     for name, tensor in tensors.items():
-        whole = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+        whole = ranks.full_tensor(tensor)
         if ranks.is_main:
             copies[name] = whole.to("cpu", copy=True, memory_format=torch.contiguous_format)
     return copies

@@ -85,13 +85,28 @@ class Ranks:
         if self.world_size == 1:
             return own
         import torch
+
+        parts = self._all_gather_padded(own, rows)
+        return torch.cat([part[: len(self.share(rows, rank))] for rank, part in enumerate(parts)])
+
+    def full_tensor(self, tensor: "Tensor") -> "Tensor":
+        """Return the whole of a tensor that FSDP has sharded, and any other tensor as it is."""
+        if not hasattr(tensor, "to_local"):
+            return tensor
+        import torch
+
+        # DTensor's own method takes a coalesced collective, at whose end gloo's threads race and can corrupt the heap.
+        return torch.cat(self._all_gather_padded(tensor.to_local().detach(), len(tensor)))[: len(tensor)]
+
+    def _all_gather_padded(self, own: "Tensor", rows: int) -> list["Tensor"]:
+        import torch
         import torch.distributed as dist
 
         padded = own.new_zeros(-(-rows // self.world_size), *own.shape[1:])
         padded[: len(own)] = own
         parts = [torch.empty_like(padded) for _ in range(self.world_size)]
         dist.all_gather(parts, padded)
-        return torch.cat([part[: len(self.share(rows, rank))] for rank, part in enumerate(parts)])
+        return parts
 
     def share(self, rows: int, rank: int | None = None) -> range:
         """Return this or another rank's rows. Shares differ by one where the rows do not divide evenly."""
