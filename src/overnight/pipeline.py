@@ -9,6 +9,7 @@ from pathlib import Path
 from overnight.config import RunConfig, Settings
 from overnight.data.cache import TokenCache
 from overnight.data.loader.mixing import WeightedCache, sequences_from
+from overnight.data.loader.packing import tokens_per_epoch
 from overnight.errors import OvernightError, Stopped
 from overnight.evaluation.text import TextScore
 from overnight.models.device import Device, is_out_of_memory
@@ -162,13 +163,12 @@ def _source_results(loop: TrainingLoop, scores: list[TextScore | None]) -> list[
     config, base, results = loop.config, loop.run.base, []
     sequences = sequences_from(loop.sources, loop.state.step * config.batch_rows)
     before = (base.source_bits_per_byte if base else []) or [None] * len(scores)
-    # The tokens include the padding between conversations, so an epoch must too.
-    packed_epoch = loop.plan.packed_epoch if len(scores) == 1 else None
-    for part, text, count, score, bits_before in zip(
-        parts_of(config), loop.run.texts, sequences, scores, before, strict=True
+    for part, source, text, count, score, bits_before in zip(
+        parts_of(config), loop.sources, loop.run.texts, sequences, scores, before, strict=True
     ):
         tokens, loss = count * config.model.context, score.loss if score else None
-        epochs = tokens / (packed_epoch or text.size)
+        padded = tokens_per_epoch(source.cache, config.model.context) / source.cache.train_tokens
+        epochs = tokens / round(padded * text.size)
         results.append(SourceResult(part.name, part.share, tokens, epochs, loss, _bits(score), bits_before))
     return results
 

@@ -164,6 +164,12 @@ def test_a_new_model_is_warned_and_what_is_too_long_is_counted(tmp_path):
     assert "not on conversations" in refusal(overnight.analyze, result.run)
 
 
+def test_padding_does_not_count_towards_the_epochs_of_weighted_sources(faq, trained_run, tmp_path):
+    other = write_messages(tmp_path / "other.jsonl", [exchange(f"Is {n} odd?", str(n % 2)) for n in range(9)])
+    result = tune([faq, other], trained_run, tmp_path / "run", weights=[1, 1], epochs=2)
+    assert max(source.epochs for source in result.sources) == 2
+
+
 @posix_only
 def test_two_ranks_train_as_one_process_does(faq, corpus, trained_run, tmp_path):
     settings = QUICK | {"model.context": 64, "training.batch_tokens": 192, "training.device": "cpu"}

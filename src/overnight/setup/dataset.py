@@ -7,7 +7,7 @@ from overnight.data.cache import TokenCache, check_settings, is_cache, timing
 from overnight.data.cache.build import BuildRequest
 from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.prepare import build_request, is_prepared, prepare_cache
-from overnight.data.loader.packing import ConversationStream
+from overnight.data.loader.packing import tokens_per_epoch
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
@@ -47,9 +47,7 @@ class Dataset:
         """
         cache = cache or self.prepared
         if cache is not None:
-            tokens = cache.train_tokens
-            if context and cache.settings.conversations:
-                tokens = context * ConversationStream(cache, context, 0).sequences_per_epoch
+            tokens = tokens_per_epoch(cache, context) if context else cache.train_tokens
             held = tokens * cache.bytes_per_token
             all_there_is = self.prepared or cache.whole or self.absolute.train_tokens
             size = held if all_there_is else max(held, self.corpus.text_bytes)

@@ -4,7 +4,7 @@ import dataclasses
 
 from overnight.config import ModelSettings, RunConfig, Settings, validate_settings
 from overnight.data.cache.leaks import warn_of_leaks
-from overnight.data.loader.packing import ConversationStream
+from overnight.data.loader.packing import tokens_per_epoch
 from overnight.models.base import fetch_weights, is_hf
 from overnight.planning import resolve
 from overnight.planning.budgets import batch_and_tokens
@@ -132,10 +132,7 @@ def _resolve_again(
         def epoch_tokens() -> int:
             if plan.mixture_epoch or not plan.packed_epoch:
                 return plan.mixture_epoch or caches[0].train_tokens
-            return (
-                config.model.context
-                * ConversationStream(caches[0], config.model.context, 0).sequences_per_epoch
-            )
+            return tokens_per_epoch(caches[0], config.model.context)
 
         def total_tokens() -> int:
             epoch, per_token = epoch_tokens(), caches[0].bytes_per_token
