@@ -14,7 +14,9 @@ from support import stories, tiny_settings, write_jsonl
 
 import overnight
 from overnight.errors import Stopped
+from overnight.launch import skip_needless_collections
 
+skip_needless_collections()
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.

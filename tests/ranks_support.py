@@ -13,6 +13,8 @@ from support import wait_for
 _RUN_EACH = """
 import json, sys
 from overnight.cli import app
+from overnight.launch import skip_needless_collections
+skip_needless_collections()
 for arguments in json.loads(sys.argv[1]):
     app(arguments, standalone_mode=False)
 """

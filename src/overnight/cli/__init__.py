@@ -25,7 +25,7 @@ from overnight.cli.streams import guard_streams
 from overnight.cli.sweep import sweep
 from overnight.cli.train import train
 from overnight.errors import JobFailed, OvernightError
-from overnight.launch import STARTED_VARIABLE
+from overnight.launch import STARTED_VARIABLE, skip_needless_collections
 from overnight.training.ranks import under_torchrun
 
 app = typer.Typer(
@@ -78,6 +78,7 @@ def _own_options(
 def main() -> None:
     # Nothing has waited yet, so the CPU time used is the age of the process.
     os.environ.setdefault(STARTED_VARIABLE, str(time.time() - time.process_time()))
+    skip_needless_collections()
     guard_streams()
     try:
         try:

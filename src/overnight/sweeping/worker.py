@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 
 from overnight.comparison.folder import SweepFolder, Trial
 from overnight.errors import OvernightError, TrainingDiverged
+from overnight.launch import skip_needless_collections
 from overnight.pipeline import spend_budget
 from overnight.report.findings import divergence
 from overnight.report.history import History
@@ -83,5 +84,6 @@ def _serve(folder: SweepFolder) -> None:
 
 
 if __name__ == "__main__":
+    skip_needless_collections()
     with suppress(KeyboardInterrupt, BrokenPipeError):
         _serve(SweepFolder(sys.argv[1]))
