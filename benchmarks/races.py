@@ -137,6 +137,34 @@ def budgets_python() -> None:
     _budgets(["python-stdlib"], ["1m"])
 
 
+def _techniques(budget: str) -> None:
+    for name, settings in (
+        ("with", {}),
+        ("without", {"training.bigram_tokens": 0, "training.softmax_samples": 0}),
+    ):
+        result = train(*_wiki(), "--time", budget, settings=settings)
+        print(
+            f"--time {budget}, {name}: {result['valid_bits_per_byte']:.3f} bits per byte,"
+            f" {result['train_seconds']:.1f} s of steps in {result['wall']:.1f} s, {result['tokens']:,} tokens",
+            flush=True,
+        )
+
+
+def techniques_1m() -> None:
+    """A minute with and without bigram initialisation and the sampled softmax. All other choices are automatic."""
+    _techniques("1m")
+
+
+def techniques_400s() -> None:
+    """The same in two thirds of ten minutes."""
+    _techniques("400s")
+
+
+def techniques_20m() -> None:
+    """The same in two thirds of half an hour."""
+    _techniques("20m")
+
+
 def _wiki_race(recipe: str, steps: int) -> dict[str, Any]:
     """The first 2,500 articles, scored on the first 131,072 validation tokens."""
     import overnight
@@ -234,6 +262,9 @@ if __name__ == "__main__":
         neighbours_2m,
         budgets_wiki,
         budgets_python,
+        techniques_1m,
+        techniques_400s,
+        techniques_20m,
         wiki,
         classic_loss,
         classic_step,
