@@ -121,7 +121,7 @@ ADAMW_UPDATE_RMS = 0.2
 # ---- Bigram initialisation and the sampled softmax ----
 
 # Fitted to CPU runs of 20 s to 5 min on Wikipedia. Check: `races recipes-wiki`, `races neighbours-30s`.
-MAX_TRAINED_PER_COUNTED_TOKEN = 2  # A longer run learns as much of the bigrams by itself.
+MAX_TRAINED_PER_COUNTED_TOKEN = 2  # A longer run learns the bigrams by itself. Check: `races techniques-20m`.
 BIGRAM_SHARE_OF_TIME = 0.45  # For fitting and the final score together: both grow with the vocabulary.
 COUNTED_TOKENS_PER_VOCABULARY_TOKEN = 1000
 MIN_BIGRAM_VOCABULARY = 1024
