@@ -130,9 +130,7 @@ def _resolve_again(
         done = batch * read_train_state(checkpoint).step if checkpoint else 0
 
         def epoch_tokens() -> int:
-            if plan.mixture_epoch or not plan.packed_epoch:
-                return plan.mixture_epoch or caches[0].train_tokens
-            return tokens_per_epoch(caches[0], config.model.context)
+            return plan.mixture_epoch or tokens_per_epoch(caches[0], config.model.context)
 
         def total_tokens() -> int:
             epoch, per_token = epoch_tokens(), caches[0].bytes_per_token

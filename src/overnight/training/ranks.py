@@ -91,12 +91,14 @@ class Ranks:
 
     def full_tensor(self, tensor: "Tensor") -> "Tensor":
         """Return the whole of a tensor that FSDP has sharded, and any other tensor as it is."""
-        if not hasattr(tensor, "to_local"):
-            return tensor
         import torch
 
+        from overnight.models.weights import local_shard
+
+        if (own := local_shard(tensor)) is tensor:
+            return tensor
         # DTensor's own method takes a coalesced collective, at whose end gloo's threads race and can corrupt the heap.
-        return torch.cat(self._all_gather_padded(tensor.to_local().detach(), len(tensor)))[: len(tensor)]
+        return torch.cat(self._all_gather_padded(own.detach(), len(tensor)))[: len(tensor)]
 
     def _all_gather_padded(self, own: "Tensor", rows: int) -> list["Tensor"]:
         import torch
