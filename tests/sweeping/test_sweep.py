@@ -5,6 +5,7 @@ import shlex
 import shutil
 import signal
 import statistics
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,7 @@ from overnight.cli import app
 from overnight.comparison.folder import SweepFolder
 from overnight.errors import Stopped
 from overnight.planning import constants
+from overnight.reporter import Task
 from overnight.run import Run
 from overnight.training.validation import Validator
 
@@ -239,3 +241,18 @@ def test_budgets_that_would_read_unlike_parts_of_a_stream_share_one_cache(hub, a
         sweep("hf://datasets/acme/tales", tmp_path / "sweep", {"tokens": "256,20M"}, steps=None)
     small, large = SweepFolder(tmp_path / "sweep").runs()
     assert small.finished and small.plan.text.cache == large.plan.text.cache
+
+
+def test_progress_weighs_each_run_by_its_length(corpus, tmp_path):
+    bar, shares = Task(), {}
+
+    class Watcher(Recorder):
+        @contextmanager
+        def task(self, description, *given):
+            yield bar if description == "Sweeping" else Task()
+
+        def info(self, message):
+            shares[message[:6]] = bar.done
+
+    sweep(corpus, tmp_path, {"steps": [4, 12]}, steps=None, reporter=Watcher())
+    assert (shares["1 of 2"], shares["2 of 2"]) == pytest.approx((0.25, 1))

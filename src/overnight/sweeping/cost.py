@@ -24,12 +24,10 @@ def describe_cost(
     tokens = sum(choice.tokens for choice in choices)
     flops = sum(choice.tokens * choice.config.model.flops_per_token() for choice in choices)
     seconds = dollars = 0.0
-    for choice in choices:
-        batch = choice.config.training.batch_tokens
-        steps = choice.tokens / batch * machine.step_seconds(choice.workload, batch)
-        taken = choice.config.budget.time or steps / devices
+    for each in planned:
+        taken = each.seconds(machine, devices)
         seconds += taken
-        dollars += taken / 3600 * (choice.config.price or 0)
+        dollars += taken / 3600 * (each.choice.config.price or 0)
     cost = format_duration(max(1, seconds)) + (f" and {format_dollars(dollars)}" if dollars else "")
     if all(choice.config.budget.time for choice in choices):
         cost = f"{cost} in all, for roughly {format_count(tokens)} tokens"

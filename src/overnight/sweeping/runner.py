@@ -30,21 +30,24 @@ def finish_sweep(folder: SweepFolder, procs: int | None, train_timed: Train, rep
     reporter.info(describe_cost(folder, planned, machine, workers, min(workers, len(devices.gpus)) or 1))
     prepare_texts(folder, texts)
     trials, said = folder.pending(), set()
+    # Runs may differ in length many times over, so the time left cannot be told from their count.
+    work = {each.trial.name: each.seconds(machine) for each in planned}
+    total = sum(work[trial.name] for trial in trials)
     try:
-        with StopRequest(reporter) as stop, reporter.task("Sweeping", len(trials)) as task:
+        with StopRequest(reporter) as stop, reporter.task("Sweeping", 1, "fraction") as task:
             if workers > 1:
                 replies = train_side_by_side(folder, trials, devices.environments(workers), stop)
             else:
                 replies = _train_in_turn(folder, trials, train_timed if timed else None, stop)
             with closing(replies):
-                for reply in replies:
+                for done, reply in enumerate(replies, 1):
                     folder.update(reply.trial)
-                    task.advance()
+                    task.advance(work[reply.trial.name] / total)
                     for warning in reply.warnings:
                         if warning not in said:
                             said.add(warning)
                             reporter.warn(f"{reply.trial.name}: {warning}")
-                    reporter.info(f"{task.done:.0f} of {len(trials)}  {_outcome(folder, reply.trial)}")
+                    reporter.info(f"{done} of {len(trials)}  {_outcome(folder, reply.trial)}")
     except Stopped:
         reporter.info(f"Saved. Repeat the command to go on, or: {folder.command('resume')}")
         raise

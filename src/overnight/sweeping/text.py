@@ -38,6 +38,12 @@ class Planned:
         tokens = tokens_needed(budget, self.choice.tokens) or float("inf")
         return tokens * _SPARE_FOR_SPEED if budget.time else tokens
 
+    def seconds(self, machine: Machine, devices: int = 1) -> float:
+        """The time that it adds to a sweep on that many devices. A time budget takes them all."""
+        config, batch = self.choice.config, self.choice.config.training.batch_tokens
+        steps = self.choice.tokens / batch
+        return config.budget.time or steps * machine.step_seconds(self.choice.workload, batch) / devices
+
 
 @dataclass(frozen=True)
 class SharedText:
