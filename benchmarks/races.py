@@ -43,13 +43,19 @@ def shakespeare() -> None:
             return
 
 
+def _bought(result: dict[str, Any]) -> str:
+    return (
+        f"{result['valid_bits_per_byte']:.3f} bits per byte, {result['tokens']:,} tokens,"
+        f" {result['train_seconds']:.1f} s of steps in {result['wall']:.1f} s"
+    )
+
+
 def _recipes(*source: Any) -> None:
     for recipe, budget in ("portable", "1m"), ("classic", "3m"):
         result = train(*source, "--recipe", recipe, "--time", budget)
         waits = [row["data_wait"] for row in result["metrics"] if "data_wait" in row]
         print(
-            f"{recipe} --time {budget}: {result['valid_bits_per_byte']:.3f} bits per byte, {result['tokens']:,} tokens,"
-            f" {result['train_seconds']:.1f} s of steps in {result['wall']:.1f} s,"
+            f"{recipe} --time {budget}: {_bought(result)},"
             f" MFU {statistics.median(row['mfu'] for row in result['metrics'] if 'mfu' in row):.0%},"
             f" loading {statistics.mean(waits):.1%} of a step"
         )
@@ -121,8 +127,7 @@ def _budgets(source: list[Any], budgets: list[str]) -> None:
         predicted = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["tokens"]
         result = train(*source, "--time", budget)
         print(
-            f"--time {budget}: {result['valid_bits_per_byte']:.3f} bits per byte,"
-            f" {result['train_seconds']:.1f} s of steps in {result['wall']:.1f} s, {result['tokens']:,} tokens;"
+            f"--time {budget}: {_bought(result)};"
             f" predicted {predicted:,}: {predicted / result['tokens'] - 1:+.0%}"
         )
 
@@ -143,11 +148,7 @@ def _techniques(budget: str) -> None:
         ("without", {"training.bigram_tokens": 0, "training.softmax_samples": 0}),
     ):
         result = train(*_wiki(), "--time", budget, settings=settings)
-        print(
-            f"--time {budget}, {name}: {result['valid_bits_per_byte']:.3f} bits per byte,"
-            f" {result['train_seconds']:.1f} s of steps in {result['wall']:.1f} s, {result['tokens']:,} tokens",
-            flush=True,
-        )
+        print(f"--time {budget}, {name}: {_bought(result)}", flush=True)
 
 
 def techniques_1m() -> None:
