@@ -256,3 +256,9 @@ def test_progress_weighs_each_run_by_its_length(corpus, tmp_path):
 
     sweep(corpus, tmp_path, {"steps": [4, 12]}, steps=None, reporter=Watcher())
     assert (shares["1 of 2"], shares["2 of 2"]) == pytest.approx((0.25, 1))
+
+
+def test_runs_of_less_than_a_batch_are_refused_with_the_cause(corpus, tmp_path):
+    settings = SMALL | {"training.batch_tokens": 4096}
+    with pytest.raises(OvernightError, match="The budget is too small to start"):
+        sweep(corpus, tmp_path, {LR: [0.01, 0.02]}, settings, steps=None, epochs=0.001)

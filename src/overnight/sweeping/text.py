@@ -41,7 +41,7 @@ class Planned:
     def seconds(self, machine: Machine, devices: int = 1) -> float:
         """The time that it adds to a sweep on that many devices. A time budget takes them all."""
         config, batch = self.choice.config, self.choice.config.training.batch_tokens
-        steps = self.choice.tokens / batch
+        steps = max(1, self.choice.tokens / batch)
         return config.budget.time or steps * machine.step_seconds(self.choice.workload, batch) / devices
 
 
