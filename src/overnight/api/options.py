@@ -22,6 +22,7 @@ DATA_OPTIONS = {
         "text_field",
         "conversations",
         "assistant",
+        "sender",
         "lines",
         "documents",
         "dedup",

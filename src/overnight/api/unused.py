@@ -16,7 +16,7 @@ _PLAN = (
     f"preset price base budget.* analysis.* {_MODEL} data.sources data.valid data.tokenizer data.vocab_size"
     " data.conversations data.assistant"
     " data.encoding data.text_field data.documents data.max_bytes data.train_tokens data.shard_tokens"
-    " data.lines data.keep_markup data.extract"
+    " data.lines data.keep_markup data.extract data.sender"
     " training.optimizer training.precision training.compile training.parallel training.micro_batch"
     " training.activation_checkpointing training.bigram_tokens training.softmax_samples training.valid_bytes"
     " training.lora training.optimizer_bits training.base_bits data.dedup data.weights training.replay*"

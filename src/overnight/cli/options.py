@@ -43,6 +43,9 @@ Conversations = Annotated[
     bool, typer.Option("--conversations", help="Read conversations, even from files that could be text.")
 ]
 Assistant = Annotated[str | None, option("--assistant", "NAME", "Whom to imitate in a messenger's log.")]
+Sender = Annotated[
+    list[str] | None, option("--sender", "ADDRESS", "Of mail, take only this sender's. Repeat for several.")
+]
 Documents = Annotated[str | None, option("--documents", "N", "Take only the first N documents.")]
 Dedup = Annotated[bool, typer.Option("--dedup", help="Drop exact and near duplicates among the documents.")]
 ParseSpecial = Annotated[

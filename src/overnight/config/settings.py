@@ -11,6 +11,8 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    ValidationError,
+    WrapValidator,
     field_serializer,
     model_validator,
 )
@@ -19,6 +21,8 @@ from overnight.config.recipes import OPTIMIZERS, RECIPES, SCHEDULES, Recipe
 from overnight.units import parse_bytes, parse_count, parse_duration
 
 _MOST_WEIGHTS = 100
+# Caches that were made before these settings are still found.
+_LATER_DATA_SETTINGS = ("sender",)
 
 
 def _count(value: Any) -> Any:
@@ -76,6 +80,27 @@ def _one_of(table: Mapping[str, Any]) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _described_as(remedy: str) -> WrapValidator:
+    """Say what a value must be, in place of pydantic's words. Our own parsers have better ones already."""
+
+    def check(value: Any, validate: Any) -> Any:
+        try:
+            if isinstance(value, bool):  # Python would take True for 1.
+                raise ValueError(remedy)
+            return validate(value)
+        except ValidationError as error:
+            raise ValueError(error.errors()[0].get("ctx", {}).get("error", remedy)) from None
+
+    return WrapValidator(check)
+
+
+def _senders(value: Any) -> list[str]:
+    names = sorted({" ".join(name.lower().split()) for name in _listed(value)})
+    if not (names and all(names)):
+        raise ValueError("give an address, such as ann@example.com")
+    return names
+
+
 def _pair(value: Any) -> Any:
     return value.strip("()[] ").replace(",", " ").split() if isinstance(value, str) else value
 
@@ -128,13 +153,27 @@ def _sbatch_options(value: Any) -> list[str]:
     return options
 
 
-Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
-Whole = Annotated[int, BeforeValidator(_count), Field(ge=0)]
-Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0), PlainSerializer(_duration_text)]
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(ge=0, lt=1)]
+Count = Annotated[int, BeforeValidator(_count), Field(gt=0), _described_as("give a whole number above zero")]
+Whole = Annotated[int, BeforeValidator(_count), Field(ge=0), _described_as("give a whole number, 0 or more")]
+Seconds = Annotated[
+    float,
+    BeforeValidator(_duration),
+    Field(gt=0),
+    _described_as("give a duration above zero, such as 90s, 30m or 8h"),
+    PlainSerializer(_duration_text),
+]
+Positive = Annotated[float, Field(gt=0), _described_as("give a number above zero, such as 3 or 0.5")]
+Share = Annotated[float, Field(ge=0, lt=1), _described_as("give a number from 0 to below 1, such as 0.1")]
 Interval = Annotated[int | str, BeforeValidator(_steps_or_duration)]
-Dollars = Annotated[float, BeforeValidator(_dollars), Field(gt=0, le=1e12)]
+Dollars = Annotated[
+    float,
+    BeforeValidator(_dollars),
+    Field(gt=0, le=1e12),
+    _described_as(
+        "give dollars as a number above zero and up to 1e12, such as 4 or 0.50."
+        " For a machine that costs nothing, give only a time, such as --time 8h"
+    ),
+]
 Name = Annotated[str, BeforeValidator(str), Field(pattern=r"\S")]
 Strings = Annotated[list[str], BeforeValidator(_listed)]
 SlurmName = Annotated[str, Field(pattern=r"^[\w.,:@+-]+$")]
@@ -174,6 +213,7 @@ class DataSettings(Section):
     lines: bool = False
     keep_markup: bool = False
     extract: bool | None = None
+    sender: Annotated[list[str], BeforeValidator(_senders)] | None = None
     conversations: bool | None = None
     assistant: Name | None = None
     documents: Count | None = None
@@ -186,6 +226,11 @@ class DataSettings(Section):
     @property
     def text_fields(self) -> list[str]:
         return _listed(self.text_field or [])
+
+    def identity(self) -> dict[str, Any]:
+        """Return the settings that decide a cache's tokens. A later one counts only where it is given."""
+        unset = {name for name in _LATER_DATA_SETTINGS if getattr(self, name) is None}
+        return self.model_dump(exclude={"train_tokens", "workers", *unset})
 
 
 class ChatSettings(Section):

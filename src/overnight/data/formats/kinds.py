@@ -63,6 +63,7 @@ EXTRACTORS = {
     "mbox": Extractor("mail:read_mailbox", "mbox mbx"),
     "subtitles": Extractor("subtitles:read", "srt vtt ass ssa"),
 }
+MAIL = ("eml", "mbox")
 _EXTRACTOR_BY_SUFFIX = {suffix: name for name, each in EXTRACTORS.items() for suffix in each.suffixes.split()}
 # The line before each message. A body's own "From " lines, which not every program escapes, have no header below.
 MBOX_SEPARATOR = re.compile(rb"^From (?:.{0,200}\d:\d\d.{0,60}|\S{0,100} ?\r?)\n(?=[!-9;-~]+:)", re.M)
