@@ -1,6 +1,5 @@
 """Extraction on every core, ahead of the reader, and only once for a file that has not changed."""
 
-import hashlib
 import json
 import os
 import signal
@@ -14,7 +13,7 @@ from pathlib import Path
 from overnight import files
 from overnight.data import extraction
 from overnight.data.disk import writing
-from overnight.data.extraction import faults
+from overnight.data.extraction import faults, store
 from overnight.data.extraction.entries import Entry, Job, read_entry, read_texts
 from overnight.data.extraction.faults import Unreadable
 from overnight.data.formats.kinds import EXTRACTORS, is_compressed
@@ -31,8 +30,8 @@ def jobs_for(name: str, path: str, size: int, version: str, kind: str, encoding:
     if kind == "mbox" and size > MAILBOX_PART_BYTES and not is_compressed(name):
         parts = [(start, start + MAILBOX_PART_BYTES) for start in range(0, size, MAILBOX_PART_BYTES)]
     encoding = "utf-8" if extractor.is_binary else encoding
-    folder, stamp = files.home() / "extracted", f"{size} {version} {extraction.version()}"
-    keys = (hashlib.sha256(ascii([path, encoding, part]).encode()).hexdigest()[:32] for part in parts)
+    folder, stamp = store.folder(), f"{size} {version} {extraction.version()}"
+    keys = (store.entry_name(name, path, encoding, part) for part in parts)
     return [
         Job(name, path, extractor.reader, encoding, part, f"{folder}{os.sep}{key}", stamp)
         for part, key in zip(parts, keys, strict=True)
@@ -133,8 +132,7 @@ class Pool:
 
     def _process(self, job: Job) -> subprocess.Popen[bytes]:
         if not getattr(self._own, "process", None):
-            with writing(Path(job.entry)):
-                pass  # It makes the folder.
+            store.create()
             with self._lock:
                 if self._closed:
                     raise CancelledError
@@ -144,6 +142,7 @@ class Pool:
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                     env=os.environ | {"PYTHONPATH": os.pathsep.join(str(each) for each in sys.path if each)},
+                    umask=0o077,
                     start_new_session=True,  # The terminal's signals are for this process, which ends the other.
                 )
                 self._processes.append(self._own.process)

@@ -8,6 +8,7 @@ from overnight import files
 from overnight.config import DataSettings
 from overnight.data import extraction
 from overnight.data.documents import DocumentBatch, batches_of
+from overnight.data.extraction import store
 from overnight.data.extraction.entries import Job
 from overnight.data.extraction.faults import Reason, Unreadable
 from overnight.data.extraction.pool import Pool, jobs_for
@@ -157,6 +158,6 @@ def _listed(names: list[str]) -> str:
     if len(names) <= _MOST_NAMES:
         return ", ".join(names)
     text = "".join(f"{name}\n" for name in names)
-    path = files.home() / "extracted" / f"skipped-{hashlib.sha256(text.encode()).hexdigest()[:8]}.txt"
+    path = store.create() / f"skipped-{hashlib.sha256(text.encode()).hexdigest()[:8]}.txt"
     files.write_text(path, text)
     return f"{', '.join(names[:3])} and the others that {path} lists"
