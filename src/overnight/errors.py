@@ -10,11 +10,14 @@ import sys
 from collections.abc import Iterable
 from types import ModuleType
 
+from overnight.addresses import redacted
+
 
 class OvernightError(Exception):
     """Something that the user can put right. The command exits 2 with this text and no traceback."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
+        cause, remedy = redacted(cause), redacted(remedy)
         super().__init__(cause, remedy)
         self.cause = cause
         self.remedy = remedy

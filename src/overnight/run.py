@@ -58,6 +58,8 @@ class TextRecord:
     text_version: str | None = None
     source_tokens: int | None = None
     """It estimates all that a mixture's source has, if the cache holds only a part."""
+    remote_versions: list[str] = field(default_factory=list)
+    """The commits and ETags of its remote files, which a rebuilt cache keeps to."""
 
     @property
     def size(self) -> int:
@@ -150,6 +152,10 @@ class TrainResult:
     sample_before: str | None = None
     base_run: str | None = None
     """The pretrained run that `--chat` keeps."""
+    answers_asked: int | None = None
+    """Under 1,000 conversations, a run ends by asking the model its training questions."""
+    answers_recalled: int | None = None
+    """The answers that greedy decoding gives back word for word."""
 
 
 @dataclass(frozen=True)
