@@ -12,7 +12,7 @@ from pathlib import Path
 from overnight.config import DataSettings
 from overnight.data.documents import whole_documents
 from overnight.data.formats import explain_read_errors, kind_by_content
-from overnight.data.formats.kinds import EXTRACTORS, KINDS, MARKDOWN, Kind, kind_of, suffix_of
+from overnight.data.formats.kinds import EXTRACTORS, KINDS, MAIL, MARKDOWN, Kind, kind_of, suffix_of
 from overnight.data.layout import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.sources import local
 from overnight.data.sources.catalogue import catalogue, catalogue_name
@@ -250,6 +250,8 @@ def refuse_unused_options(sources: list[Source], valid: list[Source], settings: 
         )
     refuse_unused_assistant(sources, settings.replace(conversations=True))
     sources = sources + valid
+    if settings.sender and not any(file.extractor in MAIL for file in _users_files(sources)):
+        raise OvernightError("--sender chooses among mail, and none was given.", "Leave it out.")
 
     def kinds() -> Iterator[Kind | None]:
         return (_kind(file, settings) for file in _users_files(sources))
