@@ -9,18 +9,48 @@ import numpy as np
 from overnight.config import RunConfig, Settings
 from overnight.data.cache import TokenCache
 from overnight.data.loader.packing import ConversationStream, conversation_spans
+from overnight.data.sources.conversations import mostly_conversations
 from overnight.data.tokenizer import Tokenizer
-from overnight.errors import shell_command
+from overnight.errors import OvernightError, shell_command
 from overnight.planning.constants import CHAT_CONTEXT_RANGE, CONVERSATIONS_THAT_FIT, USUAL_CHAT_CONTEXT
 from overnight.planning.fine_tuning import text_words
 from overnight.planning.sizes import longest_context
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
+from overnight.setup.mixture import Mixture
 from overnight.units import format_amount
 
 USUAL_CHAT_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SHOWN_CHARACTERS, _SHOWN_PARTS = 400, 6
 _MOST_EPOCHS = 30
+
+
+def open_for_base(settings: Settings, tokenizer: Tokenizer, reporter: Reporter) -> Mixture:
+    """Open the sources. For a chat model, those that can be read both as text and as conversations are the latter."""
+    mixture = Mixture(settings, reporter)
+    if not _is_chat_model(tokenizer) or not all(
+        not each.prepared and mostly_conversations(each.corpus.sources, each.absolute, reporter)
+        for _, each in mixture.own
+    ):
+        return mixture
+    try:
+        return Mixture(settings.replace(data=settings.data.replace(conversations=True)), reporter)
+    except OvernightError as error:
+        command = shell_command(
+            "overnight", "train", *text_words(settings.data), "--from", str(settings.base)
+        )
+        remedy = error.remedy
+        if "--assistant" in remedy:
+            remedy = f"To imitate one of them: {command} --assistant NAME"
+        raise OvernightError(
+            f"{settings.base} is a chat model, so it is tuned on conversations. {error.cause}",
+            f"{remedy}\nTo train on the bare text: {command} --set data.conversations=false",
+        ) from None
+
+
+def _is_chat_model(tokenizer: Tokenizer) -> bool:
+    """Some bases, such as Qwen's, come with their instruct model's template, and do not stop at its end token."""
+    return (chat := tokenizer.chat) is not None and set(chat.end_ids) == set(chat.template.eos_ids)
 
 
 def with_fitting_context(
@@ -52,8 +82,7 @@ def _power_of_two_above(length: float) -> int:
 
 def with_markers(record: BaseRecord, tokenizer: Tokenizer) -> BaseRecord:
     """Record the markers that a base with this tokenizer has never been trained on."""
-    # Some bases, such as Qwen's, come with their instruct model's template, and do not stop at its end token.
-    if (chat := tokenizer.chat) and set(chat.end_ids) == set(chat.template.eos_ids):
+    if _is_chat_model(tokenizer):
         return record
     tuned = tokenizer.for_chat()
     assert tuned.chat

@@ -29,7 +29,7 @@ def read_file(file: Opened) -> Iterator[DocumentBatch]:
             check_file_signature(
                 file.name, start, may_be_markup=kind not in TABLES and not is_compressed(file.name)
             )
-            name = KINDS[kind or kind_by_content(file)].reader
+            name = KINDS[kind_in(file)].reader
         reader = pkgutil.resolve_name(f"{__name__}.{name}")
         suffix = suffix_of(file.name)
         for batch in reader(file):
@@ -45,6 +45,11 @@ def explain_read_errors(file: Opened) -> Iterator[None]:
         raise OvernightError(
             f"{file.name} cannot be read: {error}", "It may be damaged or cut short: fetch or save it again."
         ) from None
+
+
+def kind_in(file: Opened) -> str:
+    """Return the key in `KINDS` that the file is read by."""
+    return kind_of(file.name) or kind_by_content(file)
 
 
 def kind_by_content(file: Opened) -> str:

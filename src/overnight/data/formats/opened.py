@@ -41,7 +41,7 @@ class Opened:
     text_fields: Sequence[str] = ()
     workers: Workers | None = None  # Threads that a reader may use.
     findings: notes.Findings = field(default_factory=dict)
-    conversations: bool = False  # Each document is a conversation.
+    conversations: bool | None = False  # Each document is a conversation. None: text, unless that loses much.
     assistant: str | None = None  # Whom to imitate in a messenger's log.
     keep_markup: bool = False
 

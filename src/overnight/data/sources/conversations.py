@@ -67,6 +67,26 @@ def refuse_unused_assistant(sources: list[Source], settings: DataSettings) -> No
         )
 
 
+def mostly_conversations(sources: list[Source], settings: DataSettings, reporter: Reporter) -> bool:
+    """Tell whether sources that can be read as text could be read as conversations too, going by the largest file."""
+    if settings.conversations is not None or settings.text_field or settings.lines:
+        return False
+    if any(source.conversations is not None for source in sources):
+        return False
+    file, source = max(
+        ((file, each) for each in sources for file in each.files), key=lambda pair: pair[0].size
+    )
+    if file.extractor or file.ours or kind_of(file.name) == "source":
+        return False
+    with (
+        Reading([source], settings, reporter) as reading,
+        reading.downloads.open(file, in_part=source.streamed)
+        if file.url
+        else Path(file.name).open("rb") as raw,
+    ):
+        return holds(opened(file, raw, settings)) is not None
+
+
 def holds_remote_conversations(source: Source, settings: DataSettings, reporter: Reporter) -> bool:
     """Read the start of the first remote table, which finding the sources never does."""
     if settings.conversations is not None or settings.text_field:
