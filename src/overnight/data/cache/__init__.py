@@ -33,7 +33,7 @@ from overnight.units import format_count
 
 FORMAT = 1
 # Raise this when the same documents and settings give another tokenizer, validation split or stream.
-BUILD_VERSION = 2
+BUILD_VERSION = 3
 TEXT_VERSION = f"{READER_VERSION}.{BUILD_VERSION}"
 # The checksums that this process has computed, by path and modification time.
 _checksums: dict[tuple[Path, int], str] = {}
@@ -249,6 +249,7 @@ def check_settings(cache: TokenCache, settings: DataSettings) -> None:
         "extract": None if made.extract is None else settings.extract,
         "conversations": settings.conversations if made.conversations else settings.conversations or None,
         "assistant": settings.assistant,
+        "sender": settings.sender,
         "documents": settings.documents,
         "dedup": settings.dedup or None,
         "max_bytes": settings.max_bytes,

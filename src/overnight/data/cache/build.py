@@ -44,6 +44,8 @@ from overnight.units import format_amount, format_bytes
 
 SURVEY, DRAFT = "survey.json", "cache"
 _TRIAL_VALID_BYTES = 1_000_000
+# What is held out is never learned, and in a short list of facts every row counts.
+FEWEST_CONVERSATIONS_TO_SPLIT = 1000
 ALPHABET_BYTES = 1 << 30  # Of streamed text. It covers the largest trial.
 
 
@@ -272,7 +274,7 @@ class _Build:
     def _split(self, index: DuplicateIndex) -> ValidationSplit:
         reading, size = self.reading, self.settings.valid_size
         with files.publishing(self.folder / VALIDATION) as path:
-            if size == 0:
+            if size == 0 or (size is None and not self.valid_files and self._has_few_conversations(index)):
                 return split_from([], path)
             if not self.valid_files:
                 if self.settings.conversations:
@@ -293,6 +295,15 @@ class _Build:
                     f"There is no text in {self.valid_files[0].name}.", "Give --valid other text."
                 )
             return split
+
+    def _has_few_conversations(self, index: DuplicateIndex) -> bool:
+        if not self.settings.conversations:
+            return False
+        count: float = index.documents - index.duplicates()
+        streamed = self.reading.whole_stages < len(self.reading.stages)
+        if streamed and index.text_bytes >= HEAD_BYTES:  # Only the start of the stream has been counted.
+            count *= max(1, self.corpus.text_bytes / index.text_bytes)
+        return count < FEWEST_CONVERSATIONS_TO_SPLIT
 
     def _surveyed(self) -> Iterator[DocumentBatch]:
         """Read the text again that validation text is chosen from."""

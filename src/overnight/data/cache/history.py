@@ -43,8 +43,8 @@ def may_read_differently(cache: TokenCache, earlier_documents: int, earlier_byte
         return True
     if resized and earlier_bytes is not None:
         return False
-    # The libraries that extract documents change, and Markdown has lost its front matter.
-    if made.settings.extract or any(map(_has_front_matter, names)):
+    # The libraries that extract documents change, as do chat templates' masks. Markdown has lost its front matter.
+    if made.settings.extract or made.settings.conversations or any(map(_has_front_matter, names)):
         return True
     # JSON's wrappers and the quotes of delimited files are read differently.
     tables = [name for name in names if kind_of(name) in ("json", "csv", None)]

@@ -20,10 +20,18 @@ from overnight.data.cache import (
     is_cache,
     text_version,
 )
-from overnight.data.cache.build import DRAFT, SURVEY, BuildRequest, build, origins
+from overnight.data.cache.build import (
+    DRAFT,
+    FEWEST_CONVERSATIONS_TO_SPLIT,
+    SURVEY,
+    BuildRequest,
+    build,
+    origins,
+)
 from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.validation import requested_bytes
 from overnight.data.disk import locked, require_space, writing
+from overnight.data.extraction import store
 from overnight.data.layout import capacity_for
 from overnight.data.sources.corpus import Corpus, pinned_tokenizer
 from overnight.data.sources.reading import trial_bytes
@@ -78,17 +86,31 @@ def prepare_cache(
                 with _work_folder(stem, identity) as work:
                     _check_space(request, work)
                     files.publish(build(request, work, reporter), destination)
-                return _with_duplicates_told(TokenCache.open(destination), reporter)
+                return _handed_over(TokenCache.open(destination), corpus, reporter)
         cache = found
     reporter.info(f"Reusing the cache {cache.path}")
     for note in cache.manifest.notes:
         reporter.warn(note)
     if verify:
         cache.verify(reporter)
-    return _with_duplicates_told(cache, reporter)
+    return _handed_over(cache, corpus, reporter)
 
 
-def _with_duplicates_told(cache: TokenCache, reporter: Reporter) -> TokenCache:
+def _handed_over(cache: TokenCache, corpus: Corpus, reporter: Reporter) -> TokenCache:
+    """Tie the extracted text to the cache, and say what the cache does with the text unasked."""
+    with_documents = (source for source in corpus.sources + corpus.valid if source.has_documents)
+    store.keep_for(
+        cache.path, [file.name for each in with_documents for file in each.files if file.extractor]
+    )
+    if (
+        cache.settings.conversations
+        and cache.settings.valid_size is None
+        and not cache.manifest.held_out.size
+    ):
+        reporter.info(
+            f"With under {FEWEST_CONVERSATIONS_TO_SPLIT:,} conversations, all are learned and none is held out."
+            " For a validation score: --set data.valid_size=5%"
+        )
     if cache.settings.dedup:
         dropped, sources = cache.manifest.duplicates_dropped, ", ".join(cache.settings.sources)
         examples = (
@@ -184,7 +206,7 @@ def identity_of(request: BuildRequest) -> str:
     facts = [
         FORMAT,
         text_version(request.settings),
-        request.settings.model_dump(exclude={"train_tokens", "workers"}),
+        request.settings.identity(),
         request.tokenizer and request.tokenizer.to_json(),
         request.trial,
         [(file.name, file.size, file.version) for source in sources for file in source.files],
@@ -206,6 +228,12 @@ def _existing(out: Path, corpus: Corpus, settings: DataSettings, tokens: int | N
     check_settings(cache, settings.replace(vocab_size=None))
     remedy = "A cache never changes. Prepare another with a new --out, or delete this one."
     made = cache.manifest
+    if made.text_version != text_version(corpus.absolute):
+        raise OvernightError(
+            f"The cache {cache.path} was made by another version of overnight or of its `documents` extra, which"
+            " read files differently: it may hold text that is now left out, or that was misread.",
+            "Prepare another with a new --out, or delete this one if no run is using it.",
+        )
     for sources, then in ((corpus.sources, made.train_files), (corpus.valid, made.valid_files)):
         # Remote sources are pinned by the settings, and listing them might need the network.
         now = origins(file for source in sources if not source.download_count for file in source.files)

@@ -70,6 +70,10 @@ class DuplicateIndex:
     def documents(self) -> int:
         return len(self._digests)
 
+    @property
+    def text_bytes(self) -> int:
+        return int(np.asarray(self._sizes).sum())
+
     def duplicates(self) -> int:
         return self.documents - sum(map(len, self._distinct_sizes()))
 
