@@ -58,6 +58,8 @@ class TextRecord:
     text_version: str | None = None
     source_tokens: int | None = None
     """It estimates all that a mixture's source has, if the cache holds only a part."""
+    kept_validation: bool = False
+    """Whether the cache was built around the run's own validation text, and made no split."""
     remote_versions: list[str] = field(default_factory=list)
     """The commits and ETags of its remote files, which a rebuilt cache keeps to."""
 
@@ -82,6 +84,8 @@ class Plan:
     mixture_epoch: int | None = None
     packed_epoch: int | None = None
     """The tokens in the sequences that conversations are packed into."""
+    cut_for_time: bool | None = None
+    """Whether a time budget chose `data.max_bytes`. The first runs of this format do not say."""
 
     @property
     def epoch_tokens(self) -> int:
@@ -187,6 +191,7 @@ class Run:
         self.report_path = self.path / "report.html"
         self.analysis_path = self.path / "analysis.json"
         self.checkpoints_path = self.path / "checkpoints"
+        self.held_out_path = self.path / "held-out"
         self.lock_path = self.path / ".lock"
         self.base_path = self.path / "base"
         self.pretrained_path = self.path / "pretrained"
