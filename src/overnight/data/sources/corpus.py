@@ -11,7 +11,7 @@ from pathlib import Path
 
 from overnight.config import DataSettings
 from overnight.data.documents import whole_documents
-from overnight.data.formats import explain_read_errors, kind_by_content
+from overnight.data.formats import explain_read_errors, kind_in
 from overnight.data.formats.kinds import EXTRACTORS, KINDS, MAIL, MARKDOWN, Kind, kind_of, suffix_of
 from overnight.data.layout import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.sources import local
@@ -220,12 +220,12 @@ def _kind(file: SourceFile, settings: DataSettings) -> Kind | None:
     if file.extractor and is_extracted(file, settings):
         is_utf8 = file.extractor == "ipynb"  # Always, so --encoding has no say.
         return Kind("", "", is_binary=is_utf8 or EXTRACTORS[file.extractor].is_binary)
-    if (kind := kind_of(file.name)) or file.url:
+    if (kind := kind_of(file.name)) not in (None, "plain") or file.url:
         return KINDS.get(kind or "")
     with suppress(OSError, OvernightError), Path(file.name).open("rb") as raw:
         reader = opened(file, raw, settings)
         with explain_read_errors(reader):
-            return KINDS[kind_by_content(reader)]
+            return KINDS[kind_in(reader)]
     return None
 
 

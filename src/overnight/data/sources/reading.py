@@ -47,7 +47,7 @@ def trial_bytes(tokens: int) -> int:
 
 
 def opened(file: SourceFile, raw: Any, settings: DataSettings, workers: Workers | None = None) -> Opened:
-    reader = Opened(file.name, raw, workers=workers, conversations=bool(settings.conversations))
+    reader = Opened(file.name, raw, workers=workers, conversations=settings.conversations)
     if not file.ours:
         reader.encoding, reader.text_fields = settings.encoding, settings.text_fields
         reader.assistant, reader.keep_markup = settings.assistant, settings.keep_markup
