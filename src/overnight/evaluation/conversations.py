@@ -31,19 +31,24 @@ class _Scored(NamedTuple):
 
 
 class ScoredConversations:
-    """This stands in for `PackedText`. Each conversation is scored alone, and as far as the context reaches."""
+    """This stands in for `PackedText`. Each example is scored alone, and as far as the context reaches."""
 
     def __init__(self, conversations: Iterable[Conversation], tokenizer: Tokenizer, context: int) -> None:
         chat = tokenizer.require_chat()
-        rows, self._read_bytes = [], 0
+        rows = list[_Scored]()
+        self._read_bytes = self.conversations = 0
         for conversation in conversations:
+            earlier = len(rows)
             with suppress(TemplateRefusal):
-                ids, learned = (each[: context + 1] for each in chat.training_ids([conversation])[0])
-                if end := np.flatnonzero(learned).max(initial=0):
-                    said = ids[learned & ~np.isin(ids, chat.end_ids)]
-                    targets = np.where(learned, ids, UNSCORED)[1 : end + 1]
-                    rows.append(_Scored(ids[:end], targets, tokenizer.decode(said)))
-                    self._read_bytes += sum(len(each["content"].encode()) for each in conversation)
+                for encoded in chat.training_ids([conversation]):
+                    ids, learned = (each[: context + 1] for each in encoded)
+                    if end := np.flatnonzero(learned).max(initial=0):
+                        said = ids[learned & ~np.isin(ids, chat.end_ids)]
+                        targets = np.where(learned, ids, UNSCORED)[1 : end + 1]
+                        rows.append(_Scored(ids[:end].copy(), targets, tokenizer.decode(said)))
+            if len(rows) > earlier:
+                self.conversations += 1
+                self._read_bytes += sum(len(each["content"].encode()) for each in conversation)
         self._keep(rows)
 
     def __len__(self) -> int:
@@ -110,7 +115,7 @@ class ConversationScorer:
         for batch in batches:
             context = min(loaded.model.context, LONGEST_WINDOW)
             scored = ScoredConversations(map(from_document, batch.texts), loaded.tokenizer, context)
-            skipped += len(batch.texts) - len(scored)
+            skipped += len(batch.texts) - scored.conversations
             if scored:
                 with scoring(loaded.device):
                     added = scored.score(scored.nats(loaded))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from overnight.data.tokenizer.examples import without_thought
 from overnight.errors import OvernightError
 from overnight.evaluation.grading import grade_number, grade_words
 from overnight.evaluation.results import Result
@@ -70,7 +71,8 @@ def generate_replies(loaded: LoadedModel, task: OpenTask, max_tokens: int | None
     written = dict(zip(rows, generate_together(list(rows.values()), progress), strict=True))
     texts = [written.get(number, "").strip() for number in range(len(task.examples))]
     grade = grade_number if task.numeric else grade_words
-    grades = [grade(text, question.answer) for text, question in zip(texts, task.examples, strict=True)]
+    pairs = zip(map(without_thought, texts), task.examples, strict=True)
+    grades = [grade(text, without_thought(question.answer)) for text, question in pairs]
     by_metric = {metric: np.array([each[metric] for each in grades]) for metric in grades[0]}
     return Replies(task, texts, by_metric, _notes(loaded, list(rows.values()), refusals))
 

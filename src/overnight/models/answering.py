@@ -2,7 +2,7 @@
 
 import dataclasses
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -37,9 +37,21 @@ class Reply(Continuation):
         if (least := len(self._history.prompt(1))) >= context:
             raise PromptTooLong("The last message, with its template and any system prompt,", least, context)
         ids, self.dropped_messages = self._history.within(context - min(sampling.max_tokens, context // 4))
+        self._lead = chat.lead(self._history.messages(1))
         loaded.tokenizer.require_row(max(ids, default=0))
         sampling = dataclasses.replace(sampling, max_tokens=min(sampling.max_tokens, context - least))
         super().__init__(loaded, ids or [loaded.tokenizer.start_id], sampling, ends=chat.end_ids, stop=stop)
+
+    def _text_of(self, ids: Iterable[int]) -> Iterator[str]:
+        """Leave out what the template has every answer begin with, such as the end of an empty thought."""
+        pieces, start = super()._text_of(ids), ""
+        for piece in pieces:
+            start += piece
+            if start == self._lead or not self._lead.startswith(start):
+                break
+        if start := start.removeprefix(self._lead):
+            yield start
+        yield from pieces
 
     def _slid(self, window: list[int]) -> list[int]:
         return self._history.within(self._loaded.model.context * 3 // 4 - len(self.ids))[0] + self.ids
@@ -53,7 +65,8 @@ class _History:
         first = next((at for at, role in enumerate(roles) if role != "system"), len(roles))
         later = (at for at in range(first + 1, len(roles)) if roles[at] == "user" != roles[at - 1])
         self._starts = starts = [first, *later]
-        self.prompt = cache(lambda turns: chat.prompt_ids([*messages[:first], *messages[starts[-turns] :]]))
+        self.messages = lambda turns: [*messages[:first], *messages[starts[-turns] :]]
+        self.prompt = cache(lambda turns: chat.prompt_ids(self.messages(turns)))
 
     def within(self, room: int) -> tuple[list[int], int]:
         """Return the prompt of as many turns as fit, and how many messages it lacks."""

@@ -21,7 +21,9 @@ BRACKETS = """{{ bos_token }}{% for m in messages %}
 
 words = st.sampled_from(["\n", " ", "The miller", "é", "中", "👩‍👩‍👧", "assistant", "{{ 1 }}", "<|im_", "."])
 texts = st.lists(words, max_size=5).map("".join)
-conversations = st.lists(st.tuples(texts, texts), min_size=1, max_size=3).map(
+# White space at an answer's start may fuse with the prompt's last token, which training does not allow.
+answers = texts.map(lambda text: f"A{text}")
+conversations = st.lists(st.tuples(texts, answers), min_size=1, max_size=3).map(
     lambda pairs: exchange(*sum(pairs, ()))
 )
 
@@ -83,7 +85,7 @@ def test_the_loss_is_on_answers_and_their_end_tokens(instruct, brackets):
     messages = exchange("Say yes.", "yes", "yes", "No, no.")
     ((ids, learned),) = instruct.chat.training_ids([messages])
     assert instruct.decode(ids[learned]) == "yes<|im_end|>No, no.<|im_end|>"
-    assert Tokenizer.named(brackets).chat.training_text(messages)[1::2] == ["yes </s>", "No, no. </s>"]
+    assert Tokenizer.named(brackets).chat.training_text(messages)[1::2] == [" yes </s>", " No, no. </s>"]
 
 
 def test_a_marker_in_a_message_stays_text(instruct):
@@ -103,22 +105,3 @@ def test_a_saved_tokenizer_keeps_its_template_only_once_it_is_for_chat(brackets,
         assert (loaded.chat and loaded.chat.template) == template and loaded.bos_ids == named.bos_ids
     assert loaded.for_chat().to_json() == loaded.to_json()
     assert "No system prompt" in refusal(loaded.chat.prompt_ids, [{"role": "system", "content": "a"}])
-
-
-def test_a_template_that_cuts_up_answers_or_ends_none(brackets, tmp_path):
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        write(tmp_path / name, (brackets / name).read_bytes())
-    source = "{% for m in messages %}{{ m.role }}: {{ m.content.split('</think>')[-1] }};{% endfor %}"
-    write(tmp_path / "chat_template.jinja", source + "{{ 'assistant: ' if add_generation_prompt }}")
-    parts = Tokenizer.named(tmp_path).chat.training_text(exchange("Who?", "<think>Hm.</think>A fox"))
-    assert parts == ["user: Who?;assistant: ", "A fox</s>", ";"]
-
-
-def test_an_empty_thought_that_no_prompt_holds_is_learned(brackets, tmp_path):
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        write(tmp_path / name, (brackets / name).read_bytes())
-    thought = "{{ '<think>\\n\\n</think>\\n\\n' if loop.last and m.role == 'assistant' }}"
-    source = "{% for m in messages %}{{ m.role }}: " + thought + "{{ m.content }}</s>{% endfor %}"
-    write(tmp_path / "chat_template.jinja", source + "{{ 'assistant: ' if add_generation_prompt }}")
-    parts = Tokenizer.named(tmp_path).chat.training_text(exchange("Who?", "A fox", "Where?", "Here"))
-    assert parts[1::2] == ["A fox</s>", "<think>\n\n</think>\n\nHere</s>"]

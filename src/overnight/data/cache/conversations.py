@@ -1,8 +1,9 @@
 """What differs in a cache of conversations: the validation split is by prompt, and tokens carry flags."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +15,26 @@ from overnight.data.documents import DocumentBatch
 from overnight.data.layout import NOT_LEARNED, STARTS_CONVERSATION
 from overnight.data.tokenizer import Tokenizer
 from overnight.data.tokenizer.chat import Encoded, TemplateRefusal
+from overnight.data.tokenizer.examples import Example, is_learned
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.units import format_amount
 
 # What is held out is never learned, and in a list of facts every row counts.
 _VALID_SHARE, _MOST_VALID_CONVERSATIONS, _FEWEST_TO_SPLIT = 0.05, 1000, 5
+# Examples that repeat their history can be far longer than a batch, and encoding takes much memory.
+_CHARACTERS_AT_ONCE = 4_000_000
 
 
 def as_prose(batch: DocumentBatch) -> DocumentBatch:
     """Return the text that a tokenizer is learned from, under the documents' own digests."""
-    texts = [
-        "".join(f"{each['role']}\n{each['content']}\n" for each in from_document(text)).encode()
-        for text in batch.texts
-    ]
+    texts = ["".join(map(_prose_of, from_document(text))).encode() for text in batch.texts]
     return DocumentBatch(texts, kind=batch.kind, _digests=batch.digests)
+
+
+def _prose_of(message: dict[str, Any]) -> str:
+    thought = f"<think>\n{message['reasoning_content']}\n</think>\n" if "reasoning_content" in message else ""
+    return f"{message['role']}\n{thought}{message['content']}\n"
 
 
 def split_by_prompt(
@@ -76,19 +82,44 @@ class ConversationEncoder:
         # Several threads encode, and appending is safe among them.
         self._refusals: list[TemplateRefusal] = []
         self._overlaps: list[int] = []
+        self._late_answers: list[int] = []
+        self._system_prompts: list[int] = []
 
     def __call__(self, texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
         conversations = {number: from_document(text) for number, text in enumerate(texts) if text}
         kept = {n: each for n, each in conversations.items() if prompt_digest(each) not in self._held_out}
         self._overlaps.append(len(conversations) - len(kept))
+        if self._chat.drops_system_prompt:
+            self._system_prompts.append(sum(each[0]["role"] == "system" for each in kept.values()))
+        rows, counts = [np.empty(0, np.uint32)], np.zeros(len(texts), np.int64)
+        for numbers, examples in self._groups(kept):
+            for number, encoded in zip(numbers, self._chat.encode(examples), strict=True):
+                for row in map(_flagged, encoded):
+                    rows.append(row)
+                    counts[number] += len(row)
+        return np.concatenate(rows), counts
+
+    def _groups(self, conversations: dict[int, Conversation]) -> Iterator[tuple[list[int], list[Example]]]:
+        """Yield examples to encode together, and for each the number of its conversation."""
+        numbers, group, size = list[int](), list[Example](), 0
+        for number, conversation in conversations.items():
+            examples = self._examples(conversation)
+            numbers += [number] * len(examples)
+            group += examples
+            if (size := size + sum(len(part) for parts in examples for part in parts)) > _CHARACTERS_AT_ONCE:
+                yield numbers, group
+                numbers, group, size = [], [], 0
+        yield numbers, group
+
+    def _examples(self, conversation: Conversation) -> list[Example]:
         try:
-            encoded = self._chat.training_ids(list(kept.values()))
-        except TemplateRefusal:
-            kept = {number: each for number, each in kept.items() if self.is_taken(each)}
-            encoded = self._chat.training_ids(list(kept.values()))
-        rows, counts = list(map(_flagged, encoded)), np.zeros(len(texts), np.int64)
-        counts[list(kept)] = list(map(len, rows))
-        return np.concatenate([np.empty(0, np.uint32), *rows]), counts
+            examples = self._chat.examples(conversation)
+        except TemplateRefusal as refusal:
+            self._refusals.append(refusal)
+            return []
+        if late := sum(map(is_learned, conversation)) - sum(len(parts) // 2 for parts in examples):
+            self._late_answers.append(late)
+        return examples
 
     def report(self, reporter: Reporter, any_taken: bool) -> list[str]:
         """Warn of the conversations that were left out, and return the warnings."""
@@ -101,17 +132,23 @@ class ConversationEncoder:
         if overlap := sum(self._overlaps):
             amount = format_amount(overlap, "conversation")
             warnings.append(f"Left out {amount} whose prompt the validation text has too.")
+        if late := sum(self._late_answers):
+            warnings.append(
+                f"Left out {format_amount(late, 'answer')} at the end of"
+                f" {format_amount(len(self._late_answers), 'very long conversation')}: with this chat template,"
+                " each answer repeats all that came before it. Cut such conversations into shorter ones."
+            )
+        if unread := sum(self._system_prompts):
+            warnings.append(
+                f"Left out the system prompt of {format_amount(unread, 'conversation')}: this model's chat"
+                " template has no place for one. If the answers depend on it, put it in the question."
+            )
         for warning in warnings:
             reporter.warn(warning)
         return warnings
 
     def is_taken(self, conversation: Conversation) -> bool:
-        try:
-            self._chat.training_text(conversation)
-        except TemplateRefusal as refusal:
-            self._refusals.append(refusal)
-            return False
-        return True
+        return bool(self._examples(conversation))
 
 
 def _flagged(encoded: Encoded) -> np.ndarray:

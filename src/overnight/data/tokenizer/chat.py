@@ -3,18 +3,21 @@
 import json
 import re
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache, partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
 
+from overnight.data.tokenizer.examples import TEXT, Arranger, Example
+from overnight.data.tokenizer.examples import Messages as Messages
+from overnight.data.tokenizer.examples import TemplateRefusal as TemplateRefusal
 from overnight.errors import OvernightError
-
-Messages = Sequence[Mapping[str, Any]]  # Each has a `role` and a `content`. A `weight` of 0 is not learned.
 
 TURN_START, TURN_END = "<|im_start|>", "<|im_end|>"
 _GENERATION_PROMPT = "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
@@ -33,14 +36,11 @@ CHATML_WITH_TAGS = (
     "{% endfor %}" + _GENERATION_PROMPT
 )
 
-# No text holds a lone surrogate, so these can mark places in a message on its way through the template.
-_SPELLED, _ANSWER_START, _ANSWER_END = "\udc00", "\udc01", "\udc02"
+# No text holds a lone surrogate, so this can mark a special token that a message only spells out.
+_SPELLED = "\udc00"
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_EMPTY_THOUGHT = re.compile(r"<think>\s*</think>\s*")
-
-
-class TemplateRefusal(OvernightError):
-    """The template does not take these messages: some allow no system prompt, or only turns that alternate."""
+# What follows a prompt can change no more of its end than this.
+_SEAM_CHARACTERS, _SEAM_TOKENS = 64, 4
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Template:
 class Encoded(NamedTuple):
     ids: np.ndarray
     learned: np.ndarray
-    """For each token, whether it is the assistant's text or the end token after that."""
+    """For each token, whether it is part of an answer, from the end of its prompt to its end token."""
 
 
 class ChatTemplate:
@@ -73,9 +73,10 @@ class ChatTemplate:
         self._special = {token.content: (number, token) for number, token in added.items() if token.special}
         spellings = "|".join(map(re.escape, sorted(self._special, key=len, reverse=True))) or "(?!)"
         self._spelling = re.compile(spellings)
-        secret = secrets.token_hex(8)
-        self._aliases = {content: f"<{secret}{number}>" for content, (number, _) in self._special.items()}
+        self._alias_start = start = f"<{secrets.token_hex(8)}"
+        self._aliases = {content: f"{start}{number}>" for content, (number, _) in self._special.items()}
         self._marker = re.compile(f"({_SPELLED})?({spellings})")
+        self._last_ids = lru_cache(256)(lambda seam: self._encode(seam)[-_SEAM_TOKENS:])
 
     @property
     def is_chatml(self) -> bool:
@@ -85,74 +86,93 @@ class ChatTemplate:
     @cached_property
     def end_ids(self) -> tuple[int, ...]:
         """Return the tokens that end an answer. The first is the one that the template puts after it."""
-        exchange = [{"role": "user", "content": "a"}, {"role": "assistant", "content": f"a{_ANSWER_END}"}]
-        after = self._render(exchange, False).rpartition(_ANSWER_END)[2]
+        exchange = [{"role": "user", "content": "a"}, {"role": "assistant", "content": f"a{TEXT}"}]
+        after = self._render(exchange, False).rpartition(TEXT)[2]
         own = [self._special[found[0]][0]] if (found := self._spelling.search(after)) else []
         return tuple(dict.fromkeys([*own, *self.template.eos_ids]))
 
+    @cached_property
+    def drops_system_prompt(self) -> bool:
+        """Tell whether the template takes a system prompt, and leaves it out."""
+        messages = [{"role": "system", "content": TEXT}, {"role": "user", "content": "a"}]
+        try:
+            return TEXT not in self._render(messages, True)
+        except TemplateRefusal:
+            return False
+
     def prompt_ids(self, messages: Messages) -> list[int]:
         """Return the conversation and the header of the assistant's next turn, with any start token."""
-        text = self._with_aliases(self._render(self._escaped(messages), True))
-        return self._ids[self._encoder.encode(text, add_special_tokens=False).ids].tolist()
+        text = self._with_aliases(self._render(self._arranger.shown(messages), True))
+        return self._ids[self._encode(text)].tolist()
+
+    def lead(self, messages: Messages) -> str:
+        """Return what the template has a model write before its answer to these, if that has no reasoning."""
+        try:
+            return self._arranger.lead(messages)
+        except TemplateRefusal:
+            return ""
+
+    def examples(self, messages: Messages) -> list[Example]:
+        """Return the texts that a conversation is trained as. Most templates need only one."""
+        return self._arranger.examples(messages)
 
     def training_text(self, messages: Messages) -> list[str]:
-        """Return the conversation in parts. The loss is on the second, the fourth and so on."""
-        return [part.replace(_SPELLED, "") for part in self._parts(messages)]
+        """Return the first example in parts, for people to read. The loss is on the second, the fourth and so on."""
+        return [part.replace(_SPELLED, "") for part in self.examples(messages)[0]]
 
     def training_ids(self, conversations: Sequence[Messages]) -> list[Encoded]:
-        """Encode whole conversations, on all cores."""
-        parted = [list(map(self._with_aliases, self._parts(messages))) for messages in conversations]
-        rows = self._encoder.encode_batch(list(map("".join, parted)), add_special_tokens=False)
-        encoded = []
-        for parts, row in zip(parted, rows, strict=True):
-            # A token belongs to the part in which it ends.
-            borders = np.cumsum(list(map(len, parts)))
-            ends = np.fromiter((end for _, end in row.offsets), np.int64, len(row))
-            encoded.append(Encoded(self._ids[row.ids], np.searchsorted(borders, ends) % 2 == 1))
-        return encoded
+        """Return the rows that these conversations are trained as."""
+        examples = [example for messages in conversations for example in self.examples(messages)]
+        return [row for rows in self.encode(examples) for row in rows]
 
-    def _parts(self, messages: Messages) -> list[str]:
-        marked = self._escaped(messages)
-        for message, given in zip(marked, messages, strict=True):
-            if message["role"] == "assistant" and given.get("weight") != 0:
-                message["content"] = _marked(message["content"])
-        *turns, rest = self._render(marked, False, self.template.date).split(_ANSWER_END)
-        if not turns:
-            raise TemplateRefusal("The chat template leaves out the assistant's answers.")
-        parts: list[str] = []
-        taken = 0
-        for turn, following in zip(turns, [*turns[1:], rest], strict=True):
-            before, found, answer = turn[taken:].partition(_ANSWER_START)
-            earlier, header, inserted = before.rpartition(self._header)
-            # Qwen3's template cuts an answer up at `</think>`, or puts an empty thought before it. No prompt
-            # holds that, so the model must learn to write it.
-            if not found or _EMPTY_THOUGHT.fullmatch(inserted):
-                before, answer = earlier + header, inserted + answer
-            end = self._spelling.match(following, len(following) - len(following.lstrip()))
-            taken = end.end() if end else 0
-            parts += [before, answer + following[:taken]]
-        if not taken and self.end_ids:  # Without one, the model would never learn to stop.
-            parts[-1] += self._backend.id_to_token(self.end_ids[0]) or ""
-        return [*parts, rest[taken:]]
+    def encode(self, examples: Sequence[Example]) -> list[list[Encoded]]:
+        """Return the rows of each example, on all cores. That is one row, unless an answer fuses with its prompt."""
+        parted = [list(map(self._with_aliases, parts)) for parts in examples]
+        encodings = self._encoder.encode_batch(list(map("".join, parted)), add_special_tokens=False)
+        return list(map(self._rows, parted, encodings))
+
+    def _rows(self, parts: list[str], encoding: tokenizers.Encoding) -> list[Encoded]:
+        ids, rows = encoding.ids, []
+        learned, span = np.zeros(len(ids), bool), encoding.token_to_chars
+        # A token belongs to the part in which it begins.
+        borders = [bisect_left(range(len(ids)), (at, 0), key=span) for at in accumulate(map(len, parts[:-1]))]
+        for number in range(1, len(parts), 2):
+            start, before = borders[number - 1], parts[number - 1][-_SEAM_CHARACTERS:]
+            last = self._last_ids(before[max(0, before.rfind(self._alias_start)) :])
+            if ids[start - len(last) : start] == last:
+                learned[start : borders[number]] = True
+            else:
+                rows.append(self._apart("".join(parts[:number]), parts[number]))
+        return [Encoded(self._ids[ids], learned), *rows] if len(rows) < len(parts) // 2 else rows
+
+    def _apart(self, prompt: str, answer: str) -> Encoded:
+        """Encode an answer after the very tokens of its prompt, which it would change: two line breaks may be one."""
+        asked = self._encode(prompt)
+        # Encoded alone, a text may gain a space in front. So it follows whatever it does not fuse with.
+        for anchor in (prompt, "\n", "0", ""):
+            before, both = self._encode(anchor), self._encode(anchor + answer)
+            if both[: len(before)] == before:
+                break
+        ids = self._ids[asked + both[len(before) :]]
+        return Encoded(ids, np.arange(len(ids)) >= len(asked))
+
+    def _encode(self, text: str) -> list[int]:
+        return self._encoder.encode(text, add_special_tokens=False).ids
 
     @cached_property
-    def _header(self) -> str:
-        question = [{"role": "user", "content": "a"}]
-        added = self._render(question, True).removeprefix(self._render(question, False))
-        return added.partition("<think>")[0] or "\n"
+    def _arranger(self) -> Arranger:
+        ends = [self._backend.id_to_token(end) or "" for end in self.end_ids]
+        return Arranger(
+            partial(self._render, date=self.template.date), self._escaped, ends, _cues(self.source)
+        )
 
-    def _escaped(self, messages: Messages) -> list[dict[str, str]]:
-        escaped = []
-        for message in messages:
-            role, content = message["role"], message["content"]
-            if found := _SURROGATE.search(role + content):
-                raise OvernightError(
-                    f"A message holds {found[0]!r}, which is no Unicode character.", "Give it in UTF-8."
-                )
-            self._check_text(f"{role}\n{content}")
-            role, content = (self._spelling.sub(_SPELLED + r"\g<0>", text) for text in (role, content))
-            escaped.append({"role": role, "content": content})
-        return escaped
+    def _escaped(self, text: str) -> str:
+        if found := _SURROGATE.search(text):
+            raise OvernightError(
+                f"A message holds {found[0]!r}, which is no Unicode character.", "Give it in UTF-8."
+            )
+        self._check_text(text)
+        return self._spelling.sub(_SPELLED + r"\g<0>", text)
 
     def _render(self, messages: Messages, add_generation_prompt: bool, date: str | None = None) -> str:
         now = datetime.fromisoformat(date) if date else datetime.now()
@@ -196,11 +216,22 @@ class ChatTemplate:
         return _SURROGATE.sub("", aliased)
 
 
-def _marked(answer: str) -> str:
-    """Mark an answer's ends, inside the white space that a template may trim."""
-    text = answer.strip()
-    before, _, after = answer.partition(text) if text else (answer, "", "")
-    return f"{before}{_ANSWER_START}{text}{_ANSWER_END}{after}"
+def _cues(source: str) -> set[str]:
+    """Return the words that a template looks for in a text, such as `/no_think`."""
+    from jinja2 import nodes
+
+    tree, sought = _compiled(source).environment.parse(source), []
+    for test in tree.find_all(nodes.Compare):
+        # `'content' in message` asks for a key.
+        is_key = (
+            isinstance(test.ops[0].expr, nodes.Name) and str(getattr(test.expr, "value", "")).isidentifier()
+        )
+        if test.ops[0].op in ("in", "notin") and not is_key:
+            sought.append(test.expr)
+    for call in tree.find_all(nodes.Call):
+        if isinstance(call.node, nodes.Getattr) and call.node.attr in ("startswith", "endswith"):
+            sought += call.args
+    return {each.value for each in sought if isinstance(each, nodes.Const) and isinstance(each.value, str)}
 
 
 @cache
