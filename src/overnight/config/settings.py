@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from overnight.addresses import public_name
 from overnight.config.recipes import OPTIMIZERS, RECIPES, SCHEDULES, Recipe
 from overnight.units import parse_bytes, parse_count, parse_duration
 
@@ -134,6 +135,11 @@ def _listed(value: Any) -> Any:
     return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
 
 
+def _source_names(value: Any) -> list[str]:
+    """Settings are stored, shown and sent, so no address in them has its credentials."""
+    return list(map(public_name, _listed(value)))
+
+
 def _one_or_several(value: Any) -> Any:
     """A single name stays a string, as stored settings have it."""
     names = list(dict.fromkeys(_listed(value))) if isinstance(value, list | tuple) else [value]
@@ -175,7 +181,7 @@ Dollars = Annotated[
     ),
 ]
 Name = Annotated[str, BeforeValidator(str), Field(pattern=r"\S")]
-Strings = Annotated[list[str], BeforeValidator(_listed)]
+SourceNames = Annotated[list[str], BeforeValidator(_source_names)]
 SlurmName = Annotated[str, Field(pattern=r"^[\w.,:@+-]+$")]
 AnyCase = BeforeValidator(_lower)
 
@@ -201,9 +207,9 @@ class Budget(Section):
 
 
 class DataSettings(Section):
-    sources: Strings = []
+    sources: SourceNames = []
     weights: Annotated[list[float], BeforeValidator(_weights)] | None = None
-    valid: Strings = []
+    valid: SourceNames = []
     valid_size: Annotated[int | str, BeforeValidator(_bytes_or_share)] | None = None
     tokenizer: str | None = None
     vocab_size: Count | None = None
@@ -236,7 +242,7 @@ class DataSettings(Section):
 class ChatSettings(Section):
     """The conversations that a run is tuned on once it is pretrained."""
 
-    sources: Strings = []
+    sources: SourceNames = []
     assistant: Name | None = None
     encoding: str = "utf-8"
     text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = None
@@ -298,7 +304,7 @@ class TrainingSettings(Section):
     lora: Count | None = None
     optimizer_bits: Annotated[Literal[8, 32] | None, BeforeValidator(_count)] = None
     base_bits: Annotated[Literal[8] | None, BeforeValidator(_count)] = None
-    replay: Strings | None = None
+    replay: SourceNames | None = None
     replay_share: Share | None = None
     log: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_logger_names)] | None = None
     tensorboard: bool = False
