@@ -72,7 +72,7 @@ def test_only_what_the_budget_needs_is_fetched_and_only_once(hub, tales, tmp_pat
     assert prepare(DATASET, tokens=4000, shard_tokens=1000).path == large.path
     assert prepare(f"{DATASET}@{tales}", tokens=4000, shard_tokens=1000).path == large.path
     assert prepare(DATASET, tokens=2000, out=small.path, verify=True).path == small.path
-    assert not hub.requests
+    assert {request.path for request in hub.requests} == {"/api/datasets/acme/tales/revision/main"}
 
 
 def test_without_a_budget_it_is_refused_with_its_size(hub, tales):

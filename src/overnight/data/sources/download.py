@@ -9,10 +9,11 @@ from pathlib import Path
 from overnight import files
 from overnight.data.disk import locked, require_space, writing
 from overnight.data.sources import hub
+from overnight.data.sources.answers import answer_path, short_hash
 from overnight.data.sources.gutenberg import unwrap
 from overnight.data.sources.ranges import BLOCK_BYTES, RangeReader, refuse_web_page
 from overnight.data.sources.source import SourceFile
-from overnight.data.sources.web import request, response_path, short_hash, with_retries
+from overnight.data.sources.web import request, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter, Task
 
@@ -58,7 +59,7 @@ class _Download(threading.Thread):
     def __init__(self, file: SourceFile, reporter: Reporter) -> None:
         super().__init__(daemon=True)
         self._file, self._path, self._reporter = file, _place(file), reporter
-        self._cached_response = response_path(file.url or "")
+        self._answer = answer_path(file.url or "")
         self._progress = Task()
         self._error: Exception | None = None
         self.cancelled = False
@@ -127,7 +128,7 @@ class _Download(threading.Thread):
                     "Run the command again to fetch it afresh.",
                 )
         except OvernightError:
-            self._cached_response.unlink(missing_ok=True)  # It may have described an error page.
+            self._answer.unlink(missing_ok=True)  # It may have described an error page.
             raise
 
 

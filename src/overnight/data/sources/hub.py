@@ -4,14 +4,16 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
 import huggingface_hub  # It loads its parts only when they are used.
 
+from overnight.data.sources.answers import answer_path, current_answer, fixed_answer
 from overnight.data.sources.source import SourceFile
-from overnight.data.sources.web import cached_response, response_path, status_of, with_retries
+from overnight.data.sources.web import status_of, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
@@ -71,27 +73,25 @@ def pins(pinned: str, name: str) -> bool:
 
 
 def list_dataset(address: Address, reporter: Reporter) -> Listing:
-    """List the files, asking the Hub once. After that the same address gives the same commit, without the network."""
+    """List the files. A branch is looked up each time, and a commit needs the network only once."""
+    subject, commit = f"The data set {address}", address.revision
 
     def fetched(key: str, fetch: Callable[[], Any]) -> Any:
-        return cached_response(key, lambda: with_retries(f"The data set {address}", fetch, reporter))
+        return fixed_answer(key, lambda: with_retries(subject, fetch, reporter))
 
-    commit = address.revision
-    is_known = response_path(f"{address.repository}@{commit}").exists()
-    head = fetched(f"{address.repository}@{commit}", lambda: _fetch_info(address))
-    if not _COMMIT.fullmatch(commit):
+    key = f"{address.repository}@{commit}"
+    if _COMMIT.fullmatch(commit):
+        head = fetched(key, lambda: _fetch_info(address))
+    else:
+        head = current_answer(key, subject, lambda: _fetch_info(address), itemgetter("commit"), reporter)
         commit = head["commit"]
-        cached_response(f"{address.repository}@{commit}", lambda: head)
-        if is_known:
-            reporter.info(
-                f"Using {address.repository} at {commit[:12]}, as before. Name a newer commit after an @."
-            )
+        fixed_answer(f"{address.repository}@{commit}", lambda: head)
     pinned = Address(address.repository, commit, address.glob)
     folder = re.split(r"[*?\[]", address.glob)[0].rpartition("/")[0]
     key = f"{address.repository}@{commit}/{folder}/"
     # A gated data set hides its checksums until the user has access, so such a listing is asked for again.
-    if response_path(key).exists() and _HIDDEN in response_path(key).read_text("utf-8"):
-        response_path(key).unlink(missing_ok=True)
+    if answer_path(key).exists() and _HIDDEN in answer_path(key).read_text("utf-8"):
+        answer_path(key).unlink(missing_ok=True)
     tree = fetched(key, lambda: _fetch_tree(pinned, folder))
     files = {
         path: SourceFile(
@@ -138,12 +138,18 @@ def download_file(file: SourceFile, folder: Path, on_progress: Callable[[float],
     )
 
 
+def is_model_name(name: str) -> bool:
+    """Tell whether a name has the form `[owner/]name[@revision]`, and so may be on the Hub."""
+    repository = name.partition("@")[0]
+    return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", repository)) and not repository.endswith(".json")
+
+
 def model_file(name: str, filename: str) -> Path | None:
     """Return a file of the model `owner/name[@revision]`, if it has one, through the Hub's own cache."""
     from huggingface_hub import errors
 
     repository, _, revision = name.partition("@")
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", repository) or repository.endswith(".json"):
+    if not is_model_name(name):
         raise OvernightError(
             f"The tokenizer {name} does not exist.",
             "Give bpe, char, a tokenizer.json, or a model on the Hub.",
@@ -151,9 +157,9 @@ def model_file(name: str, filename: str) -> Path | None:
 
     def fetch() -> Path | None:
         kept = huggingface_hub.try_to_load_from_cache(repository, filename, revision=revision or None)
-        if kept is not None:
+        if kept is not None and (_COMMIT.fullmatch(revision) or not isinstance(kept, str)):
             return Path(kept) if isinstance(kept, str) else None
-        try:
+        try:  # For a branch, the library asks the Hub, and offline takes what it has.
             return Path(
                 huggingface_hub.hf_hub_download(
                     repository, filename, revision=revision or None, endpoint=_endpoint()

@@ -3,9 +3,11 @@
 import re
 from dataclasses import replace
 from functools import cache
+from operator import itemgetter
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from overnight.addresses import full_address, is_private
 from overnight.data.formats.kinds import (
     CONVERTERS,
     TABLES,
@@ -17,16 +19,15 @@ from overnight.data.formats.kinds import (
     not_text,
     suffix_of,
 )
+from overnight.data.sources.answers import current_answer, remembered
 from overnight.data.sources.catalogue import catalogue
 from overnight.data.sources.download import Downloads
 from overnight.data.sources.hub import Address, Listing, list_dataset
 from overnight.data.sources.source import Source, SourceFile, slug
-from overnight.data.sources.web import cached_response, describe, with_retries
+from overnight.data.sources.web import STREAMED_BYTES, describe
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
-# A smaller file on the web is taken whole, like a local one.
-STREAMED_BYTES = 64_000_000
 _NOT_DATA = re.compile(r"(^|/)(\.|(readme|license|licence|dataset_infos?|dataset_dict|state)(\.\w+)?$)", re.I)
 _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.I)
 
@@ -69,7 +70,12 @@ def catalogue_source(name: str, reporter: Reporter) -> Source:
 
 
 def address_source(address: str, reporter: Reporter) -> Source:
+    """Open an address, which is given by its public name."""
     if address.startswith("hf://"):
+        if is_private(address):
+            raise OvernightError(
+                "An hf:// address takes no password or token.", "Run `hf auth login`, or set HF_TOKEN."
+            )
         listing = list_dataset(Address.parse(address), reporter)
         name = listing.address.repository.partition("/")[2]
         return _source(
@@ -77,18 +83,33 @@ def address_source(address: str, reporter: Reporter) -> Source:
         )
     try:
         url = urlsplit(address)
-    except ValueError as error:
-        raise OvernightError(f"{address} is not an address: {error}.", "Check it.") from None
+        _ = urlsplit(full_address(address) or address).port
+    except ValueError:  # Its message may quote a part of the password.
+        raise OvernightError(
+            f"{address} is not an address: its host or port cannot be read.",
+            "Check it. In a password, write / as %2F, ? as %3F, # as %23, [ as %5B and ] as %5D.",
+        ) from None
     if url.scheme not in ("https", "http"):
         raise OvernightError(f"{address} cannot be fetched.", "Give an https:// or hf://datasets/ address.")
     if suffix_of(url.path) in CONVERTERS:
         raise not_text(address, suffix_of(url.path))
-    size, version, has_ranges = cached_response(
-        address, lambda: with_retries(address, lambda: describe(address), reporter)
+    size, version, has_ranges = current_answer(
+        address, address, lambda: describe(address, remembered(address)), itemgetter(1), reporter
     )
-    file = SourceFile(f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}", size, version, address)
+    file = SourceFile(f"{url.scheme}://{url.netloc}{url.path}", size, version, address)
     name = url.path.rpartition("/")[2].split(".")[0] or url.netloc
     return _source(address, name, [file], None, streamed=has_ranges and size > STREAMED_BYTES)
+
+
+def private_download(address: str, reporter: Reporter) -> Path:
+    """Download an address with credentials for another machine, which is never given those."""
+    source = address_source(address, reporter)
+    if source.streamed:
+        raise OvernightError(
+            f"{address} is read only as far as needed, and its password or token stays on this machine.",
+            "Make a cache of it here with `overnight prepare`, and train on that.",
+        )
+    return Downloads(reporter).fetch(source.files[0])
 
 
 def dataset_file(repository: str, revision: str, path: str, reporter: Reporter) -> Path:
