@@ -58,15 +58,6 @@ def test_a_folder_that_datasets_saved(tmp_path):
     assert read(tmp_path) == ["one", "two"]
 
 
-def test_splits_that_are_merged_are_named(tmp_path):
-    write(tmp_path / "dataset_dict.json", '{"splits": ["train", "test"]}')
-    for split in ("train", "test"):
-        write(tmp_path / split / "a.parquet", parquet({"text": [split]}))
-    reporter = Recorder()
-    assert read(tmp_path, reporter=reporter) == ["test", "train"]
-    assert "one text: test, train" in reporter.warnings[0]
-
-
 def test_an_empty_source_or_download_is_refused_among_others(tmp_path):
     full = write(tmp_path / "a.txt", "text")
     assert "no text in " + str(tmp_path / "b.txt") in refusal(read, full, write(tmp_path / "b.txt", ""))

@@ -9,6 +9,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from overnight.addresses import is_address, public_name
 from overnight.config import DataSettings
 from overnight.data.documents import whole_documents
 from overnight.data.formats import explain_read_errors, kind_in
@@ -26,8 +27,11 @@ from overnight.data.sources.estimate import estimate_text_bytes
 from overnight.data.sources.extracted import check_remote_documents, decided_extract, is_extracted
 from overnight.data.sources.reading import Reading, opened, trial_bytes
 from overnight.data.sources.source import Source, SourceFile, slug
+from overnight.data.sources.splits import validates_on_own_split
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
+
+_MISTYPED_ADDRESS = re.compile(r"\W*https?[:/]/|[^/\\]+:[^/\\]+@|[\w.:-]+/.*\?\w+=", re.I)
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Corpus:
     @property
     def warnings(self) -> list[str]:
         skipped = [warning for source in self.sources + self.valid for warning in source.warnings]
-        return [*skipped, *notes_on_kind(self.sources, self.absolute)]
+        return [*dict.fromkeys(skipped), *notes_on_kind(self.sources, self.absolute)]
 
     def warn_of_skipped_files(self, reporter: Reporter) -> None:
         """Warn of the files that were left out. A command calls this once, however often it resolves them."""
@@ -130,6 +134,7 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter, among_others: boo
             "No text was given.", "Name files, a folder, or one of `overnight prepare --list`."
         )
     sources, valid = (_resolve_all(names, settings, reporter) for names in (settings.sources, settings.valid))
+    valid = [source.for_scoring() for source in valid]
     absolute = settings.replace(
         sources=[source.pinned for source in sources],
         valid=[source.pinned for source in valid],
@@ -137,6 +142,8 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter, among_others: boo
         tokenizer=settings.tokenizer and pinned_tokenizer(settings.tokenizer),
         extract=decided_extract(sources + valid, settings),
     )
+    if validates_on_own_split(settings):
+        valid = [source.for_scoring() for source in sources if source.held_out]
     if not among_others:
         refuse_unused_options(sources, valid, absolute)
     with reporter.task("Reading the first documents") if absolute.extract else nullcontext():
@@ -145,7 +152,7 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter, among_others: boo
 
 def with_remote_kind(settings: DataSettings, reporter: Reporter) -> DataSettings:
     """Return the settings, with `conversations` true if they name an address that holds such."""
-    first = _resolve_all([name for name in settings.sources[:1] if _is_address(name)], settings, Reporter())
+    first = _resolve_all([name for name in settings.sources[:1] if is_address(name)], settings, Reporter())
     found = first and holds_remote_conversations(first[0], settings, reporter)
     return settings.replace(conversations=True) if found else settings
 
@@ -160,8 +167,8 @@ def read_documents(corpus: Corpus, reporter: Reporter) -> Iterator[str]:
 
 def pinned_name(name: str) -> str:
     """Return what `Corpus.absolute` calls a source, but for a Hub commit that only the network knows."""
-    if _is_address(name):
-        return name
+    if is_address(name):
+        return public_name(name)
     return (not local.exists(name) and catalogue_name(name)) or local.pinned_path(name)
 
 
@@ -182,22 +189,21 @@ def encoding_name(name: str) -> str:
         ) from None
 
 
-def _is_address(name: str) -> bool:
-    return bool(re.match(r"[a-zA-Z][a-zA-Z0-9]+://", name))
-
-
 def _resolve_all(names: list[str], settings: DataSettings, reporter: Reporter) -> list[Source]:
-    sources = [_resolve(name, settings, reporter) for name in names]
+    sources = [_resolve(public_name(name), settings, reporter) for name in names]
     return list({source.pinned: source for source in sources}.values())
 
 
 def _resolve(name: str, settings: DataSettings, reporter: Reporter) -> Source:
-    if not _is_address(name) and (local.exists(name) or local.is_glob(name)):
+    if not local.exists(name) and _MISTYPED_ADDRESS.match(name) and not is_address(name):
+        # It is not repeated, for the sake of any password in it.
+        raise OvernightError("A source looks like an address, but is none.", "Begin it with https://")
+    if not is_address(name) and (local.exists(name) or local.is_glob(name)):
         return local.local_source(name, settings)
     known = catalogue_name(name)
     if known == "python-stdlib":
         return Source(known, slug(known), local.standard_library, catalogue()[known].licence)
-    if known or _is_address(name):
+    if known or is_address(name):
         from overnight.data.sources import remote
 
         if known:

@@ -2,9 +2,14 @@
 
 import glob
 import os
+import re
 import shlex
+import stat
 import sysconfig
 from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from overnight.config import DataSettings
@@ -20,12 +25,16 @@ from overnight.data.formats.kinds import (
     suffix_of,
 )
 from overnight.data.layout import is_cache, is_mixture
+from overnight.data.sources.credentials import holds_credentials, is_key_file
 from overnight.data.sources.extracted import extracts, needs_extraction, without_extra_warning
+from overnight.data.sources.ignored import IgnoreRules, repository_of
 from overnight.data.sources.source import Source, SourceFile, slug
-from overnight.data.sources.walk import RUN_OR_CACHE, Walk
+from overnight.data.sources.splits import Splits, splits_of
+from overnight.data.sources.walk import IGNORED_FILE, IGNORED_FOLDER, RUN_OR_CACHE, Walk
 from overnight.errors import OvernightError
 from overnight.units import format_amount
 
+_CREDENTIALS = "key or password file"
 _NOT_THE_LIBRARY = {"test", "site-packages", "dist-packages", "__pycache__"}
 
 
@@ -48,28 +57,19 @@ def pinned_path(name: str) -> str:
 
 
 def local_source(name: str, settings: DataSettings) -> Source:
-    path, walk = absolute(name), Walk(skips_page_files=extracts(settings) and not settings.keep_markup)
+    path = absolute(name)
     warnings: list[str] = []
     left_out: list[SourceFile] = []
-    if is_glob(name):
-        if not (matches := walk.matches(pinned_path(name))):
-            outside = " outside runs and caches" if RUN_OR_CACHE in walk.passed_over.values() else ""
-            raise OvernightError(
-                f"No file matches {name}{outside}.{_passed_over(walk)}",
-                "Check the pattern; `**` looks in subfolders.",
-            )
-        files, left_out, warnings = _text_files(name, walk, matches, settings)
-        path = Path(os.path.commonpath(matches))
-    elif is_cache(path) or is_mixture(path):
+    held_out: list[SourceFile] = []
+    if not is_glob(name) and (is_cache(path) or is_mixture(path)):
         raise OvernightError(f"{name} is a token cache, not text.", "Give it alone, or give its sources.")
-    elif path.is_dir():
-        files, left_out, warnings = _text_files(name, walk, [path], settings)
-        splits = sorted({Path(file.name).parent.name for file in files})
-        if len(splits) > 1 and (path / "dataset_dict.json").exists():
-            warnings.append(
-                f"All splits of {name} are taken as one text: {', '.join(splits)}."
-                " To keep them apart, give one split's folder, and another's with --valid."
-            )
+    if is_glob(name) or path.is_dir():
+        found = _found(name, settings)
+        warnings, left_out = _checked(name, found, settings), found.left_out
+        path = Path(os.path.commonpath(found.tops))
+        splits = splits_of(found.files, path)
+        files, held_out = splits.train, splits.held_out
+        warnings += _unused_warning(name, splits, path)
     elif suffix_of(name) in CONVERTERS:
         raise not_text(name, suffix_of(name))
     elif is_binary_document(name) and not extracts(settings):
@@ -85,7 +85,8 @@ def local_source(name: str, settings: DataSettings) -> Source:
         slug(path.name.split(".")[0]),
         lambda: files,
         warnings=without_extra_warning(name, files, len(left_out), settings) + warnings,
-        has_documents=any(file.extractor for file in files + left_out),
+        has_documents=any(file.extractor for file in files + held_out + left_out),
+        held_out=held_out,
     )
 
 
@@ -98,24 +99,101 @@ def standard_library() -> list[SourceFile]:
     return found
 
 
-def _text_files(
-    name: str, walk: Walk, tops: list[Path], settings: DataSettings
-) -> tuple[list[SourceFile], list[SourceFile], list[str]]:
-    """Return the files that hold text, the documents that need extraction in vain, and warnings of the rest."""
-    asked_for = set(tops) if is_glob(name) and names_a_suffix(name) else set()
-    files, others, can_extract = [], [], extracts(settings)
-    left_out: list[SourceFile] = []
-    for path in walk.files(tops):
+@dataclass
+class _Found:
+    """What one walk through a folder or glob came upon."""
+
+    walk: Walk
+    tops: list[Path]
+    files: list[SourceFile] = field(default_factory=list)  # Those that hold text.
+    left_out: list[SourceFile] = field(default_factory=list)  # Documents that need extraction in vain.
+    others: list[Path] = field(default_factory=list)
+
+    @property
+    def ignored(self) -> list[Path]:
+        return [
+            path for path, noun in self.walk.passed_over.items() if noun in (IGNORED_FILE, IGNORED_FOLDER)
+        ]
+
+
+def _found(name: str, settings: DataSettings) -> _Found:
+    """Follow the ignore files from the repository's root down.
+
+    People keep their data out of Git, so rules that cover all of what was named give way: those from above it,
+    and for a glob its own too.
+    """
+    if is_glob(name):
+        parts = Path(re.sub(r"\[([*?\[])]", "\0\\1", pinned_path(name))).parts
+        literal = takewhile(lambda part: not re.search(r"(?<!\0)[*?\[]", part), parts)
+        folder = Path(*(part.replace("\0", "") for part in literal))
+    else:
+        folder = absolute(name)
+    root = repository_of(folder) or folder
+    if IgnoreRules(root).leave_out(folder / "any name"):
+        root = folder
+    for top in dict.fromkeys([root, folder, None if is_glob(name) else folder]):
+        found = _walked(name, Walk(extracts(settings) and not settings.keep_markup, top), settings)
+        if found.files or found.left_out or not found.ignored:
+            break
+    return found
+
+
+def _walked(name: str, walk: Walk, settings: DataSettings) -> _Found:
+    found = _Found(walk, walk.matches(pinned_path(name)) if is_glob(name) else [absolute(name)])
+    asked_for = set(found.tops) if is_glob(name) and names_a_suffix(name) else set()
+    can_extract, streams = extracts(settings), _output_streams()
+    for path in walk.files(found.tops):
         suffix = suffix_of(path.name)
         is_asked_for = path in asked_for and suffix not in CONVERTERS and not is_binary_document(path.name)
         if not path.is_file():
-            others.append(path)
+            found.others.append(path)
+        elif is_key_file(path.name):
+            walk.passed_over[path] = _CREDENTIALS
+        elif streams and any(os.path.samestat(path.stat(), stream) for stream in streams):
+            walk.passed_over[path] = "overnight log"
         elif kind_of(path.name) or is_asked_for or (not suffix and _seems_text(path)):
-            files.append(_described(path, in_folder=True))
+            found.files.append(_described(path, in_folder=True))
         elif extractor_of(path.name, b"" if suffix[:1].isalpha() else _start(path)):
-            (files if can_extract else left_out).append(_described(path, in_folder=True))
+            (found.files if can_extract else found.left_out).append(_described(path, in_folder=True))
         else:
-            others.append(path)
+            found.others.append(path)
+    secret = set(filter(holds_credentials, found.files))
+    walk.passed_over |= {Path(file.name): _CREDENTIALS for file in found.files if file in secret}
+    found.files = [file for file in found.files if file not in secret]
+    return found
+
+
+def _output_streams() -> list[os.stat_result]:
+    """Identify the files that this command's output goes to, as with `> train.log`."""
+    streams = []
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            streams.append(os.fstat(descriptor))
+    return [each for each in streams if stat.S_ISREG(each.st_mode)]
+
+
+def _unused_warning(name: str, splits: Splits, folder: Path) -> list[str]:
+    if not splits.unused:
+        return []
+    amount, example = (
+        format_amount(len(splits.unused), "file"),
+        Path(splits.unused[0].name).relative_to(folder),
+    )
+    return [
+        f"Left out {amount} of a held-out split in {name} ({example}{', ...' if splits.unused[1:] else ''})."
+        " To train on one, name it as a source."
+    ]
+
+
+def _checked(name: str, found: _Found, settings: DataSettings) -> list[str]:
+    """Refuse a folder or glob without text, or else return warnings of what is not read."""
+    walk, files, left_out, others = found.walk, found.files, found.left_out, found.others
+    if not found.tops:
+        outside = " outside runs and caches" if RUN_OR_CACHE in walk.passed_over.values() else ""
+        raise OvernightError(
+            f"No file matches {name}{outside}.{_passed_over(walk)}",
+            "Check the pattern; `**` looks in subfolders.",
+        )
     if left_out and not files:
         raise needs_extraction(f"Each document in {name}", settings)
     if settings.extract is not None or extraction.is_installed():
@@ -127,6 +205,14 @@ def _text_files(
         converted.setdefault(CONVERTERS[suffix], []).append(f".{suffix}")
     advice = [f"{', '.join(each)}: {remedy}" for remedy, each in converted.items()]
     advice += _glob_advice(name, others, suffixes)
+    if found.ignored and not files:
+        pattern = shlex.quote(str(Path(glob.escape(name), "**", "*")))
+        raise OvernightError(
+            f"Its own ignore files leave out the text in {name}.{_passed_over(walk)}",
+            f"To read it all the same, give a glob: {pattern}",
+        )
+    if found.ignored or _CREDENTIALS in walk.passed_over.values():
+        advice.append("To read what was passed over, name it as a source.")
     if not files:
         raise OvernightError(
             f"{name} holds no text files{f', only {kinds}' if kinds else ''}.{_passed_over(walk)}",
@@ -134,8 +220,8 @@ def _text_files(
         )
     if others:
         skipped = f"Skipped {format_amount(len(others), 'file')} of other kinds in {name}: {kinds}."
-        return files, left_out, [" ".join([skipped + _passed_over(walk), *advice])]
-    return files, left_out, [_passed_over(walk, f" in {name}").strip()] if walk.passed_over else []
+        return [" ".join([skipped + _passed_over(walk), *advice])]
+    return [" ".join([_passed_over(walk, f" in {name}").strip(), *advice])] if walk.passed_over else []
 
 
 def _glob_advice(name: str, others: list[Path], suffixes: Counter[str]) -> list[str]:

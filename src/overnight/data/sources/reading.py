@@ -25,6 +25,7 @@ from overnight.data.formats.opened import Opened
 from overnight.data.parallel import Workers, default_workers
 from overnight.data.sources.extracted import Extraction, needs_extraction
 from overnight.data.sources.source import Source, SourceFile
+from overnight.data.sources.splits import note_on_split
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.units import format_amount
@@ -198,6 +199,9 @@ class Reading:
             )
             amount = format_amount(len(skipped), noun)
             said.append((f"Skipped {amount} with no {what}. {self._largest_fault(skipped).cause}", True))
+        for source in self._sources:
+            if source.held_out and source.files[0].name in fresh:
+                said.append((note_on_split(source, self._settings), False))
         if self._repeats and fresh:
             amount = format_amount(len(self._repeats), "exact duplicate")
             said.append((f"Left out {amount}: --documents takes different documents.", False))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 
@@ -44,10 +44,15 @@ class Source:
     conversations: bool | None = None  # The catalogue knows. Of other sources, the files tell.
     warnings: list[str] = field(default_factory=list)  # Of files that were left out of a folder.
     has_documents: bool = False  # Its text depends on the `documents` extra.
+    held_out: list[SourceFile] = field(default_factory=list)  # A local data set's own validation split.
 
     @cached_property
     def files(self) -> list[SourceFile]:
         return self.list_files()
+
+    def for_scoring(self) -> "Source":
+        """Return the source's own validation split, or all of it if it has none."""
+        return replace(self, list_files=lambda: self.held_out, held_out=[]) if self.held_out else self
 
 
 def slug(name: str) -> str:

@@ -10,9 +10,12 @@ from pathlib import Path
 
 from overnight import files
 from overnight.data.layout import is_cache, is_mixture
+from overnight.data.sources.ignored import IgnoreRules
 
 RUN_OR_CACHE = "run or cache folder"
+IGNORED_FILE, IGNORED_FOLDER = "git-ignored file", "git-ignored folder"
 _CLUTTER = {"__pycache__", "__macosx", "desktop.ini", "thumbs.db"}
+_IN_HOME = {"caches", "downloads", "extracted", "listings", "tokenizers"}
 _PACKAGES = {"node_modules", "site-packages"}
 # Where browsers and Word put the scripts, styles and frames of a saved page, in their several languages.
 _PAGE_FILES = re.compile(
@@ -24,13 +27,16 @@ _TOKENIZER_FILES = {"tokenizer.json", "tokenizer_config.json", "special_tokens_m
 _MODEL_FILES = _TOKENIZER_FILES | {
     *("README.md", "config.json", "adapter_config.json", "generation_config.json"),
     *("vocab.json", "vocab.txt", "merges.txt", "model.safetensors.index.json"),
+    *("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"),
+    *("chat_template.json", "chat_template.jinja", "LICENSE"),
 }
 
 
 class Walk:
     """The walk lists each file once, however many links lead to it, and records what it passes over."""
 
-    def __init__(self, skips_page_files: bool = False) -> None:
+    def __init__(self, skips_page_files: bool, ignore_files_from: Path | None) -> None:
+        self._rules = IgnoreRules(ignore_files_from)
         self._skips_page_files = skips_page_files
         self.passed_over: dict[Path, str] = {}  # What each is, as a noun.
         self._taken: dict[Path, Path] = {}  # By where each file really is.
@@ -95,13 +101,18 @@ class Walk:
         real = folder.resolve()
         if folder.is_symlink() and folder.parent.resolve().is_relative_to(real):
             self.passed_over[folder] = "circular link"
-        elif real == self._home or _is_run_or_cache(folder):
+        elif self._is_our_store(real) or _is_run_or_cache(folder) or _holds(folder, "CACHEDIR.TAG"):
             self.passed_over[folder] = RUN_OR_CACHE
         elif folder.name in _PACKAGES or _holds(folder, "pyvenv.cfg"):
             self.passed_over[folder] = "package folder"
         elif self._skips_page_files and _holds_page_files(folder):
             self.passed_over[folder] = "saved page's folder"
+        elif self._rules.leave_out(folder, is_folder=True):
+            self.passed_over[folder] = IGNORED_FOLDER
         return folder not in self.passed_over
+
+    def _is_our_store(self, real: Path) -> bool:
+        return real == self._home or (real.parent == self._home and real.name in _IN_HOME) or _is_home(real)
 
     def _takes(self, path: Path) -> bool:
         if path.name.lower() in _CLUTTER or path.name.startswith("~$"):  # Word's lock files.
@@ -112,11 +123,19 @@ class Walk:
         if real in self._taken:
             if path != self._taken[real]:
                 self.passed_over[path] = "repeated file"
-        elif path.name in _TOKENIZER_FILES or path.name in self._model_files(folder):
+        elif (
+            path.name in _TOKENIZER_FILES
+            or path.name in self._model_files(folder)
+            or path.suffix == ".Modelfile"
+        ):
             self.passed_over[path] = "model file"
         elif _is_report(path):
             self.passed_over[path] = "overnight report"
-        elif path.name not in self._datasets_files(folder):
+        elif path.name in self._datasets_files(folder):
+            pass
+        elif self._rules.leave_out(path):
+            self.passed_over[path] = IGNORED_FILE
+        else:
             self._taken[real] = path
             return True
         return False
@@ -130,8 +149,27 @@ def _holds(folder: Path, name: str) -> bool:
 
 
 def _is_run_or_cache(folder: Path) -> bool:
-    is_run = _holds(folder, "run.json") and _holds(folder, "config.yaml")
-    return is_run or is_cache(folder) or is_mixture(folder)
+    """A sweep is one too, and so is a run that is still being made."""
+    is_run = _holds(folder, "config.yaml") and (_holds(folder, "run.json") or _holds(folder, ".creating"))
+    is_sweep = _begins(folder / "sweep.json", rb'{\s*"shared":')
+    return is_run or is_sweep or is_cache(folder) or is_mixture(folder)
+
+
+def _is_home(folder: Path) -> bool:
+    """Tell whether a folder was the OVERNIGHT_HOME of some command."""
+    with suppress(OSError):
+        if _holds(folder, "listings") and any(folder.glob(f"listings/{'[0-9a-f]' * 24}.json")):
+            return True
+        return _holds(folder, "caches") and any(map(is_cache, folder.glob(f"caches/*-{'[0-9a-f]' * 16}-*")))
+    return False
+
+
+def _begins(path: Path, pattern: bytes) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return bool(re.match(pattern, file.read(500), re.S))
+    return False
 
 
 def _holds_page_files(folder: Path) -> bool:
@@ -152,8 +190,5 @@ def _datasets_files(folder: Path) -> set[str]:
 
 
 def _is_report(path: Path) -> bool:
-    with suppress(OSError):
-        if path.suffix.lower() in (".html", ".htm", "") and path.is_file():
-            with path.open("rb") as file:
-                return files.REPORT_MARK in file.read(500)
-    return False
+    is_page = path.suffix.lower() in (".html", ".htm", "")
+    return is_page and _begins(path, b".*" + re.escape(files.REPORT_MARK))
