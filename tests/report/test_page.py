@@ -52,7 +52,7 @@ def test_the_page_is_refreshed_during_a_run(corpus, tmp_path):
     class Watcher(Recorder):
         def info(self, message):
             if (tmp_path / "report.html").exists():
-                states.extend(re.findall(r"Unfinished, at step (\d+)", written(tmp_path / "report.html"))[:1])
+                states.extend(re.findall(r"Running, at step (\d+)", written(tmp_path / "report.html"))[:1])
 
     overnight.train(
         corpus, steps=20, out=tmp_path, settings=tiny_settings(training__eval_every=5), reporter=Watcher()
@@ -71,11 +71,13 @@ def test_the_command_on_the_page_repeats_the_run(corpus, tmp_path):
 
 def test_an_extended_run_says_that_its_command_takes_another_course(run):
     overnight.write_report(run.path)
-    assert "Extended" not in table_rows(run.report_path)
+    assert "Why the result will differ" not in table_rows(run.report_path)
     later = [row | {"step": row["step"] + 20, "tokens": row["tokens"] + 5120} for row in healthy_rows(10)]
     write_rows(run, healthy_rows(20) + later)
     overnight.write_report(run.path)
-    assert table_rows(run.report_path)["Extended"][0].startswith("After step 20.")
+    assert table_rows(run.report_path)["Why the result will differ"][0].startswith(
+        "The run was extended after step 20,"
+    )
 
 
 def test_runs_on_different_texts_are_said_not_to_compare(run, trained_run, tmp_path):

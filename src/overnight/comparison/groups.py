@@ -59,21 +59,22 @@ class Outcome:
     tokens: int | None = None
     flops: float | None = None
     seconds: float | None = None
+    loss: float | None = None
 
     @classmethod
     def of(cls, run: Run, settings: dict[str, Any], seed: int, problem: str | None = None) -> "Outcome":
         if not (Run.is_run(run.path) and run.finished and (result := run.result)):
             return cls(run, settings, seed, problem)
-        score, own = result.valid_bits_per_byte, result.sources[: len(run.own_texts)]
-        if "data.weights" in settings and (
-            scores := [s.valid_bits_per_byte for s in own if s.valid_bits_per_byte]
-        ):
-            score = statistics.fmean(scores)  # Scored by its own weights, the easiest mixture would win.
+        score, loss = result.valid_bits_per_byte, result.valid_loss
+        own = [each for each in result.sources[: len(run.own_texts)] if each.valid_bits_per_byte]
+        if "data.weights" in settings and own:  # Scored by its own weights, the easiest mixture would win.
+            score = statistics.fmean(each.valid_bits_per_byte or 0 for each in own)
+            loss = statistics.fmean(each.valid_loss or 0 for each in own)
         if problem or score is None or not math.isfinite(score):
-            score = None
+            score = loss = None
         flops = float(_flops_per_token(run) * result.tokens)
         return cls(
-            run, settings, seed, problem, score, result.parameters, result.tokens, flops, result.seconds
+            run, settings, seed, problem, score, result.parameters, result.tokens, flops, result.seconds, loss
         )
 
 

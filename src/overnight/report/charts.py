@@ -29,19 +29,20 @@ _ANALYSIS_CHARTS = {
 }
 
 
-def training_charts(snapshots: Sequence[RunSnapshot]) -> list[Chart]:
+def training_charts(snapshots: Sequence[RunSnapshot], with_validation: bool = True) -> list[Chart]:
     def curves(column: str, **manner: Any) -> list[Series]:
         return [{"run": i, **_curve(each.history, column), **manner} for i, each in enumerate(snapshots)]
 
+    with_validation &= any(each.has_validation for each in snapshots)
     scored = {"dots": True, "firstApart": True}
     losses, title = curves("loss"), "Training loss, in nats per token"
-    if len(snapshots) <= _MOST_WITH_TWO_CURVES:
+    if with_validation and len(snapshots) <= _MOST_WITH_TWO_CURVES:
         losses = curves("loss", label="training", faint=True) + curves(
             "valid_loss", label="validation", **scored
         )
         title = "Loss, in nats per token"
     charts = [{"id": "loss", "title": title, "series": losses, "guessing": _guessing(snapshots)}]
-    if len(snapshots) > 1:
+    if with_validation and len(snapshots) > 1:
         title = "Validation bits per byte, which is fair across tokenizers"
         charts.insert(0, {"id": "bits", "title": title, "series": curves("valid_bits_per_byte", **scored)})
     return charts + [
@@ -57,9 +58,20 @@ def _guessing(snapshots: Sequence[RunSnapshot]) -> float | None:
     return math.log(max(1, *sizes))
 
 
-def resumes(history: History) -> Series:
-    steps = history.having("resumed")
-    return {axis: history[axis][steps].tolist() for axis in _AXES}
+def pretraining_chart(snapshot: RunSnapshot) -> Chart:
+    loss = training_charts([snapshot])[0]
+    return loss | {"id": "pretraining-loss", "title": f"Pretraining: {loss['title'].lower()}"}
+
+
+def marks(snapshot: RunSnapshot) -> Series:
+    """Return the steps to draw a line at, each with its label."""
+    history, extensions = snapshot.history, snapshot.extensions
+    labels = {
+        int(index): "extended" if history["step"][index] - 1 in extensions else "resumed"
+        for index in history.having("resumed")
+    }
+    labels |= {int(index): "weights kept" for index in np.flatnonzero(history["step"] == snapshot.kept_step)}
+    return {axis: history[axis][list(labels)].tolist() for axis in _AXES} | {"labels": list(labels.values())}
 
 
 def analysis_charts(snapshots: Sequence[RunSnapshot]) -> list[Chart]:

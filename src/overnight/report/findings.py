@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from overnight.comparison.folder import SweepFolder
-from overnight.errors import shell_command
 from overnight.planning.choices import best_tokens, workload_of
 from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.report.snapshot import RunSnapshot
+from overnight.report.standing import command
 from overnight.setup.advice import fine_tuning_advice
 from overnight.setup.parts import repetitions
 from overnight.units import duration_as_typed, format_count
@@ -72,16 +72,14 @@ def divergence(snapshot: RunSnapshot) -> tuple[str, str] | None:
     losses, result = snapshot.history["loss"], snapshot.result
     if snapshot.plan is None or not len(losses):
         return None
-    # Batches of conversations differ widely in loss, so a model that scores better than its base has not.
-    if (
-        result
-        and result.conversations
-        and (result.valid_bits_per_byte or 0) < (result.valid_bits_per_byte_before or 0)
-    ):
-        return None
     guessing = math.log(max(1, snapshot.plan.vocab_size))
     window = min(_SPIKE_BLOCK, math.ceil(len(losses) / 3))
     levels = np.median(losses[len(losses) % window :].reshape(-1, window), axis=1)
+    # Batches of conversations differ widely in loss, so a model that does better than its base has not.
+    if result and result.conversations:
+        after, before = result.valid_bits_per_byte, result.valid_bits_per_byte_before
+        if (after < before) if after and before else snapshot.settings.base and levels[-1] < losses[0]:
+            return None
     best, end = min(losses[0], levels.min()), levels[-1]
     if result and result.valid_loss and end > 0.9 * guessing:
         end = max(end, result.valid_loss)  # Only this shows what the last steps did.
@@ -110,7 +108,7 @@ def _still_improving(snapshot: RunSnapshot) -> tuple[str, str] | None:
     advice = "Double the budget"
     if snapshot.epochs > EPOCHS_AS_GOOD_AS_FRESH:
         advice = f"Add text: this has been read {snapshot.epochs:.3g} times. Failing that, double the budget"
-    how = f"overnight resume {shell_command(str(snapshot.run.path))} {_doubled(snapshot)}"
+    how = f"{command(snapshot.run, 'resume')} {_doubled(snapshot)}"
     if SweepFolder.is_sweep(snapshot.run.path.absolute().parent):  # An extended run would leave the ranking.
         how = f"train or sweep anew with {_doubled(snapshot)}"
     return (
@@ -150,6 +148,8 @@ def _overfitting(snapshot: RunSnapshot) -> tuple[str, str] | None:
         sign = f"Training loss is {gaps[-1]:.2f} below validation loss, and the gap has grown."
     else:
         return None
+    if snapshot.kept_step:
+        sign += f" The model has the weights of step {snapshot.kept_step:,}."
     advice = "Add text. Failing that, use a smaller model, a smaller budget or more training.dropout."
     if snapshot.settings.data.conversations:
         advice = (

@@ -87,17 +87,28 @@ function tracesOf(series, axis, firstOfItsKind) {
   return [extremes, curve];
 }
 
-// The first steps' losses flatten all that follows.
-function rangeAfterTheStart(chart) {
-  const later = chart.series
-    .filter((series) => isHighlighted(drawn.runs[series.run].group))
-    .flatMap((series) =>
-      (series.low && !crowded ? [series.low, series.high] : [series.y]).flatMap((values) =>
-        values.filter((_, i) => series.tokens[i] > series.tokens.at(-1) / 25),
-      ),
-    );
-  const [low, high] = [later.reduce((a, b) => Math.min(a, b), Infinity), later.reduce((a, b) => Math.max(a, b), 0)];
-  return high > low ? [low - (high - low) / 20, high + (high - low) / 8] : undefined;
+// The first steps' losses flatten all that follows, and a run that blew up flattens all the others.
+function fittedRange(chart, isLoss, log) {
+  const chosen = chart.series.filter((series) => series.y.length && isHighlighted(drawn.runs[series.run].group));
+  const sound = chosen.filter((series) => !drawn.runs[series.run].diverged);
+  const skip = isLoss && choices.elements.skip.checked;
+  const shown = sound.length ? sound : chosen;
+  const values = shown.flatMap((series) =>
+    (series.low && !crowded ? [series.low, series.high] : [series.y]).flatMap((values) =>
+      values.filter((y, i) => y !== null && (!skip || series.tokens[i] > series.tokens.at(-1) / 25)),
+    ),
+  );
+  if (!skip && chart.guessing) values.push(chart.guessing);
+  let [low, high] = [values.reduce((a, b) => Math.min(a, b), Infinity), values.reduce((a, b) => Math.max(a, b), 0)];
+  // A run that came back from a spike has not diverged.
+  const ceiling = several && isLoss && sound.length ? 1.5 * Math.max(...sound.flatMap(({ y }) => [y[0], y.at(-1)])) : Infinity;
+  const leavesOut = high > ceiling || (sound.length && chart.series.some((series) => drawn.runs[series.run].diverged));
+  if (high > ceiling) high = values.reduce((a, b) => (b > ceiling ? a : Math.max(a, b)), 0);
+  if (!isLoss && !log) low = Math.min(low, 0);
+  if (!(skip || leavesOut) || !(high >= low)) return undefined;
+  if (log) [low, high] = [Math.log10(low), Math.log10(high)];
+  const span = high - low || Math.abs(high) / 10 || 1;
+  return [low - span / 20, high + span / 8];
 }
 
 function guessingLine(loss, traces) {
@@ -112,13 +123,19 @@ function guessingLine(loss, traces) {
   };
 }
 
-function resumeMarks(axis, labelled) {
+function marks(axis, labelled) {
   return drawn.runs.flatMap((run, index) =>
-    (isHighlighted(run.group) ? axis.of(run.resumes, run) : []).map((x, nth) => ({
-      type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1,
-      line: { color: several ? runColour(index) : colour("quiet"), width: 1, dash: "dash" },
-      label: { text: labelled && nth === 0 ? "resumed" : "", textposition: "end", xanchor: "left", yanchor: "top", textangle: 0 },
-    })),
+    (isHighlighted(run.group) ? axis.of(run.marks, run) : []).flatMap((x, nth) => {
+      const label = run.marks.labels[nth];
+      const kept = label === "weights kept";
+      if (kept && (crowded || !labelled)) return [];
+      const text = labelled && run.marks.labels.indexOf(label) === nth ? label : "";
+      return {
+        type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1,
+        line: { color: several ? runColour(index) : colour(kept ? "good" : "quiet"), width: 1, dash: kept ? "solid" : "dash" },
+        label: { text, textposition: kept ? "start" : "end", xanchor: "left", yanchor: kept ? "bottom" : "top", textangle: 0 },
+      };
+    }),
   );
 }
 
@@ -134,23 +151,23 @@ const Y_AXES = {
 
 function drawCurves(chart, axis, log) {
   const isFirst = (series) => series === chart.series.find((other) => other.label === series.label);
-  const isLoss = chart.id === "loss" || chart.id === "bits";
+  const isLoss = ["loss", "bits", "pretraining-loss"].includes(chart.id);
   const yaxis = isLoss ? { type: log ? "log" : "linear" } : { ...Y_AXES[chart.id] };
   // A logarithmic axis would hide a negative curvature.
   if (chart.series.some((series) => series.y.some((y) => y !== null && y <= 0))) yaxis.type = "linear";
   if (yaxis.type === "log") yaxis.minorloglabels = "complete";
-  const range = isLoss && choices.elements.skip.checked && rangeAfterTheStart(chart);
-  if (range) yaxis.range = yaxis.type === "log" ? range.map((y) => Math.log10(Math.max(y, range[1] / 100))) : range;
+  const range = fittedRange(chart, isLoss, yaxis.type === "log");
+  if (range) yaxis.range = range;
   // The best runs are drawn last, on top.
   const ordered = crowded ? [...chart.series].reverse() : chart.series;
   const traces = ordered.flatMap((series) => tracesOf(series, axis, isFirst(series)));
-  if (chart.guessing && !range) traces.push(guessingLine(chart.guessing, traces));
+  if (chart.guessing && !(range && choices.elements.skip.checked)) traces.push(guessingLine(chart.guessing, traces));
   const { title, of, ...ticks } = axis;
   draw(chart.id, traces, {
     xaxis: { title: { text: title, standoff: 6 }, type: log ? "log" : "linear", minorloglabels: "complete", ...ticks },
     yaxis,
     showlegend: traces.some((trace) => trace.name),
-    shapes: drawn.training.includes(chart) ? resumeMarks(axis, chart.id === "loss") : [],
+    shapes: drawn.training.includes(chart) ? marks(axis, chart.id === "loss") : [],
   });
 }
 
@@ -242,7 +259,9 @@ function drawBenchmarks(rows) {
 function drawChosen() {
   const axis = chosenAxis();
   document.querySelectorAll(".key .run").forEach((entry, group) => (entry.hidden = !isHighlighted(group)));
-  for (const chart of [...drawn.training, ...drawn.analysis]) drawCurves(chart, axis, choices.elements.log.checked);
+  for (const chart of [...drawn.training, ...drawn.analysis, drawn.pretraining].filter(Boolean)) {
+    drawCurves(chart, axis, choices.elements.log.checked);
+  }
 }
 
 function drawAll() {
@@ -252,6 +271,7 @@ function drawAll() {
   if (drawn.benchmarks.length) drawBenchmarks(drawn.benchmarks);
 }
 
+if (drawn.overdueAt) document.getElementById("overdue").hidden = Date.now() / 1000 < drawn.overdueAt;
 choices.addEventListener("change", drawChosen);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);
 drawAll();

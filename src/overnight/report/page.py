@@ -3,7 +3,9 @@
 import functools
 import importlib.util
 import os
-from collections.abc import Sequence
+import urllib.parse
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -15,11 +17,14 @@ from overnight import files
 from overnight.comparison.groups import Comparison
 from overnight.errors import OvernightError, install_command
 from overnight.report import charts, tables
+from overnight.report.attempts import begin_attempt, end_attempt
 from overnight.report.colours import palette
 from overnight.report.findings import Finding, divergence, findings, merged, title_of
 from overnight.report.history import History
 from overnight.report.ranking import Ranking
+from overnight.report.repeating import repetition
 from overnight.report.snapshot import RunSnapshot
+from overnight.report.standing import command, standing
 from overnight.reporter import Reporter
 from overnight.run import Run
 
@@ -44,7 +49,10 @@ def write_report(runs: Sequence[Run], out: Path, sweep: Path | None = None) -> R
         runs = [outcome.run for outcome in comparison.outcomes if outcome.run.path in names]
     snapshots = [RunSnapshot.read(names[run.path], run, History(run.metrics_path)) for run in runs]
     title = sweep.resolve().name if sweep else f"{len(runs)} runs" if comparison else snapshots[0].name
-    return _write(title, snapshots, Ranking(comparison, snapshots) if comparison else None, out)
+    if comparison:
+        return _write(title, snapshots, Ranking(comparison, snapshots), out)
+    pretraining = _pretraining(snapshots[0], with_page=out == runs[0].report_path)
+    return _write(title, snapshots, None, out, pretraining)
 
 
 class RunPage:
@@ -53,39 +61,85 @@ class RunPage:
     def __init__(self, run: Run, reporter: Reporter) -> None:
         self._run, self._reporter = run, reporter
         self._history = History(run.metrics_path)
-        self._warned = False
+        self._warned = self._training = False
+        self._pretraining: RunSnapshot | None = None
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Record that the run trains within this block, and how that ends. Then refresh the page."""
+        with self._at_most_a_warning():
+            begin_attempt(self._run)
+        self._training, failure = True, None
+        try:
+            yield
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            self._training = False
+            with self._at_most_a_warning():
+                end_attempt(self._run, failure)
+            del failure  # Its traceback would keep the run's tensors on the device.
+            self.refresh()
 
     def warn_if_diverged(self) -> None:
         if words := divergence(self._snapshot()):
             self._reporter.warn("\n".join(words))
 
     def _snapshot(self) -> RunSnapshot:
-        return RunSnapshot.read(_names([self._run])[0], self._run, self._history)
+        return RunSnapshot.read(_names([self._run])[0], self._run, self._history, self._training)
 
     def refresh(self) -> None:
-        run = self._run
-        try:
+        with self._at_most_a_warning():
             snapshot = self._snapshot()
-            _write(snapshot.name, [snapshot], None, run.report_path)
+            self._pretraining = self._pretraining or _pretraining(snapshot, with_page=True)
+            _write(snapshot.name, [snapshot], None, self._run.report_path, self._pretraining)
+
+    @contextmanager
+    def _at_most_a_warning(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # Not even a fault of ours is worth a night's training.
             if not self._warned:
-                self._reporter.warn(f"{run.report_path} could not be written: {error}")
+                self._reporter.warn(f"{self._run.report_path} could not be written: {error}")
             self._warned = True
 
 
-def _write(title: str, snapshots: list[RunSnapshot], ranking: Ranking | None, out: Path) -> Report:
+def _pretraining(tuning: RunSnapshot, with_page: bool) -> RunSnapshot | None:
+    """Read the first stage of a run with `--chat`. Only now that its files have moved can its page be true."""
+    if not tuning.follows_pretraining:
+        return None
+    run = Run(tuning.run.pretrained_path)
+    snapshot = RunSnapshot.read(_names([run])[0], run, History(run.metrics_path))
+    if with_page:
+        _write(snapshot.name, [snapshot], None, run.report_path)
+    return snapshot
+
+
+def _write(
+    title: str,
+    snapshots: list[RunSnapshot],
+    ranking: Ranking | None,
+    out: Path,
+    pretraining: RunSnapshot | None = None,
+) -> Report:
     found = [finding for snapshot in snapshots for finding in findings(snapshot)]
+    if pretraining and (words := divergence(pretraining)):
+        found.insert(0, Finding(pretraining.name, "diverged", f"In pretraining: {words[0]}", words[1]))
+    now = standing(snapshots[0])
     benchmarks = tables.benchmarks(snapshots)
     law = ranking.law() if ranking else None
     drawn: dict[str, Any] = {
         "runs": [
-            {"name": each.name, "price": each.settings.price, "resumes": charts.resumes(each.history)} | look
+            {"name": each.name, "price": each.settings.price, "marks": charts.marks(each)} | look
             for each, look in zip(snapshots, _looks(ranking), strict=True)
         ],
         "groups": [group.label for group in ranking.groups] if ranking else [],
         "settings": ranking.setting_charts() if ranking else [],
         "law": law and law.chart,
-        "training": charts.training_charts(snapshots),
+        "training": charts.training_charts(snapshots, not (ranking and ranking.by_plain_mean)),
+        "pretraining": pretraining and charts.pretraining_chart(pretraining),
+        "overdueAt": None if ranking else now.overdue_at,
         "analysis": charts.analysis_charts(snapshots),
         "benchmarks": benchmarks.chart,
     }
@@ -93,6 +147,9 @@ def _write(title: str, snapshots: list[RunSnapshot], ranking: Ranking | None, ou
         snapshots=snapshots,
         title=title,
         ranking=ranking,
+        standing=now,
+        pretraining=pretraining,
+        pretraining_link=pretraining and _link(pretraining.run.report_path, out),
         law=law,
         palettes=[palette(len(drawn["groups"]) + len(snapshots), dark) for dark in (False, True)],
         findings=merged(found),
@@ -100,6 +157,8 @@ def _write(title: str, snapshots: list[RunSnapshot], ranking: Ranking | None, ou
         drawn=drawn,
         tables=tables,
         title_of=title_of,
+        repetition=repetition,
+        command=command,
     )
     # A file's name need not be Unicode.
     before, _, after = page.encode(errors="replace").rpartition(_LIBRARY_GOES_HERE)
@@ -108,13 +167,26 @@ def _write(title: str, snapshots: list[RunSnapshot], ranking: Ranking | None, ou
     return Report(str(out), found)
 
 
+def _link(page: Path, out: Path) -> str | None:
+    """Return a relative address, which holds when the run's folder is moved."""
+    folder = out.resolve().parent
+    if not (page.exists() and page.resolve().is_relative_to(folder)):
+        return None
+    return urllib.parse.quote(os.fsencode(page.resolve().relative_to(folder).as_posix()))
+
+
 def _looks(ranking: Ranking | None) -> list[dict[str, int]]:
     """Return each run's group, colour and dash. Seeds share a colour, unless they are all that differs."""
     if ranking is None:
-        return [{"group": 0, "colour": 0, "dash": 0}]
+        return [{"group": 0, "colour": 0, "dash": 0, "diverged": False}]
     alone = len(ranking.groups) == 1
     looks = {
-        run.index: {"group": rank, "colour": nth if alone else rank, "dash": 0 if alone else nth}
+        run.index: {
+            "group": rank,
+            "colour": nth if alone else rank,
+            "dash": 0 if alone else nth,
+            "diverged": run.diverged,
+        }
         for rank, group in enumerate(ranking.groups)
         for nth, run in enumerate(group.runs)
         if run.index is not None
@@ -125,7 +197,11 @@ def _looks(ranking: Ranking | None) -> list[dict[str, int]]:
 def _names(runs: Sequence[Run]) -> list[str]:
     """Return the folders' names, with as much of their paths as tells them apart."""
     paths = [Path(os.path.abspath(run.path)) for run in runs]  # noqa: PTH100 (a link keeps its own name)
-    depth = 1
+    depth = (
+        2
+        if any(Run(path.parent).pretrained_path == path and Run.is_run(path.parent) for path in paths)
+        else 1
+    )
     while len({path.parts[-depth:] for path in paths}) < len(set(paths)):
         depth += 1
     return [Path(*path.parts[-depth:]).as_posix() for path in paths]

@@ -16,6 +16,7 @@ from overnight.report import tables
 from overnight.report.charts import Chart
 from overnight.report.findings import divergence
 from overnight.report.snapshot import RunSnapshot
+from overnight.report.standing import standing
 from overnight.units import format_count, parse_count, parse_duration
 
 _LOG_AXIS_FROM_RATIO = 4
@@ -28,6 +29,7 @@ class RankedRun:
     """This is its place among the snapshots. A sweep's trial that has not begun has none."""
     figures: dict[str, str]
     note: str
+    diverged: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,11 @@ class Ranking:
             s.result for s in snapshots
         )
         self.comparable = comparison.same_validation_text and not named_apart
+        self.has_validation = any(each.has_validation for each in snapshots)
+        # What such runs say of themselves follows their own weights, so the page leaves it out.
+        self.by_plain_mean = "data.weights" in self.varied and not any(
+            s.settings.data.valid for s in snapshots
+        )
         self.groups = [self._ranked(group) for group in self._comparison.groups]
         self.figures = list(
             dict.fromkeys(key for group in self.groups for run in group.runs for key in run.figures)
@@ -71,7 +78,7 @@ class Ranking:
         """A run that diverged is listed without a score, as in a sweep."""
         index = self._indices.get(outcome.run.path)
         if outcome.problem is None and index is not None and divergence(self._snapshots[index]):
-            return dataclasses.replace(outcome, problem="Diverged.", bits_per_byte=None)
+            return dataclasses.replace(outcome, problem="Diverged.", bits_per_byte=None, loss=None)
         return outcome
 
     def _ranked(self, group: Group) -> RankedGroup:
@@ -101,8 +108,15 @@ class Ranking:
         if index is None:
             return RankedRun(outcome.run.path.name, None, seed, outcome.problem or "Not begun")
         snapshot = self._snapshots[index]
-        note = outcome.problem or ("" if snapshot.result else tables.state(snapshot))
-        return RankedRun(snapshot.name, index, seed | tables.headline(snapshot), note)
+        note = outcome.problem or ("" if snapshot.result else standing(snapshot).summary)
+        figures = tables.headline(snapshot)
+        if snapshot.has_validation and (snapshot.result or outcome.problem or self.by_plain_mean):
+            ranked = {"Validation loss": outcome.loss, "Bits per byte": outcome.bits_per_byte}
+            figures |= {
+                key: tables.MISSING if value is None else f"{value:.3f}" for key, value in ranked.items()
+            }
+        diverged = bool(divergence(snapshot) or (outcome.problem and not snapshot.result))
+        return RankedRun(snapshot.name, index, seed | figures, note, diverged)
 
     def remarks(self) -> list[str]:
         return remarks(self._comparison) if self.comparable else []

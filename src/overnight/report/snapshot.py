@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from overnight.analysis.results import Analysis
 from overnight.config import Settings
 from overnight.errors import OvernightError, shell_command
 from overnight.evaluation.results import SavedResults, read_saved
+from overnight.report.attempts import Attempt, last_saved, read_attempts
 from overnight.report.history import History
 from overnight.run import Plan, Run, SourceResult, TrainResult, read_record
 from overnight.setup.parts import sources_of
+from overnight.training.state import TrainState
 from overnight.units import format_amount
 
 
@@ -25,9 +29,12 @@ class RunSnapshot:
     analysis: Analysis | None
     damage: list[tuple[str, str]]
     """Each entry is a cause and its remedy."""
+    attempts: list[Attempt]
+    saved: TrainState | None
+    running: bool
 
     @classmethod
-    def read(cls, name: str, run: Run, history: History) -> "RunSnapshot":
+    def read(cls, name: str, run: Run, history: History, running: bool = False) -> "RunSnapshot":
         """Read a run. What is damaged and can be made again is left out, and noted in `damage`."""
         history.catch_up()
         damage, analysis, saved = [], None, SavedResults()
@@ -45,11 +52,66 @@ class RunSnapshot:
             command = shell_command("overnight", "analyze", str(run.path))
             damage.append((error.cause, f"Delete that file, or write it again: {command}"))
         result = run.result if run.finished else None
-        return cls(name, run, run.settings, run.plan, result, history, saved, analysis, damage)
+        attempts = read_attempts(run)
+        if not (running or result or (attempts and attempts[-1].ending)):
+            running = run.lock_path.exists() and run.in_use
+        return cls(
+            name,
+            run,
+            run.settings,
+            run.plan,
+            result,
+            history,
+            saved,
+            analysis,
+            damage,
+            attempts,
+            last_saved(run),
+            running,
+        )
 
     def latest(self, column: str) -> float | None:
         steps = self.history.having(column)
         return float(self.history[column][steps[-1]]) if len(steps) else None
+
+    @property
+    def step(self) -> int:
+        return int(self.latest("step") or 0)
+
+    @property
+    def extensions(self) -> list[int]:
+        """The steps after which a larger budget began the schedule again."""
+        progress = self.history["progress"]
+        again = (np.diff(progress) < 0) | ((progress[:-1] == 1) & (self.history["resumed"][1:] == 1))
+        steps = {int(step) for step in self.history["step"][:-1][again]}
+        if self.saved and self.saved.extended:
+            steps.add(self.saved.extended_at)
+        if self.result is None and (earlier := self.run.result):
+            steps.add(earlier.steps)
+        return sorted(steps)
+
+    @property
+    def kept_step(self) -> int | None:
+        """The step whose weights the finished model has, if that is not the last."""
+        if self.result is None:
+            return None
+        step = self.attempts[-1].best_step if self.attempts else None
+        if self.saved and self.saved.step == self.result.steps:
+            step = self.saved.best_step
+        return None if step == self.result.steps else step
+
+    @property
+    def has_validation(self) -> bool:
+        if self.result:
+            return self.result.valid_loss is not None
+        if self.history.samples:  # Every evaluation has one.
+            return self.history.samples[-1].loss is not None
+        return self.settings.data.valid_size != 0
+
+    @property
+    def follows_pretraining(self) -> bool:
+        """Whether this is the second stage of a run with `--chat`."""
+        return not self.settings.chat.sources and Run.is_run(self.run.pretrained_path)
 
     @property
     def tokens(self) -> float:

@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from overnight.analysis.results import Analysis, batch_size_hint
 from overnight.config import flatten
-from overnight.errors import shell_command
 from overnight.evaluation.quoted import GPT2_SMALL
 from overnight.evaluation.results import HELD_OUT, TEXT_PREFIX, Result, text_label
 from overnight.report.history import LoggedSample
+from overnight.report.repeating import repetition
 from overnight.report.snapshot import RunSnapshot
+from overnight.report.standing import standing
 from overnight.setup.parts import describe_source
 from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
 
@@ -24,6 +23,7 @@ MISSING = "–"
 _TEXT_METRICS = ("bits_per_byte", "bits_per_character", "loss")
 _SAMPLES_SHOWN = 5
 _MOST_COLUMNS = 3
+_LAST_STEPS = 10
 
 
 def shared_and_own(
@@ -38,12 +38,8 @@ def shared_and_own(
 
 
 def headline(snapshot: RunSnapshot) -> dict[str, str]:
-    result, plan, price = snapshot.result, snapshot.plan, snapshot.settings.price
-    loss = result.valid_loss if result else snapshot.latest("valid_loss")
-    bits = result.valid_bits_per_byte if result else snapshot.latest("valid_bits_per_byte")
-    figures = {
-        "Validation loss": MISSING if loss is None else f"{loss:.3f}",
-        "Bits per byte": MISSING if bits is None else f"{bits:.3f}",
+    plan, price = snapshot.plan, snapshot.settings.price
+    figures = _own_scores(snapshot) | {
         "Parameters": format_count(plan.parameters) if plan else MISSING,
         "Tokens": format_count(snapshot.tokens),
         "Time": format_duration(snapshot.seconds),
@@ -51,28 +47,53 @@ def headline(snapshot: RunSnapshot) -> dict[str, str]:
     return figures | ({"Cost": format_dollars(price * snapshot.seconds / 3600)} if price else {})
 
 
-def state(snapshot: RunSnapshot) -> str:
-    if snapshot.result:
-        return f"Finished after {format_amount(snapshot.result.steps, 'step')}"
-    if not len(snapshot.history):
-        return "No steps yet"
-    step, progress = snapshot.latest("step"), snapshot.latest("progress") or 0
-    return f"Unfinished, at step {step:,.0f} and {progress:.0%} of its budget"
+def _own_scores(snapshot: RunSnapshot) -> dict[str, str]:
+    """Return the validation scores or, where nothing was held out, the mean loss of the last steps."""
+    result, losses = snapshot.result, snapshot.history["loss"]
+    if snapshot.has_validation:
+        loss = result.valid_loss if result else snapshot.latest("valid_loss")
+        bits = result.valid_bits_per_byte if result else snapshot.latest("valid_bits_per_byte")
+        figures = {"Validation loss": loss, "Bits per byte": bits}
+    else:
+        last = losses[-min(_LAST_STEPS, math.ceil(len(losses) / 10)) :]
+        figures = {"Training loss": float(last.mean()) if len(last) else None}
+    return {heading: MISSING if value is None else f"{value:.3f}" for heading, value in figures.items()}
+
+
+def stages(pretraining: RunSnapshot, tuning: RunSnapshot) -> Table:
+    """Tabulate the two stages of a run with `--chat`. The clock goes on from one to the other."""
+    seconds = pretraining.seconds, max(0, tuning.seconds - pretraining.seconds)
+    return {
+        heading: [
+            f"{each.step:,}",
+            format_count(each.tokens),
+            format_duration(taken),
+            ", ".join(
+                f"{name.lower()} {value}" for name, value in _own_scores(each).items() if value != MISSING
+            )
+            or MISSING,
+        ]
+        for heading, each, taken in zip(
+            ("Pretraining", "Tuning"), (pretraining, tuning), seconds, strict=True
+        )
+    }
 
 
 def facts(snapshot: RunSnapshot) -> dict[str, str]:
     settings, plan = snapshot.settings, snapshot.plan
-    rows = {"State": state(snapshot), "Sources": "\n".join(settings.data.sources)}
+    rows = {"State": standing(snapshot).summary, "Sources": "\n".join(settings.data.sources)}
+    if settings.chat.sources:
+        rows["To be tuned on"] = "\n".join(settings.chat.sources)
     if settings.base:
         rows["Started from"] = settings.base
     else:
         rows["Recipe"] = f"{settings.recipe}: {settings.resolve_recipe().description}"
-    part = "A part of the sources" if settings.data.valid_size != 0 else "None"
+    part = "A part of the sources" if snapshot.has_validation else "None"
     rows["Validation text"] = "\n".join(settings.data.valid) or part
     if plan:
-        own = snapshot.run.own_texts
+        own, unit = snapshot.run.own_texts, "conversation" if settings.data.conversations else "document"
         rows["Text"] = (
-            f"{format_amount(sum(text.documents for text in own), 'document')},"
+            f"{format_amount(sum(text.documents for text in own), unit)},"
             f" {format_count(sum(text.tokens for text in own))} tokens"
         ) + ("" if len(own) > 1 else f", read {snapshot.epochs:.3g} times")
         if sources := snapshot.sources:
@@ -87,15 +108,7 @@ def facts(snapshot: RunSnapshot) -> dict[str, str]:
         rows["Hardware"] = plan.hardware
     if settings.price:
         rows["Price"] = f"${settings.price:g}/h"
-    rows["To repeat it"] = shell_command("overnight", "train", "--config", str(snapshot.run.config_path))
-    history = snapshot.history
-    extensions = history["step"][:-1][np.diff(history["progress"]) < 0]
-    if len(extensions):
-        rows["Extended"] = (
-            f"After step {', '.join(f'{step:,.0f}' for step in extensions)}."
-            " The command above spends the whole budget on one schedule, so its curve will differ."
-        )
-    return rows
+    return rows | repetition(snapshot)
 
 
 def settings_in_force(snapshot: RunSnapshot) -> dict[str, str]:
@@ -111,12 +124,24 @@ def samples(snapshot: RunSnapshot) -> tuple[list[LoggedSample], list[LoggedSampl
     every, result = list(snapshot.history.samples), snapshot.result
     if result:
         text = result.sample.removeprefix(snapshot.settings.training.prompt)
-        every = [each for each in every if each.step != result.steps] + [
+        every = [each for each in every if each.step != result.steps or snapshot.kept_step] + [
             LoggedSample(None, result.valid_loss, text)
         ]
     if len(every) <= _SAMPLES_SHOWN:
         return every, []
     return [every[i * (len(every) - 1) // (_SAMPLES_SHOWN - 1)] for i in range(_SAMPLES_SHOWN)], every
+
+
+def before_and_after(snapshot: RunSnapshot) -> dict[str, str]:
+    """Return what the model answered before it was tuned, and its latest answers, by their headings."""
+    result, prompt = snapshot.result, snapshot.settings.training.prompt
+    if result and result.sample_before:
+        return {"Before tuning": result.sample_before, "After tuning": result.sample}
+    base = snapshot.run.base if snapshot.plan and snapshot.settings.data.conversations else None
+    if result or not (base and base.sample and snapshot.history.samples):
+        return {}
+    latest = snapshot.history.samples[-1]
+    return {"Before tuning": base.sample, f"At step {latest.step:,}": prompt + latest.text}
 
 
 @dataclass(frozen=True)
@@ -189,8 +214,8 @@ def bits(snapshots: Sequence[RunSnapshot]) -> Table:
 
 
 def _scored_in_training(snapshot: RunSnapshot, is_ranked: bool) -> Table:
-    figures, result, rows = headline(snapshot), snapshot.result, {}
-    if figures["Validation loss"] != MISSING and not is_ranked:  # The ranking has these figures.
+    figures, result, rows = _own_scores(snapshot), snapshot.result, {}
+    if figures.get("Validation loss", MISSING) != MISSING and not is_ranked:  # The ranking has these figures.
         rows["Validation text, in training"] = [
             figures["Bits per byte"],
             MISSING,

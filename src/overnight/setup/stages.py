@@ -29,7 +29,14 @@ _SHARED_SETTINGS = {
     *("seed", "device", "precision", "compile", "parallel", "activation_checkpointing", "valid_bytes"),
     *("checkpoint_every", "eval_every", "log", "tensorboard", "lora", "optimizer_bits", "base_bits"),
 }
-_STAGE_FILES = ("tokenizer.json", "model.safetensors", "metrics.jsonl", "report.html", "analysis.json")
+_STAGE_FILES = (
+    "tokenizer.json",
+    "model.safetensors",
+    "metrics.jsonl",
+    "attempts.json",
+    "report.html",
+    "analysis.json",
+)
 _STAGE_FOLDERS = ("checkpoints", "tensorboard", "wandb")
 _FEWEST_TOKENS = 8192
 
