@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 
+from overnight.addresses import redacted
 from overnight.training.ranks import under_torchrun
 
 # A terminal that has hung up gives EIO, and a broken pipe on Windows gives EINVAL.
@@ -19,10 +20,10 @@ class _Output(io.TextIOWrapper):
 
     def write(self, text: str) -> int:
         try:
-            return super().write(text)
+            super().write(_without_typed_credentials(text) if self is sys.stderr else text)
         except OSError as error:
             self._give_up(error)
-            return len(text)
+        return len(text)
 
     def flush(self) -> None:
         try:
@@ -36,6 +37,13 @@ class _Output(io.TextIOWrapper):
         # A result that did not fit on the disk is a failure. Progress that did not is none.
         if self.fileno() == 1 and error.errno not in _NO_READER:
             raise error
+
+
+def _without_typed_credentials(text: str) -> str:
+    """The parser of the command line repeats what it cannot place, and so may a traceback."""
+    for word in sys.argv[1:]:
+        text = text.replace(word, redacted(word))
+    return text
 
 
 def guard_streams() -> None:
