@@ -54,6 +54,7 @@ class Hub:
     requests: list[Request] = field(default_factory=list)
     faults: list[list] = field(default_factory=list)
     serves_ranges: bool = True
+    offers_xet: bool = False  # Its Xet service always fails.
     clock: float = 0
     limited_until: dict[str, float] = field(default_factory=dict)
     closing: threading.Event = field(default_factory=threading.Event)
@@ -101,6 +102,11 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(self.fault)
         if self.fault == "page":
             return self.reply(200, ERROR_PAGE)
+        if url.path == "/xet-token":
+            access = {"X-Xet-Access-Token": "token", "X-Xet-Token-Expiration": int(time.time()) + 3600}
+            return self.reply(200, headers=access | {"X-Xet-Cas-Url": f"{hub.cdn_url}/xet"})
+        if url.path.startswith("/xet/"):
+            return self.reply(503)
         if self.record.path.startswith("/web/"):
             return (
                 self.send_file(hub.web[self.record.path]) if self.record.path in hub.web else self.reply(404)
@@ -149,6 +155,8 @@ class _Handler(BaseHTTPRequestHandler):
             "X-Linked-Etag": f'"{sha256}"',
             "X-Linked-Size": len(repository.files[path]),
         }
+        if self.server.hub.offers_xet:
+            headers |= {"X-Xet-Hash": sha256, "X-Xet-Refresh-Route": f"{self.server.hub.url}/xet-token"}
         return self.reply(302, headers=headers)
 
     def send_tree(self, repository, folder, url):

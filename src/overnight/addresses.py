@@ -14,7 +14,7 @@ _PLAIN_PARAMETER = re.compile(
     r"|raw|ref|ref_type|rev|revision|sheet|split|title|type|v|version|year)(=[\w.,/-]{0,40})?|id=\d{1,8}",
     re.I,
 )
-_PASSWORD_PARAMETER = re.compile(r"[^=]*(pass|pw|pin|secret)", re.I)
+_PASSWORD_PARAMETER = re.compile(r"(\w*[-_])?(pass(word|wd|code|phrase)?|pwd?|pin)=", re.I)
 # A login of `ssh` is no secret.
 _IN_TEXT = re.compile(r"""\b(?!ssh:)[a-z][a-z0-9]+://\S*[^\s.,:;'"`)\]]""", re.I)
 _given: dict[str, str] = {}

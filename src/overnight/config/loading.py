@@ -1,5 +1,6 @@
 """How presets, YAML files, flags and `--set` combine into settings."""
 
+import io
 import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
@@ -168,7 +169,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 @lru_cache(16)
 def _parsed(text: str) -> Any:
     """A run's config.yaml is read dozens of times by one command, and YAML is slow to parse."""
-    return yaml.load(text, _StrictLoader)
+    # From a stream, an error does not quote the line, which may hold a password.
+    return yaml.load(io.StringIO(text), _StrictLoader)
 
 
 class _StrictLoader(yaml.SafeLoader):

@@ -40,7 +40,7 @@ _NAME = (
 )
 _SETTING = re.compile(
     rb"""(?:^|[{,])[ \t-]*(?:export )?["']?([\w.-]{0,60}?%b)["']?[ \t]*[:=]""" % _NAME
-    + rb"""[ \t]*["']?([^\s"',]{4,})["']?[ \t]*(?:[,}#\r]|$)""",
+    + rb"""[ \t]*["']?([^\s"',]{4,})(?:["']|[ \t]*(?:[#\r]|$))""",
     re.I | re.M,
 )
 # In code and notes, only an environment variable's value or a quoted one is surely no expression or word.

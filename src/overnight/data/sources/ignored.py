@@ -11,12 +11,14 @@ if TYPE_CHECKING:
 
 # A later one overrules an earlier.
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
+# The library lets a pattern match all below a folder too, which Git does not: `!docs` would bring back what
+# `*.log` leaves out there. So paths and patterns are given an ending, which also tells a file from a folder.
+_FILE, _FOLDER, _EITHER = "\1f", "\1d", "\1?"
 
 
 class _Rules(NamedTuple):
     depth: int  # Of the folder that has them.
-    files: "GitIgnoreSpec"
-    folders: "GitIgnoreSpec"
+    patterns: "GitIgnoreSpec"
 
 
 def repository_of(folder: Path) -> Path | None:
@@ -32,8 +34,8 @@ class IgnoreRules:
 
     def leave_out(self, path: Path, *, is_folder: bool = False) -> bool:
         for rules in self._rules_in(path.parent):
-            patterns = rules.folders if is_folder else rules.files
-            if (verdict := patterns.check_file("/".join(path.parts[rules.depth :])).include) is not None:
+            name = "/".join(path.parts[rules.depth :]) + (_FOLDER if is_folder else _FILE)
+            if (verdict := rules.patterns.check_file(name).include) is not None:
                 return verdict
         return False
 
@@ -55,11 +57,13 @@ def _own_rules(folder: Path) -> list[_Rules]:
         return []
     from pathspec import GitIgnoreSpec
 
-    sound = []
+    patterns = []
     for line in lines:
-        with suppress(ValueError, re.error):  # Git passes over a faulty line too.
-            GitIgnoreSpec.from_lines([line])
-            sound.append(line)
-    # The library judges files. A folder is judged as one, by patterns that have lost their closing slash.
-    for_folders = [re.sub(r"(?<=[^!])/\s*$", "", line) for line in sound]
-    return [_Rules(len(folder.parts), GitIgnoreSpec.from_lines(sound), GitIgnoreSpec.from_lines(for_folders))]
+        line = re.sub(r"(?<!\\) +$", "", line)
+        if line.strip("!/"):
+            pattern = re.sub(r"/\*\*$", "/**/*", line.removesuffix("/"))
+            with suppress(ValueError, re.error):  # Git passes over a faulty line too.
+                patterns += GitIgnoreSpec.from_lines(
+                    [pattern + (_FOLDER if line[-1] == "/" else _EITHER)]
+                ).patterns
+    return [_Rules(len(folder.parts), GitIgnoreSpec(patterns))]

@@ -60,8 +60,8 @@ def request(file: SourceFile, byte_range: str | None = None) -> Iterator[Any]:
 
     if (url := addresses.full_address(file.url or "")) is None:
         raise OvernightError(
-            f"{file.url} must be downloaded again, and its password or token is never stored.",
-            f"Set {addresses.VARIABLE} to the whole address, as you first gave it, and run the command again.",
+            f"{file.url} must be downloaded again, and its password or token is never stored."
+            f" Set {addresses.VARIABLE} to the whole address, as you first gave it."
         )
     headers = {"Accept-Encoding": "identity"}
     if byte_range:
