@@ -25,11 +25,12 @@ from overnight.setup.stages import begin_tuning, finish_pretraining, seconds_bef
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 from overnight.training.loggers import check_loggers, following
-from overnight.training.loop import TrainingLoop
+from overnight.training.loop import Fp16Overflow, TrainingLoop
 from overnight.training.probe import probe
 from overnight.training.ranks import Ranks
 from overnight.training.signals import StopRequest
 from overnight.training.trainer import OutOfMemoryInExchange
+from overnight.units import format_duration
 
 
 def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:
@@ -38,6 +39,7 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
     on_main = ranks.broadcast_from_main
     with ExitStack() as held:
         on_main(held.enter_context, run.locked())
+        allowed = on_main(lambda: run.settings.budget.time)
         on_main(begin_tuning, run, reporter)
         checkpoint = on_main(last_sound_checkpoint, run, reporter)
         stopwatch.add(read_train_state(checkpoint).seconds if checkpoint else on_main(seconds_before, run))
@@ -49,6 +51,11 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
                 raise Stopped(signal)
             gc.collect()  # The first stage's tensors must leave the device.
             result, _ = _train_stage(run, None, stopwatch, reporter)
+            if allowed and result.seconds < 0.9 * allowed and not run.settings.budget.time:
+                reporter.info(
+                    f"{format_duration(allowed - result.seconds)} of the budget are not spent:"
+                    " more passes over so few conversations would make the model worse."
+                )
         return result
 
 
@@ -56,11 +63,24 @@ def _train_stage(
     run: Run, checkpoint: Path | None, stopwatch: Stopwatch, reporter: Reporter
 ) -> tuple[TrainResult, int]:
     """Return the result, and any signal that came too late to stop it. Only `--chat` has two stages."""
+    try:
+        return _train_in(None, run, checkpoint, stopwatch, reporter)
+    except Fp16Overflow as error:
+        if run.settings.training.precision:
+            raise
+        reporter.info(f"{error.cause} So it trains in fp32.")
+    gc.collect()  # The first model must leave the device.
+    return _train_in("fp32", run, checkpoint, stopwatch, reporter)
+
+
+def _train_in(
+    precision: str | None, run: Run, checkpoint: Path | None, stopwatch: Stopwatch, reporter: Reporter
+) -> tuple[TrainResult, int]:
     ranks = Ranks.current()
     on_main = ranks.broadcast_from_main
     with ExitStack() as held:
         request, probe_seconds = on_main(_read_request, run)
-        device, hardware = _find_hardware(request, ranks)
+        device, hardware = _find_hardware(request, precision, ranks)
         machine = probe(device, ranks.world_size, probe_seconds)
         config = on_main(resolve_run, run, machine, hardware, stopwatch, reporter)
         layout = choose_layout(config, run.base, hardware)
@@ -113,9 +133,11 @@ def _read_request(run: Run) -> tuple[Settings, float]:
     return request, 0 if planned else (request.budget.time or 0) / 100
 
 
-def _find_hardware(request: Settings, ranks: Ranks) -> tuple[Device, Hardware]:
+def _find_hardware(request: Settings, precision: str | None, ranks: Ranks) -> tuple[Device, Hardware]:
     training = request.training
-    device = Device.find(training.device, training.precision, ranks.local_rank, ranks.world_size == 1)
+    device = Device.find(
+        training.device, precision or training.precision, ranks.local_rank, ranks.world_size == 1
+    )
     device = device.agree_across_ranks(ranks.all_reduce_max)
     least_memory = -int(ranks.all_reduce_max(-device.memory)[0])
     return device, Hardware(device.name, device.kind, device.precision, least_memory, ranks.world_size)
@@ -178,6 +200,7 @@ def _result(loop: TrainingLoop) -> TrainResult:
     with loop.reporter.task("Scoring"):
         own, general, scores = _scores(loop)
         sample = loop.validator.sample(loop.trainer)
+        asked, recalled = loop.validator.count_recalled(loop.trainer)
     return TrainResult(
         run=str(loop.run.path),
         ranks=loop.ranks.world_size,
@@ -198,6 +221,8 @@ def _result(loop: TrainingLoop) -> TrainResult:
         conversations=sum(text.documents for text in run.own_texts)
         if loop.config.data.conversations
         else None,
+        answers_asked=asked,
+        answers_recalled=recalled,
         sample_before=base.sample if base else None,
         base_run=str(run.pretrained_path) if Run.is_run(run.pretrained_path) else None,
     )

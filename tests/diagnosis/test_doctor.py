@@ -12,8 +12,9 @@ from support import linux_only
 import overnight
 from overnight import OvernightError
 from overnight.cli import app
-from overnight.diagnosis import gradients, speed
+from overnight.diagnosis import exchange, gradients, speed
 from overnight.models import kernels
+from overnight.models.device import Device
 from overnight.training import losses
 from overnight.training.trainer import Trainer
 
@@ -147,3 +148,18 @@ def test_a_gpu_is_held_to_the_estimates():
 def test_a_setting_that_would_be_ignored_is_refused():
     with pytest.raises(OvernightError, match=r"no use for model\.layers"):
         overnight.doctor(settings={"model": {"layers": 4}})
+
+
+def test_a_quick_check_compiles_if_the_run_will(monkeypatch):
+    compiler_that(monkeypatch, "eager")
+    result = overnight.doctor(quick=True, settings=ON_CPU | {"training.compile": True})
+    assert result.checks[-1].name == "compiled gradients" and not failures(result)
+
+
+@linux_only
+def test_ranks_are_checked_together_and_a_hang_is_a_finding(monkeypatch):
+    device = Device(torch.device("cpu"), "bf16")
+    assert (check := exchange.check_exchange(device, 2)).ok, check.detail
+    monkeypatch.setattr(exchange, "_SECONDS", 0.2)
+    check = exchange.check_exchange(device, 2)
+    assert not check.ok and "had not finished" in check.detail and "NCCL_P2P_DISABLE" in check.remedy

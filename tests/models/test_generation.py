@@ -33,7 +33,7 @@ def test_cudnn_is_not_asked_to_plan_for_each_length(trained_run):
     assert allowed == [False] * 3
 
 
-@pytest.mark.parametrize(("copies", "precision"), [(4, "fp32"), (2, "bf16")])
+@pytest.mark.parametrize(("copies", "precision"), [(2, "fp32"), (1, "bf16")])
 def test_a_gpu_takes_fp32_where_it_has_room(trained_run, monkeypatch, copies, precision):
     monkeypatch.setattr(Device, "for_inference", lambda: Device(torch.device("cpu"), "bf16"))
     monkeypatch.setattr(Device, "kind", "cuda")

@@ -283,3 +283,12 @@ def test_a_night_on_a_gpu_gets_a_long_context_a_large_final_score_and_the_precau
     )
     assert chosen(WEB, RTX_4090, budget__tokens="3M").config.training.valid_bytes == 1_000_000
     assert chosen(budget__time="8h").config.training.valid_bytes == 250_000
+
+
+def test_what_only_short_runs_support_stays_out_of_a_night():
+    short, night = (
+        chosen(budget__tokens="4M").config.training,
+        chosen(WEB, RTX_4090, budget__time="8h").config.training,
+    )
+    assert (short.residual_lr_ratio, short.soft_tying) == (0.15, True)
+    assert (night.residual_lr_ratio, night.soft_tying) == (1, False)

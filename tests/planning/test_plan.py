@@ -163,3 +163,19 @@ def test_gpus_as_people_type_them():
 def test_mistakes_are_named(options, message):
     with pytest.raises(OvernightError, match=message):
         overnight.plan(**options)
+
+
+def test_several_gpus_lose_time_in_exchange_and_more_without_nvlink():
+    def speed_up(gpu):
+        def hours(tokens, count):
+            options = {
+                "config": "110m",
+                "gpu": gpu,
+                "gpus": count,
+                "settings": {"training.batch_tokens": 2**19},
+            }
+            return overnight.plan(tokens=tokens, **options).hours_by_stage["training"]
+
+        return (hours("4B", 1) - hours("2B", 1)) / (hours("4B", 8) - hours("2B", 8))
+
+    assert 2 < speed_up("H100 PCIe") < 0.9 * speed_up("H100") < 0.9 * 8

@@ -35,7 +35,8 @@ def test_a_run_learns_to_answer_and_to_stop(faq, trained_run, tmp_path):
     result = tune(faq, trained_run, tmp_path / "run", settings, epochs=120, reporter=reporter)
     run, model = Run(result.run), overnight.load(result.run)
     replies = {question: model.chat(question, temperature=0) for question in FACTS}
-    assert sum(reply.text == FACTS[question] for question, reply in replies.items()) >= len(FACTS) - 1
+    assert {question: reply.text for question, reply in replies.items()} == FACTS
+    assert result.answers_recalled == result.answers_asked == len(FACTS)
     assert {reply.finish_reason for reply in replies.values()} == {"stop"}
     assert result.conversations == len(FACTS) and result.tokens == 120 * run.plan.epoch_tokens
     assert result.sources[0].epochs == 120
@@ -45,6 +46,16 @@ def test_a_run_learns_to_answer_and_to_stop(faq, trained_run, tmp_path):
     assert result.sample_before.startswith(question) and any(
         "«By the river.<|im_end|>»" in each for each in reporter.infos
     )
+
+
+def test_the_count_of_answers_given_back_is_what_chat_gives(faq, trained_run, tmp_path):
+    valid = write_messages(tmp_path / "valid.jsonl", [exchange("Who sold the boat?", "The miller.")])
+    result = tune(
+        faq, trained_run, tmp_path / "run", {"training.learning_rate": 0.01}, epochs=40, valid=valid
+    )
+    model = overnight.load(result.run)
+    right = sum(model.chat(question, temperature=0).text == answer for question, answer in FACTS.items())
+    assert 0 < result.answers_recalled == right < result.answers_asked == len(FACTS)
     scores = {row.metric: row.value for row in overnight.evaluate(result.run).results}
     assert scores["loss"] == pytest.approx(result.valid_loss, abs=1e-4)
     assert result.valid_bits_per_byte < result.valid_bits_per_byte_before
@@ -92,8 +103,8 @@ def test_resuming_is_exact_with_replay_lora_and_a_lost_cache(
 def test_an_older_run_gains_the_markers_in_the_new_run(faq, tmp_path):
     base = shutil.copytree(OLD_RUN, tmp_path / "old")
     size = Tokenizer.load(base / "tokenizer.json").vocab_size
-    first = tune(faq, base, tmp_path / "run", steps=2, lora=2)
-    second = tune(faq, first.run, tmp_path / "again", steps=1)
+    first = tune(faq, base, tmp_path / "run", {"data.valid_size": "10%"}, steps=2, lora=2)
+    second = tune(faq, first.run, tmp_path / "again", {"data.valid_size": "10%"}, steps=1)
     assert (base / "tokenizer.json").read_bytes() == (OLD_RUN / "tokenizer.json").read_bytes()
     assert second.valid_bits_per_byte_before == pytest.approx(first.valid_bits_per_byte, abs=1e-4)
     loaded = load_model(second.run)

@@ -9,13 +9,13 @@ from overnight.diagnosis.results import DoctorResult
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
-_SETTINGS = ("training.device", "training.precision")
+_SETTINGS = ("training.device", "training.precision", "training.compile")
 
 
 def doctor(
     *, quick: bool = False, settings: Mapping[str, Any] | None = None, reporter: Reporter | None = None
 ) -> DoctorResult:
-    """Check that this machine trains correctly, and time a step. `quick` neither compiles nor times.
+    """Check that this machine trains correctly, and time a step. `quick` times nothing, and compiles only if asked to.
 
     A failed check raises nothing: see the result's `can_train` and `checks`.
     """
@@ -23,5 +23,5 @@ def doctor(
     asked = load_settings(None, given)
     for key in given:
         if key not in _SETTINGS:
-            raise OvernightError(f"`doctor` has no use for {key}.", f"It takes {' and '.join(_SETTINGS)}.")
+            raise OvernightError(f"`doctor` has no use for {key}.", f"It takes {', '.join(_SETTINGS)}.")
     return run_checks(asked.training, quick, reporter or Reporter())

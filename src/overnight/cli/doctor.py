@@ -12,9 +12,11 @@ if TYPE_CHECKING:
 
 
 def doctor(
-    quick: Annotated[bool, typer.Option("--quick", help="Neither compile nor time a step.")] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Time no step, and compile only with training.compile.")
+    ] = False,
     assignments: Annotated[
-        list[str] | None, o.option("--set", "KEY=VALUE", "training.device or training.precision.")
+        list[str] | None, o.option("--set", "KEY=VALUE", "training.device, precision or compile.")
     ] = None,
     json: o.Json = False,
 ) -> None:

@@ -142,13 +142,21 @@ def _show_result(result: "TrainResult", json: bool) -> None:
 
 def _final_score(result: "TrainResult") -> str:
     spent = f"{format_count(result.tokens)} tokens and {format_duration(result.seconds)}"
+    recalled = ""
+    if result.answers_asked:
+        recalled = (
+            f"Asked its training questions, it gives back {result.answers_recalled:,} of"
+            f" {result.answers_asked:,} answers word for word."
+        )
+        if result.valid_loss is None:
+            return f"Finished after {spent}.\n{recalled}"
     if result.valid_loss is None:
         command = shell_command("overnight", "eval", result.run, "--text", "SOURCE")
         return f"Finished after {spent}, with no validation text.\nTo score it: {command}"
     return (
         f"Validation loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits per byte, after {spent}"
-        f" (scored on {format_bytes(result.valid_bytes)})."
-    )
+        f" (scored on {format_bytes(result.valid_bytes)}).\n{recalled}"
+    ).rstrip()
 
 
 def _sources(result: "TrainResult", run: "Run") -> str:

@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from overnight.config import TrainingSettings
-from overnight.diagnosis.gradients import GradientChecks
+from overnight.diagnosis.exchange import check_exchange
+from overnight.diagnosis.gradients import GradientChecks, check_packed_attention
 from overnight.diagnosis.machine import check_device, find_versions
 from overnight.diagnosis.results import Check, DoctorResult
 from overnight.diagnosis.speed import time_steps
 from overnight.errors import OvernightError
+from overnight.models import cuda
 from overnight.models.device import Device
+from overnight.models.packed_attention import supports_flash_attention
 from overnight.reporter import Reporter
 
 _REPORT_IT = "See with nvidia-smi whether another program holds the GPU. If not, report this output as a bug."
@@ -42,9 +45,20 @@ def run_checks(asked: TrainingSettings, quick: bool, reporter: Reporter) -> Doct
         return result
     gradients = GradientChecks(device)
     result.can_train = passes("gradients", gradients.eager) and passes("optimizer", gradients.optimizer)
-    if quick or not result.can_train:
+    if not result.can_train:
         return result
-    compiles = passes("compile", gradients.compiler) and passes("compiled gradients", gradients.compiled)
+    if supports_flash_attention(device.where, device.dtype):
+        passes("packed attention", lambda: check_packed_attention(device))
+    if device.kind == "cuda" and (count := len(cuda.gpus_like_first())) > 1:
+        passes("exchange", lambda: check_exchange(device, count))
+    compiles = not quick if asked.compile is None else asked.compile
+    compiles = (
+        compiles
+        and passes("compile", gradients.compiler)
+        and passes("compiled gradients", gradients.compiled)
+    )
+    if quick:
+        return result
     del gradients  # Its model would count towards the peak memory.
     with attempt("speed"), device.tf32():
         timing = time_steps(device, compiles)

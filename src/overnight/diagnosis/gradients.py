@@ -11,6 +11,7 @@ from overnight.config import RunConfig
 from overnight.diagnosis.results import Check
 from overnight.diagnosis.synthetic import build_trainer, plan_config, random_batch, seeded_model
 from overnight.models.device import Device
+from overnight.models.packed_attention import varlen_fault
 from overnight.planning.layout import Layout
 from overnight.training.dataloader import IGNORE_INDEX, Batch
 from overnight.training.losses import chunk_rows
@@ -104,6 +105,13 @@ class GradientChecks:
         batch = random_batch(self._config(compiled=False), where)
         batch.targets[:, ::7] = IGNORE_INDEX
         return batch
+
+
+def check_packed_attention(device: Device) -> Check:
+    fault = varlen_fault(device.where, device.dtype)
+    detail = fault or "FlashAttention over packed conversations agrees with a dense mask"
+    remedy = "Conversations train under the dense mask, which is slower. Report this output as a bug."
+    return Check("packed attention", fault is None, detail, remedy)
 
 
 def _compiler_remedy(device: Device) -> str:

@@ -37,9 +37,15 @@ def seeded_model(config: RunConfig) -> GPT:
         return GPT(config.model, soft_tying=config.training.soft_tying)
 
 
-def build_trainer(config: RunConfig, layout: Layout, device: Device) -> Trainer:
+def build_trainer(config: RunConfig, layout: Layout, device: Device, ranks: Ranks | None = None) -> Trainer:
     return Trainer(
-        seeded_model(config), CrossEntropy(config.training.z_loss), config, layout, device, Ranks(), _Silent()
+        seeded_model(config),
+        CrossEntropy(config.training.z_loss),
+        config,
+        layout,
+        device,
+        ranks or Ranks(),
+        _Silent(),
     )
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psutil
+import pyarrow
 import torch
 
 from overnight.data.parallel import allowed_cores
@@ -143,6 +145,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def _open(kind: str | None, local_rank: int = 0, alone: bool = True) -> torch.device:
+    _limit_threads()
     if kind in (None, "cuda") and (gpu := cuda.find_gpu(local_rank)):
         cuda.open_gpu(gpu)
         return gpu
@@ -150,10 +153,21 @@ def _open(kind: str | None, local_rank: int = 0, alone: bool = True) -> torch.de
         return torch.device("mps")
     if kind not in (None, "cpu"):
         raise OvernightError(f"torch finds no {kind} device here.", "Leave training.device out.")
-    # A container may see far more cores than it is allowed to use.
-    torch.set_num_threads(min(torch.get_num_threads(), allowed_cores()))
     _keep_freed_memory()
     return torch.device("cpu")
+
+
+def _limit_threads() -> None:
+    """A container may see far more cores than it is allowed to use, and each library sizes its pool by those."""
+    cores = allowed_cores()
+    torch.set_num_threads(min(torch.get_num_threads(), cores))
+    pyarrow.set_cpu_count(min(pyarrow.cpu_count(), cores))
+    if cores < (os.cpu_count() or 1):
+        os.environ.setdefault("RAYON_NUM_THREADS", str(cores))
+    # Every rank compiles at once. Inductor's own bound is 32.
+    compiling = max(1, min(32, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+    if compiling < min(32, os.cpu_count() or 1):
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(compiling))
 
 
 def _fast_precision(where: torch.device) -> str:

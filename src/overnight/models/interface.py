@@ -1,5 +1,6 @@
 """What the trainer, the evaluators and the sampler know of a model."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -12,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from overnight.models.kernels import RunsMask
+from overnight.models.packed_attention import PackedMask
 
 
 def without_cudnn_attention() -> AbstractContextManager[Any]:
@@ -46,17 +47,21 @@ class Tree:
         return cls(mask.sum(-1) - 1, mask[:, None])
 
     @classmethod
-    def of_runs(cls, starts: Tensor, one_by_one: bool) -> Self:
+    def of_packed(cls, starts: Tensor, varlen: bool) -> Self:
         """Build it for texts that lie end to end and share nothing. `starts` marks the first token of each.
 
-        Attention over them `one_by_one` has other shapes in every batch, which suits only an eager CPU.
+        With `varlen`, attention takes each text by itself, and not the whole row under a mask.
         """
         index = torch.arange(starts.size(1), device=starts.device)
         first = (index * starts).cummax(1).values
         visible = ((first[..., None] <= index) & (index <= index[:, None]))[:, None]
-        if one_by_one:
-            borders = [*(first == index).flatten().nonzero().flatten().tolist(), starts.numel()]
-            visible = RunsMask.of(visible, np.diff(borders).tolist())
+        if varlen:
+            borders = F.pad(
+                (first == index).flatten().nonzero().flatten(), (0, 1), value=starts.numel()
+            ).int()
+            if compiler := sys.modules.get("torch._dynamo"):  # Importing it would cost an eager run a second.
+                compiler.maybe_mark_dynamic(borders, 0)
+            visible = PackedMask.of(visible, borders)
         return cls(index - first, visible)
 
 

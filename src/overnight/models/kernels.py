@@ -7,7 +7,6 @@ slower there than the routes below. Every other case takes the plain definition,
 import functools
 import math
 from contextlib import nullcontext
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -65,37 +64,3 @@ def attention(
     q, k, v = q.reshape(-1, groups * length, size), k.flatten(0, 1), v.flatten(0, 1)
     weights = torch.baddbmm(bias, q, k.mT, alpha=scale or size**-0.5).softmax(-1)
     return torch.bmm(weights, v).view(batch, heads, length, -1)
-
-
-class RunsMask(Tensor):
-    """The causal mask of texts that lie end to end. Under it torch's attention, in any model, takes them one by one.
-
-    That leaves out all that the mask would hide, which on a CPU is most of the work. Anything else sees a mask.
-    """
-
-    lengths: list[int]
-
-    @classmethod
-    def of(cls, mask: Tensor, lengths: list[int]) -> "RunsMask":
-        made = mask.as_subclass(cls)
-        made.lengths = lengths
-        return made
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunctionSubclass():
-            return (_attention_by_runs if func is F.scaled_dot_product_attention else func)(
-                *args, **kwargs or {}
-            )
-
-
-def _attention_by_runs(
-    query: Tensor, key: Tensor, value: Tensor, attn_mask: RunsMask, **options: Any
-) -> Tensor:
-    dtype = compute_dtype(query)
-    runs = (t.to(dtype).transpose(1, 2).flatten(0, 1).split(attn_mask.lengths) for t in (query, key, value))
-    outputs = []
-    for run in zip(*runs, strict=True):
-        q, k, v = (t.transpose(0, 1)[None] for t in run)
-        outputs.append(attention(q, k, v, None, True, options.get("scale"))[0].transpose(0, 1))
-    return torch.cat(outputs).unflatten(0, (len(query), -1)).transpose(1, 2)

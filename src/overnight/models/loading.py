@@ -1,8 +1,10 @@
 """Build a run's model, and open any trained model with its tokenizer."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import torch
 
 from overnight.config import RunConfig
@@ -15,8 +17,12 @@ from overnight.models.interface import LanguageModel
 from overnight.models.lora import add_adapters, merge_adapters, quantize_base
 from overnight.models.markers import merge_rows, start_markers, token_tables, unfreeze_rows
 from overnight.models.stored import read_run_tokenizer, require_sound_model
-from overnight.models.weights import load_into, trainable_weights
+from overnight.models.weights import cast_weights, count_stored, load_into, trainable_weights
+from overnight.reporter import Reporter
 from overnight.run import Plan, Run
+
+_USABLE_MEMORY_SHARE = 0.9
+_EIGHT_BIT_BYTES = 1.15  # For each parameter: the embedding and the head stay wider.
 
 
 @dataclass(frozen=True)
@@ -33,22 +39,48 @@ class LoadedModel:
 
 def load_model(name: str | Path, device: Device | None = None) -> LoadedModel:
     """`name` is a run folder, a `transformers` folder or `owner/name[@revision]` on the Hub."""
-    device = device or _device_for(name)
-    if run := run_named(name):
-        return _load_run(run, run.model_path, device)
-    return _load_pretrained(folders.find_folder(name), str(name), device)
+    run = run_named(name)
+    source = run or folders.find_folder(name)
+    for candidate, compact in [(device, device.precision != "fp32")] if device else _ways_to_load(source):
+        if isinstance(source, Run):
+            loaded = _load_run(source, source.model_path, candidate, compact)
+        else:
+            loaded = _load_pretrained(source, str(name), candidate)
+        if candidate.precision != "fp16" or not _overflows(loaded):
+            break
+        loaded.model.to("meta")  # It must leave the device before the next arrives.
+    return loaded
 
 
-def _device_for(name: str | Path) -> Device:
-    """Choose fp32 wherever it fits: bf16 rounds GPT-2's logits, which are near -100, to halves."""
-    device = Device.for_inference()
-    if device.kind == "cuda" and device.precision == "bf16":
-        folder = run.path if (run := run_named(name)) else folders.find_folder(name)
-        stored = [*folder.glob("*.safetensors"), *folder.glob("base/*.safetensors")]
-        # Weights are usually stored in 16 bits, and scoring needs room beside them.
-        if 3 * sum(path.stat().st_size for path in stored) > device.memory:
-            return device
-    return Device(device.where, "fp32")
+def _ways_to_load(source: Run | Path) -> Iterator[tuple[Device, bool]]:
+    """Yield the devices that hold a model, best first, each with whether it must be held as compactly as it trained.
+
+    fp32 comes first wherever it fits: bf16 rounds GPT-2's logits, which are near -100, to halves.
+    """
+    if isinstance(source, Run):
+        parameters, eight_bit = require_model(source).parameters, source.settings.training.base_bits == 8
+    else:
+        parameters, eight_bit = count_stored(source), False
+    # Weights pass through the host's memory, where those that are mapped from their files need no room.
+    host = _USABLE_MEMORY_SHARE * psutil.virtual_memory().total
+    gpu = Device.for_inference()
+    if gpu.kind != "cpu":
+        room = _USABLE_MEMORY_SHARE * gpu.memory
+        if 4 * parameters <= min(host, 0.75 * room):  # Scoring needs room beside them.
+            yield Device(gpu.where, "fp32"), False
+        for device in gpu, Device(gpu.where, "fp32"):
+            if (_EIGHT_BIT_BYTES if eight_bit else device.dtype.itemsize) * parameters <= room:
+                yield device, True
+        Reporter().warn(f"Using the CPU, since the model does not fit {gpu.name}.")
+    fits = 4 * parameters <= host
+    yield Device.find("cpu", "fp32" if fits else "bf16"), not fits
+
+
+@torch.no_grad()
+def _overflows(loaded: LoadedModel) -> bool:
+    ids = torch.tensor([loaded.tokenizer.start_id, *range(8)], device=loaded.device.where)
+    with loaded.device.autocast():
+        return not loaded.model.hidden(ids[None]).isfinite().all()
 
 
 def run_named(name: str | Path) -> Run | None:
@@ -58,24 +90,33 @@ def run_named(name: str | Path) -> Run | None:
 
 
 def load_checkpoint(run: Run, checkpoint: Path, device: Device) -> LoadedModel:
-    return _load_run(run, checkpoint / run.model_path.name, device)
+    return _load_run(run, checkpoint / run.model_path.name, device, compact=False)
 
 
 def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:
     tokenizer = folders.read_tokenizer(folder, name)
     # Nothing here trains, so weights need be no finer than the arithmetic.
-    dtype = torch.bfloat16 if device.precision == "bf16" else torch.float32
-    model = folders.read_pretrained(folder, name, tokenizer, dtype)
-    model.to(device.where).eval().examine(name)
-    return LoadedModel(model, tokenizer, device)
+    stored = torch.float32 if device.precision == "fp32" else torch.bfloat16
+    model = folders.read_pretrained(folder, name, tokenizer, stored)
+    if device.precision != "fp16":
+        model.to(device.where)
+    model.eval().examine(name)  # An overflow in fp16 would pass for a fault of the architecture.
+    cast_weights(model.requires_grad_(False), device)
+    return LoadedModel(model.to(device.where), tokenizer, device)
 
 
-def _load_run(run: Run, weights: Path, device: Device) -> LoadedModel:
-    model, tokenizer = read_model(run, weights), read_run_tokenizer(run)
+def _load_run(run: Run, weights: Path, device: Device, compact: bool) -> LoadedModel:
+    """A `compact` model is held as it was in training: any adapters lie beside a base of 16 or 8 bits."""
+    if compact and base.is_hf(run):
+        require_model(run, weights)
+        config = run.read_config()
+        model = build_model(run, config, for_training=False, compact=True)
+        load_into(trainable_weights(model), weights)
+        cast_weights(model if config.training.lora else model.requires_grad_(False), device)
+    else:
+        model = read_model(run, weights)
+    tokenizer = read_run_tokenizer(run)
     tokenizer.parse_special = run.settings.data.parse_special
-    if base.is_hf(run) and device.precision == "bf16":
-        for weight in model.parameters():
-            weight.data = weight.data.bfloat16()
     return LoadedModel(model.to(device.where).eval(), tokenizer, device)
 
 
@@ -105,16 +146,16 @@ def read_model(run: Run, weights: Path) -> LanguageModel:
     return model
 
 
-def build_model(run: Run, config: RunConfig, for_training: bool) -> LanguageModel:
+def build_model(run: Run, config: RunConfig, for_training: bool, compact: bool = False) -> LanguageModel:
     """Return a run's model as it starts, on the CPU: new or pretrained, with any adapters."""
-    training, is_hf = config.training, base.is_hf(run)
+    training, is_hf, compact = config.training, base.is_hf(run), compact or for_training
     needs_base = config.base is not None and (for_training or is_hf or training.lora)
     if needs_base and not run.base_path.is_dir():
         raise OvernightError(f"{run.base_path} is missing.", f"Put it back: it held {config.base}.")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(training.seed)
         model = (
-            _read_hf_base(run, config, for_training)
+            _read_hf_base(run, config, for_training, compact)
             if is_hf
             else GPT(config.model, training.dropout, training.soft_tying)
         )
@@ -127,7 +168,7 @@ def build_model(run: Run, config: RunConfig, for_training: bool) -> LanguageMode
                 add_adapters(model, training.lora, adapt_experts=record.stacked_experts)
                 if record.marker_rows:
                     unfreeze_rows(model, list(record.marker_rows))
-    if training.base_bits == 8 and for_training:
+    if training.base_bits == 8 and compact:
         quantize_base(model)
     return model
 
@@ -141,11 +182,10 @@ def _load_our_base(model: LanguageModel, run: Run, rows: int) -> None:
     load_into(weights, run.base_path / "model.safetensors")
 
 
-def _read_hf_base(run: Run, config: RunConfig, for_training: bool) -> LanguageModel:
-    """For training, the weights stay as they are stored, mapped from their files, until they are sharded."""
-    name, dtype, context = str(config.base), torch.float32, None
-    if for_training:
-        dtype, context = folders.read_config(run.base_path, name).dtype or dtype, config.model.context
+def _read_hf_base(run: Run, config: RunConfig, for_training: bool, compact: bool) -> LanguageModel:
+    """Compact weights stay as they are stored, mapped from their files, until they are cast or sharded."""
+    name, context = str(config.base), config.model.context if for_training else None
+    dtype = (folders.read_config(run.base_path, name).dtype if compact else None) or torch.float32
     model = folders.read_pretrained(run.base_path, name, read_run_tokenizer(run), dtype, context)
     model.examine(name)
     model.freeze_unused()

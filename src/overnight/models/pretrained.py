@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.models.interface import LanguageModel, Tree, nearly_equal
-from overnight.models.kernels import RunsMask
+from overnight.models.packed_attention import PackedMask
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
 _WINDOW_KEYS = ("sliding_window", "window_size", "attention_chunk_size")
@@ -84,8 +84,8 @@ class Pretrained(LanguageModel):
             # Every attention routine takes a mask to add. Not all take one of booleans.
             bias = torch.zeros_like(tree.visible, dtype=self.head_weight.dtype)
             bias.masked_fill_(~tree.visible, -torch.inf)
-            if isinstance(tree.visible, RunsMask):
-                bias = RunsMask.of(bias, tree.visible.lengths)
+            if isinstance(tree.visible, PackedMask):
+                bias = PackedMask.of(bias, tree.visible.borders)
             return self._body(
                 input_ids=ids, position_ids=tree.positions, attention_mask=bias, use_cache=False
             )[0]

@@ -1,5 +1,7 @@
 """Save and load tensors by name. They are stored whole, so a file loads on any number of ranks, sharded or not."""
 
+import math
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -8,6 +10,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from overnight.errors import OvernightError
+from overnight.models.device import Device
 
 Tensors = dict[str, Tensor]
 
@@ -41,6 +44,26 @@ def load_into(tensors: Tensors, path: Path) -> None:
                 local_shard(tensor).copy_(whole)
     except SafetensorError as error:
         raise _mismatch(path, str(error)) from None
+
+
+def cast_weights(module: nn.Module, device: Device) -> None:
+    """Weights that train go to fp32, and frozen ones to the precision of the arithmetic.
+
+    A pretrained model arrives mapped from its files, and takes up memory only from here on.
+    """
+    for weight in module.parameters():
+        dtype = torch.float32 if weight.requires_grad else device.dtype
+        if weight.dtype != dtype:
+            weight.data = weight.data.to(device.where, dtype)
+
+
+def count_stored(folder: Path) -> int:
+    """Count the numbers in a folder's safetensors files, by their headers. A damaged file is left to its reader."""
+    count = 0
+    for path in folder.glob("*.safetensors"):
+        with suppress(SafetensorError, OSError), safe_open(path, "pt") as stored:
+            count += sum(math.prod(stored.get_slice(name).get_shape()) for name in stored.keys())  # noqa: SIM118
+    return count
 
 
 def local_shard(tensor: Tensor) -> Tensor:

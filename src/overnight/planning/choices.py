@@ -191,8 +191,13 @@ class _Search:
             True,
         )
         if machine.hardware:
-            fit = Fit.of(ModelSize.of(model, self._base), request, machine.hardware)
-            workload = dataclasses.replace(workload, activation_checkpointing=fit.activation_checkpointing)
+            size = ModelSize.of(model, self._base)
+            fit = Fit.of(size, request, machine.hardware)
+            workload = dataclasses.replace(
+                workload,
+                activation_checkpointing=fit.activation_checkpointing,
+                trained_parameters=size.trained_parameters(training.lora),
+            )
             fits = fit.fits
         seconds = self._seconds - machine.bigram_seconds(model, min(counted, countable))
         batch, tokens = budgets.batch_and_tokens(request, workload, text, machine, seconds)

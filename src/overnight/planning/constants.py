@@ -92,6 +92,8 @@ MAX_MUON_LR = 0.035  # At width 128.
 MUON_EMBEDDING_LR_RATIO = PowerLaw(9, at=128, exponent=0.25)  # Of the width.
 MUON_HEAD_LR_RATIO = 0.3
 RESIDUAL_LR_RATIO = 0.15  # Check: `token_race.py middle --vary training.residual_lr_ratio=0.15,0.4,1`.
+# That ratio and soft tying have been tried on runs up to this long. A longer one follows nanochat, which has neither.
+SHORT_RUN_TOKENS = 13e6  # Check: `python benchmarks/gpu.py --part recipe`.
 MUON_WEIGHT_DECAY = (0.05, 4)  # The usual one, and a bound on lr * weight_decay * steps.
 NORMUON_WEIGHT_DECAY = (0.1, 14)  # It fades to zero. The bound is quoted: nanochat's at GPT-2 small's size.
 BIGRAM_BLOCK_LR_SCALE = 0.55
@@ -178,6 +180,8 @@ SHARE_OF_TIME_IN_STEPS = 0.92
 # Guessed. No check.
 CLOSING_CAUTION = 1.25  # A time budget sets aside this many times what its last score and save should take.
 GPU_HOST_ENCODED_BYTES_PER_SECOND = 100e6
+# Guessed: NCCL's bus bandwidth. PCIe's is of a host without peer-to-peer copies. Check: `gpu.py --part ranks`.
+NVLINK_BYTES_PER_SECOND, PCIE_BYTES_PER_SECOND = 200e9, 10e9
 # Guessed, cautiously, for a rented machine. No check.
 BOOT_SECONDS, SET_UP_SECONDS, COPYING_SECONDS = 600, 900, 300
 DOWNLOAD_BYTES_PER_SECOND, LAPTOP_BYTES_PER_SECOND = 60e6, 3e6

@@ -110,6 +110,7 @@ def text_words(data: DataSettings) -> list[str]:
         words.append("--lines")
     if data.keep_markup:
         words += ["--set", "data.keep_markup=true"]
+    words += [word for name in data.sender or [] for word in ("--sender", name)]
     if data.assistant:
         words += ["--assistant", data.assistant]
     elif data.conversations:

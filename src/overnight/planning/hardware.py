@@ -19,6 +19,9 @@ USUAL_RENTALS = [
 NO_GPU_MEASURED = "no GPU has yet been measured with this trainer"
 # The share of the peak that whole runs of GPT-2 small have reached: on an RTX 4090, and on H100s with llm.c.
 _GEFORCE, _DATA_CENTRE = 0.6, 0.4
+# A T4 has neither bf16 nor FlashAttention, and draws 70 W. NVIDIA's DeepLearningExamples (TensorFlow 2) run BERT-base,
+# which has GPT-2 small's blocks, at 193 sequences of 384 tokens a second on one. Those are forward passes in fp16.
+_T4 = 0.21
 _MAC = DEVICE_KINDS["mps"].share_of_rate
 
 
@@ -48,6 +51,8 @@ class Gpu:
     """Dollars per hour: a round estimate for an on-demand rental on a marketplace. None for a Mac."""
     precision: str = "bf16"
     kind: str = "cuda"
+    nvlink: bool = False
+    """Whether all the cards of one machine usually share NVLink. Bridges between pairs do not count."""
 
     def hardware(self, count: int, memory: float | None = None) -> Hardware:
         return Hardware(self.name, self.kind, self.precision, int(memory or self.gigabytes * 1e9), count)
@@ -55,12 +60,12 @@ class Gpu:
 
 # A name that contains another comes first.
 GPUS = [
-    Gpu("B200", 2250, 180, _DATA_CENTRE, 4.50),
+    Gpu("B200", 2250, 180, _DATA_CENTRE, 4.50, nvlink=True),
     Gpu("H200 NVL", 836, 141, _DATA_CENTRE, 3.20),
-    Gpu("H200", 989, 141, _DATA_CENTRE, 3.50),
+    Gpu("H200", 989, 141, _DATA_CENTRE, 3.50, nvlink=True),
     Gpu("H100 NVL", 835, 94, _DATA_CENTRE, 2.50),
     Gpu("H100 PCIe", 756, 80, _DATA_CENTRE, 2.00),
-    Gpu("H100", 989, 80, _DATA_CENTRE, 2.50),
+    Gpu("H100", 989, 80, _DATA_CENTRE, 2.50, nvlink=True),
     Gpu("A100 80GB", 312, 80, _DATA_CENTRE, 1.20),
     Gpu("A100", 312, 40, _DATA_CENTRE, 0.80),
     Gpu("A10", 125, 24, _DATA_CENTRE, 0.35),
@@ -73,7 +78,7 @@ GPUS = [
     Gpu("RTX 4060", 30.2, 8, _GEFORCE, 0.12),
     Gpu("RTX 3090", 71, 24, _GEFORCE, 0.25),
     Gpu("RTX 3060", 25.5, 12, _GEFORCE, 0.10),
-    Gpu("T4", 65, 16, _DATA_CENTRE, 0.20, "fp16"),
+    Gpu("T4", 65, 16, _T4, 0.20, "fp16"),
 ]
 # Each chip with its fewest GPU cores, at the rate per core of its generation, and with its least memory.
 _TERAFLOPS_PER_CORE = {"M1": 0.33, "M2": 0.355, "M3": 0.358, "M4": 0.43}

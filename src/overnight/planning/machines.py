@@ -29,7 +29,8 @@ class _AtStatedMfu(Machine):
 
     def step_seconds(self, workload: Workload, batch_tokens: int) -> float:
         slowness = max(1, _seconds_per_flop(workload, batch_tokens) / _GPT2_SECONDS_PER_FLOP)
-        return SHARE_OF_TIME_IN_STEPS * slowness * batch_tokens * workload.flops_per_token / self.matrix_rate
+        computing = slowness * batch_tokens * workload.flops_per_token / self.matrix_rate
+        return SHARE_OF_TIME_IN_STEPS * computing + self.exchange_seconds(workload)
 
 
 @dataclass(frozen=True)

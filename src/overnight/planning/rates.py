@@ -16,6 +16,7 @@ def choose_rates(
     """Fill in a new model's open rates. The embedding's and the head's follow a given `learning_rate`."""
     training, recipe = settings.training, settings.resolve_recipe()
     epochs, run_steps = max(1.0, tokens / max(1, text_tokens)), max(1.0, tokens / batch)
+    is_short = tokens <= constants.SHORT_RUN_TOKENS
     # Endless repeats must not lower the rate and the decay, as fresh text does: both also fight overfitting.
     tokens = max(1, min(tokens, constants.EPOCHS_FOR_DROPOUT_ALONE * text_tokens))
     block_scale, embedding_scale, head_scale = _bigram_lr_scales(training, tokens)
@@ -37,7 +38,7 @@ def choose_rates(
             chosen["momentum_warmup_ratio"] = min(
                 MOMENTUM_WARMUP_RATIO, constants.MOMENTUM_WARMUP_STEPS / run_steps
             )
-        if large_embedding and recipe.embedding_norm and not training.bigram_tokens:
+        if is_short and large_embedding and recipe.embedding_norm and not training.bigram_tokens:
             chosen["residual_lr_ratio"] = constants.RESIDUAL_LR_RATIO
             chosen["soft_tying"] = not training.softmax_samples
         ratio = constants.MUON_EMBEDDING_LR_RATIO(width) if large_embedding else adamw_lr / automatic

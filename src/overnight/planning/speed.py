@@ -7,7 +7,7 @@ from overnight.config import ModelConfig
 from overnight.data.layout import merge_sample_bytes
 from overnight.planning import constants
 from overnight.planning.constants import DEVICE_KINDS
-from overnight.planning.hardware import Hardware
+from overnight.planning.hardware import Hardware, recognise_gpu
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Workload:
     uses_muon: bool
     softmax_samples: int = 0
     activation_checkpointing: bool = False
+    trained_parameters: int | None = None
+    """The weights that get gradients, where they are not the model's own count: adapters, or a base's."""
 
     @property
     def matrix_parameters(self) -> int:
@@ -68,7 +70,19 @@ class Machine:
             rest += batch_tokens / self.world_size * per_token
             rest += updated * constants.SECONDS_PER_UPDATED_WEIGHT
         share = kind.share_of_rate * model.width / (model.width + kind.half_width)
-        return flops / (share * (self.matrix_rate or kind.typical_rate)) + self.pace * rest
+        computing = flops / (share * (self.matrix_rate or kind.typical_rate)) + self.pace * rest
+        return computing + self.exchange_seconds(workload)
+
+    def exchange_seconds(self, workload: Workload) -> float:
+        """Return the time in which GPUs sum their gradients and gather Muon's updates. None is counted as hidden."""
+        hardware = self.hardware
+        if hardware is None or hardware.kind != "cuda":
+            return 0.0
+        gpu, trained = recognise_gpu(hardware.name), workload.trained_parameters or workload.model.parameters
+        rate = constants.NVLINK_BYTES_PER_SECOND if gpu and gpu.nvlink else constants.PCIE_BYTES_PER_SECOND
+        # A ring all-reduce passes each value twice, and an all-gather once.
+        values = 2 * trained + workload.uses_muon * min(trained, workload.model.block_matrix_parameters)
+        return values * (2 if hardware.precision == "bf16" else 4) * (1 - 1 / hardware.world_size) / rate
 
     def pace_for(self, workload: Workload, batch_tokens: int, seconds: float) -> float:
         """Return the pace at which such a step takes that long. A disturbed matrix rate must not erase it."""

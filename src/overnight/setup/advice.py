@@ -63,7 +63,7 @@ def _refuse_other_work(path: Path, run: Run, work: Work) -> None:
         mixture = Mixture(work.settings, Reporter())
         caches = [dataset.prepared for _, dataset in mixture.own]
         ours = mixture.stored(list(filter(None, caches))) if all(caches) else mixture.settings.data
-    for name in ("sources", "weights", "text_field", "lines", "keep_markup", "documents", "dedup"):
+    for name in ("sources", "weights", "text_field", "lines", "keep_markup", "sender", "documents", "dedup"):
         if (value := getattr(theirs.data, name)) != getattr(ours, name):
             shown = " ".join(map(str, value)) if isinstance(value, list) else value
             raise OvernightError(f"{path} is a sweep of another text: its data.{name} is {shown}.", remedy)

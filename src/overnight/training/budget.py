@@ -9,6 +9,7 @@ from overnight.units import parse_duration
 
 _HEARTBEAT_SECONDS = 0.5
 _SLEEP_SECONDS = 3.0
+_WARM_UP_STEPS = 3
 
 
 class Stopwatch:
@@ -72,14 +73,15 @@ class Clock:
 
     def __init__(self, state: TrainState, total_steps: int | None, stopwatch: Stopwatch) -> None:
         self._state, self._total_steps, self._stopwatch = state, total_steps, stopwatch
-        self._step_seconds = 0.0
+        self.step_seconds = 0.0
         self._steps_timed = 0
 
     def record_step(self, seconds: float) -> None:
-        # The first step is slow, and says nothing of the later ones.
-        if self._steps_timed:
-            self._step_seconds += (seconds - self._step_seconds) / min(self._steps_timed, 20)
         self._steps_timed += 1
+        # The first steps compile and tune, and say nothing of the later ones. So each forgets the last.
+        if self._steps_timed > 1:
+            weight = 1 / min(max(1, self._steps_timed - _WARM_UP_STEPS), 20)
+            self.step_seconds += weight * (seconds - self.step_seconds)
 
     def next_progress(self, closing_seconds: float) -> float:
         """`closing_seconds` is what the last evaluation and save are expected to take."""
@@ -93,4 +95,4 @@ class Clock:
         assert allowed is not None
         margin = min(1 + allowed / 100, 30)  # For the exit, and for a machine whose speed drifts.
         seconds_left = allowed - margin - CLOSING_CAUTION * closing_seconds - self._stopwatch.read()
-        return seconds_left / (self._step_seconds or 1e-3)
+        return seconds_left / (self.step_seconds or 1e-3)

@@ -8,6 +8,9 @@ import torch
 from overnight.models.device import is_out_of_memory
 from overnight.reporter import Reporter
 
+# Dynamo stops at 8 graphs of one function, and Gemma 4's unlike layers need 10 for each size of micro-batch.
+_MOST_GRAPHS = 32
+
 
 class Compiler:
     """Where compiling fails, it says why, once, and training goes on eagerly."""
@@ -15,7 +18,7 @@ class Compiler:
     def __init__(self, enabled: bool, reporter: Reporter) -> None:
         self.enabled, self._reporter = enabled, reporter
         self.failure: str | None = None
-        self._started = False
+        self._started = self._discarded = False
 
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if not self.enabled:
@@ -26,7 +29,7 @@ class Compiler:
             nonlocal compiled
             # Scoring and sampling change their shapes from call to call, so they stay eager. What has compiled
             # stays so after another's failure, because activation checkpointing must repeat it exactly.
-            if torch.is_grad_enabled() and (compiled or self.enabled):
+            if torch.is_grad_enabled() and (compiled or self.enabled) and not self._discarded:
                 try:
                     compiled = compiled or self._compile(function)
                     return compiled(*arguments, **keywords)
@@ -39,6 +42,14 @@ class Compiler:
 
         return call
 
+    def discard(self, error: Exception) -> bool:
+        """Run everything eagerly from now on. Return whether anything had been compiled."""
+        was_compiled = self._started and not self._discarded
+        if was_compiled:
+            self._discarded = True
+            self._give_up(error)
+        return was_compiled
+
     def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         import torch._dynamo.config as dynamo
         import torch._functorch.config as autograd
@@ -49,7 +60,7 @@ class Compiler:
         compiled = torch.compile(function, dynamic=False)
         # The backward pass compiles with the forward one, where a failure can still be caught. DDP need not
         # split the graph, since it already overlaps with the gaps between blocks.
-        return dynamo.patch(optimize_ddp=False)(
+        return dynamo.patch(optimize_ddp=False, recompile_limit=_MOST_GRAPHS)(
             autograd.patch(force_non_lazy_backward_lowering=True)(compiled)
         )
 

@@ -15,12 +15,13 @@ from torch import Tensor
 
 from overnight.config import RunConfig
 from overnight.data.loader.mixing import WeightedCache, first_tokens
-from overnight.errors import Stopped, TrainingDiverged
+from overnight.errors import OvernightError, Stopped, TrainingDiverged
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.loading import build_model
 from overnight.models.weights import load_into, trainable_weights
 from overnight.planning.budgets import total_steps
+from overnight.planning.constants import COST_OF_SCORING
 from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
@@ -48,6 +49,10 @@ from overnight.units import format_count
 # Losses stay on the device this many steps, so that an ordinary step never waits for it.
 _STEPS_PER_WINDOW = 10
 _MOST_DIVERGENCES = 3
+
+
+class Fp16Overflow(OvernightError):
+    """The base cannot be trained in fp16. No step has been taken."""
 
 
 @dataclasses.dataclass
@@ -86,6 +91,11 @@ class TrainingLoop:
                 self._restore_best(checkpoint / "best.safetensors")
             load_into(self.weights, checkpoint / "model.safetensors")
             load_into(trainer.optimizer_state(), checkpoint / "optimizer.safetensors")
+        if config.base and trainer.overflows(self.loader.batch_at(state.sequence)):
+            raise Fp16Overflow(
+                f"The activations of {config.base} overflow in fp16.",
+                "Leave out training.precision, or give bf16 or fp32.",
+            )
         if state.progress < 1:
             with self.reporter.task("Compiling" if training.compile else "Trying a step"), self.device.tf32():
                 trainer.dry_run(self.loader.batch_at(state.sequence))
@@ -105,13 +115,16 @@ class TrainingLoop:
     def _train_steps(self, stop: StopRequest, after_evaluation: Callable[[], None]) -> None:
         config, training, state, ranks = self.config, self.config.training, self.state, self.ranks
         steps = total_steps(config.budget, training.batch_tokens, self.plan.epoch_tokens)
-        clock, reporting_seconds = Clock(state, steps, self.stopwatch), 0.0
+        clock, report_timings = Clock(state, steps, self.stopwatch), []
         saves, evaluations = Interval(self.stopwatch), Interval(self.stopwatch)
         window = MetricsWindow(state.step, skipped_batches=state.sequence // config.batch_rows - state.step)
         with self.reporter.task("Training", unit="fraction") as task:
             while state.progress < 1:
                 closing_seconds = self.validator.closing_seconds + 1.5 * self.checkpoints.seconds
-                progress = clock.next_progress(closing_seconds + reporting_seconds)
+                recall_steps = COST_OF_SCORING * self.validator.recall.tokens / training.batch_tokens
+                closing_seconds += recall_steps * clock.step_seconds
+                # The first report also imports its libraries.
+                progress = clock.next_progress(closing_seconds + min(report_timings[1:][-2:], default=0))
                 decisions = (
                     progress,
                     self._save_is_due(saves, progress),
@@ -135,13 +148,15 @@ class TrainingLoop:
                         self.log.append(rows)
                     speed = format_count(rows[-1]["tokens_per_second"])
                     task.update(progress, f"loss {rows[-1]['loss']:.3f}, {speed} tokens/s")
+                else:
+                    task.update(progress, task.note)
                 if saving:
                     self._save(wait=progress == 1)
                     saves.restart()
                 if evaluating and ranks.is_main and progress < 1:
                     started = time.perf_counter()
                     after_evaluation()
-                    reporting_seconds = time.perf_counter() - started
+                    report_timings.append(time.perf_counter() - started)
 
     def _stop(self, signal: int, window: MetricsWindow) -> NoReturn:
         rows = self._close(window) if window.losses else []
@@ -277,7 +292,9 @@ class TrainingLoop:
         load_into(self.weights, path)
         score, _ = self.validator.interim(self.trainer, self.interim_bytes)
         self.state.best_loss = score.loss if score else None
-        if self.ranks.is_main:
+        if score is None:  # Nothing could ever beat them now, and the later steps would be lost.
+            self.state.best_step = None
+        elif self.ranks.is_main:
             # They are copied, since a file that is still mapped cannot be deleted everywhere.
             self.checkpoints.best = {name: tensor.clone() for name, tensor in load_file(path).items()}
 

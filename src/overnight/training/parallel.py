@@ -11,6 +11,7 @@ from torch import nn
 
 from overnight.models.device import Device
 from overnight.models.interface import LanguageModel
+from overnight.models.weights import cast_weights
 from overnight.training.dataloader import Batch
 from overnight.training.ranks import Ranks
 
@@ -32,18 +33,24 @@ def parallelize(root: nn.Module, model: LanguageModel, sharded: bool, device: De
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
         mesh = init_device_mesh(device.kind, (ranks.world_size,))
-        gathered = torch.bfloat16 if device.precision == "bf16" else None
-        policy = MixedPrecisionPolicy(gathered, reduce_dtype=torch.float32, cast_forward_inputs=False)
+        exchanged = torch.bfloat16 if device.precision == "bf16" else None
+        policy = MixedPrecisionPolicy(exchanged, exchanged or torch.float32, cast_forward_inputs=False)
         for module in [*model.transformer_blocks(), root]:
-            _cast_weights(module, device)  # One block at a time, so no rank ever holds the whole model.
+            cast_weights(module, device)  # One block at a time, so no rank ever holds the whole model.
             fully_shard(module, mesh=mesh, mp_policy=policy)
-    _cast_weights(root, device)
+    cast_weights(root, device)
     root.to(device.where)
     if sharded or ranks.world_size == 1:
         return root
     with warnings.catch_warnings():  # torch 2.13 wants another name, which 2.11 lacks.
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
-        return nn.parallel.DistributedDataParallel(root, broadcast_buffers=False)
+        replicated = nn.parallel.DistributedDataParallel(root, broadcast_buffers=False)
+    if device.precision == "bf16":
+        from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+
+        # This halves the bytes that cross. DDP would refuse the hook, by its name, on any backend but NCCL.
+        replicated.register_comm_hook(None, lambda group, bucket: bf16_compress_hook(group, bucket))
+    return replicated
 
 
 @contextmanager
@@ -55,14 +62,3 @@ def unsharded(root: Any, example: Batch, device: Device) -> Iterator[None]:
     root.unshard()
     yield
     root.reshard()
-
-
-def _cast_weights(module: nn.Module, device: Device) -> None:
-    """Weights that train go to fp32, and frozen ones to the precision of the arithmetic.
-
-    A pretrained model arrives mapped from its files, and takes up memory only from here on.
-    """
-    for weight in module.parameters():
-        dtype = torch.float32 if weight.requires_grad else device.dtype
-        if weight.dtype != dtype:
-            weight.data = weight.data.to(device.where, dtype)

@@ -7,11 +7,13 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import CheckpointError
 
 from overnight.config import RunConfig
 from overnight.errors import OvernightError
 from overnight.models.device import Device, is_out_of_memory
 from overnight.models.interface import LanguageModel, Tree
+from overnight.models.packed_attention import has_varlen_attention
 from overnight.models.weights import Tensors
 from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
@@ -33,16 +35,16 @@ class ModelWithLoss(nn.Module):
     """DDP and FSDP wrap this, because they must see every use of a weight, and the loss uses the head's."""
 
     def __init__(
-        self, model: LanguageModel, loss: Loss, isolating: bool = False, compiled: bool = False
+        self, model: LanguageModel, loss: Loss, isolating: bool = False, varlen: bool = False
     ) -> None:
         super().__init__()
-        self.model, self.loss, self.isolating, self.compiled = model, loss, isolating, compiled
+        self.model, self.loss, self.isolating, self.varlen = model, loss, isolating, varlen
 
     def forward(self, batch: Batch) -> Tensor:
         inputs, tree = self.model.with_bos(batch.inputs), None
         if batch.starts is not None:
             inputs = batch.inputs.where(batch.starts[:, :1], inputs)  # A template brings its own start.
-            tree = Tree.of_runs(batch.starts, inputs.is_cpu and not self.compiled) if self.isolating else None
+            tree = Tree.of_packed(batch.starts, self.varlen) if self.isolating else None
         hidden = self.model.hidden(inputs, noise=batch.noise, tree=tree)
         return self.loss(self.model, hidden, batch)
 
@@ -64,13 +66,14 @@ class Trainer:
         self.compiler = Compiler(bool(config.training.compile), reporter)
         # Packed conversations do not see each other, in a model that obeys such masks.
         isolating = bool(config.data.conversations) and model.largest_tree >= config.model.context
+        varlen = isolating and has_varlen_attention(device.where, device.dtype, self.compiler.enabled)
         loss.kernel = self.compiler.wrap(loss.kernel)
         for block in model.transformer_blocks():
             block.forward = self.compiler.wrap(block.forward)
         if layout.activation_checkpointing:
             apply_activation_checkpointing(model, self.compiler.enabled)
         self.module = parallelize(
-            ModelWithLoss(model, loss, isolating, self.compiler.enabled), model, layout.sharded, device, ranks
+            ModelWithLoss(model, loss, isolating, varlen), model, layout.sharded, device, ranks
         )
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.optimizers = build_optimizers(model, config, device.dtype, ranks)
@@ -85,11 +88,11 @@ class Trainer:
     ) -> tuple[Tensor, Tensor | None]:
         """Return this rank's part of the mean loss and, if it was needed or wanted, the gradient norm.
 
-        Both stay on the device: nothing here waits for it.
+        Both stay on the device. Nothing here waits for it, but to count a micro-batch's packed conversations.
         """
         counted_tokens = self.ranks.all_reduce_sum(batch.mask.sum()).clamp_min(1)
         while True:
-            with self._halving_if_out_of_memory():
+            with self._retrying():
                 loss = self.forward_backward(batch.split(self.micro_batch), counted_tokens)
                 break
         with torch.no_grad():
@@ -143,7 +146,7 @@ class Trainer:
             return
         counted_tokens = batch.mask.sum().clamp_min(1)
         while True:
-            with self._halving_if_out_of_memory():
+            with self._retrying():
                 # The second pass runs beside the first one's gradients. Under DDP neither is exchanged.
                 self.forward_backward(batch.split(self.micro_batch)[:2], counted_tokens, sync=False)
                 break
@@ -153,6 +156,14 @@ class Trainer:
             # DDP reorders its buckets after one exchange. Spend that now, so that a resumed run sums alike.
             self.forward_backward(batch.split(self.micro_batch)[:1], counted_tokens)
         self.zero_grad()
+
+    def overflows(self, batch: Batch) -> bool:
+        """Tell whether the model's activations pass fp16's range on any rank, as Gemma 3's do on any text."""
+        if self.device.precision != "fp16":
+            return False
+        with self.eval_mode() as model, torch.no_grad(), self.device.autocast():
+            finite = model.hidden(batch.inputs[:1]).isfinite().all()
+        return bool(self.ranks.all_reduce_max(not finite)[0])
 
     def optimizer_state(self) -> Tensors:
         state = {name: tensor for optimizer in self.optimizers for name, tensor in optimizer.state().items()}
@@ -176,10 +187,14 @@ class Trainer:
             yield
 
     @contextmanager
-    def _halving_if_out_of_memory(self) -> Iterator[None]:
-        """Swallow an out-of-memory error if the block can be tried again with half the micro-batch."""
+    def _retrying(self) -> Iterator[None]:
+        """Swallow an error if the block can be tried again: with half the micro-batch, or without the compiler."""
         try:
             yield
+        except CheckpointError as error:  # A block ran compiled, and could not be recomputed so.
+            if self._exchanging or not self.compiler.discard(error):
+                raise
+            self.zero_grad()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise

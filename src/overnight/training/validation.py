@@ -3,7 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import torch
 
@@ -13,8 +14,10 @@ from overnight.data.loader.mixing import WeightedCache
 from overnight.evaluation.conversations import ScoredConversations
 from overnight.evaluation.text import PackedText, TextScore
 from overnight.models.generation import Continuation, Sampling
+from overnight.models.interface import without_cudnn_attention
 from overnight.models.loading import LoadedModel
 from overnight.planning.constants import COST_OF_SCORING
+from overnight.training.recall import Recall
 from overnight.training.sample_answers import sample_answers, sample_prompts
 from overnight.training.trainer import Trainer
 from overnight.units import parse_duration
@@ -22,6 +25,10 @@ from overnight.units import parse_duration
 _INTERIM_SAMPLE_TOKENS, _FINAL_SAMPLE_TOKENS, _ANSWER_TOKENS = 32, 96, 64
 _SCORED_PER_TRAINED_TOKEN = 0.032 / COST_OF_SCORING  # The samples take the rest of the 5%.
 _FEWEST_BYTES = 8000
+# A first timing is repeated if it would take this share of a time budget, a second at the next share, and so on.
+_SHARES_WORTH_RETIMING = (0.05, 0.25, 0.25)
+
+Outcome = TypeVar("Outcome")
 
 
 class Validator:
@@ -49,7 +56,12 @@ class Validator:
         self.affordable_bytes = max(
             _FEWEST_BYTES, int(tokens * caches[0].bytes_per_token / (evaluations + 1))
         )
+        own = [each.cache for each in sources if each.own_share and each.cache.settings.conversations]
+        self.recall = Recall(
+            own, config.model.context, max(1, tokens_to_train / 5) if config.budget.time else math.inf
+        )
         self._closings: list[float] = []
+        self._warm: set[str] = set()
         self._prompts = sample_prompts(caches[0], config) if config.data.conversations else []
 
     def _text(
@@ -88,15 +100,38 @@ class Validator:
             text.spread_sample(math.ceil(share * size), trainer.model.context) if text and share else None
             for text, share in zip(self._texts, self._interim_shares(), strict=True)
         ]
-        started = time.perf_counter()
-        score = self.overall([self._score(trainer, text) if text else None for text in texts])
-        scored = time.perf_counter()
-        finite = score is None or math.isfinite(score.nats)
-        sample = self.sample(trainer, _INTERIM_SAMPLE_TOKENS) if finite else ""
-        final_tokens = sum(each.tokens for each in self._texts if each)
-        scoring = (scored - started) * (1 + final_tokens / score.tokens) if score else 0.0
-        self._closings.append(scoring + 4 * (time.perf_counter() - scored))
+        final_tokens, tokens = (sum(each.tokens for each in some if each) for some in (self._texts, texts))
+        score, scoring = self._time(
+            "score",
+            lambda: self.overall([self._score(trainer, text) if text else None for text in texts]),
+            1 + final_tokens / max(1, tokens),
+            trainer,
+        )
+        sample, sampling = "", 0.0
+        if score is None or math.isfinite(score.nats):
+            sample, sampling = self._time(
+                "sample", lambda: self.sample(trainer, _INTERIM_SAMPLE_TOKENS), 4, trainer
+            )
+        self._closings.append(scoring + sampling)
         return score, sample
+
+    def _time(
+        self, kind: str, work: Callable[[], Outcome], scale: float, trainer: Trainer
+    ) -> tuple[Outcome, float]:
+        """Return the outcome, and `scale` times its seconds.
+
+        A device compiles and tunes kernels on their first use, which is no evidence of what the run's end will take.
+        So a first timing that would cost a time budget much is repeated.
+        """
+        allowed, seconds = self._config.budget.time or math.inf, math.inf
+        for share in (*(() if kind in self._warm else _SHARES_WORTH_RETIMING), math.inf):
+            started = time.perf_counter()
+            outcome = work()
+            seconds = min(seconds, scale * (time.perf_counter() - started))
+            if not trainer.ranks.all_reduce_max(seconds > share * allowed)[0]:
+                break
+        self._warm.add(kind)
+        return outcome, seconds
 
     def _interim_shares(self) -> list[float]:
         shares = [share if text else 0 for share, text in zip(self._shares, self._texts, strict=True)]
@@ -118,7 +153,14 @@ class Validator:
 
     def full_scores(self, trainer: Trainer) -> list[TextScore | None]:
         """Return each cache's score, or None for one that has no validation text."""
+        self._warm.add("score")
         return [self._score(trainer, text) if text else None for text in self._texts]
+
+    def count_recalled(self, trainer: Trainer) -> tuple[int, int] | tuple[None, None]:
+        if not self.recall.tokens:
+            return None, None
+        with trainer.eval_mode() as model:
+            return self.recall.count(LoadedModel(model, self._tokenizer, trainer.device))
 
     def sample(self, trainer: Trainer, tokens: int = _FINAL_SAMPLE_TOKENS) -> str:
         # A sharded model runs only if every rank runs it. The seed makes them all write the same.
@@ -134,7 +176,7 @@ class Validator:
 
     def _score(self, trainer: Trainer, text: PackedText | ScoredConversations) -> TextScore:
         ranks = trainer.ranks
-        with trainer.eval_mode() as model:
+        with trainer.eval_mode() as model, without_cudnn_attention():
             nats = text.nats(
                 LoadedModel(model, self._tokenizer, trainer.device), ranks.rank, ranks.world_size
             )
