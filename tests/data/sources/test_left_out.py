@@ -64,6 +64,7 @@ PROSE = {
     "risk.txt": "See the task-force-on-climate-related-financial-disclosures-2017 and sk-learn.",
     "login.py": 'password = input()\ntoken = next_token_2(stream)\nhf_hub_download_with_a_long_name("a")',
     "ci.yml": "token: ${{ secrets.TOKEN }}\npassword: <yours>\nid-token: write\nuse_password: false\nmax_tokens: 1000",
+    "token.py": "LPAR = 7\nRPAR = 8\n\ndef is_end(x):\n    return x == 0\n",
     "words.json": '[{"token": "house", "text": "A house."}]',
 }
 

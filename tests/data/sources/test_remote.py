@@ -232,3 +232,7 @@ def test_a_glob_that_names_a_suffix_reads_those_files_as_text(hub):
     hub.add("acme/tales", {"a.abc": b"X:1", "reels/b.abc": b"X:2", "a.mid": b"MThd", "README.md": b"A card"})
     glob = refusal(read, DATASET).rpartition(" ")[2]
     assert read(DATASET + glob) == ["X:1", "X:2"]
+
+
+def test_a_glob_over_several_splits_trains_on_train_alone(hub, tales):
+    assert read(f"{DATASET}/data/*.parquet") == [text for seed in range(8) for text in stories(200, seed)]

@@ -49,6 +49,10 @@ _ASSIGNMENT = re.compile(
     rb"""|(?i:(?<=password =)|(?<=secret =)|(?<=secret_key =)|(?<=api_key =)|(?<=access_key =))"""
     rb""" ["']([^\s"']{12,})["'])"""
 )
+# Code that handles credentials is often named after them.
+_PROGRAM = re.compile(
+    rb"^\s*(?:\w+ )*(?:def|class|function|func|fn|struct|interface|enum) \w+\s*[({:<]", re.M
+)
 _LOGIN = re.compile(rb"://[^\s/:@]*:([^\s/@]{4,})@")
 _PASSWORD_COLUMN = re.compile(rb"""[^\n]*(?:^|[,;\t"_])password["\r]*(?:[,;\t]|\n)""", re.I)
 _PLACEHOLDER = re.compile(
@@ -74,15 +78,18 @@ def holds_credentials(file: SourceFile) -> bool:
         return False  # Reading it will say why.
     if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
         content = content.decode("utf-16", "ignore").encode()
-    if _PRIVATE_KEY.search(content) or any(
-        _is_random(each) for token in _TOKENS for each in token.findall(content)
-    ):
+    if b"PRIVATE KEY" in content and _PRIVATE_KEY.search(content):
+        return True
+    # The other searches are slower, so they cover only the start. A notebook's code may lie behind its pictures.
+    start = content if file.extractor else content[:_LARGEST_SETTINGS]
+    if any(_is_random(each) for token in _TOKENS for each in token.findall(start)):
         return True
     if kind_of(path.name) == "csv" and _PASSWORD_COLUMN.match(content[:1000]):
         return True
     if file.size > _LARGEST_SETTINGS:
         return False
-    is_table, is_named = kind_of(path.name) in TABLES, _TELLING_NAME.fullmatch(path.name)
+    is_table = kind_of(path.name) in TABLES
+    is_named = _TELLING_NAME.fullmatch(path.name) and not _PROGRAM.search(content)
     if is_named or suffix_of(path.name) in _SETTINGS:
         # A word is called a token too.
         values = [

@@ -24,6 +24,7 @@ from overnight.data.sources.catalogue import catalogue
 from overnight.data.sources.download import Downloads
 from overnight.data.sources.hub import Address, Listing, list_dataset
 from overnight.data.sources.source import Source, SourceFile, slug
+from overnight.data.sources.splits import splits_of
 from overnight.data.sources.web import STREAMED_BYTES, describe
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
@@ -156,9 +157,13 @@ def _data_files(listing: Listing, reporter: Reporter) -> list[SourceFile]:
         kind = next(kind for kind in (*TABLES, "plain", "source") if kind in map(kind_of, paths))
         chosen = [path for path in paths if kind_of(path) == kind]
         chosen = [path for path in chosen if _TRAIN.search(path)] or chosen
+    else:
+        root = str(replace(listing.address, glob=""))
+        train = set(splits_of([listing.files[path] for path in paths], root).train)
+        chosen = [path for path in paths if listing.files[path] in train]
     if len(chosen) < len(paths):
         reporter.info(
             f"Taking {len(chosen)} of the {len(paths)} data files in {listing.address.repository}, "
-            f"from {chosen[0]} on. To choose others, end the address with a glob."
+            f"from {chosen[0]} on. To choose others, end the address with a glob that names them."
         )
     return [listing.files[path] for path in chosen]

@@ -48,7 +48,7 @@ def note_on_split(source: Source, settings: DataSettings) -> str:
     return f"The data set holds out {named}. {use}, and is not trained on."
 
 
-def splits_of(files: list[SourceFile], folder: Path) -> Splits:
+def splits_of(files: list[SourceFile], folder: Path | str) -> Splits:
     """Find the names below `folder` that differ only in their split, such as `wiki.train.txt` and `wiki.test.txt`."""
     start = len(str(folder).rstrip(os.sep)) + 1
     if not any("train" in file.name[start:].lower() for file in files):
