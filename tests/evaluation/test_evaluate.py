@@ -6,6 +6,7 @@ import shutil
 import pytest
 import tokenizers
 import torch
+from conversation_support import write_faq
 from data_support import refusal, write
 from pretrained_support import save_model, tiny_model
 from report_support import table_rows
@@ -255,3 +256,12 @@ def test_every_model_is_checked_before_the_first_is_scored(run, tmp_path):
 
 def test_a_model_that_is_no_run_needs_something_to_score(trained_run, tmp_path):
     assert "--text SOURCE" in refusal(overnight.evaluate, save_model(tiny_model(), tmp_path, trained_run))
+
+
+def test_a_lone_score_stands_in_its_own_models_column(trained_run, chat_model, tmp_path):
+    words = ["--text", write_faq(tmp_path / "faq.csv"), "--text", write(tmp_path / "a.txt", "A fox.")]
+    for models in ([trained_run, chat_model], [chat_model, trained_run]):
+        lines = CliRunner().invoke(app, list(map(str, ["eval", *models, *words]))).stdout.splitlines()
+        heading, row = (next(line for line in lines if start in line) for start in ("Lower is", "faq.csv"))
+        cells = {model: row[heading.index(str(model)) :].split()[0] for model in models}
+        assert cells[trained_run] == "-" and float(cells[chat_model]) > 0

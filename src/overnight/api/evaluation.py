@@ -3,8 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import chain, combinations, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from overnight.api.options import Sources, listed
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
+from overnight.data.conversations import said
 from overnight.data.formats.kinds import kind_of
 from overnight.data.sources.corpus import encoding_name
 from overnight.errors import OvernightError
@@ -30,6 +32,7 @@ from overnight.evaluation.results import (
 from overnight.evaluation.sources import EvalText, open_texts, validation_text
 from overnight.evaluation.statistics import paired_p_value
 from overnight.evaluation.tasks import Benchmark, OpenTask, load_benchmark
+from overnight.evaluation.trained_on import TrainingText
 from overnight.files import escaped
 from overnight.models.answering import require_chat
 from overnight.models.folders import find_folder, read_config, read_tokenizer, stored_weights
@@ -37,8 +40,8 @@ from overnight.models.loading import load_model, require_model, run_named
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.parts import unfolded
-from overnight.setup.recovery import recover_caches
+from overnight.setup.parts import parts_of, unfolded
+from overnight.setup.recovery import find_cache, recover_caches
 from overnight.units import format_bytes
 
 
@@ -70,6 +73,7 @@ class _ModelScores:
     weights: str | None = None  # The run's model had this fingerprint when it was loaded.
     results: list[Result] = field(default_factory=list)
     replies: list[GradedReply] = field(default_factory=list)
+    trained_on: list[str] = field(default_factory=list)
     correct: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
 
 
@@ -240,7 +244,17 @@ def _score(
         for each in notes:
             reporter.warn(f"{name} on {subject}: {each}")
 
+    training_text = _training_text(scores.run)
+
+    def mark(task: str, files: Sequence[str], passages: Sequence[str]) -> None:
+        if training_text.holds(files, passages):
+            scores.trained_on.append(task)
+            reporter.info(
+                f"{name} was trained on {text_label(task)}, so that score shows only what it recalls."
+            )
+
     for benchmark in benchmarks:
+        mark(benchmark.name, [str(benchmark.file)], benchmark.questions)
         results: list[Result] = []
         for task in benchmark.tasks:
             subject = ", ".join(filter(None, [benchmark.name, task.variant]))
@@ -266,11 +280,31 @@ def _score(
             continue
         scorer = ConversationScorer(loaded) if text.conversations else TextScorer(loaded)
         with reporter.task(f"{name} on {label}", text.size, "bytes") as progress:
-            score = scorer.read(text.read(), progress)
+            first = list(islice(batches := text.read(), 1))
+            score = scorer.read(chain(first, batches), progress)
         if not score.tokens:
             raise OvernightError(f"{label} holds no text to score.", "Give at least one character.")
         note(label, score.nats, scorer.notes)
+        if text.files is not None:
+            documents = [said(each) if text.conversations else each for each in first[0].texts]
+            mark(TEXT_PREFIX + text.name, text.files, [each.decode(errors="ignore") for each in documents])
         scores.results += scorer.results(name, TEXT_PREFIX + text.name)
+
+
+def _training_text(run: Run | None) -> TrainingText:
+    """Return what a run was trained on, with the runs that it started from, as far as they are still there."""
+    caches, sources, seen = [], [], set()
+    with suppress(OvernightError):
+        while run and run.path not in seen:
+            seen.add(run.path)
+            for part, record in zip(parts_of(run.settings), run.texts, strict=False):
+                if cache := find_cache(record, *part.data.sources):
+                    caches.append(cache)
+                else:
+                    sources += part.data.sources
+            base = run.settings.base
+            run = run_named(run.pretrained_path) or (run_named(base) if base else None)
+    return TrainingText(caches, sources)
 
 
 def _save(
@@ -286,7 +320,7 @@ def _save(
     tasks = {row.task for row in scores.results}
     others = (row for other in all_scores if not other.run for row in other.results if row.task in tasks)
     try:
-        save_results(run, renamed(scores.results), scores.weights, renamed(others))
+        save_results(run, renamed(scores.results), scores.weights, renamed(others), scores.trained_on)
     except (OSError, OvernightError, ValueError) as error:  # A name that is not Unicode gives ValueError.
         reporter.warn(f"The scores could not be kept in {run.path}: {error}")
     else:

@@ -74,8 +74,11 @@ def eval(
         if task.startswith("text:") and other == metric
     ]
     tables = [
-        (["Task", "Metric", "Examples", "Guessing", *models], [_task_line(rows) for rows in on_tasks]),
-        (["Text", "Lower is better", *models], [_text_line(rows) for rows in on_texts]),
+        (
+            ["Task", "Metric", "Examples", "Guessing", *models],
+            [_task_line(rows, models) for rows in on_tasks],
+        ),
+        (["Text", "Lower is better", *models], [_text_line(rows, models) for rows in on_texts]),
         (["Task", "Metric", "Paired test", "p", ""], [_comparison_line(each) for each in result.comparisons]),
     ]
     for number, (headings, cells) in enumerate(table for table in tables if table[1]):
@@ -88,23 +91,23 @@ def eval(
         print("\nCompare models by their bits: the loss per token depends on the tokenizer.")
 
 
-def _task_line(rows: list["Result"]) -> list[str]:
+def _task_line(rows: list["Result"], models: list[str]) -> list[str]:
     first = rows[0]
     if first.chance is None:
-        return [first.task, first.metric, f"{first.n:,}", "", *(_figure(row, ",.2f") for row in rows)]
-    return [
-        first.task,
-        first.metric,
-        f"{first.n:,}",
-        f"{first.chance:.1%}",
-        *(_figure(row, ".2%") for row in rows),
-    ]
+        return [first.task, first.metric, f"{first.n:,}", "", *_figures(rows, models, ",.2f")]
+    return [first.task, first.metric, f"{first.n:,}", f"{first.chance:.1%}", *_figures(rows, models, ".2%")]
 
 
-def _text_line(rows: list["Result"]) -> list[str]:
+def _text_line(rows: list["Result"], models: list[str]) -> list[str]:
     from overnight.evaluation.results import text_label
 
-    return [text_label(rows[0].task), _TEXT_METRICS[rows[0].metric], *(_figure(row, ".4f") for row in rows)]
+    return [text_label(rows[0].task), _TEXT_METRICS[rows[0].metric], *_figures(rows, models, ".4f")]
+
+
+def _figures(rows: list["Result"], models: list[str], style: str) -> list[str]:
+    """Return a cell for each model, although some may have no score."""
+    figures = {row.model: _figure(row, style) for row in rows}
+    return [figures.get(model, "-") for model in models]
 
 
 def _figure(row: "Result", style: str) -> str:

@@ -33,6 +33,7 @@ class SavedResults:
     results: list[Result] = field(default_factory=list)
     others: list[Result] = field(default_factory=list)  # Other models got these beside the run.
     weights: str | None = None
+    trained_on: list[str] = field(default_factory=list)  # The tasks that are in the run's training text.
 
 
 def text_label(task: str) -> str:
@@ -51,7 +52,13 @@ def read_saved(run: Run) -> SavedResults:
     return saved if saved.weights in (None, weights_fingerprint(run)) else SavedResults()
 
 
-def save_results(run: Run, results: list[Result], weights: str | None, others: Sequence[Result] = ()) -> None:
+def save_results(
+    run: Run,
+    results: list[Result],
+    weights: str | None,
+    others: Sequence[Result] = (),
+    trained_on: Sequence[str] = (),
+) -> None:
     """Merge results into `eval.json`, unless the model has changed since its fingerprint `weights` was taken.
 
     A damaged file is set aside as `eval.damaged.json`.
@@ -68,6 +75,7 @@ def save_results(run: Run, results: list[Result], weights: str | None, others: S
                 [row for row in old.results if row.task not in tasks] + results,
                 [row for row in old.others if row.task not in tasks] + list(others),
                 weights,
+                [task for task in old.trained_on if task not in tasks] + list(trained_on),
             )
             files.write_text(run.path / _FILE, record_json(saved))
 

@@ -25,6 +25,7 @@ class EvalText:
     size: int | None  # This estimates its bytes, for the progress bar.
     read: Callable[[], Iterator[DocumentBatch]]
     conversations: bool | None = None
+    files: Sequence[str] | None = None  # A validation text has none.
 
 
 def validation_text(name: str, cache: TokenCache, limit: int | None) -> EvalText:
@@ -49,24 +50,27 @@ def open_texts(
         name: validation_text(labels[name], TokenCache.open(Path(name).expanduser()), limit)
         for name in caches
     }
-    if others := [name for name in names if name not in caches]:
-        corpus = resolve_corpus(settings.replace(sources=others), reporter)
-        for warning in (warning for source in corpus.sources for warning in source.warnings):
+    pinned = set()
+    for name in (name for name in names if name not in caches):
+        # Each is opened alone, since one may be conversations and another text.
+        corpus = resolve_corpus(settings.replace(sources=[name]), reporter)
+        (source,) = corpus.sources
+        for warning in source.warnings:
             reporter.warn(warning)
-        if len(corpus.sources) < len(others):
+        if source.pinned in pinned:
             raise OvernightError("--text names one source twice.", "Give each once.")
-        for name, source in zip(others, corpus.sources, strict=True):
-            if source.streamed and limit is None:
-                raise OvernightError(
-                    f"{name} may be too large to score whole.", "Add --limit, such as --limit 1000."
-                )
-            size = None if limit else estimate_text_bytes([source], corpus.absolute)
-            texts[name] = EvalText(
-                labels[name],
-                size,
-                partial(_read, source, corpus.absolute, limit, reporter),
-                corpus.absolute.conversations,
+        pinned.add(source.pinned)
+        if source.streamed and limit is None:
+            raise OvernightError(
+                f"{name} may be too large to score whole.", "Add --limit, such as --limit 1000."
             )
+        texts[name] = EvalText(
+            labels[name],
+            None if limit else estimate_text_bytes([source], corpus.absolute),
+            partial(_read, source, corpus.absolute, limit, reporter),
+            corpus.absolute.conversations,
+            [] if source.streamed else [file.name for file in source.files],
+        )
     return [texts[name] for name in names]
 
 

@@ -82,6 +82,13 @@ class Benchmark:
 
     name: str
     tasks: Sequence[EvalTask | OpenTask]
+    file: Path
+
+    @property
+    def questions(self) -> list[str]:
+        if isinstance(task := self.tasks[0], OpenTask):
+            return [each.messages[-1]["content"] for each in task.examples]
+        return [each.prompt.removeprefix("Question: ").removesuffix("Answer:") for each in task.examples]
 
 
 def _hellaswag(rows: list[QuestionRow]) -> list[EvalTask]:
@@ -203,18 +210,18 @@ def load_benchmark(spec: str, limit: int | None, encoding: str, reporter: Report
             reporter.warn(
                 f"{path} is scored in llm.c's way only: lm-eval's needs `activity_label`, `ctx_a` and `ctx_b`."
             )
-        return Benchmark(canonical, tasks)
+        return Benchmark(canonical, tasks, path)
     if not has_file:
         raise OvernightError(
             f"There is no task {name}.", f"{suggest(name, PUBLISHED)} For a file, write --task NAME=FILE."
         )
     if task := _own_open_questions(Path(file), limit, encoding, reporter):
-        return Benchmark(name, [task])
+        return Benchmark(name, [task], Path(file))
     rows = _read_rows(Path(file), limit, encoding)
     positions, notation = answers(rows)
     if notation == "position" and min(positions) > 0:
         reporter.warn(f"No answer in {file} is 0. Positions are counted from 0: 1 is the second choice.")
-    return Benchmark(name, _own_questions(rows))
+    return Benchmark(name, _own_questions(rows), Path(file))
 
 
 def _download(name: str, reporter: Reporter) -> Path:

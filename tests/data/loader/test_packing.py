@@ -87,13 +87,15 @@ def test_dolly_packs_tightly():
 
 def test_validation_is_split_by_prompt(tmp_path):
     pairs = [
-        (spell(f"Question {n}?"), f"Answer {n} {spell('a')}") for n in range(60) for spell in (str, str.upper)
+        (spell(f"Question {n}?"), f"Answer {n} {spell('a')}")
+        for n in range(600)
+        for spell in (str, str.upper)
     ]
     cache = prepare(write_faq(tmp_path / "faq.csv", pairs))
     held = [each[0]["content"].casefold() for each in cache.validation_conversations(10**6)]
     trained = cache.tokenizer.decode(cache.first_tokens(10**6)).casefold()
-    assert len(held) == 6 and len(set(held)) == 3 and not any(prompt in trained for prompt in held)
-    assert cache.documents == 120 and trained.count("question") == 114
+    assert len(held) == 60 and len(set(held)) == 30 and not any(prompt in trained for prompt in held)
+    assert cache.documents == 1200 and trained.count("question") == 1140
     given = write_faq(tmp_path / "valid.csv", [("question  7?", "Another answer")])
     cache = prepare(tmp_path / "faq.csv", valid=[given], reporter=(reporter := Recorder()))
     assert "question 7?" not in cache.tokenizer.decode(cache.first_tokens(10**6)).casefold()
