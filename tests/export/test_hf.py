@@ -87,7 +87,7 @@ def test_nothing_is_replaced_unasked(trained_run, tmp_path):
         overnight.export_model(trained_run, hf=folder)
     assert (folder / "README.md").read_text() == "mine"
     overnight.export_model(trained_run, hf=folder, overwrite=True)
-    assert (folder / "README.md").read_text() != "mine"
+    assert (folder / "README.md").read_text() == "mine"
     (folder / "notes.txt").write_text("mine")
     for target in (folder, trained_run, tmp_path):
         with pytest.raises(overnight.OvernightError, match=r"never replaced|being exported"):

@@ -10,6 +10,7 @@ from overnight.export import destination, runners
 from overnight.export.card import model_card
 from overnight.export.gguf import write_gguf
 from overnight.export.hf import write_adapter, write_model
+from overnight.export.local_paths import remove_local_paths
 from overnight.files import require_utf8
 from overnight.models import base
 from overnight.models.device import Device
@@ -64,7 +65,7 @@ def export_model(
     with reporter.task("Exporting"):
         if gguf:
             return _export_gguf(model, path, (dtype or "f16").strip().lower(), overwrite, reporter)
-        return _export_folder(model, run, path, adapter, overwrite)
+        return _export_folder(model, run, path, adapter, overwrite, reporter)
 
 
 def _export_gguf(
@@ -74,9 +75,9 @@ def _export_gguf(
         raise OvernightError(f"--dtype cannot be {dtype!r}.", suggest(dtype, _GGUF_TYPES))
     destination.check_file(path, overwrite)
     loaded = _load(model)
-    with destination.new_file(path, overwrite) as draft:
+    modelfile, text = runners.modelfile_for(path, loaded, overwrite, reporter) or (None, "")
+    with destination.new_files(path, {modelfile: text} if modelfile else {}, overwrite, reporter) as draft:
         write_gguf(loaded, path.stem, dtype, draft)
-    modelfile = runners.write_modelfile(path, loaded, overwrite, reporter)
     commands = {"llama.cpp": runners.llama_cpp_command(path, loaded)}
     if modelfile:
         commands["Ollama"] = runners.ollama_command(modelfile, loaded)
@@ -86,7 +87,7 @@ def _export_gguf(
 
 
 def _export_folder(
-    model: str | Path, run: Run | None, path: Path, adapter: bool, overwrite: bool
+    model: str | Path, run: Run | None, path: Path, adapter: bool, overwrite: bool, reporter: Reporter
 ) -> ExportResult:
     if adapter and not (run and run.settings.training.lora):
         raise OvernightError(f"{model} is not a run that was trained with --lora.", "Leave out --adapter.")
@@ -98,7 +99,7 @@ def _export_folder(
         origin = run.base_path if base.is_hf(run) else None
     else:
         origin = base.find_described_folder(model)[0]
-    with destination.new_folder(path, overwrite) as draft:
+    with destination.new_folder(path, overwrite, reporter) as draft:
         if run and adapter:
             write_adapter(run, draft)
         else:
@@ -107,6 +108,7 @@ def _export_folder(
             (draft / "README.md").write_text(model_card(run, path.name, adapter), encoding="utf-8")
         elif origin:
             base.copy_files(("README.md",), origin, draft)  # Its own card, which names its licence.
+        remove_local_paths(draft)
     size = sum(file.stat().st_size for file in path.iterdir())
     return ExportResult(str(path), "adapter" if adapter else "hf", "f32", size)
 

@@ -8,34 +8,26 @@ import yaml
 
 from overnight.config import Settings
 from overnight.evaluation.results import read_saved
-from overnight.files import escaped
+from overnight.export.local_paths import public_name
 from overnight.models.stored import read_run_tokenizer
 from overnight.run import Run
 from overnight.setup.parts import parts_of, percent, repetitions, sources_of
 from overnight.units import duration_as_typed, format_amount, format_count, format_duration
 
-_LOAD_MODEL = """from transformers import AutoModelForCausalLM, AutoTokenizer
+_CONTINUE = """inputs = tokenizer("The", return_tensors="pt")
+print(tokenizer.decode(model.generate(**inputs, max_new_tokens=20)[0]))"""
 
-model = AutoModelForCausalLM.from_pretrained(FOLDER)
-tokenizer = AutoTokenizer.from_pretrained(FOLDER)
-ids = model.generate(**tokenizer("The", return_tensors="pt"), max_new_tokens=20)
-print(tokenizer.decode(ids[0]))"""
+_ANSWER = """messages = [{"role": "user", "content": "Hello"}]
+inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True, return_tensors="pt")
+ids = model.generate(**inputs, max_new_tokens=100)[0, inputs["input_ids"].shape[1] :]
+print(tokenizer.decode(ids, skip_special_tokens=True))"""
 
-_LOAD_CHAT_MODEL = """from transformers import pipeline
-
-chat = pipeline("text-generation", FOLDER)
-messages = [{"role": "user", "content": "Hello"}]
-print(chat(messages, max_new_tokens=100)[0]["generated_text"][-1]["content"])"""
-
-_LOAD_ADAPTER = """from peft import PeftModel
-from transformers import AutoModelForCausalLM
-
-model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(BASE), FOLDER)"""
+_TRAINED_ON = "(trained on)"
 
 
 def model_card(run: Run, name: str, adapter: bool) -> str:
     settings, is_chat = run.settings, read_run_tokenizer(run).chat is not None
-    usage = _LOAD_ADAPTER if adapter else _LOAD_CHAT_MODEL if is_chat else _LOAD_MODEL
+    scores = _scores(run)
     header = {"library_name": "peft" if adapter else "transformers", "pipeline_tag": "text-generation"}
     if settings.base and not Path(settings.base).is_absolute():
         header["base_model"] = settings.base.partition("@")[0]
@@ -49,11 +41,49 @@ def model_card(run: Run, name: str, adapter: bool) -> str:
         _table(["", ""], _training_facts(run)),
         *_mixture(run),
         "## Scores",
-        _table(["Task", "Metric", "Value", "Standard error", "n"], _scores(run)),
+        _table(["Task", "Metric", "Value", "Standard error", "n"], scores),
+        *[
+            f"A score marked {_TRAINED_ON} is on training text: it shows what the model recalls, not how it does"
+            " on new text."
+        ]
+        * any(row[0].endswith(_TRAINED_ON) for row in scores),
         "## Use",
-        f"```python\n{usage}\n```",
+        f"```python\n{_example(run, name, adapter, is_chat)}\n```",
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _example(run: Run, name: str, adapter: bool, is_chat: bool) -> str:
+    ends = adapter and is_chat  # peft leaves the base's end tokens in place.
+    lines = [
+        *["from peft import PeftModel"] * adapter,
+        f"from transformers import AutoModelForCausalLM, AutoTokenizer{', GenerationConfig' * ends}",
+        "",
+        f"folder = {name!r}  # The path of this folder, or its name on the Hub.",
+        "tokenizer = AutoTokenizer.from_pretrained(folder)",
+    ]
+    if adapter:
+        lines += [
+            _load_base(str(run.settings.base)),
+            *["base.generation_config = GenerationConfig.from_pretrained(folder)"] * ends,
+            "model = PeftModel.from_pretrained(base, folder)",
+        ]
+    else:
+        lines.append("model = AutoModelForCausalLM.from_pretrained(folder)")
+    prompt = _ANSWER if is_chat else _CONTINUE
+    alphabet = read_run_tokenizer(run).alphabet
+    if alphabet and not alphabet.issuperset(word := "Hello" if is_chat else "The"):
+        prompt = prompt.replace(f'"{word}"', repr(max(sorted(alphabet), key=str.isalpha)))
+    return "\n".join([*lines, prompt])
+
+
+def _load_base(base: str) -> str:
+    load = "base = AutoModelForCausalLM.from_pretrained"
+    if Path(base).is_absolute():
+        what = "the --hf export of the run" if Run.is_run(Path(base)) else "the model"
+        return f"{load}({f'./{public_name(base)}'!r})  # The path of {what} that it started from."
+    name, _, revision = base.partition("@")
+    return f"{load}({name!r}{f', revision={revision!r}' * bool(revision)})"
 
 
 def _training_facts(run: Run) -> list[list[str]]:
@@ -64,7 +94,7 @@ def _training_facts(run: Run) -> list[list[str]]:
     facts = [["Model", f"{plan.parameters:,} parameters, {layers}, width {model.width}"]]
     if base and settings.base:
         facts += [
-            ["Started from", _code(_public_name(settings.base))],
+            ["Started from", _code(public_name(settings.base))],
             ["Licence of that model", _code(base.licence) if base.licence else "not recorded"],
             ["Fine-tuning", f"LoRA of rank {training.lora}" if training.lora else "all weights"],
         ]
@@ -92,7 +122,7 @@ def _mixture(run: Run) -> list[str]:
     if not run.result or len(run.texts) < 2:
         return []
     sources = [
-        dataclasses.replace(source, source=", ".join(_code(_public_name(name)) for name in part.data.sources))
+        dataclasses.replace(source, source=", ".join(_code(public_name(name)) for name in part.data.sources))
         for part, source in zip(parts_of(run.settings), sources_of(run, run.result.tokens), strict=True)
     ]
     rows = [
@@ -111,7 +141,7 @@ def _mixture(run: Run) -> list[str]:
 
 def _text_facts(label: str, sources: list[str], licences: list[str]) -> list[list[str]]:
     return [
-        [label, ", ".join(_code(_public_name(source)) for source in sources)],
+        [label, ", ".join(_code(public_name(source)) for source in sources)],
         [
             "Licence of that data",
             ", ".join(map(_code, licences)) or "not recorded: ask whoever owns the text",
@@ -141,18 +171,13 @@ def _scores(run: Run) -> list[list[str]]:
         rows += [
             [task, metric, f"{value:.4f}", "", ""] for task, metric, value in figures if value is not None
         ]
-    for row in read_saved(run).results:
+    saved = read_saved(run)
+    for row in saved.results:
         task = re.sub(r"[:=].*[/\\]", ":", row.task)  # Without a text's folders.
         error = "" if row.stderr is None else f"{row.stderr:.4f}"
-        rows.append([_code(task), _code(row.metric), f"{row.value:.4f}", error, f"{row.n:,}"])
+        label = f"{_code(task)} {_TRAINED_ON}" if row.task in saved.trained_on else _code(task)
+        rows.append([label, _code(row.metric), f"{row.value:.4f}", error, f"{row.n:,}"])
     return rows
-
-
-def _public_name(source: str) -> str:
-    """Drop local folders and a URL's secrets from a source's name, since a card gets published."""
-    if Path(source).is_absolute():
-        return escaped(Path(source).name)
-    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", source) if source.startswith("http") else source
 
 
 def _code(text: str) -> str:

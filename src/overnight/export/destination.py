@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from overnight import files
 from overnight.errors import OvernightError
+from overnight.export.edits import RECORD, Written, carry_over
 from overnight.models.base import TOKENIZER_FILES
+from overnight.reporter import Reporter
 
 _EXPORTED_FILE = re.compile(
     r"README\.md|(adapter_|generation_)?config\.json|(adapter_)?model[\w-]*\.safetensors(\.index\.json)?"
@@ -32,26 +34,51 @@ def check_folder(path: Path, overwrite: bool) -> None:
             f"Name one inside it, such as {path / 'model'}.",
         )
     if path.exists() and (entries := list(path.iterdir())):
-        exported = any(entry.name.endswith("config.json") for entry in entries) and all(
-            entry.is_file() and (entry.name in TOKENIZER_FILES or _EXPORTED_FILE.fullmatch(entry.name))
+        exported = any(entry.name.endswith(("config.json", RECORD)) for entry in entries) and all(
+            entry.is_file()
+            and (entry.name in (RECORD, *TOKENIZER_FILES) or _EXPORTED_FILE.fullmatch(entry.name))
             for entry in entries
         )
         _check_replacing(path, exported, overwrite)
 
 
 @contextmanager
-def new_file(path: Path, overwrite: bool) -> Iterator[Path]:
-    with files.publishing(path) as draft:
-        yield draft
+def new_files(path: Path, beside: dict[Path, str], overwrite: bool, reporter: Reporter) -> Iterator[Path]:
+    """Yield a draft of the file `path`. It appears together with the texts that go `beside` it."""
+    record = path.with_name(f".{path.name}{RECORD}")
+    with ExitStack() as stack:
+        drafts = {each: stack.enter_context(files.publishing(each)) for each in (*beside, path)}
+        for each, text in beside.items():
+            drafts[each].write_text(text, encoding="utf-8", newline="\n")
+        yield drafts[path]
         check_file(path, overwrite)  # Writing takes a while, and something may have come since.
+        old, new = Written.read(record), Written.of({each.name: draft for each, draft in drafts.items()})
+        # A GGUF file that has been moved here has no record, and is replaced as asked.
+        present = [each for each in drafts if each.exists() and (each != path or path.name in old.checksums)]
+        edited = [each for each in present if carry_over(each, drafts[each], old, new)]
+    Written(old.checksums | new.checksums, old.texts | new.texts).save(record)
+    _tell_of(edited, reporter)
 
 
 @contextmanager
-def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
+def new_folder(path: Path, overwrite: bool, reporter: Reporter) -> Iterator[Path]:
     with files.publishing(path, replace_folder=True) as draft:
         draft.mkdir()
         yield draft
         check_folder(path, overwrite)
+        old, new = (
+            Written.read(path / RECORD),
+            Written.of({file.name: file for file in sorted(draft.iterdir())}),
+        )
+        present = [file for file in sorted(path.glob("*")) if file.name != RECORD]
+        edited = [file for file in present if carry_over(file, draft / file.name, old, new)]
+        new.save(draft / RECORD)
+    _tell_of(edited, reporter)
+
+
+def _tell_of(edited: list[Path], reporter: Reporter) -> None:
+    if edited:
+        reporter.info(f"Kept your edits to {', '.join(file.name for file in edited)}.")
 
 
 def _check_replacing(path: Path, is_export: bool, overwrite: bool) -> None:

@@ -77,15 +77,24 @@ def write_adapter(run: Run, folder: Path) -> None:
         config.trainable_token_indices = marked if len(rows) == 1 else dict.fromkeys(rows, marked)
         weights |= {f"{table}.token_adapter.trainable_tokens_delta": each for table, each in rows.items()}
     if is_hf and settings.base:
-        local = Path(settings.base).is_absolute()
-        name, _, revision = (settings.base, "", "") if local else settings.base.partition("@")
-        config.base_model_name_or_path, config.revision = name, revision or None
+        name, _, revision = settings.base.partition("@")
+        # A folder's bare name would have peft fetch whatever the Hub has under it.
+        if not Path(settings.base).is_absolute():
+            config.base_model_name_or_path, config.revision = name, revision or None
         config.fan_in_fan_out = folders.read_config(run.base_path, name).model_type in _TRANSPOSED
-        base.copy_files(base.TOKENIZER_FILES, run.base_path, folder)
+        base.copy_files(("generation_config.json", *base.TOKENIZER_FILES), run.base_path, folder)
     config.save_pretrained(folder)
     prefixed = {f"base_model.model.{name}": weight for name, weight in weights.items()}
     save_tensors(prefixed, folder / "adapter_model.safetensors")
-    _write_missing_tokenizer_files(read_run_tokenizer(run), settings.model.context, folder)
+    tokenizer = read_run_tokenizer(run)
+    _write_missing_tokenizer_files(tokenizer, settings.model.context, folder)
+    if chat := tokenizer.chat:
+        _write_end_tokens(chat, folder)
+        # peft reads no generation config, so many programs stop only at the tokenizer's end token.
+        if chat.end_ids and "eos_token" not in chat.source:
+            end = tokenizer.backend.id_to_token(chat.end_ids[0])
+            for path in (folder / "tokenizer_config.json", *folder.glob("special_tokens_map.json")):
+                _write_json(path, read_record(path, dict) | {"eos_token": end})
 
 
 def _write_missing_tokenizer_files(tokenizer: Tokenizer, context: int | None, folder: Path) -> None:

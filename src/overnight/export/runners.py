@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from overnight import files
 from overnight.data.tokenizer.chat import ChatTemplate, TemplateRefusal
 from overnight.errors import shell_command
 from overnight.models.loading import LoadedModel
@@ -26,8 +25,10 @@ _LLAMA_CPP_CONTEXT = 4096
 _TEXT = "a3f9c1e7"
 
 
-def write_modelfile(gguf: Path, loaded: LoadedModel, overwrite: bool, reporter: Reporter) -> Path | None:
-    """Write `NAME.Modelfile` beside `NAME.gguf`, unless that would lose a user's own work."""
+def modelfile_for(
+    gguf: Path, loaded: LoadedModel, overwrite: bool, reporter: Reporter
+) -> tuple[Path, str] | None:
+    """Return the path and text of `NAME.Modelfile` beside `NAME.gguf`, unless a user's own is there."""
     path = gguf.with_name(f"{gguf.name.removesuffix('.gguf')}.Modelfile")
     if not gguf.name.isprintable() or '"' in gguf.name:
         reporter.warn(f"No Modelfile was written, as one cannot name {gguf.name!r}. Choose a plainer name.")
@@ -39,11 +40,10 @@ def write_modelfile(gguf: Path, loaded: LoadedModel, overwrite: bool, reporter: 
     )
     if path.exists():
         earlier = path.read_text("utf-8", errors="replace") if path.is_file() else ""
-        if earlier != text and not (overwrite and earlier.startswith(_HEADING)):
+        if earlier != text and not (overwrite and _HEADING in earlier):
             reporter.warn(f"{path} was left as it is. For a new one, move it and export with --overwrite.")
             return None
-    files.write_text(path, text)
-    return path
+    return path, text
 
 
 def _chat_lines(loaded: LoadedModel, chat: ChatTemplate, reporter: Reporter) -> str:
