@@ -1,6 +1,8 @@
 """Short ways to read and prepare text in this process."""
 
 import io
+import random
+import string
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +36,12 @@ def prepare(*sources, tokens=None, unseen_tokens=0, out=None, verify=False, repo
         verify=verify,
         reporter=reporter,
     )
+
+
+def essays(count, seed=0, words=200):
+    draw = random.Random(seed)
+    vocabulary = ["".join(draw.choices(string.ascii_lowercase, k=draw.randint(2, 9))) for _ in range(500)]
+    return [" ".join(draw.choices(vocabulary, k=words)) + "." for _ in range(count)]
 
 
 def refusal(function, *arguments, **options):

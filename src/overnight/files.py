@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import stat
 import time
 import uuid
 from collections.abc import Iterator
@@ -27,6 +28,20 @@ def home() -> Path:
     """The folder of downloads and automatic caches."""
     chosen = os.environ.get("OVERNIGHT_HOME") or platformdirs.user_cache_dir("overnight")
     return Path(chosen).expanduser().absolute()
+
+
+def private_folder(path: Path) -> Path:
+    """Make a folder if need be, and close it to all but its owner. An earlier version may have left it open."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_private(path)
+    return path
+
+
+def make_private(path: Path) -> None:
+    """Take away what the group and others may do with a file or folder."""
+    with suppress(OSError):  # It may be another user's, or on a file system that has no modes.
+        if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
+            path.chmod(mode & ~0o077)
 
 
 def escaped(name: str) -> str:

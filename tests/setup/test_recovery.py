@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from data_support import prepare, refusal, training_documents, write
+from data_support import essays, prepare, refusal, training_documents, write
 from document_support import SCAN
 from support import Recorder, overnight_json, stories, tiny_settings, write_jsonl
 
@@ -15,6 +15,7 @@ import overnight
 from overnight.data.cache import TokenCache
 from overnight.data.cache.history import may_read_differently
 from overnight.run import Run
+from overnight.setup.dataset import Dataset
 
 STORED = Path(__file__).parents[1] / "formats" / "1-without-cache"
 
@@ -32,11 +33,12 @@ def said_to_differ(reporter):
     return sum("other tokens or another validation text" in warning for warning in reporter.warnings)
 
 
-def test_a_run_of_the_first_release_is_scored_and_extended_without_its_cache(stored):
+def test_a_run_of_the_first_release_is_extended_without_its_cache_and_has_no_score(stored):
     run, told = stored / "run", Recorder()
-    overnight.evaluate(run, reporter=told)
-    assert said_to_differ(told) == 1
-    assert overnight.resume(run, steps=8, reporter=told).steps == 8 and said_to_differ(told) == 2
+    assert "nothing to score" in refusal(overnight.evaluate, run, reporter=told)
+    assert said_to_differ(told) == 1 and "no validation score" in told.warnings[-1]
+    result = overnight.resume(run, steps=8, reporter=told)
+    assert (result.steps, result.valid_loss, said_to_differ(told)) == (8, None, 2)
     cache = Path(Run(run).plan.text.cache)
     for folder in (run, cache):
         assert (folder / "tokenizer.json").read_bytes() == (STORED / "run/tokenizer.json").read_bytes()
@@ -112,9 +114,106 @@ def test_a_run_of_the_first_release_keeps_its_markup_and_skips_its_documents(tmp
     run, config = folder / "run", folder / "run" / "config.yaml"
     config.write_text(config.read_text().replace("/tmp/format-1-documents", folder.as_posix()))
     write(folder / "text" / "scan.pdf", SCAN)
-    overnight.evaluate(run, reporter=told)
-    assert overnight.resume(run, steps=4, reporter=told).steps == 4 and said_to_differ(told) == 2
+    assert overnight.resume(run, steps=4, reporter=told).steps == 4 and said_to_differ(told) == 1
     assert any("keeps to the text that it had" in warning for warning in told.warnings)
     cache = TokenCache.open(Run(run).plan.text.cache)
     text = "".join([*training_documents(cache), *cache.validation_documents()])
     assert "<p>" in text and "title:" not in text
+
+
+def as_begun_by_an_earlier_version(run):
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["plan"]["text"]["text_version"] = "3.2"
+    (run / "run.json").write_text(json.dumps(manifest))
+    shutil.rmtree(manifest["plan"]["text"]["cache"])
+
+
+@pytest.mark.parametrize("words", [6, 60, 3000])
+def test_a_rebuilt_cache_that_reads_differently_leaves_out_the_validation_text(tmp_path, words):
+    """Documents are held out whole, or else by their ends. The new reading has other hashes, and so another split."""
+    texts, run, told = essays(12_000 // words, words=words), tmp_path / "run", Recorder()
+    source = write_jsonl(tmp_path / "a.jsonl", texts)
+    before = overnight.train(source, steps=2, out=run, settings=tiny_settings())
+    held = list(TokenCache.open(Run(run).plan.text.cache).validation_documents())
+    as_begun_by_an_earlier_version(run)
+    write_jsonl(source, [text.replace(" ", ",", 3).upper() for text in texts])
+
+    for steps in 4, 6:  # The second time, it is the cache around the kept text that is lost.
+        after = overnight.resume(run, steps=steps, reporter=told)
+        cache = TokenCache.open(Run(run).plan.text.cache)
+        trained = " ".join(training_documents(cache)).lower().replace(",", " ")
+        assert list(cache.validation_documents()) == held and after.valid_bytes == before.valid_bytes
+        assert not any(text[at : at + 30] in trained for text in held for at in range(0, len(text) - 30, 20))
+        assert len(trained) > 0.85 * len(" ".join(texts)) and said_to_differ(told) == 1
+        shutil.rmtree(cache.path)
+
+    shutil.rmtree(Run(run).held_out_path)
+    assert overnight.resume(run, steps=8, reporter=told).valid_loss is None
+
+
+def test_replayed_text_can_move_but_not_be_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    own, general, other = (write_jsonl(tmp_path / f"{n}.jsonl", stories(60, seed=n)) for n in range(3))
+    overnight.train(general, steps=1, out="base", settings=tiny_settings())
+    run = Run(overnight.train(own, base="base", replay=general, steps=2, out="run").run)
+    before = run.config_path.read_bytes()
+    for name, cause in (other, "is not the text that this run replays"), ("nowhere", "does not exist"):
+        for budget in {}, {"steps": 4}:
+            assert cause in refusal(
+                overnight.resume, "run", settings={"training.replay": str(name)}, **budget
+            )
+    assert run.config_path.read_bytes() == before
+
+    general.rename("moved.jsonl")
+    shutil.rmtree(run.texts[1].cache)
+    assert overnight.resume("run", steps=4, settings={"training.replay": "moved.jsonl"}).steps == 4
+    assert run.settings.training.replay == [str(tmp_path / "moved.jsonl")]
+
+
+def test_a_finished_run_saves_no_setting_that_it_had_no_use_for(tmp_path):
+    source, run, told = write_jsonl(tmp_path / "a.jsonl", stories(60)), tmp_path / "run", Recorder()
+    overnight.train(source, steps=2, out=run, settings=tiny_settings())
+    before = Run(run).settings
+    overnight.resume(run, settings={"training.device": "cuda", "training.dropout": 0.3}, reporter=told)
+    assert Run(run).settings == before and "has no use for" in told.warnings[0]
+
+
+@pytest.mark.parametrize("weights", [None, "1,1"])
+def test_an_extension_reads_on_where_a_time_budget_cut_the_text(tmp_path, monkeypatch, weights):
+    texts, run, told = essays(200, words=40), tmp_path / "run", Recorder()
+    sources = [
+        write_jsonl(tmp_path / "a.jsonl", texts[:100]),
+        write(tmp_path / "b.txt", "\n".join(texts[100:])),
+    ]
+    monkeypatch.setattr("overnight.data.documents.PIECE_BYTES", 2000)
+    monkeypatch.setattr("overnight.data.documents.LONGEST_PIECE", 2100)
+    with monkeypatch.context() as patch:
+        patch.setattr(Dataset, "affordable_bytes", lambda *_: 8192)
+        patch.setattr("overnight.pipeline.TrainingLoop.train", lambda *_, **__: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            overnight.train(sources, weights=weights, time="1m", out=run, settings=tiny_settings())
+
+    def read_back():
+        caches = [TokenCache.open(text.cache) for text in Run(run).texts]
+        trained = "".join(text for cache in caches for text in training_documents(cache))
+        return trained, [text for cache in caches for text in cache.validation_documents()]
+
+    part, held = read_back()
+    overnight.resume(run, steps=2, reporter=told)
+    assert read_back() == (part, held) and len(part) < 20_000
+    overnight.resume(run, steps=80, reporter=told)
+    whole, still_held = read_back()
+    assert still_held == held and not any(text[20:80] in whole for text in held)
+    assert len(whole) > 0.9 * len("".join(texts)) and texts[99] in whole and texts[-1] in whole
+    assert Run(run).settings.data.max_bytes is None and not told.warnings
+    shutil.rmtree(Run(run).plan.text.cache)
+    overnight.resume(run, steps=81)
+    assert read_back() == (whole, held)
+
+
+def test_a_limit_that_was_asked_for_stays(tmp_path):
+    source, run = write_jsonl(tmp_path / "a.jsonl", stories(60)), tmp_path / "run"
+    overnight.train(source, steps=2, out=run, settings=tiny_settings(data__max_bytes=4096))
+    before = Run(run).plan.text
+    overnight.resume(run, steps=30)
+    assert Run(run).plan.text == before and Run(run).settings.data.max_bytes == 4096

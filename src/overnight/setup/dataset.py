@@ -1,5 +1,6 @@
 """One part of a run's text: a prepared cache, or sources from which one is made."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from overnight.config import DataSettings, Settings
@@ -67,6 +68,7 @@ class Dataset:
         out: Path | None = None,
         verify: bool = False,
         tokenizer: Tokenizer | None = None,
+        validation: Sequence[str] | None = None,
     ) -> TokenCache:
         """Return a cache with `tokens` to train on and `unseen` more, or with all the text if there is less."""
         if self.prepared:
@@ -81,6 +83,7 @@ class Dataset:
             reporter=self._reporter,
             tokenizer=tokenizer,
             known=self.known,
+            validation=validation,
         )
 
     def request(

@@ -10,8 +10,8 @@ from overnight.planning.sizes import SIZE_SETTINGS, longest_context
 from overnight.planning.speed import FASTEST
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
+from overnight.setup.conversations import open_for_base
 from overnight.setup.dataset import prepared_cache
-from overnight.setup.mixture import Mixture
 from overnight.setup.parts import parts_of
 
 
@@ -38,7 +38,7 @@ def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
     if model.heads and model.width and model.width % (2 * model.heads):
         model = model.replace(heads=None, kv_heads=None)  # Here they serve only to estimate speed.
     settings = asked.replace(base=base.name, recipe=base.recipe, data=data, model=model)
-    mixture = Mixture(settings, reporter)
+    mixture = open_for_base(settings, tokenizer, reporter)
     conversations = mixture.settings.data.conversations
     # Our GPT can learn to read conversations that are longer than its pretraining's sequences.
     if (model.context or 0) > base.context and (base.record.foreign or not conversations):

@@ -8,12 +8,14 @@ from overnight.config import DataSettings, Settings
 from overnight.data.cache import TOKENIZER, TokenCache, check_settings
 from overnight.data.cache.build import BuildRequest
 from overnight.data.cache.dedup import KnownText
+from overnight.data.cache.history import predates_readers
 from overnight.data.cache.mixture import shared_tokenizer, tokenizer_path
 from overnight.data.formats.conversations import APART
 from overnight.data.loader.mixing import epoch_size
 from overnight.data.sources.corpus import pinned_tokenizer, refuse_unused_keep_markup, refuse_unused_options
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
+from overnight.files import escaped
 from overnight.planning.choices import Choice
 from overnight.planning.corpus import CorpusStats
 from overnight.reporter import Reporter
@@ -21,7 +23,7 @@ from overnight.setup.dataset import Dataset, prepared_cache
 from overnight.setup.parts import parts_of, percent
 from overnight.units import format_bytes
 
-_MOST_TIME_PREPARING = 1 / 3
+MOST_TIME_PREPARING = 1 / 3
 _LEARNED = ("bpe", "char")
 
 
@@ -92,6 +94,13 @@ class Mixture:
         corpora = (dataset.corpus for dataset in self.datasets if not dataset.prepared)
         for warning in dict.fromkeys(warning for corpus in corpora for warning in corpus.warnings):
             self._reporter.warn(warning)
+        for cache in (dataset.prepared for dataset in self.datasets if dataset.prepared):
+            if predates_readers(cache.manifest):
+                self._reporter.warn(
+                    f"The cache {cache.path} was made by an earlier version of overnight, and may hold text that"
+                    " is now left out, such as keys, or that was misread. To read it anew, give its sources:"
+                    f" {escaped(' '.join(cache.settings.sources))}"
+                )
 
     def text(self, caches: Sequence[TokenCache] = (), context: int | None = None) -> CorpusStats:
         """Return the size of an epoch: estimated at first, and counted once there are caches."""
@@ -140,7 +149,7 @@ class Mixture:
             for (_, dataset), size in zip(self.own, sizes, strict=False)
             if not dataset.prepared and dataset.corpus.local_bytes
         }
-        seconds, tokenizer = _MOST_TIME_PREPARING * seconds_left / max(1, len(local)), None
+        seconds, tokenizer = MOST_TIME_PREPARING * seconds_left / max(1, len(local)), None
         if requests := self._to_learn_from(vocab_size, sizes):
             if (path := tokenizer_path(requests, self._own_shares)).exists():
                 tokenizer = Tokenizer.load(path)
@@ -154,7 +163,8 @@ class Mixture:
             self._reporter.warn(
                 f"Preparing all of this text, about {format_bytes(total)}, would take too much of the budget,"
                 f" so the run takes {format_bytes(limit)} of {'each source' if self.weighted else 'it'}. To use"
-                " it all, give a larger budget, or make a cache with `overnight prepare` and train on that."
+                " it all, give a larger budget, now or with `resume`, or make a cache with `overnight prepare` and"
+                " train on that."
             )
             self._open(self.settings.replace(data=self.settings.data.replace(max_bytes=limit)))
 

@@ -11,7 +11,7 @@ from overnight.planning.budgets import require_budget, total_steps
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.inheritance import refuse_hf_dropout
-from overnight.setup.recovery import moved_sources
+from overnight.setup.recovery import moved_text
 from overnight.setup.stages import pin_chat
 from overnight.units import format_count, format_duration
 
@@ -72,10 +72,22 @@ def apply_overrides(run: Run, overrides: Mapping[str, Any], reporter: Reporter |
         if new.budget != old.budget:
             require_budget(new)
             _refuse_spent_budget(run, new.replace(budget=new.stage_budget), reporter)
-        if (new.data.sources, new.data.valid) != (old.data.sources, old.data.valid):
-            new = new.replace(data=moved_sources(run, new, reporter))
+        if _places(new) != _places(old):
+            new = moved_text(run, new, reporter)
+        if run.finished and new.budget == old.budget and run.model_path.exists():
+            new = _for_finished_run(old, new)
         _earlier_config(run).write_bytes(run.config_path.read_bytes())
         run.write_settings(new)
+
+
+def _places(settings: Settings) -> tuple[object, ...]:
+    return settings.data.sources, settings.data.valid, settings.training.replay
+
+
+def _for_finished_run(old: Settings, new: Settings) -> Settings:
+    """Nothing is trained, so nothing checks how it would be. The config must stay true to the model, too."""
+    used = {key: getattr(new.training, key) for key in ("replay", "log", "tensorboard")}
+    return new.replace(data=new.data.replace(workers=old.data.workers), training=old.training.replace(**used))
 
 
 def keep_overrides(run: Run) -> None:

@@ -1,11 +1,15 @@
 """A run's token caches once the run has begun: found again, rebuilt or grown, and held against their records."""
 
 import dataclasses
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from overnight.config import DataSettings, Settings
 from overnight.data import extraction
-from overnight.data.cache import GROUP_SHARDS, TokenCache, is_cache
-from overnight.data.cache.history import may_read_differently, source_bytes, unread_files
+from overnight.data.cache import GROUP_SHARDS, TokenCache, is_cache, read_validation
+from overnight.data.cache.history import has_most_files_of, may_read_differently, source_bytes, unread_files
+from overnight.data.cache.leaks import without_leaks
+from overnight.data.sources.answers import keeping_to
 from overnight.data.sources.extracted import needs_extraction
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError, shell_command
@@ -14,9 +18,10 @@ from overnight.planning.fine_tuning import text_words
 from overnight.reporter import Reporter
 from overnight.run import Run, TextRecord
 from overnight.setup.dataset import Dataset
+from overnight.setup.held_out import kept_validation
 from overnight.setup.mixture import Mixture
 from overnight.setup.parts import Part, parts_of, unfolded
-from overnight.units import format_amount, format_bytes
+from overnight.units import format_amount
 
 
 def record_text(
@@ -25,6 +30,7 @@ def record_text(
     # A larger cache has the same whole groups, but not the same look-ahead after them.
     group = GROUP_SHARDS * cache.shard_tokens
     covered = cache.train_tokens if cache.whole else cache.train_tokens // group * group or cache.train_tokens
+    origins = cache.manifest.train_files + cache.manifest.valid_files
     return TextRecord(
         cache=str(cache.path),
         documents=cache.documents,
@@ -37,6 +43,8 @@ def record_text(
         source_bytes=source_bytes(cache),
         text_version=cache.manifest.text_version,
         source_tokens=None if cache.whole else source_tokens,
+        kept_validation=cache.manifest.kept_validation,
+        remote_versions=sorted({file.version for file in origins if "://" in file.name}),
     )
 
 
@@ -47,7 +55,10 @@ def find_cache(record: TextRecord, *elsewhere: str) -> TokenCache | None:
 
 
 def recover_caches(run: Run, reporter: Reporter, replayed: bool = False) -> list[TokenCache]:
-    """Return the caches of a run's own text, and if asked that of its `replayed` text."""
+    """Return the caches of a run's own text, and if asked that of its `replayed` text.
+
+    They give their validation text as it is scored: without what has leaked into any of them.
+    """
     if run.plan is None:
         raise OvernightError(
             f"{run.path} has prepared no text yet.", f"Let it train, or use: {run.command('resume')}"
@@ -58,8 +69,15 @@ def recover_caches(run: Run, reporter: Reporter, replayed: bool = False) -> list
             f"{run.config_path} was edited: the run began with other weights or replayed text.",
             "Undo the edit, or restore it from a copy.",
         )
-    pairs = zip(parts, run.texts, strict=True)
-    return [_recover(run, part, record, reporter) for part, record in pairs if replayed or part.own_share]
+    found = [
+        _recover(run, part, record, reporter) if replayed or part.own_share else find_cache(record)
+        for part, record in zip(parts, run.texts, strict=True)
+    ]
+    caches = list(filter(None, found))  # Replayed text comes last.
+    scored = without_leaks(
+        caches, [record.requested_tokens for record in run.texts][: len(caches)], None, reporter
+    )
+    return [cache for cache, part in zip(scored, parts, strict=False) if replayed or part.own_share]
 
 
 def _recover(run: Run, part: Part, record: TextRecord, reporter: Reporter) -> TokenCache:
@@ -67,83 +85,129 @@ def _recover(run: Run, part: Part, record: TextRecord, reporter: Reporter) -> To
     if cache := find_cache(record, *part.data.sources):
         return cache
     reporter.info(f"The cache {record.cache} is gone or changed: building it again from its sources.")
-    cache = _rebuild(run, part, record.requested_tokens, reporter)
-    if not accept_rebuilt(run, cache, record, reporter):
-        raise _changed_text(run, part)
-    return cache
+    return _continued(run, part, record, record.requested_tokens, reporter)
 
 
 def grow_cache(run: Run, part: Part, cache: TokenCache, needed: int | None, reporter: Reporter) -> TokenCache:
     if part.is_prepared:
         part = dataclasses.replace(part, data=cache.settings)
-    if cache.manifest.trial:
-        reporter.warn(
-            f"The run began on a trial sample of {part.name}. The larger cache has another order, so some text"
-            " may recur."
-        )
-    grown = _rebuild(run, part, needed, reporter)
-    if not (cache.manifest.trial or accept_rebuilt(run, grown, record_text(cache, None), reporter)):
-        raise _changed_text(run, part)
-    return grown
+    if not cache.manifest.trial:
+        return _continued(run, part, record_text(cache, None), needed, reporter)
+    reporter.warn(
+        f"The run began on a trial sample of {part.name}. The larger cache has another order, so some text"
+        " may recur."
+    )
+    if not cache.manifest.kept_validation:
+        grown = rebuild(run, part, needed, reporter)
+        # Files that are given for validation were never trained on, however much of them is now taken.
+        if grown.manifest.valid_files or grown.manifest.held_out == cache.manifest.held_out:
+            return grown
+    return rebuild(run, part, needed, reporter, validation=list(read_validation(cache.validation_path)))
 
 
-def accept_rebuilt(run: Run, cache: TokenCache, record: TextRecord, reporter: Reporter) -> bool:
-    """Tell whether a run can go on with a rebuilt cache. It is warned if only this version made that differ."""
+def _continued(
+    run: Run, part: Part, record: TextRecord, tokens: int | None, reporter: Reporter
+) -> TokenCache:
+    """Build the recorded cache again. If only this version makes it differ, it is built around the run's split."""
+    cache = _as_recorded(run, part, record, tokens, reporter)
     if _is_recorded(cache, record):
-        return True
-    if not _differs_by_version(run, cache, record):
-        return False
-    reporter.warn(
-        f"{', '.join(cache.settings.sources)} gives other tokens or another validation text than it gave this"
-        " run, which an earlier version of overnight began. This version reads and splits such text"
-        " differently, so the files are taken to be unchanged, and the run goes on with its own tokenizer."
-        " Validation scores may now include text that it was trained on: do not compare them with earlier ones."
+        return cache
+    same_validation = cache.manifest.held_out.sha256 == record.validation_sha256
+    lost_its_copy = (
+        record.kept_validation and not same_validation and record.source_bytes == source_bytes(cache)
     )
-    return True
-
-
-def moved_sources(run: Run, settings: Settings, reporter: Reporter) -> DataSettings:
-    """Return the data settings with absolute paths, once they are known to name the run's own text."""
-    data = unfolded(settings.data).replace(weights=settings.data.weights)
-    if run.plan is None:
-        return Mixture(settings.replace(data=data), reporter).settings.data
-    sources, valid = [], data.valid
-    for part, old, record in zip(
-        parts_of(Settings(data=data)), parts_of(run.settings), run.texts, strict=False
-    ):
-        if (part.data.sources, part.data.valid) == (old.data.sources, old.data.valid):
-            sources += part.data.sources  # It may be gone, and its cache still there.
-            continue
-        dataset = Dataset(part.data, reporter, part.is_weighted)
-        sources, valid = sources + dataset.absolute.sources, dataset.absolute.valid
-        if present := find_cache(record):
-            record = record_text(present, record.requested_tokens)  # An older record says less.
-        cache = dataset.prepared or _rebuild(run, part, record.requested_tokens, reporter, data)
-        if not (_is_recorded(cache, record) or _differs_by_version(run, cache, record)):
-            raise OvernightError(
-                f"{', '.join(dataset.absolute.sources + valid)} is not the text that this run was trained on."
-                " On resume, data.sources and data.valid only say where that has moved.",
-                "To train this model on other text, start a new run: "
-                + _train_from(run, data if part.is_weighted else dataset.absolute),
-            )
-    return data.replace(sources=sources, valid=valid)
-
-
-def warn_of_unread_text(run: Run, part: Part, cache: TokenCache, reporter: Reporter) -> None:
-    """Say what an extension leaves out, because a run keeps to the text that it began with."""
-    data = part.data
-    if unread := unread_files(cache, data.sources):
-        problem = (
-            f"{format_amount(len(unread), 'file')} changed or came since the run began, such as {unread[0]}"
+    if not (lost_its_copy or _differs_by_version(run, cache, record)):
+        raise _changed_text(run, part)
+    if not (same_validation or cache.manifest.kept_validation):
+        cache = rebuild(run, part, tokens, reporter, validation=kept_validation(run, record))
+    cause = (
+        ""
+        if lost_its_copy
+        else (
+            ", which an earlier version of overnight began. This version reads and splits such text differently, so"
+            " the files are taken to be unchanged"
         )
-    elif data.max_bytes and source_bytes(cache) > data.max_bytes:
-        problem = f"the run took only {format_bytes(data.max_bytes)} of {part.name}"
-    else:
-        return
-    reporter.warn(
-        f"The extension trains on the same text as before, but {problem}."
-        f" To train on all of it, start a new run: {_train_from(run, run.settings.data)}"
     )
+    if cache.manifest.valid_bytes:
+        outcome = "and its own validation text, which is left out of training"
+    else:
+        outcome = "and no validation score: it has no copy of the text that it was never trained on"
+    reporter.warn(
+        f"{part.name} gives other tokens or another validation text than it gave this run{cause}."
+        f" The run goes on with its own tokenizer {outcome}."
+    )
+    return cache
+
+
+def _as_recorded(
+    run: Run,
+    part: Part,
+    record: TextRecord,
+    tokens: int | None,
+    reporter: Reporter,
+    moved: DataSettings | None = None,
+) -> TokenCache:
+    validation = kept_validation(run, record) if record.kept_validation else None
+    return rebuild(run, part, tokens, reporter, moved, validation)
+
+
+def moved_text(run: Run, settings: Settings, reporter: Reporter) -> Settings:
+    """Return the settings with absolute paths, once they are known to name the run's own text and replayed text."""
+    data = unfolded(settings.data).replace(weights=settings.data.weights)
+    settings = settings.replace(data=data)
+    if run.plan is None:
+        return Mixture(settings, reporter).settings
+    sources, valid, replay = [], data.valid, settings.training.replay
+    for part, old, record in zip(parts_of(settings), parts_of(run.settings), run.texts, strict=False):
+        # What has not moved may be gone, and its cache still there.
+        same = (part.data.sources, part.data.valid) == (old.data.sources, old.data.valid)
+        named = part.data if same else _found_again(run, part, record, data, reporter)
+        if part.own_share:
+            sources, valid = sources + named.sources, valid if same else named.valid
+        else:
+            replay = named.sources
+    training = settings.training.replace(replay=replay)
+    return settings.replace(data=data.replace(sources=sources, valid=valid), training=training)
+
+
+def _found_again(
+    run: Run, part: Part, record: TextRecord, data: DataSettings, reporter: Reporter
+) -> DataSettings:
+    """Return the settings that name a part's text from any folder. Other text than the recorded is refused."""
+    with _keeping_to_its_files(run):
+        dataset = Dataset(_read_as_then(run, part), reporter, part.is_weighted)
+    if present := find_cache(record):
+        record = record_text(present, record.requested_tokens)  # An older record says less.
+    cache = dataset.prepared or _as_recorded(run, part, record, record.requested_tokens, reporter, data)
+    if _is_recorded(cache, record) or (
+        _differs_by_version(run, cache, record) and (not present or has_most_files_of(cache, present))
+    ):
+        return dataset.absolute
+    named = ", ".join(dataset.absolute.sources + dataset.absolute.valid)
+    if not part.own_share:
+        raise OvernightError(
+            f"{named} is not the text that this run replays. On resume, training.replay only says where that"
+            " has moved.",
+            f"To replay other text, start a new run: {train_from(run, run.settings.data)} "
+            + shell_command(*(word for name in dataset.absolute.sources for word in ("--replay", name))),
+        )
+    asked = part.data.replace(sources=dataset.absolute.sources, valid=dataset.absolute.valid)
+    raise OvernightError(
+        f"{named} is not the text that this run was trained on."
+        " On resume, data.sources and data.valid only say where that has moved.",
+        f"To train this model on other text, start a new run: {train_from(run, data if part.is_weighted else asked)}",
+    )
+
+
+def warn_of_unread_files(run: Run, part: Part, cache: TokenCache, reporter: Reporter) -> bool:
+    """Say which files an extension leaves out, because a run keeps to those that it began with. Tell if any."""
+    if unread := unread_files(cache, part.data.sources):
+        reporter.warn(
+            f"The extension trains on the same text as before, but {format_amount(len(unread), 'file')} changed"
+            f" or came since the run began, such as {unread[0]}."
+            f" To train on all of it, start a new run: {train_from(run, run.settings.data)}"
+        )
+    return bool(unread)
 
 
 def _is_recorded(cache: TokenCache, record: TextRecord) -> bool:
@@ -167,38 +231,66 @@ def _own_tokenizer(run: Run) -> Tokenizer | None:
         return None
 
 
-def _rebuild(
-    run: Run, part: Part, tokens: int | None, reporter: Reporter, moved: DataSettings | None = None
+def _keeping_to_its_files(run: Run) -> AbstractContextManager[None]:
+    return keeping_to([version for text in run.texts for version in text.remote_versions])
+
+
+def _read_as_then(run: Run, part: Part) -> DataSettings:
+    """A run that records no `extract` has read no document as prose, nor conversations if it records none."""
+    data = part.data
+    conversations = data.conversations if part.is_prepared else bool(data.conversations)
+    return data.replace(
+        workers=run.settings.data.workers, extract=bool(data.extract), conversations=conversations
+    )
+
+
+def rebuild(
+    run: Run,
+    part: Part,
+    tokens: int | None,
+    reporter: Reporter,
+    moved: DataSettings | None = None,
+    validation: Sequence[str] | None = None,
 ) -> TokenCache:
-    settings, data = run.settings, part.data
+    """Build a part's cache with the run's own tokenizer, and with this `validation` text if any is given."""
+    with _keeping_to_its_files(run):
+        dataset = reopened(run, part, reporter, moved)
+        if part.data.extract is None and dataset.absolute.extract is False and not dataset.prepared:
+            reporter.warn(
+                f"The documents and pages in {part.name} would now give other tokens than they gave this run,"
+                " which did not read them as prose. It keeps to the text that it had, with their markup."
+                f" To train on their prose, start a new run: {train_from(run, run.settings.data)}"
+            )
+        if (tokenizer := _own_tokenizer(run)) is None and part.own_share < 1:
+            tokenizer = _tokenizer_from_caches(run)
+        unseen = part.unseen(run.settings.analysis.tokens)
+        cache = dataset.cache(
+            part.data.vocab_size, tokens, unseen, tokenizer=tokenizer, validation=validation
+        )
+    if run.base:
+        cache.require_rows(run.base.vocab_size)
+    return cache
+
+
+def reopened(run: Run, part: Part, reporter: Reporter, moved: DataSettings | None = None) -> Dataset:
+    """Open a part's sources as the run read them."""
+    data = part.data
     if data.extract and not extraction.is_installed():
         raise needs_extraction("Building this run's cache again", data)
     try:
-        # A run that records no `extract` has read no document as prose.
-        recorded = data.replace(workers=settings.data.workers, extract=bool(data.extract))
-        dataset = Dataset(recorded, reporter, part.is_weighted)
-        if data.dedup and part.is_weighted:  # What it drops depends on the other sources.
-            mixture = Mixture(Settings(data=moved or settings.data), reporter)
-            dataset = dict(zip((each.name for each in mixture.parts), mixture.datasets, strict=True)).get(
-                part.name, dataset
-            )
+        with _keeping_to_its_files(run):
+            dataset = Dataset(_read_as_then(run, part), reporter, part.is_weighted)
+            if data.dedup and part.is_weighted:  # What it drops depends on the other sources.
+                others = (moved or run.settings.data).replace(max_bytes=data.max_bytes)
+                mixture = Mixture(Settings(data=others), reporter)
+                names = (each.name for each in mixture.parts)
+                dataset = dict(zip(names, mixture.datasets, strict=True)).get(part.name, dataset)
     except OvernightError as error:
         raise OvernightError(
             f"The run's text cannot be read again: {error.cause}",
             f"If it or its cache has moved, {_say_where(run, part)}",
         ) from None
-    if data.extract is None and dataset.absolute.extract is False and not dataset.prepared:
-        reporter.warn(
-            f"The documents and pages in {part.name} would now give other tokens than they gave this run, which"
-            " did not read them as prose. It keeps to the text that it had, with their markup."
-            f" To train on their prose, start a new run: {_train_from(run, settings.data)}"
-        )
-    if (tokenizer := _own_tokenizer(run)) is None and part.own_share < 1:
-        tokenizer = _tokenizer_from_caches(run)
-    cache = dataset.cache(data.vocab_size, tokens, part.unseen(settings.analysis.tokens), tokenizer=tokenizer)
-    if run.base:
-        cache.require_rows(run.base.vocab_size)
-    return cache
+    return dataset
 
 
 def _tokenizer_from_caches(run: Run) -> Tokenizer:
@@ -220,11 +312,11 @@ def _say_where(run: Run, part: Part) -> str:
 def _changed_text(run: Run, part: Part) -> OvernightError:
     return OvernightError(
         f"The text in {', '.join(part.data.sources + part.data.valid)} is no longer what this run was trained on.",
-        f"Put the old text or its cache back, or start a new run on this text: {_train_from(run, run.settings.data)}",
+        f"Put the old text or its cache back, or start a new run on this text: {train_from(run, run.settings.data)}",
     )
 
 
-def _train_from(run: Run, data: DataSettings) -> str:
+def train_from(run: Run, data: DataSettings) -> str:
     if all(map(is_cache, data.sources)):
         data = DataSettings(sources=data.sources).replace(weights=data.weights)
     words = text_words(data.replace(documents=None))

@@ -3,7 +3,9 @@
 import dataclasses
 
 from overnight.config import ModelSettings, RunConfig, Settings, validate_settings
-from overnight.data.cache.leaks import warn_of_leaks
+from overnight.data.cache import TokenCache
+from overnight.data.cache.leaks import without_leaks
+from overnight.data.loader.mixing import epoch_size
 from overnight.data.loader.packing import tokens_per_epoch
 from overnight.models.base import fetch_weights, is_hf
 from overnight.planning import resolve
@@ -19,10 +21,12 @@ from overnight.reporter import Reporter
 from overnight.run import Plan, Run
 from overnight.setup.conversations import with_fitting_context
 from overnight.setup.dataset import check_tokens, refuse_short_cache, suffices
+from overnight.setup.held_out import keep_validation
 from overnight.setup.mixture import Mixture
 from overnight.setup.overrides import keep_overrides
 from overnight.setup.parts import parts_of
-from overnight.setup.recovery import grow_cache, record_text, recover_caches, warn_of_unread_text
+from overnight.setup.reading_on import read_on
+from overnight.setup.recovery import grow_cache, record_text, recover_caches, warn_of_unread_files
 from overnight.setup.stages import with_chat_share
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
@@ -41,11 +45,21 @@ def resolve_run(
     else:
         plan = _resolve_again(run, plan, machine, hardware, stopwatch, reporter)
     run.write_plan(plan)
+    keep_validation(run, [TokenCache.open(text.cache) for text in run.texts])
     keep_overrides(run)
     config = run.read_config()
     if config.training.compile is None:
         config = config.replace(training=config.training.replace(compile=plan.repays_compiling))
     return config
+
+
+def open_caches(run: Run, config: RunConfig, reporter: Reporter) -> list[TokenCache]:
+    """Open the caches of a run that is ready to train. What has leaked is left out of their validation text."""
+    caches, tokens = (
+        [TokenCache.open(text.cache) for text in run.texts],
+        [t.requested_tokens for t in run.texts],
+    )
+    return without_leaks(caches, tokens, config.training.valid_bytes, reporter)
 
 
 def _resolve_new(
@@ -82,7 +96,6 @@ def _resolve_new(
     if short:
         caches, needed = mixture.caches_for(choice, guess.config.model.vocab_size), mixture.needed(choice)
     check_tokens(run, caches, config.model.context, reporter)
-    warn_of_leaks(caches[: len(mixture.own)], choice.tokens, reporter)
     caches[0].tokenizer.save(run.tokenizer_path)
     vocab_size, records = caches[0].vocab_size, []
     for part, cache, tokens, text in zip(mixture.parts, caches, needed, mixture.texts(caches), strict=True):
@@ -113,6 +126,7 @@ def _resolve_new(
         mixture_epoch=epoch if mixture.weighted else None,
         packed_epoch=epoch if request.data.conversations else None,
         repays_compiling=bool(config.training.compile),
+        cut_for_time=mixture.settings.data.max_bytes != request.data.max_bytes,
     )
 
 
@@ -124,7 +138,9 @@ def _resolve_again(
     layout = choose_layout(config, run.base, hardware)
     caches = recover_caches(run, reporter, replayed=True)
     parts, requested = parts_of(config), [record.requested_tokens for record in run.texts]
+    sizes = [record.source_tokens for record in run.texts]
     if plan.budget != config.budget:
+        keep_validation(run, caches)  # An older run has no copy yet, and its caches may now be replaced.
         workload, batch = workload_of(config, layout.activation_checkpointing), config.training.batch_tokens
         checkpoint = last_sound_checkpoint(run, reporter)
         done = batch * read_train_state(checkpoint).step if checkpoint else 0
@@ -138,15 +154,31 @@ def _resolve_again(
             _, tokens = batch_and_tokens(config, workload, text, machine, _seconds_left(config, stopwatch))
             return tokens if config.budget.time is None else done + tokens
 
+        own = [pair for pair in zip(parts, caches, strict=True) if pair[0].own_share]
+        changed = [warn_of_unread_files(run, part, cache, reporter) for part, cache in own]
+        if not any(changed) and (
+            more := read_on(run, own, total_tokens(), _seconds_left(config, stopwatch), reporter)
+        ):
+            for number, (cache, tokens, size) in more.items():
+                caches[number], requested[number], sizes[number] = cache, tokens, size
+            parts = parts_of(run.settings)
+            if plan.mixture_epoch:
+                held = [
+                    max(tokens_per_epoch(each, config.model.context), size or 0)
+                    for each, size in zip(caches, sizes, strict=True)
+                ]
+                epoch = epoch_size(held[: len(own)], [part.own_share for part, _ in own])
+                plan = dataclasses.replace(plan, mixture_epoch=round(epoch))
+            plan = dataclasses.replace(plan, cut_for_time=True)
         for number, part in enumerate(parts):
-            if part.own_share:
-                warn_of_unread_text(run, part, caches[number], reporter)
             needed = part.tokens_needed(config.budget, total_tokens())
             if not suffices(caches[number], part, needed):
                 caches[number] = grown = grow_cache(run, part, caches[number], needed, reporter)
                 requested[number] = needed
                 if part.own_share == 1:  # Its settings may have named the smaller cache.
-                    data = grown.settings.replace(workers=config.data.workers)
+                    data = grown.settings.replace(
+                        workers=config.data.workers, conversations=config.data.conversations
+                    )
                     run.write_settings(run.settings.replace(data=data))
         tokens, seconds = total_tokens(), _seconds_left(config, stopwatch)
         if config.budget.time is None:
@@ -158,7 +190,7 @@ def _resolve_again(
             packed_epoch=plan.packed_epoch and epoch_tokens(),
             repays_compiling=machine.repays_compiling(seconds),
         )
-    first, *others = map(record_text, caches, requested, [record.source_tokens for record in run.texts])
+    first, *others = map(record_text, caches, requested, sizes)
     return dataclasses.replace(plan, text=first, mixed_in=others)
 
 

@@ -1,30 +1,22 @@
-"""`--dedup`, and the warning of validation text that is trained on."""
+"""`--dedup`."""
 
-import json
 import random
 import shutil
-import string
 
 import numpy as np
 import pytest
-from data_support import contents, parquet, prepare, refusal, token_stream, training_documents
+from conversation_support import exchange, write_faq, write_messages
+from data_support import contents, essays, parquet, prepare, refusal, token_stream, training_documents
 from hub_stand_in import hub  # noqa: F401
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Recorder, stories, tiny_settings, write_jsonl
+from support import Recorder, tiny_settings, write_jsonl
 
 import overnight
 from overnight.data.cache import build, dedup, minhash
-from overnight.data.cache.leaks import leaked_shares
 from overnight.run import Run
 
 # ruff: noqa: F811
-
-
-def essays(count, seed=0, words=200):
-    draw = random.Random(seed)
-    vocabulary = ["".join(draw.choices(string.ascii_lowercase, k=draw.randint(2, 9))) for _ in range(500)]
-    return [" ".join(draw.choices(vocabulary, k=words)) + "." for _ in range(count)]
 
 
 def edited(text):
@@ -137,43 +129,35 @@ def test_a_mixture_drops_what_another_source_or_the_validation_text_has(tmp_path
     assert run.texts[1].fingerprint == before[1].fingerprint
 
 
-def test_without_it_a_leak_is_warned_of_and_the_advice_works(tmp_path):
-    def warnings(*sources, **options):
-        told = Recorder()
-        made = overnight.prepare(sources, tokenizer="char", reporter=told, **options)
-        assert bool(made.duplicates_dropped) == ("dedup" in options)
-        return [warning for warning in told.warnings if "in the training text too" in warning]
-
-    texts = essays(50)
-    drafts = write_jsonl(tmp_path / "drafts.jsonl", texts)
-    finals = write_jsonl(tmp_path / "finals.jsonl", list(map(edited, texts)))
-    assert "--dedup" in warnings(drafts, finals)[0] and len(warnings(drafts, finals, weights="1,1")) == 2
-    assert not warnings(drafts, finals, dedup=True) and not warnings(drafts)
-    assert "About 100%" in warnings(write_jsonl(tmp_path / "loop.jsonl", [" ".join(texts[:2] * 20)]))[0]
-
-
-def test_text_that_only_shares_its_phrases_is_no_leak(tmp_path):
-    cache = prepare(write_jsonl(tmp_path / "a.jsonl", stories(3000)), tokenizer="char")
-    assert leaked_shares([cache], [cache], None)[0] < 0.1
-
-
 def test_conversations_are_compared_without_their_system_prompt(tmp_path):
-    def saved(name, answers):
-        turns = [
-            ("system", essays(1, seed=1, words=1000)[0]),
-            ("user", "Question {0}?"),
-            ("assistant", "{1}"),
-        ]
-        rows = [
-            {"messages": [{"role": role, "content": text.format(number, answer)} for role, text in turns]}
-            for number, answer in enumerate(answers)
-        ]
-        (tmp_path / name).write_text(json.dumps(rows))
-        return tmp_path / name
-
+    system = {"role": "system", "content": essays(1, seed=1, words=1000)[0]}
     answers, told = essays(30), Recorder()
-    twice = saved("twice.json", answers + list(map(edited, answers)))
-    made = overnight.prepare(twice, dedup=True, tokenizer="char", reporter=told)
+    rows = [[system, *exchange("Tell me more.", answer)] for answer in answers]
+    rows += [[system, *exchange("tell me  more", edited(answer))] for answer in answers]
+    made = overnight.prepare(
+        write_messages(tmp_path / "a.jsonl", rows), dedup=True, tokenizer="char", reporter=told
+    )
     assert (made.documents, made.duplicates_dropped, told.warnings) == (30, 30, [])
-    overnight.prepare(twice, tokenizer="char", reporter=told)
-    assert "--dedup" in told.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "differing", ["question", "long question", "later question", "system prompt", "fields"]
+)
+def test_rows_with_different_questions_are_different(tmp_path, differing):
+    terms, preamble = essays(2)
+
+    def row(number):
+        question, answer = f"What does permit {number} cost?", f"{terms} The fee is {number}0 euros."
+        return {
+            "long question": exchange(f"{preamble} {question}", answer),
+            "later question": exchange("Hello.", preamble, question, answer),
+            "system prompt": [{"role": "system", "content": question}, *exchange("Well?", answer)],
+        }.get(differing, exchange(question, answer))
+
+    rows, options = [row(number) for number in [*range(10), 3]], {}
+    path = write_messages(tmp_path / "a.jsonl", rows)
+    if differing == "fields":
+        path = write_faq(tmp_path / "a.csv", [[turn["content"] for turn in each] for each in rows])
+        options = {"text_field": ["question", "answer"], "conversations": False}
+    cache = prepare(path, dedup=True, tokenizer="char", **options)
+    assert (cache.documents, cache.manifest.duplicates_dropped) == (10, 1)

@@ -94,6 +94,7 @@ class Manifest(Section):
     duplicates_dropped: int = 0
     duplicate_examples: list[DuplicateExample] = Field(default_factory=list)
     first_conversation: Conversation | None = None
+    kept_validation: bool = False  # Made for a run, around the validation text that it already had.
 
 
 class TokenCache:
@@ -203,9 +204,13 @@ class TokenCache:
             if (size := size - len(text.encode())) <= 0:
                 return
 
+    @property
+    def validation_path(self) -> Path:
+        return self._checked(self.manifest.held_out)
+
     def stored_validation(self) -> Iterator[str]:
         try:
-            yield from read_validation(self._checked(self.manifest.held_out))
+            yield from read_validation(self.validation_path)
         except ValueError:
             raise _damaged(self.path, VALIDATION, "cannot be read") from None
 

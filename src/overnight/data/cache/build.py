@@ -25,6 +25,7 @@ from overnight.data.cache import (
 )
 from overnight.data.cache.conversations import ConversationEncoder, as_prose, split_by_prompt
 from overnight.data.cache.dedup import KnownText, UniqueReading
+from overnight.data.cache.passages import Excluded
 from overnight.data.cache.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
 from overnight.data.cache.spool import Encoded, Reference, Spool
 from overnight.data.cache.validation import DuplicateIndex, ValidationSplit, requested_bytes, split_from
@@ -57,6 +58,8 @@ class BuildRequest:
     capacity: int | None
     trial: int | None  # Bytes of streamed text.
     known: Sequence[KnownText] = ()  # With `data.dedup`, the other sources that this one must not repeat.
+    # A run's own validation text, which takes the place of a split and is left out of the training text.
+    validation: Sequence[str] | None = None
 
     def reading(self, work: Path, reporter: Reporter) -> Reading:
         corpus, settings = self.corpus, self.settings
@@ -103,8 +106,7 @@ class _Build:
     def __init__(self, request: BuildRequest, reading: Reading, work: Path, reporter: Reporter) -> None:
         self.request, self.reading, self.work, self.reporter = request, reading, work, reporter
         self.corpus, self.settings = request.corpus, request.settings
-        self.folder = work / DRAFT
-        self.folder.mkdir(exist_ok=True)
+        self.folder = files.private_folder(work / DRAFT)
         self.valid_files = [file for source in self.corpus.valid for file in source.files]
         self.official: Source | None = None
         first, size = self.corpus.sources[0], self.settings.valid_size
@@ -167,7 +169,13 @@ class _Build:
             valid_tokens, valid_bytes = valid_tokens + count, valid_bytes + batch.size
             spool.spelled_special += tokenizer.spelled_special(b"\0".join(batch.texts))
         requested = requested_bytes(self.settings, written.text_bytes + valid_bytes)
-        if requested and written.whole and not requested / 2 <= valid_bytes <= 2 * requested:
+        kept_validation = self.request.validation is not None
+        if (
+            requested
+            and written.whole
+            and not kept_validation
+            and not requested / 2 <= valid_bytes <= 2 * requested
+        ):
             self.reporter.warn(
                 f"The validation split has {format_bytes(valid_bytes)}, the nearest that this text allows"
                 f" to the {format_bytes(requested)} of data.valid_size."
@@ -199,9 +207,12 @@ class _Build:
             duplicates_dropped=dropped,
             duplicate_examples=examples,
             first_conversation=self._first_conversation(tokenizer) if conversations else None,
+            kept_validation=kept_validation,
         )
         # Unlike pydantic, `json` can write the name of a source that is not UTF-8.
         files.write_text(self.folder / MANIFEST, json.dumps(manifest.model_dump(), indent=1) + "\n")
+        for file in self.folder.iterdir():  # So that a copy of one is private too.
+            files.make_private(file)
         return self.folder
 
     def _duplicates(self, spool: Spool, whole: bool) -> tuple[int, list[DuplicateExample]]:
@@ -274,6 +285,8 @@ class _Build:
     def _split(self, index: DuplicateIndex) -> ValidationSplit:
         reading, size = self.reading, self.settings.valid_size
         with files.publishing(self.folder / VALIDATION) as path:
+            if (kept := self.request.validation) is not None:
+                return split_from(batches_of(map(str.encode, kept)), path)
             if size == 0 or (size is None and not self.valid_files and self._has_few_conversations(index)):
                 return split_from([], path)
             if not self.valid_files:
@@ -329,10 +342,17 @@ class _Build:
         trainable: dict[int, int],
         task: Task,
     ) -> Iterator[Reference]:
+        # Files that were given for validation were never a part of this text, and conversations go by their prompts.
+        is_mixed_in = not (self.valid_files or self.settings.conversations)
+        kept = self.request.validation
+        excluded = Excluded([text.encode() for text in kept]) if kept and is_mixed_in else None
+
         def encode(batch: DocumentBatch) -> Encoded:
             texts = [
                 text[: trainable.get(digest)] for text, digest in zip(batch.texts, batch.digests, strict=True)
             ]
+            if excluded:
+                texts = excluded.cut_from(texts)
             ids, counts = encoder(texts)
             sizes, special = list(map(len, texts)), tokenizer.spelled_special(b"\0".join(texts))
             return Encoded(ids.astype(dtype), counts.tolist(), sizes, batch.ends, batch.kind, special)

@@ -193,6 +193,16 @@ def _compared(batch: DocumentBatch, settings: DataSettings) -> list[bytes]:
     return batch.texts
 
 
+def _questions(batch: DocumentBatch, settings: DataSettings) -> list[str] | None:
+    """Return what each row is asked: all but a conversation's answers, or the first of several text fields."""
+    if batch.whole and settings.conversations:
+        turns = map(conversations.from_document, batch.texts)
+        return [" ".join(turn["content"] for turn in each if turn["role"] != "assistant") for each in turns]
+    if batch.whole and len(settings.text_fields) > 1:
+        return [text.partition(b"\n\n")[0].decode() for text in batch.texts]
+    return None
+
+
 def _sketched(
     reading: Reading, batches: Iterable[DocumentBatch], settings: DataSettings, judged: int = 0
 ) -> Iterator[tuple[DocumentBatch, np.ndarray | None]]:
@@ -209,9 +219,9 @@ def _sketched(
         if not (is_new and batch.texts):
             return batch, None
         texts, digests, step = _compared(batch, settings), batch.digests, _DOCUMENTS_AT_ONCE
-        rows = (
-            signatures(texts[at : at + step], digests[at : at + step]) for at in range(0, len(texts), step)
-        )
+        questions = _questions(batch, settings)
+        parts = (slice(at, at + step) for at in range(0, len(texts), step))
+        rows = (signatures(texts[part], digests[part], questions and questions[part]) for part in parts)
         return batch, np.concatenate(list(map(sketches, rows))) if batch.whole else next(rows)
 
     waiting: list[tuple[DocumentBatch, np.ndarray]] = []

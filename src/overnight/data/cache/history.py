@@ -1,14 +1,16 @@
 """How a cache's sources, and the way that they are read, may have changed since it was made."""
 
+from collections import Counter
 from pathlib import Path
 
-from overnight.data.cache import Manifest, TokenCache
+from overnight.data.cache import TEXT_VERSION, Manifest, TokenCache
 from overnight.data.cache.build import origins
 from overnight.data.cache.validation import longest_short_document
 from overnight.data.formats.kinds import MARKDOWN, kind_of, suffix_of
 from overnight.data.formats.opened import Opened
 from overnight.data.layout import is_cache
 from overnight.data.sources import local
+from overnight.data.sources.catalogue import catalogue
 from overnight.data.sources.corpus import read_documents, resolve_corpus
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter, SilentReporter
@@ -24,6 +26,21 @@ def source_bytes(cache: TokenCache) -> int:
 
 def predates_documents(manifest: Manifest) -> bool:
     return int((manifest.text_version or "1").partition(".")[0]) < _FIRST_READER_OF_DOCUMENTS
+
+
+def predates_readers(manifest: Manifest) -> bool:
+    """Tell whether a cache was made of the user's own files, by readers that have since been corrected."""
+    is_older = (manifest.text_version or "").partition("+")[0] != TEXT_VERSION
+    return is_older and not set(manifest.settings.sources) <= catalogue().keys()
+
+
+def has_most_files_of(cache: TokenCache, earlier: TokenCache) -> bool:
+    """Tell whether most of the files behind a cache were behind an earlier one. One that moved keeps its size."""
+    now, then = (
+        Counter(file.size for file in each.manifest.train_files + each.manifest.valid_files)
+        for each in (cache, earlier)
+    )
+    return 2 * (now & then).total() > now.total()
 
 
 def may_read_differently(cache: TokenCache, earlier_documents: int, earlier_bytes: int | None) -> bool:
@@ -45,6 +62,12 @@ def may_read_differently(cache: TokenCache, earlier_documents: int, earlier_byte
         return False
     # The libraries that extract documents change, as do chat templates' masks. Markdown has lost its front matter.
     if made.settings.extract or made.settings.conversations or any(map(_has_front_matter, names)):
+        return True
+    # A data set's own validation split is no longer trained on, and --dedup tells rows apart by their questions.
+    if (made.valid_files and not made.settings.valid) or made.settings.dedup:
+        return True
+    # Since runs have recorded their size, every kind of table has come to be read differently.
+    if earlier_bytes is not None and any(kind_of(name) != "plain" for name in names):
         return True
     # JSON's wrappers and the quotes of delimited files are read differently.
     tables = [name for name in names if kind_of(name) in ("json", "csv", None)]

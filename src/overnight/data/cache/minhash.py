@@ -3,6 +3,7 @@
 Two texts whose 5-grams have a Jaccard similarity of s share a band with probability 1 - (1 - s^8)^14.
 """
 
+import hashlib
 import unicodedata
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -21,10 +22,13 @@ _ALONE = 1 << 31
 _KANA_AND_HAN = (slice(0x3041, 0x30FB), slice(0x3400, 0xA000), slice(0xF900, 0xFB00))
 
 
-def signatures(texts: Sequence[bytes], digests: Sequence[int]) -> np.ndarray:
+def signatures(
+    texts: Sequence[bytes], digests: Sequence[int], questions: Sequence[str] | None = None
+) -> np.ndarray:
     """Return a row for each text. One of too few words has it from its digest, and matches only exact copies.
 
-    The least of several rows is the signature of their texts together.
+    The least of several rows is the signature of their texts together. Texts that answer different `questions`
+    get unrelated rows, however alike they are.
     """
     shingles, counts = _shingles(texts)
     rows = _mixed(np.array(digests, np.uint64)[:, None] + np.arange(SLOTS, dtype=np.uint64))
@@ -32,6 +36,9 @@ def signatures(texts: Sequence[bytes], digests: Sequence[int]) -> np.ndarray:
         offsets = [0, *np.cumsum(counts[counts > 0]).tolist()]
         matrix = RMinHash.digest_matrix_from_flat_token_hashes(shingles, offsets, SLOTS, 0)
         rows[counts > 0] = np.array(matrix.to_rows(), np.uint64)
+    if questions:
+        words = (" ".join(each.casefold().split()).rstrip(" .?!").encode() for each in questions)
+        rows ^= np.frombuffer(b"".join(hashlib.sha256(each).digest()[:8] for each in words), "<u8")[:, None]
     return rows
 
 

@@ -61,6 +61,7 @@ def shared_tokenizer(
 ) -> Tokenizer:
     path = tokenizer_path(requests, shares)
     with writing(path), locked(path, reporter):
+        files.make_private(path.parent)
         if not path.exists():
             with TemporaryDirectory(dir=path.parent) as work:
                 _learn(requests, shares, Path(work), SilentReporter(reporter)).save(path)

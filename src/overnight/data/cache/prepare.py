@@ -1,5 +1,6 @@
 """Finding the cache that some text and settings call for, or else making it."""
 
+import dataclasses
 import hashlib
 import json
 import math
@@ -15,6 +16,7 @@ from overnight.data.cache import (
     FORMAT,
     GROUP_SHARDS,
     SHARD_TOKENS,
+    Origin,
     TokenCache,
     check_settings,
     is_cache,
@@ -56,16 +58,19 @@ def prepare_cache(
     reporter: Reporter,
     tokenizer: Tokenizer | None = None,
     known: Sequence[KnownText] = (),
+    validation: Sequence[str] | None = None,
 ) -> TokenCache:
     """Return a cache with `tokens` to train on and an unseen split, or with all of the text if that is less.
 
     A run that has begun gives its own `tokenizer`, in place of the one that the settings would learn or load.
+    It may give its `validation` text too, in place of a split.
     """
     tokens = settings.train_tokens or tokens
     if out and is_cache(out):
         cache = _existing(out, corpus, settings, tokens)
     else:
         request = build_request(corpus, settings, tokens, unseen_tokens, tokenizer, known)
+        request = dataclasses.replace(request, validation=validation)
         identity = identity_of(request)
         out = out and out.resolve()
         stem = out or _automatic_stem(request)
@@ -78,6 +83,8 @@ def prepare_cache(
                 f"Give a folder inside it, such as --out {out / corpus.name}.",
             )
         with writing(stem), locked(stem, reporter):
+            if not out:
+                files.make_private(stem.parent)
             # Another process may have made it in the meantime.
             found = _existing(out, corpus, settings, tokens) if out and is_cache(out) else None
             found = found or (None if out else _large_enough(stem, request))
@@ -102,11 +109,8 @@ def _handed_over(cache: TokenCache, corpus: Corpus, reporter: Reporter) -> Token
     store.keep_for(
         cache.path, [file.name for each in with_documents for file in each.files if file.extractor]
     )
-    if (
-        cache.settings.conversations
-        and cache.settings.valid_size is None
-        and not cache.manifest.held_out.size
-    ):
+    made, is_unasked = cache.manifest, cache.settings.valid_size is None
+    if made.settings.conversations and is_unasked and not (made.held_out.size or made.kept_validation):
         reporter.info(
             f"With under {FEWEST_CONVERSATIONS_TO_SPLIT:,} conversations, all are learned and none is held out."
             " For a validation score: --set data.valid_size=5%"
@@ -209,6 +213,7 @@ def identity_of(request: BuildRequest) -> str:
         request.settings.identity(),
         request.tokenizer and request.tokenizer.to_json(),
         request.trial,
+        request.validation,
         [(file.name, file.size, file.version) for source in sources for file in source.files],
     ]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
@@ -235,9 +240,13 @@ def _existing(out: Path, corpus: Corpus, settings: DataSettings, tokens: int | N
             "Prepare another with a new --out, or delete this one if no run is using it.",
         )
     for sources, then in ((corpus.sources, made.train_files), (corpus.valid, made.valid_files)):
-        # Remote sources are pinned by the settings, and listing them might need the network.
+        # The Hub's and the catalogue's sources are pinned by the settings, and listing them might need the network.
+        on_web = origins(
+            file for source in sources if source.pinned.startswith("http") for file in source.files
+        )
         now = origins(file for source in sources if not source.download_count for file in source.files)
         changed = set(now) ^ {file for file in then if "://" not in file.name}
+        changed |= {file for file in on_web if not any(_is_same_on_web(file, each) for each in then)}
         if sources and changed:
             name = min(file.name for file in changed)
             raise OvernightError(f"{name} has changed since the cache {cache.path} was made.", remedy)
@@ -256,6 +265,12 @@ def _existing(out: Path, corpus: Corpus, settings: DataSettings, tokens: int | N
     return cache
 
 
+def _is_same_on_web(now: Origin, then: Origin) -> bool:
+    """A version is the server's, perhaps followed by a hash of the content."""
+    same_version = now.version.startswith(then.version) or then.version.startswith(now.version)
+    return (now.name, now.size) == (then.name, then.size) and same_version
+
+
 @contextmanager
 def _work_folder(stem: Path, identity: str) -> Iterator[Path]:
     """Yield a folder that outlives a failure if it holds finished work, for the same identity to resume."""
@@ -264,7 +279,7 @@ def _work_folder(stem: Path, identity: str) -> Iterator[Path]:
     # Without its draft, the folder is the remains of a finished cache, of which any part may be gone.
     if not (mark.exists() and (work / DRAFT).exists()):
         files.remove(work)
-        work.mkdir()
+        files.private_folder(work)
         mark.touch()
     try:
         yield work

@@ -18,7 +18,7 @@ _TRIAL_BYTES, _TRIAL_ENCODED_BYTES = 2_000_000, 200_000
 _TRIAL_SHARE, _LONGEST_TRIAL_SECONDS = 0.1, 3.0
 _SLOWEST_BYTES_PER_SECOND = 250_000  # An estimate, for rows of a few words or a slow tokenizer.
 # Text is never cut to less than this.
-_FEWEST_BYTES = 1 << 21
+FEWEST_BYTES = 1 << 21
 # Encoding reads the text again, and then shuffles and writes it.
 _SURVEYS_PER_ENCODING = 1.5
 # Of a tokenizer that is yet to be learned, with gigatoken on one slow core.
@@ -32,7 +32,7 @@ def may_take_longer(corpus: Corpus, seconds: float) -> bool:
     """Tell whether there is enough local text for a trial to be worth its own time."""
     # Extraction can be slower by any factor.
     surely_quick = 0 if corpus.absolute.extract else seconds * _SLOWEST_BYTES_PER_SECOND
-    return corpus.local_bytes > max(2 * _FEWEST_BYTES, surely_quick)
+    return corpus.local_bytes > max(2 * FEWEST_BYTES, surely_quick)
 
 
 def affordable_bytes(
@@ -50,7 +50,7 @@ def affordable_bytes(
     if pending > allowed:
         sizes.append(corpus.local_bytes * allowed / pending)
     size = min((each for each in sizes if each is not None), default=None)
-    return None if size is None else 2 ** math.floor(math.log2(max(size, _FEWEST_BYTES)))
+    return None if size is None else 2 ** math.floor(math.log2(max(size, FEWEST_BYTES)))
 
 
 def _by_trial(

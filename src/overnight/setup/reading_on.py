@@ -1,0 +1,99 @@
+"""An extension of a run whose text a time budget cut takes more of that text, and does not repeat the part."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from overnight.data.cache import TokenCache, read_validation, timing
+from overnight.data.sources.corpus import Corpus
+from overnight.errors import OvernightError
+from overnight.reporter import Reporter
+from overnight.run import Run
+from overnight.setup.mixture import MOST_TIME_PREPARING
+from overnight.setup.parts import Part
+from overnight.setup.recovery import rebuild, reopened, train_from
+from overnight.units import format_bytes
+
+
+class LargerCache(NamedTuple):
+    cache: TokenCache
+    requested_tokens: int | None
+    source_tokens: int | None
+
+
+def read_on(
+    run: Run, own: Sequence[tuple[Part, TokenCache]], tokens: int, seconds_left: float, reporter: Reporter
+) -> dict[int, LargerCache]:
+    """Return larger caches by the numbers of their parts, if a total of `tokens` needs them. The config follows."""
+    cut = {
+        number: (part, cache)
+        for number, (part, cache) in enumerate(own)
+        if cache.settings.max_bytes and not part.is_prepared
+    }
+    short = [number for number, (part, cache) in cut.items() if part.share_of(tokens) > cache.train_tokens]
+    if not short:
+        return {}
+    limit = min(cache.settings.max_bytes or 0 for _, cache in cut.values())
+    if not _was_cut_for_time(run, limit):
+        return {}
+    try:
+        corpora = {
+            number: reopened(run, _cut_at(part, None), reporter).corpus for number, (part, _) in cut.items()
+        }
+        if all(corpora[number].local_bytes <= limit for number in short):
+            return {}
+        sizes = [
+            _affordable(run, corpora[number], part, cache, tokens, seconds_left / len(cut))
+            for number, (part, cache) in cut.items()
+        ]
+        larger = min((max(size, 2 * limit) for size in sizes if size), default=None)
+        if larger and all(corpus.local_bytes <= larger for corpus in corpora.values()):
+            larger = None
+        reporter.info(
+            f"The first budget had time for {format_bytes(limit)} of the text. The extension reads on, and takes"
+            f" {format_bytes(larger) if larger else 'all of it'}."
+        )
+        more = {
+            number: _larger(run, _cut_at(part, larger), cache, corpora[number], tokens, reporter)
+            for number, (part, cache) in cut.items()
+        }
+    except OvernightError as error:  # A run that has its caches needs no sources.
+        reporter.warn(
+            f"The extension repeats the {format_bytes(limit)} of text that the run has, since it cannot read on."
+            f" {error.cause} To train on all of it, start a new run: {train_from(run, run.settings.data)}"
+        )
+        return {}
+    run.write_settings(run.settings.replace(data=run.settings.data.replace(max_bytes=larger)))
+    return more
+
+
+def _was_cut_for_time(run: Run, limit: int) -> bool:
+    """A `data.max_bytes` that was asked for stays. In an older run, a power of two is taken for a cut."""
+    plan = run.require_plan()
+    if plan.cut_for_time is None:
+        return plan.budget.time is not None and limit >= timing.FEWEST_BYTES and limit.bit_count() == 1
+    return plan.cut_for_time
+
+
+def _cut_at(part: Part, limit: int | None) -> Part:
+    return dataclasses.replace(part, data=part.data.replace(max_bytes=limit))
+
+
+def _affordable(
+    run: Run, corpus: Corpus, part: Part, cache: TokenCache, tokens: int, seconds_left: float
+) -> int | None:
+    """Return the bytes of a part's text that there is time to prepare, or None for all."""
+    seconds = MOST_TIME_PREPARING * seconds_left
+    if run.settings.budget.time is None or not timing.may_take_longer(corpus, seconds):
+        return None
+    return timing.affordable_bytes(corpus, cache.tokenizer, part.share_of(tokens), max(seconds, 0))
+
+
+def _larger(
+    run: Run, part: Part, cache: TokenCache, corpus: Corpus, tokens: int, reporter: Reporter
+) -> LargerCache:
+    """A new split would hold text that the run has been trained on, so the run keeps its own."""
+    needed = part.tokens_needed(run.settings.stage_budget, tokens)
+    larger = rebuild(run, part, needed, reporter, validation=list(read_validation(cache.validation_path)))
+    size = corpus.text_bytes - max(0, corpus.local_bytes - (part.data.max_bytes or corpus.local_bytes))
+    return LargerCache(larger, needed, round(size / larger.bytes_per_token) if part.is_weighted else None)
