@@ -1,6 +1,7 @@
 """A finished sweep of format 1, as a release wrote it. Its third run was refused."""
 
 import csv
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 from report_support import drawn
 
 import overnight
+from overnight.comparison.folder import SweepFolder
+from overnight.run import Run
 
 
 @pytest.fixture
@@ -39,3 +42,15 @@ def test_a_run_of_it_is_extended(stored):
     run = stored / "sweep/width-8_seed-0"
     assert overnight.resume(run, steps=4, settings={"data.sources": str(stored / "cache")}).steps == 4
     assert "extended" in overnight.sweep(out=stored / "sweep").results[1].problems[0]
+
+
+def test_a_run_that_had_not_begun_takes_the_cache_of_the_others(stored):
+    folder = SweepFolder(stored / "sweep")
+    first, _, last = folder.read().trials
+    begun, new = folder.run_of(last), folder.run_of(first)
+    text = dataclasses.replace(begun.plan.text, cache=str(stored / "cache"))
+    begun.write_plan(dataclasses.replace(begun.plan, text=text))
+    shutil.rmtree(new.path)
+    Run.create(new.path, folder.settings)
+    folder.update(dataclasses.replace(first, state="pending"))
+    assert overnight.sweep(out=folder.path, procs=1).results[1].mean == pytest.approx(4.8772255, rel=1e-4)

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import re
 import shlex
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from conversation_support import write_faq
 from hub_stand_in import hub  # noqa: F401
 from support import (
     Recorder,
@@ -26,6 +28,7 @@ from typer.testing import CliRunner
 
 import overnight
 from overnight import OvernightError
+from overnight.api import training
 from overnight.cli import app
 from overnight.comparison.folder import SweepFolder
 from overnight.errors import Stopped
@@ -218,6 +221,72 @@ def test_workers_save_when_their_sweep_is_killed_and_one_that_dies_is_a_row(corp
         {"budget.steps": 2}
     ]
     assert written(tmp_path) == before
+
+
+@posix_only
+@pytest.mark.parametrize("limit", [1500, 40_000])
+def test_a_full_disk_stops_a_sweep_and_resume_finishes_it(swept, corpus, tmp_path, limit):
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
+    try:
+        with pytest.raises(OvernightError, match="Free some disk space, then go on: overnight resume"):
+            sweep(corpus, tmp_path, {LR: [0.03, 0.0001]})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert overnight.status(tmp_path).state == "stopped"
+    finished = overnight.sweep(out=tmp_path, procs=1).results
+    assert [row.scores for row in finished] == [row.scores[:1] for row in swept[0].results[:2]]
+
+
+@pytest.mark.parametrize("made", [0, 1])
+def test_a_sweep_that_is_cut_short_at_the_start_resumes_from_any_folder(
+    swept, corpus, tmp_path, monkeypatch, made
+):
+    create, count = training.create_run, itertools.count()
+
+    def cut_short(*given):
+        if next(count) == made:
+            raise SystemExit
+        return create(*given)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(training, "create_run", cut_short)
+        patch.chdir(corpus.parent)
+        sweep(corpus.name, tmp_path, {LR: [0.03, 0.0001]})
+    with pytest.raises(OvernightError, match="is 8, not 9"):
+        sweep(corpus, tmp_path, {LR: [0.03, 0.0001]}, steps=9)
+    finished = overnight.sweep(out=tmp_path, procs=1).results
+    assert [row.scores for row in finished] == [row.scores[:1] for row in swept[0].results[:2]]
+
+
+def test_resume_trains_the_runs_that_failed_or_were_deleted(swept, copy):
+    folder = SweepFolder(copy)
+    failed, deleted = folder.read().trials[:2]
+    folder.update(failed.refused(OvernightError("Its process was killed.")))
+    shutil.rmtree(folder.run_of(deleted).path)
+    again = overnight.sweep(out=copy, procs=1)
+    assert [row.scores for row in again.results] == [row.scores for row in swept[0].results]
+
+
+def test_a_sweep_of_which_no_run_could_train_is_no_success(corpus, tmp_path, around_steps):
+    def failing(*_):
+        raise OvernightError("The device is lost.")
+
+    with around_steps(failing), pytest.raises(OvernightError, match=r"Every run was refused.*device is lost"):
+        sweep(corpus, tmp_path, {LR: [0.03]})
+    assert overnight.sweep(out=tmp_path, procs=1).results[0].scores
+
+
+def test_a_few_conversations_get_a_validation_split_and_a_prompt_stays_text(trained_run, tmp_path):
+    faq, told = write_faq(tmp_path / "faq.csv"), Recorder()
+    options = {"base": trained_run, "steps": 1, "reporter": told}
+    result = sweep(faq, tmp_path / "sweep", {"training.prompt": "=1+1,a"}, {}, **options)
+    assert all(row.scores for row in result.results)
+    assert any("it sets data.valid_size=5%" in line for line in told.infos)
+    rows = csv.DictReader(Path(result.csv).read_text().splitlines())
+    assert {row["training.prompt"] for row in rows} == {"'=1+1", "a"}
 
 
 def test_the_refit_commands_beside_the_constants_are_sweeps(corpus, tmp_path):

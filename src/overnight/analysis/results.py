@@ -1,11 +1,11 @@
 """`analyze` returns these results, and keeps them in the run as `analysis.json` and `analysis.csv`."""
 
-import csv
 import dataclasses
 from dataclasses import dataclass
 
 from overnight import files
 from overnight.run import Run, record_json
+from overnight.spreadsheet import write_csv
 from overnight.units import format_count
 
 
@@ -54,10 +54,7 @@ def batch_size_hint(analysis: Analysis) -> str:
 
 def write_analysis(run: Run, analysis: Analysis) -> None:
     files.write_text(run.analysis_path, record_json(analysis))
-    with (
-        files.publishing(run.analysis_path.with_suffix(".csv")) as draft,
-        draft.open("w", encoding="utf-8", newline="") as file,
-    ):
-        table = csv.writer(file)
-        table.writerow(field.name for field in dataclasses.fields(Measurement))
-        table.writerows(map(dataclasses.astuple, analysis.measurements))
+    headings = [field.name for field in dataclasses.fields(Measurement)]
+    write_csv(
+        run.analysis_path.with_suffix(".csv"), [headings, *map(dataclasses.astuple, analysis.measurements)]
+    )

@@ -18,9 +18,9 @@ from overnight.api.options import (
     settings_from,
 )
 from overnight.api.reporting import write_report
-from overnight.comparison.folder import SweepFolder, SweepRecord
+from overnight.comparison.folder import OutOfRoom, SweepFolder, SweepRecord, lack_of_room
 from overnight.comparison.groups import Comparison
-from overnight.comparison.summary import SweepResult, csv_text, summarize
+from overnight.comparison.summary import SweepResult, summarize, table_rows
 from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
 from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places
@@ -30,8 +30,10 @@ from overnight.models import nvidia
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.spreadsheet import write_csv
 from overnight.sweeping.cost import describe_cost
 from overnight.sweeping.grid import Grid, extended, like_its_sweep, make_grid, parse_varied
+from overnight.sweeping.requests import asked_again, forget_requests, keep_requests
 from overnight.sweeping.text import plan_trials
 from overnight.training.loggers import check_loggers
 from overnight.training.ranks import under_torchrun
@@ -79,9 +81,14 @@ def sweep(
             raise OvernightError(
                 f"{others[0]} is fixed in a sweep that has begun.", "Start another, in a new --out."
             )
+        if not (folder.config_path.exists() or dry_run):  # Its first command was cut short.
+            with folder.locked():
+                _record(folder, asked_again(folder), False, reporter)
+    if dry_run and grid is None:
+        raise OvernightError("--dry-run prices a whole sweep.", "Give its text, budget and --vary.")
     asked = next(iter(grid.requests.values())) if grid else load_settings(folder.config_path, settings)
     _check_request(place, grid.requests.values() if grid else [asked], procs)
-    if dry_run:
+    if dry_run and grid:
         return _preview(grid, place, reporter)
     if places.kind_of(place) in ("here", "slurm"):  # A host has its own packages and login.
         check_loggers(asked)
@@ -92,7 +99,7 @@ def sweep(
         _require_empty(folder)
     try:
         with folder.locked():
-            changed = grid is not None and _record(folder, grid, isinstance(place, Here), reporter)
+            changed = _record(folder, grid or asked_again(folder), isinstance(place, Here), reporter)
             if folder.finished:
                 return _result(folder)
             if not in_place and (changed or place != places.recorded(folder)):
@@ -109,8 +116,13 @@ def sweep(
         place = places.recorded(folder) if places.is_recorded(folder) else places.unstarted(place)
         place.start(LaunchRequest(folder, folder.settings, {}, procs, reporter))
         return places.recorded(folder).status(folder)
-    except OvernightError:
-        if is_new and not places.is_recorded(folder) and not folder.in_use:
+    except OvernightError as error:
+        if (
+            is_new
+            and not isinstance(error, OutOfRoom)
+            and not places.is_recorded(folder)
+            and not folder.in_use
+        ):
             _discard_if_untrained(folder)
         raise
 
@@ -194,6 +206,8 @@ def _record(folder: SweepFolder, grid: Grid, retry_refused: bool, reporter: Repo
     """Write the trials, and a run folder for each that has none. Return whether a place has yet to get any."""
     old = folder.read() if SweepFolder.is_sweep(folder.path) else None
     record = extended(folder, grid.record, retry_refused) if old else grid.record
+    if grid.requests:
+        keep_requests(folder, grid)
     folder.write(record)
     refusals = []
     with reporter.task("Checking the runs"):
@@ -204,11 +218,17 @@ def _record(folder: SweepFolder, grid: Grid, retry_refused: bool, reporter: Repo
                         training.create_run(
                             like_its_sweep(grid.requests[trial.name], folder), draft, reporter
                         )
-                except OvernightError as error:
+                except (OvernightError, OSError) as error:
+                    if cause := lack_of_room(error):
+                        raise folder.out_of_room(cause) from None
+                    if not isinstance(error, OvernightError):
+                        raise
                     refusals.append(error)
                     folder.update(trial.refused(error))
     if not (members := folder.members()):
-        raise refusals[0]
+        raise (
+            refusals[0] if refusals else OvernightError(f"{folder.path} has no runs.", "Repeat its command.")
+        )
     if not folder.config_path.exists():
         folder.write_settings(members[0].settings)
     return old is None or _pending_names(folder.read()) != _pending_names(old)
@@ -222,6 +242,7 @@ def _discard_if_untrained(folder: SweepFolder) -> None:
     if SweepFolder.is_sweep(folder.path) and not folder.runs():
         for run in folder.members():
             files.remove(run.path)
+        forget_requests(folder)
         folder.discard()
     with suppress(OSError):
         folder.path.rmdir()
@@ -243,9 +264,7 @@ def _bring_home(folder: SweepFolder, grid: Grid | None, place: Place, reporter: 
     return now
 
 
-def _preview(grid: Grid | None, place: Place, reporter: Reporter) -> str:
-    if grid is None:
-        raise OvernightError("--dry-run prices a whole sweep.", "Give its text, budget and --vary.")
+def _preview(grid: Grid, place: Place, reporter: Reporter) -> str:
     with tempfile.TemporaryDirectory() as path:
         _record(folder := SweepFolder(path), grid, False, reporter)
         return _cost(folder, place, reporter)
@@ -261,13 +280,13 @@ def _cost(folder: SweepFolder, place: Place, reporter: Reporter) -> str:
 
 def _result(folder: SweepFolder) -> SweepResult:
     comparison = Comparison.of_sweep(folder.path)
-    if not folder.runs():
+    if not folder.runs() or all(trial.state == "refused" for trial in folder.read().trials):
         raise OvernightError(f"Every run was refused. The first: {comparison.outcomes[0].problem}")
     if not comparison.same_validation_text:
         raise OvernightError(
             f"The runs of {folder.path} were scored on different text, which must have changed while they trained.",
             "Sweep again, in a new --out.",
         )
-    files.write_text(folder.table_path, csv_text(comparison))
+    write_csv(folder.table_path, table_rows(comparison))
     write_report(folder.path)
     return summarize(folder, comparison)

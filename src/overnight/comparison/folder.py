@@ -1,6 +1,8 @@
 """The sweep folder: `sweep.json`, which lists the trials, beside an ordinary run folder for each."""
 
 import dataclasses
+import errno
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,22 @@ from overnight.errors import OvernightError
 from overnight.run import Run, read_record, record_json
 
 FORMAT_VERSION = 1
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class OutOfRoom(OvernightError):
+    """The disk is full. That says nothing of a trial's settings, so the trial stays pending and the sweep stops."""
+
+
+def lack_of_room(error: BaseException) -> str | None:
+    """Return the cause, if a full disk or a limit on files is behind this error."""
+    behind: BaseException | None = error
+    while behind:
+        # safetensors passes on only the system's words.
+        if isinstance(behind, OSError) and any(os.strerror(number) in str(behind) for number in _NO_ROOM):
+            return error.cause if isinstance(error, OvernightError) else str(error)
+        behind = behind.__context__
+    return None
 
 
 @dataclass(frozen=True)
@@ -81,6 +99,9 @@ class SweepFolder(Run):
         """Replace the trials that have these names."""
         record, changed = self.read(), {trial.name: trial for trial in trials}
         self.write(dataclasses.replace(record, trials=[changed.get(t.name, t) for t in record.trials]))
+
+    def out_of_room(self, cause: str) -> OutOfRoom:
+        return OutOfRoom(cause, f"Free some disk space, then go on: {self.command('resume')}")
 
     def run_of(self, trial: Trial) -> Run:
         return Run(self.path / trial.name)

@@ -1,8 +1,7 @@
 """A sweep's result: the ranking, what can be said of it, its scaling law, and its CSV file."""
 
-import csv
-import io
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -125,18 +124,15 @@ def predict_larger(comparison: Comparison) -> Scaling:
     return Scaling(law.formula, law.error, law.max_flops, predictions)
 
 
-def csv_text(comparison: Comparison) -> str:
-    """Return a row for each run, in the order of the ranking."""
+def table_rows(comparison: Comparison) -> Iterator[list[object]]:
+    """Yield the headings, and a row for each run in the order of the ranking."""
     figures = ["bits_per_byte", "parameters", "tokens", "flops", "seconds", "problem"]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["rank", *comparison.varied, "seed", "mean", "sd", *figures, "run"])
+    yield ["rank", *comparison.varied, "seed", "mean", "sd", *figures, "run"]
     for rank, group in enumerate(comparison.groups, 1):
         values = [shown(group.settings[key]) for key in comparison.varied]
         for outcome in group.outcomes:
             own = [getattr(outcome, name) for name in figures]
-            writer.writerow([rank, *values, outcome.seed, group.mean, group.sd, *own, outcome.run.path.name])
-    return text.getvalue()
+            yield [rank, *values, outcome.seed, group.mean, group.sd, *own, outcome.run.path.name]
 
 
 def shown(value: Any) -> str:

@@ -14,6 +14,7 @@ import psutil
 import torch
 from pydantic import TypeAdapter
 
+from overnight import addresses
 from overnight.comparison.folder import SweepFolder, Trial
 from overnight.data.parallel import allowed_cores
 from overnight.errors import OvernightError, Stopped
@@ -48,6 +49,7 @@ class Devices:
 
     def environments(self, workers: int) -> list[dict[str, str]]:
         shared = {"OMP_NUM_THREADS": str(max(1, allowed_cores() // workers))} | dict(os.environ)
+        shared |= addresses.environment()
         if not self.gpus:
             return [shared] * workers
         return [shared | {"CUDA_VISIBLE_DEVICES": self.gpus[i % len(self.gpus)]} for i in range(workers)]

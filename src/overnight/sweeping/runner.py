@@ -6,6 +6,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 
 from overnight.comparison.folder import SweepFolder, Trial
+from overnight.comparison.groups import Outcome
 from overnight.errors import JobFailed, OvernightError, Stopped
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
@@ -28,7 +29,7 @@ def finish_sweep(folder: SweepFolder, procs: int | None, train_timed: Train, rep
     usual = devices.usual_workers(max(each.choice.config.model.parameters for each in planned))
     workers = 1 if timed else min(procs or usual, len(planned))
     reporter.info(describe_cost(folder, planned, machine, workers, min(workers, len(devices.gpus)) or 1))
-    prepare_texts(folder, texts)
+    prepare_texts(folder, texts, reporter)
     trials, said = folder.pending(), set()
     # Runs may differ in length many times over, so the time left cannot be told from their count.
     work = {each.trial.name: each.seconds(machine) for each in planned}
@@ -41,6 +42,8 @@ def finish_sweep(folder: SweepFolder, procs: int | None, train_timed: Train, rep
                 replies = _train_in_turn(folder, trials, train_timed if timed else None, stop)
             with closing(replies):
                 for done, reply in enumerate(replies, 1):
+                    if reply.lack_of_room:
+                        raise folder.out_of_room(reply.lack_of_room)
                     folder.update(reply.trial)
                     task.advance(work[reply.trial.name] / total)
                     for warning in reply.warnings:
@@ -75,6 +78,7 @@ def _train_in_turn(
 
 
 def _outcome(folder: SweepFolder, trial: Trial) -> str:
-    if trial.state != "finished" or (result := folder.run_of(trial).result) is None:
+    if trial.state != "finished":
         return f"{trial.name}: {trial.state}. {trial.problem}"
-    return f"{trial.name}: {result.valid_bits_per_byte or math.nan:.4f} bits per byte"
+    score = Outcome.of(folder.run_of(trial), trial.settings, trial.seed).bits_per_byte
+    return f"{trial.name}: {score or math.nan:.4f} bits per byte"

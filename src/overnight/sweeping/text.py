@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from overnight.comparison.folder import SweepFolder, Trial
-from overnight.config import Settings
-from overnight.data.cache import TokenCache
+from overnight.comparison.folder import SweepFolder, Trial, lack_of_room
+from overnight.config import DataSettings, Settings
+from overnight.data.cache import TokenCache, text_version
 from overnight.errors import OvernightError
 from overnight.planning import resolve
 from overnight.planning.budgets import tokens_needed
@@ -18,9 +18,11 @@ from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.run import Run, TextRecord
 from overnight.setup.mixture import Mixture
+from overnight.setup.recovery import find_cache
 
 # A time budget's tokens are estimated for a typical machine, and the real one may be this much faster.
 _SPARE_FOR_SPEED = 3
+_SHARE_OF_FEW_CONVERSATIONS = "5%"
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,11 @@ def plan_trials(folder: SweepFolder, machine: Machine, reporter: Reporter) -> li
             continue
         # A run that has begun has every choice frozen, and a new one says best what was asked.
         new = [run for run in map(folder.run_of, pending) if run.plan is None]
-        mixture = _own_text((new or runs)[0], reporter)
+        if earlier := _earlier_caches(runs):
+            _pin(new, "data", **dict(earlier))
+        mixture = (
+            Mixture(Settings(data=earlier), reporter) if earlier else _own_text((new or runs)[0], reporter)
+        )
         planned = _plan(folder, pending, mixture, machine)
         if planned and mixture.text().vocab_size is None:
             chosen = statistics.median_high(each.choice.config.model.vocab_size for each in planned)
@@ -97,6 +103,19 @@ def _own_text(run: Run, reporter: Reporter) -> Mixture:
     return Mixture(Settings(data=run.settings.data), reporter)
 
 
+def _earlier_caches(runs: Sequence[Run]) -> DataSettings | None:
+    """Name the caches that an earlier version made for these runs. This one may read their sources otherwise."""
+    for run in runs:
+        data = run.settings.data
+        if run.plan and run.plan.text.text_version != text_version(data):
+            paths = [str(cache.path) for cache in map(find_cache, run.own_texts) if cache]
+            if len(paths) == len(run.own_texts):
+                return DataSettings(sources=paths, conversations=data.conversations).replace(
+                    weights=data.weights
+                )
+    return None
+
+
 def _plan(folder: SweepFolder, trials: Sequence[Trial], mixture: Mixture, machine: Machine) -> list[Planned]:
     planned, text = [], mixture.text()
     for trial in trials:
@@ -120,14 +139,14 @@ def _choose(settings: Settings, run: Run, text: CorpusStats, machine: Machine) -
         return resolve(settings, text, Machine(machine.kind, 1e15, pace=0.05), seconds, run.base)
 
 
-def _pin(runs: Sequence[Run], section: str, **values: int) -> None:
+def _pin(runs: Sequence[Run], section: str, **values: object) -> None:
     for run in runs:
         settings = run.settings
         if (pinned := getattr(settings, section).replace(**values)) != getattr(settings, section):
             run.write_settings(settings.replace(**{section: pinned}))
 
 
-def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText]) -> None:
+def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText], reporter: Reporter) -> None:
     """Make each cache for its largest run, outside any time budget, and refuse scores that would not compare."""
     validation = {run.validation_identity for run in folder.runs() if run.plan}
     for text in texts:
@@ -135,8 +154,10 @@ def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText]) -> None:
         if largest.config.budget.time:
             largest = dataclasses.replace(largest, tokens=largest.tokens * _SPARE_FOR_SPEED)
         try:
-            caches = text.mixture.caches_for(largest, largest.config.model.vocab_size)
+            caches = _caches_with_validation(text, largest, reporter)
         except OvernightError as error:
+            if cause := lack_of_room(error):
+                raise folder.out_of_room(cause) from None
             if len(texts) == 1 and not folder.runs():
                 raise
             folder.update(*(each.trial.refused(error) for each in text.planned))
@@ -144,7 +165,7 @@ def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText]) -> None:
         if not any(cache.manifest.held_out.size for cache in caches):
             raise OvernightError(
                 f"A sweep ranks its runs by validation text, and {caches[0].path} has none.",
-                "Prepare the cache without data.valid_size=0.",
+                f"Give more text, or prepare the cache with --set data.valid_size={_SHARE_OF_FEW_CONVERSATIONS}.",
             )
         if not all(all(map(_same_text, caches, run.texts)) for run in text.begun):
             raise OvernightError(
@@ -158,6 +179,29 @@ def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText]) -> None:
             "These runs would be scored on different validation text, so their scores could not be compared.",
             "Name one text for them all with --valid, in a new --out.",
         )
+
+
+def _caches_with_validation(text: SharedText, largest: Choice, reporter: Reporter) -> list[TokenCache]:
+    """`train` learns every one of a few conversations, which would leave a sweep nothing to rank by."""
+    data, vocab_size = text.mixture.settings.data, largest.config.model.vocab_size
+    caches = text.mixture.caches_for(largest, vocab_size)
+    is_open = (
+        data.conversations
+        and data.valid_size is None
+        and not any(each.prepared for each in text.mixture.datasets)
+    )
+    if not is_open or any(cache.manifest.held_out.size for cache in caches):
+        return caches
+    reporter.info(
+        f"A sweep ranks by validation text, so it sets data.valid_size={_SHARE_OF_FEW_CONVERSATIONS}."
+    )
+    _pin(
+        [each.run for each in text.planned if each.run.plan is None],
+        "data",
+        valid_size=_SHARE_OF_FEW_CONVERSATIONS,
+    )
+    split = Settings(data=data.replace(valid_size=_SHARE_OF_FEW_CONVERSATIONS))
+    return Mixture(split, reporter).caches_for(largest, vocab_size)
 
 
 def _same_text(cache: TokenCache, record: TextRecord) -> bool:

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter
 
-from overnight.comparison.folder import SweepFolder, Trial
+from overnight.comparison.folder import SweepFolder, Trial, lack_of_room
 from overnight.errors import OvernightError, TrainingDiverged
 from overnight.launch import skip_needless_collections
 from overnight.pipeline import spend_budget
@@ -31,6 +31,7 @@ Train = Callable[[Run, Stopwatch, Reporter], object]
 class Reply:
     trial: Trial
     warnings: list[str]
+    lack_of_room: str | None = None
 
 
 class _Warnings(Reporter):
@@ -56,8 +57,10 @@ def train_trial(folder: SweepFolder, trial: Trial, train: Train = spend_budget) 
             trial = dataclasses.replace(trial, state="finished", steps=steps)
     except TrainingDiverged as error:
         trial = dataclasses.replace(trial, state="diverged", problem=error.cause)
-    except OvernightError as error:
-        trial = trial.refused(error)
+    except (OvernightError, OSError) as error:
+        if cause := lack_of_room(error):
+            return Reply(trial, [], cause)
+        trial = trial.refused(error if isinstance(error, OvernightError) else OvernightError(str(error)))
     gc.collect()  # The next run needs the device's memory.
     # Of a run that failed, its row says enough.
     return Reply(trial, [] if trial.problem else reporter.said)
