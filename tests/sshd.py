@@ -28,7 +28,7 @@ KbdInteractiveAuthentication no
 PermitUserRC no
 KexAlgorithms curve25519-sha256
 MaxStartups 100
-AcceptEnv SENT HF_TOKEN VAST_API_KEY
+AcceptEnv SENT SENT_* HF_* VAST_* WANDB_* OVERNIGHT_ADDRESSES
 SetEnv {environment}
 """
 

@@ -15,7 +15,7 @@ def server(tmp_path_factory):
         (folder / "config").write_text(
             f"Host box\nHostName 127.0.0.1\nPort {server.port}\nIdentityFile {server.identity}\n"
             f"UserKnownHostsFile {folder}/known_hosts\nStrictHostKeyChecking accept-new\nIdentityAgent none\n"
-            "SendEnv SENT HF_* VAST_*\n"
+            "SendEnv SENT SENT_* HF_* VAST_* WANDB_* OVERNIGHT_ADDRESSES\n"
         )
         # ssh finds its configuration in the account's real home folder, whatever HOME says.
         wrapper = folder / "bin" / "ssh"

@@ -3,11 +3,14 @@ import re
 import shutil
 import subprocess
 import time
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
+import support
 from gpu_support import V100, driver_lists
 from slurm_cluster import cluster, slurm
-from support import Recorder, metrics, overnight_json, posix_only, tiny_flags, tiny_settings, wait_for
+from support import Recorder, metrics, overnight_json, posix_only, wait_for
 from support import overnight as command
 
 import overnight
@@ -16,6 +19,9 @@ from overnight.launch import STARTED_VARIABLE
 from overnight.run import Run
 
 AWKWARD = """a "run's" $(touch hacked) `touch hacked` %j \\ #1"""
+# The cluster has no GPUs.
+tiny_settings = partial(support.tiny_settings, training__device="cpu")
+tiny_flags = partial(support.tiny_flags, training__device="cpu")
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +66,7 @@ def skip_requeue_delay(job):
 
 
 def preview(corpus, out, procs=None, **changes):
-    settings = tiny_settings(**changes)
+    settings = support.tiny_settings(**changes)
     return overnight.train(
         corpus, steps=10, out=out, settings=settings, procs=procs, on="slurm", dry_run=True
     )
@@ -169,7 +175,8 @@ def test_a_gpu_that_torch_cannot_use_is_shown_past_torchruns_report(queue, corpu
     driver_lists(monkeypatch, tmp_path, V100)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")  # As Slurm would set it.
     run = tmp_path / "run"
-    overnight.train(corpus, steps=5, out=run, settings=tiny_settings(slurm__nodes=2), on="slurm")
+    settings = support.tiny_settings(slurm__nodes=2, slurm__gpus=0)
+    overnight.train(corpus, steps=5, out=run, settings=settings, on="slurm")
     shown = wait_for_state(run, "failed").log
     assert "cannot use this machine's Tesla V100" in shown and "pip install" in shown
     assert shown.endswith("training.device=cpu."), log(run)
@@ -217,7 +224,7 @@ def test_a_refused_job_leaves_no_folder(queue, corpus, tmp_path):
 @posix_only
 def test_a_dry_run_prints_the_script_and_makes_nothing(corpus, tmp_path):
     wanted = {"nodes": 2, "gpus": 4, "partition": "gpu", "account": "lab", "time": "1-01:30:00"}
-    flags = tiny_flags(
+    flags = support.tiny_flags(
         **{f"slurm__{key}": value for key, value in wanted.items()}, slurm__options="--qos=low"
     )
     script = command("train", corpus, "--time=30h", "--on=Slurm", "--dry-run", *flags, cwd=tmp_path).stdout
@@ -246,12 +253,48 @@ def test_a_dry_run_prints_the_script_and_makes_nothing(corpus, tmp_path):
         ({"slurm__time": "5m", "slurm__save_ahead": "5m"}, "leaves none"),
         ({"slurm__options": "--mem 4G"}, "--name=value"),
         ({"slurm__options": "--output=x"}, "settles that itself"),
+        ({"slurm__gpus": 2, "training__device": "cpu"}, "slurm.gpus=0"),
         ({"procs": 0}, "--procs cannot be 0"),
     ],
 )
 def test_bad_settings_are_refused(corpus, tmp_path, changes, cause):
     with pytest.raises(OvernightError, match=cause):
         preview(corpus, tmp_path / "run", **changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "asked"),
+    [
+        ({}, "--gpus-per-node=1 --mem=16G"),
+        ({"procs": 2}, "--gpus-per-node=2 --mem=32G"),
+        ({"slurm__options": "--qos=low --gres=tmp:9G"}, "--gpus-per-node=1 --mem=16G --gres=tmp:9G"),
+        ({"slurm__options": "--gres=gpu:a100:1"}, "--mem=16G --gres=gpu:a100:1"),
+        ({"slurm__options": "--gpus=1 --mem-per-cpu=3G"}, "--gpus=1 --mem-per-cpu=3G"),
+        ({"slurm__options": "--mem=64G"}, "--gpus-per-node=1 --mem=64G"),
+        ({"training__device": "cpu"}, "--mem=8G"),
+        ({"slurm__gpus": 0}, "--mem=8G"),
+        ({"model__layers": 24, "model__width": 2048}, "--gpus-per-node=1 --mem=38G"),
+    ],
+)
+def test_a_job_asks_for_a_gpu_and_for_memory_unless_the_user_has(corpus, tmp_path, changes, asked):
+    script = preview(corpus, tmp_path / "run", **changes)
+    assert re.findall(r"(?m)^#SBATCH (--(?:gpus|gres|mem)\S+)", script) == asked.split()
+
+
+def test_memory_is_reserved_and_small_nodes_give_all_that_they_have(queue, corpus, tmp_path):
+    for width, memory in [(32, "8G"), (8192, "0")]:
+        run, settings = tmp_path / memory, tiny_settings(slurm__partition="closed", model__width=width)
+        job = job_of(overnight.train(corpus, steps=5, out=run, settings=settings, on="slurm"))
+        assert f"MinMemoryNode={memory} " in slurm("scontrol", "show", "job", job)
+        assert f"--mem={memory}\n" in (run / "job.sbatch").read_text()
+
+
+@pytest.mark.parametrize(("torch", "cause"), [("2.13.0+cpu", "without CUDA"), ("2.13.0", "has GPUs")])
+def test_a_job_that_cannot_have_its_gpu_is_refused(queue, corpus, tmp_path, monkeypatch, torch, cause):
+    monkeypatch.setattr("overnight.launch.slurm.metadata", Mock(version=lambda _: torch))
+    with pytest.raises(OvernightError, match=f"(?s){cause}.*training.device=cpu"):
+        overnight.train(corpus, steps=5, out=tmp_path / "run", settings=support.tiny_settings(), on="slurm")
+    assert not (tmp_path / "run").exists()
 
 
 def test_without_slurm_the_remedy_is_named(corpus, tmp_path, monkeypatch):

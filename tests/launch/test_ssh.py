@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import shlex
 import shutil
 import subprocess
@@ -253,9 +254,24 @@ def test_a_host_that_is_down_or_hangs_is_unreachable(server):
 
 
 def test_keys_stay_here_whatever_the_users_configuration_sends(server, monkeypatch):
-    for name in ("SENT", "HF_TOKEN", "VAST_API_KEY"):
-        monkeypatch.setenv(name, name)
-    assert Host("box").run("echo $SENT $HF_TOKEN $VAST_API_KEY") == "SENT\n"
+    secret = ["HF_TOKEN", "VAST_API_KEY", "WANDB_API_KEY", "OVERNIGHT_ADDRESSES", "SENT_SECRET_ACCESS_KEY"]
+    secret += ["SENT_PGPASSWORD", "SENT_apikey", "SENT_GH_PAT", "SENT_AUTH"]
+    plain = ["SENT", "WANDB_PROJECT", "SENT_TOKENIZERS_PARALLELISM", "SENT_AUTHOR_NAME", "SENT_PATH"]
+    for name in secret + plain:
+        monkeypatch.setenv(name, "x")
+    monkeypatch.setenv("SENT_PROXY", "http://ann:secret@127.0.0.1:9")
+    arrived = {line.partition("=")[0] for line in Host("box").run("env").splitlines()}
+    assert arrived & {*secret, *plain, "SENT_PROXY"} == set(plain)
+
+
+def test_a_key_that_is_not_sent_is_left_for_a_proxy_command(server, tmp_path, monkeypatch):
+    wrapper = tmp_path / "ssh"
+    wrapper.write_text(f'#!/bin/sh\necho "$PROXY_KEY" >{tmp_path}/seen\nexec {shutil.which("ssh")} "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("PROXY_KEY", "kept")
+    assert Host("box").run("echo $PROXY_KEY") == "\n"
+    assert (tmp_path / "seen").read_text() == "kept\n"
 
 
 def test_key_files_may_have_any_name(server, tmp_path):

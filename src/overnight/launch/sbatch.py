@@ -1,6 +1,7 @@
 """The batch script of a Slurm job."""
 
 import math
+import os
 import re
 import shlex
 import sys
@@ -10,6 +11,7 @@ from overnight.config import SlurmSettings
 from overnight.errors import OvernightError
 from overnight.launch import IN_PLACE_VARIABLE
 from overnight.launch.place import LOG, LaunchRequest
+from overnight.run import Run
 
 # Marks in the run folder. The first is left by a job that failed; the second has a line for each
 # job in a row that saved nothing.
@@ -18,6 +20,15 @@ STOP_SIGNAL = "USR2"
 STARTING = "Starting Slurm job"
 
 _CPUS_PER_GPU = 4
+# Guessed: a process with torch, its compiler and the preparing of text, with a GPU and without one.
+_GB_PER_GPU, _GB_PER_CPU_JOB, _GB_PER_CPU_PROCESS = 16, 6, 2
+# A checkpoint's copy of the weights, two moments and the best weights; on a CPU, training's own as well.
+_SAVED_BYTES_PER_PARAMETER, _CPU_BYTES_PER_PARAMETER = 16, 40
+# The options and variables with which users ask for these themselves.
+_GPU_REQUEST = re.compile(
+    r"(--|SBATCH_)(gpus([-_]per[-_]\w+)?=|(gres|tres[-_]per[-_]task)=.*(gpu|shard|mps))", re.I
+)
+_MEMORY_REQUEST = re.compile(r"(--|SBATCH_)mem([-_]per[-_](cpu|gpu|node))?=", re.I)
 _SAVE_AHEAD_SECONDS = 180
 # torchrun kills its workers 30 s after a signal, which is too soon to save a large model.
 _SECONDS_TO_SAVE = 600
@@ -68,7 +79,7 @@ scontrol requeue "$SLURM_JOB_ID" || touch {failed}
 """
 
 
-def script(request: LaunchRequest) -> str:
+def script(request: LaunchRequest, whole_memory: bool = False) -> str:
     slurm = request.settings.slurm
     python, folder = shlex.quote(sys.executable), shlex.quote(str(request.run.path.resolve()))
     resume = '-m overnight resume "$PWD"'
@@ -77,17 +88,18 @@ def script(request: LaunchRequest) -> str:
         command = f"{python} {resume}" + (f" --procs {request.procs}" if request.procs else "")
         terminate = "kill -TERM $trainer"
     else:
+        processes = request.procs or gpus(request) or ("gpu" if uses_gpus(request) else 1)
         command = (
             'srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \\\n'
             f"    {python} -m torch.distributed.run --nnodes={slurm.nodes}"
-            f" --nproc-per-node={request.procs or slurm.gpus or 1} \\\n"
+            f" --nproc-per-node={processes} \\\n"
             '    --rdzv-backend=c10d --rdzv-id="$SLURM_JOB_ID"'
             ' --rdzv-endpoint="$(hostname):$((20000 + SLURM_JOB_ID % 10000))" \\\n'
             f"    {resume}"
         )
         terminate = 'scancel --signal=TERM "$SLURM_JOB_ID"'
     return _SCRIPT.format(
-        directives="\n".join(f"#SBATCH {flag}" for flag in flags(request)),
+        directives="\n".join(f"#SBATCH {flag}" for flag in flags(request, whole_memory)),
         folder=folder,
         log=LOG,
         starting=STARTING,
@@ -102,7 +114,54 @@ def script(request: LaunchRequest) -> str:
     )
 
 
-def flags(request: LaunchRequest) -> list[str]:
+def gpus(request: LaunchRequest) -> int:
+    """Return the GPUs that the script itself asks for on each node."""
+    slurm = request.settings.slurm
+    if request.settings.training.device == "cpu":
+        if slurm.gpus:
+            raise OvernightError(
+                "With training.device=cpu, the job would hold the GPUs of slurm.gpus and use none.",
+                "Give --set slurm.gpus=0 to train on CPUs, or --set training.device=cuda to use the GPUs.",
+            )
+        return 0
+    if slurm.gpus is not None:
+        return slurm.gpus
+    return 0 if _asks(_GPU_REQUEST, slurm) else request.procs or 1
+
+
+def uses_gpus(request: LaunchRequest) -> bool:
+    settings = request.settings
+    return bool(gpus(request)) or (settings.training.device != "cpu" and _asks(_GPU_REQUEST, settings.slurm))
+
+
+def memory(request: LaunchRequest) -> str | None:
+    """Return the host memory to ask for on each node, since a site's default may be too little to load torch."""
+    if _asks(_MEMORY_REQUEST, request.settings.slurm):
+        return None
+    processes, parameters = max(1, request.procs or 0, gpus(request)), _parameters(request)
+    if not uses_gpus(request):
+        each = _GB_PER_CPU_PROCESS + _CPU_BYTES_PER_PARAMETER * parameters / 2**30
+        return f"{_GB_PER_CPU_JOB + round(processes * each)}G"
+    saved = 0 if request.settings.training.lora else _SAVED_BYTES_PER_PARAMETER * parameters
+    # Each process builds or loads the whole model in fp32 before it moves to its GPU.
+    return f"{round(processes * _GB_PER_GPU + (4 * processes * parameters + saved) / 2**30)}G"
+
+
+def _parameters(request: LaunchRequest) -> int:
+    """Count the largest model's. A size that is yet to be chosen is small beside the memory for each GPU."""
+    run, model = request.run, request.settings.model
+    runs = [run] if Run.is_run(run.path) else run.members()
+    known = [record.parameters for each in runs if (record := each.plan or each.base)]
+    sizes = [model, *(each.settings.model for each in runs)]
+    return max(known or [12 * (size.layers or 0) * (size.width or 0) ** 2 for size in sizes])
+
+
+def _asks(pattern: re.Pattern[str], slurm: SlurmSettings) -> bool:
+    variables = (f"{name}={value}" for name, value in os.environ.items() if value)
+    return any(map(pattern.match, [*(slurm.options or []), *variables]))
+
+
+def flags(request: LaunchRequest, whole_memory: bool = False) -> list[str]:
     """sbatch has its own rules for quotes, so nothing here needs any: the log's path is relative."""
     slurm = request.settings.slurm
     values = {
@@ -111,8 +170,9 @@ def flags(request: LaunchRequest) -> list[str]:
         "account": slurm.account,
         "nodes": slurm.nodes or 1,
         "ntasks-per-node": 1,
-        "gpus-per-node": slurm.gpus,
-        "cpus-per-task": slurm.cpus or _CPUS_PER_GPU * (slurm.gpus or 0) or request.procs,
+        "gpus-per-node": gpus(request),
+        "cpus-per-task": slurm.cpus or _usual_cpus(request),
+        "mem": "0" if whole_memory else memory(request),
         "time": slurm.time and "{}:{:02}:00".format(*divmod(math.ceil(slurm.time / 60), 60)),
         "signal": f"B:USR1@{_seconds_ahead(slurm)}",
         # Slurm's own remarks, unless it would take the folder's name for a pattern and fail to open the file.
@@ -127,6 +187,14 @@ def flags(request: LaunchRequest) -> list[str]:
                 "Leave it out, or use the slurm.* setting for it.",
             )
     return [*(f"--{name}={value}" for name, value in ours.items()), "--requeue", *(slurm.options or [])]
+
+
+def _usual_cpus(request: LaunchRequest) -> int | None:
+    """Options that name the CPUs overrule this default."""
+    options = request.settings.slurm.options or []
+    if any(option.startswith(("--cpus-per-gpu=", "--cpus-per-task=")) for option in options):
+        return None
+    return _CPUS_PER_GPU * gpus(request) or request.procs
 
 
 def _seconds_ahead(slurm: SlurmSettings) -> int:

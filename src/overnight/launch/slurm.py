@@ -11,8 +11,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Self
 
-from overnight import files
-from overnight.config import Settings
+from overnight import addresses, files
+from overnight.data.sources.remote import private_download
 from overnight.errors import OvernightError
 from overnight.launch import STARTED_VARIABLE, places, sbatch
 from overnight.launch.here import Here
@@ -32,6 +32,9 @@ SCRIPT = "job.sbatch"
 _ENDED = {"CANCELLED", "COMPLETED", "PREEMPTED"}
 _BROKEN = {"BOOT_FAIL", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"}
 _LOG_BYTES_SEARCHED = 1 << 18
+_TOO_LITTLE_MEMORY = "Memory specification can not be satisfied"
+_NO_SUCH_NODE = r"(?i)gres|node configuration is not available"
+_ON_CPUS = "To train on CPUs instead: --set training.device=cpu"
 # The first lines of what torchrun, Python and Slurm print when a rank has failed.
 _OTHERS_OUTPUT = r"^\[?[EW]\d{3,4} |^\[rank\d|^Traceback |^srun: |^slurmstepd"
 
@@ -60,22 +63,19 @@ class Slurm:
         return sbatch.script(request)
 
     def start(self, request: LaunchRequest) -> None:
-        run, script = request.run, sbatch.script(request)
+        run = request.run
+        sbatch.flags(request)  # Bad settings are refused before anything changes.
+        if shutil.which("sbatch"):
+            _refuse_torch_without_cuda(request)
         with settings_restored_on_failure(run):
             if request.changes:
                 apply_overrides(run, request.changes, request.reporter)
+            _download_private_text(run, request.reporter)
             for mark in (sbatch.FAILED, sbatch.IDLE):
                 (run.path / mark).unlink(missing_ok=True)
-            files.write_text(run.path / SCRIPT, script)
-            try:
-                # Variables such as SBATCH_PARTITION would overrule the script's own directives.
-                reply = _call("sbatch", "--parsable", *sbatch.flags(request), SCRIPT, folder=run.path)
-            except OvernightError:
-                (run.path / SCRIPT).unlink()
-                raise
+            reply = _submit(request)
         job, _, cluster = reply.split()[-1].partition(";")
         places.record(run, Slurm(int(job), cluster or None))
-        _warn_of_no_gpu(request.settings, request.reporter)
 
     def status(self, run: Run) -> Status:
         name, listing = f"Slurm job {self.job}", self._listing(run)
@@ -137,18 +137,33 @@ class Slurm:
         return _Listing(*fields[:2]) if fields[2:] == [str(run.path.resolve())] else _Listing("")
 
 
-def _warn_of_no_gpu(settings: Settings, reporter: Reporter) -> None:
-    slurm = settings.slurm
-    if settings.training.device == "cpu":
-        if slurm.gpus:
-            reporter.warn("With training.device=cpu, the GPUs of slurm.gpus are held and not used.")
-    elif slurm.gpus is None and not slurm.options:
-        reporter.warn("The job asks for no GPU. slurm.gpus is the number for each node.")
-    elif slurm.gpus and metadata.version("torch").endswith("+cpu"):
-        reporter.warn(
-            "This torch was built without CUDA, so the job will fail when it leaves the queue."
-            " Install a CUDA build before then: https://pytorch.org/get-started/locally/"
+def _refuse_torch_without_cuda(request: LaunchRequest) -> None:
+    if sbatch.uses_gpus(request) and metadata.version("torch").endswith("+cpu"):
+        raise OvernightError(
+            "The job asks for a GPU, and this torch was built without CUDA, so it would fail as it left the queue.",
+            f"Install a CUDA build: https://pytorch.org/get-started/locally/\n{_ON_CPUS}",
         )
+
+
+def _submit(request: LaunchRequest, whole_memory: bool = False) -> str:
+    path = request.run.path / SCRIPT
+    files.write_text(path, sbatch.script(request, whole_memory))
+    try:
+        # Variables such as SBATCH_PARTITION would overrule the script's own directives.
+        return _call("sbatch", "--parsable", *sbatch.flags(request, whole_memory), SCRIPT, folder=path.parent)
+    except OvernightError as error:
+        path.unlink()
+        # Small nodes say this, and so does every node of a cluster that does not count its memory.
+        if _TOO_LITTLE_MEMORY in error.cause and (usual := sbatch.memory(request)) and not whole_memory:
+            request.reporter.info(f"No node has {usual} of memory, so the job asks for all of a node's.")
+            return _submit(request, whole_memory=True)
+        if sbatch.gpus(request) and re.search(_NO_SUCH_NODE, error.cause):
+            raise OvernightError(
+                error.cause,
+                "Name a partition that has GPUs, with --set slurm.partition=NAME: `sinfo -o '%P %G'` lists them."
+                f"\n{_ON_CPUS}",
+            ) from None
+        raise
 
 
 def _last_error(run: Run) -> str:
@@ -156,6 +171,16 @@ def _last_error(run: Run) -> str:
     job = log_tail(run, _LOG_BYTES_SEARCHED).rpartition(sbatch.STARTING)[2]
     errors = re.findall(rf"(?ms)^error: .*?(?=^error: |{_OTHERS_OUTPUT}|\Z)", job)
     return errors[0].strip() if errors else ""
+
+
+def _download_private_text(run: Run, reporter: Reporter) -> None:
+    """A job is given no credentials, so it finds the text behind them among the downloads."""
+    names = []
+    for settings in (each.settings for each in [run, *run.members()] if each.plan is None):
+        names += [*settings.data.sources, *settings.data.valid, *settings.chat.sources]
+        names += settings.training.replay or []
+    for name in filter(addresses.is_private, dict.fromkeys(names)):
+        private_download(name, reporter)
 
 
 def _call(program: str, *arguments: str, folder: Path | None = None) -> str:
@@ -169,7 +194,7 @@ def _call(program: str, *arguments: str, folder: Path | None = None) -> str:
     environment = {
         name: value
         for name, value in os.environ.items()
-        if name != STARTED_VARIABLE and not name.startswith(("SQUEUE_", "SCANCEL_"))
+        if name not in (STARTED_VARIABLE, addresses.VARIABLE) and not name.startswith(("SQUEUE_", "SCANCEL_"))
     }
     done = subprocess.run(
         [program, *arguments], cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True

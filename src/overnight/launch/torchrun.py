@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from overnight import addresses
 from overnight.data.parallel import allowed_cores
 from overnight.errors import JobFailed, OvernightError, Stopped
 from overnight.launch import STARTED_VARIABLE
@@ -65,7 +66,7 @@ def run_on_ranks(arguments: list[str], processes: int, started: float) -> None:
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     logging.getLogger("torch.distributed.launcher").setLevel(logging.CRITICAL)
     environment = dict(os.environ)
-    os.environ[STARTED_VARIABLE] = str(started)
+    os.environ.update(addresses.environment() | {STARTED_VARIABLE: str(started)})
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, allowed_cores() // processes)))
     received: list[int] = []
     try:

@@ -10,12 +10,13 @@ import time
 from pathlib import Path
 from typing import IO
 
+from overnight.addresses import is_private
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TokenCache, is_cache
-from overnight.data.sources import local
+from overnight.data.sources import local, remote
 from overnight.data.tokenizer import Tokenizer
 from overnight.launch.place import run_files
-from overnight.reporter import Task
+from overnight.reporter import Reporter, Task
 from overnight.run import Run, TextRecord, settings_yaml
 from overnight.setup.parts import parts_of
 
@@ -40,7 +41,7 @@ class Bundle:
         ):
             for name, content in self.contents.items():
                 entry = tarfile.TarInfo(name)
-                entry.size, entry.mtime = _size(content), int(time.time())
+                entry.size, entry.mtime, entry.mode = _size(content), int(time.time()), 0o600
                 with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
                     archive.addfile(entry, _Counted(file, task))
 
@@ -120,6 +121,7 @@ def _cache_or(sources: list[str], text: TextRecord) -> list[str]:
         return sources
     cache = TokenCache.open(text.cache)
     downloaded = all("://" in file.name for file in cache.manifest.train_files)
+    downloaded &= not any(map(is_private, sources))
     return sources if downloaded or (not cache.whole and all(map(_is_here, sources))) else [str(cache.path)]
 
 
@@ -129,13 +131,15 @@ def _is_here(source: str) -> bool:
 
 def _add_source(bundle: Bundle, source: str, folder: str, data: DataSettings) -> str:
     """Add only the files that training would read. They keep their paths, and so their order."""
+    if is_private(source):  # Its credentials stay here.
+        source = str(remote.private_download(source, Reporter()))
     if not Path(source).is_absolute():
         return source  # The host downloads it.
     if is_cache(source):
         paths = sorted(path for path in Path(source).iterdir() if path.is_file())
     else:
-        listed = local.local_source(source, data.replace(extract=bool(data.extract))).files
-        paths = [Path(file.name) for file in listed]
+        found = local.local_source(source, data.replace(extract=bool(data.extract)))
+        paths = [Path(file.name) for file in found.files + found.held_out]
     bundle.contents.update({_mirrored(path): path for path in paths})
     return f"{glob.escape(folder) if local.is_glob(source) else folder}/{_mirrored(Path(source))}"
 

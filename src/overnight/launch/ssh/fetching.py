@@ -11,13 +11,14 @@ from typing import Annotated
 from pydantic import Field
 
 from overnight import files
-from overnight.comparison.folder import open_run_or_sweep
+from overnight.comparison.folder import SweepFolder, open_run_or_sweep
 from overnight.data.disk import require_space
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
 from overnight.launch.place import Unreachable, is_run_file
 from overnight.launch.ssh.bundle import with_own_paths
 from overnight.launch.ssh.host import Host
+from overnight.report import RunPage, write_report
 from overnight.reporter import Reporter, Task
 from overnight.run import Run
 from overnight.setup.stages import drop_pretraining, own_settings
@@ -29,7 +30,7 @@ _LONGEST_RANGE = 1 << 23
 _BLOCK = 1 << 16
 _TRIES = 3
 _PAUSE_SECONDS = 1
-_SETTINGS = "config.yaml"
+_SETTINGS, _VALIDATION_TEXT = "config.yaml", "held-out"
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,14 @@ def fetch(host: Host, folder: str, listing: list[Listed], run: Run, reporter: Re
     strangers = {name for name in names if name.endswith(f"/{Run.MANIFEST}")} - records
     if not names >= records or strangers or not all(map(is_run_file, names)):
         raise OvernightError(f"What {host} lists is not a run's files, so nothing was fetched.")
-    wanted = [file for file in listing if file.name in records or not _holds(run.path, file)]
+    # A page from there would give commands with the host's paths, so each is written again here.
+    pages = {
+        name: each for inside, each in folders.items() if (name := inside + each.report_path.name) in names
+    }
+    needed = (file for file in listing if file.name not in pages)
+    wanted = [file for file in needed if file.name in records or not _holds(run.path, file)]
     staging = run.path / ".fetching"
-    staging.mkdir(exist_ok=True)
+    staging.mkdir(mode=0o700, exist_ok=True)
     checksums = {file.sha256: file for file in wanted}
     for leftover in staging.iterdir():
         if leftover.name.partition(".")[0] not in checksums:
@@ -81,6 +87,11 @@ def fetch(host: Host, folder: str, listing: list[Listed], run: Run, reporter: Re
     for inside, each in folders.items():
         _drop_replaced(each, {name.removeprefix(inside) for name in names if name.startswith(inside)})
     files.remove(staging)
+    for each in pages.values():
+        if not isinstance(each, SweepFolder):
+            RunPage(each, reporter).refresh()
+        elif runs := each.runs():
+            write_report(runs, each.report_path, each.path)
 
 
 def _holds(folder: Path, file: Listed) -> bool:
@@ -185,7 +196,10 @@ def _publish(wanted: list[Listed], staging: Path, folders: dict[str, Run], names
         source = staging / sha256
         if sha256 in checksums.values():
             source = shutil.copyfile(source, staging / "twin")
-        (run.path / name).parent.mkdir(parents=True, exist_ok=True)
+        is_private = (run.path / name).parent.name == _VALIDATION_TEXT
+        (run.path / name).parent.mkdir(mode=0o700 if is_private else 0o777, parents=True, exist_ok=True)
+        if is_private:
+            source.chmod(0o600)
         files.publish(source, run.path / name)
     for each, settings, draft in records:
         each.path.mkdir(exist_ok=True)

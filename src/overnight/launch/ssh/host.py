@@ -1,5 +1,6 @@
 """Running a shell script on a host."""
 
+import fnmatch
 import os
 import re
 import shlex
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
+from overnight import addresses
 from overnight.errors import OvernightError
 from overnight.launch.place import Unreachable
 
@@ -27,8 +29,11 @@ _OPTIONS = (
     "RequestTTY=no",
     "ServerAliveInterval=15",
 )
-# The user's `SendEnv` could otherwise hand these to the host.
-_SECRETS = ("HF_TOKEN", "VAST_API_KEY")
+_SECRET_NAME = re.compile(
+    r"KEY|TOKEN(?!I[SZ])|SECRET|PASSW|PASSPHRASE|CRED|COOKIE|AUTH(?!OR(_|$)|_SOCK$|ORITY$)"
+    rf"|_(PASS|PWD|PAT|JWT|DSN|HEADERS)(_|$)|CONNECTION_STRING|{addresses.VARIABLE}",
+    re.IGNORECASE,
+)
 # A login's start-up files may print anything, so our own output follows this line.
 _MARK = "overnight-output"
 _LONGEST_REPLY = 1 << 24
@@ -67,7 +72,7 @@ class Host:
     ) -> Iterator[IO[bytes]]:
         """The script's stdout, once it has taken its input. Leaving the block raises if it failed."""
         command = self._command(f"echo; echo {_MARK}; {script}", own_connection)
-        environment = {name: value for name, value in os.environ.items() if name not in _SECRETS}
+        environment = _without_sent_secrets(command)
         with tempfile.TemporaryFile() as errors:
             ssh = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=environment
@@ -121,6 +126,28 @@ class Host:
         if self.port:
             flags.append(f"-p{self.port}")
         return ["ssh", *flags, "--", self.name, f"exec sh -c {shlex.quote(script)}"]
+
+
+def _without_sent_secrets(command: list[str]) -> dict[str, str]:
+    """Return ssh's environment, less the secrets that the user's `SendEnv` would hand to the host.
+
+    No option undoes a `SendEnv`. The other secrets stay, since a `ProxyCommand` may log in with them.
+    """
+    secrets = [
+        name for name, value in os.environ.items() if _SECRET_NAME.search(name) or _has_credentials(value)
+    ]
+    if secrets:
+        shown = subprocess.run(
+            [command[0], "-G", *command[1:]], stdin=subprocess.DEVNULL, capture_output=True
+        )
+        patterns = re.findall(r"(?m)^sendenv (\S+)", shown.stdout.decode(errors="replace"))
+        if not shown.returncode:
+            secrets = [name for name in secrets if any(fnmatch.fnmatch(name, each) for each in patterns)]
+    return {name: value for name, value in os.environ.items() if name not in secrets}
+
+
+def _has_credentials(value: str) -> bool:
+    return addresses.redacted(value) != value
 
 
 def _literal(path: str) -> str:
