@@ -39,7 +39,12 @@ def shared_and_own(
 
 def headline(snapshot: RunSnapshot) -> dict[str, str]:
     plan, price = snapshot.plan, snapshot.settings.price
-    figures = _own_scores(snapshot) | {
+    result, figures = snapshot.result, _own_scores(snapshot)
+    if result and result.answers_asked:
+        figures = {
+            "Answers given back": f"{result.answers_recalled or 0:,} of {result.answers_asked:,}"
+        } | figures
+    figures |= {
         "Parameters": format_count(plan.parameters) if plan else MISSING,
         "Tokens": format_count(snapshot.tokens),
         "Time": format_duration(snapshot.seconds),

@@ -37,15 +37,15 @@ _STAGE_FILES = (
     "report.html",
     "analysis.json",
 )
-_STAGE_FOLDERS = ("checkpoints", "tensorboard", "wandb")
+_STAGE_FOLDERS = ("checkpoints", "held-out", "tensorboard", "wandb")
 _FEWEST_TOKENS = 8192
 
 
 def chat_data(settings: Settings) -> DataSettings:
     chat, data = settings.chat, settings.data
     given = {"sources": chat.sources, "assistant": chat.assistant, "text_field": chat.text_field}
-    # Whoever holds nothing out wants every fact learned. A size in bytes was meant for the text.
-    valid_size = 0 if data.valid_size == 0 else None
+    # None at all, or a share, holds for both stages. A size in bytes was meant for the text.
+    valid_size = data.valid_size if data.valid_size == 0 or isinstance(data.valid_size, str) else None
     return DataSettings(conversations=True, dedup=data.dedup, workers=data.workers).replace(
         **given, encoding=chat.encoding, valid_size=valid_size
     )
