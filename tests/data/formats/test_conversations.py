@@ -127,7 +127,7 @@ def test_turns_that_cannot_be_used_are_counted():
 
 def test_doubtful_columns_are_refused_until_they_are_named():
     rows = table([("question", "answer", "response", "Frage"), ("Who?", "A fox", "Zoë", "Wer?")])
-    assert "'response' or 'answer' could be the assistant's" in refusal(read, "a.csv", rows)
+    assert "'answer' or 'response' could be the assistant's" in refusal(read, "a.csv", rows)
     assert read("a.csv", rows, text_fields=["frage", "Response"])[0] == [exchange("Wer?", "Zoë")]
     assert "no column 'antwort'" in refusal(read, "a.csv", rows, text_fields=["Frage", "Antwort"])
     choices = lines([{"question": "Which one?", "choices": ["A red fox", "A grey owl"], "answer": 1}])
@@ -148,9 +148,9 @@ PAIR = {"question": "Who?", "answer": "Zoë"}
     [
         ([{"messages": [ASKED, GOOD, BAD]}], notes.MIXED_WEIGHTS),
         ([{"messages": [ASKED, BAD, GOOD]}], notes.MIXED_WEIGHTS),
-        ([{"messages": [ASKED, GOOD | {"reasoning_content": "Hm."}]}], notes.REASONING),
+        ([{"messages": [ASKED, GOOD, GOOD | {"content": "", "thinking": "Hm."}]}], notes.REASONING),
         ([{"messages": [ASKED, GOOD], "context": "Zoë did it."}], notes.OTHER_COLUMN),
-        ([{"messages": [ASKED, GOOD], "prompt": "Who is it?"}], None),
+        ([{"messages": [ASKED, GOOD], "prompt": "Who?"}], None),
         ([{}, PAIR | {"passage": "Zoë did it."}], notes.OTHER_COLUMN),
         ([PAIR | {"input": {"year": 1999}}], notes.OBJECT),
         ([PAIR | {"input": [None]}], None),

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import pytest
@@ -48,8 +49,8 @@ def test_the_records_are_found(value, expected, tmp_path):
     [
         ({"text": ARTICLE, "comments": [{"text": "x"}, {"text": "z"}]}, [ARTICLE], ["x", "z"]),
         ({"train": AB, "the test": [{"text": "c"}]}, ["a", "b"], ["c"]),
-        ({"notes": AB, "stories": [{"story": ARTICLE}]}, ["a", "b"], [ARTICLE]),
-        ({"about": ARTICLE, "notes": AB}, ["a", "b"], [ARTICLE]),
+        ({"notes": [{"text": ARTICLE}] * 2, "stories": [{"story": ARTICLE}]}, [ARTICLE] * 2, [ARTICLE]),
+        ({"about": ARTICLE, "notes": [{"text": ARTICLE}] * 2}, [ARTICLE] * 2, [ARTICLE]),
     ],
 )
 def test_text_beside_the_records_is_counted_and_the_advice_reads_it(value, taken, left, tmp_path):
@@ -59,6 +60,13 @@ def test_text_beside_the_records_is_counted_and_the_advice_reads_it(value, taken
     assert f"Left out {len(''.join(left))} character" in warning
     (name,) = shlex.split(warning.partition("--text-field ")[2])
     assert read(path, text_field=name) == left
+
+
+@pytest.mark.parametrize("beside", [{"stories": [{"story": ARTICLE}]}, {"about": ARTICLE}])
+def test_more_text_beside_the_records_than_in_them_is_refused_with_both_ways(beside, tmp_path):
+    path = write(tmp_path / "a.json", json.dumps({"notes": AB} | beside))
+    names = re.findall(r"--text-field (\S+)", refusal(read, path))
+    assert [read(path, text_field=name) for name in names] == [["a", "b"], [ARTICLE]]
 
 
 def test_a_dot_reaches_a_nested_field_unless_a_key_has_it(tmp_path):
@@ -71,10 +79,10 @@ def test_a_dot_reaches_a_nested_field_unless_a_key_has_it(tmp_path):
 
 def test_what_is_joined_or_left_out_of_a_record_is_said(tmp_path):
     parts = [{"type": "text", "text": "a"}, {"type": "image_url"}, {"type": "text", "text": "b"}]
-    rows = [{"content": parts, "article": ARTICLE}] * 2
+    rows = [{"content": parts, "article": "An article"}] * 2
     reporter = Recorder()
     assert read(write(tmp_path / "a.json", json.dumps(rows)), reporter=reporter) == ["a\nb"] * 2
-    assert "'article' holds more text than 'content'" in reporter.warnings[0]
+    assert "'article', with" in reporter.warnings[0]
     assert "Left out 2 parts without text" in reporter.warnings[1]
     assert "2 records" in reporter.infos[0] and "joined as lines" in reporter.infos[0]
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from overnight.data.documents import DocumentBatch, batches_of
-from overnight.data.formats.columns import joined, normalized, text_columns, wanted_names
+from overnight.data.formats.columns import joined, text_columns, wanted_names
+from overnight.data.formats.names import meaning_of, normalized
 from overnight.data.formats.opened import Opened
 from overnight.errors import OvernightError
 
@@ -112,7 +113,8 @@ def _parquet_columns(file: Opened, table: pq.ParquetFile) -> list[str]:
     def batches(names: list[str]) -> Iterable[pa.RecordBatch]:
         # Of a remote file whose text is plainly named, no other column is worth fetching.
         is_named = any(normalized(name) in wanted_names(file) for name in names)
-        if is_named and not isinstance(file.raw, io.BufferedReader):
+        has_roles = file.is_undecided and "speaker" in map(meaning_of, names)
+        if is_named and not has_roles and not isinstance(file.raw, io.BufferedReader):
             return []
         return table.iter_batches(_SAMPLE_ROWS, columns=names, use_threads=False)
 

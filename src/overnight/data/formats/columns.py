@@ -1,10 +1,12 @@
 """Which columns of a table hold the text."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
-from overnight.data.formats import notes
+from overnight.data.formats import notes, structure
+from overnight.data.formats.names import meaning_of, normalized
 from overnight.data.formats.opened import Opened
 from overnight.errors import OvernightError
 
@@ -29,10 +31,6 @@ class NoTextColumn(OvernightError):
 
 class OnlyMetadata(NoTextColumn):
     """The file's size says nothing of lost text: it is a table of ids and numbers, or a PDF beside conversations."""
-
-
-def normalized(name: str) -> str:
-    return name.strip().casefold()
 
 
 def wanted_names(file: Opened) -> list[str]:
@@ -67,16 +65,20 @@ def text_columns(
 
     found = (index for index in map(find, file.text_fields or USUAL_NAMES) if index is not None)
     if file.text_fields:
+        if file.conversations is None and len(file.text_fields) > 1:
+            refuse_rejected(file)
         return list(dict.fromkeys(found))
     column, values = next(found, None), sample()
+    rows = [dict(zip(names, cells, strict=True)) for cells in zip_longest(*values)]
+    refuse_conversations(file, rows or [{name: f"<{name}>" for name in names}])
     metadata = [_is_metadata(name, cells) for name, cells in zip(names, values, strict=True)]
     sizes = [
         0 if is_metadata else text_size(cells) for is_metadata, cells in zip(metadata, values, strict=True)
     ]
     if column is not None:
-        if max(sizes) > _characters(values[column]):
-            larger = names[sizes.index(max(sizes))].strip()
-            file.note(notes.LARGER_COLUMN, f"{larger[:40]!r} holds more text than {names[column].strip()!r}")
+        _count_other_columns(
+            file, rows, names[column], [name for name, size in zip(names, sizes, strict=True) if size]
+        )
         return [column]
 
     strings = [index for index, holds in enumerate(holds_strings) if holds]
@@ -100,7 +102,86 @@ def text_columns(
             "Name the field of text with --text-field. In JSON, a dot reaches a nested one, as in posts.text.",
         )
     file.note(notes.ONLY_COLUMN, repr(names[column].strip()[:40]))
+    _count_other_columns(
+        file, rows, names[column], [name for name, size in zip(names, sizes, strict=True) if size]
+    )
     return [column]
+
+
+def refuse_conversations(file: Opened, values: list[Any]) -> None:
+    """Refuse to read as text what has the structure of conversations, unless a column has them written out."""
+
+    def has_own_text(record: structure.Record) -> bool:
+        texts = [name for name in USUAL_NAMES if isinstance(record.get(name), str)]
+        _, questions, _, answers = structure.layout_of(record)
+        if not texts or texts[0] not in questions + answers:
+            return bool(texts)
+        return all(str(record[name]) in record[texts[0]] for name in questions + answers)
+
+    def is_record(record: structure.Record) -> bool:
+        return structure.is_conversation(record) or has_own_text(record)
+
+    if not file.is_undecided:
+        return
+    records = filter(None, (structure.first_inside(value, is_record) for value in values[:5]))
+    found = [record for record in records if structure.is_preference(record) or not has_own_text(record)]
+    if found or structure.messages_in(values):
+        what = "preferences" if any(map(structure.is_preference, found)) else "conversations"
+        raise NoTextColumn(
+            f"{file.name} holds {what}, which would be lost if it were read as text.",
+            "To tune on its answers, add --conversations. To read one column as text, name it with --text-field.",
+        )
+
+
+def refuse_rejected(file: Opened) -> None:
+    if rejected := [name for name in file.text_fields if meaning_of(name) == "rejected"]:
+        raise OvernightError(
+            f"--text-field {rejected[0]} would teach the model the rejected answers of {file.name}.",
+            "Leave it out. With --conversations, the last column that you name is the answer.",
+        )
+
+
+def _count_other_columns(file: Opened, rows: list[dict[str, Any]], column: str, others: list[str]) -> None:
+    """Say what share of the first rows' text is left out, and refuse if that is most of it."""
+    texts = ["".join(_strings(row[column])) for row in rows]
+    sizes = {}
+    for name in set(others) - {column}:
+        distinct = {str(row[name]): (row[name], text) for row, text in zip(rows, texts, strict=True)}
+        sizes[name] = sum(unread_size(*each) for each in distinct.values())
+    if not any(sizes.values()):
+        return
+    tally = notes.Tally(sum(map(len, texts)), sum(size for name, size in sizes.items() if not is_label(name)))
+    largest = sorted(filter(sizes.get, sizes), key=lambda name: (-sizes[name], name))[:5]
+    share = sum(sizes.values()) / (tally.read + sum(sizes.values()))
+    what = (
+        f"{', '.join(repr(name.strip()[:40]) for name in largest)}, with {max(share, 0.01):.0%} of the text in the"
+        f" first rows beside {column.strip()!r}"
+    )
+    if file.is_undecided and tally.is_mostly_lost:
+        raise NoTextColumn(f"Most of the text of {file.name} would be left out: {what}.", _NAME_IT)
+    file.note(notes.OTHER_TEXT if 4 * tally.lost > tally.read else notes.LITTLE_OTHER_TEXT, what)
+
+
+def is_label(name: str) -> bool:
+    """Tell whether a field only describes the text, as a title or a date does."""
+    return meaning_of(name) in ("label", "speaker", "asker", "time", "group") or bool(
+        _METADATA_NAME.fullmatch(name)
+    )
+
+
+def unread_size(value: Any, read: str) -> int:
+    """Count the characters of prose in `value` that the text which was `read` does not hold too."""
+    prose = [text for text in _strings(value) if _PROSE.search(text) and not _METADATA_VALUE.fullmatch(text)]
+    step = len(prose) // 20 + 1  # Each search may go through a long text.
+    return step * sum(len(text) for text in prose[::step] if text.strip() not in read)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)
 
 
 def joined(cells: Iterable[bytes | None]) -> bytes:
@@ -121,9 +202,7 @@ def text_size(value: Any) -> int:
 
 
 def _characters(value: Any) -> int:
-    if isinstance(value, dict | list):
-        return sum(map(_characters, value.values() if isinstance(value, dict) else value))
-    return len(value) if isinstance(value, str) else 0
+    return sum(map(len, _strings(value)))
 
 
 def _is_metadata(name: str, values: Sequence[Any]) -> bool:

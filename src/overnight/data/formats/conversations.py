@@ -1,61 +1,76 @@
-"""Conversations in any kind of file, recognised by their content. docs/chat.md lists the layouts."""
+"""The conversations in any kind of file. docs/chat.md lists the layouts."""
 
-import ast
-import json
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any, Literal
 
 from overnight.data.conversations import Conversation, as_document
 from overnight.data.documents import PIECE_BYTES, DocumentBatch, batches_of
-from overnight.data.formats import explain_read_errors, kind_by_content, messengers, notes
-from overnight.data.formats.columns import NoTextColumn, normalized, text_size
+from overnight.data.formats import explain_read_errors, kind_in, messengers, notes, structure
+from overnight.data.formats.columns import NoTextColumn, is_label, refuse_rejected, unread_size
 from overnight.data.formats.json_layout import SAMPLE_RECORDS, find_records
-from overnight.data.formats.json_parser import JsonParser
-from overnight.data.formats.kinds import TABLES, kind_of
+from overnight.data.formats.json_parser import JsonParser, Parsed
+from overnight.data.formats.kinds import TABLES
+from overnight.data.formats.names import ROLES, meaning_of, normalized, role_of, truth_of
 from overnight.data.formats.opened import Opened, check_file_signature
 from overnight.data.formats.records import read_records
-from overnight.data.formats.turns import ROLES, Turn, chatgpt_turns, conversation_of, text_in
+from overnight.data.formats.rows import cut, grouped
+from overnight.data.formats.structure import Messages, Record, as_record, is_conversation, layout_of, named
+from overnight.data.formats.turns import Turn, chatgpt_turns, conversation_of, text_in, thoughts_in
 from overnight.errors import OvernightError
 
-_LISTS = ("messages", "conversations", "conversation")
-_QUESTIONS = ("instruction", "prompt", "question", "questions", "query", "problem", "user", "human", "q")
-_INPUTS = ("input", "context")
-_ANSWERS = ("output", "response", "completion", "answer", "answers", "reply", "solution", "assistant", "a")
-_SYSTEMS = ("system", "system_prompt")
-_REASONING = ("reasoning_content", "reasoning", "thinking")
-_KNOWN = [*_LISTS, *_QUESTIONS, *_INPUTS, *_ANSWERS, *_SYSTEMS, "history", "author", "content"]
 _NAME_THEM = "Name both columns, the user's first: --conversations --text-field QUESTION --text-field ANSWER"
 APART = (
     "Give text and conversations apart: `train TEXT --chat CONVERSATIONS` takes one after the other, and"
     " `train CONVERSATIONS --replay TEXT` mixes them."
 )
 _CALCULATION = re.compile(r"<<[^<>=]*=[^<>]*>>")
+# A table's header, below any title, has one of these.
+_KNOWN = """
+    messages conversations conversation history system instruction prompt question questions query problem user human q
+    input context output response completion answer answers reply solution assistant a chosen role author content
+""".split()  # noqa: SIM905
+_LONGEST_TEMPLATE = 400
+_FLAGS = ("learn", "verdict", "skip")
+_ROWS = "Its start"  # The place of a record that was made of all of a table's rows.
+_LONGEST_ARRAY = 200  # A file that is one array of more messages than this is a table of them.
+_JUDGED_AFTER = 1000  # Conversations. A streamed file may never be read to its end.
 
-Record = dict[str, Any]  # Its keys are in lower case.
+_Records = Iterator[tuple[str, Record]]
 
 
 def conversation_batches(file: Opened) -> Iterator[DocumentBatch]:
+    def refuse_losses(taken: int, size: int) -> None:
+        # In a log, most may be said by the others and never answered.
+        if taken and (notes.MESSENGER in file.findings or not file.tally.is_mostly_lost):
+            return
+        problem = (
+            f"Most of the text of {file.name} would be left out."
+            if taken
+            else f"No conversation in {file.name} can be trained on."
+        )
+        causes = (message for message, is_warning in notes.messages({file.name: file.findings}) if is_warning)
+        # A folder can pass over a file only as long as none of it has been handed on.
+        raise (NoTextColumn if size <= PIECE_BYTES else OvernightError)(
+            " ".join([problem, *causes]),
+            "Each conversation needs a turn of the user's, and after it an answer. To choose the columns, give"
+            " --conversations --text-field QUESTION --text-field ANSWER, or for plain text --text-field alone.",
+        )
+
     def documents() -> Iterator[bytes]:
-        taken = 0
+        taken = size = 0
         for document in map(as_document, read_conversations(file)):
-            if len(document) <= PIECE_BYTES:
-                taken += 1
-                yield document
-            else:
+            if len(document) > PIECE_BYTES:
                 file.note(notes.HUGE_CONVERSATION)
-        if not taken:
-            causes = (
-                message for message, is_warning in notes.messages({file.name: file.findings}) if is_warning
-            )
-            raise NoTextColumn(
-                " ".join([f"No conversation in {file.name} can be trained on.", *causes]),
-                "Each needs a turn of the user's, and after it an answer.",
-            )
+                continue
+            taken, size = taken + 1, size + len(document)
+            if taken == _JUDGED_AFTER:
+                refuse_losses(taken, size)
+            yield document
+        refuse_losses(taken, size)
 
     return batches_of(documents())
 
@@ -68,222 +83,291 @@ def read_conversations(file: Opened) -> Iterator[Conversation]:
                 yield conversation
 
 
-def holds(file: Opened) -> Literal["conversations", "log"] | None:
+def holds(file: Opened) -> Literal["conversations", "preferences", "log"] | None:
     """Tell from a file's start whether it could be read as conversations, perhaps with --assistant."""
-    file = replace(file, findings={})
+    file = replace(file, findings={}, tally=notes.Tally(), conversations=True)
     with suppress(OvernightError), explain_read_errors(file):
-        if _kind(file) not in TABLES:
-            return "log" if _kind(file) == "plain" and messengers.is_whatsapp(file) else None
-        for _, record in islice(_records(file), 5):
-            if _logs(record) or ("date" in record and messengers.is_message(record)):
-                return "log"
-            if _is_conversation(record):
-                return "conversations"
+        if (kind := kind_in(file)) not in TABLES:
+            return "log" if kind == "plain" and messengers.is_whatsapp(file) else None
+        for place, record in islice(_records(file, SAMPLE_RECORDS), 5):
+            if is_conversation(record):
+                return "preferences" if structure.is_preference(record) else "conversations"
+            if log := structure.log_in(record):
+                return "log" if place != _ROWS or messengers.is_talk(log) else None
     return None
 
 
-def _kind(file: Opened) -> str:
-    return kind_of(file.name) or kind_by_content(file)
-
-
-def _turn_lists(file: Opened) -> Iterator[tuple[str, list[Turn]]]:
-    if _kind(file) not in TABLES:
-        if _kind(file) != "plain" or not (log := messengers.whatsapp_log(file)):
+def _turn_lists(file: Opened) -> Iterator[tuple[str, Iterable[Turn]]]:
+    if (kind := kind_in(file)) not in TABLES:
+        if kind != "plain" or not (log := messengers.whatsapp_log(file)):
             raise NoTextColumn(
                 f"{file.name} holds no conversations: it is no table, and no log of WhatsApp's.",
                 APART,
             )
-        yield from (("Its start", turns) for turns in messengers.split_logs(file, [log]))
+        yield from ((_ROWS, turns) for turns in messengers.split_logs(file, [log]))
         return
     records = _records(file)
     first = list(islice(records, SAMPLE_RECORDS))
     sample, everything = [record for _, record in first], chain(first, records)
-    if not file.text_fields and not any(map(_is_conversation, sample)):
-        if any(map(_logs, sample)):
-            logs = [messengers.log_of(file, log) for _, record in everything for log in _logs(record)]
-        elif any(map(messengers.is_message, sample)):
-            logs = [messengers.log_of(file, (record for _, record in everything))]
-        else:
+    if not file.text_fields and not any(map(is_conversation, sample)):
+        if not any(map(structure.log_in, sample)):
             raise NoTextColumn(f"{file.name} holds no conversations. {_columns(sample)}", _NAME_THEM)
-        yield from (("Its start", turns) for turns in messengers.split_logs(file, logs))
+        lists = filter(None, (structure.log_in(record) for _, record in everything))
+        groups = (rows for each in lists for rows in grouped(file, list(map(structure.lowered, each))))
+        logs = [messengers.log_of(file, rows) for rows in groups]
+        yield from ((_ROWS, turns) for turns in messengers.split_logs(file, logs))
         return
-    if file.text_fields:
-        names = _named_columns(file, sample)
-        yield from ((place, _pair(file, record, names)) for place, record in everything)
+    columns = _named_columns(file, sample)
+    # A `label` of 0 is no verdict among labels such as 2 or "billing".
+    classes = {name for each in sample for name in named(each, "verdict") if _is_class(each[name])}
+    for place, whole in everything:
+        for record in _parted(file, whole) if len(first) == 1 and not columns else [whole]:
+            if flag := _flag_against(file, record, {*classes, *columns}):
+                file.note(notes.UNWANTED_ANSWER, repr(flag))
+                continue
+            turns = _turns(file, record, columns)
+            is_endless = place == _ROWS and len(record["messages"]) == len(whole["messages"])
+            yield from ((place, each) for each in (cut(turns) if is_endless else [turns]))
+
+
+def _parted(file: Opened, record: Record) -> Iterator[Record]:
+    """A file's only record may hold many conversations: a list for each, or one list with their ids."""
+    if not (lists := layout_of(record).lists) or structure.is_preference(record):
+        yield record
         return
-    _note_other_columns(file, sample)
-    for place, record in everything:
-        if "completion" in record and str(record.get("label")).casefold() == "false":
-            file.note(notes.UNWANTED_ANSWER)  # TRL's unpaired preferences hold bad answers too.
+    rest = {name: each for name, each in record.items() if name not in lists}
+    for name in lists:
+        if speaker := record[name].speaker:
+            yield from (
+                rest | {"messages": Messages(rows, speaker)} for rows in grouped(file, record[name], speaker)
+            )
         else:
-            yield place, _turns(file, record)
+            yield from (rest | as_record(row) for row in record[name])
 
 
-def _records(file: Opened) -> Iterator[tuple[str, Record]]:
-    known = [normalized(name) for name in file.text_fields] or _KNOWN
-    if _kind(file) != "json":
-        return ((place, _with_lists(record)) for place, record in read_records(file, known))
-    check_file_signature(file.name, file.start(), may_be_markup=False)
-    return ((place, _lowered(value)) for place, value in _json_records(file, known))
+def _records(file: Opened, most_rows: int | None = None) -> _Records:
+    """Yield the records with their places. Rows that are single messages make one record, of `most_rows`."""
+    fields = [normalized(name) for name in file.text_fields]
+    if kind_in(file) == "json":
+        check_file_signature(file.name, file.start(), may_be_markup=False)
+        return _json_records(file, fields, most_rows)
+    rows = read_records(file, fields or _KNOWN)
+    return _as_records(file, rows, most_rows)
 
 
-def _json_records(file: Opened, known: list[str]) -> Iterator[tuple[str, Any]]:
-    """The search for text would take a list of messages for the records, so known layouts come first."""
+def _as_records(file: Opened, rows: Iterator[tuple[str, Any]], most_rows: int | None) -> _Records:
+    first = list(islice(rows, SAMPLE_RECORDS))
+    if not file.text_fields and _are_single_messages([row for _, row in first]):
+        yield _ROWS, as_record({"messages": [row for _, row in islice(chain(first, rows), most_rows)]})
+    else:
+        yield from ((place, as_record(row)) for place, row in chain(first, rows))
 
-    def is_record(value: Any) -> bool:
-        record = _lowered(value)
-        named = file.text_fields and all(isinstance(record.get(name), str | float) for name in known)
-        return bool(named or _is_conversation(record) or _logs(record))
+
+def _are_single_messages(rows: list[Any]) -> bool:
+    if any(isinstance(row, dict) and _is_record(as_record(row)) for row in rows[:5]):
+        return False
+    return bool(structure.messages_in(rows)) or any(map(structure.is_logged_message, rows[:5]))
+
+
+def _is_record(record: Record) -> bool:
+    return is_conversation(record) or structure.log_in(record) is not None
+
+
+def _json_records(file: Opened, fields: list[str], most_rows: int | None) -> _Records:
+    def is_record(record: Record) -> bool:
+        if not fields:
+            return _is_record(record)
+        return isinstance(record.get(fields[0]), str | float | Messages) and fields[-1] in record
+
+    def unwrapped(value: Any, key: str, shared: Record) -> Iterator[Record]:
+        """What a wrapper says of its records, such as their system prompt, holds for each."""
+        if is_record(record := as_record(value)):
+            yield shared | record
+        elif structure.first_inside(value, is_record) and meaning_of(key) != "rejected":
+            own = {name: each for name, each in record.items() if meaning_of(name) in ("system", *_FLAGS)}
+            for name, each in structure.children(value):
+                if name not in own:
+                    yield from unwrapped(each, name, shared | own)
+        elif key:
+            _leave_out(file, {key: value}, [])
+        else:
+            yield record or {"": value}
 
     values = JsonParser(file).values()
-    first = list(islice(values, 5))
-    if any(is_record(parsed.value) for parsed in first):
-        return ((f"Line {parsed.line}", parsed.as_written()) for parsed in chain(first, values))
-    if len(first) == 1 and isinstance(first[0].value, dict):
-        lists = [each for each in first[0].as_written().values() if isinstance(each, list)]
-        if wrapped := [each for each in lists if any(map(is_record, each[:5]))]:
-            return ((f"Record {number}", value) for number, value in enumerate(chain(*wrapped), 1))
-    return find_records(file, known)[1]
+    first = list(islice(values, 20))
+    everything = chain(first, values)
+    if not fields and _are_single_messages([parsed.value for parsed in first]):
+        return _arrays(everything, most_rows)
+    lone = first[0].value if len(first) == 1 and isinstance(first[0].value, dict) else {}
+    if any(is_record(as_record(row)) for row in structure.transposed(lone)[:5]) and not is_record(
+        as_record(lone)
+    ):
+        rows = enumerate(structure.transposed(first[0].as_written()), 1)
+        return ((f"Row {number}", as_record(row)) for number, row in rows)
+    if not any(structure.first_inside(parsed.value, is_record) for parsed in first[:5]):
+        return _as_records(file, find_records(file, fields or _KNOWN)[1], most_rows)
+    if lone and not is_record(as_record(lone)):
+        inside = enumerate(unwrapped(first[0].as_written(), "", {}), 1)
+        return ((f"Record {number}", record) for number, record in inside)
+    return (
+        (f"Line {parsed.line}", record)
+        for parsed in everything
+        for record in unwrapped(parsed.as_written(), "", {})
+    )
 
 
-def _lowered(value: Any) -> Record:
-    return {normalized(key): each for key, each in value.items()} if isinstance(value, dict) else {}
+def _arrays(values: Iterable[Parsed], most_rows: int | None) -> _Records:
+    """Each array of messages is a conversation."""
+    for number, group in groupby(values, lambda parsed: parsed.array):
+        rows = list(islice(group, most_rows))
+        is_table = not number or (number == 1 and len(rows) > _LONGEST_ARRAY)
+        place = _ROWS if is_table else f"Line {rows[0].line}"
+        yield place, as_record({"messages": [parsed.as_written() for parsed in rows]})
+        if len(rows) == most_rows:
+            return
 
 
-def _with_lists(record: Record) -> Record:
-    """A table's cell may spell a list of messages, in JSON or as pandas prints it."""
-    for name, cell in record.items():
-        if isinstance(cell, str) and re.match(r"""\s*\[\s*\{\s*["']""", cell):
-            record[name] = messages if _are_messages(messages := _spelled_list(cell)) else cell
-    return record
+def _is_class(label: Any) -> bool:
+    return label not in (None, "") and truth_of(label) is None
 
 
-def _spelled_list(cell: str) -> Any:
-    """Return the list that the cell spells, or else the cell."""
-    for parse in (json.loads, ast.literal_eval) if cell.lstrip().startswith("[") else ():
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return parse(cell.strip())
-    return cell
+def _flag_against(file: Opened, fields: Record, ignored: Iterable[str] = ()) -> str | None:
+    """Return the name of a field which says that a record or a message is not to be learned."""
+    for name, value in fields.items():
+        if (meaning := meaning_of(name)) in ("chosen", "rejected"):
+            is_flag = isinstance(value, bool) or (meaning == "rejected" and not named(fields, "chosen"))
+            meaning = ("verdict" if meaning == "chosen" else "skip") if is_flag else ""
+        if meaning not in _FLAGS or name in ignored or (truth := truth_of(value)) is None:
+            continue
+        if name == "mask" and str(value)[0].isdigit():
+            raise OvernightError(
+                f"In {file.name}, a `mask` of {value} could mean that an answer is learned, or that it is not.",
+                "Rename it: `weight` if 1 means learned, or `masked` if 1 means left out.",
+            )
+        if truth == (meaning == "skip"):
+            return name
+    return None
 
 
-def _are_messages(value: Any) -> bool:
-    keys = _lowered(value[0]).keys() if isinstance(value, list) and value else set()
-    return "role" in keys or ("from" in keys and not messengers.is_message(value[0]))
-
-
-def _logs(record: Record) -> list[list[Any]]:
-    """Return the logs in an export of one chat, or in Telegram's of a whole account."""
-    chats = _lowered(record.get("chats")).get("list")
-    lists = (_lowered(chat).get("messages") for chat in (chats if isinstance(chats, list) else [record]))
-    return [each for each in lists if isinstance(each, list) and any(map(messengers.is_message, each[:5]))]
-
-
-def _is_conversation(record: Record) -> bool:
-    def has(names: tuple[str, ...]) -> bool:
-        values = (record.get(name) for name in names)
-        return any(isinstance(value, str | int | float) or _are_messages(value) for value in values)
-
-    is_pair = has((*_QUESTIONS, "input")) and has(_ANSWERS)
-    return _is_tree(record) or is_pair or _list_column(record) is not None
-
-
-def _is_tree(record: Record) -> bool:
-    return isinstance(record.get("mapping"), dict) and "current_node" in record
-
-
-def _list_column(record: Record) -> str | None:
-    return next((name for name in _LISTS if _are_messages(record.get(name))), None)
-
-
-def _turns(file: Opened, record: Record) -> list[Turn]:
-    if _is_tree(record):
+def _turns(file: Opened, record: Record, columns: list[str]) -> list[Turn]:
+    """Take the conversation out of a record, and count what is left."""
+    if structure.is_tree(record):
         return list(chatgpt_turns(file, record))
-    if listed := _list_column(record):
-        return _system(file, record) + _listed_turns(file, record[listed])
-    return _pair(file, record, _pair_columns(file, record))
+    columns, rest = columns or _chosen_columns(file, record), dict(record)
+    thoughts = [rest.pop(name, None) for name in columns[1:-1] if meaning_of(name) == "reasoning"]
+    asked, reply = [rest.pop(name) for name in columns[:-1] if name in rest], rest.pop(columns[-1], None)
+    turns = [Turn("system", text_in(file, rest.pop(name)).strip()) for name in named(rest, "system")]
+    for name in named(rest, "history"):
+        turns += _side(file, "", rest.pop(name)) if isinstance(rest[name], Messages) else []
+    # Earlier answers in a prompt are there to be read, and may be the very ones that the last corrects.
+    prompt = [turn._replace(learned=False) for each in asked for turn in _side(file, "user", each)]
+    answer = _side(file, "assistant", reply)
+    if isinstance(reply, Messages) and prompt:
+        prompt, answer = _without_repeats(prompt, answer)
+    if structure.is_preference(record):
+        file.note(notes.REJECTED)
+        rest = {name: each for name, each in rest.items() if meaning_of(name) != "rejected"}
+        # Only the last answer was judged.
+        turns, answer = _unlearned(turns), _unlearned(answer[:-1]) + answer[-1:]
+    if answer and role_of(answer[-1].speaker) == "assistant" and not answer[-1].reasoning:
+        thoughts += [rest.pop(name) for name in named(rest, "reasoning")]
+        answer[-1] = (
+            answer[-1]._replace(reasoning=text_in(file, thoughts).strip()) if thoughts else answer[-1]
+        )
+    turns += prompt + answer
+    _leave_out(file, rest, turns)
+    return turns
 
 
-def _pair_columns(file: Opened, record: Record) -> list[str]:
-    """Return the user's columns, and then the assistant's."""
-    questions, answers = ([name for name in names if name in record] for names in (_QUESTIONS, _ANSWERS))
-    if "user" in questions and (len(questions) > 1 or ("input" in record and "assistant" not in record)):
-        questions.remove("user")  # It says who asked.
+def _without_repeats(prompt: list[Turn], answer: list[Turn]) -> tuple[list[Turn], list[Turn]]:
+    """A list of messages in the answer's column may begin with the prompt again."""
+    texts = [turn.text.strip() for turn in answer]
+    if any(turn.text.strip() not in texts for turn in prompt if role_of(turn.speaker) != "system"):
+        return prompt, answer
+    known = {turn.text.strip() for turn in prompt}
+    earlier = [turn._replace(learned=turn.learned and turn.text.strip() not in known) for turn in answer[:-1]]
+    return [turn for turn in prompt if turn.text.strip() not in texts], earlier + answer[-1:]
+
+
+def _unlearned(turns: list[Turn]) -> list[Turn]:
+    return [turn._replace(learned=False) for turn in turns]
+
+
+def _chosen_columns(file: Opened, record: Record) -> list[str]:
+    """Return the user's columns, and then the assistant's. One alone holds the whole conversation."""
+    lists, questions, inputs, answers = layout_of(record)
+    if len(lists) == 1:
+        messages = record[lists[0]]
+        is_open = messages.speaker and role_of(messages[-1].get(messages.speaker)) == "user"
+        if not (answers and (is_open or structure.is_preference(record))):
+            return lists
+        questions, inputs = lists, []
     if "a" in answers and "b" in record:
         raise NoTextColumn(f"In {file.name}, 'a' and 'b' look like choices, not like an answer.", _NAME_THEM)
-    if len(questions) > 1 or len(answers) > 1:
-        doubtful = " or ".join(map(repr, questions if len(questions) > 1 else answers))
-        whose = "user" if len(questions) > 1 else "assistant"
-        raise NoTextColumn(f"In {file.name}, {doubtful} could be the {whose}'s text.", _NAME_THEM)
-    return [*questions, *(name for name in _INPUTS if name in record), answers[0] if answers else ""]
+    for names, whose in [(lists, "conversation"), (questions, "user's text"), (answers, "assistant's text")]:
+        if len(names) > 1:
+            raise NoTextColumn(
+                f"In {file.name}, {' or '.join(map(repr, names))} could be the {whose}.", _NAME_THEM
+            )
+    asked = sorted(questions + inputs, key=lambda name: not isinstance(record[name], Messages))
+    return [*asked, answers[0] if answers else " "]
 
 
-def _note_other_columns(file: Opened, sample: list[Record]) -> None:
-    """A column that rivals the questions in size, such as their choices, may be needed to answer them."""
-    asked, sizes = 0, Counter[str]()
-    for record in sample:
-        if _is_conversation(record) and not _is_tree(record):
-            # Beside a list of messages, `prompt` repeats the first.
-            listed = _list_column(record)
-            read = [listed, "prompt"] if listed else [*_pair_columns(file, record), "history"]
-            asked += text_size(record[read[0]])
-            others = (name for name in record if name not in (*read, *_SYSTEMS, "text"))
-            sizes.update({name: text_size(record[name]) for name in others})
-    if large := [name for name, size in sizes.items() if 2 * size > asked]:
-        file.note(notes.OTHER_COLUMN, repr(large[0][:40]))
+def _side(file: Opened, role: str, value: Any) -> list[Turn]:
+    if isinstance(value, Messages):
+        if value.speaker:
+            return [turn for message in value for turn in _message_turns(file, message, value.speaker)]
+        pairs = ((_turns(file, pair, []), _flag_against(file, pair)) for pair in value)
+        return [turn for turns, flag in pairs for turn in (_unlearned(turns) if flag else turns)]
+    text = text_in(file, value).strip()
+    if role == "assistant" and "\n#### " in text and _CALCULATION.search(text):
+        file.note(notes.CALCULATIONS)
+        text = _CALCULATION.sub("", text)
+    return [Turn(role, text)] if text else []
 
 
-def _pair(file: Opened, record: Record, columns: list[str]) -> list[Turn]:
-    *questions, answer = columns
-    rest = {name: value for name, value in record.items() if name not in columns}
-    turns = _system(file, rest) + _history(file, rest.get("history"))
-    for role, name in [*(("user", name) for name in questions), ("assistant", answer)]:
-        if _are_messages(value := record.get(name)):
-            turns += _listed_turns(file, record[name])
-        elif text := text_in(file, value).strip():
-            if role == "assistant" and "\n#### " in text and _CALCULATION.search(text):
-                file.note(notes.CALCULATIONS)
-                text = _CALCULATION.sub("", text)
-            turns.append(Turn(role, text))
-    return turns
+def _message_turns(file: Opened, message: Record, speaker_key: str) -> list[Turn]:
+    rest = dict(message)
+    speaker = rest.pop(speaker_key, None)
+    speaker = str((speaker.get("role") if isinstance(speaker, dict) else speaker) or "")
+    if file.assistant and normalized(speaker) not in ROLES:  # The turns go by people's names.
+        file.note(notes.MESSENGER, repr(file.assistant))
+        speaker = "assistant" if normalized(speaker) == normalized(file.assistant) else "user"
+    if len(rest) == 1 and isinstance(text := rest.get("content"), str):
+        return [Turn(speaker, text)]
+    thoughts = [rest.pop(name) for name in named(rest, "reasoning")]
+    is_call = any([rest.pop("tool_calls", None), rest.pop("function_call", None)])
+    learned = role_of(speaker) != "assistant" or not _flag_against(file, message)
+    keys = sorted(named(rest, "text"), key=lambda key: (not rest[key], key != "content"))
+    keys = keys or sorted(
+        (key for key in rest if not is_label(key) and meaning_of(key) not in _FLAGS),
+        key=lambda key: (-unread_size(rest[key], ""), -len(str(rest[key]))),
+    )
+    content, inner = thoughts_in(rest.pop(keys[0]) if keys else None)
+    text, reasoning = text_in(file, content), text_in(file, list(filter(None, thoughts + inner))).strip()
+    if message.get("channel") == "analysis":
+        text, reasoning = "", text
+    turns = [Turn(speaker, text, learned, reasoning)] if text.strip() or reasoning or not is_call else []
+    for name, each in rest.items():
+        if not is_label(name) and (size := unread_size(each, f"{reasoning}\n{text}")):
+            file.note(notes.MESSAGE_FIELD, repr(name[:40]), size)
+    return turns + [Turn("tool", "")] * is_call
 
 
-def _history(file: Opened, history: Any) -> list[Turn]:
-    """Read the earlier exchanges: messages, or LLaMA-Factory's pairs."""
-    history = _spelled_list(history) if isinstance(history, str) else history
-    if _are_messages(history):
-        return _listed_turns(file, history)
-    turns = []
-    for pair in history if isinstance(history, list) else [history]:
-        if isinstance(pair, list | tuple) and len(pair) == 2:
-            turns += [Turn("user", text_in(file, pair[0])), Turn("assistant", text_in(file, pair[1]))]
-        elif text_in(file, pair).strip():
-            file.note(notes.OTHER_COLUMN, "'history'")
-    return turns
-
-
-def _system(file: Opened, record: Record) -> list[Turn]:
-    return [Turn("system", text_in(file, record[name]).strip()) for name in _SYSTEMS if name in record]
-
-
-def _listed_turns(file: Opened, messages: list[Any]) -> list[Turn]:
-    turns = []
-    for message in map(_lowered, messages):
-        speaker = str(message.get("role") or message.get("from") or "")
-        if file.assistant and normalized(speaker) not in ROLES:  # The turns go by people's names.
-            file.note(notes.MESSENGER, repr(file.assistant))
-            speaker = "assistant" if normalized(speaker) == normalized(file.assistant) else "user"
-        contents = (
-            message[key] for key in ("content", "value", "text", "parts") if message.get(key) is not None
-        )
-        text = text_in(file, next(contents, None))
-        if any(message.get(key) for key in _REASONING):
-            file.note(notes.REASONING)
-        is_call = bool(message.get("tool_calls") or message.get("function_call"))
-        if text.strip() or not is_call:
-            turns.append(Turn(speaker, text, message.get("weight") not in (0, "0", "0.0")))
-        if is_call:
-            turns.append(Turn("tool", ""))
-    return turns
+def _leave_out(file: Opened, fields: Record, turns: list[Turn]) -> None:
+    """Count the text of fields that are not read. That of a field which only repeats the turns is not lost."""
+    read = "\n".join(turn.text for turn in turns) if fields else ""
+    for name, value in fields.items():
+        if not (size := unread_size(value, read)):
+            continue
+        is_near = isinstance(value, str) and len(turns) > 1 and size < len(read) + _LONGEST_TEMPLATE
+        if is_near and turns[0].text in value and turns[-1].text in value:
+            continue  # It is the conversation in some template, as Alpaca's `text` is.
+        if file.text_fields or is_label(name) or meaning_of(name) == "rejected":
+            file.note(notes.OTHER_FIELDS, repr(name[:40]), size)
+        else:
+            file.note(notes.OTHER_COLUMN, repr(name[:40]), size)
+            file.tally.lost += size
 
 
 def _named_columns(file: Opened, sample: list[Record]) -> list[str]:
@@ -293,7 +377,8 @@ def _named_columns(file: Opened, sample: list[Record]) -> list[str]:
             raise NoTextColumn(f"--text-field names {name!r} twice.", _NAME_THEM)
         if not any(name in record for record in sample):
             raise NoTextColumn(f"{file.name} has no column {name!r}. {_columns(sample)}", _NAME_THEM)
-    if len(names) == 1 and not any(_are_messages(record.get(names[0])) for record in sample):
+    refuse_rejected(file)
+    if len(names) == 1 and not any(isinstance(record.get(names[0]), Messages) for record in sample):
         raise NoTextColumn(f"The column {names[0]!r} of {file.name} holds no lists of messages.", _NAME_THEM)
     return names
 

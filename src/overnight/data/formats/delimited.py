@@ -11,7 +11,8 @@ from typing import Any
 
 from overnight.data.documents import DocumentBatch, batches_of
 from overnight.data.formats import notes
-from overnight.data.formats.columns import NoTextColumn, joined, normalized, text_columns, wanted_names
+from overnight.data.formats.columns import NoTextColumn, joined, text_columns, wanted_names
+from overnight.data.formats.names import normalized
 from overnight.data.formats.opened import MAX_RECORD, Opened
 from overnight.data.formats.quoting import RowReader
 from overnight.errors import OvernightError
@@ -19,6 +20,8 @@ from overnight.errors import OvernightError
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"
 _SAMPLE_ROWS = 60
+_NAME = re.compile(r"[^\W\d][\w .#/()-]{0,38}(?<![.])")
+_RUNS_ON = re.compile(r" \S")
 _NUMBER = re.compile(r"[-+]?[\d.,' ]*\d([eE][-+]?\d+)?%?|true|false|nan|null|n/a|", re.I)
 
 
@@ -42,7 +45,9 @@ class _Layout:
                 return number
             if _filled(row) >= widest > 2:
                 break
-        return first_full
+        # Where most rows have too many cells, the first of them is full, and the header above it is not.
+        named_rows = (number for number in range(first_full, -1, -1) if _are_names(self.rows[number]))
+        return next(named_rows, first_full)
 
     def _is_data(self, row: list[str], column: int) -> bool:
         """Tell whether a cell that says "text" is a value: one among numbers or prose, or in several rows."""
@@ -54,7 +59,14 @@ def read_delimited(file: Opened) -> Iterator[DocumentBatch]:
     header, first_rows, rows = delimited_rows(file, wanted_names(file))
     if not header:
         return iter(())
-    columns = _text_columns(file, header, first_rows)
+    try:
+        columns = _text_columns(file, header, first_rows)
+    except NoTextColumn:
+        try:  # A row that cannot be read is the first thing to put right.
+            list(islice(rows, _SAMPLE_ROWS))
+        except OvernightError as error:
+            raise NoTextColumn(error.cause, error.remedy) from None
+        raise
     if len(columns) == 1:
         (column,) = columns
         texts = (row[column].encode() if column < len(row) else None for _, row in rows)
@@ -95,8 +107,9 @@ def _rows_below(
                     file.note(notes.REPEATED_HEADER, f"line {reader.line}")
                 below_header = True
             elif below_header and row:
-                if len(row) > len(header) and _filled(row[len(header) :]):
-                    raise csv.Error(f"it has {len(row)} cells, and the header {len(header)}")
+                # A spreadsheet that saves a sentence cut at its comma gives the header an empty cell too.
+                if len(row) > width and (_filled(row[len(header) :]) or _RUNS_ON.match(row[width])):
+                    raise csv.Error(f"it has {len(row)} cells, and the header {width}")
                 if len(row) < width and _filled(row):
                     file.note(notes.SHORT_ROW, f"line {reader.line}")
                 yield reader.line, row
@@ -142,7 +155,8 @@ def _find_layout(sample: list[str], wanted: list[str]) -> _Layout:
         header, body = layout.rows[number], layout.rows[number:]
         named = any(normalized(cell) in wanted for cell in header)
         if layout.dialect["delimiter"] == _ONE_COLUMN:
-            return named, False, 0.75
+            is_split = not named and any(_are_names(header[0].split(each)) for each in _DELIMITERS)
+            return named, False, 0 if is_split else 0.75
         regular = sum(len(row) == len(header) for row in body) / len(layout.rows) if len(header) > 1 else 0
         return named, named and len(header) > 1, regular
 
@@ -177,14 +191,23 @@ def _text_columns(file: Opened, header: list[str], rows: list[list[str]]) -> lis
             f"{file.name} seems to have no header: its first row begins {header[0][:40]!r}.",
             "Add a row of column names, with `text` above the text, or `question` and `answer` above those.",
         )
-    cells = [[row[n] for row in rows if n < len(row) and not _is_number(row[n])] for n in range(len(header))]
-    return text_columns(file, header, named if any(named) else list(map(bool, cells)), lambda: cells)
+    cells = [
+        [None if n >= len(row) or _is_number(row[n]) else row[n] for row in rows] for n in range(len(header))
+    ]
+    return text_columns(file, header, named if any(named) else list(map(any, cells)), lambda: cells)
 
 
 def _may_be_header(row: list[str]) -> bool:
     return not any(
         len(name) > 40 or len(name.split()) > 4 or _is_number(name) for name in row if name.strip()
     )
+
+
+def _are_names(row: list[str]) -> bool:
+    """Tell whether a row is plainly a header. In a sentence, only the commas that cut it have a space behind."""
+    names = [name for name in row if name.strip()]
+    is_spaced_alike = len({name.startswith(" ") for name in names[1:]}) == 1
+    return is_spaced_alike and _may_be_header(row) and all(_NAME.fullmatch(name.strip()) for name in names)
 
 
 def _is_number(cell: str) -> bool:

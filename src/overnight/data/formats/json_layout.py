@@ -9,9 +9,10 @@ from itertools import chain, islice
 from typing import Any
 
 from overnight.data.formats import notes
-from overnight.data.formats.columns import normalized, text_size
+from overnight.data.formats.columns import NoTextColumn, is_label, refuse_conversations, text_size
 from overnight.data.formats.json_parser import JsonParser, Parsed
 from overnight.data.formats.json_text import text_of
+from overnight.data.formats.names import normalized
 from overnight.data.formats.opened import Opened
 
 SAMPLE_RECORDS, SAMPLE_BYTES = 100, 1_000_000
@@ -55,7 +56,7 @@ class _Table:
 
     @property
     def text_field(self) -> str:
-        name = (self.named or self.prose or self.unnamed).most_common(1)[0][0]
+        name = max(sizes := self.named or self.prose or self.unnamed, key=sizes.__getitem__, default="")
         return ".".join(filter(None, [*self.path, name]))
 
 
@@ -68,7 +69,8 @@ def find_records(
     """
     values = JsonParser(file).values()
     first = _first_values(values)
-    is_lone = len(first) == 1 and not first[0].in_array and isinstance(first[0].value, dict)
+    refuse_conversations(file, [parsed.value for parsed in first])
+    is_lone = len(first) == 1 and not first[0].array and isinstance(first[0].value, dict)
     if is_lone and prefer_outer:
         is_lone = not any(normalized(key) in wanted for key in first[0].value)
     prefixes, names = zip(*(name.rpartition(".")[::2] for name in wanted), strict=True)
@@ -132,6 +134,17 @@ def _choose(file: Opened, tables: dict[KeyPath, _Table], is_lone: bool) -> KeyPa
     ]
     if beside and (best.path or best.named):
         largest = max(beside, key=lambda table: table.size)
+        tally = notes.Tally(
+            best.size,
+            sum(table.size for table in beside if not is_label(table.text_field.rpartition(".")[2])),
+        )
+        if file.is_undecided and tally.is_mostly_lost:
+            raise NoTextColumn(
+                f"Most of the text of {file.name} would be left out: {tally.lost:,} characters, beside"
+                f" {tally.read:,} in {best.text_field!r}.",
+                f"Choose with --text-field {shlex.quote(best.text_field)}"
+                f" or --text-field {shlex.quote(largest.text_field)}",
+            )
         file.note(notes.BESIDE_RECORDS, shlex.quote(largest.text_field), sum(table.size for table in beside))
     return best.path
 
@@ -151,8 +164,13 @@ class _Survey:
         table.is_list |= in_list or rows is not None
         for record in elements if rows is None else rows:
             self._measure(table, record)
+        # The columns of a table have been measured with its rows.
+        is_split = rows and {"columns", "data"} <= value.keys()
+        measured = value if is_split else rows[0] if rows and table.named else ()
         for element in elements:
             for key, inner in element.items() if isinstance(element, dict) else ():
+                if key in measured:
+                    continue
                 if isinstance(inner, dict | list) and not self._is_own_text(element, key, inner, in_list):
                     self._add(inner, (*path, normalized(key)), in_list)
 

@@ -29,7 +29,7 @@ class Parsed(NamedTuple):
     line: int
     value: Any  # Every number in it is a float.
     source: str
-    in_array: bool
+    array: int  # Which of the arrays at the top of the file it is in, from 1. Outside them, 0.
 
     def as_written(self) -> Any:
         """Parse the value again, with each number as the string that spells it."""
@@ -96,13 +96,14 @@ class JsonParser:
 
     def values(self) -> Iterator[Parsed]:
         """Yield the values that follow each other in the file. An array at the top gives its elements."""
+        arrays = 0
         while start := self._peek():
             if start != "[":
-                yield self._value(in_array=False)
+                yield self._value(0)
                 continue
-            self._position += 1
+            self._position, arrays = self._position + 1, arrays + 1
             while self._peek() != "]":
-                yield self._value(in_array=True)
+                yield self._value(arrays)
                 if self._peek() not in (",", "]"):
                     raise self._broken("the array needs a comma or a closing bracket")
                 self._position += self._peek() == ","
@@ -116,7 +117,7 @@ class JsonParser:
         self._advance(found.start())
         return found.group()
 
-    def _value(self, *, in_array: bool) -> Parsed:
+    def _value(self, array: int) -> Parsed:
         while True:
             try:
                 value, end = self._decoder.raw_decode(self._text, self._position)
@@ -136,7 +137,7 @@ class JsonParser:
                     raise self._broken(problem) from None
         while self._overwritten:
             self._file.note(notes.REPEATED_KEY, f"{self._overwritten.pop()[:40]!r} from line {self._line} on")
-        parsed = Parsed(self._line, value, self._text[self._position : end], in_array)
+        parsed = Parsed(self._line, value, self._text[self._position : end], array)
         if parsed.source.count("[") + parsed.source.count("{") > MAX_NESTING and _too_deep(value):
             raise self._nested()
         self._advance(end)

@@ -7,15 +7,37 @@ from typing import Any
 
 from overnight.data.documents import DocumentBatch, batches_of
 from overnight.data.formats import notes
-from overnight.data.formats.columns import NoTextColumn, joined, normalized, text_columns, wanted_names
+from overnight.data.formats.columns import (
+    NoTextColumn,
+    is_label,
+    joined,
+    text_columns,
+    unread_size,
+    wanted_names,
+)
 from overnight.data.formats.json_layout import SAMPLE_BYTES, SAMPLE_RECORDS, find_records
 from overnight.data.formats.json_text import text_of
+from overnight.data.formats.names import normalized
 from overnight.data.formats.opened import Opened
 from overnight.errors import OvernightError
 
 
 def read_json(file: Opened) -> Iterator[DocumentBatch]:
-    return batches_of(file.non_empty(_texts(file)))
+    for number, batch in enumerate(batches_of(file.non_empty(_texts(file)))):
+        file.tally.read += batch.size
+        if not number:  # A folder can pass over a file only as long as none of it has been handed on.
+            _refuse_losses(file, NoTextColumn)
+        yield batch
+    _refuse_losses(file, OvernightError if file.tally.read else NoTextColumn)
+
+
+def _refuse_losses(file: Opened, fault: type[OvernightError]) -> None:
+    if file.is_undecided and file.tally.is_mostly_lost:
+        raise fault(
+            f"Most of the text of {file.name} would be left out: later records have theirs under another name,"
+            f" such as {file.findings[notes.WITHOUT_COLUMN][1]}.",
+            "Give the text one name in all records, or choose a field with --text-field.",
+        )
 
 
 def _texts(file: Opened) -> Iterator[bytes | None]:
@@ -29,9 +51,18 @@ def _texts(file: Opened) -> Iterator[bytes | None]:
                 raise _not_text(file, place, record, bool(keys))
             yield _encoded(file, place, record, bool(keys))
         elif len(keys := keys or _text_keys(file, [record])) == 1:
-            yield _encoded(file, place, _field(record, keys[0]), True)
+            if not (text := _encoded(file, place, _field(record, keys[0]), True)):
+                _count_other_fields(file, record)
+            yield text
         else:
             yield joined(_encoded(file, place, _field(record, key), True) for key in keys)
+
+
+def _count_other_fields(file: Opened, record: dict[str, Any]) -> None:
+    for name, value in record.items():
+        if not (file.text_fields or is_label(name)) and (size := unread_size(value, "")):
+            file.note(notes.WITHOUT_COLUMN, repr(name[:40]), size)
+            file.tally.lost += size
 
 
 def _first_records(records: Iterator[tuple[str, Any]]) -> list[tuple[str, Any]]:
@@ -51,9 +82,11 @@ def _text_keys(file: Opened, records: list[dict[str, Any]]) -> list[str]:
     # One name in two spellings is one column, unless a single record has both.
     distinct = all(len(set(map(normalized, record))) == len(record) for record in records)
     columns: dict[str, tuple[str, list[Any]]] = {}
-    for record in records:
+    for number, record in enumerate(records):
         for key, value in record.items():
-            columns.setdefault(normalized(key) if distinct else key, (key, []))[1].append(value)
+            if (name := normalized(key) if distinct else key) not in columns:
+                columns[name] = key, [None] * len(records)
+            columns[name][1][number] = value
 
     def holds_strings(name: str, values: list[Any]) -> bool:
         if normalized(name) not in wanted_names(file):

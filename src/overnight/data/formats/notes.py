@@ -1,6 +1,7 @@
 """What readers tell the user: the choices that they made, and the text that they dropped, joined or changed."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from overnight.units import format_amount
@@ -9,6 +10,18 @@ from overnight.units import format_amount
 class Note(NamedTuple):
     template: str
     is_warning: bool = True
+
+
+@dataclass
+class Tally:
+    """The characters of a file's text that were read, and those that nobody asked to have left out."""
+
+    read: int = 0
+    lost: int = 0
+
+    @property
+    def is_mostly_lost(self) -> bool:
+        return self.lost > max(self.read, 200)  # Less may be a title.
 
 
 Findings = dict[Note, tuple[int, str]]  # How often each note applied to a file, and its first example.
@@ -39,7 +52,12 @@ JOINED_ROWS = Note(
     " If a quotation mark there belongs to the text, those rows became one document: quote that cell,"
     " and double the marks inside it."
 )
-LARGER_COLUMN = Note("In {where}, {example}, and is left out. Name the columns to read with --text-field.")
+OTHER_TEXT = Note("Left out of {where}: {example}. Name the columns to read with --text-field.")
+LITTLE_OTHER_TEXT = Note("Left out of {where}: {example}.", is_warning=False)
+WITHOUT_COLUMN = Note(
+    "Left out {count:,} character{s} in records of {where} that have their text under another name, such as"
+    " {example}."
+)
 BESIDE_RECORDS = Note(
     "Left out {count:,} character{s} of text beside the records of {where}."
     " To read the largest part of that instead, give --text-field {example}"
@@ -69,17 +87,25 @@ MIXED_WEIGHTS = Note(
     " such a one would be learned."
 )
 UNWANTED_ANSWER = Note(
-    "Skipped {count:,} completion{s} whose `label` is false in {where}. To keep them,"
-    " name the columns with --text-field, and add --conversations."
+    "Skipped {count:,} record{s} in {where} whose {example} marks them as not to be learned. If it means"
+    " something else, rename it."
 )
-REASONING = Note("Left out the separate reasoning of {count:,} message{s} in {where}.")
+REJECTED = Note("Left out {count:,} rejected answer{s} in {where}.", is_warning=False)
+REASONING = Note("Left out {count:,} piece{s} of reasoning that no answer follows in {where}.")
+CITATIONS = Note("Left out ChatGPT's citation markers in {count:,} message{s} of {where}.", is_warning=False)
+MESSAGE_FIELD = Note(
+    "Left out {count:,} character{s} in other fields of the messages in {where}, such as {example}."
+)
+OTHER_FIELDS = Note(
+    "Left out {count:,} character{s} in other columns of {where}, such as {example}.", is_warning=False
+)
 OBJECT = Note(
     "Left out {count:,} object{s} in {where} that stood in the place of text. To keep one, write it as a string."
 )
 HUGE_CONVERSATION = Note("Skipped {count:,} conversation{s} of over a megabyte in {where}.")
 OTHER_COLUMN = Note(
-    "The column {example} of {where} is left out. If the user's turn needs it, name the user's columns and"
-    " then the assistant's with --text-field, and add --conversations."
+    "Left out {count:,} character{s} in other columns of {where}, such as {example}. If the user's turn needs them,"
+    " name the user's columns and then the assistant's with --text-field, and add --conversations."
 )
 CALCULATIONS = Note("Left out the <<calculations>> of {count:,} answer{s} in {where}.", is_warning=False)
 MESSENGER = Note("In {where}, {example} is the assistant and everyone else the user.", is_warning=False)

@@ -11,12 +11,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from overnight.data.formats import notes
-from overnight.data.formats.kinds import TABLES, is_binary_document, kind_of, not_text
+from overnight.data.formats.kinds import TABLES, is_binary_document, kind_of, not_text, suffix_of
 from overnight.data.parallel import Workers
 from overnight.errors import OvernightError
 
 MAX_RECORD = 100_000_000
 _CHUNK_BYTES = 1 << 20
+_HEAD_BYTES = 1024
+_CONTROL = re.compile("[\0-\x08\x0b\x0e-\x1a\x1c-\x1f]")
+_BINARY = {
+    "a NumPy array": rb"\x93NUMPY",
+    "a Python pickle": rb"\x80[\x02-\x05][\x95}\]c(]",
+    "a file of model weights": rb'GGUF|.{4}\0{4}\{"',
+    "an HDF5 file": rb"\x89HDF",
+    "an SQLite database": rb"SQLite format 3",
+    "a Parquet file": rb"PAR1",
+    "a picture": rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*|RIFF.{4}WEBP",
+    "sound or video": rb"ID3|OggS|fLaC|RIFF|.{4}ftyp|\x1aE\xdf\xa3",
+    "an old Office file": rb"\xd0\xcf\x11\xe0",
+    "an archive": rb"PK\x03\x04|7z\xbc\xaf|Rar!|.{257}ustar",
+    "a program": rb"\x7fELF|MZ.\0|\xcf\xfa\xed\xfe",
+}
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body|error)\b", re.I)
 _FENCE = re.compile(rb"(\xef\xbb\xbf)?\s*```[\w ]*[\r\n]")
 
@@ -44,6 +59,12 @@ class Opened:
     conversations: bool | None = False  # Each document is a conversation. None: text, unless that loses much.
     assistant: str | None = None  # Whom to imitate in a messenger's log.
     keep_markup: bool = False
+    tally: notes.Tally = field(default_factory=notes.Tally)
+
+    @property
+    def is_undecided(self) -> bool:
+        """Tell whether nobody has said how to read the file, so that a reading that loses much is refused."""
+        return self.conversations is None and not self.text_fields
 
     def note(self, note: notes.Note, example: str = "", count: int = 1) -> None:
         notes.add(self.findings, note, example, count)
@@ -79,6 +100,8 @@ class Opened:
                     f"{self.name} begins with the byte-order mark of UTF-8, so it is not {self.encoding}.",
                     "--encoding holds for all files: save the others as UTF-8 too, and leave it out.",
                 )
+            if not offset:
+                self._refuse_binary(block[:_HEAD_BYTES])
             try:
                 text = decoder.decode(block, final=not block)
             except UnicodeError as error:
@@ -86,8 +109,6 @@ class Opened:
                     len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else len(block)
                 )
                 raise self._undecodable(f"the byte at offset {offset + len(block) - behind}") from None
-            if not offset and text.count("\0", 0, 512) > 1:  # Binary, or UTF-16 without its mark.
-                raise self._undecodable(f"the zero bytes from offset {block.find(0)}")
             yield text if offset else text.removeprefix("\ufeff")
             if not block:
                 return
@@ -108,12 +129,53 @@ class Opened:
             "Split it, or save it as a plain text file, which may have any size.",
         )
 
-    def _undecodable(self, what: str) -> OvernightError:
+    def _refuse_binary(self, head: bytes) -> None:
+        """Latin-1 decodes any bytes, and UTF-16 nearly any, so decoding alone proves nothing."""
+        is_token_file = suffix_of(self.name) in ("bin", "idx", "tok", "npy")
+        if _reads_as_text(head, self.encoding, is_token_file):
+            return
+        wide = ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+        what = next((what for what, signature in _BINARY.items() if re.match(signature, head, re.S)), None)
+        fitting = [name for name in wide if _is_wide_text(head, name)]
+        if not what and not is_token_file and fitting:
+            marked = [name[:6] for name in reversed(wide) if head.startswith("\ufeff".encode(name))]
+            raise self._undecodable(f"the zero bytes from offset {head.find(0)}", marked[:1] or fitting)
+        if not what and is_token_file:
+            what = "a binary file, probably of token ids such as nanoGPT's train.bin"
+        raise OvernightError(
+            f"{self.name} is {what or 'a binary file'}, not text.",
+            "Give the text that it was made from: token ids mean nothing without their tokenizer."
+            if is_token_file
+            else "Export its text as plain text, CSV or JSON Lines, and give that.",
+        )
+
+    def _undecodable(
+        self, what: str, likely: Sequence[str] = ("cp1252", "latin-1", "utf-16", "utf-8")
+    ) -> OvernightError:
+        others = [name for name in likely if codecs.lookup(name).name != codecs.lookup(self.encoding).name]
+        if not self.encoding.startswith(("utf-8", "ascii")) or not others:
+            remedy = f"Check which encoding it has ({' or '.join(others) or 'another'}, perhaps), or save it as UTF-8."
+        else:
+            remedy = f"If it is text, name its encoding with --encoding (such as {' or '.join(others)})."
         return OvernightError(
             f"{self.name} is not {self.encoding.upper()} text: see {what}.",
-            "If it is text, name its encoding with --encoding (such as cp1252, latin-1 or utf-16)."
-            " That holds for all files: if the others differ, save this one as they are.",
+            f"{remedy} --encoding holds for all files: if the others differ, save this one as they are.",
         )
+
+
+def _reads_as_text(head: bytes, encoding: str, is_suspect: bool) -> bool:
+    """Text may have a few kinds of control character, as separators or colours."""
+    try:
+        text = head.decode(encoding, errors="replace")
+    except UnicodeError:
+        return True  # Decoding it in earnest says why.
+    controls = _CONTROL.findall(text)
+    return not controls or not (is_suspect or text.count("\0", 0, 512) > 1 or len(set(controls)) > 8)
+
+
+def _is_wide_text(head: bytes, encoding: str) -> bool:
+    text = head.decode(encoding, errors="replace")
+    return bool(re.search("[ -~\n]", text)) and "\ufffd" not in text[:-1] and not _CONTROL.search(text)
 
 
 def check_file_signature(name: str, start: bytes, *, may_be_markup: bool) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from overnight.data.formats import explain_read_errors, kind_by_content
-from overnight.data.formats.columns import normalized
+from overnight.data.formats import explain_read_errors, kind_by_content, kind_in
 from overnight.data.formats.delimited import delimited_rows
 from overnight.data.formats.json_layout import find_records
-from overnight.data.formats.kinds import TABLES, kind_of
+from overnight.data.formats.kinds import TABLES
+from overnight.data.formats.names import normalized
 from overnight.data.formats.opened import Opened, check_file_signature
 from overnight.errors import OvernightError
 
@@ -23,7 +23,8 @@ def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str
         if not (start := file.start()):
             return
         check_file_signature(file.name, start, may_be_markup=False)
-        kind = kind_of(file.name) if kind_of(file.name) in TABLES else kind_by_content(file)
+        if (kind := kind_in(file)) not in TABLES:
+            kind = kind_by_content(file)
         if kind not in TABLES:
             raise OvernightError(
                 f"{file.name} is not a table.",

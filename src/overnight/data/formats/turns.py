@@ -1,39 +1,44 @@
 """From turns as a file has them to a conversation that can be trained on. What is left out is counted."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from overnight.data.conversations import Conversation
 from overnight.data.formats import notes
 from overnight.data.formats.json_text import text_of
+from overnight.data.formats.names import meaning_of, role_of
 from overnight.data.formats.opened import Opened
+from overnight.data.formats.structure import lowered, named
 
-ROLES = {
-    **dict.fromkeys(("user", "human", "prompter"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "ai"), "assistant"),
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("tool", "function", "function_call", "function_response", "observation"), "tool"),
-}
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# ChatGPT writes U+E200, a kind and its values, each after U+E202, and U+E201. U+E203 and U+E204 enclose what is cited.
+_CITATION = re.compile(
+    r"([ \t]*)(?:\ue200([^\ue200\ue201]*)\ue201|\ue200[\w\ue202]*|【[\d:]+†[^】]*】"
+    r"|:?contentReference\[oaicite:\d+\]\{index=\d+\})|[\ue201-\ue206]"
+)
+_MARKED = re.compile("[\ud800-\udfff\ue200-\ue204†]")
 
 
 class Turn(NamedTuple):
     speaker: str
     text: str
     learned: bool = True
+    reasoning: str = ""
 
 
 def text_in(file: Opened, content: Any) -> str:
-    """Return a message's text. It may be absent, a number, or a list of parts."""
+    """Return a message's text. It may be absent, a number, a list of parts, or inside an object."""
+    if isinstance(content, str):
+        return content
     if isinstance(content, dict):
-        if content and content.keys().isdisjoint(("parts", "text")):
+        if (inner := _inner(content)) is None and content and not named(lowered(content), "text"):
             file.note(notes.OBJECT)
-        return text_in(file, content.get("parts", content.get("text")))
+        return text_in(file, inner)
     if isinstance(content, list):
-        given = (part for part in content if part is not None)
-        parts = [{"type": "text"} | part if isinstance(part, dict) else str(part) for part in given]
-        return text_of(parts, file) or ""
+        return text_of([_part(part) for part in content if part is not None], file) or ""
     if content is None or content != content:  # pandas writes an empty cell as NaN.
         return ""
     if isinstance(content, bytes):
@@ -41,32 +46,81 @@ def text_in(file: Opened, content: Any) -> str:
     return str(content).removesuffix(".0") if isinstance(content, float) else str(content)
 
 
+def _inner(value: dict[str, Any]) -> Any:
+    fields = lowered(value)
+    return next((fields[name] for name in named(fields, "text") if fields[name] is not None), None)
+
+
+def _part(part: Any) -> Any:
+    """Give a part's text the usual key. A picture's `value` is its address, and a tool's `content` its result."""
+    if not isinstance(part, dict):
+        return str(part)
+    kind = str(lowered(part).get("type") or part.get("content_type") or "text").casefold()
+    text = _inner(part) if "text" in kind else part.get("text")
+    return {
+        "type": "text" if "text" in kind else kind,
+        "text": _inner(text) if isinstance(text, dict) else text,
+    }
+
+
+def thoughts_in(content: Any) -> tuple[Any, list[Any]]:
+    """Return a message's content without its parts of reasoning, and their texts."""
+    if not isinstance(content, list):
+        return content, []
+    said, thoughts = [], []
+    for part in content:
+        fields = lowered(part)
+        if fields.get("thought") is True or meaning_of(str(fields.get("type"))) == "reasoning":
+            thoughts.append(_inner(fields) or fields.get("thinking") or fields.get("reasoning"))
+        else:
+            said.append(part)
+    return said, thoughts
+
+
 def conversation_of(file: Opened, place: str, turns: Iterable[Turn]) -> Conversation | None:
     """Return turns that begin with the user's, after any system prompt, and end with an answer."""
     messages: Conversation = []
-    for speaker, text, learned in turns:
-        role = ROLES.get(speaker.strip().casefold())
+    is_asked, thoughts = False, []
+    for speaker, text, learned, reasoning in turns:
+        role = role_of(speaker)
+        if reasoning and role == "assistant":  # It may come in a message of its own, before the answer.
+            thoughts.append(reasoning)
         if role == "tool":
             file.note(notes.TOOL_TURN)
         elif role is None:
             file.note(notes.UNKNOWN_ROLE, repr(speaker[:40]))
+            file.tally.lost += len(text)
         elif not text.strip():
-            if role != "system":
+            if role != "system" and not reasoning:
                 file.note(notes.EMPTY_TURN, place.lower())
-        elif role == "assistant" and not any(message["role"] == "user" for message in messages):
+        elif role == "assistant" and not is_asked:
             file.note(notes.UNPAIRED_TURN, place.lower())
+            file.tally.lost += len(text)
         else:
-            message: dict[str, Any] = {"role": role, "content": _whole_characters(file, text)}
-            _add(
-                file, place, messages, message if learned or role != "assistant" else message | {"weight": 0}
-            )
+            message: dict[str, Any] = {"role": role, "content": _cleaned(file, text)}
+            if thoughts and role == "assistant":
+                message["reasoning_content"] = _cleaned(file, "\n\n".join(thoughts))
+            elif thoughts:
+                file.note(notes.REASONING)
+            if role == "assistant" and not learned:
+                message["weight"] = 0
+            file.tally.read += len(text) + sum(map(len, thoughts))
+            is_asked, thoughts = is_asked or role == "user", []
+            _add(file, place, messages, message)
+    if thoughts:
+        file.note(notes.REASONING)
     answers = [n for n, each in enumerate(messages) if each["role"] == "assistant" and "weight" not in each]
+    end = answers[-1] + 1 if answers else 0
     if not answers:
         file.note(notes.NO_ANSWER, place.lower())
-        return None
-    if unanswered := len(messages) - answers[-1] - 1:
-        file.note(notes.UNPAIRED_TURN, place.lower(), unanswered)
-    return messages[: answers[-1] + 1]
+    elif end < len(messages):
+        file.note(notes.UNPAIRED_TURN, place.lower(), len(messages) - end)
+    if end < len(messages):
+        size = sum(len(each["content"]) for each in messages[end:])
+        file.tally.read -= size
+        # What a flag rules out is no loss.
+        file.tally.lost += 0 if any("weight" in each for each in messages[end:]) else size
+    return messages[:end] or None
 
 
 def _add(file: Opened, place: str, messages: Conversation, message: dict[str, Any]) -> None:
@@ -78,7 +132,8 @@ def _add(file: Opened, place: str, messages: Conversation, message: dict[str, An
         if "weight" not in message:
             messages[-1] = message
     elif message["role"] != "system" or message != messages[-1]:  # A column may repeat the system prompt.
-        messages[-1]["content"] += "\n\n" + message["content"]
+        for key in message.keys() & {"content", "reasoning_content"}:
+            messages[-1][key] = "\n\n".join(filter(None, [messages[-1].get(key), message[key]]))
 
 
 def chatgpt_turns(file: Opened, export: dict[str, Any]) -> Iterator[Turn]:
@@ -98,8 +153,22 @@ def chatgpt_turns(file: Opened, export: dict[str, Any]) -> Iterator[Turn]:
                 yield Turn("tool", "")
 
 
-def _whole_characters(file: Opened, text: str) -> str:
-    whole, count = _SURROGATE.subn("\N{REPLACEMENT CHARACTER}", text)
+def _cleaned(file: Opened, text: str) -> str:
+    if (text.isascii() or not _MARKED.search(text)) and "[oaicite:" not in text:
+        return text
+    text, count = _SURROGATE.subn("\N{REPLACEMENT CHARACTER}", text)
     if count:
         file.note(notes.SURROGATE)
-    return whole
+    text, count = _CITATION.subn(_shown, text)
+    if count:
+        file.note(notes.CITATIONS)
+    return text.strip() if count else text
+
+
+def _shown(marker: re.Match[str]) -> str:
+    """Return the words that a marker stands for in its sentence: a name, or a link's title. Most stand for none."""
+    kind, *values = (marker[2] or "").split("\ue202")
+    if values and kind.endswith("entity"):
+        with suppress(ValueError, LookupError, TypeError):
+            return marker[1] + json.loads(values[0])[1]
+    return marker[1] + values[0] if values and kind in ("url", "link_title", "video") else ""

@@ -11,7 +11,7 @@ from overnight.data.formats.kinds import TABLES, kind_of
 from overnight.data.sources.estimate import estimate_text_bytes
 from overnight.data.sources.reading import Reading, opened
 from overnight.data.sources.source import Source, SourceFile
-from overnight.errors import OvernightError
+from overnight.errors import OvernightError, shell_command
 from overnight.reporter import Reporter
 
 _FILES_LOOKED_AT = 3  # Of each source, the largest.
@@ -30,8 +30,16 @@ def settle_kind(sources: list[Source], settings: DataSettings) -> tuple[DataSett
         try:
             return settings, estimate_text_bytes(sources, settings)
         except OvernightError:
-            if settings.conversations is False or settings.text_field or not any(_found(sources, settings)):
+            is_undecided = settings.conversations is None and not settings.text_field
+            if not (found := dict(_found(sources, settings)) if is_undecided else {}):
                 raise
+        if preferences := [file for file, kind in found.items() if kind == "preferences"]:
+            raise OvernightError(
+                f"{preferences[0].name} holds preferences: chosen and rejected answers. Those are for DPO, which"
+                " overnight cannot do.",
+                "To tune on the chosen answers alone, add --conversations:"
+                f" {shell_command('overnight', 'train', *settings.sources, '--conversations')}",
+            )
     settings = settings.replace(conversations=True)
     if settings.lines:
         raise OvernightError("--lines is for text, and these are conversations.", "Leave it out.")
