@@ -137,6 +137,14 @@ def test_without_the_extra_pages_are_read_as_they_are(folder, monkeypatch):
         ("---\n\nA motto between rules.\n\n---\nText.", None),
         ("---\n# A heading\n---\nText.", None),
         ("---\ntitle: never closed", None),
+        ("---\nTitle: A\n---\nText.", "Text."),
+        ("---\ndate created: 3 May\n---\nText.", "Text."),
+        ("---\nsidebar_position: 2\n---\nText.", "Text."),
+        ("---\nChapter one: the ferry leaves\n---\nText.", None),
+        ("---\nAnna: Who is there?\nBen: Only me.\n---\nText.", None),
+        ("---\n\nnote: it was late\n\n---\nText.", None),
+        ("---\n第一章: 渡し船\n---\nText.", None),
+        ("+++\nA motto between rules.\n+++\nText.", None),
     ],
 )
 def test_front_matter(tmp_path, text, expected):

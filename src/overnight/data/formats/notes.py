@@ -114,7 +114,10 @@ NOT_TYPED = Note("Left out {count:,} message{s} without text, such as pictures a
 EMPTY = Note("Skipped {count:,} null or empty record{s} in {where}.")
 SURROGATE = Note("Half of a surrogate pair became U+FFFD in {count:,} record{s} of {where}.")
 
-FRONT_MATTER = Note("Left out the front matter of {where}. data.keep_markup=true keeps it.", is_warning=False)
+FRONT_MATTER = Note(
+    "Left out the front matter of {where}, {count:,} character{s}. data.keep_markup=true keeps it.",
+    is_warning=False,
+)
 PAGE_FURNITURE = Note(
     "Took the main text of {where}, and left out {count:,} character{s} around it."
     " data.keep_markup=true reads pages as they are.",

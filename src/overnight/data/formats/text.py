@@ -15,7 +15,14 @@ _MARGIN = 1024
 _FRONT_MATTER = re.compile(
     r"\s*?(?:---[ \t]*\n(.*?\n)??(?:---|\.\.\.)|\+\+\+[ \t]*\n(.*?\n)??\+\+\+)[ \t]*(?:\n+|\Z)", re.S
 )
-_YAML_KEY = re.compile(r"""["']?[\w$@][\w .:/-]{0,40}["']?:(\s|$)""")
+_YAML_KEY = re.compile(r"""["']?([\w$@][\w .:/-]{0,40}?)["']?:(\s|$)""")
+_FIELD_NAME = re.compile(r"[a-z_$@][\w.:/-]*", re.A)
+_USUAL_KEY = re.compile(
+    r"title|authors?|tags|aliases|categor(y|ies)|layout|slug|description|keywords|draft|status"
+    r"|(\w+ )?(date|created|modified|updated|published)( \w+)?",
+    re.I,
+)
+_TOML_KEY = re.compile(r"""^\s*["']?[\w.-]+["']? *=""", re.M)
 _LONGEST_FRONT_MATTER = 1 << 16
 
 
@@ -36,11 +43,22 @@ def without_front_matter(text: str, file: Opened) -> str:
     """Drop the YAML or TOML that opens a Markdown text. Prose between two rules is no such thing."""
     if not (found := _FRONT_MATTER.match(text, 0, _LONGEST_FRONT_MATTER)):
         return text
-    outer = [line for line in (found[1] or "").splitlines() if line[:1] not in " \t#-]}"]
-    if not all(map(_YAML_KEY.match, outer)) or (found[1] and not outer):
+    if (found[1] and not _is_yaml_metadata(found[1])) or (found[2] and not _TOML_KEY.search(found[2])):
         return text
-    file.note(notes.FRONT_MATTER)
+    file.note(notes.FRONT_MATTER, count=len(found[0].strip()))
     return text[found.end() :]
+
+
+def _is_yaml_metadata(block: str) -> bool:
+    """Tell metadata from prose with colons, such as a chapter's title or a dialogue, by its keys."""
+    keys = [_YAML_KEY.match(line) for line in block.splitlines() if line[:1] not in " \t#-]}"]
+    if not all(keys):
+        return False
+    names = [key[1] for key in keys if key]
+    is_set_off = block.startswith("\n")  # As Markdown's rules are, and front matter seldom is.
+    return any(
+        _USUAL_KEY.fullmatch(name) or (_FIELD_NAME.fullmatch(name) and not is_set_off) for name in names
+    )
 
 
 def _read(chunks: Iterator[str], *, separated: bool) -> Iterator[DocumentBatch]:
