@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from overnight.config import Settings, flatten, load_settings
+from overnight.config import Budget, Settings, flatten, load_settings
 from overnight.errors import OvernightError
 from overnight.run import settings_yaml
 from overnight.units import duration_as_typed, format_count, format_duration, parse_count, parse_duration
@@ -129,3 +129,12 @@ def test_another_recipe_replaces_the_parts_that_a_frozen_config_spells_out(tmp_p
     assert changed.training.learning_rate is None, "AdamW's rate does not suit Muon"
     recipe = changed.resolve_recipe()
     assert (recipe.description, recipe.schedule, recipe.rope_base) == ("Qwen3 block, Muon", "wsd", 50)
+
+
+@pytest.mark.parametrize("key", ["price", *(f"budget.{name}" for name in Budget.model_fields)])
+@pytest.mark.parametrize("value", [0, "0", "0s", -1, "nan", float("inf"), "much", True, [1], 0.5j])
+def test_a_budget_that_cannot_be_gets_our_own_words(key, value):
+    with pytest.raises(OvernightError, match=r"such as|above zero") as refused:
+        load_settings(None, {key: value})
+    assert "Input" not in str(refused.value)
+    assert ("--time" in str(refused.value)) == (key in ("price", "budget.cost"))

@@ -8,11 +8,9 @@ from typing import Any
 from overnight.api.options import Sources, settings_from
 from overnight.api.unused import warn_of_unused
 from overnight.config import Settings, TrainingSettings
-from overnight.data import extraction
 from overnight.data.cache import TokenCache, check_settings, is_cache
 from overnight.data.cache.contents import with_shares
-from overnight.data.cache.history import predates_documents
-from overnight.data.cache.leaks import warn_of_leaks
+from overnight.data.cache.leaks import preview_leaks
 from overnight.data.cache.mixture import read_mixture, write_mixture
 from overnight.data.layout import MIXTURE, is_mixture
 from overnight.errors import OvernightError
@@ -122,7 +120,7 @@ def prepare(
     )
     for cache in caches:
         cache.warn_of_spelled_special(reporter)
-    warn_of_leaks(caches, None, reporter)
+    preview_leaks(caches, reporter)
     return PrepareResult.of(
         write_mixture(caches, weights, out) if weights else caches[0].path, caches, weights
     )
@@ -132,9 +130,8 @@ def _text_for(out: Path | None, asked: Settings, reporter: Reporter) -> Mixture:
     """A cache in `out` keeps the reading that it was made with, so that the same command still verifies it."""
     if not (out and is_cache(out)):
         return Mixture.requested(asked, reporter)
-    made = TokenCache.open(out).manifest
-    had_no_extra = made.settings.extract is False or predates_documents(made)
-    if not (had_no_extra and asked.data.extract is None and extraction.is_installed()):
+    had_no_extra = TokenCache.open(out).settings.extract is False
+    if not (had_no_extra and asked.data.extract is None):
         return Mixture(asked, reporter)
     mixture = Mixture(asked.replace(data=asked.data.replace(extract=False)), reporter)
     if mixture.settings.data.extract is False:  # There are documents.
