@@ -42,14 +42,17 @@ def column(text, x=72, y=720, size=11, font="Times"):
     ]
 
 
-def pdf(*pages, trailer=""):
-    """Each page is a list of lines from `column`, or else its content stream."""
+def pdf(*pages, trailer="", attributes="", to_unicode=""):
+    """Each page is a list of lines from `column`, or else its content stream. The font Mapped has `to_unicode`."""
     fonts = "".join(
         f"/{name} <</Type/Font /Subtype/Type1 /BaseFont/{base} /Encoding/WinAnsiEncoding>>"
         for name, base in {"Times": "Times-Roman", "Courier": "Courier"}.items()
     )
+    if to_unicode:
+        entries = f"/FirstChar 32 /LastChar 126 /Widths [{'900 ' * 95}] /ToUnicode {3 + 2 * len(pages)} 0 R"
+        fonts += f"/Mapped <</Type/Font /Subtype/Type1 /BaseFont/Helvetica {entries}>>"
     kids = " ".join(f"{3 + 2 * number} 0 R" for number in range(len(pages)))
-    shared = f"/MediaBox [0 0 612 792] /Resources <</Font <<{fonts}>>>>"
+    shared = f"{attributes} /MediaBox [0 0 612 792] /Resources <</Font <<{fonts}>>>>"
     objects = [
         "<</Type/Catalog /Pages 2 0 R>>",
         f"<</Type/Pages /Count {len(pages)} /Kids [{kids}] {shared}>>",
@@ -62,6 +65,7 @@ def pdf(*pages, trailer=""):
             )
         objects.append(f"<</Type/Page /Parent 2 0 R /Contents {len(objects) + 2} 0 R>>")
         objects.append(f"<</Length {len(page)}>>\nstream\n{page}\nendstream")
+    objects += [f"<</Length {len(to_unicode)}>>\nstream\n{to_unicode}\nendstream"] * bool(to_unicode)
     file, table = io.StringIO(), f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
     file.write("%PDF-1.4\n")
     for number, body in enumerate(objects, 1):

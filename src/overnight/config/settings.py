@@ -417,6 +417,8 @@ class Settings(Section):
             raise ValueError(f"chat.{next(iter(idle))} needs --chat")
         if self.data.assistant and self.data.conversations is False:
             raise ValueError("--assistant makes conversations, which data.conversations=false rules out")
+        if self.data.sender and self.data.extract is False:
+            raise ValueError("--sender needs mail to be read as prose, which data.extract=false rules out")
         recipe = self.resolve_recipe()
         for name in ("bigram_tokens", "softmax_samples", "soft_tying"):
             if getattr(training, name) and (self.base or recipe.tied_embeddings or not recipe.zero_init):

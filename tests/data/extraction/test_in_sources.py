@@ -1,9 +1,11 @@
 """Documents among a run's sources: through the worker processes, the extraction cache and the settings."""
 
+import bz2
 import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from conversation_support import write_faq
@@ -16,7 +18,7 @@ from overnight import files
 from overnight.config import DataSettings, Settings
 from overnight.data import documents
 from overnight.data.cache.timing import affordable_bytes
-from overnight.data.extraction import pool
+from overnight.data.extraction import pool, store
 from overnight.data.sources import estimate
 from overnight.data.sources.corpus import resolve_corpus
 
@@ -107,7 +109,7 @@ def test_a_time_budget_counts_the_extraction_that_is_still_to_do(folder, monkeyp
     assert 10**8 / 40 < affordable_bytes(corpus, None, 10**9, 60) < 10**8 / 10
 
 
-def test_without_the_extra_pages_are_read_as_they_are(folder, monkeypatch):
+def test_without_the_extra_markup_is_refused(folder, monkeypatch):
     from overnight.launch.ssh.requirements import requirements
 
     def host_gets_it(source):
@@ -116,16 +118,25 @@ def test_without_the_extra_pages_are_read_as_they_are(folder, monkeypatch):
 
     assert host_gets_it(folder) and not host_gets_it(folder / "a.md")
     monkeypatch.setitem(sys.modules, "trafilatura", None)
+    cues = write(folder.parent / "a.srt", "1\n00:00:01,000 --> 00:00:02,000\nHello.\n")
+    for source in (folder, folder / "d.html", folder / "Inbox", cues):
+        assert "with all the markup" in (refused := refusal(read, source)) and '"pypdfium2' in refused
+    assert read(folder, extract=False) == [f"{ENVELOPE}A mail.\n", "A note.", PAGE, "let x"]
+    assert read(folder / "d.html", keep_markup=True) == [PAGE]
+    for name in ("Inbox", "d.html"):
+        files.remove(folder / name)
     corpus, told = resolve_corpus(DataSettings(sources=[folder]), Recorder()), Recorder()
-    assert read(folder, reporter=told) == [f"{ENVELOPE}A mail.\n", "A note.", PAGE, "let x"]
+    assert read(folder, reporter=told) == ["A note.", "let x"]
     (warning,) = told.warnings
     assert "`documents` extra" in warning and "skips 2 documents" in warning and '"pypdfium2' in warning
     for source, settings in [(folder / "b.PDF", {}), (f"{folder}/*.docx", {}), (folder, {"extract": True})]:
         assert "`documents` extra" in refusal(read, source, **settings)
     assert not host_gets_it(folder)
+    files.remove(folder / "d_files")
+    assert "Most files" in refusal(read, folder)
     # A host that has the extra reads the same text under these settings.
     monkeypatch.undo()
-    assert corpus.absolute.extract is False and PAGE in read(folder, extract=False)
+    assert corpus.absolute.extract is False and read(folder, extract=False) == ["A note."]
 
 
 @pytest.mark.parametrize(
@@ -173,14 +184,9 @@ def test_lines_are_whole_where_a_large_file_is_cut_into_pieces(tmp_path):
     assert read(write(tmp_path / "a.txt", "\n".join(lines)), lines=True) == lines
 
 
-@pytest.mark.parametrize("is_released", [True, False])
-def test_a_cache_made_without_the_extra_is_verified_by_the_same_command(folder, tmp_path, is_released):
+def test_a_cache_made_without_the_extra_is_verified_by_the_same_command(folder, tmp_path):
     options, told = {"out": tmp_path / "cache", "tokenizer": "char"}, Recorder()
     made = overnight.prepare(folder, settings={"data.extract": False}, **options)
-    if is_released:  # Its manifest knows nothing of documents.
-        manifest = json.loads((path := tmp_path / "cache" / "manifest.json").read_bytes())
-        del manifest["text_version"], manifest["settings"]["extract"]
-        path.write_text(json.dumps(manifest))
     assert overnight.prepare(folder, reporter=told, **options) == made
     assert any("without reading documents" in warning for warning in told.warnings)
 
@@ -204,3 +210,60 @@ def test_refusals_name_their_cause(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "trafilatura", None)
         assert "`documents` extra" in refusal(read, notebook)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "what"),
+    [
+        ("wiki.xml", '<mediawiki xmlns="x"><page><text>Olm</text></page></mediawiki>', "a MediaWiki dump"),
+        ("wiki.xml.bz2", bz2.compress(b"<mediawiki><page/></mediawiki>"), "a MediaWiki dump"),
+        ("blog.rss", '<?xml version="1.0"?>\n<!-- An export -->\n<rss><channel/></rss>', "an RSS feed"),
+        (
+            "notes.xml",
+            "<!DOCTYPE x [<!ENTITY a 'b'>]><n:notes>A.</n:notes>".encode("utf-16"),
+            "root is <notes>",
+        ),
+    ],
+)
+def test_xml_is_named_and_not_learned(tmp_path, name, content, what):
+    refused = refusal(read, write(tmp_path / name, content))
+    assert "XML" in refused and what in refused and "data.keep_markup=true" in refused
+
+
+def test_xml_in_a_folder_is_skipped_unless_it_is_a_page_or_asked_for(tmp_path):
+    contents = {"a.py": "pass", "b.xml": f"<?xml version='1.0'?>{PAGE}", "pom.xml": "<project/>"}
+    for name, content in contents.items():
+        write(tmp_path / "code" / name, content)
+    assert read(tmp_path / "code", reporter=(told := Recorder()), workers=1) == ["pass", "A page."]
+    assert "pom.xml" in told.warnings[0]
+    assert read(tmp_path / "code", keep_markup=True) == list(contents.values())
+
+
+def test_extracted_text_is_private_and_goes_when_its_caches_have(tmp_path, monkeypatch):
+    monkeypatch.setenv("OVERNIGHT_HOME", str(tmp_path / "home"))
+
+    def holders(text):
+        return [entry for entry in store.folder().iterdir() if text in entry.read_bytes()]
+
+    def prepared(source, **options):
+        return Path(overnight.prepare(source, tokenizer="char", **options).cache)
+
+    store.folder().mkdir(mode=0o755, parents=True)
+    secret, other = (
+        write(tmp_path / f"{name}.html", f"<p>{name} words.</p>") for name in ("Secret", "Other")
+    )
+    caches = [prepared(secret), prepared(secret, out=tmp_path / "cache")]
+    assert os.name == "nt" or not any(
+        each.stat().st_mode & 0o077 for each in [store.folder(), *holders(b"Secret words")]
+    )
+    for cache in caches:
+        assert holders(b"Secret words")
+        files.remove(cache)
+        prepared(other)
+    assert not holders(b"Secret") and holders(b"Other words")
+
+    read(secret)  # No cache comes of this.
+    for entry in store.folder().iterdir():
+        os.utime(entry, (0, 0))
+    prepared(other)
+    assert not holders(b"Secret") and holders(b"Other words")

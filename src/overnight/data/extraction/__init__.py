@@ -11,7 +11,7 @@ from functools import cache
 from overnight.errors import extra_remedy
 
 # Raise this when an unchanged file comes to give other prose.
-EXTRACTOR_VERSION = 2
+EXTRACTOR_VERSION = 3
 # Each module, and its distribution.
 _LIBRARIES = {
     "lxml": "lxml",

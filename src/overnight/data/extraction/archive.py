@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from lxml import etree
 
 from overnight.data.extraction.decoding import read_all
-from overnight.data.extraction.faults import DAMAGED, LOCKED, Unreadable, require_small
+from overnight.data.extraction.faults import DAMAGED, LOCKED, NESTED, TOO_LARGE, Unreadable, require_small
 from overnight.data.formats.kinds import is_compressed
 from overnight.data.formats.opened import Opened
 
@@ -40,7 +40,12 @@ class Archive:
             return stream.read(member.file_size + 1)
 
     def xml(self, name: str) -> Any:
-        return etree.fromstring(self.read(name), _PARSER)
+        try:
+            return etree.fromstring(self.read(name), _PARSER)
+        except etree.XMLSyntaxError as error:
+            if "HUGE" not in str(error):  # libxml2 names this option where a sound file is over its limits.
+                raise
+            raise Unreadable(NESTED if "depth" in str(error) else TOO_LARGE) from None
 
     def _member(self, name: str) -> zipfile.ZipInfo:
         if name not in self:

@@ -1,19 +1,31 @@
 """Word files, read as they would print with all tracked changes accepted (ECMA-376, part 1)."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from overnight.data.extraction import accounting, formulas
 from overnight.data.extraction.archive import Archive, linked
 from overnight.data.extraction.blocks import Block, join_blocks, table_row
-from overnight.data.extraction.faults import DAMAGED, LOCKED, Unreadable
+from overnight.data.extraction.faults import DAMAGED, LOCKED, UNREACHED, Unreadable
 from overnight.data.formats import notes
 from overnight.data.formats.opened import Opened
 
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
-# Settings, deleted or moved text, a drawing's second copy, and the readings above Japanese words.
-_SKIPPED = {"pPr", "rPr", "sdtPr", "del", "moveFrom", "Fallback", "rt"}
+# Settings, deleted or moved text, and a drawing's second copy.
+_SKIPPED = {"pPr", "rPr", "sdtPr", "del", "moveFrom", "Fallback"}
+_MARGINS = ("header", "footer", "comments", "diagramData")
+_SHIFTS = {"superscript": formulas.raised, "subscript": formulas.lowered}
+# What Insert Symbol stores for the font Symbol, by Adobe's encoding of it.
+_SYMBOLS = dict(
+    zip(
+        "abcdefghiklmnopqrstuwxyzDFGLPQSWXY\xa3\xa5\xac\xae\xb0\xb1\xb3\xb4\xb8\xb9\xbb\xd6-",
+        "αβχδεφγηικλμνοπθρστυωξψζΔΦΓΛΠΘΣΩΞΨ≤∞←→°±≥×÷≠≈√−",
+        strict=True,
+    )
+)
 _LINE_STYLE = re.compile(r"code|preformatted|verbatim|verse|poem|poetry|stanza")
 _MONOSPACED = re.compile(r"courier|consolas|menlo|monaco|mono\b|console|code", re.I)
 _CODE_MARK = re.compile(r"^\s|[=(){}\[\]_]")
@@ -25,31 +37,48 @@ def read(file: Opened) -> Iterator[str]:
             raise Unreadable(LOCKED)
         raise Unreadable(DAMAGED, "it is locked, or an old .doc file")
     archive = Archive(file)
-    main = _related(archive, "").get("officeDocument", "word/document.xml")
+    main = (_related(archive, "")["officeDocument"] or ["word/document.xml"])[0]
     related = _related(archive, main)
-    parts = [main, *(related[kind] for kind in ("footnotes", "endnotes") if kind in related)]
-    archive.check_size(parts)
-    names = {}
-    for style in archive.xml(related["styles"]).iterfind("{*}style") if "styles" in related else []:
-        numbered = " (numbered)" if _is_numbered(style.find("{*}pPr")) else ""
-        names[_value(style, "styleId")] = _value(style.find("{*}name")).lower() + numbered
-    reader = _Reader(file, names)
-    yield join_blocks(block for part in parts for block in (*reader.blocks(archive.xml(part)), Block()))
+    parts = [main, *related["footnotes"], *related["endnotes"]]
+    margins = [name for role in _MARGINS for name in related[role]]
+    archive.check_size(parts + margins + related["aFChunk"])
+    styles = [style for name in related["styles"] for style in archive.xml(name).iterfind("{*}style")]
+    reader = _Reader(file, styles)
+    text = join_blocks(block for part in parts for block in (*reader.blocks(archive.xml(part)), Block()))
+    beside = {name: _letters_in(archive.xml(name)) for name in margins}
+    accounting.leave_out(file, accounting.UNSHOWN, reader.hidden + reader.removed)
+    accounting.leave_out(file, accounting.MARGINS, sum(beside.values()))
+    lost = reader.hidden + sum(beside[name] for name in related["diagramData"])
+    # An embedded file is in another format, so its size must stand for its text.
+    accounting.require_most(
+        text, lost + sum(len(archive.read(name)) for name in related["aFChunk"]), UNREACHED
+    )
+    yield text
 
 
-def _related(archive: Archive, part: str) -> dict[str, str]:
+def _related(archive: Archive, part: str) -> defaultdict[str, list[str]]:
     """Return the members that a part links to, by their role."""
     listing = linked(part, f"_rels/{part.rpartition('/')[2]}.rels")
-    links = archive.xml(listing).iterfind("{*}Relationship") if listing in archive else []
-    members = {
-        each.get("Type", "").rpartition("/")[2]: linked(part, each.get("Target", "")) for each in links
-    }
-    return {role: member for role, member in members.items() if member in archive}
+    members = defaultdict(list)
+    for link in archive.xml(listing).iterfind("{*}Relationship") if listing in archive else []:
+        if (member := linked(part, link.get("Target", ""))) in archive:
+            members[link.get("Type", "").rpartition("/")[2]].append(member)
+    return members
 
 
 class _Reader:
-    def __init__(self, file: Opened, style_names: dict[str, str]) -> None:
-        self._file, self._style_names = file, style_names
+    def __init__(self, file: Opened, styles: list[Any]) -> None:
+        self._file = file
+        self.hidden = 0  # Characters.
+        self.removed = 0  # Those of deleted text, and of the readings above Japanese words.
+        self._style_names: dict[str, str] = {}
+        self._style_shifts: dict[str, str] = {}
+        for style in styles:
+            identifier = _value(style, "styleId")
+            numbered = " (numbered)" if _is_numbered(style.find("{*}pPr")) else ""
+            self._style_names[identifier] = _value(style.find("{*}name")).lower() + numbered
+            if shift := _value(style.find("{*}rPr/{*}vertAlign")):
+                self._style_shifts[identifier] = shift
 
     def blocks(self, parent: Any) -> Iterator[Block]:
         begun = ""
@@ -62,7 +91,7 @@ class _Reader:
                 is_joined = element.find("{*}pPr/{*}rPr/{*}del") is not None
                 begun = text if is_joined else ""
                 if not is_joined:
-                    yield self._paragraph(element, text)
+                    yield self._paragraph(element, formulas.spelled(text))
                 yield from boxes
             elif tag == "tr":
                 yield from table_row([list(self.blocks(cell)) for cell in _cells(element)])
@@ -71,7 +100,7 @@ class _Reader:
             elif tag not in _SKIPPED:
                 yield from self.blocks(element)
         if begun:
-            yield Block(begun)
+            yield Block(formulas.spelled(begun))
 
     def _text(self, parent: Any, boxes: list[Block]) -> Iterator[str]:
         for element in parent:
@@ -82,8 +111,41 @@ class _Reader:
                 yield _CHARACTERS[tag]
             elif tag == "txbxContent":
                 boxes += self.blocks(element)
-            elif tag not in _SKIPPED and not (tag == "r" and _is_hidden(element)):
+            elif tag == "r":
+                yield self._run(element, boxes)
+            elif tag in ("rt", "del"):
+                self.removed += _letters_in(element)
+            elif tag == "sym":
+                yield self._symbol(element)
+            elif tag not in _SKIPPED and "/math}" in str(element.tag):
+                yield self._equation(element, boxes)
+            elif tag not in _SKIPPED:
                 yield from self._text(element, boxes)
+
+    def _run(self, run: Any, boxes: list[Block]) -> str:
+        shift = ""
+        for setting in run[0].iterchildren("{*}vanish", "{*}vertAlign", "{*}rStyle") if len(run) else []:
+            tag, value = _tag(setting), _value(setting)
+            if tag != "vanish":
+                shift = value if tag == "vertAlign" else self._style_shifts.get(value, "")
+            elif value not in ("0", "false", "off"):
+                self.hidden += _letters_in(run)
+                return ""
+        text = "".join(self._text(run, boxes))
+        return _SHIFTS[shift](text) if text and shift in _SHIFTS else text
+
+    def _symbol(self, element: Any) -> str:
+        code = int(_value(element, "char") or "F000", 16)
+        if _value(element, "font") == "Symbol" and (known := _SYMBOLS.get(chr(code & 0xFF))):
+            return known
+        return chr(code if code > 0xFF else 0xF000 + code)  # A private one is counted with all others.
+
+    def _equation(self, element: Any, boxes: list[Block]) -> str:
+        """Read an element of an equation. Its settings come first, in a child that is named after it."""
+        name = _tag(element)
+        signs = {_tag(each): _value(each) for each in element.iterfind(f"{{*}}{name}Pr/*")}
+        parts = ["".join(self._text([each], boxes)) for each in element if not _tag(each).endswith("Pr")]
+        return formulas.laid_out(name, parts, signs)
 
     def _paragraph(self, element: Any, text: str) -> Block:
         settings = element.find("{*}pPr")
@@ -120,9 +182,8 @@ def _is_numbered(settings: Any) -> bool:
     return settings is not None and _value(settings.find("{*}numPr/{*}numId")) not in ("", "0")
 
 
-def _is_hidden(run: Any) -> bool:
-    marks = run[0].iterchildren("{*}vanish") if len(run) else []
-    return any(_value(mark) not in ("0", "false", "off") for mark in marks)
+def _letters_in(element: Any) -> int:
+    return sum(accounting.letters(each.text or "") for each in element.iter("{*}t", "{*}delText"))
 
 
 def _is_code(paragraph: Any, text: str) -> bool:

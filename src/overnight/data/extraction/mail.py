@@ -4,13 +4,14 @@ import email
 import re
 from collections.abc import Iterator
 from email.message import Message
-from email.utils import collapse_rfc2231_value
-from functools import cache
+from email.utils import collapse_rfc2231_value, parseaddr
+from functools import cache, lru_cache
 from typing import Any
 
-from overnight.data.extraction import markup, page
+from overnight.data.extraction import accounting, mail_flags, markup, page, tree
 from overnight.data.extraction.blocks import join_blocks
 from overnight.data.extraction.decoding import declared_in_markup, decode, read_all
+from overnight.data.extraction.entries import Mail
 from overnight.data.extraction.faults import DAMAGED, Unreadable
 from overnight.data.extraction.paragraphs import unwrap
 from overnight.data.formats import notes
@@ -21,6 +22,7 @@ _LANGUAGES = ["en", "de", "fr", "es", "it", "nl", "da", "sv", "pl", "cs", "ja", 
 # Where Gmail, Yahoo, Proton and Thunderbird put the earlier message. Outlook's has a header instead.
 _QUOTE_CLASSES = {
     "gmail_quote",
+    "gmail_attr",
     "yahoo_quoted",
     "protonmail_quote",
     "moz-cite-prefix",
@@ -33,34 +35,49 @@ _PGP_ARMOUR = re.compile(
     r"^-----BEGIN PGP (?:SIGNED MESSAGE-----\n(?:\w+: .*\n)*|SIGNATURE-----\n(?:(?!-----).*\n)*-----END.*)",
     re.M,
 )
+_CONTACT = re.compile(r"\w@\w|www\.|https?://|\d[\d ()/.-]{8,}\d")
+_SENTENCE = re.compile(r"(\S+ ){3}\S+[.!?]$|[。！？]$")
+_STAND_IN = re.compile(rb"\bHTML\b|browser", re.I)
 _DATE_OR_ADDRESS = re.compile(r"\d\d|@")
 _LONGEST_ATTRIBUTION = 200  # The library's patterns take cubic time.
 
 
-def read_message(file: Opened) -> Iterator[str]:
-    message = email.message_from_bytes(read_all(file).removeprefix(b"\xef\xbb\xbf").lstrip())
-    if not message.keys():
+def read_message(file: Opened) -> Iterator[Mail]:
+    content, properties = read_all(file).removeprefix(b"\xef\xbb\xbf").lstrip(), b""
+    if length := re.match(rb"(\d+) *\n", content):  # Apple Mail puts that first, and its own properties last.
+        end = length.end() + int(length[1])
+        content, properties = content[length.end() : end], content[end:]
+    if not (message := email.message_from_bytes(content)).keys():
         raise Unreadable(DAMAGED, "it has no mail headers")
-    yield _own_text(message, file)
+    if mail_flags.is_discarded(message) or mail_flags.is_discarded_file(file.name, properties):
+        file.note(accounting.DISCARDED_MAIL)
+    else:
+        yield _mail(message, file)
 
 
-def read_mailbox(file: Opened) -> Iterator[str]:
+def read_mailbox(file: Opened) -> Iterator[Mail]:
     before, *messages = MBOX_SEPARATOR.split(read_all(file).removeprefix(b"\xef\xbb\xbf"))
     if before.strip():
         raise Unreadable(DAMAGED, 'it does not begin with a "From " line')
-    faults = []
+    faults, read = [], 0
     for content in messages:
+        message = email.message_from_bytes(re.sub(rb"\n>(>*From )", rb"\n\1", content))
+        if mail_flags.is_discarded(message):
+            file.note(accounting.DISCARDED_MAIL)
+            continue
         try:
-            text = _own_text(email.message_from_bytes(re.sub(rb"\n>(>*From )", rb"\n\1", content)), file)
+            mail = _mail(message, file)
         except Unreadable as fault:
             faults.append(fault)
             file.note(notes.UNREADABLE_MAIL, fault.detail)
             continue
-        if not text:
+        read += 1
+        if not mail.text:
             file.note(notes.EMPTY_MAIL)
-        yield text
-    if faults and len(faults) == len(messages):
-        raise faults[0]
+        yield mail
+    if len(faults) > read:
+        share = f"{len(faults):,} of {len(faults) + read:,} messages"
+        raise Unreadable(faults[0].reason, f"{share}: {faults[0].detail}".removesuffix(": "))
 
 
 def read_saved_page(file: Opened) -> Iterator[str]:
@@ -71,11 +88,33 @@ def read_saved_page(file: Opened) -> Iterator[str]:
     yield page.main_text(_decoded(first, file), file)
 
 
-def _own_text(message: Message, file: Opened) -> str:
-    return "\n\n".join(filter(None, _bodies(message, file)))
+def _mail(message: Message, file: Opened) -> Mail:
+    name, address = _sender(next((value for key, value in message.raw_items() if key.lower() == "from"), ""))
+    bodies = _bodies(message, file, name or address.partition("@")[0])
+    return Mail("\n\n".join(filter(None, bodies)), address, name)
 
 
-def _bodies(part: Any, file: Opened, is_first: bool = True) -> Iterator[str]:
+@lru_cache(1024)
+def _sender(header: str) -> tuple[str, str]:
+    """Return the name and the address, in lower case. Mailing lists' archives spell @ as "at"."""
+    name, address = parseaddr(re.sub(r"^(\S+) at (\S+\.\w+)", r"\1@\2", " ".join(header.split())))
+    name = mail_flags.header_text(name).lower()
+    if "@" not in address:  # A name alone, or one with a comma and no quotes.
+        name, _, address = mail_flags.header_text(header).lower().partition("<")
+        name, address = name.strip(' "'), address.strip("> ") or name.strip(' "')
+    return name, mail_flags.header_text(address).lower()
+
+
+def _is_signature(text: str, sender: str) -> bool:
+    lines = text.strip().split("\n")
+    if len(lines) > 8 or any(len(line) > 100 or _SENTENCE.search(line) for line in lines):
+        return False
+    return bool(
+        _CONTACT.search(text) or set(re.findall(r"\w\w+", sender)) & set(re.findall(r"\w+", lines[0].lower()))
+    )
+
+
+def _bodies(part: Any, file: Opened, sender: str, is_first: bool = True) -> Iterator[str]:
     kind = part.get_content_type()
     # Some programs attach files "inline", and some give the body itself a name.
     if part.get_content_disposition() == "attachment" or (part.get_filename() and not is_first):
@@ -87,23 +126,29 @@ def _bodies(part: Any, file: Opened, is_first: bool = True) -> Iterator[str]:
             for each in part.get_payload()
             if each.is_multipart() or each.get_payload(decode=True).strip()
         ]
-        if forms:
-            yield from _bodies(min(forms, key=lambda form: form.get_content_type() != "text/plain"), file)
+        if len(forms) > 1 and _only_points_to_html(forms[0]):
+            yield from _bodies(forms[-1], file, sender)
+        elif forms:
+            yield from _bodies(
+                min(forms, key=lambda form: form.get_content_type() != "text/plain"), file, sender
+            )
     elif kind.startswith("multipart/") and part.is_multipart():
         for number, each in enumerate(part.get_payload()):
-            yield from _bodies(each, file, is_first=not number)
+            yield from _bodies(each, file, sender, is_first=not number)
     elif kind == "text/html":
-        root = markup.parse(_decoded(part, file))
+        root = tree.parse(_decoded(part, file), file)
         quotes = [each for each in root.iterdescendants() if _is_quote(each)]
         if quotes:
             file.note(notes.QUOTED_REPLIES)
-        markup.drop(quotes + [each for name in _SIGNATURE_CLASSES for each in root.find_class(name)])
-        yield _without_quotes(join_blocks(markup.to_blocks(root)), file)
+        tree.drop(quotes)
+        if tree.drop(each for name in _SIGNATURE_CLASSES for each in root.find_class(name)):
+            file.note(notes.SIGNATURES)
+        yield _without_quotes(join_blocks(markup.to_blocks(root)), file, sender)
     elif kind == "text/plain":
         text, marks = _PGP_ARMOUR.subn("", _decoded(part, file))
         if marks:
             file.note(notes.SIGNATURES)
-        text = _without_quotes(text, file)
+        text = _without_quotes(text, file, sender)
         if str(part.get_param("format", "")).lower() == "flowed":  # RFC 3676 marks its soft line breaks.
             space = "" if str(part.get_param("delsp", "")).lower() == "yes" else " "
             yield re.sub(r"(?m)^ ", "", text).replace(" \n\n", "\n\n").replace(" \n", space)
@@ -111,6 +156,11 @@ def _bodies(part: Any, file: Opened, is_first: bool = True) -> Iterator[str]:
             yield unwrap(text)
     else:
         file.note(notes.ATTACHMENTS)
+
+
+def _only_points_to_html(form: Any) -> bool:
+    text = form.get_payload()
+    return isinstance(text, str) and len(text) < 300 and bool(_STAND_IN.search(form.get_payload(decode=True)))
 
 
 def _decoded(part: Any, file: Opened) -> str:
@@ -123,10 +173,13 @@ def _decoded(part: Any, file: Opened) -> str:
 
 def _is_quote(element: Any) -> bool:
     is_cited = element.tag == "blockquote" and element.get("type") == "cite"
-    return is_cited or not _QUOTE_CLASSES.isdisjoint(markup.roles(element))
+    if is_cited or _QUOTE_CLASSES.isdisjoint(tree.roles(element)):
+        return is_cited
+    # Gmail's wrapper also holds the answers that stand between its quotes.
+    return not element.xpath("self::div[div[@class='gmail_attr']][blockquote[@class='gmail_quote']]")
 
 
-def _without_quotes(text: str, file: Opened) -> str:
+def _without_quotes(text: str, file: Opened, sender: str) -> str:
     """Drop quoted lines with their attribution, and all from a signature or an unmarked earlier message on."""
     lines = text.split("\n")
     kept: list[str] = []
@@ -137,7 +190,7 @@ def _without_quotes(text: str, file: Opened) -> str:
             has_quote = True
             _drop_attribution(kept, above_quote=True)
             kept.append("")
-        elif line == "-- " or (line.rstrip() == "--" and len(lines) - number < 10):
+        elif line == "-- ":
             file.note(notes.SIGNATURES)
             break
         elif (":" in line or "：" in line or line.startswith("--")) and _begins_earlier_message(
@@ -153,6 +206,11 @@ def _without_quotes(text: str, file: Opened) -> str:
         file.note(notes.QUOTED_REPLIES)
     _drop_attribution(kept, above_quote=False)
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(kept)).strip("\n").rstrip()
+    # Some programs trim the space from a signature's "-- ". People also type the two dashes as a rule.
+    before, dashes, after = text.rpartition("\n--\n")
+    if dashes and _is_signature(after, sender):
+        file.note(notes.SIGNATURES)
+        return before.rstrip()
     before, _, last = text.rpartition("\n")
     if _sent_from().fullmatch(last):
         file.note(notes.SIGNATURES)

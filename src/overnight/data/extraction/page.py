@@ -10,15 +10,20 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from overnight.data.extraction import markup
+from overnight.data.extraction import accounting, markup, tree
+from overnight.data.extraction.accounting import letters
 from overnight.data.extraction.blocks import Block, join_blocks
 from overnight.data.extraction.decoding import declared_in_markup, decode, read_all
 from overnight.data.extraction.faults import ONLY_MARKUP, Unreadable
+from overnight.data.extraction.xml_files import refuse_xml
 from overnight.data.formats import notes
 from overnight.data.formats.opened import Opened
 
 _FURNITURE = "//nav | //aside | //footer[not(ancestor::blockquote)] | //*[@role='navigation']"
 _FURNITURE_NAMES = ("nav", "menu", "sidebar", "footer", "banner", "cookie", "comment", "share", "advert")
+_NOTICE_NAMES = ("nav", "navbar", "navigation", "footer", "cookie", "cookies", "consent", "advert", "share")
+_LONGEST_NOTICE = 1500
+_MAIN = ".//main | .//article | .//h1"
 _MOST_LINK_SHARE = 0.02
 _SHORTEST_PARAGRAPH = 60
 _SHORTEST_MAIN_TEXT = 250  # Below this, trafilatura gives up and returns the whole page.
@@ -27,6 +32,7 @@ _WRAPPERS = {"html", "body", "main", "article", "section", "div", "td"}
 
 
 def read(file: Opened) -> Iterator[str]:
+    refuse_xml(file)
     content = read_all(file)
     if not (text := main_text(decode(content, declared_in_markup(content), file.encoding), file)):
         raise Unreadable(ONLY_MARKUP)
@@ -34,35 +40,74 @@ def read(file: Opened) -> Iterator[str]:
 
 
 def main_text(page: str, file: Opened) -> str:
-    root = markup.parse(page)
-    shown = _letters(root.text_content())
+    root = tree.parse(page, file)
+    shown = letters(root.text_content())
     # Looking for the main text can only lose some of a chapter or an exported document, which has no other.
     if not _has_furniture(root, shown):
         return join_blocks(markup.to_blocks(root))
-    markup.drop(root.xpath(_FURNITURE))
+    whole = deepcopy(root)
+    title, parts = _main_parts(root)
+    read = sum(letters(each.text_content()) for each in parts)
+    if accounting.is_most(shown - read, read):
+        # The search can miss what is short or oddly named. Then only what is surely not prose is left out.
+        tree.drop(_sure_furniture(whole, has_main_text=read >= _SHORTEST_MAIN_TEXT))
+        rest = letters(whole.text_content())
+        if accounting.is_most(rest - tree.link_letters(whole, "[@href]") - read, read):
+            title, parts, read = "", [whole], rest
+    blocks = [block for each in parts for block in markup.to_blocks(each)]
+    if title and all(block.text != title for block in blocks):
+        blocks.insert(0, Block(title, "heading"))
+        read += letters(title)
+    if text := join_blocks(blocks):
+        accounting.leave_out(file, notes.PAGE_FURNITURE, max(0, shown - read))
+    return text
+
+
+def _main_parts(root: Any) -> tuple[str, list[Any]]:
+    """Return the title, if the main text may lack it, and the elements of the main text. This prunes the tree."""
+    tree.drop(root.xpath(_FURNITURE))
     found = _found_letters(root)
     is_short = found[root] < _SHORTEST_MAIN_TEXT
     # A wrapper around the main text may be named for the sidebar that it also holds.
     named = _named_furniture(root) + root.xpath("//body/header | //form[not(.//p)]")
     if is_short:
-        markup.drop([each for each in named if not each.xpath(".//main | .//article | .//h1")])
+        tree.drop([each for each in named if not each.xpath(_MAIN)])
     else:
-        markup.drop([each for each in named if found[each] < _SHORTEST_PARAGRAPH])
+        tree.drop([each for each in named if found[each] < _SHORTEST_PARAGRAPH])
     # trafilatura takes one post of a page that has many.
     if is_short or sum(map(_prose_letters, root.iter("p"))) > 2 * found[root]:
-        main = root.xpath("//main")[:1] or root.xpath("//article[not(ancestor::article)]") or [root]
-        text = join_blocks(block for each in main for block in markup.to_blocks(each))
-    else:
-        text = join_blocks(_main_blocks(root, found))
-    if text and shown > _letters(text):
-        file.note(notes.PAGE_FURNITURE, count=shown - _letters(text))
-    return text
+        return "", root.xpath("//main")[:1] or root.xpath("//article[not(ancestor::article)]") or [root]
+    titles = [
+        " ".join(each.text_content().split())
+        for each in root.xpath("(//article//h1 | //main//h1)[not(.//sup | .//sub | .//math)]")
+    ]
+    _keep_main(root, found)
+    return "".join(titles[:1]), [root]
 
 
-def _has_furniture(root: Any, letters: int) -> bool:
+def _sure_furniture(root: Any, has_main_text: bool) -> list[Any]:
+    """Return the lists of links, the notices, and the readers' comments below a main text."""
+    sure = []
+    for each in root.iterdescendants(
+        "nav", "header", "footer", "aside", "section", "div", "ul", "ol", "form"
+    ):
+        words = set(
+            re.split(r"[\W_]+", f"{each.tag} {each.get('class')} {each.get('id')} {each.get('role')}".lower())
+        )
+        is_comment = has_main_text and not words.isdisjoint(("comment", "comments"))
+        is_notice = not words.isdisjoint(_NOTICE_NAMES)
+        if is_comment or is_notice or each.tag in ("header", "aside", "ul"):
+            count, links = letters(each.text_content()), tree.link_letters(each, "[@href]")
+            is_sure = is_comment or links > 0.8 * count or (is_notice and count - links < _LONGEST_NOTICE)
+            if is_sure and not each.xpath(".//main | .//h1"):
+                sure.append(each)
+    return sure
+
+
+def _has_furniture(root: Any, shown: int) -> bool:
     if root.xpath(f"{_FURNITURE} | //form") or _named_furniture(root):
         return True
-    return _link_letters(root, "[@href and not(starts-with(@href, '#'))]") > _MOST_LINK_SHARE * letters
+    return tree.link_letters(root, "[@href and not(starts-with(@href, '#'))]") > _MOST_LINK_SHARE * shown
 
 
 def _named_furniture(root: Any) -> list[Any]:
@@ -73,8 +118,8 @@ def _named_furniture(root: Any) -> list[Any]:
 
 
 def _prose_letters(paragraph: Any) -> int:
-    letters = _letters(paragraph.text_content()) - _link_letters(paragraph)
-    return letters if letters > _SHORTEST_PARAGRAPH else 0
+    count = letters(paragraph.text_content()) - tree.link_letters(paragraph)
+    return count if count > _SHORTEST_PARAGRAPH else 0
 
 
 def _found_letters(root: Any) -> Counter[Any]:
@@ -90,44 +135,35 @@ def _found_letters(root: Any) -> Counter[Any]:
             if (text := text.strip()) and (
                 text in short or len((own := _trigrams(text)) & known) > 0.8 * len(own)
             ):
-                found[element] += _letters(text)
+                found[element] += letters(text)
         found[element] += sum(found[child] for child in element)
     return found
 
 
-def _main_blocks(root: Any, found: Counter[Any]) -> list[Block]:
-    """Take the whole of the innermost wrapper that holds most of what was found, and only that of the rest."""
-    titles = [" ".join(each.text_content().split()) for each in root.xpath("//article//h1 | //main//h1")]
+def _keep_main(root: Any, found: Counter[Any]) -> None:
+    """Keep the whole of the innermost wrapper that holds most of what was found, and only that of the rest."""
     *_, main = (each for each in root.iter(*_WRAPPERS) if found[each] >= _MAIN_SHARE * found[root])
     inside = set(main.iter())
     outside = (each for each in root.iter() if found[each] and each not in inside and each.tag != "p")
     boxes = (each for each in main.iterdescendants("div", "figure", "ul") if not found[each])
-    markup.drop(
-        [
-            *(child for parent in outside for child in parent if not found[child]),
-            *filter(_is_beside_text, boxes),
-        ]
+    beside = [child for parent in outside for child in parent if not found[child]]
+    beside += filter(_is_beside_text, boxes)
+    # trafilatura misses short answers. Their questions may stand before them, or around them.
+    panels = root.xpath(f"//*[@{tree.PANEL}]")
+    kept = {each for panel in panels for each in (*panel.iter(), *panel.iterancestors())}
+    kept.update(
+        each for panel in panels if (before := panel.getprevious()) is not None for each in before.iter()
     )
-    blocks = markup.to_blocks(root)
-    has_title = not titles or any(block.text == titles[0] for block in blocks)
-    return blocks if has_title else [Block(titles[0], "heading"), *blocks]
+    tree.drop(each for each in beside if each not in kept)
 
 
 def _is_beside_text(box: Any) -> bool:
     """Tell whether an element in which nothing was found is a gallery, a widget or a list of links."""
     if box.tag == "ul":
-        return _link_letters(box) > 0.8 * _letters(box.text_content())
+        return tree.link_letters(box) > 0.8 * letters(box.text_content())
     return not box.xpath(".//pre | .//blockquote | .//table | .//math")
 
 
 def _trigrams(text: str) -> set[tuple[str, str, str]]:
     words = re.findall(r"\w+", text)
     return set(zip(words, words[1:], words[2:], strict=False))
-
-
-def _link_letters(element: Any, condition: str = "") -> int:
-    return sum(_letters(link.text_content()) for link in element.xpath(f".//a{condition}"))
-
-
-def _letters(text: str) -> int:
-    return sum(map(len, text.split()))

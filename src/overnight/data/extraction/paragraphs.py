@@ -11,8 +11,8 @@ SENTENCE_END = re.compile(r"""[.!?…。！？؟।][”’"'»«“)\]」』）
 _BULLETS = "•◦▪▫■□●○‣⁃∙·➢►✓"
 _ITEM = re.compile(r"[-–—*] |\(?(\d{1,3}|[a-zA-Z]|[ivx]{1,4})[.)] |\[\d{1,3}\] ")
 _PUNCTUATION = frozenset(",.;:!?—–…)”’\"'»，。；：！？、{}")
-# Thai, Lao, Japanese and Chinese.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 _CODE = re.compile(r"[=_{}<>\\#$]|\w\(|[;:]$")
 _EDGES = string.punctuation + "“”‘’«»—…"
 _COMPOUND_STARTS = {"self", "well", "half", "non", "ill", "cross", "high", "low", "long", "twenty", "thirty"}

@@ -5,7 +5,6 @@ import os
 import re
 import struct
 import zlib
-from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import islice
@@ -14,12 +13,14 @@ from typing import Any
 import pypdfium2
 from pypdfium2 import raw as pdfium
 
+from overnight.data.extraction import glyphs, korean
 from overnight.data.extraction.decoding import read_all
 from overnight.data.extraction.faults import (
     DAMAGED,
     LOCKED,
     MAX_PAGES,
     MAX_UNPACKED_BYTES,
+    MOSTLY_SCAN,
     SCAN,
     TOO_LARGE,
     Unreadable,
@@ -38,6 +39,8 @@ _HYPHEN = "\ufffe"
 _UNMAPPED = re.compile("[\0-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 _TWO_BOXES = struct.Struct("8f").unpack
 _CONTENTS_LINE = re.compile(r"(\. ?){5} ?[\divx][\divx, -]*$")
+_POWER = re.compile(r"[-−–]?\d")
+_TURNED_BRACKETS = re.compile(r"^([^()]*[^()\s])\) ([^()]+)\( ?")
 _SYMBOL_BULLET = re.compile("^[\x7f\uf0a7\uf0b7\uf0d8\uf0fc] ")
 
 
@@ -59,12 +62,13 @@ def read(file: Opened) -> Iterator[str]:
         size = body_size(pages)
         heads = find_running_heads(pages, size)
         # Slides and forms may be little but lines that repeat. On a picture, those are a scanner's stamp.
-        if _are_all(heads, pages) and not _begins_with_picture(document):
+        if _are_all(heads, pages) and not _has_picture(document, 0):
             heads = {line for line in heads if len(line.text) < 8}
+        _require_most_pages(document, pages, heads, file)
     if heads:
         file.note(notes.RUNNING_HEADS, count=len(heads))
         pages = [[line for line in lines if line not in heads] for lines in pages]
-    text = join_lines(pages, size)
+    text = korean.close_split_words(join_lines(pages, size), (line.text for lines in pages for line in lines))
     if not text:
         raise Unreadable(DAMAGED if notes.DAMAGED_PAGES in file.findings else SCAN)
     yield text
@@ -90,8 +94,27 @@ def _are_all(heads: set[Line], pages: list[list[Line]]) -> bool:
     )
 
 
-def _begins_with_picture(document: pypdfium2.PdfDocument) -> bool:
-    return any(document[0].get_objects([pdfium.FPDF_PAGEOBJ_IMAGE]))
+def _has_picture(document: pypdfium2.PdfDocument, number: int) -> bool:
+    return any(document[number].get_objects([pdfium.FPDF_PAGEOBJ_IMAGE]))
+
+
+def _require_most_pages(
+    document: pypdfium2.PdfDocument, pages: list[list[Line]], heads: set[Line], file: Opened
+) -> None:
+    """Refuse a file of which most pages give no text, as in a scan with a typed cover."""
+    read = sum(not heads.issuperset(lines) for lines in pages)
+    if not read or 2 * read >= len(pages):
+        return
+    damaged, bare = (
+        file.findings.get(note, (0, ""))[0] for note in (notes.DAMAGED_PAGES, notes.PAGES_WITHOUT_TEXT)
+    )
+    bare += sum(
+        _has_picture(document, at) for at, lines in enumerate(pages) if lines and heads.issuperset(lines)
+    )
+    if damaged + bare > read:
+        raise Unreadable(
+            DAMAGED if damaged > bare else MOSTLY_SCAN, f"{damaged + bare:,} of {len(pages):,} pages"
+        )
 
 
 def _read_page(document: Any, number: int, file: Opened) -> list[Line]:
@@ -99,7 +122,7 @@ def _read_page(document: Any, number: int, file: Opened) -> list[Line]:
     if not page:
         file.note(notes.DAMAGED_PAGES, str(number + 1))
         return []
-    characters = pdfium.FPDFText_LoadPage(page)
+    characters, turns = glyphs.load_upright(page)
     try:
         count = max(0, pdfium.FPDFText_CountChars(characters))
         buffer = (ctypes.c_ushort * (2 << count.bit_length()))()  # ctypes makes a type for each length.
@@ -111,7 +134,7 @@ def _read_page(document: Any, number: int, file: Opened) -> list[Line]:
             if pdfium.FPDFPage_CountObjects(page):
                 file.note(notes.PAGES_WITHOUT_TEXT, str(number + 1))
             return []
-        lines = _lines(characters, text, is_aligned=len(text) == count)
+        lines = _lines(characters, *glyphs.located(characters, text, len(text) == count, turns))
         if ". . . . ." not in text and "......" not in text:
             return lines
         kept = [line for line in lines if not _CONTENTS_LINE.search(line.text[-40:])]
@@ -123,11 +146,11 @@ def _read_page(document: Any, number: int, file: Opened) -> list[Line]:
         pdfium.FPDF_ClosePage(page)
 
 
-def _lines(characters: Any, text: str, is_aligned: bool) -> list[Line]:
+def _lines(characters: Any, text: str, get_box: glyphs.GetBox) -> list[Line]:
     """Place each line by its first and last characters. Asking for every character would triple the time."""
     boxes = (pdfium.FS_RECTF * 2)()
-    to_first, to_last = ctypes.pointer(boxes[0]), ctypes.pointer(boxes[1])
-    get_box = pdfium.FPDFText_GetLooseCharBox if is_aligned else _box_by_text_index(text)
+    first, last = boxes
+    exponents = glyphs.exponents(characters, text, get_box)
     lines: list[Line] = []
     position, previous_y, previous_right = 0, 1e9, 0.0
     # Every character keeps its position: a hyphen and its line break share one.
@@ -138,37 +161,40 @@ def _lines(characters: Any, text: str, is_aligned: bool) -> list[Line]:
             continue
         if whole[0] == " ":
             start += len(whole) - len(whole.lstrip())
-        get_box(characters, start, to_first)
-        get_box(characters, start + len(words) - 1, to_last)
+        get_box(characters, start, first)
+        get_box(characters, start + len(words) - 1, last)
         left, top, first_right, bottom, last_left, last_top, right, last_bottom = _TWO_BOXES(boxes)
         if words[-1] == "\0":
             words = words[:-1] + "-"
         y, size = -last_bottom, last_top - last_bottom
         if not -0.5 < top - bottom - size < 0.5:  # A bullet, an initial or a footnote's mark.
-            get_box(characters, start + len(words[: len(words) // 2 + 1].rstrip()) - 1, to_last)
-            y, size = -boxes[1].bottom, boxes[1].top - boxes[1].bottom
+            get_box(characters, start + len(words[: len(words) // 2 + 1].rstrip()) - 1, last)
+            y, size = -last.bottom, last.top - last.bottom
             words = _SYMBOL_BULLET.sub("• ", words)
+        if exponents:
+            for at in reversed([each - start for each in exponents if start < each < position]):
+                words = f"{words[:at]}^{words[at:]}"
+        if words[-1] >= "가":
+            words += korean.line_end(whole)
         pitch = first_right - left
         if not -0.01 < right - last_left - pitch < 0.01:
             pitch = 0.0
         if right < left:  # Right-to-left text is mirrored, so that lines begin on the left.
             left, right = -first_right, -last_left
+            words = _TURNED_BRACKETS.sub(r"\1 (\2) ", words).rstrip()
         if abs(y - previous_y) < 0.6 * size and -size < left - previous_right < 2 * size:
             # PDFium sometimes breaks a line at a superscript.
-            lines[-1].text += words if left - previous_right < 0.15 * size else f" {words}"
+            is_power = size < 0.9 * lines[-1].size and previous_y - y > 0.2 * size and _POWER.match(words)
+            joint = (
+                " "
+                if left - previous_right >= 0.15 * size
+                else "^"
+                if is_power and lines[-1].text[-1].isalnum()
+                else ""
+            )
+            lines[-1].text = lines[-1].text.removesuffix(korean.OPEN_END) + joint + words
             lines[-1].right = right
         else:
             lines.append(Line(words, left, right, y, size if size > 0 else 1.0, pitch))
         previous_y, previous_right = y, right
     return lines
-
-
-def _box_by_text_index(text: str) -> Any:
-    """Return `FPDFText_GetLooseCharBox` for a page whose text and characters are numbered differently."""
-    wide = [found.start() for found in re.finditer("[\U00010000-\U0010ffff]", text)]
-
-    def get_box(characters: Any, position: int, box: Any) -> None:
-        index = pdfium.FPDFText_GetCharIndexFromTextIndex(characters, position + bisect_left(wide, position))
-        pdfium.FPDFText_GetLooseCharBox(characters, index, box)
-
-    return get_box

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from overnight.data.disk import writing
 from overnight.data.extraction import faults, store
 from overnight.data.extraction.entries import Entry, Job, read_entry, read_texts
 from overnight.data.extraction.faults import Unreadable
-from overnight.data.formats.kinds import EXTRACTORS, is_compressed
+from overnight.data.formats.kinds import EXTRACTORS, MAIL, is_compressed
 from overnight.errors import OvernightError
 
 MAILBOX_PART_BYTES = 1 << 22
@@ -24,16 +25,19 @@ MAILBOX_PART_BYTES = 1 << 22
 _JOBS_AHEAD_PER_PROCESS = 64
 
 
-def jobs_for(name: str, path: str, size: int, version: str, kind: str, encoding: str) -> list[Job]:
+def jobs_for(
+    name: str, path: str, size: int, version: str, kind: str, encoding: str, senders: Sequence[str]
+) -> list[Job]:
     """Return a file's one job, or the several of a large mailbox."""
     extractor, parts = EXTRACTORS[kind], list[tuple[int, int] | None]([None])
     if kind == "mbox" and size > MAILBOX_PART_BYTES and not is_compressed(name):
         parts = [(start, start + MAILBOX_PART_BYTES) for start in range(0, size, MAILBOX_PART_BYTES)]
     encoding = "utf-8" if extractor.is_binary else encoding
+    senders = tuple(senders) if kind in MAIL else ()
     folder, stamp = store.folder(), f"{size} {version} {extraction.version()}"
-    keys = (store.entry_name(name, path, encoding, part) for part in parts)
+    keys = (store.entry_name(name, path, encoding, part, senders) for part in parts)
     return [
-        Job(name, path, extractor.reader, encoding, part, f"{folder}{os.sep}{key}", stamp)
+        Job(name, path, extractor.reader, encoding, part, f"{folder}{os.sep}{key}", stamp, senders)
         for part, key in zip(parts, keys, strict=True)
     ]
 

@@ -15,18 +15,20 @@ import re
 import signal
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from overnight.data.extraction import faults
-from overnight.data.extraction.entries import Entry, Job, write_entry
+from overnight.data.extraction import accounting, faults
+from overnight.data.extraction.entries import Entry, Job, Mail, write_entry
 from overnight.data.extraction.faults import Unreadable
 from overnight.data.formats.kinds import MBOX_SEPARATOR
 from overnight.data.formats.opened import Opened
 
 # Control characters, soft hyphens, zero-width spaces, halves of surrogate pairs, and fonts' private symbols.
 _INVISIBLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\xad\u200b\u2060\ud800-\uf8ff\ufeff\ufffe\uffff]+")
+_PRIVATE = re.compile("[\ue000-\uf8ff]")
 
 
 def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
@@ -37,20 +39,41 @@ def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
             file.raw = _messages_from(raw, *job.part)
         if file.start().startswith(b"version https://git-lfs"):
             raise Unreadable(faults.DAMAGED, "a Git LFS pointer: run `git lfs pull`")
-        texts = [_INVISIBLE.sub("", text).replace("\xa0", " ") for text in reader(file)]
-        texts = [text for text in texts if text.strip()]
-        if not (texts or job.part):
+        senders: Counter[tuple[str, str]] = Counter()
+        texts = []
+        for each in reader(file):
+            text = _visible(each.text if isinstance(each, Mail) else each, file)
+            if isinstance(each, Mail):
+                senders[each.address, each.name] += len(text)
+                if job.senders and each.address not in job.senders and each.name not in job.senders:
+                    file.note(accounting.OTHER_SENDERS)
+                    continue
+            if text.strip():
+                texts.append(text)
+        is_on_purpose = file.findings.keys() & {accounting.OTHER_SENDERS, accounting.DISCARDED_MAIL}
+        if not (texts or job.part or is_on_purpose):
             raise Unreadable(faults.EMPTY)
-        return Entry(None, file.findings, time.perf_counter() - started), texts
+        shares = tuple((*sender, count) for sender, count in senders.items())
+        return Entry(None, file.findings, time.perf_counter() - started, senders=shares), texts
     except Unreadable as error:
         fault = error
-    except (MemoryError, RecursionError):
-        fault = Unreadable(faults.TOO_LARGE, "it takes too much memory, or is nested too deeply")
+    except MemoryError:
+        fault = Unreadable(faults.TOO_LARGE, "it takes too much memory")
+    except RecursionError:
+        fault = Unreadable(faults.NESTED)
     except ImportError:
         raise
     except Exception as error:  # Each library has errors of its own for bytes that it cannot parse.
         fault = Unreadable(faults.DAMAGED, " ".join(str(error).split())[:80])
     return Entry(fault, {}, time.perf_counter() - started), []
+
+
+def _visible(text: str, file: Opened) -> str:
+    visible = _INVISIBLE.sub("", text).replace("\xa0", " ")
+    if len(visible) < len(text):
+        accounting.leave_out(file, accounting.SYMBOLS, count := len(_PRIVATE.findall(text)))
+        accounting.require_most(visible, count, faults.UNMAPPED)
+    return visible
 
 
 def _messages_from(raw: BinaryIO, start: int, end: int) -> BinaryIO:

@@ -37,6 +37,7 @@ KINDS = {
     ),
 }
 TABLES = tuple(name for name, kind in KINDS.items() if kind.is_table)
+PAGES = ("html", "htm", "xhtml")
 MARKDOWN = ("md", "markdown", "mdx", "rmd", "qmd")
 _BY_SUFFIX = {suffix: name for name, kind in KINDS.items() for suffix in kind.suffixes.split()}
 _COMPRESSED = ("gz", "gzip", "bz2", "xz", "zst", "zstd")
@@ -57,9 +58,9 @@ EXTRACTORS = {
     "docx": Extractor("docx:read", "docx docm", is_binary=True),
     "epub": Extractor("epub:read", "epub", is_binary=True),
     "ipynb": Extractor("notebook:read", "ipynb"),
-    "page": Extractor("page:read", "html htm xhtml"),
+    "page": Extractor("page:read", "html htm xhtml xml"),
     "mhtml": Extractor("mail:read_saved_page", "mhtml mht"),
-    "eml": Extractor("mail:read_message", "eml"),
+    "eml": Extractor("mail:read_message", "eml emlx"),
     "mbox": Extractor("mail:read_mailbox", "mbox mbx"),
     "subtitles": Extractor("subtitles:read", "srt vtt ass ssa"),
 }
@@ -67,6 +68,16 @@ MAIL = ("eml", "mbox")
 _EXTRACTOR_BY_SUFFIX = {suffix: name for name, each in EXTRACTORS.items() for suffix in each.suffixes.split()}
 # The line before each message. A body's own "From " lines, which not every program escapes, have no header below.
 MBOX_SEPARATOR = re.compile(rb"^From (?:.{0,200}\d:\d\d.{0,60}|\S{0,100} ?\r?)\n(?=[!-9;-~]+:)", re.M)
+_SIGNATURES = {
+    "pdf": re.compile(rb"%PDF-"),
+    "mbox": MBOX_SEPARATOR,
+    "eml": re.compile(
+        rb"(Return-Path|Delivered-To|Message-ID): \S*[<@]|Received: (from|by) |MIME-Version: 1", re.I
+    ),
+    "page": re.compile(rb"(\xef\xbb\xbf)?\s*<(\?xml\s|!doctype html|html[\s>]|mediawiki\s|rss\s)", re.I),
+}
+# In a Maildir, each message's name ends in its flags.
+MAILDIR_FLAGS = re.compile(r"[:;!]2,([A-Za-z]*)$")
 
 CONVERTERS = {
     **dict.fromkeys(
@@ -101,9 +112,9 @@ def kind_of(name: str) -> str | None:
 
 def extractor_of(name: str, start: bytes = b"") -> str | None:
     """Return the key in `EXTRACTORS`. Mail programs give mailboxes no suffix, so a file's `start` can tell."""
-    if start.startswith(b"%PDF-") or MBOX_SEPARATOR.match(start):
-        return "pdf" if start.startswith(b"%") else "mbox"
-    return _EXTRACTOR_BY_SUFFIX.get(suffix_of(name))
+    if start and (known := next((key for key, each in _SIGNATURES.items() if each.match(start)), None)):
+        return known
+    return "eml" if MAILDIR_FLAGS.search(name) else _EXTRACTOR_BY_SUFFIX.get(suffix_of(name))
 
 
 def is_binary_document(name: str) -> bool:

@@ -8,13 +8,14 @@ from overnight import files
 from overnight.config import DataSettings
 from overnight.data import extraction
 from overnight.data.documents import DocumentBatch, batches_of
-from overnight.data.extraction import store
+from overnight.data.extraction import accounting, mail_flags, store
 from overnight.data.extraction.entries import Job
 from overnight.data.extraction.faults import Reason, Unreadable
 from overnight.data.extraction.pool import Pool, jobs_for
 from overnight.data.formats import notes
-from overnight.data.formats.kinds import EXTRACTORS, is_binary_document, suffix_of
+from overnight.data.formats.kinds import EXTRACTORS, MAIL, is_binary_document, suffix_of
 from overnight.data.parallel import allowed_cores
+from overnight.data.sources.senders import Senders
 from overnight.data.sources.source import Source, SourceFile
 from overnight.errors import OvernightError
 from overnight.units import format_amount
@@ -58,16 +59,30 @@ def needs_extraction(subject: str, settings: DataSettings) -> OvernightError:
 def without_extra_warning(
     name: str, listed: list[SourceFile], skipped: int, settings: DataSettings
 ) -> list[str]:
-    """Return a warning, if the extra would read any of these files differently."""
-    wishing = settings.replace(extract=True)
-    raw = sum(is_extracted(file, wishing) for file in listed)
-    if not (raw or skipped) or settings.extract is not None or extraction.is_installed():
+    """Refuse markup that only the extra would remove, and warn of a few documents that are skipped without it."""
+    if settings.extract is not None or extraction.is_installed():
         return []
-    effects = [f"skips {format_amount(skipped, 'document')}"] if skipped else []
-    effects += [f"reads {format_amount(raw, 'page, mail or subtitle file')} with the markup"] if raw else []
-    return [
-        f"Without its `documents` extra, overnight {' and '.join(effects)} in {name}. {extraction.install_advice()}"
-    ]
+    wishing = settings.replace(extract=True)
+    if raw := [file for file in listed if is_extracted(file, wishing)]:
+        others = f" and {format_amount(len(raw) - 1, 'more file')}" if raw[1:] else ""
+        if all(suffix_of(file.name) == "xml" for file in raw):
+            raise OvernightError(
+                f"The XML of {raw[0].name}{others} is not read as prose.",
+                "Convert it to text, JSON Lines or CSV first. To train on the markup, add --set data.keep_markup=true",
+            )
+        is_code = all(file.extractor == "page" for file in raw)
+        raise OvernightError(
+            f"Without overnight's `documents` extra, {raw[0].name}{others} would be learned with all the markup.",
+            f"{extraction.install_advice()}\nTo train on the markup, add"
+            f" --set {'data.keep_markup=true' if is_code else 'data.extract=false'}",
+        )
+    if skipped > len(listed):
+        raise OvernightError(
+            f"Most files in {name} need overnight's `documents` extra.",
+            f"{extraction.install_advice()}\nTo train on the others alone, add --set data.extract=false",
+        )
+    skips = f"Without its `documents` extra, overnight skips {format_amount(skipped, 'document')} in {name}."
+    return [f"{skips} {extraction.install_advice()}"] if skipped else []
 
 
 class Extraction:
@@ -79,19 +94,37 @@ class Extraction:
         self.pool = Pool(self.processes)
         self._jobs: dict[SourceFile, list[Job]] = {}
         self.unreadable: dict[SourceFile, Unreadable] = {}
+        self._senders = Senders(settings.sender)
 
     def takes(self, file: SourceFile) -> bool:
         return is_extracted(file, self._settings)
 
     def jobs(self, file: SourceFile) -> list[Job]:
+        if self._is_discarded(file):
+            return []
         if file not in self._jobs:
             assert file.extractor
             path = str(self._fetch(file)) if file.url else file.name
             size = Path(path).stat().st_size if file.url else file.size
             self._jobs[file] = jobs_for(
-                file.name, path, size, file.version, file.extractor, self._settings.encoding
+                file.name,
+                path,
+                size,
+                file.version,
+                file.extractor,
+                self._settings.encoding,
+                self._settings.sender or (),
             )
         return self._jobs[file]
+
+    def _is_discarded(self, file: SourceFile) -> bool:
+        """Tell whether mail lies in a mailbox or folder such as Trash, which the user did not name."""
+        if not (file.in_folder and file.extractor in MAIL):
+            return False
+        named = {part for name in self._settings.sources + self._settings.valid for part in Path(name).parts}
+        return any(
+            mail_flags.is_discarded_folder(part) for part in Path(file.name).parts if part not in named
+        )
 
     def expect(self, listed: Iterable[SourceFile]) -> None:
         self.pool.expect(
@@ -103,29 +136,39 @@ class Extraction:
         suffix = suffix_of(file.name)
         kind = f".{suffix if suffix in EXTRACTORS[file.extractor].suffixes.split() else file.extractor}"
         self.pool.expect(jobs := self.jobs(file))
+        if not jobs:
+            notes.add(findings, accounting.DISCARDED_FOLDER)
         faults = []
+        senders: list[tuple[str, str, int]] = []
         for job in jobs:
             entry = self.pool.entry(job)
             if entry.fault:
                 faults.append(entry.fault)
                 continue
+            senders += entry.senders
             for note, (count, example) in entry.findings.items():
                 notes.add(findings, note, example, count)
             for batch in batches_of(text.encode() for text in self.pool.texts(job)):
                 batch.kind = kind
                 yield batch
-        if len(faults) == len(jobs):
+        if file.extractor in MAIL:
+            self._senders.record(file.name, senders)
+        if faults and len(faults) == len(jobs):
             self.unreadable[file] = faults[0]
+        elif 2 * len(faults) > len(jobs):  # Its other parts have been read, so it is too late to skip it.
+            reason = faults[0].reason
+            raise OvernightError(
+                f"Most of {file.name} is unreadable, {reason.phrase} ({faults[0].detail}).", reason.remedy
+            )
         elif faults:
             notes.add(findings, notes.UNREADABLE_PARTS, faults[0].detail, len(faults))
 
     def warnings(self, names: Iterable[str]) -> list[str]:
-        """Name those of these files that were skipped, with one warning for each reason."""
+        """Name those of these files that were skipped, with one warning for each reason, and their mail's senders."""
         wanted = set(names)
         skipped = [file for file in self.unreadable if file.name in wanted]
-        return [
-            f"Skipped {described}. {reason.remedy}".strip() for reason, described in self._by_reason(skipped)
-        ]
+        unread = (f"Skipped {each}. {reason.remedy}".strip() for reason, each in self._by_reason(skipped))
+        return [*unread, *self._senders.warnings(wanted)]
 
     def refuse_mostly_unreadable(self, listed: list[SourceFile], name: str = "The input") -> None:
         """Refuse input that is mostly unreadable both by files and by bytes: one scan outweighs many notes."""
@@ -140,6 +183,7 @@ class Extraction:
                     [*remedies, "Naming only the other files works too."],
                 )
             raise OvernightError(f"{name} gives no text. Skipped {'; '.join(described)}.", " ".join(remedies))
+        self._senders.refuse_none_chosen([file.name for file in listed if file.extractor in MAIL])
 
     def _by_reason(self, skipped: list[SourceFile]) -> Iterator[tuple[Reason, str]]:
         names: dict[Reason, list[str]] = {}
