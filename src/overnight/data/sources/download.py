@@ -24,6 +24,8 @@ class Downloads:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._started: dict[SourceFile, _Download] = {}
+        with writing(folder := files.home() / "downloads"):
+            files.private_folder(folder)
 
     def fetch_ahead(self, needed: list[SourceFile]) -> None:
         """Check that all of these will fit, and start on the first few."""
