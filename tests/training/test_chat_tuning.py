@@ -51,7 +51,7 @@ def test_a_run_learns_to_answer_and_to_stop(faq, trained_run, tmp_path):
 def test_the_count_of_answers_given_back_is_what_chat_gives(faq, trained_run, tmp_path):
     valid = write_messages(tmp_path / "valid.jsonl", [exchange("Who sold the boat?", "The miller.")])
     result = tune(
-        faq, trained_run, tmp_path / "run", {"training.learning_rate": 0.01}, epochs=40, valid=valid
+        faq, trained_run, tmp_path / "run", {"training.learning_rate": 0.01}, epochs=18, valid=valid
     )
     model = overnight.load(result.run)
     right = sum(model.chat(question, temperature=0).text == answer for question, answer in FACTS.items())

@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from support import tiny_settings
+from conversation_support import write_faq
+from support import Recorder, metrics, tiny_settings
 
 import overnight
 from overnight.models.device import Device
@@ -48,6 +49,23 @@ def test_a_step_never_waits_for_the_device(corpus, tmp_path, around_steps, recip
 
     with around_steps(strict):
         assert train(corpus, tmp_path / "run", recipe=recipe, training__precision=precision).steps == 30
+
+
+@cuda_only
+@pytest.mark.parametrize("compiled", [False, True])
+def test_packed_conversations_train_on_the_gpu_as_on_the_cpu(trained_run, tmp_path, compiled):
+    def losses(name, **training):
+        settings, reporter = {"training": training}, Recorder()
+        run = overnight.train(
+            faq, base=trained_run, steps=5, out=tmp_path / name, procs=1, settings=settings, reporter=reporter
+        ).run
+        assert not any("torch.compile" in each for each in reporter.warnings)
+        return [row["loss"] for row in metrics(run)]
+
+    faq = write_faq(tmp_path / "faq.csv")
+    assert losses("gpu", compile=compiled) == pytest.approx(
+        losses("cpu", device="cpu", precision="fp32"), abs=0.1
+    )
 
 
 def test_the_doctor_finds_nothing_wrong():
