@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from overnight.config import RunConfig, Settings
-from overnight.data.cache import TokenCache
 from overnight.data.loader.mixing import WeightedCache, sequences_from
 from overnight.data.loader.packing import tokens_per_epoch
 from overnight.errors import OvernightError, Stopped
@@ -20,7 +19,7 @@ from overnight.reporter import Reporter
 from overnight.run import Run, SourceResult, TrainResult
 from overnight.setup.describe import describe, describe_device
 from overnight.setup.parts import parts_of
-from overnight.setup.resolve import resolve_run
+from overnight.setup.resolve import open_caches, resolve_run
 from overnight.setup.stages import begin_tuning, finish_pretraining, seconds_before
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
@@ -88,7 +87,8 @@ def _train_in(
 
         gpu = recognise_gpu(device.name)
         peak_flops = ranks.world_size * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0
-        sources, plan = _open_sources(run, config), run.require_plan()
+        sources = _open_sources(run, config, reporter if ranks.is_main else Reporter())
+        plan = run.require_plan()
         loop = TrainingLoop(
             run, config, sources, plan, layout, peak_flops, device, ranks, stopwatch, reporter
         )
@@ -143,10 +143,10 @@ def _find_hardware(request: Settings, precision: str | None, ranks: Ranks) -> tu
     return device, Hardware(device.name, device.kind, device.precision, least_memory, ranks.world_size)
 
 
-def _open_sources(run: Run, config: RunConfig) -> list[WeightedCache]:
+def _open_sources(run: Run, config: RunConfig, reporter: Reporter) -> list[WeightedCache]:
     return [
-        WeightedCache(TokenCache.open(text.cache), part.share, part.own_share)
-        for part, text in zip(parts_of(config), run.texts, strict=True)
+        WeightedCache(cache, part.share, part.own_share)
+        for part, cache in zip(parts_of(config), open_caches(run, config, reporter), strict=True)
     ]
 
 

@@ -48,14 +48,19 @@ def test_a_run_learns_to_answer_and_to_stop(faq, trained_run, tmp_path):
     )
 
 
-def test_the_count_of_answers_given_back_is_what_chat_gives(faq, trained_run, tmp_path):
+def test_the_count_of_answers_given_back_is_what_chat_gives(trained_run, tmp_path):
     valid = write_messages(tmp_path / "valid.jsonl", [exchange("Who sold the boat?", "The miller.")])
+    pairs = [
+        *FACTS.items(),
+        (next(iter(FACTS)), "Sold at noon."),
+    ]  # One question cannot have both its answers.
+    faq = write_faq(tmp_path / "faq.csv", pairs)
     result = tune(
         faq, trained_run, tmp_path / "run", {"training.learning_rate": 0.01}, epochs=18, valid=valid
     )
     model = overnight.load(result.run)
-    right = sum(model.chat(question, temperature=0).text == answer for question, answer in FACTS.items())
-    assert 0 < result.answers_recalled == right < result.answers_asked == len(FACTS)
+    right = sum(model.chat(question, temperature=0).text == answer for question, answer in pairs)
+    assert 0 < result.answers_recalled == right < result.answers_asked == len(pairs)
     scores = {row.metric: row.value for row in overnight.evaluate(result.run).results}
     assert scores["loss"] == pytest.approx(result.valid_loss, abs=1e-4)
     assert result.valid_bits_per_byte < result.valid_bits_per_byte_before
