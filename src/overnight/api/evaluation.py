@@ -118,7 +118,7 @@ def evaluate(
         opened, own_texts = _validation_texts(all_scores, limit, reporter)
     try:
         for scores in all_scores:
-            _score(scores, benchmarks, opened, max_tokens, reporter)
+            _score(scores, benchmarks, opened, own_texts.get(scores.model, {}), max_tokens, reporter)
     finally:  # Ctrl-C or a fault in the last text must not cost an hour's scores.
         for scores in all_scores:
             _save(scores, all_scores, own_texts.get(scores.model, {}), reporter)
@@ -227,6 +227,7 @@ def _score(
     scores: _ModelScores,
     benchmarks: list[Benchmark],
     texts: list[EvalText],
+    own_texts: dict[str, str],
     max_tokens: int | None,
     reporter: Reporter,
 ) -> None:
@@ -285,7 +286,7 @@ def _score(
         if not score.tokens:
             raise OvernightError(f"{label} holds no text to score.", "Give at least one character.")
         note(label, score.nats, scorer.notes)
-        if text.files is not None:
+        if TEXT_PREFIX + text.name not in own_texts:
             documents = [said(each) if text.conversations else each for each in first[0].texts]
             mark(TEXT_PREFIX + text.name, text.files, [each.decode(errors="ignore") for each in documents])
         scores.results += scorer.results(name, TEXT_PREFIX + text.name)

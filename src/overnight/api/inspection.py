@@ -7,6 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from overnight.api.data import PrepareResult
 from overnight.api.options import Sources, listed
 from overnight.config import DataSettings
@@ -130,7 +132,8 @@ def _conversation(caches: list[TokenCache]) -> dict[str, Any]:
     """Show the first conversation as it is trained. It takes the place of a batch."""
     cache = caches[0]
     messages = cache.manifest.first_conversation or []
-    ids, learned = cache.tokenizer.require_chat().training_ids([messages])[0]
+    rows = cache.tokenizer.require_chat().training_ids([messages])
+    ids, learned = np.concatenate([row.ids for row in rows]), np.concatenate([row.learned for row in rows])
     shown = {"messages": messages, "text": first_conversation(cache)}
     return {
         "conversations": sum(each.documents for each in caches),

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from overnight.addresses import public_name
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
 from overnight.data.documents import DocumentBatch, batches_of, first_documents
@@ -25,7 +26,7 @@ class EvalText:
     size: int | None  # This estimates its bytes, for the progress bar.
     read: Callable[[], Iterator[DocumentBatch]]
     conversations: bool | None = None
-    files: Sequence[str] | None = None  # A validation text has none.
+    files: Sequence[str] = ()
 
 
 def validation_text(name: str, cache: TokenCache, limit: int | None) -> EvalText:
@@ -41,7 +42,7 @@ def open_texts(
     names: Sequence[str], limit: int | None, settings: DataSettings, reporter: Reporter
 ) -> list[EvalText]:
     """Open each source as `settings` say. A prepared cache stands for its validation text."""
-    names = list(dict.fromkeys(names))
+    names = list(dict.fromkeys(map(public_name, names)))
     short = [Path(name).name or name for name in names]
     distinct = len(set(short)) == len(short) and HELD_OUT not in short
     labels = dict(zip(names, map(escaped, short if distinct else names), strict=True))
@@ -54,7 +55,7 @@ def open_texts(
     for name in (name for name in names if name not in caches):
         # Each is opened alone, since one may be conversations and another text.
         corpus = resolve_corpus(settings.replace(sources=[name]), reporter)
-        (source,) = corpus.sources
+        source = corpus.sources[0].for_scoring()
         for warning in source.warnings:
             reporter.warn(warning)
         if source.pinned in pinned:

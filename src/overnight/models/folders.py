@@ -15,7 +15,6 @@ from overnight.errors import OvernightError, import_extra
 from overnight.models.pretrained import Pretrained
 from overnight.run import read_record
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@.+)?")
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _MODEL_REMEDY = (
@@ -31,7 +30,7 @@ def find_folder(name: str | Path, *, weights: bool = True) -> Path:
             raise OvernightError(f"{name} is not a run folder or a `transformers` folder.", _MODEL_REMEDY)
         return path
     # `runs/typo` has the form of a name on the Hub, but `runs` is here.
-    if isinstance(name, Path) or not _HUB_NAME.fullmatch(name) or Path(path.parts[0]).is_dir():
+    if isinstance(name, Path) or not hub.is_model_name(name) or Path(path.parts[0]).is_dir():
         raise OvernightError(f"{name} does not exist.", _MODEL_REMEDY)
     try:
         config = hub.model_file(name, "config.json")

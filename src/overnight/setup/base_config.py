@@ -37,8 +37,10 @@ def read_outline(name: str) -> Outline:
     if (path / "config.json").is_file():
         return _outline_of_config(path / "config.json", str(path), str(path))
     # `runs/typo` has the form of a name on the Hub, but `runs` is here.
-    is_local = path.exists() or name.startswith(("~", ".")) or Path(Path(name).parts[0]).is_dir()
-    if is_local or (file := hub.model_file(name, "config.json")) is None:
+    is_local = not hub.is_model_name(name) or Path(Path(name).parts[0]).is_dir()
+    if is_local and not path.exists():
+        raise OvernightError(f"{name} does not exist.", _REMEDY)
+    if path.exists() or (file := hub.model_file(name, "config.json")) is None:
         raise OvernightError(f"{name} is not a run, or a model with a config.json.", _REMEDY)
     pinned = f"{name.partition('@')[0]}@{file.parent.name}"
     return _outline_of_config(file, pinned, pinned)

@@ -185,6 +185,17 @@ def test_reasoning_is_written_as_the_template_has_it(name, answer, learned):
     assert example[1::2] == [learned]
 
 
+def test_every_example_of_a_conversation_is_shown():
+    messages = [{"role": "system", "content": "Rule"}, *exchange(*"abcd")]
+    assert chat_of(TEMPLATES["late system"]).training_text(messages) == [
+        "<s>[INST]Rule\n\na[/INST]",
+        "b</s>",
+        "\n[The next answer is an example of its own:]\n<s>[INST]a[/INST]b</s>[INST]Rule\n\nc[/INST]",
+        "d</s>",
+        "",
+    ]
+
+
 def encoded(source, conversations, tmp_path):
     backend("bytes").save(str(tmp_path / "tokenizer.json"))
     config = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": source}

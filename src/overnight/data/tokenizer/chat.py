@@ -117,8 +117,14 @@ class ChatTemplate:
         return self._arranger.examples(messages)
 
     def training_text(self, messages: Messages) -> list[str]:
-        """Return the first example in parts, for people to read. The loss is on the second, the fourth and so on."""
-        return [part.replace(_SPELLED, "") for part in self.examples(messages)[0]]
+        """Return the examples in parts, for people to read. The loss is on the second, the fourth and so on."""
+        parts, *others = self.examples(messages)
+        for prompt, *following in others:
+            parts[-1:] = [
+                f"{parts[-1].rstrip()}\n[The next answer is an example of its own:]\n{prompt}",
+                *following,
+            ]
+        return [part.replace(_SPELLED, "") for part in parts]
 
     def training_ids(self, conversations: Sequence[Messages]) -> list[Encoded]:
         """Return the rows that these conversations are trained as."""
@@ -133,7 +139,8 @@ class ChatTemplate:
 
     def _rows(self, parts: list[str], encoding: tokenizers.Encoding) -> list[Encoded]:
         ids, rows = encoding.ids, []
-        learned, span = np.zeros(len(ids), bool), encoding.token_to_chars
+        learned = np.zeros(len(ids), bool)
+        span: Callable[[int], Any] = encoding.token_to_chars
         # A token belongs to the part in which it begins.
         borders = [bisect_left(range(len(ids)), (at, 0), key=span) for at in accumulate(map(len, parts[:-1]))]
         for number in range(1, len(parts), 2):
