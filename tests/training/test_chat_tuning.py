@@ -49,7 +49,9 @@ def test_a_run_learns_to_answer_and_to_stop(faq, trained_run, tmp_path):
 
 
 def test_the_count_of_answers_given_back_is_what_chat_gives(trained_run, tmp_path):
-    valid = write_messages(tmp_path / "valid.jsonl", [exchange("Who sold the boat?", "The miller.")])
+    valid = write_messages(
+        tmp_path / "valid.jsonl", [exchange("Where is the map of the miller?", "By the river.")]
+    )
     pairs = [
         *FACTS.items(),
         (next(iter(FACTS)), "Sold at noon."),
