@@ -47,6 +47,8 @@ SECRET = {
     "upload.py": f'login("hf_{RANDOM}")',
     "ask.js": f'const key = "sk-proj-{RANDOM}";',
     "aws.txt": "The key is AKIA" + "Q7ZX2LM9PW4RT8VB.",
+    "vault.csv": "My vault\r\rUser; Password; Note\rann; hunter2; my bank\r",
+    "db.yaml": "\ufeffpassword: swordfish\r\n",
     "export.csv": "name,url,username,password,note\nbank,https://example.org,ann,hunter2,my bank\n",
 }
 PROSE = {
@@ -65,6 +67,7 @@ PROSE = {
     "login.py": 'password = input()\ntoken = next_token_2(stream)\nhf_hub_download_with_a_long_name("a")',
     "ci.yml": "token: ${{ secrets.TOKEN }}\npassword: <yours>\nid-token: write\nuse_password: false\nmax_tokens: 1000",
     "token.py": "LPAR = 7\nRPAR = 8\n\ndef is_end(x):\n    return x == 0\n",
+    "help.csv": "topic,text\npassword,Reset it on the first page.\n",
     "words.json": '[{"token": "house", "text": "A house."}]',
 }
 

@@ -1,6 +1,7 @@
 """Which files hold keys or passwords, going by their names and their content. Prose about those holds none."""
 
 import re
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from functools import lru_cache
 from pathlib import Path
 
@@ -40,7 +41,7 @@ _NAME = (
 )
 _SETTING = re.compile(
     rb"""(?:^|[{,])[ \t-]*(?:export )?["']?([\w.-]{0,60}?%b)["']?[ \t]*[:=]""" % _NAME
-    + rb"""[ \t]*["']?([^\s"',]{4,})(?:["']|[ \t]*(?:[#\r]|$))""",
+    + rb"""[ \t]*["']?([^\s"',]{4,})(?:["']|[ \t]*(?:#|$))""",
     re.I | re.M,
 )
 # In code and notes, only an environment variable's value or a quoted one is surely no expression or word.
@@ -54,7 +55,9 @@ _PROGRAM = re.compile(
     rb"^\s*(?:\w+ )*(?:def|class|function|func|fn|struct|interface|enum) \w+\s*[({:<]", re.M
 )
 _LOGIN = re.compile(rb"://[^\s/:@]*:([^\s/@]{4,})@")
-_PASSWORD_COLUMN = re.compile(rb"""[^\n]*(?:^|[,;\t"_])password["\r]*(?:[,;\t]|\n)""", re.I)
+_LOGIN_HEADER = re.compile(
+    rb"""^(?=.*(?:user|login|account|mail|url))(?:.*[,;|\t_])?[ "]*password[ "]*(?:[,;|\t]|$)""", re.I | re.M
+)
 _PLACEHOLDER = re.compile(
     rb"[$<{%\[(!*|/]|(?:true|false|null|none|pass(?:word)?|secret|string|required|write|read)$|(?:var|local|env)\."
     rb"|.*(?:example|your|xxxx|change[-_]?(?:me|this)|placeholder|redacted|dummy|\.\.\.)",
@@ -76,7 +79,7 @@ def holds_credentials(file: SourceFile) -> bool:
         content = path.read_bytes()
     except OSError:
         return False  # Reading it will say why.
-    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
+    if content[:2] in (BOM_UTF16_LE, BOM_UTF16_BE):
         content = content.decode("utf-16", "ignore").encode()
     if b"PRIVATE KEY" in content and _PRIVATE_KEY.search(content):
         return True
@@ -84,7 +87,8 @@ def holds_credentials(file: SourceFile) -> bool:
     start = content if file.extractor else content[:_LARGEST_SETTINGS]
     if any(_is_random(each) for token in _TOKENS for each in token.findall(start)):
         return True
-    if kind_of(path.name) == "csv" and _PASSWORD_COLUMN.match(content[:1000]):
+    content = content[:_LARGEST_SETTINGS].removeprefix(BOM_UTF8).replace(b"\r", b"\n")
+    if kind_of(path.name) == "csv" and _LOGIN_HEADER.search(content[:1000]):
         return True
     if file.size > _LARGEST_SETTINGS:
         return False
