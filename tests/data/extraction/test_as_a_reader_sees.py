@@ -16,6 +16,7 @@ INTRO = (
         '<div><button class="accordion">{q}</button><div style="display:none">{a}</div></div>',
         '<div><div><button aria-controls="a{n}">{q}</button></div></div><section id="a{n}" hidden>{a}</section>',
         "<dl><dt><button>{q}</button></dt><dd hidden>{a}</dd></dl>",
+        "<h3>{q}</h3><p hidden>{a}</p>",
         "<details><summary>{q}</summary><p>{a}</p></details>",
         '<div class="item"><h4>{q}</h4><div class="collapse" aria-hidden="true" hidden>{a}</div></div>',
     ],
@@ -28,6 +29,11 @@ def test_questions_and_the_answers_that_they_open_are_read(item, intro):
     expected = ["Help", *([intro.strip()] if intro else []), *(text for pair in pairs for text in pair)]
     assert prose("a.html", page).split("\n\n") == expected
     assert "11 characters of hidden text" in said("a.html", page)
+
+
+def test_hidden_texts_below_several_headings_are_read():
+    assert prose("a.html", "<h3>Hours</h3><p hidden>Nine.</p>" * 2) == "Hours\n\nNine.\n\nHours\n\nNine."
+    assert prose("a.html", "<h3>Hours</h3><p hidden>UNSEEN</p>") == "Hours"
 
 
 def test_text_after_the_end_of_a_page_and_a_button_in_a_sentence():

@@ -254,7 +254,7 @@ def test_extracted_text_is_private_and_goes_when_its_caches_have(tmp_path, monke
     )
     caches = [prepared(secret), prepared(secret, out=tmp_path / "cache")]
     assert os.name == "nt" or not any(
-        each.stat().st_mode & 0o077 for each in [store.folder(), *holders(b"Secret words")]
+        each.stat().st_mode & 0o077 for each in [store.folder(), *store.folder().iterdir()]
     )
     for cache in caches:
         assert holders(b"Secret words")

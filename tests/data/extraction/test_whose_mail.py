@@ -91,6 +91,7 @@ def test_a_sender_needs_mail_and_changes_only_the_identity_of_its_own_caches(tmp
     [
         ("And here is the second thing.\nIt matters more.", False),
         ("eggs\nsalt", False),
+        ("Total 1200 - 300 - 45\n2021-05-03", False),
         ("Write to bob@example.com about the key.", False),
         ("Ann Lee\nFerry Company", True),
         ("Ferry Company\n+44 20 7946 0000", True),

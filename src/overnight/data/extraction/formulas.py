@@ -111,7 +111,7 @@ def _spelled_part(found: re.Match[str]) -> str:
     if _PROSE.search(text):  # Small print.
         return f" {whole}" if before[-1:].strip() else whole
     space = whole[len(whole.rstrip()) :]
-    if mark == _UP and (_ENDING.fullmatch(text) or (text == "e" and re.search(r"[\dIVX]$", before))):
+    if mark == _UP and (_ENDING.fullmatch(text) or (text == "e" and re.search("[IVX]$", before))):
         return text + space
     if mark == _DOWN and text.isdecimal() and _ELEMENT.search(before) and not after.isdigit():  # As in H2O.
         return text + space

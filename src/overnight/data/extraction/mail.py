@@ -35,7 +35,9 @@ _PGP_ARMOUR = re.compile(
     r"^-----BEGIN PGP (?:SIGNED MESSAGE-----\n(?:\w+: .*\n)*|SIGNATURE-----\n(?:(?!-----).*\n)*-----END.*)",
     re.M,
 )
-_CONTACT = re.compile(r"\w@\w|www\.|https?://|\d[\d ()/.-]{8,}\d")
+_CONTACT = re.compile(
+    r"\w@\w|www\.|https?://|(\+|^\(?|(?i:tel|phone|fax|mobile)\W+)(\d[ ()/.-]{0,2}){9}", re.M
+)
 _SENTENCE = re.compile(r"(\S+ ){3}\S+[.!?]$|[。！？]$")
 _STAND_IN = re.compile(rb"\bHTML\b|browser", re.I)
 _DATE_OR_ADDRESS = re.compile(r"\d\d|@")

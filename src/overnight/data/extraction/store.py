@@ -11,6 +11,7 @@ from pathlib import Path
 from overnight import files
 from overnight.data.disk import writing
 from overnight.data.layout import is_cache
+from overnight.errors import OvernightError
 
 # Text that no cache has claimed may be for one that is being made, or whose making will be resumed.
 _UNCLAIMED_SECONDS = 24 * 3600
@@ -28,6 +29,12 @@ def create() -> Path:
     return path
 
 
+def write(name: str, text: str) -> Path:
+    files.write_text(path := create() / name, text)
+    path.chmod(0o600)
+    return path
+
+
 def entry_name(file_name: str, *reading: object) -> str:
     """Name the entry of one reading of a file. All of a file's entries begin alike."""
     return f"{_key(file_name)}-{_key(reading)}"
@@ -37,9 +44,9 @@ def keep_for(cache: Path, file_names: Iterable[str]) -> None:
     """Keep the text of these documents for as long as `cache` exists, and delete what has outlived its caches."""
     if not folder().is_dir():
         return
-    with suppress(OSError):  # A cache can be used where nothing can be written.
+    with suppress(OSError, OvernightError):  # A cache can be used where nothing can be written.
         if keys := sorted(map(_key, file_names)):
-            files.write_text(folder() / f"{_key(str(cache))}{_CLAIM}", json.dumps([str(cache), keys]))
+            write(f"{_key(str(cache))}{_CLAIM}", json.dumps([str(cache), keys]))
         _delete_unused()
 
 

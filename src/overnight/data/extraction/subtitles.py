@@ -15,7 +15,7 @@ from overnight.data.formats import notes
 from overnight.data.formats.opened import Opened
 
 _WORD_TIME = re.compile(r"<[\d:.]+>")
-_VOICE = re.compile(r"<v(?:\.[^\s<>]*)?[ \t]+([^<>\n]*)>")
+_VOICE = re.compile(r"<v(?:\.[^\s<>]*)?[^\S\n]+([^<>\n]*)>")
 _VOICE_MARK = "\ufdd0"  # It stands on both sides of a voice's name, which pysubs2 would drop.
 _READING = re.compile(r"<rt>([^<>]*)</rt>")
 # pysubs2 takes all in braces or angle brackets for styling.
@@ -86,7 +86,9 @@ def _lines(event: pysubs2.SSAEvent) -> Iterator[tuple[str, str]]:
     """Yield each line of a cue after its speaker, if the file names one."""
     spans = [event.name, *html.unescape(event.plaintext).split(_VOICE_MARK)]
     for voice, span in zip(spans[::2], spans[1::2], strict=False):
-        yield from ((voice.strip(), " ".join(line.split())) for line in span.split("\n") if line.strip())
+        yield from (
+            (" ".join(voice.split()), " ".join(line.split())) for line in span.split("\n") if line.strip()
+        )
 
 
 def _separator(before: str, line: str, pause: int | None) -> str:

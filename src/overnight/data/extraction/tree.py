@@ -136,7 +136,12 @@ def _open_panels(root: Any, hidden: list[Any]) -> list[Any]:
     opened = (
         {name.lstrip("#") for names in root.xpath(_OPENED) for name in names.split()} if hidden else set()
     )
-    panels = [each for each in hidden if _is_panel(each, opened)]
+    # Several hidden texts that each follow a heading are opened by a script.
+    headed = {
+        each for each in hidden if (before := each.getprevious()) is not None and before.tag in HEADINGS
+    }
+    headed = headed if len(headed) > 1 else set()
+    panels = [each for each in hidden if _holds_prose(each) and (each in headed or _is_panel(each, opened))]
     panels += [each for each in root.iter("details") if _holds_prose(each)]
     for panel in panels:
         panel.set(PANEL, "")
@@ -149,8 +154,6 @@ def _open_panels(root: Any, hidden: list[Any]) -> list[Any]:
 
 
 def _is_panel(element: Any, opened: set[str]) -> bool:
-    if not _holds_prose(element):
-        return False
     if element.tag == "dd" or element.get("id") in opened or _PANEL_NAME.search(_names(element)):
         return True
     if (before := element.getprevious()) is None or len(question := before.text_content().strip()) > 300:

@@ -202,6 +202,5 @@ def _listed(names: list[str]) -> str:
     if len(names) <= _MOST_NAMES:
         return ", ".join(names)
     text = "".join(f"{name}\n" for name in names)
-    path = store.create() / f"skipped-{hashlib.sha256(text.encode()).hexdigest()[:8]}.txt"
-    files.write_text(path, text)
+    path = store.write(f"skipped-{hashlib.sha256(text.encode()).hexdigest()[:8]}.txt", text)
     return f"{', '.join(names[:3])} and the others that {path} lists"
