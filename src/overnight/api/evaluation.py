@@ -29,7 +29,7 @@ from overnight.evaluation.results import (
     text_label,
     weights_fingerprint,
 )
-from overnight.evaluation.sources import EvalText, open_texts, validation_text
+from overnight.evaluation.sources import EvalText, has_validation, open_texts, validation_text
 from overnight.evaluation.statistics import paired_p_value
 from overnight.evaluation.tasks import Benchmark, OpenTask, load_benchmark
 from overnight.evaluation.trained_on import TrainingText
@@ -179,7 +179,8 @@ def _validation_texts(
         why = f"{' and '.join(runs)} trained with no" if runs else "only a run has"
         raise OvernightError(
             f"There is nothing to score: {why} validation text.",
-            "Name a text with --text SOURCE, or a task with --task NAME.",
+            "Name a text with --text SOURCE, or a task with --task NAME."
+            + " To hold some text out of a new run: --set data.valid_size=5%" * bool(runs),
         )
     alike = len({frozenset(own) for own in owned.values()}) == 1
     if not alike:
@@ -218,9 +219,7 @@ def _own_texts(run: Run, reporter: Reporter) -> dict[str, tuple[str, TokenCache]
             for number, name in enumerate(names, 1)
         ]
     pairs = zip(labels, caches, strict=True)
-    return {
-        cache.manifest.held_out.sha256: (label, cache) for label, cache in pairs if cache.manifest.valid_bytes
-    }
+    return {cache.manifest.held_out.sha256: (label, cache) for label, cache in pairs if has_validation(cache)}
 
 
 def _score(

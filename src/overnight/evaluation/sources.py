@@ -29,11 +29,16 @@ class EvalText:
     files: Sequence[str] = ()
 
 
+def has_validation(cache: TokenCache) -> bool:
+    """All of it may have been left out, as copies of training text."""
+    return next(cache.stored_validation(), None) is not None
+
+
 def validation_text(name: str, cache: TokenCache, limit: int | None) -> EvalText:
     def read() -> Iterator[DocumentBatch]:
         return batches_of(document.encode() for document in islice(cache.stored_validation(), limit))
 
-    if not cache.manifest.valid_bytes:
+    if not has_validation(cache):
         raise OvernightError(f"The cache {cache.path} has no validation text.", "Give --text a file instead.")
     return EvalText(name, None if limit else cache.manifest.valid_bytes, read, cache.settings.conversations)
 

@@ -116,9 +116,9 @@ def test_what_could_be_text_stays_text_with_a_note(tmp_path):
 
 
 def test_the_advice_for_unknown_columns_works(tmp_path):
-    source = write(tmp_path / "faq.csv", "Frage;Antwort\nWer ist das?;Ein roter Fuchs\n")
+    source = write(tmp_path / "faq.csv", "Anliegen;Auskunft\nWer ist das?;Ein roter Fuchs\n")
     assert "--conversations" in refusal(read, source)
-    (found,) = read(source, conversations=True, text_field=["Frage", "Antwort"])
+    (found,) = read(source, conversations=True, text_field=["Anliegen", "Auskunft"])
     assert json.loads(found) == exchange("Wer ist das?", "Ein roter Fuchs")
 
 
