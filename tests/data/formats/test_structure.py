@@ -102,6 +102,9 @@ SHAPES = {
     "text and reply": lambda q, a: {"content": q, "reply": a},
     "who asked": lambda q, a: {"user": "Ann Lee", "text": q, "response": a},
     "longer names": lambda q, a: {"User": q, "Bot Response": a},
+    "German": lambda q, a: {"Frage": q, "Antwort": a},
+    "a flag for a role": lambda q, a: {"log": [{"is_user": True, "mes": q}, {"is_user": False, "mes": a}]},
+    "lists among records": lambda q, a: exchange(q, a) if "key" in q else {"messages": exchange(q, a)},
     "roles as columns": lambda q, a: {"customer": q, "agent": a},
     "tuples": lambda q, a: {"log": [["user", q], ["assistant", a]]},
     "roles as keys": lambda q, a: {"log": [{"user": q}, {"assistant": a}]},
@@ -184,6 +187,7 @@ def test_rows_of_messages_are_put_in_order_or_cut(tmp_path):
     [
         lambda text, n: {"text": text, "source": ("human", "ai")[n % 2]},
         lambda text, n: {"text": text, "role": ("cook", "assistant", "driver")[n % 3]},
+        lambda text, n: {"text": text, "rejected": "too short"},
         lambda text, n: {"text": text, "user": f"ann{n}"},
         lambda text, n: {"text": text, "prompt": text[:9]},
         lambda text, n: {"text": text, "instruction": text[:9], "output": text[9:]},
@@ -242,7 +246,7 @@ def test_all_text_is_read_or_counted_and_most_of_it_is_read(name, columns, tmp_p
     ("good", "other"),
     [
         ({"text": "A story of a mill."}, {"story": "A story of a boat."}),
-        ({"question": "Who is it?", "answer": "A fox."}, {"frage": "Wer ist es?", "antwort": "Ein Fuchs."}),
+        ({"question": "Who is it?", "answer": "A fox."}, {"x": "Wer ist es?", "y": "Ein Fuchs."}),
         ({"messages": exchange("Who is it?", "A fox.")}, {"messages": exchange("Who is it, then?")}),
         ({"messages": exchange("Who?", "A fox.")}, {"messages": [{"role": "Ann", "content": "Who is it?"}]}),
     ],
@@ -286,6 +290,8 @@ def test_a_flag_keeps_an_answer_or_a_record_from_being_learned(key, value, tmp_p
     flagged = [turns[0] | {key: value}, turns[1] | {key: value}, turns[2], turns[3] | {key: opposite}]
     (found,) = conversations(write(tmp_path / "a.jsonl", lines([{"messages": flagged}])))
     assert found == [turns[0], turns[1] | {"weight": 0}, *turns[2:]]
+    inside = [turns[0], turns[1] | {"metadata": {key: value}}, *turns[2:]]
+    assert conversations(write(tmp_path / "a.jsonl", lines([{"messages": inside}]))) == [found]
     for name, content in FORMATS.items():
         rows = [
             {"prompt": q, "response": a, key: flag}
@@ -320,6 +326,7 @@ LAST_ALONE = [[TALK[0], TALK[1] | {"weight": 0}, *TALK[2:]]]
         {"prompt": TALK[:3], "completion": TALK},
         {"input": TALK[:3], "output": "Lima."},
         {"messages": TALK[:3], "answer": "Lima."},
+        {"messages": TALK, "loss_mask": [0, 0, 0, 1]},
     ],
 )
 def test_an_answer_inside_a_prompt_is_not_learned(row, tmp_path):
@@ -341,6 +348,7 @@ def transcript(turns):
             "messages": TALK,
             "score_chosen": 9,
         },
+        {"prompt": TALK[:3], "good": "Lima.", "bad": "Go away."},
         {"prompt": "Sure?", "Chosen": TALK, "Rejected": WRONG},
         {"chosen": transcript(TALK), "rejected": transcript(WRONG)},
         {"input": {"messages": TALK[:3]}, "preferred_output": TALK[3:], "non_preferred_output": WRONG[3:]},
@@ -458,6 +466,14 @@ def test_any_table_of_speakers_and_texts_is_a_log(tmp_path):
     assert conversations(path, assistant="Zoë") == [exchange("Hi", "Où?")]
     path = write(tmp_path / "a.csv", "chat,speaker,message\n1,Ann,a\n2,Cy,c\n1,Bo,b\n2,Bo,d\n")
     assert conversations(path, assistant="Bo") == [exchange("a", "b"), exchange("c", "d")]
+
+
+def test_turns_of_unknown_roles_are_not_shuffled_as_text(tmp_path):
+    path = write(
+        tmp_path / "a.csv", "session,role,content\n1,patient,a\n1,doctor,b\n2,patient,c\n2,doctor,d\n"
+    )
+    assert "--assistant" in refusal(read, path)
+    assert conversations(path, assistant="Doctor") == [exchange("a", "b"), exchange("c", "d")]
 
 
 def token_ids(vocabulary, dtype="<u2"):

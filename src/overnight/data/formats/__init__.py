@@ -84,6 +84,8 @@ def _is_table(file: Opened, lines: list[str], delimiter: str) -> bool:
     names = [normalized(name.strip(' "')) for name in cells]
     if file.text_fields:
         return all(normalized(name) in names for name in file.text_fields)
+    if file.conversations and delimiter == "\t" and not file.assistant:
+        return True
     # A sentence may have such words between its commas too.
     if sum(map(bool, map(meaning_of, names))) < (len(names) if f"{delimiter} " in lines[0] else 2):
         return False

@@ -124,7 +124,11 @@ def refuse_conversations(file: Opened, values: list[Any]) -> None:
     if not file.is_undecided:
         return
     records = filter(None, (structure.first_inside(value, is_record) for value in values[:5]))
-    found = [record for record in records if structure.is_preference(record) or not has_own_text(record)]
+    found = [
+        record
+        for record in filter(structure.is_conversation, records)
+        if structure.is_preference(record) or not has_own_text(record)
+    ]
     if found or structure.messages_in(values):
         what = "preferences" if any(map(structure.is_preference, found)) else "conversations"
         raise NoTextColumn(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain, groupby, islice
 from typing import Any, Literal
 
@@ -36,6 +37,7 @@ _KNOWN = """
 _LONGEST_TEMPLATE = 400
 _FLAGS = ("learn", "verdict", "skip")
 _ROWS = "Its start"  # The place of a record that was made of all of a table's rows.
+_FIRST_VALUES = 20
 _LONGEST_ARRAY = 200  # A file that is one array of more messages than this is a table of them.
 _JUDGED_AFTER = 1000  # Conversations. A streamed file may never be read to its end.
 
@@ -119,7 +121,8 @@ def _turn_lists(file: Opened) -> Iterator[tuple[str, Iterable[Turn]]]:
         return
     columns = _named_columns(file, sample)
     # A `label` of 0 is no verdict among labels such as 2 or "billing".
-    classes = {name for each in sample for name in named(each, "verdict") if _is_class(each[name])}
+    inner = [structure.lowered(each[name]) for each in sample for name in named(each, "metadata")]
+    classes = {name for each in sample + inner for name in named(each, "verdict") if _is_class(each[name])}
     for place, whole in everything:
         for record in _parted(file, whole) if len(first) == 1 and not columns else [whole]:
             if flag := _flag_against(file, record, {*classes, *columns}):
@@ -164,7 +167,7 @@ def _as_records(file: Opened, rows: Iterator[tuple[str, Any]], most_rows: int | 
 
 
 def _are_single_messages(rows: list[Any]) -> bool:
-    if any(isinstance(row, dict) and _is_record(as_record(row)) for row in rows[:5]):
+    if any(isinstance(row, dict) and _is_record(as_record(row)) for row in rows[:_FIRST_VALUES]):
         return False
     return bool(structure.messages_in(rows)) or any(map(structure.is_logged_message, rows[:5]))
 
@@ -194,35 +197,40 @@ def _json_records(file: Opened, fields: list[str], most_rows: int | None) -> _Re
             yield record or {"": value}
 
     values = JsonParser(file).values()
-    first = list(islice(values, 20))
+    first = list(islice(values, _FIRST_VALUES))
     everything = chain(first, values)
     if not fields and _are_single_messages([parsed.value for parsed in first]):
-        return _arrays(everything, most_rows)
+        return ((place, as_record(value)) for place, value in _with_arrays(everything, most_rows, True))
     lone = first[0].value if len(first) == 1 and isinstance(first[0].value, dict) else {}
     if any(is_record(as_record(row)) for row in structure.transposed(lone)[:5]) and not is_record(
         as_record(lone)
     ):
         rows = enumerate(structure.transposed(first[0].as_written()), 1)
         return ((f"Row {number}", as_record(row)) for number, row in rows)
-    if not any(structure.first_inside(parsed.value, is_record) for parsed in first[:5]):
+    if not any(structure.first_inside(parsed.value, is_record) for parsed in first):
         return _as_records(file, find_records(file, fields or _KNOWN)[1], most_rows)
     if lone and not is_record(as_record(lone)):
         inside = enumerate(unwrapped(first[0].as_written(), "", {}), 1)
         return ((f"Record {number}", record) for number, record in inside)
     return (
-        (f"Line {parsed.line}", record)
-        for parsed in everything
-        for record in unwrapped(parsed.as_written(), "", {})
+        (place, record)
+        for place, value in _with_arrays(everything, most_rows, False)
+        for record in unwrapped(value, "", {})
     )
 
 
-def _arrays(values: Iterable[Parsed], most_rows: int | None) -> _Records:
-    """Each array of messages is a conversation."""
+def _with_arrays(
+    values: Iterable[Parsed], most_rows: int | None, are_messages: bool
+) -> Iterator[tuple[str, Any]]:
+    """Yield the values, but each array of single messages as one. So are those outside arrays, if they `are_messages`."""
     for number, group in groupby(values, lambda parsed: parsed.array):
-        rows = list(islice(group, most_rows))
+        first = list(islice(group, _FIRST_VALUES))
+        if not (are_messages or (number and structure.messages_in([parsed.value for parsed in first]))):
+            yield from ((f"Line {parsed.line}", parsed.as_written()) for parsed in chain(first, group))
+            continue
+        rows = [parsed.as_written() for parsed in islice(chain(first, group), most_rows)]
         is_table = not number or (number == 1 and len(rows) > _LONGEST_ARRAY)
-        place = _ROWS if is_table else f"Line {rows[0].line}"
-        yield place, as_record({"messages": [parsed.as_written() for parsed in rows]})
+        yield _ROWS if is_table else f"Line {first[0].line}", {"messages": rows}
         if len(rows) == most_rows:
             return
 
@@ -231,11 +239,19 @@ def _is_class(label: Any) -> bool:
     return label not in (None, "") and truth_of(label) is None
 
 
+@lru_cache(256)
+def _possible_flags(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if meaning_of(name) in (*_FLAGS, "metadata", "chosen", "rejected")]
+
+
 def _flag_against(file: Opened, fields: Record, ignored: Iterable[str] = ()) -> str | None:
     """Return the name of a field which says that a record or a message is not to be learned."""
-    for name, value in fields.items():
-        if (meaning := meaning_of(name)) in ("chosen", "rejected"):
-            is_flag = isinstance(value, bool) or (meaning == "rejected" and not named(fields, "chosen"))
+    for name in _possible_flags(tuple(fields)):
+        value, meaning = fields[name], meaning_of(name)
+        if meaning == "metadata" and (inner := _flag_against(file, structure.lowered(value), ignored)):
+            return inner
+        if meaning in ("chosen", "rejected") and not structure.is_preference(fields):
+            is_flag = meaning == "rejected" or isinstance(value, bool) or named(fields, "answer")
             meaning = ("verdict" if meaning == "chosen" else "skip") if is_flag else ""
         if meaning not in _FLAGS or name in ignored or (truth := truth_of(value)) is None:
             continue
@@ -260,7 +276,12 @@ def _turns(file: Opened, record: Record, columns: list[str]) -> list[Turn]:
     for name in named(rest, "history"):
         turns += _side(file, "", rest.pop(name)) if isinstance(rest[name], Messages) else []
     # Earlier answers in a prompt are there to be read, and may be the very ones that the last corrects.
-    prompt = [turn._replace(learned=False) for each in asked for turn in _side(file, "user", each)]
+    prompt = _unlearned([turn for each in asked for turn in _side(file, "user", each)])
+    for name in (
+        (name for flag in _FLAGS for name in named(rest, flag)) if isinstance(reply, Messages) else ()
+    ):
+        if isinstance(rest[name], list) and len(rest[name]) == len(reply):  # A flag for each message.
+            reply[:] = [each | {name: flag} for each, flag in zip(reply, rest[name], strict=True)]
     answer = _side(file, "assistant", reply)
     if isinstance(reply, Messages) and prompt:
         prompt, answer = _without_repeats(prompt, answer)
@@ -269,11 +290,10 @@ def _turns(file: Opened, record: Record, columns: list[str]) -> list[Turn]:
         rest = {name: each for name, each in rest.items() if meaning_of(name) != "rejected"}
         # Only the last answer was judged.
         turns, answer = _unlearned(turns), _unlearned(answer[:-1]) + answer[-1:]
-    if answer and role_of(answer[-1].speaker) == "assistant" and not answer[-1].reasoning:
+    has_thoughts = thoughts or named(rest, "reasoning")
+    if has_thoughts and answer and role_of(answer[-1].speaker) == "assistant" and not answer[-1].reasoning:
         thoughts += [rest.pop(name) for name in named(rest, "reasoning")]
-        answer[-1] = (
-            answer[-1]._replace(reasoning=text_in(file, thoughts).strip()) if thoughts else answer[-1]
-        )
+        answer[-1] = answer[-1]._replace(reasoning=text_in(file, thoughts).strip())
     turns += prompt + answer
     _leave_out(file, rest, turns)
     return turns
@@ -290,7 +310,7 @@ def _without_repeats(prompt: list[Turn], answer: list[Turn]) -> tuple[list[Turn]
 
 
 def _unlearned(turns: list[Turn]) -> list[Turn]:
-    return [turn._replace(learned=False) for turn in turns]
+    return [turn if turn.speaker == "user" else turn._replace(learned=False) for turn in turns]
 
 
 def _chosen_columns(file: Opened, record: Record) -> list[str]:
@@ -356,8 +376,10 @@ def _message_turns(file: Opened, message: Record, speaker_key: str) -> list[Turn
 
 def _leave_out(file: Opened, fields: Record, turns: list[Turn]) -> None:
     """Count the text of fields that are not read. That of a field which only repeats the turns is not lost."""
-    read = "\n".join(turn.text for turn in turns) if fields else ""
     for name, value in fields.items():
+        if isinstance(value, str) and value.isascii() and " " not in value:  # An id or a class, as most are.
+            continue
+        read = "\n".join(turn.text for turn in turns)
         if not (size := unread_size(value, read)):
             continue
         is_near = isinstance(value, str) and len(turns) > 1 and size < len(read) + _LONGEST_TEMPLATE

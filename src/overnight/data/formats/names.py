@@ -26,19 +26,24 @@ _MEANINGS = {
     "system": "system(prompt|message|instructions?)?",
     "question": "instruction|prompt|questions?|query|problem|human|q|(question|prompt|query)text"
     "|(user|human|customer)(message|input|query|question|prompt|text)",
+    "foreign question": "fragen?|preguntas?|perguntas?|domand[ae]|vraag|pytanie|soru|вопрос|问题|問題|質問|질문",
+    "foreign answer": "antwort(en)?|r[ée]ponses?|res(puesta|posta)s?|rispost[ae]|antwoord|odpowiedź|cevap|ответ"
+    "|回答|答案|답변",
     "input": "inputs?|inputtext",
     "context": "context",
     "answer": "outputs?|response|completion|answers?|reply|solution|assistant|a|(answer|response|output)text"
     "|(assistant|bot|ai|agent|model)(message|response|reply|answer|output|text)",
-    "chosen": f"{_REPLY}?(chosen|preferred|accepted|winning){_REPLY}?|(good|better|positive){_REPLY}",
-    "rejected": f"{_REPLY}?(rejected|(non|not|dis|un)preferred|losing){_REPLY}?|(bad|worse|negative){_REPLY}",
+    "chosen": f"{_REPLY}?(chosen|preferred|accepted|winning|good|better){_REPLY}?|positive{_REPLY}",
+    "rejected": f"{_REPLY}?(rejected|(non|not|dis|un)preferred|losing|bad|worse){_REPLY}?|negative{_REPLY}",
     "reasoning": "(reasoning|thinking)(content|text|trace)?|thoughts?|think|(complex)?cot|chainofthought",
     "text": "text|content|body|value|parts|message|msg|utterance",
     # These may hold the words of one side, or only say who it is.
     "asker": "user|customer|client|request",
     "answerer": "bot|chatbot|gpt|chatgpt|ai|agent|targets?",
     "speaker": "role|from|who|(speaker|sender|author)(name|role|type)?|username|participant",
-    "learn": "(is|should|do|use(for|in)?|compute|has)?(weight|(train|learn)(ing|able|on)?|loss(weight|mask|scale)?)",
+    "by user": "(is|from|iscreatedby)(user|human)",
+    "metadata": "meta(data)?|info|extra",
+    "learn": "(is|should|do|use(for|in)?|compute|has)?(weights?|(train|learn)(ing|able|on)?|loss(weight|mask|scale)?s?)",
     "verdict": "(is)?(label|ktotag|desirable|correct|good|approved|thumbsup)",
     "skip": "(is)?(mask(ed)?|ignored?|skip|excluded?|noloss|notrain)",
     "group": "(conv(o|ersation)?|chat|thread|session|dialog(ue)?|ticket|channel)(id|uuid|no|number|idx|index)?",

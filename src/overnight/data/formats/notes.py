@@ -82,6 +82,9 @@ UNPAIRED_TURN = Note(
 NO_ANSWER = Note(
     "Skipped {count:,} record{s} without both a question and an answer in {where}, from {example} on."
 )
+NO_LEARNED_ANSWER = Note(
+    "Skipped {count:,} record{s} with no answer that is to be learned in {where}, from {example} on."
+)
 MIXED_WEIGHTS = Note(
     "Left out {count:,} answer{s} of weight 0 in {where}, from {example} on: joined to the answer beside it,"
     " such a one would be learned."

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -30,6 +31,9 @@ class Messages(list[Record]):
         self.speaker = speaker
 
 
+_FILLED = (str, int, float, Messages)
+
+
 class Layout(NamedTuple):
     """The fields of a record that could hold each part of a conversation."""
 
@@ -44,14 +48,15 @@ def lowered(value: Any) -> Record:
 
 
 def named(record: Record, meaning: str) -> list[str]:
-    return _by_meaning(tuple(record)).get(meaning, [])
+    """Return the record's names that have this meaning. The list is shared, and must not be changed."""
+    return _by_meaning(tuple(record))[meaning]
 
 
 @lru_cache(256)
 def _by_meaning(names: tuple[str, ...]) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+    found = defaultdict[str, list[str]](list)
     for name in names:
-        found.setdefault(meaning_of(name), []).append(name)
+        found[meaning_of(name)].append(name)
     return found
 
 
@@ -63,7 +68,9 @@ def as_record(value: Any) -> Record:
         return {"messages": messages} if (messages := messages_in(value)) else {}
     record = lowered(value)
     for name, each in record.items():
-        record[name] = messages_in(each, meaning_of(name)) or each
+        # Only what begins with a bracket or a line break can spell messages.
+        if type(each) is not str or each[:1] in "[{ \n":
+            record[name] = messages_in(each, meaning_of(name)) or each
     return record
 
 
@@ -85,12 +92,10 @@ def messages_in(value: Any, meaning: str = "") -> Messages | None:
     if not (value and isinstance(value, list)) or isinstance(value[0], str):
         return None
     is_promised = meaning in _LISTS or meaning in _SIDES
-    if not is_promised and not _speaker_key(list(map(_as_message, value[:_LOOKED_AT])), is_promised):
-        return None
-    rows = list(map(_as_message, value))
-    if speaker := _speaker_key(rows[:_LOOKED_AT], is_promised):
-        return Messages(rows, speaker)
-    return Messages(rows, None) if meaning in _LISTS and is_conversation(rows[0]) else None
+    rows = list(map(_as_message, value[:_LOOKED_AT]))
+    if (speaker := _speaker_key(rows, is_promised)) or (meaning in _LISTS and is_conversation(rows[0])):
+        return Messages([*rows, *map(_as_message, value[_LOOKED_AT:])], speaker)
+    return None
 
 
 def _has_roles(value: Any) -> bool:
@@ -123,7 +128,10 @@ def _as_message(item: Any) -> Record:
     """A message may also be `["user", "Hi"]` or `{"user": "Hi"}`, and an exchange `["Hi", "Hello"]`."""
     if isinstance(item, dict):
         if len(item) != 1 or not role_of(next(iter(item))):
-            return lowered(item)
+            fields = lowered(item)
+            if "role" not in fields and (flags := named(fields, "by user")):
+                fields["role"] = "user" if truth_of(fields[flags[0]]) else "assistant"
+            return fields
         (item,) = item.items()
     if not (isinstance(item, list | tuple) and len(item) == 2):
         return {"": item}
@@ -147,9 +155,18 @@ def _speaker_key(rows: list[Record], is_promised: bool) -> str | None:
         alternates = changes and (key == "role" or changes >= (0.3 if is_named else 0.8) * (len(sides) - 1))
         if (is_named and is_promised) or (alternates and any(_has_words(row, key) for row in rows)):
             return key
-    # The turns may go by people's names. With their times too, they are a messenger's log.
-    names = [key for key in ("from", "speaker") if key in rows[0] and named(rows[0], "text")]
-    return names[0] if is_promised and names and not named(rows[0], "time") else None
+    return _key_of_names(rows, is_promised)
+
+
+def _key_of_names(rows: list[Record], is_promised: bool) -> str | None:
+    """The turns may go by other names, such as patient and doctor. With their times too, they are a log."""
+    key = next((key for key in ("role", "speaker", "from") if key in rows[0]), None)
+    if not (key and named(rows[0], "text")) or (key != "role" and named(rows[0], "time")):
+        return None
+    names = [str(row.get(key)) for row in rows]
+    changes = sum(one != other for one, other in pairwise(names))
+    alternates = len(set(names)) == 2 and changes >= max(3, 0.8 * len(names) - 1)
+    return key if is_promised or (key != "from" and (alternates or named(rows[0], "group"))) else None
 
 
 def _has_words(row: Record, speaker: str) -> bool:
@@ -172,45 +189,51 @@ def log_in(record: Record) -> list[Any] | None:
 
 
 def layout_of(record: Record) -> Layout:
-    by_meaning = _by_meaning(tuple(record))
-    questions, inputs, contexts, answers, chosen, texts, askers, answerers = (
-        by_meaning.get(meaning, [])
-        for meaning in ("question", "input", "context", "answer", "chosen", "text", "asker", "answerer")
+    lists = tuple([name for name, each in record.items() if type(each) is Messages])
+    layout = _layout(tuple(record), lists, is_preference(record))
+    if layout.questions and meaning_of(layout.questions[0]) == "text":
+        # The text is the question, and `user` says who asked, unless the text only repeats the row.
+        others, text = named(record, "asker") + layout.inputs, str(record[layout.questions[0]])
+        if others and all(str(record[name]) in text for name in others + layout.answers):
+            return layout._replace(questions=named(record, "asker"))
+    return layout
+
+
+@lru_cache(256)
+def _layout(names: tuple[str, ...], with_messages: tuple[str, ...], has_rejected: bool) -> Layout:
+    def first_of(*meanings: str) -> list[str]:
+        return next(filter(None, map(_by_meaning(names).get, meanings)), [])
+
+    questions, answers = (
+        first_of("question", "foreign question"),
+        first_of("answer", "foreign answer", "chosen"),
     )
-    texts = [name for name in texts if name != "value" and not isinstance(record[name], Messages)][:1]
-    if chosen and (not answers or is_preference(record)):
-        answers = chosen
-    elif not answers and texts:
-        answers = texts if questions else []
-    elif not answers:
-        answers = answerers
+    inputs, contexts, askers = first_of("input"), first_of("context"), first_of("asker")
+    texts = [name for name in first_of("text") if name != "value" and name not in with_messages][:1]
+    if has_rejected:
+        answers = first_of("chosen") or answers
+    if not answers:
+        answers = (texts if questions else []) if texts else first_of("answerer")
     if answers and not questions:
-        if askers and (answers == ["assistant"] or not (inputs or texts)):
-            questions = askers
-        elif texts and not inputs:
-            # The text is the question, and `user` says who asked, unless the text only repeats the row.
-            repeats = (askers or contexts) and all(
-                str(record[name]) in str(record[texts[0]]) for name in (*askers, *contexts, answers[0])
-            )
-            questions = askers if repeats else texts
-    lists = [name for name, each in record.items() if isinstance(each, Messages)]
-    if usual := [name for name in lists if name in by_meaning.get("messages", [])]:
+        is_asker = askers and (answers == ["assistant"] or not (inputs or texts))
+        questions = askers if is_asker else [] if inputs else texts
+    if usual := [name for name in first_of("messages") if name in with_messages]:
         lists = usual[:1]
     elif answers and (questions or inputs or contexts):
         lists = []
     else:
-        lists = [name for name in lists if name not in answers and meaning_of(name) != "rejected"]
+        lists = [name for name in with_messages if name not in answers + first_of("rejected")]
     return Layout(lists, questions, inputs + contexts, answers)
 
 
 def is_conversation(record: Record) -> bool:
-    def has(names: list[str]) -> bool:
-        return any(isinstance(record[name], str | int | float | Messages) for name in names)
-
     lists, questions, inputs, answers = layout_of(record)
-    is_pair = has(questions + inputs) and (has(answers) or is_preference(record))
-    is_whole = any(isinstance(record[name], Messages) for name in answers)
-    return bool(lists) or is_pair or is_whole or is_tree(record)
+    if lists or is_tree(record):
+        return True
+    filled = {name for name, each in record.items() if isinstance(each, _FILLED)}
+    if filled.isdisjoint(questions + inputs):
+        return any(isinstance(record[name], Messages) for name in answers)
+    return not filled.isdisjoint(answers) or is_preference(record)
 
 
 def is_tree(record: Record) -> bool:
@@ -219,7 +242,9 @@ def is_tree(record: Record) -> bool:
 
 def is_preference(record: Record) -> bool:
     """Tell whether a record has a rejected answer. Alone, `rejected` may be a flag instead."""
-    values = (record[name] for name in named(record, "rejected"))
+    if not (rejected := named(record, "rejected")):
+        return False
+    values = [record[name] for name in rejected if not isinstance(record[name], bool)]
     return any(named(record, "chosen") or (each and truth_of(each) is None) for each in values)
 
 

@@ -111,15 +111,16 @@ def conversation_of(file: Opened, place: str, turns: Iterable[Turn]) -> Conversa
         file.note(notes.REASONING)
     answers = [n for n, each in enumerate(messages) if each["role"] == "assistant" and "weight" not in each]
     end = answers[-1] + 1 if answers else 0
+    is_flagged = end < len(messages) and any("weight" in each for each in messages[end:])
     if not answers:
-        file.note(notes.NO_ANSWER, place.lower())
+        file.note(notes.NO_LEARNED_ANSWER if is_flagged else notes.NO_ANSWER, place.lower())
     elif end < len(messages):
         file.note(notes.UNPAIRED_TURN, place.lower(), len(messages) - end)
     if end < len(messages):
         size = sum(len(each["content"]) for each in messages[end:])
         file.tally.read -= size
         # What a flag rules out is no loss.
-        file.tally.lost += 0 if any("weight" in each for each in messages[end:]) else size
+        file.tally.lost += 0 if is_flagged else size
     return messages[:end] or None
 
 
