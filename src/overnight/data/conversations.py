@@ -7,13 +7,14 @@ import hashlib
 import json
 from typing import Any
 
-Conversation = list[
-    dict[str, Any]
-]  # Messages with `role` and `content`. An answer of `weight` 0 is not learned.
+# Messages with `role` and `content`. An answer may have `reasoning_content`, and one of `weight` 0 is not learned.
+Conversation = list[dict[str, Any]]
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def as_document(conversation: Conversation) -> bytes:
-    return json.dumps(conversation, ensure_ascii=False, separators=(",", ":")).encode()
+    return _ENCODER.encode(conversation).encode()
 
 
 def from_document(text: bytes | str) -> Conversation:

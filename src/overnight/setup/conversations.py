@@ -40,7 +40,7 @@ def open_for_base(settings: Settings, tokenizer: Tokenizer, reporter: Reporter) 
             "overnight", "train", *text_words(settings.data), "--from", str(settings.base)
         )
         remedy = error.remedy
-        if "--assistant" in remedy:
+        if "--assistant" in str(error):
             remedy = f"To imitate one of them: {command} --assistant NAME"
         raise OvernightError(
             f"{settings.base} is a chat model, so it is tuned on conversations. {error.cause}",

@@ -222,7 +222,7 @@ def _json_records(file: Opened, fields: list[str], most_rows: int | None) -> _Re
 def _with_arrays(
     values: Iterable[Parsed], most_rows: int | None, are_messages: bool
 ) -> Iterator[tuple[str, Any]]:
-    """Yield the values, but each array of single messages as one. So are those outside arrays, if they `are_messages`."""
+    """Yield the values, but an array of messages as one. If all `are_messages`, so are those outside arrays."""
     for number, group in groupby(values, lambda parsed: parsed.array):
         first = list(islice(group, _FIRST_VALUES))
         if not (are_messages or (number and structure.messages_in([parsed.value for parsed in first]))):
@@ -277,10 +277,9 @@ def _turns(file: Opened, record: Record, columns: list[str]) -> list[Turn]:
         turns += _side(file, "", rest.pop(name)) if isinstance(rest[name], Messages) else []
     # Earlier answers in a prompt are there to be read, and may be the very ones that the last corrects.
     prompt = _unlearned([turn for each in asked for turn in _side(file, "user", each)])
-    for name in (
-        (name for flag in _FLAGS for name in named(rest, flag)) if isinstance(reply, Messages) else ()
-    ):
-        if isinstance(rest[name], list) and len(rest[name]) == len(reply):  # A flag for each message.
+    for name in _possible_flags(tuple(rest)) if isinstance(reply, Messages) else ():
+        is_listed = meaning_of(name) in _FLAGS and isinstance(rest[name], list)
+        if is_listed and len(rest[name]) == len(reply):  # There is a flag for each message.
             reply[:] = [each | {name: flag} for each, flag in zip(reply, rest[name], strict=True)]
     answer = _side(file, "assistant", reply)
     if isinstance(reply, Messages) and prompt:

@@ -43,7 +43,8 @@ _MEANINGS = {
     "speaker": "role|from|who|(speaker|sender|author)(name|role|type)?|username|participant",
     "by user": "(is|from|iscreatedby)(user|human)",
     "metadata": "meta(data)?|info|extra",
-    "learn": "(is|should|do|use(for|in)?|compute|has)?(weights?|(train|learn)(ing|able|on)?|loss(weight|mask|scale)?s?)",
+    "learn": "(is|should|do|use(for|in)?|compute|has)?"
+    "(weights?|(train|learn)(ing|able|on)?|loss(weight|mask|scale)?s?)",
     "verdict": "(is)?(label|ktotag|desirable|correct|good|approved|thumbsup)",
     "skip": "(is)?(mask(ed)?|ignored?|skip|excluded?|noloss|notrain)",
     "group": "(conv(o|ersation)?|chat|thread|session|dialog(ue)?|ticket|channel)(id|uuid|no|number|idx|index)?",
