@@ -262,6 +262,13 @@ def test_later_records_that_give_nothing_count_too(good, other, tmp_path):
     )
 
 
+@pytest.mark.parametrize("keys", [["text"], ["question", "answer"]])
+def test_records_that_overwrite_each_other_are_no_success(keys, tmp_path):
+    fields = ", ".join(f'"{key}": "The {key} of number {n}."' for n in range(30) for key in keys)
+    message = refusal(read, write(tmp_path / "a.json", f"{{{fields}}}"))
+    assert "Most of the text" in message and "key comes again" in message
+
+
 @pytest.mark.parametrize("header", ["question,answer", "Frage,Antwort", "question,text", "title,story"])
 @pytest.mark.parametrize("count", [3, 20])
 def test_any_number_of_rows_with_too_many_cells_is_that_error(header, count, tmp_path):

@@ -13,6 +13,7 @@ from overnight.data.documents import DocumentBatch
 from overnight.data.formats.json_parser import JsonParser
 from overnight.data.formats.kinds import KINDS, TABLES, is_compressed, kind_of, suffix_of
 from overnight.data.formats.names import meaning_of, normalized
+from overnight.data.formats.notes import Tally
 from overnight.data.formats.opened import Opened, check_file_signature
 from overnight.data.formats.structure import (
     Record,
@@ -101,7 +102,10 @@ def _is_json_table(file: Opened) -> bool:
         return normalized(file.text_fields[0]) in record if file.text_fields else is_conversation(record)
 
     with suppress(OvernightError):
-        values = [parsed.value for parsed in islice(JsonParser(replace(file, findings={})).values(), 20)]
+        values = [
+            parsed.value
+            for parsed in islice(JsonParser(replace(file, findings={}, tally=Tally())).values(), 20)
+        ]
         return first_inside(values, is_record) is not None
     return False
 

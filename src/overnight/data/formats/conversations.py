@@ -54,10 +54,9 @@ def conversation_batches(file: Opened) -> Iterator[DocumentBatch]:
             if taken
             else f"No conversation in {file.name} can be trained on."
         )
-        causes = (message for message, is_warning in notes.messages({file.name: file.findings}) if is_warning)
         # A folder can pass over a file only as long as none of it has been handed on.
         raise (NoTextColumn if size <= PIECE_BYTES else OvernightError)(
-            " ".join([problem, *causes]),
+            f"{problem} {file.warnings()}",
             "Each conversation needs a turn of the user's, and after it an answer. To choose the columns, give"
             " --conversations --text-field QUESTION --text-field ANSWER, or for plain text --text-field alone.",
         )
@@ -67,6 +66,10 @@ def conversation_batches(file: Opened) -> Iterator[DocumentBatch]:
         for document in map(as_document, read_conversations(file)):
             if len(document) > PIECE_BYTES:
                 file.note(notes.HUGE_CONVERSATION)
+                file.tally.read, file.tally.lost = (
+                    file.tally.read - len(document),
+                    file.tally.lost + len(document),
+                )
                 continue
             taken, size = taken + 1, size + len(document)
             if taken == _JUDGED_AFTER:

@@ -84,14 +84,14 @@ class JsonParser:
     def __init__(self, file: Opened) -> None:
         self._file, self._chunks = file, file.chunks()
         self._text, self._position, self._line, self._count = "", 0, 1, 0
-        self._overwritten: list[str] = []  # The keys of the current value that came again.
+        self._overwritten: list[tuple[str, Any]] = []  # What the current value lost to keys that came again.
         # `int` refuses very long numbers.
         self._decoder = json.JSONDecoder(parse_int=float, object_pairs_hook=self._object)
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = dict(pairs)
         if len(fields) < len(pairs):
-            self._overwritten += [key for key, value in pairs if value and value != fields[key]]
+            self._overwritten += [(key, value) for key, value in pairs if value and value != fields[key]]
         return fields
 
     def values(self) -> Iterator[Parsed]:
@@ -136,7 +136,9 @@ class JsonParser:
                         problem += f" on line {self._line + below}"
                     raise self._broken(problem) from None
         while self._overwritten:
-            self._file.note(notes.REPEATED_KEY, f"{self._overwritten.pop()[:40]!r} from line {self._line} on")
+            key, lost = self._overwritten.pop()
+            self._file.note(notes.REPEATED_KEY, f"{key[:40]!r} from line {self._line} on")
+            self._file.tally.lost += len(str(lost))
         parsed = Parsed(self._line, value, self._text[self._position : end], array)
         if parsed.source.count("[") + parsed.source.count("{") > MAX_NESTING and _too_deep(value):
             raise self._nested()

@@ -34,8 +34,7 @@ def read_json(file: Opened) -> Iterator[DocumentBatch]:
 def _refuse_losses(file: Opened, fault: type[OvernightError]) -> None:
     if file.is_undecided and file.tally.is_mostly_lost:
         raise fault(
-            f"Most of the text of {file.name} would be left out: later records have theirs under another name,"
-            f" such as {file.findings[notes.WITHOUT_COLUMN][1]}.",
+            f"Most of the text of {file.name} would be left out. {file.warnings()}",
             "Give the text one name in all records, or choose a field with --text-field.",
         )
 

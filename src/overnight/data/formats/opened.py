@@ -69,6 +69,10 @@ class Opened:
     def note(self, note: notes.Note, example: str = "", count: int = 1) -> None:
         notes.add(self.findings, note, example, count)
 
+    def warnings(self) -> str:
+        said = notes.messages({self.name: self.findings})
+        return " ".join(message for message, is_warning in said if is_warning)
+
     def start(self) -> bytes:
         self.raw.seek(0)
         start = self.raw.read(512)

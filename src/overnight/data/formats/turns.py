@@ -36,6 +36,7 @@ def text_in(file: Opened, content: Any) -> str:
     if isinstance(content, dict):
         if (inner := _inner(content)) is None and content and not named(lowered(content), "text"):
             file.note(notes.OBJECT)
+            file.tally.lost += len(str(content))
         return text_in(file, inner)
     if isinstance(content, list):
         return text_of([_part(part) for part in content if part is not None], file) or ""

@@ -1,4 +1,4 @@
-"""Whether some sources are text or conversations. What can be read as text is, and gets a note."""
+"""Whether some sources are text or conversations. What can be read as text without loss is, and gets a note."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -86,13 +86,20 @@ def mostly_conversations(sources: list[Source], settings: DataSettings, reporter
     )
     if file.extractor or file.ours or kind_of(file.name) == "source":
         return False
+    with Reading([source], settings, reporter) as reading:
+        return _is_for_tuning(reading, source, file, settings)
+
+
+def _is_for_tuning(reading: Reading, source: Source, file: SourceFile, settings: DataSettings) -> bool:
+    """Preferences are not, until that is asked for."""
     with (
-        Reading([source], settings, reporter) as reading,
+        suppress(OSError),  # Reading the file says what is wrong with it.
         reading.downloads.open(file, in_part=source.streamed)
         if file.url
         else Path(file.name).open("rb") as raw,
     ):
-        return holds(opened(file, raw, settings)) is not None
+        return holds(opened(file, raw, settings)) in ("conversations", "log")
+    return False
 
 
 def holds_remote_conversations(source: Source, settings: DataSettings, reporter: Reporter) -> bool:
@@ -105,8 +112,7 @@ def holds_remote_conversations(source: Source, settings: DataSettings, reporter:
         try:
             next(reading.read([file], in_part=source.streamed), None)
         except OvernightError:
-            with reading.downloads.open(file, in_part=source.streamed) as raw:
-                return holds(opened(file, raw, settings)) is not None
+            return _is_for_tuning(reading, source, file, settings)
     return False
 
 
