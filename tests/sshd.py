@@ -37,6 +37,7 @@ SetEnv {environment}
 _FAKE_DOCTOR = """\
 import os, sys
 if "doctor" in sys.orig_argv and os.path.exists(report := os.path.expanduser("~/doctor.json")):
+    print(*sys.orig_argv, file=open(os.path.expanduser("~/doctor.asked"), "w"), flush=True)
     print(open(report).read(), flush=True)
     os._exit(0)
 """

@@ -8,7 +8,8 @@ import shutil
 
 import pytest
 from conversation_support import write_faq
-from support import tiny_settings
+from report_support import table_rows
+from support import Recorder, tiny_settings
 
 import overnight
 from overnight import OvernightError, Reporter
@@ -166,3 +167,25 @@ def test_a_run_with_chat_is_fetched_across_its_two_stages(server, corpus, tmp_pa
     assert (run.settings.data.sources, run.settings.base) == ([str(faq)], run.result.base_run)
     assert Run(run.pretrained_path).settings.data.sources == [str(corpus)]
     assert overnight.resume(here, steps=3).steps == 3
+
+
+def test_a_fetched_page_names_this_machine_and_validation_text_stays_private(server, workspace, run):
+    page = server.home / "work" / "run" / "report.html"
+    page.write_text("The host's own page.")
+    try:
+        workspace.fetch(run, Reporter(), checkpoints=False)
+    finally:
+        page.unlink()
+    assert shlex.split(table_rows(run.report_path)["To repeat it"][0])[-1] == str(run.config_path.resolve())
+    assert {path.stat().st_mode & 0o777 for path in run.held_out_path.iterdir()} == {0o600}
+
+
+def test_a_rented_host_tries_the_compiled_step_and_may_lack_a_compiler(server, workspace, run):
+    settings, told = run.settings.replace(training=run.settings.training.replace(compile=True)), Recorder()
+    server.doctor_reports({"name": "compile", "ok": False, "detail": "no compiler"})
+    try:
+        workspace.check(settings, told, rented=True)
+    finally:
+        server.doctor_reports()
+    assert "--set=training.compile=true" in (server.home / "doctor.asked").read_text()
+    assert "fails the compile check: no compiler" in told.warnings[0]

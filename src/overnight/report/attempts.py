@@ -40,6 +40,7 @@ class _Checkpoint:
 
 
 def telling_settings(settings: Settings) -> dict[str, Any]:
+    settings = settings.replace(budget=settings.stage_budget)
     return {key: value for key, value in flatten(settings.model_dump(mode="json")) if _TELLING.fullmatch(key)}
 
 

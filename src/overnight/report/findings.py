@@ -19,6 +19,7 @@ _NOTABLE_CHANGE = 0.01
 _OVERFITTING_GAP = 0.1
 _LEAST_SHARE_OF_BEST_TOKENS = 1 / 3
 _MOST_WAITING = 0.1
+_FEWEST_BATCHES = 10
 _SPIKE_BLOCK = 20
 _SPIKE_DEVIATIONS = 8
 _SPIKE_NATS = 0.5
@@ -75,11 +76,8 @@ def divergence(snapshot: RunSnapshot) -> tuple[str, str] | None:
     guessing = math.log(max(1, snapshot.plan.vocab_size))
     window = min(_SPIKE_BLOCK, math.ceil(len(losses) / 3))
     levels = np.median(losses[len(losses) % window :].reshape(-1, window), axis=1)
-    # Batches of conversations differ widely in loss, so a model that does better than its base has not.
-    if result and result.conversations:
-        after, before = result.valid_bits_per_byte, result.valid_bits_per_byte_before
-        if (after < before) if after and before else snapshot.settings.base and levels[-1] < losses[0]:
-            return None
+    if _only_batches_differ(snapshot, levels[-1], guessing):
+        return None
     best, end = min(losses[0], levels.min()), levels[-1]
     if result and result.valid_loss and end > 0.9 * guessing:
         end = max(end, result.valid_loss)  # Only this shows what the last steps did.
@@ -93,6 +91,16 @@ def divergence(snapshot: RunSnapshot) -> tuple[str, str] | None:
     else:
         return None
     return f"Training diverged: the loss ends at {end:.5g}, {sign}.", f"{_lower_rate(snapshot)}."
+
+
+def _only_batches_differ(snapshot: RunSnapshot, end: float, guessing: float) -> bool:
+    """Batches of conversations differ widely in loss, so a tuned model is held against its base."""
+    result, losses = snapshot.result, snapshot.history["loss"]
+    if not (result and result.conversations and snapshot.settings.base):
+        return False
+    if result.valid_bits_per_byte and result.valid_bits_per_byte_before:
+        return result.valid_bits_per_byte < result.valid_bits_per_byte_before
+    return bool(end < losses[0] or (len(losses) < _FEWEST_BATCHES and end < 1.5 * guessing))
 
 
 def _still_improving(snapshot: RunSnapshot) -> tuple[str, str] | None:
@@ -111,6 +119,8 @@ def _still_improving(snapshot: RunSnapshot) -> tuple[str, str] | None:
     how = f"{command(snapshot.run, 'resume')} {_doubled(snapshot)}"
     if SweepFolder.is_sweep(snapshot.run.path.absolute().parent):  # An extended run would leave the ranking.
         how = f"train or sweep anew with {_doubled(snapshot)}"
+    elif snapshot.is_pretraining:  # The tuned model would gain nothing.
+        how = "give the command with --chat again, with twice its budget"
     return (
         f"Validation loss fell from {before:.3f} to {last:.3f} over the last {share:.0%} of the run."
         " The falling learning rate explains part of that.",

@@ -271,7 +271,11 @@ function drawAll() {
   if (drawn.benchmarks.length) drawBenchmarks(drawn.benchmarks);
 }
 
-if (drawn.overdueAt) document.getElementById("overdue").hidden = Date.now() / 1000 < drawn.overdueAt;
+function showIfOverdue() {
+  if (drawn.overdueAt) document.getElementById("overdue").hidden = Date.now() / 1000 < drawn.overdueAt;
+}
+
+showIfOverdue();
 choices.addEventListener("change", drawChosen);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);
 drawAll();

@@ -109,6 +109,12 @@ class RunSnapshot:
         return self.settings.data.valid_size != 0
 
     @property
+    def is_pretraining(self) -> bool:
+        """Whether this is the first stage that a run with `--chat` keeps."""
+        path = self.run.path.resolve()
+        return Run(path.parent).pretrained_path == path and Run.is_run(path.parent)
+
+    @property
     def follows_pretraining(self) -> bool:
         """Whether this is the second stage of a run with `--chat`."""
         return not self.settings.chat.sources and Run.is_run(self.run.pretrained_path)

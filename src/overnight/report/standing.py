@@ -24,6 +24,8 @@ class Standing:
 def standing(snapshot: RunSnapshot) -> Standing:
     if result := snapshot.result:
         summary = f"Finished after {format_amount(result.steps, 'step')}"
+        if snapshot.is_pretraining:
+            summary += " of pretraining"
         if extensions := snapshot.extensions:
             summary += f", extended after step {', '.join(f'{step:,}' for step in extensions)}"
         if not (kept := snapshot.kept_step):
@@ -34,6 +36,8 @@ def standing(snapshot: RunSnapshot) -> Standing:
             " theirs, and the curves go on past them.",
         )
     last, position = snapshot.attempts[-1] if snapshot.attempts else None, _position(snapshot)
+    if not len(snapshot.history) and last is None:
+        return Standing("Pretrained, and not yet tuned" if snapshot.follows_pretraining else "No steps yet")
     if last and last.ending == "failed" and not snapshot.running:
         return Standing(f"Failed {position}", last.error or "")
     if last and last.ending is None and (snapshot.run.path / "place.json").exists():
@@ -43,8 +47,6 @@ def standing(snapshot: RunSnapshot) -> Standing:
     if snapshot.running:
         note = f"That was at {time.strftime('%H:%M %Z on %Y-%m-%d')}. Reload the page to follow the run."
         return Standing(f"Running, {position}", note, time.time() + _patience(snapshot))
-    if not len(snapshot.history) and last is None:
-        return Standing("No steps yet")
     saved = snapshot.saved.step if snapshot.saved else 0
     # Without a record of how it ended, steps beyond the last checkpoint show that it had no time to save.
     killed = last.ending is None if last else saved < snapshot.step
@@ -81,4 +83,8 @@ def _patience(snapshot: RunSnapshot) -> float:
     times = history["seconds"][np.isin(history["step"], [sample.step or 0 for sample in history.samples])]
     if len(times) > 2 and (snapshot.latest("progress") or 0) > 0.1:
         return _LEAST_PATIENCE_SECONDS + 3 * float(np.diff(times).max())
-    return _LEAST_PATIENCE_SECONDS + snapshot.seconds / max(snapshot.latest("progress") or 0, 1e-6)
+    tokens, speed = (
+        snapshot.plan.expected_tokens if snapshot.plan else 0,
+        snapshot.latest("tokens_per_second"),
+    )
+    return _LEAST_PATIENCE_SECONDS + (snapshot.settings.budget.time or tokens / (speed or 1))

@@ -179,8 +179,12 @@ def benchmarks(snapshots: Sequence[RunSnapshot]) -> Benchmarks:
         rows, quoted = [scores.get((task, metric)) for scores in by_run], GPT2_SMALL.get((task, metric))
         chance = next(row for row in rows if row).chance
         measured = rows + [scores.get((task, metric)) for scores in by_other.values()]
+        marks = [_trained_on(each, task) for each in snapshots] + [""] * len(by_other)
         table[f"{task} {metric}"] = [
-            *(_score_with_error(row) if row else MISSING for row in measured),
+            *(
+                _score_with_error(row) + mark if row else MISSING
+                for row, mark in zip(measured, marks, strict=True)
+            ),
             *(MISSING if value is None else _score(metric, value) for value in (quoted, chance)),
         ]
         if _is_share(metric) and (quoted is not None or task not in quoted_tasks):
@@ -212,10 +216,15 @@ def bits(snapshots: Sequence[RunSnapshot]) -> Table:
                     f" of {snapshot.name}" if task == TEXT_PREFIX + HELD_OUT and len(snapshots) > 1 else ""
                 )
                 text = f"{text_label(task)}{owner}, {format_bytes(row.n)}"
-                rows.setdefault(text, {})[model] = [
+                mark = _trained_on(snapshot, task) if model == snapshot.name else ""
+                rows.setdefault(text, {})[model + mark] = [
                     _bits_with_error(found.get((task, model, each))) for each in _TEXT_METRICS
                 ]
     return {f"{text}: {model}": cells for text, models in rows.items() for model, cells in models.items()}
+
+
+def _trained_on(snapshot: RunSnapshot, task: str) -> str:
+    return " (trained on)" if task in snapshot.scores.trained_on else ""
 
 
 def _scored_in_training(snapshot: RunSnapshot, is_ranked: bool) -> Table:

@@ -35,7 +35,7 @@ _IS_RECENT = "import sys; assert sys.version_info >= (3, 11)"
 _HAS_TORCH = f"{_IS_RECENT}; import importlib.util; assert importlib.util.find_spec('torch')"
 _NO_PYTHON = "No Python 3.11 or newer was found. Name one with --set ssh.python=PATH."
 _SECONDS_TO_SAVE = 600
-_SECONDS_TO_CHECK = 300
+_SECONDS_TO_CHECK = 600
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Workspace:
         return made.python
 
     def check(self, settings: Settings, reporter: Reporter, rented: bool = False) -> None:
-        """Run the doctor's quick checks. A rented host must pass them all; one's own must be able to train."""
+        """Run the doctor's quick checks. A rented host must pass all but compiling; one's own must be able to train."""
         training = settings.training
         flags = ""
         if training.device:
@@ -83,15 +83,23 @@ class Workspace:
             flags = "$(command -v nvidia-smi >/dev/null && echo --set=training.device=cuda)"
         if training.precision:
             flags += f" --set=training.precision={training.precision}"
+        if rented and training.compile:
+            flags += " --set=training.compile=true"
+        elif rented and training.compile is None and training.device != "cpu":
+            flags += " $(command -v nvidia-smi >/dev/null && echo --set=training.compile=true)"
         doctor = f"venv/bin/python -P -m overnight doctor --quick --json {flags}"
         # It reports even when it fails. Without a report, its stderr says why.
         script = f'report=$({doctor}); [ -n "$report" ] && printf %s "$report"'
         with reporter.task("Checking the host"):
             result = self._parse(DoctorResult, self._run(script, timeout=_SECONDS_TO_CHECK))
         failed = [check for check in result.checks if not check.ok]
-        if failed and (rented or not result.can_train):
+        # Without a compiler training goes on eagerly, and the next host would have the same image.
+        fatal = (
+            failed if not result.can_train else [each for each in failed if rented and each.name != "compile"]
+        )
+        if fatal:
             raise OvernightError(
-                f"{self.host} fails the {failed[-1].name} check: {failed[-1].detail}", failed[-1].remedy or ""
+                f"{self.host} fails the {fatal[-1].name} check: {fatal[-1].detail}", fatal[-1].remedy or ""
             )
         for check in failed:
             reporter.warn(f"{self.host} fails the {check.name} check: {check.detail} {check.remedy}")
