@@ -170,10 +170,12 @@ def test_a_sweep_in_its_own_source_is_passed_over(tmp_path, monkeypatch):
         overnight.sweep(".", out="runs/lr", seeds=2, steps=2, procs=1, settings=tiny_settings())
     (manifest,) = tmp_path.glob("store/caches/*/manifest.json")
     assert len(json.loads(manifest.read_text())["train_files"]) == 41
+    for name in ("run-abc.wandb", "files/config.yaml"):
+        write(tmp_path / "wandb" / "offline-run-20270101_000000-abc" / name, "steps: 2")
     for source in (".", "**/*"):
         reporter = Recorder()
         assert sorted(read(source, reporter=reporter)) == sorted([*texts, "Mine"])
-        assert "2 run or cache folders" in reporter.warnings[0]
+        assert "3 run or cache folders" in reporter.warnings[0]
 
 
 def test_the_log_of_the_command_is_passed_over(tmp_path):

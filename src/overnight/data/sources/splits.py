@@ -18,7 +18,7 @@ _SPLIT = re.compile(
     r"(?:set|data)?(?![a-z])"
 )
 _SHARD = re.compile(r"[\da-f]{8,}|\d+|(?<![a-z])(of|part|shard)(?![a-z])|[\W_]")
-_CARD = re.compile(r"(readme|licen[sc]e)(\.\w+)?", re.I)
+_CARD = re.compile(r"(readme|licen[sc]e|dataset_infos?|metadata)(\.\w+)?", re.I)
 
 
 class Splits(NamedTuple):

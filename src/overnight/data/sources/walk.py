@@ -152,7 +152,10 @@ def _is_run_or_cache(folder: Path) -> bool:
     """A sweep is one too, and so is a run that is still being made."""
     is_run = _holds(folder, "config.yaml") and (_holds(folder, "run.json") or _holds(folder, ".creating"))
     is_sweep = _begins(folder / "sweep.json", rb'{\s*"shared":')
-    return is_run or is_sweep or is_cache(folder) or is_mixture(folder)
+    is_logged = folder.name == "wandb" and any(
+        folder.glob("*run-*/*.wandb")
+    )  # Where WANDB_DIR puts a run's log.
+    return is_run or is_sweep or is_logged or is_cache(folder) or is_mixture(folder)
 
 
 def _is_home(folder: Path) -> bool:
