@@ -5,7 +5,8 @@ import shlex
 
 import pytest
 from conversation_support import FACTS, write_faq
-from data_support import refusal, write
+from data_support import parquet, read, refusal, write
+from hub_stand_in import hub  # noqa: F401
 from support import Recorder
 from typer.testing import CliRunner
 
@@ -38,6 +39,26 @@ def test_alpaca_rows_with_a_text_column_are_conversations_for_a_chat_model(chat_
     path = write(tmp_path / "alpaca.json", json.dumps(rows))
     assert is_tuned(chat_run) and not is_tuned(trained_run)
     assert not is_tuned(chat_run, conversations=False) and not is_tuned(chat_run, text_field="text")
+
+
+def test_tables_on_the_hub_are_known_too(chat_run, hub):  # noqa: F811
+    questions, answers = list(FACTS), list(FACTS.values())
+    tables = {
+        "alpaca": {
+            "instruction": questions,
+            "output": answers,
+            "text": [f"{q} {a}" for q, a in FACTS.items()],
+        },
+        "rows": {"role": ["user", "assistant"] * 6, "content": questions},
+        "pairs": {"question": questions, "text": answers},
+    }
+    tokenizer = Tokenizer.named(str(Run(chat_run).tokenizer_path))
+    for name, columns in tables.items():
+        hub.add(f"acme/{name}", {"train.parquet": parquet(columns)})
+        settings = Settings(data=DataSettings(sources=[f"hf://datasets/acme/{name}"]))
+        assert open_for_base(settings, tokenizer, Recorder()).settings.data.conversations
+        if name != "alpaca":
+            assert "--conversations" in refusal(read, *settings.data.sources, documents=5)
 
 
 def test_a_log_for_a_chat_model_is_refused_with_a_command_for_each_reading(chat_run, tmp_path):

@@ -280,6 +280,27 @@ def test_any_number_of_rows_with_too_many_cells_is_that_error(header, count, tmp
         assert f"line {answers.index('No, we are shut.') + 2} " in message and "3 cells" in message, ragged
 
 
+def test_many_lines_above_a_short_table_are_a_title(tmp_path):
+    rows = "# Source: us\n# Date: today\n# Pages: one\n" + table(
+        [{"question": q, "answer": a} for q, a in PAIRS], "\t"
+    )
+    assert conversations(write(tmp_path / "a.tsv", rows)) == EXPECTED
+
+
+def test_a_table_of_letters_is_no_log(tmp_path):
+    rows, reporter = [{"from": f"ann{n}", "body": f"Letter {n}"} for n in range(9)], Recorder()
+    assert len(read(write(tmp_path / "a.csv", table(rows)), reporter=reporter)) == 9 and not reporter.warnings
+
+
+def test_a_rejected_record_in_a_wrapper_is_not_learned(tmp_path):
+    row = {
+        side: {"question": q, "answer": a} for side, (q, a) in zip(("chosen", "rejected"), PAIRS, strict=True)
+    }
+    assert (
+        conversations(write(tmp_path / "a.jsonl", lines([row] * 2)), conversations=True) == EXPECTED[:1] * 2
+    )
+
+
 def test_a_cut_sentence_that_a_spreadsheet_saved_is_that_error_too(tmp_path):
     rows = "question,answer,\nWhen?,At nine.,\nSunday?,No, we are shut.\n"
     assert "3 cells" in refusal(read, write(tmp_path / "a.csv", rows))
@@ -317,6 +338,8 @@ def test_a_flag_keeps_an_answer_or_a_record_from_being_learned(key, value, tmp_p
 def test_what_only_resembles_a_flag(tmp_path):
     rows = [{"question": q, "answer": a, "label": label} for (q, a), label in zip(PAIRS, (0, 2), strict=True)]
     assert conversations(write(tmp_path / "a.csv", table(rows))) == EXPECTED
+    turns = [each | {"label": label} for each, label in zip(EXPECTED[0], (3, 0), strict=True)]
+    assert conversations(write(tmp_path / "a.jsonl", lines([{"messages": turns}]))) == EXPECTED[:1]
     masked = lines([{"messages": [each | {"mask": 1} for each in EXPECTED[0]]}])
     assert "could mean" in refusal(read, write(tmp_path / "a.jsonl", masked))
 

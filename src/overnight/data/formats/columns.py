@@ -70,7 +70,8 @@ def text_columns(
         return list(dict.fromkeys(found))
     column, values = next(found, None), sample()
     rows = [dict(zip(names, cells, strict=True)) for cells in zip_longest(*values)]
-    refuse_conversations(file, rows or [{name: f"<{name}>" for name in names}])
+    # Of a remote file whose text is plainly named, only the names are known.
+    refuse_conversations(file, rows or [{name: f"<{name}>" for name in names if column is not None}])
     metadata = [_is_metadata(name, cells) for name, cells in zip(names, values, strict=True)]
     sizes = [
         0 if is_metadata else text_size(cells) for is_metadata, cells in zip(metadata, values, strict=True)

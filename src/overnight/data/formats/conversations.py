@@ -95,10 +95,12 @@ def holds(file: Opened) -> Literal["conversations", "preferences", "log"] | None
         if (kind := kind_in(file)) not in TABLES:
             return "log" if kind == "plain" and messengers.is_whatsapp(file) else None
         for place, record in islice(_records(file, SAMPLE_RECORDS), 5):
+            if place == _ROWS and not structure.messages_in(list(record["messages"])):
+                return "log" if messengers.is_talk(record["messages"]) else None
             if is_conversation(record):
                 return "preferences" if structure.is_preference(record) else "conversations"
-            if log := structure.log_in(record):
-                return "log" if place != _ROWS or messengers.is_talk(log) else None
+            if structure.log_in(record):
+                return "log"
     return None
 
 
@@ -123,12 +125,11 @@ def _turn_lists(file: Opened) -> Iterator[tuple[str, Iterable[Turn]]]:
         yield from ((_ROWS, turns) for turns in messengers.split_logs(file, logs))
         return
     columns = _named_columns(file, sample)
-    # A `label` of 0 is no verdict among labels such as 2 or "billing".
     inner = [structure.lowered(each[name]) for each in sample for name in named(each, "metadata")]
-    classes = {name for each in sample + inner for name in named(each, "verdict") if _is_class(each[name])}
+    ignored = {*_classes(sample + inner), *columns}
     for place, whole in everything:
         for record in _parted(file, whole) if len(first) == 1 and not columns else [whole]:
-            if flag := _flag_against(file, record, {*classes, *columns}):
+            if flag := _flag_against(file, record, ignored):
                 file.note(notes.UNWANTED_ANSWER, repr(flag))
                 continue
             turns = _turns(file, record, columns)
@@ -187,9 +188,11 @@ def _json_records(file: Opened, fields: list[str], most_rows: int | None) -> _Re
 
     def unwrapped(value: Any, key: str, shared: Record) -> Iterator[Record]:
         """What a wrapper says of its records, such as their system prompt, holds for each."""
-        if is_record(record := as_record(value)):
+        if key and meaning_of(key) == "rejected":
+            _leave_out(file, {key: value}, [])
+        elif is_record(record := as_record(value)):
             yield shared | record
-        elif structure.first_inside(value, is_record) and meaning_of(key) != "rejected":
+        elif structure.first_inside(value, is_record):
             own = {name: each for name, each in record.items() if meaning_of(name) in ("system", *_FLAGS)}
             for name, each in structure.children(value):
                 if name not in own:
@@ -238,8 +241,10 @@ def _with_arrays(
             return
 
 
-def _is_class(label: Any) -> bool:
-    return label not in (None, "") and truth_of(label) is None
+def _classes(rows: list[Record]) -> set[str]:
+    """Return the labels that are no verdicts. One of 0 is none among others such as 2 or "billing"."""
+    labels = ((name, row[name]) for row in rows for name in named(row, "verdict"))
+    return {name for name, label in labels if label not in (None, "") and truth_of(label) is None}
 
 
 @lru_cache(256)
@@ -338,7 +343,8 @@ def _chosen_columns(file: Opened, record: Record) -> list[str]:
 def _side(file: Opened, role: str, value: Any) -> list[Turn]:
     if isinstance(value, Messages):
         if value.speaker:
-            return [turn for message in value for turn in _message_turns(file, message, value.speaker)]
+            classes = _classes(value) if named(value[-1], "verdict") else set()
+            return [turn for each in value for turn in _message_turns(file, each, value.speaker, classes)]
         pairs = ((_turns(file, pair, []), _flag_against(file, pair)) for pair in value)
         return [turn for turns, flag in pairs for turn in (_unlearned(turns) if flag else turns)]
     text = text_in(file, value).strip()
@@ -348,7 +354,7 @@ def _side(file: Opened, role: str, value: Any) -> list[Turn]:
     return [Turn(role, text)] if text else []
 
 
-def _message_turns(file: Opened, message: Record, speaker_key: str) -> list[Turn]:
+def _message_turns(file: Opened, message: Record, speaker_key: str, classes: set[str]) -> list[Turn]:
     rest = dict(message)
     speaker = rest.pop(speaker_key, None)
     speaker = str((speaker.get("role") if isinstance(speaker, dict) else speaker) or "")
@@ -359,7 +365,9 @@ def _message_turns(file: Opened, message: Record, speaker_key: str) -> list[Turn
         return [Turn(speaker, text)]
     thoughts = [rest.pop(name) for name in named(rest, "reasoning")]
     is_call = any([rest.pop("tool_calls", None), rest.pop("function_call", None)])
-    learned = role_of(speaker) != "assistant" or not _flag_against(file, message)
+    flag = _flag_against(file, message, classes) if role_of(speaker) == "assistant" else None
+    if flag not in (None, "weight"):
+        file.note(notes.FLAGGED, repr(flag))
     keys = sorted(named(rest, "text"), key=lambda key: (not rest[key], key != "content"))
     keys = keys or sorted(
         (key for key in rest if not is_label(key) and meaning_of(key) not in _FLAGS),
@@ -369,7 +377,7 @@ def _message_turns(file: Opened, message: Record, speaker_key: str) -> list[Turn
     text, reasoning = text_in(file, content), text_in(file, list(filter(None, thoughts + inner))).strip()
     if message.get("channel") == "analysis":
         text, reasoning = "", text
-    turns = [Turn(speaker, text, learned, reasoning)] if text.strip() or reasoning or not is_call else []
+    turns = [Turn(speaker, text, not flag, reasoning)] if text.strip() or reasoning or not is_call else []
     for name, each in rest.items():
         if not is_label(name) and (size := unread_size(each, f"{reasoning}\n{text}")):
             file.note(notes.MESSAGE_FIELD, repr(name[:40]), size)

@@ -15,6 +15,7 @@ from overnight.data.formats.columns import NoTextColumn, joined, text_columns, w
 from overnight.data.formats.names import normalized
 from overnight.data.formats.opened import MAX_RECORD, Opened
 from overnight.data.formats.quoting import RowReader
+from overnight.data.formats.structure import is_conversation
 from overnight.errors import OvernightError
 
 _DELIMITERS = ",;\t|"
@@ -153,7 +154,8 @@ def _find_layout(sample: list[str], wanted: list[str]) -> _Layout:
     def score(layout: _Layout) -> tuple[bool, bool, float]:
         number = layout.header(wanted)
         header, body = layout.rows[number], layout.rows[number:]
-        named = any(normalized(cell) in wanted for cell in header)
+        names = dict.fromkeys(map(normalized, header), "?")
+        named = not names.keys().isdisjoint(wanted) or is_conversation(names)
         if layout.dialect["delimiter"] == _ONE_COLUMN:
             is_split = not named and any(_are_names(header[0].split(each)) for each in _DELIMITERS)
             return named, False, 0 if is_split else 0.75

@@ -93,6 +93,7 @@ UNWANTED_ANSWER = Note(
     "Skipped {count:,} record{s} in {where} whose {example} marks them as not to be learned. If it means"
     " something else, rename it."
 )
+FLAGGED = Note("In {where}, {example} keeps {count:,} answer{s} from being learned.", is_warning=False)
 REJECTED = Note("Left out {count:,} rejected answer{s} in {where}.", is_warning=False)
 REASONING = Note("Left out {count:,} piece{s} of reasoning that no answer follows in {where}.")
 CITATIONS = Note("Left out ChatGPT's citation markers in {count:,} message{s} of {where}.", is_warning=False)
