@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from conversation_support import write_faq
 from support import metrics, tiny_settings
 
 import overnight
@@ -26,6 +27,9 @@ CASES = {
     "classic": {"recipe": "classic", "model__kv_heads": 1},
     "bigram initialisation and sampled softmax": FIRST_RELEASE | BIGRAMS,
     "lora": {"training__lora": 4, "training__learning_rate": 0.01},
+    "the default recipe": {},
+    "the default recipe of a long run": PLAIN_HEAD_AND_RATES,
+    "chat tuning": {},
     "portable with smear and NorMuon": PLAIN_HEAD_AND_RATES
     | {"training__warmup_steps": 3, "training__micro_batch": 3},
 }
@@ -36,8 +40,14 @@ def curve(case, folder):
         settings = tiny_settings(data__vocab_size=None, training__device="cpu", **changes)
         return overnight.train(CACHE, steps=20, out=folder / name, settings=settings)
 
-    base = {"base": train("base", **FIRST_RELEASE).run} if case == "lora" else {}
-    result = train("run", **CASES[case], **base)
+    if case == "chat tuning":
+        valid = write_faq(folder / "valid.csv", [("Where is the map of the miller?", "By the river.")])
+        settings = {"training": {"device": "cpu", "precision": "fp32", "learning_rate": 0.003}}
+        options = {"base": train("base").run, "valid": valid, "steps": 20, "settings": settings}
+        result = overnight.train(write_faq(folder / "faq.csv"), out=folder / "run", **options)
+    else:
+        base = {"base": train("base", **FIRST_RELEASE).run} if case == "lora" else {}
+        result = train("run", **CASES[case], **base)
     rows = metrics(result.run)
     return {
         "loss": [row["loss"] for row in rows],
