@@ -95,6 +95,6 @@ def test_train_and_eval_score_what_no_source_of_a_mixture_copies(tmp_path):
     result = overnight.train(sources, steps=2, out=tmp_path / "run", settings=tiny_settings(), **options)
     assert result.valid_bytes == len("".join(texts[1:4]))
     own = overnight.evaluate(result.run, reporter=told).results[0]
-    assert own.value == pytest.approx(result.valid_bits_per_byte, rel=1e-4)
+    assert own.value == pytest.approx(result.valid_loss, rel=1e-4)
     overnight.prepare(sources, **options)
     assert sum("Left out of the validation score" in line for line in told.infos) == 3
