@@ -163,7 +163,11 @@ def test_conversations_are_mixed_by_weight(trained_run, tmp_path):
     for path, texts in zip(paths, (stories(60), shouted(60)), strict=True):
         path.write_text(json.dumps([{"question": text[:9], "answer": text[9:19]} for text in texts]))
     result = train(
-        paths, tmp_path / "run", base=trained_run, steps=5, settings={"training.batch_tokens": 320}
+        paths,
+        tmp_path / "run",
+        base=trained_run,
+        steps=5,
+        settings={"training.batch_tokens": 320, "data.valid_size": "5%"},
     )
     assert result.sources[0].tokens / result.tokens == pytest.approx(0.7, abs=0.02)
     assert result.conversations == 120
@@ -236,6 +240,8 @@ def test_streams_without_weights_are_mixed_by_size(hub, tmp_path):
     )
     assert [each.share for each in result.sources] == pytest.approx([0.75, 0.25], abs=0.01)
     assert sum("mixed by size" in line for line in told.infos) == 1
+    with_own = [write_jsonl(tmp_path / "own.jsonl", stories(5)), *Run(result.run).settings.data.sources]
+    assert "--weights 1,1,1" in refusal(train, with_own, tmp_path / "other", weights=None)
 
 
 def test_a_plan_shows_each_source_and_its_advice_holds(corpus, hub):

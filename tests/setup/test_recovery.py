@@ -147,6 +147,8 @@ def test_a_rebuilt_cache_that_reads_differently_leaves_out_the_validation_text(t
         assert len(trained) > 0.85 * len(" ".join(texts)) and said_to_differ(told) == 1
         shutil.rmtree(cache.path)
 
+    other = {"data.valid": str(write_jsonl(tmp_path / "b.jsonl", stories(5)))}
+    assert "is not the text" in refusal(overnight.resume, run, steps=8, settings=other)
     shutil.rmtree(Run(run).held_out_path)
     assert overnight.resume(run, steps=8, reporter=told).valid_loss is None
 

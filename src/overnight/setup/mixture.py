@@ -6,7 +6,7 @@ from typing import Self
 
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TOKENIZER, TokenCache, check_settings
-from overnight.data.cache.build import BuildRequest
+from overnight.data.cache.build import FEWEST_CONVERSATIONS_TO_SPLIT, BuildRequest
 from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.history import predates_readers
 from overnight.data.cache.mixture import shared_tokenizer, tokenizer_path
@@ -31,7 +31,7 @@ class Mixture:
     """Sources without weights are pooled: they make a mixture of one part."""
 
     def __init__(self, settings: Settings, reporter: Reporter) -> None:
-        self._reporter = reporter
+        self._reporter, self._told_of_no_split = reporter, False
         self._open(_with_prepared_tokenizer(settings))
 
     @classmethod
@@ -47,9 +47,14 @@ class Mixture:
         sizes = [float(size) for size in pooled.corpus.source_bytes()]
         mixture._open(mixture.settings.replace(data=data.replace(weights=sizes)))
         shares = ", ".join(f"{each.name} {percent(part.own_share)}" for part, each in mixture.own)
-        # Text that is taken whole is tiny beside a stream, and would hardly be trained on.
-        say = reporter.info if all(each.streamed for _, each in mixture.own) else reporter.warn
-        say(f"The sources are mixed by size: {shares}. --weights gives them other shares.")
+        # Text that is taken whole is tiny beside a stream.
+        if not all(each.streamed for _, each in mixture.own):
+            raise OvernightError(
+                f"By size the sources would be mixed as {shares}, and your own text would hardly be trained on.",
+                f"Give each a share, such as --weights {','.join('1' * len(sizes))}."
+                f" By size, that is --weights {','.join(f'{size:.0f}' for size in sizes)}",
+            )
+        reporter.info(f"The sources are mixed by size: {shares}. --weights gives them other shares.")
         return mixture
 
     def _open(self, settings: Settings) -> None:
@@ -195,6 +200,12 @@ class Mixture:
             if len(self.datasets) > 1:
                 tokenizer = tokenizer or caches[0].tokenizer
                 _require_tokenizer(caches[-1], tokenizer)
+        if not self._told_of_no_split and all(map(_has_too_few_to_split, caches[: len(self.own)])):
+            self._told_of_no_split = True
+            self._reporter.info(
+                f"With under {FEWEST_CONVERSATIONS_TO_SPLIT:,} conversations{' in each source' * self.weighted},"
+                " all are learned and none is held out. For a validation score: --set data.valid_size=5%"
+            )
         return caches
 
     @property
@@ -223,6 +234,11 @@ class Mixture:
             if [part.data for part in parts_of(Settings(data=joined))] == made:
                 return joined
         return asked
+
+
+def _has_too_few_to_split(cache: TokenCache) -> bool:
+    made = cache.settings
+    return bool(made.conversations) and made.valid_size is None and not cache.manifest.held_out.size
 
 
 def _require_tokenizer(cache: TokenCache, tokenizer: Tokenizer, name: str = "CACHE_OR_MODEL") -> None:

@@ -178,11 +178,14 @@ def _found_again(
         dataset = Dataset(_read_as_then(run, part), reporter, part.is_weighted)
     if present := find_cache(record):
         record = record_text(present, record.requested_tokens)  # An older record says less.
-    cache = dataset.prepared or _as_recorded(run, part, record, record.requested_tokens, reporter, data)
-    if _is_recorded(cache, record) or (
-        _differs_by_version(run, cache, record) and (not present or has_most_files_of(cache, present))
-    ):
-        return dataset.absolute
+    if dataset.prepared or bool(part.data.valid) == bool(run.settings.data.valid and part.own_share):
+        cache = dataset.prepared or _as_recorded(run, part, record, record.requested_tokens, reporter, data)
+        # A cache that is built around the run's validation text says nothing of the files of --valid.
+        unchecked = record.kept_validation and part.data.valid and source_bytes(cache) != record.source_bytes
+        if (_is_recorded(cache, record) and not unchecked) or (
+            _differs_by_version(run, cache, record) and (not present or has_most_files_of(cache, present))
+        ):
+            return dataset.absolute
     named = ", ".join(dataset.absolute.sources + dataset.absolute.valid)
     if not part.own_share:
         raise OvernightError(

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 from conversation_support import write_faq
-from data_support import prepare, refusal
+from data_support import refusal
 from support import Recorder, posix_only, stories, tiny_settings, write_jsonl
 
 import overnight
 from overnight import files
-from overnight.data.cache import build
+from overnight.data.cache import TokenCache, build
 from overnight.run import Run
 
 
@@ -20,8 +20,10 @@ from overnight.run import Run
 def test_few_conversations_are_all_learned_unless_a_split_is_asked_for(tmp_path, rows, size, held):
     faq, told = write_faq(tmp_path / "a.csv", [(f"Fee {n:04}?", "Ten.") for n in range(rows)]), Recorder()
     for _ in range(2):  # Made, and then reused.
-        cache = prepare(faq, valid_size=size, tokenizer="char", reporter=told)
-    assert len(list(cache.stored_validation())) == held
+        overnight.prepare(
+            faq, tokenizer="char", out=tmp_path / "cache", settings={"data.valid_size": size}, reporter=told
+        )
+    assert len(list(TokenCache.open(tmp_path / "cache").stored_validation())) == held
     assert sum("--set data.valid_size=5%" in line for line in told.infos) == (0 if held else 2)
 
 

@@ -36,11 +36,14 @@ def predates_readers(manifest: Manifest) -> bool:
 
 def has_most_files_of(cache: TokenCache, earlier: TokenCache) -> bool:
     """Tell whether most of the files behind a cache were behind an earlier one. One that moved keeps its size."""
-    now, then = (
-        Counter(file.size for file in each.manifest.train_files + each.manifest.valid_files)
-        for each in (cache, earlier)
-    )
-    return 2 * (now & then).total() > now.total()
+    new, old = cache.manifest, earlier.manifest
+    # A data set's own validation split was once among the files that are trained on.
+    pairs = [
+        (new.train_files, old.train_files),
+        (new.valid_files if new.settings.valid else [], old.valid_files),
+    ]
+    sizes = ([Counter(file.size for file in listed) for listed in pair] for pair in pairs)
+    return all(2 * (now & then).total() > now.total() for now, then in sizes if now)
 
 
 def may_read_differently(cache: TokenCache, earlier_documents: int, earlier_bytes: int | None) -> bool:
@@ -56,7 +59,7 @@ def may_read_differently(cache: TokenCache, earlier_documents: int, earlier_byte
     resized = recounted if earlier_bytes is None else earlier_bytes != source_bytes(cache)
     # Folders and globs pass over more files than they did, and follow links in another way.
     named = set(made.settings.sources + made.settings.valid)
-    if resized and any(name not in named and "://" not in name for name in names):
+    if resized and any(name not in named and not name.startswith("http") for name in names):
         return True
     if resized and earlier_bytes is not None:
         return False

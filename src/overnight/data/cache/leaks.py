@@ -27,6 +27,7 @@ _LONGEST_TOKEN = 32
 # A score of some bytes is taken from among this many times as many, so that leaks seldom make it shorter.
 _SPARE = 2
 _ADVISED_SHARE = 0.3
+_SOUND_SHARE = 0.75  # Of the answers in a conversation that is scored.
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # GPT-2's spelling of bytes: those that are not printable follow the others, from 256 on.
 _UNPRINTABLE = dict(zip(count(256), [*range(33), *range(127, 161), 173], strict=False))
@@ -45,6 +46,8 @@ class TrainingText:
             )
         ]
         self._largest = max(caches, key=lambda cache: cache.vocab_size)
+        # What `copies` marked, by a validation text's checksum and the number of its part. Caches may share one.
+        self.found: dict[tuple[str, int], np.ndarray] = {}
 
     @cached_property
     def _spellings(self) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +108,6 @@ class ScoredCache(TokenCache):
     ) -> None:
         super().__init__(cache.path, cache.manifest)
         self._cache, self._trained, self._limit, self._reporter = cache, trained, limit, reporter
-        self._marks: dict[int, np.ndarray] = {}
 
     def stored_validation(self) -> Iterator[str]:
         documents = self._cache.stored_validation()
@@ -118,11 +120,15 @@ class ScoredCache(TokenCache):
 
     def _sifted(self, number: int, documents: list[str]) -> list[str]:
         texts = [_answers(each) if self.settings.conversations else each.encode() for each in documents]
-        if is_new := number not in self._marks:
-            self._marks[number] = self._trained.copies(joined_letters(texts))
-        left = remains(texts, self._marks[number])
+        key, found = (self.manifest.held_out.sha256, number), self._trained.found
+        if is_new := key not in found:
+            found[key] = self._trained.copies(joined_letters(texts))
+        left = remains(texts, found[key])
         if self.settings.conversations:  # One is scored whole, or not at all.
-            sound = [2 * sum(map(len, parts)) >= len(text) for text, parts in zip(texts, left, strict=True)]
+            sound = [
+                sum(map(len, parts)) >= _SOUND_SHARE * len(text)
+                for text, parts in zip(texts, left, strict=True)
+            ]
             left = [[text] if is_sound else [] for text, is_sound in zip(texts, sound, strict=True)]
             scored = list(compress(documents, sound))
         else:
@@ -135,10 +141,11 @@ class ScoredCache(TokenCache):
         if not (touched := sum(parts != [text] for text, parts in zip(texts, left, strict=True))):
             return
         total, kept = sum(map(len, texts)), sum(len(part) for parts in left for part in parts)
+        share = f"{1 - kept / total:.0%}" if kept <= 0.99 * total else "under 1%"
         amount = format_amount(touched, "conversation" if self.settings.conversations else "document")
         message = (
-            f"Left out of the validation score of {escaped(', '.join(self.settings.sources))}:"
-            f" {format_bytes(total - kept)} of {format_bytes(total)} ({1 - kept / total:.0%}), in {amount},"
+            f"Left out of the validation score of {escaped(', '.join(self.settings.valid or self.settings.sources))}:"
+            f" {format_bytes(total - kept)} of {format_bytes(total)} ({share}), in {amount},"
             " that the training text copies exactly or nearly."
         )
         if kept <= (1 - _ADVISED_SHARE) * total and not (self.settings.dedup or self.settings.conversations):
@@ -180,13 +187,9 @@ def without_leaks(
     return [ScoredCache(cache, trained, limit, reporter) for cache in caches]
 
 
-def warn_of_leaks(caches: Sequence[TokenCache], tokens: int | None, reporter: Reporter) -> None:
-    preview_leaks(caches, reporter)
-
-
 def preview_leaks(caches: Sequence[TokenCache], reporter: Reporter) -> None:
     """Say what a run's score will leave out, if the caches are small enough for that to take no time."""
     if sum(cache.train_tokens for cache in caches) <= _PREVIEW_TOKENS:
         trained = TrainingText(caches, [_PREVIEW_TOKENS] * len(caches))
-        for cache in {cache.manifest.held_out.sha256: cache for cache in caches}.values():
+        for cache in caches:
             next(ScoredCache(cache, trained, VALID_BYTES, reporter).stored_validation(), None)

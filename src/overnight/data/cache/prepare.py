@@ -24,7 +24,6 @@ from overnight.data.cache import (
 )
 from overnight.data.cache.build import (
     DRAFT,
-    FEWEST_CONVERSATIONS_TO_SPLIT,
     SURVEY,
     BuildRequest,
     build,
@@ -104,17 +103,11 @@ def prepare_cache(
 
 
 def _handed_over(cache: TokenCache, corpus: Corpus, reporter: Reporter) -> TokenCache:
-    """Tie the extracted text to the cache, and say what the cache does with the text unasked."""
+    """Tie the extracted text to the cache, and say how many duplicates it dropped."""
     with_documents = (source for source in corpus.sources + corpus.valid if source.has_documents)
     store.keep_for(
         cache.path, [file.name for each in with_documents for file in each.files if file.extractor]
     )
-    made, is_unasked = cache.manifest, cache.settings.valid_size is None
-    if made.settings.conversations and is_unasked and not (made.held_out.size or made.kept_validation):
-        reporter.info(
-            f"With under {FEWEST_CONVERSATIONS_TO_SPLIT:,} conversations, all are learned and none is held out."
-            " For a validation score: --set data.valid_size=5%"
-        )
     if cache.settings.dedup:
         dropped, sources = cache.manifest.duplicates_dropped, ", ".join(cache.settings.sources)
         examples = (
