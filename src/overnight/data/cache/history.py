@@ -17,15 +17,10 @@ from overnight.reporter import Reporter, SilentReporter
 
 # Over ten times the longest short document, a text has the split that it always had.
 _LARGEST_RESPLIT_BYTES = 400_000
-_FIRST_READER_OF_DOCUMENTS = 3
 
 
 def source_bytes(cache: TokenCache) -> int:
     return sum(file.size for file in cache.manifest.train_files + cache.manifest.valid_files)
-
-
-def predates_documents(manifest: Manifest) -> bool:
-    return int((manifest.text_version or "1").partition(".")[0]) < _FIRST_READER_OF_DOCUMENTS
 
 
 def predates_readers(manifest: Manifest) -> bool:
