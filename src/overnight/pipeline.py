@@ -45,6 +45,7 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
         result, signal = _train_stage(run, checkpoint, stopwatch, reporter)
         if on_main(lambda: Run.is_run(run.pretrained_path) and bool(run.settings.chat.sources)):
             on_main(begin_tuning, run, reporter)
+            on_main(RunPage(run, reporter).refresh)
             if signal := int(ranks.all_reduce_max(signal)[0]):
                 reporter.info(f"Resume with: {run.command('resume')}")
                 raise Stopped(signal)
@@ -94,7 +95,7 @@ def _train_in(
         )
         page = RunPage(run, reporter)
         if ranks.is_main:
-            held.callback(page.refresh)  # However the run ends.
+            held.enter_context(page.training())
         try:
             loop.set_up(checkpoint)
             if ranks.is_main:

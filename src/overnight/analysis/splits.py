@@ -179,6 +179,11 @@ def _unseen(text: _RunData, trained: int, batches: int, larger: Path | None, rep
         if larger is not None:
             raise OvernightError("--cache continues one text, and this run has a mixture.", "Leave it out.")
         return text.unseen(trained, batches)
+    if text.cache.manifest.kept_validation:
+        reporter.warn(
+            "The run began on another cache, with another order, so only validation text is unseen."
+        )
+        return text.validation(batches)
     if text.stream.unseen_start(trained) is None:
         # Each epoch begins at another offset, so any token of this cache may have been read.
         trained = text.cache.train_tokens // text.context + 1

@@ -57,7 +57,8 @@ def _train_together(kind: str, precision: str) -> None:
     config = plan_config(_SETTINGS, 512, compiled=False)
     trainer = build_trainer(config, Layout(config.batch_rows, False, False), device, ranks)
     whole = random_batch(config, device.where)
-    batch = Batch(*(each[ranks.rank :: ranks.world_size] for each in (whole.inputs, whole.targets)))
+    own = slice(ranks.rank, None, ranks.world_size)
+    batch = Batch(whole.inputs[own], whole.targets[own])
     for _ in range(_STEPS):
         trainer.train_step(batch, 1.0, 0.5)
     weights = torch.cat([weight.detach().flatten() for weight in trainer.parameters])

@@ -42,10 +42,9 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: PackedMask,
     borders, scale = attn_mask.borders, options.get("scale")
     if one_by_one:
         texts = zip(*(t.split(borders.diff().tolist()) for t in (q, k, v)), strict=True)
-        outputs = (
-            kernels.attention(*(t.transpose(0, 1)[None] for t in text), None, True, scale) for text in texts
-        )
-        output = torch.cat([each[0].transpose(0, 1) for each in outputs])
+        headed = ([t.transpose(0, 1)[None] for t in text] for text in texts)
+        outputs = [kernels.attention(q, k, v, None, True, scale)[0].transpose(0, 1) for q, k, v in headed]
+        output: Any = torch.cat(outputs)
     else:
         from torch.nn.attention.varlen import varlen_attn  # It imports the compiler, which takes a second.
 
@@ -82,7 +81,7 @@ def varlen_fault(where: torch.device, dtype: torch.dtype) -> str | None:
 
     def results(mask: Tensor, dtype: torch.dtype) -> Tensor:
         inputs = [t.to(dtype).detach().requires_grad_() for t in (q, k, v)]
-        output = F.scaled_dot_product_attention(*inputs, mask)
+        output = F.scaled_dot_product_attention(inputs[0], inputs[1], inputs[2], mask)
         return torch.stack(
             [output.detach(), *torch.autograd.grad(output, inputs, upstream.to(dtype))]
         ).float()

@@ -115,7 +115,7 @@ class TrainingLoop:
     def _train_steps(self, stop: StopRequest, after_evaluation: Callable[[], None]) -> None:
         config, training, state, ranks = self.config, self.config.training, self.state, self.ranks
         steps = total_steps(config.budget, training.batch_tokens, self.plan.epoch_tokens)
-        clock, report_timings = Clock(state, steps, self.stopwatch), []
+        clock, report_timings = Clock(state, steps, self.stopwatch), list[float]()
         saves, evaluations = Interval(self.stopwatch), Interval(self.stopwatch)
         window = MetricsWindow(state.step, skipped_batches=state.sequence // config.batch_rows - state.step)
         with self.reporter.task("Training", unit="fraction") as task:

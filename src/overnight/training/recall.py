@@ -37,7 +37,7 @@ class Recall:
     @torch.no_grad()
     def count(self, loaded: LoadedModel) -> tuple[int, int]:
         """Return the answers that were asked for, and those that came back word for word."""
-        model, left, right = loaded.model, self._conversations, []
+        model, left, right = loaded.model, self._conversations, list[bool]()
         while left:
             count = max(1, TOKENS_PER_FORWARD // len(left[0]))
             batch, left = left[:count], left[count:]
