@@ -157,7 +157,7 @@ def moved_text(run: Run, settings: Settings, reporter: Reporter) -> Settings:
     settings = settings.replace(data=data)
     if run.plan is None:
         return Mixture(settings, reporter).settings
-    sources, valid, replay = [], data.valid, settings.training.replay
+    sources, valid, replay = list[str](), data.valid, settings.training.replay
     for part, old, record in zip(parts_of(settings), parts_of(run.settings), run.texts, strict=False):
         # What has not moved may be gone, and its cache still there.
         same = (part.data.sources, part.data.valid) == (old.data.sources, old.data.valid)

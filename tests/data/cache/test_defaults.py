@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 from conversation_support import write_faq
-from data_support import refusal
+from data_support import parquet, prepare, refusal
+from hub_stand_in import hub  # noqa: F401
 from support import Recorder, posix_only, stories, tiny_settings, write_jsonl
 
 import overnight
@@ -70,3 +71,13 @@ def test_no_copy_of_the_text_is_open_to_others(tmp_path, monkeypatch):
         *(path for each in folders for path in each.iterdir()),
     ]
     assert {mode & 0o077 for mode in modes + [path.stat().st_mode for path in paths]} == {0}
+
+
+@pytest.mark.parametrize(("rows", "is_split"), [(300, False), (3000, True)])
+def test_a_stream_of_conversations_is_counted_beyond_its_start(hub, monkeypatch, rows, is_split):  # noqa: F811
+    monkeypatch.setattr(build, "HEAD_BYTES", 20_000)
+    texts = stories(rows)
+    table = {"question": [text[:100] for text in texts], "answer": [text[100:] for text in texts]}
+    hub.add("acme/chat", {"train.parquet": parquet(table, compression="none")})
+    cache = prepare("hf://datasets/acme/chat", tokens=10**8, conversations=True, tokenizer="char")
+    assert bool(cache.manifest.valid_bytes) == is_split
