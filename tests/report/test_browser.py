@@ -1,16 +1,22 @@
 """The page in headless Chromium, opened from disk with the network off."""
 
 import math
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
+from conversation_support import write_faq
 from playwright.sync_api import sync_playwright
 from report_support import copy_of, healthy_rows, made_up_sweep, write_rows
-from support import program
+from support import metrics, program, stories, tiny_settings, write_jsonl
+from typer.testing import CliRunner
 
 import overnight
+from overnight.cli import app
+from overnight.comparison.folder import SweepFolder
 from overnight.evaluation.results import Result, save_results, weights_fingerprint
+from overnight.run import Run
 
 MARKUP = '<img src=x onerror="window.ran=1"><a href="x">&amp; {{ 7 * 7 }} %{y} <!-- plotly.js -->'
 SAMPLE = f"</pre></script><script>window.ran=1</script>{MARKUP}"
@@ -22,8 +28,10 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 def open_page():
     faults = []
 
-    def opened(path):
-        tab = browser.new_context(offline=True, viewport={"width": 1200, "height": 900}).new_page()
+    def opened(path, charts=True):
+        """Drawing the charts takes most of the time."""
+        viewport = {"width": 1200, "height": 900}
+        tab = browser.new_context(offline=True, viewport=viewport, java_script_enabled=charts).new_page()
         tab.set_default_timeout(PATIENCE_MS)
         tab.faults, tab.requests_made = faults, []
         tab.on("pageerror", lambda error: faults.append(error))
@@ -148,3 +156,154 @@ def test_a_sweep_has_its_own_colours_and_no_column_is_cut_off(trained_run, tmp_p
     tab.wait_for_function("() => document.documentElement.scrollWidth <= 360")
     edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
     assert 300 < max(tab.eval_on_selector_all(":is(#ranking, #predictions) td", edges)) <= 360
+
+
+def words(tab, selector):
+    return " ".join(tab.locator(selector).first.text_content().split())
+
+
+def fact(tab, heading, table="facts"):
+    return tab.locator(f"#{table} tr", has=tab.get_by_role("rowheader", name=heading)).locator("td")
+
+
+def headline(tab):
+    return dict(
+        zip(*(tab.locator(f"#headline {tag}").all_text_contents() for tag in ("dt", "dd")), strict=True)
+    )
+
+
+@pytest.fixture(scope="module")
+def chat(corpus, tmp_path_factory):
+    """Both stages, begun with relative paths. So few conversations have no validation split."""
+    folder = tmp_path_factory.mktemp("chat")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        overnight.train(
+            corpus, chat=write_faq(Path("faq.csv")), steps=30, out="run", settings=tiny_settings()
+        )
+    return Run(folder / "run")
+
+
+def test_each_stage_of_a_chat_run_has_a_true_page(chat, open_page, tmp_path):
+    tab, base = open_page(chat.report_path, charts=False), Run(chat.pretrained_path)
+    assert words(tab, "#state").startswith("Finished after 3 steps")
+    stages = fact(tab, "Pretraining", "stages").all_text_contents()
+    assert stages[0] == "27" and f"{base.result.valid_loss:.3f}" in stages[-1]
+    assert "tuning alone" in fact(tab, "What that repeats").text_content()
+    commands = {chat: fact(tab, "To repeat it").text_content()}
+
+    tab.get_by_role("link", name="Its own page").click()
+    tab.wait_for_url(base.report_path.as_uri())
+    assert words(tab, "h1") == "run/pretrained" and words(tab, "#state").startswith("Finished after 27 steps")
+    assert headline(tab)["Validation loss"] == f"{base.result.valid_loss:.3f}"
+    assert fact(tab, "Why the result will differ").count() == 0
+    commands[base] = fact(tab, "To repeat it").text_content()
+    for run, command in commands.items():
+        again = tmp_path / run.path.name
+        assert CliRunner().invoke(app, [*shlex.split(command)[1:], "--out", str(again)]).exit_code == 0
+        assert [row["loss"] for row in metrics(again)] == [row["loss"] for row in metrics(run.path)]
+
+
+def test_a_tuned_run_shows_its_answers_and_no_score_that_it_lacks(chat, open_page):
+    tab, result = open_page(chat.report_path), chat.result
+    before, after = tab.locator("#answers pre").all()
+    assert (before.text_content(), after.text_content()) == (
+        result.sample_before.strip(),
+        result.sample.strip(),
+    )
+    assert before.bounding_box()["y"] == after.bounding_box()["y"]
+    figures = headline(tab)
+    assert figures["Answers given back"] == f"{result.answers_recalled} of 12"
+    assert "Training loss" in figures and "–" not in figures.values()
+    assert fact(tab, "Validation text").text_content() == "None"
+    assert "validation" not in plot(tab, "loss", "plot.data.map(trace => trace.name)")
+    pretraining = [row["loss"] for row in metrics(chat.pretrained_path)]
+    assert plot(tab, "pretraining-loss", "plot.data[0].y") == pytest.approx(pretraining)
+    assert "weights" not in words(tab, "header") and "Diverged" not in words(tab, "#findings")
+    tab.set_viewport_size({"width": 360, "height": 740})
+    tab.wait_for_function("() => document.documentElement.scrollWidth <= 360")
+
+
+def test_the_page_says_where_a_run_stands(corpus, tmp_path, stop_after, around_steps, open_page):
+    run = Run(tmp_path / "run")
+    stop_after(6, corpus, steps=20, out=run.path, settings=tiny_settings(training__eval_every=2))
+    tab = open_page(run.report_path, charts=False)
+
+    def state(page):
+        tab.goto(page.as_uri())
+        return words(tab, "#state").partition(" ·")[0]
+
+    assert state(run.report_path) == "Stopped at step 6, 30% through its budget"
+    assert f"checkpoint of step 6: overnight resume {run.path}" in words(tab, "#state-note")
+    overnight.resume(run.path, steps=10, settings={"training.dropout": 0.2})
+    assert state(run.report_path) == "Finished after 10 steps"
+    reasons = fact(tab, "Why the result will differ").text_content()
+    assert reasons == "Steps 1 to 6 had budget.steps=20, training.dropout=0.0, which a resume changed."
+
+    def copying(step, number, _):
+        if number == 3:  # A kill leaves the folder as it is at that moment.
+            shutil.copytree(run.path, tmp_path / "killed")
+            raise overnight.OvernightError(MARKUP)
+        return step()
+
+    with around_steps(copying), pytest.raises(overnight.OvernightError):
+        overnight.resume(run.path, steps=30)
+    position = "at step 12, 10% through the extension that began after step 10"
+    assert state(run.report_path) == f"Failed {position}" and words(tab, "#state-note") == MARKUP
+    left = tmp_path / "killed/report.html"
+    assert state(left) == f"Running, {position}"
+    live = open_page(left)
+    assert plot(live, "loss", "plot.layout.shapes.map(line => line.label.text)") == ["resumed", "extended"]
+    assert live.locator("#overdue").is_hidden()
+    live.evaluate("() => { const later = Date.now() + 8 * 3600e3; Date.now = () => later; showIfOverdue(); }")
+    assert live.locator("#overdue").is_visible()
+    overnight.write_report(left.parent)
+    assert state(left) == f"Killed {position}" and "checkpoint of step 10" in words(tab, "#state-note")
+
+
+def test_a_headline_of_earlier_weights_says_so_and_the_curve_marks_them(tmp_path, open_page):
+    text, valid = (
+        write_jsonl(tmp_path / "a.jsonl", stories(2)),
+        write_jsonl(tmp_path / "b.jsonl", stories(2, 1)),
+    )
+    run, settings = Run(tmp_path / "run"), tiny_settings(training__eval_every=10, training__dropout=0)
+    overnight.train(text, valid=valid, steps=60, out=run.path, settings=settings)
+    best = min((row for row in metrics(run.path) if "valid_loss" in row), key=lambda row: row["valid_loss"])
+    shutil.rmtree(run.checkpoints_path)
+    tab = open_page(Path(overnight.write_report(run.path).report))
+    assert words(tab, "#state").startswith(
+        f"Finished after 60 steps, with the weights of step {best['step']} "
+    )
+    assert headline(tab)["Validation loss"] == f"{best['valid_loss']:.3f}"
+    marks = plot(tab, "loss", "plot.layout.shapes.map(line => [line.label.text, line.x0])")
+    assert marks == [["weights kept", best["tokens"]]]
+
+
+def test_runs_that_blew_up_do_not_flatten_the_others(trained_run, tmp_path, open_page):
+    folder = SweepFolder(made_up_sweep(trained_run, tmp_path, widths=[32, 64], budgets=[40], seeds=2))
+    wild = dict.fromkeys(["loss", "valid_loss", "valid_bits_per_byte"], 1e5)
+    for run, until in zip(folder.runs(), (40, 8), strict=False):  # One diverges, and one comes back.
+        write_rows(run, [row | wild if 4 < row["step"] <= until else row for row in metrics(run.path)])
+    tab = open_page(Path(overnight.write_report(tmp_path).report))
+    for label in ("Skip the opening fall", "Log scale"):
+        for chart in ("bits", "loss"):
+            low, high = plot(tab, chart, "plot.layout.yaxis.range")
+            ends = plot(tab, chart, "plot.data.map(trace => trace.y.at(-1)).filter(y => y < 100)")
+            assert len(ends) >= 3 and low < min(ends) and max(ends) < high < 20
+        tab.get_by_label(label).click()
+    assert 10 ** plot(tab, "loss", "plot.layout.yaxis.range[1]") < 20
+
+
+def test_a_mixture_has_one_score_on_the_page_of_its_sweep(corpus, tmp_path, open_page):
+    numbers = write_jsonl(tmp_path / "numbers.jsonl", [f"{n * 7919:x} " * 30 for n in range(100)])
+    options = {"steps": 3, "procs": 1, "settings": tiny_settings(training__valid_bytes=500)}
+    result = overnight.sweep(
+        [corpus, numbers], vary={"weights": "(90,10),(10,90)"}, out=tmp_path / "sweep", **options
+    )
+    tab = open_page(tmp_path / "sweep/report.html", charts=False)
+    for row, ranked in zip(tab.locator("#ranking tbody").all(), result.results, strict=True):
+        own = Run(ranked.runs[0]).result.valid_bits_per_byte
+        assert abs(own - ranked.mean) > 0.01 and f"{own:.3f}" not in words(tab, "header")
+        assert row.locator(".score b").text_content() == f"{ranked.mean:.4f}"
+        assert row.locator("[data-label=bpb]").text_content() == f"{ranked.mean:.3f}"
+    assert tab.locator("#bits").count() == 0 and "plain mean" in words(tab, "header")

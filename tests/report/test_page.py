@@ -4,7 +4,9 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -16,7 +18,8 @@ from typer.testing import CliRunner
 import overnight
 from overnight import OvernightError
 from overnight.cli import app
-from overnight.config import Settings
+from overnight.config import Budget, Settings
+from overnight.evaluation.results import Result, save_results, weights_fingerprint
 from overnight.report import RunPage, history, page
 from overnight.run import Run
 
@@ -175,3 +178,38 @@ def test_a_folder_whose_name_is_no_unicode(trained_run, tmp_path):
     run = copy_of(trained_run, tmp_path / os.fsdecode(b"caf\xe9"))
     overnight.write_report(run.path)
     assert "<h1>caf?</h1>" in written(run.report_path)
+
+
+def test_a_time_budget_and_lost_text_are_named_beside_the_command(run, tmp_path):
+    data = run.settings.data.replace(sources=[str(tmp_path / "gone.txt")])
+    (run.path / "attempts.json").unlink()
+    run.write_settings(run.settings.replace(budget=Budget(time=60), data=data))
+    run.write_result(run.result)
+    overnight.write_report(run.path)
+    rows = table_rows(run.report_path)
+    assert "The budget is time" in rows["Why the result will differ"][0]
+    assert "gone.txt, which is no longer there" in rows["What it needs"][0]
+
+
+def test_a_run_without_a_record_of_its_attempts_says_what_is_unknown(tmp_path):
+    run = Run(shutil.copytree(Path(__file__).parents[1] / "formats/1/run", tmp_path / "run"))
+    rows = metrics(run.path)
+    rows[4]["resumed"] = True
+    for extra, state in [([], "Stopped at step 10"), ([rows[-1] | {"step": 11}], "Killed at step 11")]:
+        write_rows(run, rows + extra)
+        overnight.write_report(run.path)
+        assert table_rows(run.report_path)["State"][0].startswith(state)
+    assert (
+        "resumed after step 4, and has no record"
+        in table_rows(run.report_path)["Why the result will differ"][0]
+    )
+
+
+def test_scores_on_training_text_are_marked(run):
+    scores = [
+        Result("run", "quiz", "acc", 0.5, None, 4, 0.5),
+        Result("run", "text:a", "bits_per_byte", 1.0, None, 9),
+    ]
+    save_results(run, scores, weights_fingerprint(run), trained_on=["quiz", "text:a"])
+    overnight.write_report(run.path)
+    assert written(run.report_path).count("(trained on)") == 2
