@@ -45,10 +45,12 @@ def resolve(
     machine: Machine,
     seconds: float = 0.0,
     base: BaseModel | None = None,
+    must_start: bool = False,
 ) -> Choice:
     """Make every choice that the request leaves open, but those that depend on the device.
 
     The `seconds` that are left and the machine's speed count only under a time budget.
+    A later stage `must_start` however few are left, or the work of the earlier ones would be lost.
     """
     budgets.require_budget(request)
     refuse_unshardable(request)
@@ -77,8 +79,9 @@ def resolve(
         least = 2000 if request.base and timed else VALID_BYTES
         most = GPU_VALID_BYTES if machine.kind == "cuda" else VALID_BYTES
         training = training.replace(valid_bytes=min(most, max(least, tokens // 3)))
+    allowed = math.inf if must_start else seconds
     budgets.refuse_too_little(
-        request.replace(training=training), workload, batch, tokens, text, machine, seconds
+        request.replace(training=training), workload, batch, tokens, text, machine, allowed
     )
     if compiled is None:
         compiled = machine.repays_compiling(tokens / batch * machine.step_seconds(workload, batch))
@@ -101,7 +104,7 @@ def resolve(
     else:
         training = choose_rates(settings, model.width, batch, tokens, text.tokens(model.vocab_size))
     config = RunConfig.of(settings.replace(training=training), model.vocab_size)
-    return Choice(config, tokens // batch * batch, workload, best.limited_by_memory)
+    return Choice(config, max(tokens // batch, must_start) * batch, workload, best.limited_by_memory)
 
 
 def workload_of(config: RunConfig, activation_checkpointing: bool = False) -> Workload:
