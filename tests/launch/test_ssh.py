@@ -24,8 +24,8 @@ from support import (
 
 import overnight
 from overnight import OvernightError, Reporter
-from overnight.api.options import settings_from
 from overnight.config import Settings, SshSettings
+from overnight.config.requests import TrainRequest
 from overnight.launch import places
 from overnight.launch.place import Unreachable
 from overnight.launch.ssh.host import Host
@@ -117,7 +117,9 @@ def test_a_run_moves_to_a_host_is_stopped_resumed_and_moved_back(server, trained
 def test_a_deadline_stops_the_run_a_failure_is_shown_and_a_hang_is_ended(
     server, corpus, tmp_path, monkeypatch
 ):
-    run = Run.create(tmp_path / "run", settings_from(corpus, None, tiny_settings(), {"steps": "1M"}))
+    run = Run.create(
+        tmp_path / "run", TrainRequest.of(sources=corpus, settings=tiny_settings(), steps="1M").settings
+    )
     workspace, ended = Workspace(server.host, str(tmp_path / "there")), tmp_path / "there" / "ended"
     workspace.set_up(run.settings, Reporter())
     workspace.send(run, Reporter())

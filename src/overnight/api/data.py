@@ -1,13 +1,13 @@
 """`prepare`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from overnight.api.options import Sources, settings_from
-from overnight.api.unused import warn_of_unused
-from overnight.config import Settings, TrainingSettings
+from overnight.api.options import command, with_caches
+from overnight.config import Settings, TrainingSettings, Use
+from overnight.config.requests import PrepareRequest
 from overnight.data.cache import TokenCache, check_settings, is_cache
 from overnight.data.cache.contents import with_shares
 from overnight.data.cache.leaks import preview_leaks
@@ -70,29 +70,25 @@ class PrepareResult:
         )
 
 
-def prepare(
-    sources: Sources | None = None,
-    *,
-    out: str | Path | None = None,
-    config: str | Path | None = None,
-    settings: Mapping[str, Any] | None = None,
-    reporter: Reporter | None = None,
-    **options: Any,
-) -> PrepareResult:
-    """Build a token cache, or verify one that exists. `options` and `settings` are as for `train`."""
-    reporter, out = reporter or Reporter(), None if out is None else Path(out).expanduser()
-    asked = settings_from(sources, config, settings, options)
+@command(PrepareRequest)
+def prepare(request: PrepareRequest) -> PrepareResult:
+    asked, reporter = with_caches(request.settings), request.reporter
+    out = None if request.out is None else Path(request.out).expanduser()
+    if asked.base:
+        raise OvernightError(
+            "`prepare` does not start from a model.", "It takes a model's tokenizer with --tokenizer."
+        )
     if asked.budget.given and asked.budget.tokens is None:
         raise OvernightError(
             "A cache is sized in tokens, not in time, steps or epochs.", "Give --tokens instead."
         )
     sized = asked.model.layers and asked.model.width
-    if options.get("recipe") and not sized:
+    if "recipe" in request.flags and not sized:
         raise OvernightError(
             "--recipe only helps to size a cache for a model, and none was given.",
             "Leave it out, or name the model with --config.",
         )
-    warn_of_unused("prepare for a model" if sized else "prepare", settings, reporter)
+    request.warn_of_unused("`prepare`", Use.CACHE | Use.MODEL_CACHE if sized else Use.CACHE)
     mixture = _text_for(out, asked.replace(training=TrainingSettings()), reporter)
     mixture.warn_of_skipped_files()
     if any(dataset.prepared for dataset in mixture.datasets):

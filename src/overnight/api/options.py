@@ -1,34 +1,67 @@
-"""From the keywords of a command to its settings."""
+"""Give a function of the Python interface the signature that its request declares."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import inspect
+import operator
+import textwrap
+from collections.abc import Callable
+from dataclasses import MISSING
 from pathlib import Path
-from typing import Any
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from overnight.config import Budget, Settings, flatten, load_settings
-from overnight.errors import OvernightError, suggest
-from overnight.setup.parts import unfolded
+from overnight.config import Settings
+from overnight.config.options import Option
+from overnight.config.requests import FLAGGED, Request, Sources
+from overnight.reporter import Reporter
 
-Sources = str | Path | Sequence[str | Path]
+Asked = TypeVar("Asked", bound=Request)
+Result = TypeVar("Result")
 
-BUDGET_OPTIONS = {name: f"budget.{name}" for name in Budget.model_fields} | {"price": "price"}
-LOG_OPTION = {"log": "training.log"}
-DATA_OPTIONS = {
-    name: f"data.{name}"
-    for name in (
-        "weights",
-        "valid",
-        "tokenizer",
-        "encoding",
-        "text_field",
-        "conversations",
-        "assistant",
-        "sender",
-        "lines",
-        "documents",
-        "dedup",
-        "parse_special",
-    )
-}
+
+def command(kind: type[Asked]) -> Callable[[Callable[[Asked], Result]], Callable[..., Result]]:
+    """Turn a function of one request into a function of that request's options."""
+
+    def decorate(body: Callable[[Asked], Result]) -> Callable[..., Result]:
+        options = kind.options()
+        reporter = inspect.Parameter(
+            "reporter", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Reporter | None
+        )
+        parameters = [*map(_parameter, options, options.values()), reporter]
+        signature = inspect.Signature(parameters, return_annotation=body.__annotations__["return"])
+
+        @functools.wraps(body)
+        def function(*arguments: Any, **keywords: Any) -> Result:
+            known = {name: value for name, value in keywords.items() if name in signature.parameters}
+            kind.refuse_unknown(keywords.keys() - known.keys())
+            return body(kind.of(**signature.bind(*arguments, **known).arguments))
+
+        function.__signature__ = signature  # type: ignore[attr-defined]
+        function.__annotations__ = {each.name: each.annotation for each in parameters} | {
+            "return": signature.return_annotation
+        }
+        lines = "\n".join(f"{name}: {each.description}" for name, each in options.items())
+        parts = [inspect.getdoc(kind), inspect.getdoc(body), f"Args:\n{textwrap.indent(lines, '    ')}"]
+        function.__doc__ = "\n\n".join(filter(None, parts))
+        return function
+
+    return decorate
+
+
+def _parameter(name: str, option: Option) -> inspect.Parameter:
+    annotation, is_setting = option.type, option is FLAGGED.get(name)
+    if is_setting or option.parse:  # Such a value may also be given as it is typed, such as "30m".
+        plain = get_type_hints(SimpleNamespace(__annotations__={name: annotation}), {})[
+            name
+        ]  # No validators.
+        kinds = get_args(plain) if get_origin(plain) in (Union, UnionType) else [plain]
+        typed = [list[str], str] if option.repeats else [*kinds, str] if option.metavar else [bool]
+        annotation = functools.reduce(operator.or_, [each for each in typed if each is not NoneType]) | None
+        if option.metavar in ("SOURCE...", "CONVERSATIONS..."):
+            annotation = Sources | None
+    default = None if is_setting else inspect.Parameter.empty if option.default is MISSING else option.default
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if option.is_argument else inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)
 
 
 def listed(given: Sources) -> list[str]:
@@ -36,43 +69,7 @@ def listed(given: Sources) -> list[str]:
     return [str(each) for each in ([given] if isinstance(given, str | Path) else given)]
 
 
-def overrides_from(
-    options: Mapping[str, Any], known: Mapping[str, str], settings: Mapping[str, Any] | None
-) -> dict[str, Any]:
-    """Each option is short for one setting."""
-    overrides = dict(flatten(settings or {}))
-    for name, value in options.items():
-        if name not in known:
-            raise OvernightError(f"There is no option {name!r}.", suggest(name, known))
-        if value is None or value == []:
-            continue
-        if known[name] in overrides:
-            raise OvernightError(
-                f"{known[name]} is given both as an option and as a setting.", "Give it once."
-            )
-        overrides[known[name]] = str(value) if isinstance(value, Path) else value
-    return overrides
+def with_caches(settings: Settings) -> Settings:
+    from overnight.setup.parts import unfolded
 
-
-def settings_from(
-    sources: Sources | None,
-    config: str | Path | None,
-    settings: Mapping[str, Any] | None,
-    options: Mapping[str, Any],
-    continuing: bool = False,
-) -> Settings:
-    known = BUDGET_OPTIONS | DATA_OPTIONS | {"sources": "data.sources", "recipe": "recipe"}
-    if continuing:
-        known |= {"base": "base", "lora": "training.lora", "replay": "training.replay"} | LOG_OPTION
-        known["chat"] = "chat.sources"
-        if options.get("chat"):  # SOURCE is text, so what is said of conversations is about these.
-            names = ["assistant", *(["text_field", "encoding"] if options.get("conversations") else [])]
-            known |= {name: f"chat.{name}" for name in names}
-            options = {**options, "conversations": None}
-    asked = load_settings(config, overrides_from({**options, "sources": sources}, known, settings))
-    if asked.base and not continuing:
-        raise OvernightError(
-            "Only `train` and `plan` start from a model.",
-            "`prepare` takes its tokenizer with --tokenizer.",
-        )
-    return asked.replace(data=unfolded(asked.data))
+    return settings.replace(data=unfolded(settings.data))

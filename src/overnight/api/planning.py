@@ -2,17 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from pydantic import ValidationError
-
-from overnight.api.options import Sources, settings_from
-from overnight.api.unused import warn_of_unused
-from overnight.config import Budget, Settings
+from overnight.api.options import command, with_caches
+from overnight.config import Budget, Settings, Use
+from overnight.config.requests import PlanRequest
 from overnight.data.sources.corpus import pinned_name
 from overnight.errors import OvernightError
 from overnight.planning.fine_tuning import FineTuningAdvice, advise_fine_tuning
@@ -29,7 +23,7 @@ from overnight.setup.advice import expectation_from_sweep
 from overnight.setup.mixture import Mixture
 from overnight.setup.parts import expected_sources, repetitions
 from overnight.setup.work import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN, Request, work_for
-from overnight.units import format_count, parse_count
+from overnight.units import format_count
 
 _WEB_TEXTS = {USUAL_SOURCE, "c4"}
 
@@ -95,28 +89,20 @@ class PlanResult:
     """What a mixture takes of each source. It is empty for one text."""
 
 
-def plan(
-    sources: Sources | None = None,
-    *,
-    config: str | Path | None = None,
-    settings: Mapping[str, Any] | None = None,
-    reporter: Reporter | None = None,
-    **options: Any,
-) -> PlanResult:
-    """Work out what a budget buys, or what a model costs. `options` are the command's flags, such as `gpu="h100"`."""
-    request = _take_request(options)
-    if "log" in options:
-        raise OvernightError("There is no option 'log'.", "It is for `train`.")
-    if request.parameters and not (options.get("recipe") or config or "recipe" in (settings or {})):
-        options["recipe"] = "classic"  # Like most models that are known by their size, it can be sharded.
-    asked = settings_from(sources, config, settings, options, continuing=True)
-    command = "plan --measure" if request.measure else "plan --cost" if asked.budget.cost else "plan"
-    warn_of_unused(command, settings, reporter or Reporter())
-    work, exact = work_for(request, asked, reporter or Reporter())
+@command(PlanRequest)
+def plan(given: PlanRequest) -> PlanResult:
+    asked, reporter = with_caches(given.settings), given.reporter
+    request = Request(
+        tokens=given.text_tokens,
+        **{name: getattr(given, name) for name in Request.model_fields.keys() - {"tokens"}},
+    )
+    use = Use.DEVICE if given.measure else Use.RENTAL if asked.budget.cost else Use.PLAN
+    given.warn_of_unused("`plan`", Use.PLAN | use, *given.idle)
+    work, exact = work_for(request, asked, reporter)
     # The other GPUs have prices of their own, so the time that --price buys is no limit to them.
     budget = work.settings.budget
     if budget.cost:
-        budget = Budget(cost=budget.cost, time=options.get("time") or asked.time_limit)
+        budget = Budget(cost=budget.cost, time=given.flags.get("time") or asked.time_limit)
     work = dataclasses.replace(work, settings=work.settings.replace(budget=budget, price=None))
     gpus = options_for(work, exact, request.gpus)
     name, priced, basis = _machine(request, asked, work, gpus)
@@ -136,7 +122,7 @@ def plan(
             shown = expected_sources(mixture.parts, sizes, offer.tokens)
             text_tokens, text_bytes = sum(sizes[:own]), sum(text.bytes for text in texts[:own])
     for warning in repetitions(shown):
-        (reporter or Reporter()).warn(" ".join(warning))
+        reporter.warn(" ".join(warning))
     return PlanResult(
         parameters=parameters,
         tokens=offer.tokens,
@@ -170,23 +156,6 @@ def plan(
         ),
         sources=shown,
     )
-
-
-def _take_request(options: dict[str, Any]) -> Request:
-    """Beside --epochs, --tokens is the size of the text. Otherwise it is the budget, as for `train`."""
-    names = [name for name in Request.model_fields if name != "tokens" or options.get("epochs") is not None]
-    given = {name: value for name in names if (value := options.pop(name, None)) is not None}
-    with suppress(KeyError, ValueError):
-        given["tokens_per_second"] = parse_count(str(given["tokens_per_second"]))
-    try:
-        request = Request(**given)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        flag, why = str(problem["loc"][0]).replace("_", "-"), problem["msg"].removeprefix("Value error, ")
-        raise OvernightError(f"--{flag} cannot be {problem['input']!r}: {why}.") from None
-    if request.measure and (request.gpu or request.tokens_per_second):
-        raise OvernightError("--measure takes the speed from this machine.", "Give no other speed or GPU.")
-    return request
 
 
 def _row(option: Option, request: Request) -> GpuRow:

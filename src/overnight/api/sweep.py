@@ -4,24 +4,17 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from overnight import files
 from overnight.api import elsewhere, training
-from overnight.api.options import (
-    BUDGET_OPTIONS,
-    DATA_OPTIONS,
-    LOG_OPTION,
-    Sources,
-    overrides_from,
-    settings_from,
-)
+from overnight.api.options import command, with_caches
 from overnight.api.reporting import write_report
 from overnight.comparison.folder import OutOfRoom, SweepFolder, SweepRecord, lack_of_room
 from overnight.comparison.groups import Comparison
 from overnight.comparison.summary import SweepResult, summarize, table_rows
 from overnight.config import Settings, flatten, load_settings
+from overnight.config.requests import FLAGGED, SweepRequest
 from overnight.errors import OvernightError
 from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places
 from overnight.launch.here import Here
@@ -38,43 +31,33 @@ from overnight.sweeping.text import plan_trials
 from overnight.training.loggers import check_loggers
 from overnight.training.ranks import under_torchrun
 
-_SHORT_NAMES = (
-    BUDGET_OPTIONS
-    | DATA_OPTIONS
-    | LOG_OPTION
-    | {"from": "base", "lora": "training.lora", "seed": "training.seed"}
-)
+_SHORT_NAMES = {name: each.key for name, each in FLAGGED.items()} | {"from": "base", "seed": "training.seed"}
 
 
-def sweep(
-    sources: Sources | None = None,
-    *,
-    out: str | Path,
-    vary: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
-    seeds: int | None = None,
-    config: str | Path | None = None,
-    settings: Mapping[str, Any] | None = None,
-    procs: int | None = None,
-    on: str | None = None,
-    dry_run: bool = False,
-    reporter: Reporter | None = None,
-    **options: Any,
-) -> SweepResult | Status | str:
-    """Train every combination of the values in `vary`, such as `{"model.width": [64, 128]}`, and rank them.
+@command(SweepRequest)
+def sweep(request: SweepRequest) -> SweepResult | Status | str:
+    """`vary` is such as `{"model.width": [64, 128]}`.
 
-    The rest is as for `train`, but `procs` is the number of runs side by side. With only `out`, `settings` for its
-    place, or a place, the sweep there is resumed. One that is left training `on` another place gives its status,
-    and a dry run its cost.
+    With only `out`, `settings` for its place, or a place, the sweep there is resumed. One that is left training
+    `on` another place gives its status, and a dry run its cost.
     """
-    folder, reporter = SweepFolder(out), _SaidOnce(reporter or Reporter())
+    folder, reporter = SweepFolder(request.out), _SaidOnce(request.reporter)
+    vary, settings, procs, on, dry_run = (
+        request.vary,
+        request.changes,
+        request.procs,
+        request.on,
+        request.dry_run,
+    )
     os.environ.pop(STARTED_VARIABLE, None)  # Each run has its own clock.
     in_place = IN_PLACE_VARIABLE in os.environ
     place = Here() if in_place else places.recorded(folder) if on is None else places.named(on)
     _check_place(place, settings, procs)
+    elsewhere.check_renting(place, False, request.yes)
     varied = parse_varied(vary.items() if isinstance(vary, Mapping) else vary, _SHORT_NAMES)
     grid = None
-    if sources or varied or seeds is not None or config or any(value for value in options.values()):
-        grid = _grid(sources, varied, seeds, config, settings or {}, options)
+    if varied or request.seeds is not None or request.config or any(request.flags.values()):
+        grid = _grid(request, varied)
     else:
         folder.read()
         if others := [key for key, _ in flatten(settings or {}) if not key.startswith(("slurm.", "ssh."))]:
@@ -169,24 +152,15 @@ def _check_request(place: Place, requests: Iterable[Settings], procs: int | None
             raise OvernightError("A sweep is one job on one node.", "Leave out slurm.nodes.")
 
 
-def _grid(
-    sources: Sources | None,
-    varied: dict[str, list[Any]],
-    seeds: int | None,
-    config: str | Path | None,
-    settings: Mapping[str, Any],
-    options: Mapping[str, Any],
-) -> Grid:
-    if not varied and seeds is None:
+def _grid(request: SweepRequest, varied: dict[str, list[Any]]) -> Grid:
+    if not varied and request.seeds is None:
         raise OvernightError("A sweep needs something to vary.", "Give --vary KEY=A,B,C, or --seeds N.")
-    known = {name: _SHORT_NAMES.get(name, name) for name in options} | {"sources": "data.sources"}
-    fixed = overrides_from({**options, "sources": sources}, known, settings)
-    if both := [key for key in varied if key in fixed]:
+    if both := [key for key in varied if key in request.overrides]:
         raise OvernightError(f"{both[0]} is both varied and given one value.", "Leave out one of the two.")
     return make_grid(
         varied,
-        1 if seeds is None else seeds,
-        lambda values: settings_from(sources, config, {**settings, **values}, options, continuing=True),
+        1 if request.seeds is None else request.seeds,
+        lambda values: with_caches(request.settings_with(values)),
     )
 
 

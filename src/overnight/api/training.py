@@ -4,15 +4,14 @@ import itertools
 import os
 import signal
 import time
-from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from overnight.api import elsewhere
-from overnight.api.options import BUDGET_OPTIONS, LOG_OPTION, Sources, overrides_from, settings_from
-from overnight.api.unused import warn_of_unused
-from overnight.config import Settings
+from overnight.api.options import command, with_caches
+from overnight.config import Settings, Use
+from overnight.config.requests import ResumeRequest, TrainRequest
 from overnight.data.sources.corpus import with_remote_kind
 from overnight.errors import OvernightError, Stopped
 from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places, torchrun
@@ -35,33 +34,19 @@ if TYPE_CHECKING:
     from overnight.setup.from_pretrained import Base
 
 
-def train(
-    sources: Sources | None = None,
-    *,
-    out: str | Path | None = None,
-    config: str | Path | None = None,
-    settings: Mapping[str, Any] | None = None,
-    procs: int | None = None,
-    on: str = "here",
-    dry_run: bool = False,
-    yes: bool = False,
-    reporter: Reporter | None = None,
-    **options: Any,
-) -> TrainResult | Status | str:
-    """Prepare the text if need be, train within the budget, score and sample.
-
-    `options` are the command's flags, such as `time="30m"` or `tokenizer="char"`; `settings` is its `--set`.
-    `base` is its `--from`.
-    A run that is left training `on` another place gives its status, and a dry run the text of what would be done.
-    """
-    started, reporter = _started(), reporter or Reporter()
-    asked = settings_from(sources, config, settings, options, continuing=True)
-    if asked.data.valid_size == 0 and asked.training.valid_bytes and config is None:
+@command(TrainRequest)
+def train(request: TrainRequest) -> TrainResult | Status | str:
+    """A run that is left training `on` another place gives its status, and a dry run the text of what would be done."""
+    started, asked, reporter = _started(), with_caches(request.settings), request.reporter
+    out, procs, yes = request.out, request.procs, request.yes
+    if asked.data.valid_size == 0 and asked.training.valid_bytes and request.config is None:
         reporter.warn("training.valid_bytes has no effect with data.valid_size=0.")
-    place = elsewhere.checked_place(places.named(on), settings, procs)
+    place = elsewhere.checked_place(
+        places.named("here" if request.on is None else request.on), request.changes, procs
+    )
     elsewhere.check_renting(place, asked.price is not None, yes)
     asked = elsewhere.with_likely_price(place, asked)
-    if dry_run:
+    if request.dry_run:
         path, asked = _request(_with_base(asked, reporter)[0], out, reporter)
         return place.preview(LaunchRequest(Run(path), asked, {}, procs, reporter))
     ranks = Ranks.current()
@@ -83,32 +68,21 @@ def train(
             raise
 
 
-def resume(
-    run: str | Path,
-    *,
-    settings: Mapping[str, Any] | None = None,
-    log: str | Sequence[str] | None = None,
-    procs: int | None = None,
-    on: str | None = None,
-    dry_run: bool = False,
-    yes: bool = False,
-    reporter: Reporter | None = None,
-    **budget: Any,
-) -> TrainResult | Status | str:
-    """Carry a run on, where it is or else `on` another place. A budget, such as `steps=2000`, is the new total."""
-    started, reporter = _started(), reporter or Reporter()
-    folder = Run.open(run)
-    overrides = overrides_from(budget | {"log": log}, BUDGET_OPTIONS | LOG_OPTION, settings)
+@command(ResumeRequest)
+def resume(request: ResumeRequest) -> TrainResult | Status | str:
+    """The run goes on where it is, or else `on` another place."""
+    started, reporter, on, procs, yes = _started(), request.reporter, request.on, request.procs, request.yes
+    folder, overrides = Run.open(request.run), request.overrides
     refuse_edited(folder)
     warn_of_tuning_budget(folder, overrides, reporter)
     if IN_PLACE_VARIABLE not in os.environ:
         if on is None and under_torchrun():
             on = "here"
         place = places.recorded(folder) if on is None else places.named(on)
-        elsewhere.checked_place(place, settings, procs)
+        elsewhere.checked_place(place, request.changes, procs)
         elsewhere.check_renting(place, "price" in overrides, yes)
         if outcome := Ranks.current().broadcast_from_main(
-            lambda: elsewhere.resume_at(folder, place, overrides, procs, dry_run, yes, reporter)
+            lambda: elsewhere.resume_at(folder, place, overrides, procs, request.dry_run, yes, reporter)
         ):
             return outcome
 
@@ -122,13 +96,13 @@ def resume(
             check_loggers(folder.settings)
             with following(folder, result.seconds, reporter):
                 reporter.info("Logging the steps that the loggers lack.")
-        warn_of_unused("resume of a finished run", settings, reporter)
+        request.warn_of_unused("`resume` of a finished run", Use.FINISHED)
         keep_overrides(folder)
         return result
 
     with Stopwatch(started) as stopwatch, overrides_undone_if_refused(folder):
         if result := Ranks.current().broadcast_from_main(finished_result):
-            reporter.info(f"{run} has already finished. A larger budget would extend it.")
+            reporter.info(f"{request.run} has already finished. A larger budget would extend it.")
             return result
         return train_here(folder, procs, stopwatch, reporter)
 

@@ -1,9 +1,14 @@
 """Several commands share these options."""
 
-from typing import Annotated, Any
+import inspect
+from collections.abc import Callable
+from dataclasses import MISSING
+from typing import Annotated, Any, get_args
 
 import typer
 
+from overnight.config.options import Option
+from overnight.config.requests import FLAGGED, Request
 from overnight.errors import OvernightError
 
 
@@ -13,62 +18,14 @@ def option(name: str, metavar: str, description: str) -> Any:
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
-Time = Annotated[str | None, option("--time", "8h", "Budget: the time for the whole command.")]
-Cost = Annotated[str | None, option("--cost", "4", "Budget: dollars, at the machine's price.")]
-Price = Annotated[str | None, option("--price", "0.45", "What the machine costs, in dollars per hour.")]
-Tokens = Annotated[str | None, option("--tokens", "2B", "Budget: tokens to train on.")]
-Steps = Annotated[str | None, option("--steps", "N", "Budget: optimizer steps.")]
-Epochs = Annotated[str | None, option("--epochs", "N", "Budget: passes over the text.")]
-
-Sources = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="SOURCE...",
-        help="Files, folders, globs, a catalogue name, hf://datasets/..., a URL or a prepared cache.",
-        show_default=False,
-    ),
-]
-Weights = Annotated[str | None, option("--weights", "70,30", "Each source's share of the tokens.")]
-Replay = Annotated[list[str] | None, option("--replay", "SOURCE", "Mix in 5% of this general text.")]
-Valid = Annotated[
-    list[str] | None, option("--valid", "SOURCE", "Validation text [default: a part of SOURCE]")
-]
-Tokenizer = Annotated[str | None, option("--tokenizer", "NAME", "bpe (default), char, a path or a Hub name.")]
 Encoding = Annotated[str | None, option("--encoding", "NAME", "Encoding of text files [default: utf-8]")]
 TextField = Annotated[
     list[str] | None, option("--text-field", "NAME", "The column or key of the text. Repeat to join several.")
 ]
 Lines = Annotated[bool, typer.Option("--lines", help="Make each line a document, as for a list of names.")]
-Conversations = Annotated[
-    bool, typer.Option("--conversations", help="Read conversations, even from files that could be text.")
-]
-Assistant = Annotated[str | None, option("--assistant", "NAME", "Whom to imitate in a messenger's log.")]
-Sender = Annotated[
-    list[str] | None, option("--sender", "ADDRESS", "Of mail, take only this sender's. Repeat for several.")
-]
-Documents = Annotated[str | None, option("--documents", "N", "Take only the first N documents.")]
-Dedup = Annotated[bool, typer.Option("--dedup", help="Drop exact and near duplicates among the documents.")]
 ParseSpecial = Annotated[
     bool, typer.Option("--parse-special", help="Read <|endoftext|> and the like as tokens, not as text.")
 ]
-
-Recipe = Annotated[
-    str | None,
-    option("--recipe", "NAME", "portable (Qwen3 block, Muon; default) or classic (Llama block, AdamW)."),
-]
-From = Annotated[
-    str | None, option("--from", "MODEL", "Fine-tune a run, a transformers folder or a Hub name.")
-]
-Lora = Annotated[str | None, option("--lora", "RANK", "With --from: train only LoRA adapters.")]
-Config = Annotated[str | None, option("--config", "PRESET|YAML", "20m, 50m, 90m, 110m or a settings file.")]
-Set = Annotated[list[str] | None, option("--set", "KEY=VALUE", "Change a setting, such as model.layers=4.")]
-Log = Annotated[
-    list[str] | None, option("--log", "NAME", "Also log to tensorboard or wandb. Repeat for both.")
-]
-Procs = Annotated[int | None, option("--procs", "N", "Processes to train on [default: one per GPU]")]
-On = Annotated[str | None, option("--on", "PLACE", "Where to train: here, slurm, ssh://HOST or vast.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what --on would do, and do nothing.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="With --on vast: rent without asking.")]
 
 ModelName = Annotated[
     str, typer.Argument(metavar="MODEL", help="A run, a transformers folder or a name on the Hub.")
@@ -80,6 +37,74 @@ TopP = Annotated[
     float, typer.Option(metavar="P", help="Nucleus sampling: the likeliest tokens that add up to P.")
 ]
 Seed = Annotated[int | None, option("--seed", "N", "Makes the sample repeatable.")]
+
+
+def command(kind: type[Request]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the flags that its request declares. It gets those that were typed, as the function's keywords."""
+
+    def decorate(body: Callable[..., None]) -> Callable[..., None]:
+        options = {name: each for name, each in kind.options().items() if each.usage}
+        own = list(inspect.signature(body).parameters.values())[1:]
+
+        def run(**values: Any) -> None:
+            typed = {name: (each, values.pop(name)) for name, each in options.items()}
+            given = {
+                name: _keyword_value(each, value)
+                for name, (each, value) in typed.items()
+                if value is not None and value is not False and value != []
+            }
+            body(given, **values)
+
+        parameters = [
+            *map(_parameter, options, options.values()),
+            *(each.replace(kind=each.KEYWORD_ONLY) for each in own),
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        run.__name__, run.__doc__ = body.__name__, kind.__doc__
+        return run
+
+    return decorate
+
+
+def _parameter(name: str, option: Option) -> inspect.Parameter:
+    """Settings, and options with a parser of their own, are passed on as they were typed."""
+    kinds = {option.type, *get_args(option.type)}
+    is_text = option is FLAGGED.get(name) or option.parse or str in kinds
+    kind: Any = (
+        list[str]
+        if option.repeats
+        else str
+        if is_text
+        else int
+        if int in kinds
+        else float
+        if float in kinds
+        else str
+    )
+    shown: dict[str, Any] = {"help": option.description, "show_default": False}
+    if option.is_argument:
+        declared = typer.Argument(metavar=option.metavar.removesuffix("..."), **shown)
+    elif option.metavar:
+        declared = typer.Option(*option.flags, metavar=option.metavar.removesuffix("..."), **shown)
+    else:
+        kind, declared = bool, typer.Option(*option.flags, **shown)
+    default = inspect.Parameter.empty if option.default is MISSING else False if kind is bool else None
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, declared]
+    )
+
+
+def _keyword_value(option: Option, value: Any) -> Any:
+    key, equals, form = option.metavar.removesuffix("...").partition("=")
+    if key != "KEY" or not equals:
+        return value
+    flag = option.flags[0]
+    for assignment in value:
+        if "=" not in assignment:
+            raise OvernightError(f"{flag} {assignment} gives no value.", f"Write {flag} {assignment}={form}.")
+    pairs = [tuple(assignment.split("=", 1)) for assignment in value]
+    return dict(pairs) if flag == "--set" else pairs
 
 
 def parse_set(assignments: list[str] | None) -> dict[str, str]:

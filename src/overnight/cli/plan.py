@@ -1,9 +1,8 @@
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 import overnight
 from overnight.cli import options as o
+from overnight.config.requests import PlanRequest
 from overnight.errors import shell_command
 from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
 
@@ -14,94 +13,15 @@ _LONG_HOURS = 36
 _STAGES = {"training": "training", "boot": "boot", "set_up": "set-up", "copying": "copying home"}
 
 
-def plan(
-    sources: o.Sources = None,
-    time: o.Time = None,
-    cost: o.Cost = None,
-    tokens: Annotated[
-        str | None, o.option("--tokens", "2B", "Tokens to train on; with --epochs, the size of the text.")
-    ] = None,
-    steps: o.Steps = None,
-    epochs: o.Epochs = None,
-    parameters: Annotated[str | None, o.option("--parameters", "7B", "The size of the model.")] = None,
-    base: Annotated[
-        str | None, o.option("--from", "MODEL", "Plan to fine-tune this model. Its weights are not fetched.")
-    ] = None,
-    lora: Annotated[str | None, o.option("--lora", "RANK", "With --from: train only LoRA adapters.")] = None,
-    replay: o.Replay = None,
-    sweep: Annotated[
-        str | None, o.option("--sweep", "DIR", "Take the expected quality from this sweep of the same text.")
-    ] = None,
-    words: Annotated[str | None, o.option("--words", "N", "The size of the text, in words.")] = None,
-    pages: Annotated[str | None, o.option("--pages", "N", "The size of the text, in pages.")] = None,
-    tokens_per_second: Annotated[
-        str | None, o.option("--tokens-per-second", "N", "The speed of the whole machine.")
-    ] = None,
-    gpu: Annotated[
-        str | None,
-        o.option("--gpu", "NAME", "A GPU, or a Mac's chip such as m2-pro [default: the best value]"),
-    ] = None,
-    gpus: Annotated[str | None, o.option("--gpus", "N", "How many of them [default: 1]")] = None,
-    measure: Annotated[bool, typer.Option("--measure", help="Take the speed from this machine.")] = False,
-    price: o.Price = None,
-    weights: o.Weights = None,
-    valid: o.Valid = None,
-    tokenizer: o.Tokenizer = None,
-    encoding: o.Encoding = None,
-    text_field: o.TextField = None,
-    conversations: o.Conversations = False,
-    assistant: o.Assistant = None,
-    sender: o.Sender = None,
-    lines: o.Lines = False,
-    documents: o.Documents = None,
-    dedup: o.Dedup = False,
-    recipe: o.Recipe = None,
-    config: o.Config = None,
-    assignments: o.Set = None,
-    json: o.Json = False,
-) -> None:
-    """Work out what a budget buys, or what a model costs."""
+@o.command(PlanRequest)
+def plan(options: dict[str, Any], json: o.Json = False) -> None:
     from overnight.cli.terminal import Terminal, print_json
 
-    result = overnight.plan(
-        sources,
-        config=config,
-        settings=o.parse_set(assignments),
-        reporter=Terminal(),
-        time=time,
-        cost=cost,
-        tokens=tokens,
-        steps=steps,
-        epochs=epochs,
-        parameters=parameters,
-        base=base,
-        lora=lora,
-        replay=replay,
-        sweep=sweep,
-        words=words,
-        pages=pages,
-        tokens_per_second=tokens_per_second,
-        gpu=gpu,
-        gpus=gpus,
-        measure=measure,
-        price=price,
-        weights=weights,
-        valid=valid,
-        tokenizer=tokenizer,
-        encoding=encoding,
-        text_field=text_field,
-        conversations=conversations or None,
-        assistant=assistant,
-        sender=sender,
-        lines=lines or None,
-        documents=documents,
-        dedup=dedup or None,
-        recipe=recipe,
-    )
+    result = overnight.plan(**options, reporter=Terminal())
     if json:
         print_json(result)
     else:
-        _print_figures(result, new_model=base is None)
+        _print_figures(result, new_model="base" not in options)
         _print_advice(result)
         _print_comparison(result)
         _print_fine_tuning(result)

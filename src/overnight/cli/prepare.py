@@ -1,65 +1,28 @@
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import overnight
 from overnight.cli import options as o
+from overnight.config.requests import PrepareRequest
 from overnight.errors import OvernightError
 from overnight.units import format_amount, format_bytes
 
 
+@o.command(PrepareRequest)
 def prepare(
-    sources: o.Sources = None,
-    tokens: Annotated[
-        str | None, o.option("--tokens", "2B", "Tokens needed [default: all local text]")
-    ] = None,
-    out: Annotated[
-        Path | None, o.option("--out", "CACHE", "Its folder [default: under OVERNIGHT_HOME]")
-    ] = None,
-    weights: o.Weights = None,
-    valid: o.Valid = None,
-    tokenizer: o.Tokenizer = None,
-    encoding: o.Encoding = None,
-    text_field: o.TextField = None,
-    lines: o.Lines = False,
-    conversations: o.Conversations = False,
-    assistant: o.Assistant = None,
-    sender: o.Sender = None,
-    documents: o.Documents = None,
-    dedup: o.Dedup = False,
-    parse_special: o.ParseSpecial = False,
-    recipe: o.Recipe = None,
-    config: o.Config = None,
-    assignments: o.Set = None,
+    options: dict[str, Any],
     listing: Annotated[bool, typer.Option("--list", help="List the catalogue of named sources.")] = False,
     json: o.Json = False,
 ) -> None:
-    """Turn text into a token cache, or verify one that exists."""
     from overnight.cli.terminal import Terminal, print_json, printable
 
-    shared = {"valid": valid, "tokenizer": tokenizer, "encoding": encoding, "text_field": text_field}
-    options = {
-        "tokens": tokens,
-        "weights": weights,
-        "lines": lines or None,
-        "conversations": conversations or None,
-        "assistant": assistant,
-        "sender": sender,
-        "documents": documents,
-        "dedup": dedup or None,
-        "recipe": recipe,
-        "parse_special": parse_special or None,
-        **shared,
-    }
     if listing:
-        if any([sources, out, config, assignments, *options.values()]):
+        if options:
             raise OvernightError("--list prepares nothing.", "Give it alone, or leave it out.")
         _list_catalogue(json)
         return
-    result = overnight.prepare(
-        sources, out=out, config=config, settings=o.parse_set(assignments), reporter=Terminal(), **options
-    )
+    result = overnight.prepare(**options, reporter=Terminal())
     if json:
         print_json(result)
     else:

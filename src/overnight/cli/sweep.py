@@ -1,13 +1,14 @@
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 import overnight
 from overnight.cli import options as o
 from overnight.cli.elsewhere import show_status
-from overnight.errors import OvernightError, Stopped
+from overnight.config.requests import SweepRequest
+from overnight.errors import Stopped
 from overnight.reporter import Reporter
 from overnight.units import format_count, format_duration
 
@@ -16,90 +17,9 @@ if TYPE_CHECKING:
     from overnight.launch.place import Status
 
 
-def sweep(
-    out: Annotated[Path, o.option("--out", "DIR", "The sweep's folder. The same command resumes it.")],
-    sources: o.Sources = None,
-    vary: Annotated[
-        list[str] | None,
-        o.option("--vary", "KEY=A,B,C", "A setting or budget and its values. Repeat for a grid."),
-    ] = None,
-    seeds: Annotated[int | None, o.option("--seeds", "N", "Runs of each combination [default: 1]")] = None,
-    time: Annotated[str | None, o.option("--time", "5m", "Budget: the time for each run.")] = None,
-    cost: o.Cost = None,
-    tokens: o.Tokens = None,
-    steps: o.Steps = None,
-    epochs: o.Epochs = None,
-    price: o.Price = None,
-    weights: o.Weights = None,
-    valid: o.Valid = None,
-    tokenizer: o.Tokenizer = None,
-    encoding: o.Encoding = None,
-    text_field: o.TextField = None,
-    conversations: o.Conversations = False,
-    assistant: o.Assistant = None,
-    sender: o.Sender = None,
-    lines: o.Lines = False,
-    documents: o.Documents = None,
-    dedup: o.Dedup = False,
-    parse_special: o.ParseSpecial = False,
-    recipe: o.Recipe = None,
-    base: o.From = None,
-    lora: o.Lora = None,
-    config: o.Config = None,
-    assignments: o.Set = None,
-    log: o.Log = None,
-    procs: Annotated[
-        int | None, o.option("--procs", "N", "Runs side by side [default: one per GPU or core]")
-    ] = None,
-    on: Annotated[str | None, o.option("--on", "PLACE", "Where to train: here, slurm or ssh://HOST.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the cost, and train nothing.")] = False,
-    json: o.Json = False,
-) -> None:
-    """Train every combination of some settings, and rank them. A budget is for each run."""
-    show_sweep(
-        lambda reporter: overnight.sweep(
-            sources,
-            out=out,
-            vary=[_split(assignment) for assignment in vary or []],
-            seeds=seeds,
-            config=config,
-            settings=o.parse_set(assignments),
-            procs=procs,
-            on=on,
-            dry_run=dry_run,
-            reporter=reporter,
-            time=time,
-            cost=cost,
-            price=price,
-            tokens=tokens,
-            steps=steps,
-            epochs=epochs,
-            weights=weights,
-            valid=valid,
-            tokenizer=tokenizer,
-            encoding=encoding,
-            text_field=text_field,
-            conversations=conversations or None,
-            assistant=assistant,
-            sender=sender,
-            lines=lines or None,
-            documents=documents,
-            dedup=dedup or None,
-            parse_special=parse_special or None,
-            recipe=recipe,
-            base=base,
-            lora=lora,
-            log=log,
-        ),
-        json,
-    )
-
-
-def _split(assignment: str) -> tuple[str, str]:
-    key, equals, values = assignment.partition("=")
-    if not equals:
-        raise OvernightError(f"--vary {assignment} gives no values.", f"Write --vary {key}=A,B,C.")
-    return key, values
+@o.command(SweepRequest)
+def sweep(options: dict[str, Any], json: o.Json = False) -> None:
+    show_sweep(lambda reporter: overnight.sweep(**options, reporter=reporter), json)
 
 
 def show_sweep(work: "Callable[[Reporter], SweepResult | Status | str]", json: bool) -> None:

@@ -1,12 +1,12 @@
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 import overnight
 from overnight.cli import options as o
 from overnight.cli.elsewhere import show_status
+from overnight.config.requests import TrainRequest
 from overnight.errors import Stopped, shell_command
 from overnight.reporter import Reporter
 from overnight.units import format_bytes, format_count, format_duration
@@ -16,84 +16,9 @@ if TYPE_CHECKING:
     from overnight.run import Run, TrainResult
 
 
-def train(
-    sources: o.Sources = None,
-    time: o.Time = None,
-    cost: o.Cost = None,
-    tokens: o.Tokens = None,
-    steps: o.Steps = None,
-    epochs: o.Epochs = None,
-    price: o.Price = None,
-    out: Annotated[
-        Path | None, o.option("--out", "RUN", "A new folder for the run [default: under runs/]")
-    ] = None,
-    weights: o.Weights = None,
-    valid: o.Valid = None,
-    tokenizer: o.Tokenizer = None,
-    encoding: o.Encoding = None,
-    text_field: o.TextField = None,
-    lines: o.Lines = False,
-    conversations: o.Conversations = False,
-    assistant: o.Assistant = None,
-    sender: o.Sender = None,
-    documents: o.Documents = None,
-    dedup: o.Dedup = False,
-    parse_special: o.ParseSpecial = False,
-    recipe: o.Recipe = None,
-    base: o.From = None,
-    lora: o.Lora = None,
-    replay: o.Replay = None,
-    chat: Annotated[
-        list[str] | None, o.option("--chat", "CONVERSATIONS", "Then tune on these, within the same budget.")
-    ] = None,
-    config: o.Config = None,
-    assignments: o.Set = None,
-    log: o.Log = None,
-    procs: o.Procs = None,
-    on: o.On = None,
-    dry_run: o.DryRun = False,
-    yes: o.Yes = False,
-    json: o.Json = False,
-) -> None:
-    """Train a model on text or conversations, within a budget."""
-    show_training(
-        lambda reporter: overnight.train(
-            sources,
-            out=out,
-            config=config,
-            settings=o.parse_set(assignments),
-            procs=procs,
-            on="here" if on is None else on,
-            dry_run=dry_run,
-            yes=yes,
-            reporter=reporter,
-            time=time,
-            cost=cost,
-            price=price,
-            tokens=tokens,
-            steps=steps,
-            epochs=epochs,
-            weights=weights,
-            valid=valid,
-            tokenizer=tokenizer,
-            encoding=encoding,
-            text_field=text_field,
-            lines=lines or None,
-            conversations=conversations or None,
-            assistant=assistant,
-            sender=sender,
-            chat=chat,
-            documents=documents,
-            dedup=dedup or None,
-            parse_special=parse_special or None,
-            recipe=recipe,
-            base=base,
-            lora=lora,
-            replay=replay,
-            log=log,
-        ),
-        json,
-    )
+@o.command(TrainRequest)
+def train(options: dict[str, Any], json: o.Json = False) -> None:
+    show_training(lambda reporter: overnight.train(**options, reporter=reporter), json)
 
 
 def show_training(work: "Callable[[Reporter], TrainResult | Status | str]", json: bool) -> None:

@@ -8,9 +8,11 @@ from overnight.config.loading import (
     read_yaml,
     validate_settings,
 )
+from overnight.config.options import Use
 from overnight.config.recipes import OPTIMIZERS, RECIPES, SCHEDULES, Recipe
 from overnight.config.resolved import ModelConfig, RunConfig, TrainingConfig
 from overnight.config.settings import (
+    SETTINGS,
     Budget,
     ChatSettings,
     Count,
@@ -29,6 +31,7 @@ __all__ = [
     "OPTIMIZERS",
     "RECIPES",
     "SCHEDULES",
+    "SETTINGS",
     "Budget",
     "ChatSettings",
     "Count",
@@ -44,6 +47,7 @@ __all__ = [
     "SshSettings",
     "TrainingConfig",
     "TrainingSettings",
+    "Use",
     "VastSettings",
     "flatten",
     "load_settings",

@@ -13,7 +13,7 @@ import yaml
 from pydantic import ValidationError
 
 from overnight.config.recipes import BEFORE_SMEAR
-from overnight.config.settings import Section, Settings
+from overnight.config.settings import SECTIONS, SETTINGS, Settings
 from overnight.errors import OvernightError, suggest
 
 # The training settings whose values suit only one choice of another.
@@ -39,8 +39,6 @@ _IN_EVERY_RUNS_FILE = {
     *("recipe", "budget", "data", "model", "analysis", "slurm"),
     *("training.seed", "training.prompt", "training.keep_checkpoints"),
 }
-
-_SECTIONS = {name for name, field in Settings.model_fields.items() if isinstance(field.default, Section)}
 
 
 def load_settings(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Settings:
@@ -108,17 +106,16 @@ def _means_automatic(key: str, value: Any) -> bool:
 
 
 def validate_settings(values: Mapping[str, Any]) -> Settings:
-    known = [key for key, _ in flatten(Settings().model_dump())]
     nested: dict[str, Any] = {}
     for key, value in flatten(values):
-        if key not in known:
+        if key not in SETTINGS:
             if re.search(r"wandb|(^|\.)(report_to|loggers?)$", key):
                 raise OvernightError(
                     f"There is no setting {key!r}.",
                     "Give --log wandb or --log tensorboard. WANDB_PROJECT and WANDB_ENTITY say where W&B logs.",
                 )
-            in_a_section = [name for name in known if name.endswith(f".{key}")]
-            raise OvernightError(f"There is no setting {key!r}.", suggest((*in_a_section, key)[0], known))
+            in_a_section = [name for name in SETTINGS if name.endswith(f".{key}")]
+            raise OvernightError(f"There is no setting {key!r}.", suggest((*in_a_section, key)[0], SETTINGS))
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
@@ -196,5 +193,5 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
         name = prefix + str(key).strip().lower().replace("-", "_")
         if isinstance(value, Mapping) and not prefix:
             yield from flatten(value, f"{name}.")
-        elif value is not None or name not in _SECTIONS:
+        elif value is not None or name not in SECTIONS:
             yield name, value

@@ -1,8 +1,9 @@
-"""Every setting, with its type. One left at None is chosen automatically, and frozen in the run's `config.yaml`."""
+"""Every setting is declared here. One left at None is chosen automatically, and frozen in the run's `config.yaml`."""
 
 import dataclasses
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,6 +19,7 @@ from pydantic import (
 )
 
 from overnight.addresses import public_name
+from overnight.config.options import Use, declared, setting
 from overnight.config.recipes import OPTIMIZERS, RECIPES, SCHEDULES, Recipe
 from overnight.units import parse_bytes, parse_count, parse_duration
 
@@ -28,6 +30,13 @@ _LATER_DATA_SETTINGS = ("sender",)
 
 def _count(value: Any) -> Any:
     return parse_count(str(value)) if isinstance(value, str | bool) else value
+
+
+def _rate(value: Any) -> Any:
+    """A rate is a count such as 50k, or a fraction."""
+    with suppress(ValueError):
+        return parse_count(str(value))
+    return value
 
 
 def _duration(value: Any) -> Any:
@@ -169,6 +178,7 @@ Seconds = Annotated[
     PlainSerializer(_duration_text),
 ]
 Positive = Annotated[float, Field(gt=0), _described_as("give a number above zero, such as 3 or 0.5")]
+Rate = Annotated[Positive, BeforeValidator(_rate)]
 Share = Annotated[float, Field(ge=0, lt=1), _described_as("give a number from 0 to below 1, such as 0.1")]
 Interval = Annotated[int | str, BeforeValidator(_steps_or_duration)]
 Dollars = Annotated[
@@ -194,12 +204,25 @@ class Section(BaseModel):
 
 
 class Budget(Section):
-    time: Seconds | None = None
-    """Settings with a cost and a price fill this in, unless a shorter time is given."""
-    cost: Dollars | None = None
-    tokens: Count | None = None
-    steps: Count | None = None
-    epochs: Positive | None = None
+    time: Seconds | None = setting(
+        "Budget: the time for the whole command, or for each run of a sweep.",
+        flag="--time 8h",
+        use=Use.PLAN | Use.FINISHED,
+    )
+    cost: Dollars | None = setting(
+        "Budget: dollars, at the machine's price. A time may limit it.",
+        flag="--cost 4",
+        use=Use.PLAN | Use.FINISHED,
+    )
+    tokens: Count | None = setting(
+        "Budget: tokens to train on, or to prepare.",
+        flag="--tokens 2B",
+        use=Use.PLAN | Use.CACHE | Use.FINISHED,
+    )
+    steps: Count | None = setting("Budget: optimizer steps.", flag="--steps N", use=Use.PLAN | Use.FINISHED)
+    epochs: Positive | None = setting(
+        "Budget: passes over the text.", flag="--epochs N", use=Use.PLAN | Use.FINISHED
+    )
 
     @property
     def given(self) -> bool:
@@ -207,27 +230,74 @@ class Budget(Section):
 
 
 class DataSettings(Section):
-    sources: SourceNames = []
-    weights: Annotated[list[float], BeforeValidator(_weights)] | None = None
-    valid: SourceNames = []
-    valid_size: Annotated[int | str, BeforeValidator(_bytes_or_share)] | None = None
-    tokenizer: str | None = None
-    vocab_size: Count | None = None
-    parse_special: bool = False
-    encoding: str = "utf-8"
-    text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = None
-    lines: bool = False
-    keep_markup: bool = False
-    extract: bool | None = None
-    sender: Annotated[list[str], BeforeValidator(_senders)] | None = None
-    conversations: bool | None = None
-    assistant: Name | None = None
-    documents: Count | None = None
-    dedup: bool = False
-    max_bytes: Annotated[int, BeforeValidator(_bytes), Field(gt=0)] | None = None
-    train_tokens: Count | None = None
-    shard_tokens: Count | None = None
-    workers: Count | None = None
+    sources: SourceNames = setting(
+        "Files, folders, globs, a catalogue name, hf://datasets/..., a URL or a prepared cache.",
+        [],
+        flag="SOURCE...",
+        use=Use.TEXT | Use.FINISHED,
+    )
+    weights: Annotated[list[float], BeforeValidator(_weights)] | None = setting(
+        "Each source's share of the tokens.", flag="--weights 70,30", auto="pooled", use=Use.TEXT
+    )
+    valid: SourceNames = setting(
+        "Validation text.", [], flag="--valid SOURCE...", auto="a part of SOURCE", use=Use.TEXT | Use.FINISHED
+    )
+    valid_size: Annotated[int | str, BeforeValidator(_bytes_or_share)] | None = setting(
+        "Bytes (2MB) or a share (5%) to hold out, or 0.", auto="chosen", use=Use.CACHE
+    )
+    tokenizer: str | None = setting(
+        "bpe, char, a path or a Hub name.", flag="--tokenizer NAME", auto="bpe", use=Use.TEXT
+    )
+    vocab_size: Count | None = setting("The most tokens for bpe to learn.", auto="chosen", use=Use.TEXT)
+    parse_special: bool = setting(
+        "Read a spelled-out special token as that token.", False, flag="--parse-special", use=Use.CACHE
+    )
+    encoding: str = setting(
+        "The encoding of text, JSON and CSV files.", "utf-8", flag="--encoding NAME", use=Use.TEXT
+    )
+    text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = setting(
+        "The column or key of the text. Several are joined.",
+        flag="--text-field NAME...",
+        auto="found",
+        use=Use.TEXT,
+    )
+    lines: bool = setting(
+        "Make each line a document, as for a list of names.", False, flag="--lines", use=Use.TEXT
+    )
+    keep_markup: bool = setting("Read pages, XML and Markdown as they are.", False, use=Use.TEXT)
+    extract: bool | None = setting(
+        "Read documents as prose, with the `documents` extra.", auto="true", use=Use.TEXT
+    )
+    sender: Annotated[list[str], BeforeValidator(_senders)] | None = setting(
+        "Of mail, take only that from these addresses or names.", flag="--sender ADDRESS...", use=Use.TEXT
+    )
+    conversations: bool | None = setting(
+        "Read conversations, even from files that could be text.",
+        flag="--conversations",
+        auto="found",
+        use=Use.TEXT,
+    )
+    assistant: Name | None = setting(
+        "Whom to imitate in a messenger's log.", flag="--assistant NAME", use=Use.TEXT
+    )
+    documents: Count | None = setting("Take only the first N documents.", flag="--documents N", use=Use.TEXT)
+    dedup: bool = setting(
+        "Drop exact and near duplicates among the documents.", False, flag="--dedup", use=Use.TEXT
+    )
+    max_bytes: Annotated[int, BeforeValidator(_bytes), Field(gt=0)] | None = setting(
+        "Take only this much of the text that is not streamed.", auto="what the time allows", use=Use.TEXT
+    )
+    train_tokens: Count | None = setting(
+        "The cache's capacity. A larger budget repeats it.", auto="chosen", use=Use.TEXT
+    )
+    shard_tokens: Count | None = setting(
+        "Tokens in each of the cache's files.", auto="33,554,432", use=Use.TEXT
+    )
+    workers: Count | None = setting(
+        "Processes that prepare. They change no byte.",
+        auto="up to 8; every core for documents",
+        use=Use.CACHE,
+    )
 
     @property
     def text_fields(self) -> list[str]:
@@ -242,72 +312,138 @@ class DataSettings(Section):
 class ChatSettings(Section):
     """The conversations that a run is tuned on once it is pretrained."""
 
-    sources: SourceNames = []
-    assistant: Name | None = None
-    encoding: str = "utf-8"
-    text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = None
-    share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    sources: SourceNames = setting(
+        "Conversations to tune on after pretraining, within the same budget.",
+        [],
+        flag="--chat CONVERSATIONS...",
+    )
+    assistant: Name | None = setting("As under `data`.")
+    encoding: str = setting("As under `data`.", "utf-8")
+    text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = setting(
+        "As under `data`."
+    )
+    share: Annotated[float, Field(gt=0, lt=1)] | None = setting(
+        "The share of the budget that pretraining leaves.", auto="chosen"
+    )
 
 
 class ModelSettings(Section):
-    layers: Count | None = None
-    width: Count | None = None
-    heads: Count | None = None
-    kv_heads: Count | None = None
-    ffn_width: Count | None = None
-    context: Count | None = None
-    qk_norm: bool | None = None
-    tied_embeddings: bool | None = None
-    norm_weights: bool | None = None
-    zero_init: bool | None = None
-    rope_base: Annotated[float, BeforeValidator(_count), Field(gt=1)] | None = None
-    embedding_norm: bool | None = None
-    smear: bool | None = None
-    attention_scale: Positive | None = None
+    layers: Count | None = setting("Blocks.", auto="chosen", use=Use.SIZE)
+    width: Count | None = setting("The residual stream's width.", auto="chosen", use=Use.SIZE)
+    heads: Count | None = setting("Attention heads.", auto="chosen", use=Use.SIZE)
+    kv_heads: Count | None = setting("Fewer give grouped-query attention.", auto="heads", use=Use.SIZE)
+    ffn_width: Count | None = setting("The feed-forward width.", auto="chosen", use=Use.SIZE)
+    context: Count | None = setting("Tokens in a sequence.", auto="chosen", use=Use.SIZE)
+    qk_norm: bool | None = setting("Normalise queries and keys.", auto="recipe")
+    tied_embeddings: bool | None = setting("Use the embedding as the head.", auto="recipe", use=Use.SIZE)
+    norm_weights: bool | None = setting("Give the norms learned gains.", auto="recipe", use=Use.SIZE)
+    zero_init: bool | None = setting("Start the output projections at zero.", auto="recipe", use=Use.SIZE)
+    rope_base: Annotated[float, BeforeValidator(_count), Field(gt=1)] | None = setting(
+        "RoPE's base.", auto="10,000"
+    )
+    embedding_norm: bool | None = setting("Normalise the embedding.", auto="recipe")
+    smear: bool | None = setting(
+        "Mix each token's embedding with the one before.", auto="recipe", use=Use.SIZE
+    )
+    attention_scale: Positive | None = setting("What attention logits are multiplied by.", auto="recipe")
 
 
 class TrainingSettings(Section):
-    batch_tokens: Count | None = None
-    micro_batch: Count | None = None
-    optimizer: Annotated[str, _one_of(OPTIMIZERS)] | None = None
-    normuon: bool | None = None
-    betas: Annotated[tuple[Share, Share], BeforeValidator(_pair)] | None = None
-    grad_clip: Annotated[float, Field(ge=0)] | None = None
-    schedule: Annotated[str, _one_of(SCHEDULES)] | None = None
-    warmup_ratio: Share | None = None
-    warmup_steps: Whole | None = None
-    momentum_warmup_ratio: Annotated[float, Field(gt=0, le=1)] | None = None
-    min_lr_ratio: Annotated[float, Field(ge=0, le=1)] | None = None
-    learning_rate: Positive | None = None
-    embedding_learning_rate: Positive | None = None
-    head_learning_rate: Positive | None = None
-    residual_lr_ratio: Positive | None = None
-    soft_tying: bool | None = None
-    weight_decay: Annotated[float, Field(ge=0)] | None = None
-    head_weight_decay: Annotated[float, Field(ge=0)] | None = None
-    z_loss: Share | None = None
-    dropout: Share | None = None
-    bigram_tokens: Whole | None = None
-    softmax_samples: Whole | None = None
-    tokens_per_parameter: Positive | None = None
-    seed: Annotated[Whole, Field(lt=2**32)] = 0
-    device: Annotated[Literal["cpu", "cuda", "mps"] | None, AnyCase] = None
-    precision: Annotated[Literal["bf16", "fp16", "fp32"] | None, AnyCase] = None
-    compile: bool | None = None
-    parallel: Annotated[Literal["ddp", "fsdp"] | None, AnyCase] = None
-    activation_checkpointing: bool | None = None
-    checkpoint_every: Interval | None = None
-    eval_every: Interval | None = None
-    keep_checkpoints: Whole = 0
-    prompt: str = ""
-    valid_bytes: Count | None = None
-    lora: Count | None = None
-    optimizer_bits: Annotated[Literal[8, 32] | None, BeforeValidator(_count)] = None
-    base_bits: Annotated[Literal[8] | None, BeforeValidator(_count)] = None
-    replay: SourceNames | None = None
-    replay_share: Share | None = None
-    log: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_logger_names)] | None = None
-    tensorboard: bool = False
+    batch_tokens: Count | None = setting(
+        "Tokens per step, over all ranks: a multiple of the context.", auto="chosen", use=Use.SIZE
+    )
+    micro_batch: Count | None = setting("Sequences that a rank takes at once.", auto="fitted", use=Use.PLAN)
+    optimizer: Annotated[str, _one_of(OPTIMIZERS)] | None = setting(
+        "muon or adamw.", auto="recipe; adamw with --from", use=Use.PLAN
+    )
+    normuon: bool | None = setting("Muon's later refinements.", auto="true under Muon")
+    betas: Annotated[tuple[Share, Share], BeforeValidator(_pair)] | None = setting(
+        "AdamW's, such as 0.9,0.95. Under Muon, for all but the blocks' matrices.", auto="recipe"
+    )
+    grad_clip: Annotated[float, Field(ge=0)] | None = setting(
+        "The largest gradient norm; 0 for no clipping.", auto="recipe"
+    )
+    schedule: Annotated[str, _one_of(SCHEDULES)] | None = setting(
+        "wsd, cosine, linear or constant.", auto="recipe"
+    )
+    warmup_ratio: Share | None = setting("The share of the run that warms up.", auto="recipe")
+    warmup_steps: Whole | None = setting("The fewest steps that warm up.", auto="chosen")
+    momentum_warmup_ratio: Annotated[float, Field(gt=0, le=1)] | None = setting(
+        "The share of the run in which Muon's momentum rises.", auto="chosen"
+    )
+    min_lr_ratio: Annotated[float, Field(ge=0, le=1)] | None = setting(
+        "The last learning rate, as a share of the peak.", auto="recipe"
+    )
+    learning_rate: Positive | None = setting("The peak, for the blocks' matrices.", auto="chosen")
+    embedding_learning_rate: Positive | None = setting(
+        "The embedding's peak. `classic` has one rate unless this is set.", auto="in proportion"
+    )
+    head_learning_rate: Positive | None = setting("An untied head's peak.", auto="in proportion")
+    residual_lr_ratio: Positive | None = setting(
+        "Scales the learning rate of the blocks' output projections.", auto="chosen"
+    )
+    soft_tying: bool | None = setting("Let the head learn with the embedding.", auto="chosen", use=Use.PLAN)
+    weight_decay: Annotated[float, Field(ge=0)] | None = setting(
+        "Weight decay. It rises when text repeats.", auto="chosen"
+    )
+    head_weight_decay: Annotated[float, Field(ge=0)] | None = setting(
+        "The head's weight decay.", auto="chosen"
+    )
+    z_loss: Share | None = setting("The weight of the z-loss.", auto="chosen")
+    dropout: Share | None = setting("Dropout. It rises when text repeats.", auto="chosen")
+    bigram_tokens: Whole | None = setting(
+        "Tokens counted for bigram initialisation; 0 for none.", auto="chosen", use=Use.PLAN
+    )
+    softmax_samples: Whole | None = setting(
+        "Negatives of the sampled softmax; 0 for all.", auto="chosen", use=Use.PLAN
+    )
+    tokens_per_parameter: Positive | None = setting(
+        "A budget; or, beside one, the ratio that sets the size.", use=Use.SIZE
+    )
+    seed: Annotated[Whole, Field(lt=2**32)] = setting(
+        "Seeds the weights, the data's order, dropout and samples.", 0
+    )
+    device: Annotated[Literal["cpu", "cuda", "mps"] | None, AnyCase] = setting(
+        "cpu, cuda or mps.", auto="found", use=Use.DEVICE
+    )
+    precision: Annotated[Literal["bf16", "fp16", "fp32"] | None, AnyCase] = setting(
+        "bf16, fp16 or fp32.", auto="found", use=Use.PLAN | Use.DEVICE
+    )
+    compile: bool | None = setting("Use torch.compile.", auto="chosen", use=Use.PLAN | Use.DEVICE)
+    parallel: Annotated[Literal["ddp", "fsdp"] | None, AnyCase] = setting(
+        "ddp or fsdp.", auto="fitted", use=Use.PLAN
+    )
+    activation_checkpointing: bool | None = setting(
+        "Recompute each block in the backward pass, to save memory.", auto="fitted", use=Use.PLAN
+    )
+    checkpoint_every: Interval | None = setting("Steps (20) or a duration (10m).", auto="1 to 8 minutes")
+    eval_every: Interval | None = setting(
+        "Steps or a duration between validation scores.", auto="5% of the time"
+    )
+    keep_checkpoints: Whole = setting(
+        "How many to keep, spread over the run, beside the last two.", 0, use=Use.RENTAL
+    )
+    prompt: str = setting("What the samples during a run continue or answer.", "")
+    valid_bytes: Count | None = setting(
+        "Bytes of validation text in the final score.", auto="250,000; more on CUDA", use=Use.PLAN
+    )
+    lora: Count | None = setting("With --from: train only LoRA adapters.", flag="--lora RANK", use=Use.PLAN)
+    optimizer_bits: Annotated[Literal[8, 32] | None, BeforeValidator(_count)] = setting(
+        "With --from: 8 holds AdamW's moments in 8 bits.", auto="32", use=Use.PLAN
+    )
+    base_bits: Annotated[Literal[8] | None, BeforeValidator(_count)] = setting(
+        "With --lora: 8 holds the frozen matrices in 8 bits.", use=Use.PLAN
+    )
+    replay: SourceNames | None = setting(
+        "General text to mix in.", flag="--replay SOURCE...", use=Use.PLAN | Use.FINISHED
+    )
+    replay_share: Share | None = setting("That text's share of the sequences.", auto="0.05", use=Use.PLAN)
+    log: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_logger_names)] | None = setting(
+        "Also log to tensorboard, wandb or both.", flag="--log NAME...", use=Use.FINISHED
+    )
+    tensorboard: bool = setting(
+        "TensorBoard events under the plain keys of `metrics.jsonl`.", False, use=Use.FINISHED
+    )
 
     @property
     def loggers(self) -> list[str]:
@@ -315,46 +451,69 @@ class TrainingSettings(Section):
 
 
 class AnalysisSettings(Section):
-    tokens: Whole | None = None
+    tokens: Whole | None = setting(
+        "The length of each split that `analyze` reads.", auto="half the parameters", use=Use.TEXT
+    )
 
 
 class SlurmSettings(Section):
-    nodes: Count | None = None
-    gpus: Whole | None = None
-    cpus: Count | None = None
-    partition: SlurmName | None = None
-    account: SlurmName | None = None
-    time: Annotated[Seconds, BeforeValidator(_slurm_time)] | None = None
-    save_ahead: Annotated[Seconds, Field(le=65_535)] | None = None
-    options: Annotated[list[str], BeforeValidator(_sbatch_options)] | None = None
+    nodes: Count | None = setting("With more than one, srun starts a torchrun on each.", auto="1")
+    gpus: Whole | None = setting("GPUs on each node.", auto="1, or --procs")
+    cpus: Count | None = setting("CPUs on each node.", auto="4 per GPU")
+    partition: SlurmName | None = setting("The partition.")
+    account: SlurmName | None = setting("The account to charge.")
+    time: Annotated[Seconds, BeforeValidator(_slurm_time)] | None = setting(
+        "The limit of one job, not the budget: 8h or 08:00:00.", auto="the partition's"
+    )
+    save_ahead: Annotated[Seconds, Field(le=65_535)] | None = setting(
+        "How long before the limit to save.", auto="up to 3 minutes"
+    )
+    options: Annotated[list[str], BeforeValidator(_sbatch_options)] | None = setting(
+        "More for sbatch, such as --mem=64G --qos=low."
+    )
 
 
 class SshSettings(Section):
-    python: Annotated[str, Field(min_length=1)] | None = None
+    python: Annotated[str, Field(min_length=1)] | None = setting(
+        "The host's Python to build on.", auto="found"
+    )
 
 
 class VastSettings(Section):
-    gpu: Annotated[list[str], BeforeValidator(_commas)] = []
-    gpus: Count = 1
-    verified: bool = True
-    reliability: Annotated[float, Field(ge=0, lt=1)] = 0.99
-    memory: Whole = 30
-    download: Whole = 500
-    disk: Count | None = None
-    image: Annotated[str, Field(min_length=1)] = "vastai/pytorch:cuda-12.8.1-auto"
-    cuda: Positive = 12.8
-    checkpoints: bool = True
-    send_hub_token: bool = False
-    spend_all: bool = False
+    gpu: Annotated[list[str], BeforeValidator(_commas)] = setting(
+        "The kinds to rent, such as rtx4090,h100.", [], auto="RTX 3090 to B200"
+    )
+    gpus: Count = setting("GPUs in the machine.", 1)
+    verified: bool = setting("Only hosts that Vast.ai has verified.", True)
+    reliability: Annotated[float, Field(ge=0, lt=1)] = setting("The score to exceed.", 0.99)
+    memory: Whole = setting("The least main memory, in GB.", 30)
+    download: Whole = setting("The least download speed, in Mbit/s.", 500)
+    disk: Count | None = setting(
+        "GB to rent, at least 10. It cannot grow later.", auto="chosen", use=Use.RENTAL
+    )
+    image: Annotated[str, Field(min_length=1)] = setting(
+        "The Docker image. It needs curl.", "vastai/pytorch:cuda-12.8.1-auto"
+    )
+    cuda: Positive = setting("The CUDA version that the driver must support.", 12.8)
+    checkpoints: bool = setting("Also fetch a finished run's checkpoints, which extending it needs.", True)
+    send_hub_token: bool = setting("Send the Hub token without asking, when it is needed.", False)
+    spend_all: bool = setting("Rent the whole budget, however often that repeats the text.", False)
 
 
 class Settings(Section):
-    preset: Annotated[str | None, AnyCase] = None
-    recipe: Annotated[str, _one_of(RECIPES)] = "portable"
-    base: Annotated[str, Field(min_length=1)] | None = None
-    """The trained model to start from."""
-    price: Dollars | None = None
-    """What the machine costs, in dollars per hour."""
+    preset: Annotated[str | None, AnyCase] = setting("As --config NAME.", use=Use.TEXT)
+    recipe: Annotated[str, _one_of(RECIPES)] = setting(
+        "portable (Qwen3 block, Muon) or classic (Llama block, AdamW).",
+        "portable",
+        flag="--recipe NAME",
+        use=Use.SIZE,
+    )
+    base: Annotated[str, Field(min_length=1)] | None = setting(
+        "Fine-tune a run, a transformers folder or a Hub name.", flag="--from MODEL", use=Use.PLAN
+    )
+    price: Dollars | None = setting(
+        "What the machine costs, in dollars per hour.", flag="--price 0.45", use=Use.PLAN | Use.FINISHED
+    )
     budget: Budget = Budget()
     data: DataSettings = DataSettings()
     chat: ChatSettings = ChatSettings()
@@ -454,6 +613,7 @@ class Settings(Section):
     @model_validator(mode="wrap")
     @classmethod
     def _dollars_become_time(cls, values: Any, validate: Any) -> Self:
+        """A cost and a price fill in `budget.time`, unless a shorter time is given."""
         settings = validate(values)
         if settings.budget.cost is None or settings.time_limit:
             return settings
@@ -473,3 +633,12 @@ class Settings(Section):
     @field_serializer("budget")
     def _budget_as_given(self, budget: Budget) -> Budget:
         return budget if budget.cost is None else budget.replace(time=self.time_limit)
+
+
+SECTIONS = [name for name, field in Settings.model_fields.items() if isinstance(field.default, Section)]
+# Every setting's declaration, by its dotted key.
+SETTINGS = declared(Settings) | {
+    key: option
+    for name in SECTIONS
+    for key, option in declared(type(Settings.model_fields[name].default), f"{name}.").items()
+}

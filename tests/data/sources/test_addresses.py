@@ -24,7 +24,7 @@ from support import overnight as command
 
 import overnight
 from overnight import addresses
-from overnight.api.options import settings_from
+from overnight.config.requests import TrainRequest
 from overnight.data.sources.hub import model_file
 from overnight.launch.ssh.bundle import run_bundle
 from overnight.reporter import Task
@@ -172,7 +172,7 @@ def test_a_run_resumes_without_them_and_says_when_it_needs_them(site, tmp_path, 
 def test_a_host_is_sent_the_text_and_no_credentials(site, tmp_path):
     for split in ("train", "test"):
         write(tmp_path / "set" / f"{split}.txt", split)
-    settings = settings_from([site.private, tmp_path / "set"], None, None, {})
+    settings = TrainRequest.of(sources=[site.private, tmp_path / "set"]).settings
     run_bundle(Run.create(tmp_path / "run", settings), settings, "/there").write(sent := io.BytesIO(), Task())
     with tarfile.open(fileobj=io.BytesIO(sent.getvalue())) as archive:
         contents = {each.name: archive.extractfile(each).read() for each in archive}

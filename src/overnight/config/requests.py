@@ -1,0 +1,247 @@
+"""What each command is asked. A request holds the options that are not settings, and resolves those that are."""
+
+# `option` returns a dataclass field, and not a default that instances would share.
+# ruff: noqa: RUF009
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter, ValidationError
+
+from overnight.config.loading import flatten, load_settings
+from overnight.config.options import Option, Use, option
+from overnight.config.settings import SETTINGS, Count, Rate, Settings
+from overnight.errors import OvernightError, suggest
+from overnight.reporter import Reporter
+
+Sources = str | Path | Sequence[str | Path]
+
+
+def keyword_of(declared: Option) -> str:
+    """Return an option's name in Python: its flag's, unless Python reserves the word or the flag is --set."""
+    if declared.key in SETTINGS and SETTINGS[declared.key] is declared:
+        name = declared.flags[0][2:].replace("-", "_") if declared.flags else declared.key.rpartition(".")[2]
+        return declared.key if name == "from" else name
+    return "settings" if declared.key == "changes" else declared.key
+
+
+_IN_ORDER = sorted(SETTINGS.values(), key=lambda each: not each.key.startswith(("budget.", "price")))
+# The settings that have a flag, by their keyword.
+FLAGGED = {keyword_of(each): each for each in _IN_ORDER if each.usage}
+
+
+def _checked_as(kind: Any) -> Callable[[Any], Any]:
+    return lambda value: TypeAdapter(kind).validate_python(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    reporter: Reporter = field(default_factory=Reporter)
+
+    @classmethod
+    @cache
+    def options(cls) -> dict[str, Option]:
+        """Return the command's options by their keywords, arguments first."""
+        own = [
+            dataclasses.replace(each.metadata["option"], key=each.name, type=each.type)
+            for each in dataclasses.fields(cls)
+            if each.metadata
+        ]
+        every = [*filter(cls.takes, FLAGGED.values()), *own]
+        return {keyword_of(each): each for each in sorted(every, key=lambda each: not each.is_argument)}
+
+    @classmethod
+    def takes(cls, setting: Option) -> bool:
+        """Tell whether the command has this setting's flag."""
+        return False
+
+    @classmethod
+    def refuse_unknown(cls, keywords: Iterable[str]) -> None:
+        for name in sorted(keywords):
+            raise OvernightError(f"There is no option {name!r}.", suggest(name, cls.options()))
+
+    @classmethod
+    def of(cls, reporter: Reporter | None = None, **keywords: Any) -> Self:
+        options, fields = cls.options(), dict[str, Any]()
+        for name, value in keywords.items():
+            declared = options[name]
+            if declared is FLAGGED.get(name):
+                if value is not None and value != []:
+                    fields.setdefault("flags", {})[name] = str(value) if isinstance(value, Path) else value
+            elif value is not None or declared.default is MISSING:
+                fields[declared.key] = _parsed(declared, value)
+        return cls(reporter=reporter or Reporter(), **fields)
+
+
+def _parsed(declared: Option, value: Any) -> Any:
+    try:
+        return declared.parse(value) if declared.parse else value
+    except ValidationError as error:
+        why = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise OvernightError(f"{declared.flags[0]} cannot be {value!r}: {why}.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SettingsRequest(Request):
+    changes: Mapping[str, Any] | None = option(
+        "--set KEY=VALUE...", "Change a setting, such as model.layers=4."
+    )
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    """The settings that were given as options, by their keywords."""
+
+    @cached_property
+    def overrides(self) -> dict[str, Any]:
+        """The flags and `--set` together, by dotted key."""
+        overrides = dict(flatten(self.changes or {}))
+        for key, value in self._flags_by_key().items():
+            if key in overrides:
+                raise OvernightError(f"{key} is given both as an option and as a setting.", "Give it once.")
+            overrides[key] = value
+        return overrides
+
+    def _flags_by_key(self) -> dict[str, Any]:
+        return {FLAGGED[name].key: value for name, value in self.flags.items()}
+
+    def unused(self, use: Use) -> list[str]:
+        """Return the given keys that `use` does not read. A settings file may serve several commands."""
+        given = [key for key, value in self.overrides.items() if value is not None]
+        return [key for key in given if not (key in SETTINGS and use & (SETTINGS[key].use or Use(0)))]
+
+    def warn_of_unused(self, subject: str, use: Use, *others: str) -> None:
+        if unused := [*self.unused(use), *others]:
+            self.reporter.warn(f"{subject} has no use for {', '.join(unused)}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextRequest(SettingsRequest):
+    config: str | Path | None = option("--config PRESET|YAML", "20m, 50m, 90m, 110m or a settings file.")
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.settings_with({})
+
+    def settings_with(self, values: Mapping[str, Any]) -> Settings:
+        return load_settings(self.config, {**self.overrides, **values})
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareRequest(TextRequest):
+    """Turn text into a token cache, or verify one that exists."""
+
+    out: str | Path | None = option("--out CACHE", "The cache's folder.", auto="under OVERNIGHT_HOME")
+
+    @classmethod
+    def takes(cls, setting: Option) -> bool:
+        return bool(setting.use and setting.use & (Use.CACHE | Use.MODEL_CACHE))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlaceRequest(SettingsRequest):
+    on: str | None = option("--on PLACE", "Where to train: here, slurm, ssh://HOST or vast.")
+    procs: int | None = option("--procs N", "Processes, or a sweep's runs side by side.", auto="one per GPU")
+    dry_run: bool = option("--dry-run", "Print what would be done, and do nothing.", False)
+    yes: bool = option("--yes -y", "With --on vast: rent without asking.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest(PlaceRequest, TextRequest):
+    """`plan`, `train` and `sweep` all take these options, and the flag of every setting."""
+
+    out: str | Path | None = option("--out RUN", "A new folder for the run.", auto="under runs/")
+
+    @classmethod
+    def takes(cls, setting: Option) -> bool:
+        return True
+
+    def _flags_by_key(self) -> dict[str, Any]:
+        """With --chat, SOURCE is text, so what the flags say of conversations is about those of --chat."""
+        flags = super()._flags_by_key()
+        if flags.get("chat.sources"):
+            reading = ["text_field", "encoding"] if flags.pop("data.conversations", None) else []
+            for name in ("assistant", *reading):
+                if f"data.{name}" in flags:
+                    flags[f"chat.{name}"] = flags.pop(f"data.{name}")
+        return flags
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainRequest(RunRequest):
+    """Train a model on text or conversations, within a budget."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepRequest(RunRequest):
+    """Train every combination of some settings, and rank them. A budget is for each run."""
+
+    out: str | Path = option("--out DIR", "The sweep's folder. The same command resumes it.", MISSING)
+    vary: Mapping[str, Any] | Iterable[tuple[str, Any]] = option(
+        "--vary KEY=A,B,C...", "A setting or budget and its values. Repeat for a grid.", ()
+    )
+    seeds: int | None = option("--seeds N", "Runs of each combination.", auto="1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanRequest(RunRequest):
+    """Work out what a budget buys, or what a model costs. Beside --epochs, --tokens is the size of the text."""
+
+    parameters: int | None = option("--parameters 7B", "The size of the model.", parse=_checked_as(Count))
+    words: int | None = option("--words N", "The size of the text, in words.", parse=_checked_as(Count))
+    pages: int | None = option("--pages N", "The size of the text, in pages.", parse=_checked_as(Count))
+    tokens_per_second: float | None = option(
+        "--tokens-per-second N", "The speed of the whole machine.", parse=_checked_as(Rate)
+    )
+    gpu: str | None = option("--gpu NAME", "A GPU, or a Mac's chip such as m2-pro.", auto="the best value")
+    gpus: int | None = option("--gpus N", "How many of them.", auto="1", parse=_checked_as(Count))
+    measure: bool = option("--measure", "Take the speed from this machine.", False)
+    sweep: Path | None = option(
+        "--sweep DIR", "Take the expected quality from this sweep of the same text.", parse=Path
+    )
+
+    @classmethod
+    def of(cls, reporter: Reporter | None = None, **keywords: Any) -> Self:
+        """No dollars buy a night on this machine."""
+        if re.fullmatch(r"\s*\$?0+(\.0*)?\s*", str(keywords.get("cost"))):
+            keywords |= {"cost": None, "measure": True, "time": keywords.get("time") or "8h"}
+        return super().of(reporter, **keywords)
+
+    def __post_init__(self) -> None:
+        if self.measure and (self.gpu or self.tokens_per_second):
+            raise OvernightError(
+                "--measure takes the speed from this machine.", "Give no other speed or GPU."
+            )
+
+    @cached_property
+    def text_tokens(self) -> int | None:
+        if not {"tokens", "epochs"} <= self.flags.keys():
+            return None
+        return _parsed(dataclasses.replace(FLAGGED["tokens"], parse=_checked_as(Count)), self.flags["tokens"])
+
+    @property
+    def idle(self) -> list[str]:
+        """The given options of `train` that change no plan."""
+        names = ("out", "on", "procs", "dry_run", "yes")
+        return [self.options()[name].flags[0] for name in names if getattr(self, name)]
+
+    def _flags_by_key(self) -> dict[str, Any]:
+        flags = super()._flags_by_key()
+        if self.text_tokens:
+            del flags["budget.tokens"]
+        if self.parameters and not (self.config or "recipe" in dict(flatten(self.changes or {}))):
+            flags.setdefault("recipe", "classic")  # Like most models known by their size, it can be sharded.
+        return flags
+
+
+@dataclass(frozen=True)
+class ResumeRequest(PlaceRequest):
+    """Resume a run or a sweep. A budget extends a run, and is the new total."""
+
+    run: str | Path = option("RUN", "The run's folder.", MISSING)
+
+    @classmethod
+    def takes(cls, setting: Option) -> bool:
+        return setting.key.startswith("budget.") or setting.key in ("price", "training.log")
