@@ -8,7 +8,6 @@ from pathlib import Path
 
 from overnight.config import RunConfig, Settings
 from overnight.data.loader.mixing import WeightedCache, sequences_from
-from overnight.data.loader.packing import tokens_per_epoch
 from overnight.errors import OvernightError, Stopped
 from overnight.evaluation.text import TextScore
 from overnight.models.device import Device, is_out_of_memory
@@ -23,6 +22,7 @@ from overnight.setup.resolve import open_caches, resolve_run
 from overnight.setup.stages import begin_tuning, finish_pretraining, seconds_before
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
+from overnight.training.datasets import open_dataset
 from overnight.training.loggers import check_loggers, following
 from overnight.training.loop import Fp16Overflow, TrainingLoop
 from overnight.training.probe import probe
@@ -154,7 +154,7 @@ def _open_sources(run: Run, config: RunConfig, reporter: Reporter) -> list[Weigh
 def _scores(loop: TrainingLoop) -> tuple[TextScore | None, TextScore | None, list[TextScore | None]]:
     """Return the scores of the run's own text, of what it replays, and of each source."""
     scores = loop.validator.full_scores(loop.trainer)
-    own, general = loop.validator.overall(scores), None if loop.sources[-1].own_share else scores[-1]
+    own, general = loop.validator.overall(scores), None if loop.sources[-1].weight else scores[-1]
     if loop.config.data.valid and loop.plan.mixture_epoch:
         scores[0] = None  # That text is no one source's.
     return own, general, scores
@@ -167,7 +167,7 @@ def _bits(score: TextScore | None) -> float | None:
 def _score_base(loop: TrainingLoop) -> None:
     with loop.reporter.task("Scoring the base model"):
         own, general, scores = _scores(loop)
-        sample = loop.validator.sample(loop.trainer) if loop.config.data.conversations else None
+        sample = loop.validator.sample(loop.trainer) if loop.dataset.documents.uses_template else None
     if sample:
         sample = loop.config.training.prompt + sample
         loop.reporter.info(f"Before tuning:\n{sample}")
@@ -190,7 +190,7 @@ def _source_results(loop: TrainingLoop, scores: list[TextScore | None]) -> list[
         parts_of(config), loop.sources, loop.run.texts, sequences, scores, before, strict=True
     ):
         tokens, loss = count * config.model.context, score.loss if score else None
-        padded = tokens_per_epoch(source.cache, config.model.context) / source.cache.train_tokens
+        padded = open_dataset(source.cache).epoch_tokens(config.model.context) / source.cache.train_tokens
         epochs = tokens / round(padded * text.size)
         results.append(SourceResult(part.name, part.share, tokens, epochs, loss, _bits(score), bits_before))
     return results
@@ -220,7 +220,7 @@ def _result(loop: TrainingLoop) -> TrainResult:
         general_bits_per_byte=_bits(general),
         sources=_source_results(loop, scores),
         conversations=sum(text.documents for text in run.own_texts)
-        if loop.config.data.conversations
+        if loop.dataset.documents.uses_template
         else None,
         answers_asked=asked,
         answers_recalled=recalled,

@@ -20,9 +20,8 @@ from overnight.cli import app
 from overnight.config import Settings
 from overnight.data.cache import TokenCache
 from overnight.data.documents import DocumentBatch, batches_of
-from overnight.evaluation.long_text import TextScorer
 from overnight.evaluation.results import read_saved
-from overnight.evaluation.text import PackedText
+from overnight.evaluation.text import PackedText, TextScorer
 from overnight.models.loading import load_model
 from overnight.reporter import Task
 from overnight.run import Run

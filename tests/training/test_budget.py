@@ -16,7 +16,7 @@ def spend(budget, total_steps, step_seconds):
     state, stopwatch, history = TrainState(budget), FakeStopwatch(), []
     clock = Clock(state, total_steps, stopwatch)
     while state.progress < 1:
-        state.progress = clock.next_progress(closing_seconds=1.0)
+        state.progress = clock.next_progress(reserved_seconds=1.0)
         seconds = step_seconds(state.step)
         stopwatch.seconds += seconds
         clock.record_step(seconds)

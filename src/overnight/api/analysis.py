@@ -8,6 +8,7 @@ from overnight.errors import OvernightError
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.training.datasets import dataset_class
 
 
 def analyze(
@@ -26,8 +27,13 @@ def analyze(
     """
     folder, reporter = Run.open(run), reporter or Reporter()
     length = load_settings(folder.config_path, {"analysis.tokens": tokens}).analysis.tokens
-    if folder.read_config().data.conversations:  # Reading it refuses a run that has not begun to train.
-        raise OvernightError("`analyze` measures runs on text, not on conversations.", "Give the run's base.")
+    dataset = dataset_class(
+        folder.read_config().data
+    )  # Reading it refuses a run that has not begun to train.
+    if dataset.packed:
+        raise OvernightError(
+            f"`analyze` measures runs on text, not on {dataset.documents.unit}s.", "Give the run's base."
+        )
     if not length:
         raise OvernightError("The splits cannot be 0 tokens long.", "Give a length, such as --tokens 1M.")
     if directions < 2:

@@ -13,13 +13,10 @@ import numpy as np
 from overnight.api.options import Sources, listed
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
-from overnight.data.conversations import said
 from overnight.data.formats.kinds import kind_of
 from overnight.data.sources.corpus import encoding_name
 from overnight.errors import OvernightError
 from overnight.evaluation.choices import Answers, score_task
-from overnight.evaluation.conversations import ConversationScorer
-from overnight.evaluation.long_text import TextScorer
 from overnight.evaluation.replies import GradedReply, Replies, generate_replies
 from overnight.evaluation.results import (
     HELD_OUT,
@@ -42,6 +39,7 @@ from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.parts import parts_of, unfolded
 from overnight.setup.recovery import find_cache, recover_caches
+from overnight.training.datasets import dataset_class
 from overnight.units import format_bytes
 
 
@@ -272,13 +270,13 @@ def _score(
             scores.correct |= {(benchmark.name, metric): right for metric, right in answers.correct().items()}
         scores.results += results
     for text in texts:
-        label = text_label(text.name)
-        if text.conversations and not loaded.tokenizer.chat:
+        label, dataset = text_label(text.name), dataset_class(text.settings)
+        if dataset.documents.uses_template and not loaded.tokenizer.chat:
             if len(texts) == 1:
                 require_chat(loaded.tokenizer, name)
             reporter.warn(f"{name} has no chat template, so it is not scored on {label}.")
             continue
-        scorer = ConversationScorer(loaded) if text.conversations else TextScorer(loaded)
+        scorer = dataset.scorer(loaded)
         with reporter.task(f"{name} on {label}", text.size, "bytes") as progress:
             first = list(islice(batches := text.read(), 1))
             score = scorer.read(chain(first, batches), progress)
@@ -286,7 +284,7 @@ def _score(
             raise OvernightError(f"{label} holds no text to score.", "Give at least one character.")
         note(label, score.nats, scorer.notes)
         if TEXT_PREFIX + text.name not in own_texts:
-            documents = [said(each) if text.conversations else each for each in first[0].texts]
+            documents = map(dataset.documents.said, first[0].texts)
             mark(TEXT_PREFIX + text.name, text.files, [each.decode(errors="ignore") for each in documents])
         scores.results += scorer.results(name, TEXT_PREFIX + text.name)
 

@@ -7,17 +7,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from overnight.api.data import PrepareResult
 from overnight.api.options import Sources, listed
 from overnight.config import DataSettings
 from overnight.data.cache import TokenCache, is_cache
+from overnight.data.cache.document_types import document_type
 from overnight.data.cache.mixture import read_mixture
-from overnight.data.conversations import said
 from overnight.data.documents import first_bytes
 from overnight.data.layout import is_mixture
-from overnight.data.loader.mixing import WeightedCache, mixed_stream
+from overnight.data.loader.mixing import WeightedCache
 from overnight.data.sources.corpus import read_documents, resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.data.tokenizer.pieces import labels, merges
@@ -25,11 +23,10 @@ from overnight.errors import OvernightError
 from overnight.models.stored import read_run_tokenizer
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.conversations import first_conversation
 from overnight.setup.recovery import find_cache
+from overnight.training.datasets import dataset_class
 from overnight.units import format_bytes
 
-_SEQUENCES, _CONTEXT = 4, 8
 _MERGES, _LONGEST = 10, 10
 _COMPARED_BYTES = 2_000_000
 
@@ -70,7 +67,8 @@ def inspect(
         prepared = PrepareResult.of(folder.absolute() if weights else caches[0].path, caches, weights)
         notes = [note for cache in caches for note in cache.manifest.notes]
         facts |= dataclasses.asdict(prepared) | {"notes": notes}
-        facts |= _conversation(caches) if caches[0].settings.conversations else _batch(caches, prepared)
+        shares = [each["share"] for each in prepared.sources]
+        facts |= dataset_class(caches[0].settings).preview(list(map(WeightedCache, caches, shares, shares)))
     if Run.is_run(folder):
         settings = Run.open(folder).settings
         if (tokens := settings.training.batch_tokens) and (context := settings.model.context):
@@ -128,54 +126,13 @@ def _vocabulary(tokenizer: Tokenizer) -> dict[str, Any]:
     }
 
 
-def _conversation(caches: list[TokenCache]) -> dict[str, Any]:
-    """Show the first conversation as it is trained. It takes the place of a batch."""
-    cache = caches[0]
-    messages = cache.manifest.first_conversation or []
-    rows = cache.tokenizer.require_chat().training_ids([messages])
-    ids, learned = np.concatenate([row.ids for row in rows]), np.concatenate([row.learned for row in rows])
-    shown = {"messages": messages, "text": first_conversation(cache)}
-    return {
-        "conversations": sum(each.documents for each in caches),
-        "first_conversation": shown
-        | {"ids": ids.tolist(), "labels": labels(cache.tokenizer, ids.tolist()), "learned": learned.tolist()},
-        "batch": [],
-        "examples": [],
-    }
-
-
-def _batch(caches: list[TokenCache], prepared: PrepareResult) -> dict[str, Any]:
-    tokenizer, shares = caches[0].tokenizer, [each["share"] for each in prepared.sources]
-    context = min(_CONTEXT, *(cache.train_tokens - 1 for cache in caches))
-    stream = mixed_stream(list(map(WeightedCache, caches, shares, shares)), context, seed=0)
-    rows, decode = stream.read(0, _SEQUENCES).tolist(), tokenizer.decode
-    return {
-        "batch_shape": [_SEQUENCES, context],
-        "batch": [
-            {
-                "inputs": row[:-1],
-                "targets": row[1:],
-                "input_text": decode(row[:-1]),
-                "target_text": decode(row[1:]),
-                "input_labels": labels(tokenizer, row[:-1]),
-                "target_labels": labels(tokenizer, row[1:]),
-            }
-            for row in rows
-        ],
-        "examples": [
-            {"context": decode(rows[0][:end]), "next": decode([rows[0][end]])}
-            for end in range(1, len(rows[0]))
-        ],
-    }
-
-
 def _documents_to_compare(
     caches: list[TokenCache], text: DataSettings | None, reporter: Reporter
 ) -> list[str]:
     if text is not None:
-        documents = read_documents(corpus := resolve_corpus(text, reporter), reporter)
-        if corpus.absolute.conversations:
-            documents = (said(document.encode()).decode() for document in documents)
+        corpus = resolve_corpus(text, reporter)
+        said = document_type(corpus.absolute).said
+        documents = (said(document.encode()).decode() for document in read_documents(corpus, reporter))
     elif caches:
         if not any(cache.valid_tokens for cache in caches):
             raise OvernightError(

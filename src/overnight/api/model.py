@@ -8,8 +8,7 @@ from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import spelled_special_warning
 from overnight.data.tokenizer.chat import Messages
 from overnight.errors import OvernightError
-from overnight.evaluation.long_text import TextScorer
-from overnight.evaluation.text import TextScore
+from overnight.evaluation.text import TextScore, TextScorer
 from overnight.models.answering import Reply, plain_messages, require_chat
 from overnight.models.folders import find_folder, read_tokenizer
 from overnight.models.generation import Continuation, Sample, Sampling, draw_samples, generate_together

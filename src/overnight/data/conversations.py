@@ -27,6 +27,24 @@ def said(text: bytes) -> bytes:
     return "\n\n".join(turns).encode()
 
 
+def answers(text: bytes) -> bytes:
+    return "\n".join(each["content"] for each in from_document(text) if each["role"] == "assistant").encode()
+
+
+def questions(text: bytes) -> str:
+    return " ".join(each["content"] for each in from_document(text) if each["role"] != "assistant")
+
+
+def as_prose(text: bytes) -> bytes:
+    """Return a document as a template would roughly write it."""
+    return "".join(map(_prose_of, from_document(text))).encode()
+
+
+def _prose_of(message: dict[str, Any]) -> str:
+    thought = f"<think>\n{message['reasoning_content']}\n</think>\n" if "reasoning_content" in message else ""
+    return f"{message['role']}\n{thought}{message['content']}\n"
+
+
 def opening(conversation: Conversation) -> Conversation:
     """Return the messages before the first answer."""
     return conversation[: [message["role"] for message in conversation].index("assistant")]

@@ -13,10 +13,33 @@ from overnight.models.device import Device
 from overnight.models.interface import without_cudnn_attention
 from overnight.models.loading import LoadedModel
 
+UNSCORED = -100
+TOKENS_PER_FORWARD = 4096
+
 
 def logit_rows(loaded: LoadedModel) -> int:
     """Return how many tokens' logits to hold in memory at once."""
     return max(128, (2**21 if loaded.device.kind == "cpu" else 2**25) // loaded.model.vocab_size)
+
+
+def at_targets(
+    loaded: LoadedModel, inputs: Tensor, targets: Tensor, measure: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """Return `measure(logits, targets)` for each of [rows, time], and 0 where the target is `UNSCORED`."""
+    where, size = loaded.device.where, logit_rows(loaded)
+    scored = (targets != UNSCORED).flatten().nonzero()[:, 0].to(where)
+    hidden = loaded.model.hidden(inputs.to(where, torch.int64)).flatten(0, 1)
+    wanted, values = targets.to(where, torch.int64).flatten(), torch.zeros(targets.numel(), device=where)
+    for chunk in filter(len, scored.split(size)):
+        values[chunk] = measure(loaded.model.logits(hidden[chunk]), wanted[chunk]).float()
+    return values.view(targets.shape)
+
+
+def row_nats(loaded: LoadedModel, inputs: Tensor, targets: Tensor) -> Tensor:
+    """Return the summed loss of each row."""
+    return at_targets(
+        loaded, inputs, targets, lambda logits, ids: F.cross_entropy(logits.float(), ids, reduction="none")
+    ).sum(1)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ class EvalText:
     name: str
     size: int | None  # This estimates its bytes, for the progress bar.
     read: Callable[[], Iterator[DocumentBatch]]
-    conversations: bool | None = None
+    settings: DataSettings
     files: Sequence[str] = ()
 
 
@@ -40,7 +40,7 @@ def validation_text(name: str, cache: TokenCache, limit: int | None) -> EvalText
 
     if not has_validation(cache):
         raise OvernightError(f"The cache {cache.path} has no validation text.", "Give --text a file instead.")
-    return EvalText(name, None if limit else cache.manifest.valid_bytes, read, cache.settings.conversations)
+    return EvalText(name, None if limit else cache.manifest.valid_bytes, read, cache.settings)
 
 
 def open_texts(
@@ -74,7 +74,7 @@ def open_texts(
             labels[name],
             None if limit else estimate_text_bytes([source], corpus.absolute),
             partial(_read, source, corpus.absolute, limit, reporter),
-            corpus.absolute.conversations,
+            corpus.absolute,
             [] if source.streamed else [file.name for file in source.files],
         )
     return [texts[name] for name in names]

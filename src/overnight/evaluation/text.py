@@ -2,7 +2,9 @@
 
 import copy
 import math
-from collections.abc import Iterable
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +12,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import Tokenizer
-from overnight.evaluation.inference import logit_rows
+from overnight.evaluation.alphabet import MissingCharacters, penalty_nats
+from overnight.evaluation.inference import TOKENS_PER_FORWARD, UNSCORED, row_nats, scoring
+from overnight.evaluation.results import Result
+from overnight.evaluation.statistics import RatioEstimator
+from overnight.models.interface import LanguageModel
 from overnight.models.loading import LoadedModel
+from overnight.reporter import Task
 
-UNSCORED = -100
-TOKENS_PER_FORWARD = 4096
+# Some models allow a million tokens, and attention over that many would take hours.
+LONGEST_WINDOW = 8192
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,9 @@ class TextScore:
     tokens: int
     bytes: int
     characters: int
+
+    def __add__(self, other: "TextScore") -> "TextScore":
+        return TextScore(*map(operator.add, vars(self).values(), vars(other).values()))
 
     @property
     def loss(self) -> float:
@@ -38,7 +49,36 @@ class TextScore:
         return self.nats / math.log(2) / self.characters
 
 
-class PackedText:
+class ValidationSet(ABC):
+    """A validation set is encoded once, and scored again and again as a run trains."""
+
+    tokens: int
+    bytes: int
+    characters: int
+
+    @abstractmethod
+    def spread_sample(self, size: int, context: int) -> "ValidationSet":
+        """Return about `size` bytes, from all over the set."""
+
+    @abstractmethod
+    def _passes(self, model: LanguageModel, part: int, parts: int) -> Iterable[tuple[Tensor, Tensor]]:
+        """Return the inputs and targets of each forward pass."""
+
+    @torch.no_grad()
+    def nats(self, loaded: LoadedModel, part: int = 0, parts: int = 1) -> float:
+        """Return the summed loss of share number `part`.
+
+        Every share takes the same number of forward passes, as the ranks of a sharded model must.
+        """
+        with loaded.device.autocast():
+            sums = [row_nats(loaded, *batch) for batch in self._passes(loaded.model, part, parts)]
+        return math.fsum(torch.cat(sums).tolist())
+
+    def score(self, nats: float) -> TextScore:
+        return TextScore(nats, self.tokens, self.bytes, self.characters)
+
+
+class PackedText(ValidationSet):
     """Documents are packed end to end as in training, each after a start token that is not scored."""
 
     def __init__(self, documents: Iterable[str], tokenizer: Tokenizer) -> None:
@@ -70,34 +110,93 @@ class PackedText:
         sample.characters = max(1, round(self.characters * sample.tokens / self.tokens))
         return sample
 
-    def score(self, nats: float) -> TextScore:
-        return TextScore(nats, self.tokens, self.bytes, self.characters)
-
-    @torch.no_grad()
-    def nats(self, loaded: LoadedModel, part: int = 0, parts: int = 1) -> float:
-        """Return the summed loss over non-overlapping windows of the model's context.
-
-        With `parts`, only share number `part` of the windows is scored. Every share takes the same number of
-        forward passes, as the ranks of a sharded model must.
-        """
-        model = loaded.model
+    def _passes(self, model: LanguageModel, part: int, parts: int) -> Iterable[tuple[Tensor, Tensor]]:
+        """Cut the text into windows of the model's context, which do not overlap."""
         length = self._pairs.size(1)
         context = min(model.context, length)
         padding = -length % (context * parts)
         inputs = model.with_bos(F.pad(self._pairs[0], (0, padding)).view(-1, context)[part::parts])
         targets = F.pad(self._pairs[1], (0, padding), value=UNSCORED).view(-1, context)[part::parts]
         rows = max(1, TOKENS_PER_FORWARD // context)
-        passes = zip(inputs.split(rows), targets.split(rows), strict=True)
-        with loaded.device.autocast():
-            return math.fsum(torch.cat([window_nats(loaded, *batch) for batch in passes]).tolist())
+        return zip(inputs.split(rows), targets.split(rows), strict=True)
 
 
-def window_nats(loaded: LoadedModel, inputs: Tensor, targets: Tensor) -> Tensor:
-    """Return the summed loss of each row, leaving out targets that are `UNSCORED`."""
-    ids, wanted = (tensor.to(loaded.device.where, torch.int64) for tensor in (inputs, targets))
-    hidden, size = loaded.model.hidden(ids).flatten(0, 1), logit_rows(loaded)
-    losses = [
-        F.cross_entropy(loaded.model.logits(states).float(), answers, reduction="none")
-        for states, answers in zip(hidden.split(size), wanted.flatten().split(size), strict=True)
-    ]
-    return torch.cat(losses).view_as(wanted).sum(1)
+class Scorer(ABC):
+    """A scorer sums a model's loss over a stream of documents, in memory that does not grow with them."""
+
+    def __init__(self, loaded: LoadedModel) -> None:
+        self._loaded, self.score, self.notes = loaded, TextScore(0.0, 0, 0, 0), list[str]()
+        self._ratios = {name: RatioEstimator() for name in ("loss", "bits_per_character", "bits_per_byte")}
+
+    @abstractmethod
+    def read(self, batches: Iterable[DocumentBatch], progress: Task) -> TextScore: ...
+
+    def results(self, model: str, task: str) -> Iterator[Result]:
+        counts = self.score.tokens, self.score.characters, self.score.bytes
+        for (metric, ratio), count in zip(self._ratios.items(), counts, strict=True):
+            error = ratio.error and ratio.error / (1 if metric == "loss" else math.log(2))
+            yield Result(model, task, metric, getattr(self.score, metric), error, count)
+
+
+class TextScorer(Scorer):
+    """Text is packed into windows as in `PackedText`. The standard errors treat the windows as samples."""
+
+    def __init__(self, loaded: LoadedModel) -> None:
+        super().__init__(loaded)
+        self._missing, self._altered = MissingCharacters(loaded.tokenizer), 0
+        self._window = min(loaded.model.context, LONGEST_WINDOW) - len(loaded.model.bos_ids)
+        self._start = loaded.model.bos_ids[-1] if loaded.model.bos_ids else loaded.tokenizer.start_id
+        # The last scored id comes first, then those still to score. UNSCORED stands for a start token.
+        self._pending: list[int] = []
+
+    def read(self, batches: Iterable[DocumentBatch], progress: Task) -> TextScore:
+        full_pass = self._window * max(1, TOKENS_PER_FORWARD // self._window)
+        for batch in batches:
+            for text in batch.texts:
+                self._add(text, begins=not batch.part)
+                while len(self._pending) > full_pass:
+                    self._score(full_pass, progress)
+        if len(self._pending) > 1:
+            self._score(len(self._pending) - 1, progress)
+        self.notes += self._missing.notes()
+        if self._altered:
+            self.notes.append(
+                f"The tokenizer alters {self._altered:,} of the documents (their case or accents, say),"
+                " so the model is scored on a text that may be easier."
+            )
+        return self.score
+
+    def _add(self, encoded: bytes, begins: bool) -> None:
+        tokenizer = self._loaded.tokenizer
+        known, unknown = self._missing.split(encoded.decode())
+        ids = tokenizer.encode(known)
+        if tokenizer.kind == "external" and tokenizer.decode(ids).strip() != known.strip():
+            self._altered += 1
+        self._pending += [UNSCORED, *ids] if begins else ids
+        tokens, characters = len(ids) + len(unknown), len(known) + len(unknown)
+        self.score += TextScore(penalty_nats(unknown), tokens, len(encoded), characters)
+
+    def _score(self, count: int, progress: Task) -> None:
+        bos_ids, inputs, targets = self._loaded.model.bos_ids, [], []
+        length = min(count, self._window) + len(bos_ids)
+        for start in range(0, count, self._window):
+            ids = self._pending[start : min(start + self._window, count) + 1]
+            # A model that expects a start token needs one in every window, even in mid-document.
+            lead = bos_ids[:-1] if ids[0] == UNSCORED else bos_ids
+            padding = length - len(lead) - len(ids) + 1
+            inputs.append(
+                [*lead, *(self._start if each == UNSCORED else each for each in ids[:-1])] + [0] * padding
+            )
+            targets.append([UNSCORED] * len(lead) + ids[1:] + [UNSCORED] * padding)
+        del self._pending[:count]
+        with scoring(self._loaded.device):
+            sums = row_nats(self._loaded, torch.tensor(inputs), torch.tensor(targets)).tolist()
+        for nats, window in zip(sums, targets, strict=True):
+            ids = [each for each in window if each != UNSCORED]
+            text = self._loaded.tokenizer.decode(ids)
+            for ratio, size in zip(
+                self._ratios.values(), (len(ids), len(text), len(text.encode())), strict=True
+            ):
+                ratio.add(nats, size)
+            self.score += TextScore(nats, 0, 0, 0)
+            progress.advance(len(text.encode()))

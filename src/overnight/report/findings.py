@@ -13,6 +13,7 @@ from overnight.report.snapshot import RunSnapshot
 from overnight.report.standing import command
 from overnight.setup.advice import fine_tuning_advice
 from overnight.setup.parts import repetitions
+from overnight.training.datasets import dataset_class
 from overnight.units import duration_as_typed, format_count
 
 _NOTABLE_CHANGE = 0.01
@@ -160,11 +161,7 @@ def _overfitting(snapshot: RunSnapshot) -> tuple[str, str] | None:
         return None
     if snapshot.kept_step:
         sign += f" The model has the weights of step {snapshot.kept_step:,}."
-    advice = "Add text. Failing that, use a smaller model, a smaller budget or more training.dropout."
-    if snapshot.settings.data.conversations:
-        advice = (
-            "That is expected if it is to recite facts. Otherwise add conversations, or give fewer epochs."
-        )
+    advice = dataset_class(snapshot.settings.data).overfitting_advice
     return f"{sign} The text has been read {snapshot.epochs:.3g} times.", advice
 
 

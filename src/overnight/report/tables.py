@@ -7,6 +7,7 @@ from typing import Any
 
 from overnight.analysis.results import Analysis, batch_size_hint
 from overnight.config import flatten
+from overnight.data.cache.document_types import document_type
 from overnight.evaluation.quoted import GPT2_SMALL
 from overnight.evaluation.results import HELD_OUT, TEXT_PREFIX, Result, text_label
 from overnight.report.history import LoggedSample
@@ -96,7 +97,7 @@ def facts(snapshot: RunSnapshot) -> dict[str, str]:
     part = "A part of the sources" if snapshot.has_validation else "None"
     rows["Validation text"] = "\n".join(settings.data.valid) or part
     if plan:
-        own, unit = snapshot.run.own_texts, "conversation" if settings.data.conversations else "document"
+        own, unit = snapshot.run.own_texts, document_type(settings.data).unit
         rows["Text"] = (
             f"{format_amount(sum(text.documents for text in own), unit)},"
             f" {format_count(sum(text.tokens for text in own))} tokens"
@@ -142,7 +143,7 @@ def before_and_after(snapshot: RunSnapshot) -> dict[str, str]:
     result, prompt = snapshot.result, snapshot.settings.training.prompt
     if result and result.sample_before:
         return {"Before tuning": result.sample_before, "After tuning": result.sample}
-    base = snapshot.run.base if snapshot.plan and snapshot.settings.data.conversations else None
+    base = snapshot.run.base if snapshot.plan else None
     if result or not (base and base.sample and snapshot.history.samples):
         return {}
     latest = snapshot.history.samples[-1]

@@ -8,7 +8,6 @@ from overnight.data.cache import TokenCache, check_settings, is_cache, timing
 from overnight.data.cache.build import BuildRequest
 from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.prepare import build_request, is_prepared, prepare_cache
-from overnight.data.loader.packing import tokens_per_epoch
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
@@ -16,6 +15,7 @@ from overnight.planning.corpus import CorpusStats
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.parts import Part
+from overnight.training.datasets import open_dataset
 from overnight.units import format_count
 
 _USUAL_ALPHABET = 128
@@ -48,7 +48,7 @@ class Dataset:
         """
         cache = cache or self.prepared
         if cache is not None:
-            tokens = tokens_per_epoch(cache, context) if context else cache.train_tokens
+            tokens = open_dataset(cache).epoch_tokens(context) if context else cache.train_tokens
             held = tokens * cache.bytes_per_token
             all_there_is = self.prepared or cache.whole or self.absolute.train_tokens
             size = held if all_there_is else max(held, self.corpus.text_bytes)
@@ -131,12 +131,7 @@ def check_tokens(run: Run, caches: list[TokenCache], context: int, reporter: Rep
         if run.base:
             cache.require_rows(run.base.vocab_size)
         cache.warn_of_spelled_special(reporter)
-        if cache.train_tokens <= context and not cache.settings.conversations:
-            raise OvernightError(
-                f"There is too little text in {', '.join(cache.settings.sources)} to mix in:"
-                f" {cache.train_tokens:,} tokens, which is less than one sequence.",
-                "Give more text, or a shorter model.context.",
-            )
+        open_dataset(cache).check(context)
     prompt = run.settings.training.prompt
     cache.tokenizer.encode(prompt)
     if spelled := cache.tokenizer.spelled_special(prompt.encode()):

@@ -6,14 +6,13 @@ from overnight.config import OPTIMIZERS, RunConfig
 from overnight.data.cache import TokenCache
 from overnight.data.cache.contents import summarize
 from overnight.models.base import is_hf
-from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.planning.hardware import Hardware
 from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.advice import fine_tuning_advice
-from overnight.setup.conversations import describe_conversations
 from overnight.setup.parts import describe_source, expected_sources, parts_of, repetitions
+from overnight.training.datasets import dataset_class
 from overnight.units import format_amount, format_count
 
 
@@ -48,15 +47,10 @@ def describe(run: Run, config: RunConfig, reporter: Reporter) -> None:
     repeated = repetitions(sources)
     for warning in repeated:
         reporter.warn(" ".join(warning))
-    if config.data.conversations:
-        describe_conversations(
-            [TokenCache.open(text.cache) for text in run.own_texts], config, epochs, reporter
-        )
-    elif epochs > EPOCHS_AS_GOOD_AS_FRESH and not repeated:
-        reporter.warn(
-            f"The budget covers this text about {epochs:,.0f} times, so the best weights are kept, not the last."
-            " More text would help."
-        )
+    dataset = dataset_class(config.data)
+    dataset.describe([TokenCache.open(text.cache) for text in run.own_texts], config, reporter)
+    if caution := dataset.repetition_warning(config, epochs, bool(repeated)):
+        reporter.warn(caution)
     optimizer = OPTIMIZERS[training.optimizer]
     all_without_adamw = training.lora or (training.bigram_tokens and not model.norm_weights)
     if optimizer.like_muon and all_without_adamw and training.betas != optimizer.betas:

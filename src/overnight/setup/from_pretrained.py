@@ -8,6 +8,7 @@ from huggingface_hub.repocard import metadata_load
 from yaml import YAMLError
 
 from overnight.config import ModelSettings, Settings
+from overnight.data.cache.document_types import document_type
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.models import base, folders
@@ -60,7 +61,7 @@ class Base:
         else:
             base.link(earlier.model_path, destination / "model.safetensors")
         record = dataclasses.replace(self.outline.record, context=self.outline.context)
-        if settings.data.conversations:
+        if document_type(settings.data).uses_template:
             tokenizer = Tokenizer.named(self.outline.tokenizer)
             record = with_markers(record, tokenizer)
             if record.new_markers and record.foreign:  # An export copies this file.

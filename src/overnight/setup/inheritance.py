@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from overnight.config import DataSettings, ModelSettings, Settings
+from overnight.data.cache.document_types import document_type
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.planning import resolve
@@ -13,6 +14,7 @@ from overnight.run import BaseRecord
 from overnight.setup.conversations import open_for_base
 from overnight.setup.dataset import prepared_cache
 from overnight.setup.parts import parts_of
+from overnight.training.datasets import dataset_class
 
 
 @dataclass(frozen=True)
@@ -39,17 +41,17 @@ def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
         model = model.replace(heads=None, kv_heads=None)  # Here they serve only to estimate speed.
     settings = asked.replace(base=base.name, recipe=base.recipe, data=data, model=model)
     mixture = open_for_base(settings, tokenizer, reporter)
-    conversations = mixture.settings.data.conversations
+    packed = dataset_class(mixture.settings.data).packed
     # Our GPT can learn to read conversations that are longer than its pretraining's sequences.
-    if (model.context or 0) > base.context and (base.record.foreign or not conversations):
+    if (model.context or 0) > base.context and (base.record.foreign or not packed):
         raise OvernightError(
             f"model.context={model.context} is longer than the {base.context} of {base.name}.",
             "Give a shorter one, or leave it out.",
         )
-    if conversations:  # Their context is chosen once they have been measured.
+    if packed:  # Their context is chosen once they have been measured.
         for cache in (dataset.prepared for dataset in mixture.datasets if dataset.prepared):
             if (
-                cache.settings.conversations
+                document_type(cache.settings).uses_template
                 and cache.tokenizer.require_chat().source != tokenizer.for_chat().require_chat().source
             ):
                 raise OvernightError(

@@ -8,6 +8,7 @@ from overnight.config import DataSettings, Settings
 from overnight.data.cache import TOKENIZER, TokenCache, check_settings
 from overnight.data.cache.build import FEWEST_CONVERSATIONS_TO_SPLIT, BuildRequest
 from overnight.data.cache.dedup import KnownText
+from overnight.data.cache.document_types import TEXT, document_type
 from overnight.data.cache.history import predates_readers
 from overnight.data.cache.mixture import shared_tokenizer, tokenizer_path
 from overnight.data.formats.conversations import APART
@@ -63,10 +64,10 @@ class Mixture:
         self.own = [pair for pair in zip(self.parts, self.datasets, strict=True) if pair[0].own_share]
         self.name, self.weighted = self.datasets[0].name, len(self.own) > 1
         for part, dataset in zip(self.parts, self.datasets, strict=True):
-            first, own = self.datasets[0].absolute.conversations, dataset.absolute.conversations
-            if bool(own) != bool(first) and (own or part.own_share):
+            first, own = document_type(self.datasets[0].absolute), document_type(dataset.absolute)
+            if own is not first and (own is not TEXT or part.own_share):
                 raise OvernightError(
-                    f"{part.name} is {'conversations, not text' if own else 'text, not conversations'}.",
+                    f"{part.name} is {own.name}, not {first.name}.",
                     APART,
                 )
         self.streamed = any(dataset.streamed for _, dataset in self.own)
@@ -238,7 +239,7 @@ class Mixture:
 
 def _has_too_few_to_split(cache: TokenCache) -> bool:
     made = cache.settings
-    return bool(made.conversations) and made.valid_size is None and not cache.manifest.held_out.size
+    return not document_type(made).divisible and made.valid_size is None and not cache.manifest.held_out.size
 
 
 def _require_tokenizer(cache: TokenCache, tokenizer: Tokenizer, name: str = "CACHE_OR_MODEL") -> None:

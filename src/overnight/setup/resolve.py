@@ -6,7 +6,6 @@ from overnight.config import ModelSettings, RunConfig, Settings, validate_settin
 from overnight.data.cache import TokenCache
 from overnight.data.cache.leaks import without_leaks
 from overnight.data.loader.mixing import epoch_size
-from overnight.data.loader.packing import tokens_per_epoch
 from overnight.models.base import fetch_weights, is_hf
 from overnight.planning import resolve
 from overnight.planning.budgets import batch_and_tokens
@@ -30,6 +29,7 @@ from overnight.setup.recovery import grow_cache, record_text, recover_caches, wa
 from overnight.setup.stages import with_chat_share
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
+from overnight.training.datasets import dataset_class, open_dataset
 
 
 def resolve_run(
@@ -124,7 +124,7 @@ def _resolve_new(
         text=records[0],
         mixed_in=records[1:],
         mixture_epoch=epoch if mixture.weighted else None,
-        packed_epoch=epoch if request.data.conversations else None,
+        packed_epoch=epoch if dataset_class(request.data).packed else None,
         repays_compiling=bool(config.training.compile),
         cut_for_time=mixture.settings.data.max_bytes != request.data.max_bytes,
     )
@@ -146,7 +146,7 @@ def _resolve_again(
         done = batch * read_train_state(checkpoint).step if checkpoint else 0
 
         def epoch_tokens() -> int:
-            return plan.mixture_epoch or tokens_per_epoch(caches[0], config.model.context)
+            return plan.mixture_epoch or open_dataset(caches[0]).epoch_tokens(config.model.context)
 
         def total_tokens() -> int:
             epoch, per_token = epoch_tokens(), caches[0].bytes_per_token
@@ -164,7 +164,7 @@ def _resolve_again(
             parts = parts_of(run.settings)
             if plan.mixture_epoch:
                 held = [
-                    max(tokens_per_epoch(each, config.model.context), size or 0)
+                    max(open_dataset(each).epoch_tokens(config.model.context), size or 0)
                     for each, size in zip(caches, sizes, strict=True)
                 ]
                 epoch = epoch_size(held[: len(own)], [part.own_share for part, _ in own])

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from overnight.comparison.folder import SweepFolder, Trial, lack_of_room
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TokenCache, text_version
+from overnight.data.cache.document_types import document_type
 from overnight.errors import OvernightError
 from overnight.planning import resolve
 from overnight.planning.budgets import tokens_needed
@@ -186,7 +187,7 @@ def _caches_with_validation(text: SharedText, largest: Choice, reporter: Reporte
     data, vocab_size = text.mixture.settings.data, largest.config.model.vocab_size
     caches = text.mixture.caches_for(largest, vocab_size)
     is_open = (
-        data.conversations
+        not document_type(data).divisible
         and data.valid_size is None
         and not any(each.prepared for each in text.mixture.datasets)
     )

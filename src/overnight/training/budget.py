@@ -83,16 +83,16 @@ class Clock:
             weight = 1 / min(max(1, self._steps_timed - _WARM_UP_STEPS), 20)
             self.step_seconds += weight * (seconds - self.step_seconds)
 
-    def next_progress(self, closing_seconds: float) -> float:
-        """`closing_seconds` is what the last evaluation and save are expected to take."""
-        progress, steps_left = self._state.progress, self._steps_left(closing_seconds)
+    def next_progress(self, reserved_seconds: float) -> float:
+        """`reserved_seconds` are kept back for the final evaluation and checkpoint."""
+        progress, steps_left = self._state.progress, self._steps_left(reserved_seconds)
         return 1.0 if steps_left < 2 else progress + (1 - progress) / steps_left
 
-    def _steps_left(self, closing_seconds: float) -> float:
+    def _steps_left(self, reserved_seconds: float) -> float:
         if self._total_steps is not None:
             return self._total_steps - self._state.step
         allowed = self._state.budget.time
         assert allowed is not None
         margin = min(1 + allowed / 100, 30)  # For the exit, and for a machine whose speed drifts.
-        seconds_left = allowed - margin - CLOSING_CAUTION * closing_seconds - self._stopwatch.read()
+        seconds_left = allowed - margin - CLOSING_CAUTION * reserved_seconds - self._stopwatch.read()
         return seconds_left / (self.step_seconds or 1e-3)

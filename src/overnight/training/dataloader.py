@@ -1,7 +1,7 @@
 """This rank's share of each batch, on the device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from overnight.config import RunConfig
-from overnight.data.layout import ID_BITS, NOT_LEARNED, STARTS_CONVERSATION
-from overnight.data.loader.mixing import WeightedCache, mixed_stream
+from overnight.data.loader.mixing import Stream
 from overnight.models.device import Device
 from overnight.training.ranks import Ranks
 
@@ -29,7 +28,7 @@ class Batch:
     first_sequence: int = 0
     """Where the step's whole batch begins in the order of the data. It seeds what the step draws."""
     starts: Tensor | None = None
-    """In a run on conversations, whether each input is the first token of one."""
+    """In a packed dataset, whether each input is the first token of an example."""
 
     @property
     def mask(self) -> Tensor:
@@ -49,14 +48,19 @@ class DataLoader:
     """A batch is a pure function of the number of its first sequence, so the loader has no state to save."""
 
     def __init__(
-        self, sources: Sequence[WeightedCache], config: RunConfig, device: Device, ranks: Ranks
+        self,
+        stream: Stream,
+        finish: Callable[[Batch], Batch],
+        config: RunConfig,
+        device: Device,
+        ranks: Ranks,
     ) -> None:
-        self._stream = mixed_stream(sources, config.model.context, config.training.seed)
+        """`finish` is the dataset's last touch to a batch, such as its loss mask."""
+        self._stream, self._finish = stream, finish
         self._config, self._device, self._rows = config, device, config.batch_rows
         self._share, self._largest_share = ranks.share(self._rows), math.ceil(self._rows / ranks.world_size)
         # On a CPU a second thread would only take a core from the step.
         self._reader = None if device.kind == "cpu" else ThreadPoolExecutor(1)
-        self._flagged = any(source.cache.settings.conversations for source in sources)
         self._prefetched: dict[int, Future[Tensor]] = {}
 
     def batch_at(self, first: int) -> Batch:
@@ -66,12 +70,7 @@ class DataLoader:
             stacked = self._prefetched[first].result() if first in self._prefetched else self._read(first)
             self._prefetched = {first + self._rows: self._reader.submit(self._read, first + self._rows)}
         inputs, targets, *noise = stacked.to(self._device.where, non_blocking=self._device.kind == "cuda")
-        starts = None
-        if self._flagged:
-            inputs, starts = inputs & ID_BITS, (inputs & STARTS_CONVERSATION).bool()
-            starts[:, 1:] = starts[:, 1:] & ~starts[:, :-1]  # Padding counts as one conversation.
-            targets = targets.masked_fill(targets >= NOT_LEARNED, IGNORE_INDEX)
-        return Batch(inputs, targets, noise[0] if noise else None, first, starts)
+        return self._finish(Batch(inputs, targets, noise[0] if noise else None, first))
 
     def _read(self, first: int) -> Tensor:
         """Return inputs, targets and any noise, stacked so that they reach the device in one copy."""

@@ -35,11 +35,10 @@ from overnight.training.checkpoints import (
     snapshot,
 )
 from overnight.training.dataloader import DataLoader
-from overnight.training.losses import CrossEntropy, Loss
+from overnight.training.datasets import mixed_stream, open_dataset
 from overnight.training.metrics import Metrics, MetricsLog, MetricsWindow
 from overnight.training.optimizers import lr_scale_at
 from overnight.training.ranks import Ranks
-from overnight.training.sampled_softmax import TOKENS_COUNTED, SampledSoftmax
 from overnight.training.signals import StopRequest
 from overnight.training.state import TrainState
 from overnight.training.trainer import Trainer
@@ -75,7 +74,9 @@ class TrainingLoop:
         """Build the loader, model, trainer and validator, and load any checkpoint into them."""
         config, training = self.config, self.config.training
         state = read_train_state(checkpoint).under(config.budget) if checkpoint else TrainState(config.budget)
-        self.state, self.loader = state, DataLoader(self.sources, config, self.device, self.ranks)
+        self.state, self.dataset = state, open_dataset(self.sources[0].cache)
+        stream = mixed_stream(self.sources, config.model.context, training.seed)
+        self.loader = DataLoader(stream, self.dataset.batch, config, self.device, self.ranks)
         self._saved_step = state.step
         self.trainer = trainer = self._build_trainer(is_new=checkpoint is None)
         self.weights = trainable_weights(trainer.model)
@@ -120,11 +121,11 @@ class TrainingLoop:
         window = MetricsWindow(state.step, skipped_batches=state.sequence // config.batch_rows - state.step)
         with self.reporter.task("Training", unit="fraction") as task:
             while state.progress < 1:
-                closing_seconds = self.validator.closing_seconds + 1.5 * self.checkpoints.seconds
+                reserved = self.validator.final_eval_seconds + 1.5 * self.checkpoints.seconds
                 recall_steps = COST_OF_SCORING * self.validator.recall.tokens / training.batch_tokens
-                closing_seconds += recall_steps * clock.step_seconds
+                reserved += recall_steps * clock.step_seconds
                 # The first report also imports its libraries.
-                progress = clock.next_progress(closing_seconds + min(report_timings[1:][-2:], default=0))
+                progress = clock.next_progress(reserved + min(report_timings[1:][-2:], default=0))
                 decisions = (
                     progress,
                     self._save_is_due(saves, progress),
@@ -208,7 +209,7 @@ class TrainingLoop:
     def _eval_is_due(self, evaluations: Interval, progress: float) -> bool:
         state, every = self.state, self.config.training.eval_every
         # A resumed time budget has to measure again what its last evaluation will take.
-        unmeasured = state.budget.time is not None and not self.validator.closing_seconds
+        unmeasured = state.budget.time is not None and not self.validator.final_eval_seconds
         if state.progress == 0 or progress == 1 or unmeasured:
             return True
         if every is not None:
@@ -226,9 +227,8 @@ class TrainingLoop:
             said = f"validation loss {score.loss:.3f}, {score.bits_per_byte:.3f} bits per byte"
             # Only once text repeats can the score get worse, and a copy of the best weights be worth its cost.
             read = state.sequence * self.config.model.context
-            repeating = any(read * each.own_share > each.cache.train_tokens for each in self.sources)
-            # Tuning keeps its last weights: facts and manners are learned long after that score has turned.
-            repeating &= not self.config.data.conversations
+            repeating = any(read * each.weight > each.cache.train_tokens for each in self.sources)
+            repeating &= self.dataset.keeps_best_weights
             if repeating and (state.best_loss is None or score.loss < state.best_loss):
                 state.best_loss, state.best_step = score.loss, state.step
                 self.checkpoints.best = snapshot(self.weights, self.ranks)
@@ -269,12 +269,7 @@ class TrainingLoop:
             )
             if is_new:
                 model.embedding.weight.data[:], model.head_weight.data[:] = self._bigram_tables
-        loss: Loss = CrossEntropy(training.z_loss)
-        if training.softmax_samples:
-            tokens, size = first_tokens(self.sources, TOKENS_COUNTED), self.plan.vocab_size
-            loss = SampledSoftmax(
-                tokens, size, training.softmax_samples, training.seed, self.device.where, training.z_loss
-            )
+        loss = self.dataset.loss(self.sources, config, self.device)
         return Trainer(model, loss, config, self.layout, self.device, self.ranks, self.reporter)
 
     @cached_property

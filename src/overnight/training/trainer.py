@@ -19,6 +19,7 @@ from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.training.compiling import Compiler
 from overnight.training.dataloader import Batch
+from overnight.training.datasets import dataset_class
 from overnight.training.losses import Loss
 from overnight.training.optimizers import build_optimizers, gradient_of
 from overnight.training.parallel import apply_activation_checkpointing, parallelize, unsharded
@@ -64,8 +65,8 @@ class Trainer:
         self.micro_batch, self.sharded = layout.micro_batch, layout.sharded
         self.grad_clip = config.training.grad_clip
         self.compiler = Compiler(bool(config.training.compile), reporter)
-        # Packed conversations do not see each other, in a model that obeys such masks.
-        isolating = bool(config.data.conversations) and model.largest_tree >= config.model.context
+        # Packed examples do not see each other, in a model that obeys such masks.
+        isolating = dataset_class(config.data).packed and model.largest_tree >= config.model.context
         varlen = isolating and has_varlen_attention(device.where, device.dtype, self.compiler.enabled)
         loss.kernel = self.compiler.wrap(loss.kernel)
         for block in model.transformer_blocks():

@@ -9,20 +9,17 @@ from typing import TypeVar
 import torch
 
 from overnight.config import RunConfig
-from overnight.data.documents import first_bytes
 from overnight.data.loader.mixing import WeightedCache
-from overnight.evaluation.conversations import ScoredConversations
-from overnight.evaluation.text import PackedText, TextScore
-from overnight.models.generation import Continuation, Sampling
+from overnight.evaluation.conversations import Recall
+from overnight.evaluation.text import TextScore, ValidationSet
 from overnight.models.interface import without_cudnn_attention
 from overnight.models.loading import LoadedModel
 from overnight.planning.constants import COST_OF_SCORING
-from overnight.training.recall import Recall
-from overnight.training.sample_answers import sample_answers, sample_prompts
+from overnight.training.datasets import open_dataset
 from overnight.training.trainer import Trainer
 from overnight.units import parse_duration
 
-_INTERIM_SAMPLE_TOKENS, _FINAL_SAMPLE_TOKENS, _ANSWER_TOKENS = 32, 96, 64
+_INTERIM_SAMPLE_TOKENS, _FINAL_SAMPLE_TOKENS = 32, 96
 _SCORED_PER_TRAINED_TOKEN = 0.032 / COST_OF_SCORING  # The samples take the rest of the 5%.
 _FEWEST_BYTES = 8000
 # A first timing is repeated if it would take this share of a time budget, a second at the next share, and so on.
@@ -37,9 +34,9 @@ class Validator:
     def __init__(self, sources: Sequence[WeightedCache], config: RunConfig, tokens_to_train: int) -> None:
         training, caches = config.training, [source.cache for source in sources]
         self._config, self._tokenizer = config, caches[0].tokenizer
-        self._shares = [source.own_share for source in sources]
+        self._shares = [source.weight for source in sources]
         self._epochs_per_step = max(
-            training.batch_tokens * each.own_share / each.cache.train_tokens for each in sources
+            training.batch_tokens * each.weight / each.cache.train_tokens for each in sources
         )
         self._texts = [self._text(source, sources) for source in sources]
         steps = max(0, tokens_to_train) / training.batch_tokens
@@ -56,34 +53,29 @@ class Validator:
         self.affordable_bytes = max(
             _FEWEST_BYTES, int(tokens * caches[0].bytes_per_token / (evaluations + 1))
         )
-        own = [each.cache for each in sources if each.own_share and each.cache.settings.conversations]
+        self._dataset, own = open_dataset(caches[0]), [each.cache for each in sources if each.weight]
         self.recall = Recall(
-            own, config.model.context, max(1, tokens_to_train / 5) if config.budget.time else math.inf
+            self._dataset.examples_to_recall(own, config.model.context),
+            max(1, tokens_to_train / 5) if config.budget.time else math.inf,
         )
-        self._closings: list[float] = []
+        self._final_timings: list[float] = []
         self._warm: set[str] = set()
-        self._prompts = sample_prompts(caches[0], config) if config.data.conversations else []
+        self._prompts = self._dataset.sample_prompts(training.prompt)
 
-    def _text(
-        self, source: WeightedCache, sources: Sequence[WeightedCache]
-    ) -> PackedText | ScoredConversations | None:
+    def _text(self, source: WeightedCache, sources: Sequence[WeightedCache]) -> ValidationSet | None:
         """Weighted sources have equal parts of `training.valid_bytes`. Text from --valid is scored once."""
         size = self._config.training.valid_bytes
-        if source.own_share and not self._config.data.valid:
-            size = math.ceil(size / sum(each.own_share > 0 for each in sources))
-        elif source.own_share and source is not sources[0]:
+        if source.weight and not self._config.data.valid:
+            size = math.ceil(size / sum(each.weight > 0 for each in sources))
+        elif source.weight and source is not sources[0]:
             return None
-        if source.cache.settings.conversations:
-            conversations = source.cache.validation_conversations(size)
-            return ScoredConversations(conversations, self._tokenizer, self._config.model.context) or None
-        documents = list(first_bytes(source.cache.validation_documents(), size))
-        return PackedText(documents, self._tokenizer) if documents else None
+        return open_dataset(source.cache).validation(size, self._config.model.context)
 
     @property
-    def closing_seconds(self) -> float:
-        """What one more interim evaluation and the final one are expected to take; 0 before the first."""
+    def final_eval_seconds(self) -> float:
+        """The time that one more interim evaluation and the final one should take; 0 before the first."""
         # Scaled up from a short score, one hiccup would end the run early by many times its length.
-        return statistics.median_low(self._closings[-3:] or [0.0])
+        return statistics.median_low(self._final_timings[-3:] or [0.0])
 
     def is_due(self, step: int, progress: float, next_progress: float) -> bool:
         """Without `training.eval_every`: whether the step after `step` ends an interval, or epoch 4, 8, 16...
@@ -112,7 +104,7 @@ class Validator:
             sample, sampling = self._time(
                 "sample", lambda: self.sample(trainer, _INTERIM_SAMPLE_TOKENS), 4, trainer
             )
-        self._closings.append(scoring + sampling)
+        self._final_timings.append(scoring + sampling)
         return score, sample
 
     def _time(
@@ -166,15 +158,12 @@ class Validator:
         # A sharded model runs only if every rank runs it. The seed makes them all write the same.
         if not (trainer.ranks.is_main or trainer.sharded):
             return ""
-        training = self._config.training
+        prompts = self._prompts[: 1 if tokens < _FINAL_SAMPLE_TOKENS else None]
         with trainer.eval_mode() as model:
             loaded = LoadedModel(model, self._tokenizer, trainer.device)
-            if self._prompts:
-                prompts = self._prompts[: 1 if tokens < _FINAL_SAMPLE_TOKENS else None]
-                return sample_answers(loaded, prompts, min(tokens, _ANSWER_TOKENS), echo=not training.prompt)
-            return "".join(Continuation(loaded, training.prompt, Sampling(tokens, seed=training.seed)))
+            return self._dataset.sample(loaded, prompts, tokens, self._config)
 
-    def _score(self, trainer: Trainer, text: PackedText | ScoredConversations) -> TextScore:
+    def _score(self, trainer: Trainer, text: ValidationSet) -> TextScore:
         ranks = trainer.ranks
         with trainer.eval_mode() as model, without_cudnn_attention():
             nats = text.nats(

@@ -23,8 +23,9 @@ from overnight.data.cache import (
     read_validation,
     text_version,
 )
-from overnight.data.cache.conversations import ConversationEncoder, as_prose, split_by_prompt
+from overnight.data.cache.conversations import ConversationEncoder, split_by_prompt
 from overnight.data.cache.dedup import KnownText, UniqueReading
+from overnight.data.cache.document_types import document_type
 from overnight.data.cache.passages import Excluded
 from overnight.data.cache.shards import SHUFFLE_DOCUMENTS, shuffled, write_shards
 from overnight.data.cache.spool import Encoded, Reference, Spool
@@ -106,6 +107,7 @@ class _Build:
     def __init__(self, request: BuildRequest, reading: Reading, work: Path, reporter: Reporter) -> None:
         self.request, self.reading, self.work, self.reporter = request, reading, work, reporter
         self.corpus, self.settings = request.corpus, request.settings
+        self.type = document_type(self.settings)
         self.folder = files.private_folder(work / DRAFT)
         self.valid_files = [file for source in self.corpus.valid for file in source.files]
         self.official: Source | None = None
@@ -124,16 +126,16 @@ class _Build:
         split = ValidationSplit(dict(survey["trainable"]), survey["texts"], survey["documents"])
         tokenizer = Tokenizer.load(self.folder / TOKENIZER)
         tokenizer.parse_special = self.settings.parse_special
-        conversations = self.settings.conversations
-        eot_id = None if conversations else tokenizer.eot_id
-        dtype = np.dtype("<u2" if tokenizer.vocab_size <= 2**16 and not conversations else "<u4")
+        templated = self.type.uses_template
+        eot_id = None if templated else tokenizer.eot_id
+        dtype = np.dtype("<u2" if tokenizer.vocab_size <= 2**16 and not templated else "<u4")
 
         for shard in self.folder.glob("train-*.bin"):
             shard.unlink()
         total = min(self.corpus.text_bytes, self.request.trial or 4 * (self.request.capacity or math.inf))
         encoder: Encoder = (
             ConversationEncoder(tokenizer, self.folder / VALIDATION)
-            if conversations
+            if templated
             else bulk_encoder(tokenizer, total)
         )
         with Spool(self.work, dtype) as spool, self.reporter.task("Encoding", total, "bytes") as task:
@@ -203,10 +205,10 @@ class _Build:
             text_version=text_version(self.settings),
             contents=spool.contents(ends_documents=eot_id is not None),
             notes=survey["notes"] + unread,
-            spelled_special={} if conversations else spool.spelled_special,
+            spelled_special={} if templated else spool.spelled_special,
             duplicates_dropped=dropped,
             duplicate_examples=examples,
-            first_conversation=self._first_conversation(tokenizer) if conversations else None,
+            first_conversation=self._first_conversation(tokenizer) if templated else None,
             kept_validation=kept_validation,
         )
         # Unlike pydantic, `json` can write the name of a source that is not UTF-8.
@@ -235,7 +237,7 @@ class _Build:
             several = index.documents > 1 or split.texts > 1 or self.settings.parse_special
             tokenizer = Tokenizer.of_characters(sample.characters(), end_of_text=several)
         assert tokenizer
-        (tokenizer.for_chat() if self.settings.conversations else tokenizer).save(self.folder / TOKENIZER)
+        self.type.tokenizer(tokenizer).save(self.folder / TOKENIZER)
         survey = asdict(split) | {"trainable": list(split.trainable.items()), "duplicates": duplicates}
         files.write_text(self.work / SURVEY, json.dumps(survey | {"notes": reading.warnings}))
 
@@ -249,7 +251,7 @@ class _Build:
             for batch in reading.survey():
                 index.add(batch)
                 if sample:
-                    sample.add(self._prose(batch))
+                    sample.add(self.type.prose(batch))
                 task.advance(batch.size)
             reading.report()
             if duplicates := index.duplicates():
@@ -258,7 +260,7 @@ class _Build:
                 index.add(batch)
             if sample:
                 for batch in reading.head(sample_bytes):
-                    sample.add(self._prose(batch))
+                    sample.add(self.type.prose(batch))
                     task.advance(batch.size)
         if (
             not index.documents
@@ -279,7 +281,7 @@ class _Build:
         split = self._split(index)
         if isinstance(sample, Alphabet):
             for batch in self._validation_batches():
-                sample.add(self._prose(batch))
+                sample.add(self.type.prose(batch))
         return split, index, duplicates
 
     def _split(self, index: DuplicateIndex) -> ValidationSplit:
@@ -290,7 +292,7 @@ class _Build:
             if size == 0 or (size is None and not self.valid_files and self._has_few_conversations(index)):
                 return split_from([], path)
             if not self.valid_files:
-                if self.settings.conversations:
+                if not self.type.divisible:
                     return split_by_prompt(self._surveyed, self.settings, path, self.reporter)
                 return index.split(self._surveyed(), path)
             in_part = bool(self.official) and self.request.in_part
@@ -310,7 +312,7 @@ class _Build:
             return split
 
     def _has_few_conversations(self, index: DuplicateIndex) -> bool:
-        if not self.settings.conversations:
+        if self.type.divisible:
             return False
         count: float = index.documents - index.duplicates()
         streamed = self.reading.whole_stages < len(self.reading.stages)
@@ -322,9 +324,6 @@ class _Build:
         """Read the text again that validation text is chosen from."""
         whole = (batch for number in range(self.reading.whole_stages) for batch in self.reading.stage(number))
         return chain(whole, self.reading.head(self.head_bytes))
-
-    def _prose(self, batch: DocumentBatch) -> DocumentBatch:
-        return as_prose(batch) if self.settings.conversations else batch
 
     def _first_conversation(self, tokenizer: Tokenizer) -> Conversation | None:
         conversations = (from_document(text) for batch in self._surveyed() for text in batch.texts)
@@ -343,7 +342,7 @@ class _Build:
         task: Task,
     ) -> Iterator[Reference]:
         # Files that were given for validation were never a part of this text, and conversations go by their prompts.
-        is_mixed_in = not (self.valid_files or self.settings.conversations)
+        is_mixed_in = self.type.divisible and not self.valid_files
         kept = self.request.validation
         excluded = Excluded([text.encode() for text in kept]) if kept and is_mixed_in else None
 

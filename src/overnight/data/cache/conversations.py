@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,17 +23,6 @@ from overnight.units import format_amount
 _VALID_SHARE, _MOST_VALID_CONVERSATIONS, _FEWEST_TO_SPLIT = 0.05, 1000, 5
 # Examples that repeat their history can be far longer than a batch, and encoding takes much memory.
 _CHARACTERS_AT_ONCE = 4_000_000
-
-
-def as_prose(batch: DocumentBatch) -> DocumentBatch:
-    """Return the text that a tokenizer is learned from, under the documents' own digests."""
-    texts = ["".join(map(_prose_of, from_document(text))).encode() for text in batch.texts]
-    return DocumentBatch(texts, kind=batch.kind, _digests=batch.digests)
-
-
-def _prose_of(message: dict[str, Any]) -> str:
-    thought = f"<think>\n{message['reasoning_content']}\n</think>\n" if "reasoning_content" in message else ""
-    return f"{message['role']}\n{thought}{message['content']}\n"
 
 
 def split_by_prompt(

@@ -14,8 +14,8 @@ from typing import IO
 import numpy as np
 
 from overnight.config import DataSettings
-from overnight.data import conversations
 from overnight.data.cache import DuplicateExample
+from overnight.data.cache.document_types import document_type
 from overnight.data.cache.minhash import BANDS, SLOTS, band_keys, signatures, sketches
 from overnight.data.documents import LONGEST_PIECE, DocumentBatch
 from overnight.data.sources.reading import Reading
@@ -188,16 +188,15 @@ def _excerpt(text: bytes) -> bytes:
 
 def _compared(batch: DocumentBatch, settings: DataSettings) -> list[bytes]:
     """Conversations that share only a long system prompt are not alike."""
-    if settings.conversations and batch.whole:
-        return [conversations.said(text)[:LONGEST_PIECE] for text in batch.texts]
+    if batch.whole and not (documents := document_type(settings)).divisible:
+        return [documents.said(text)[:LONGEST_PIECE] for text in batch.texts]
     return batch.texts
 
 
 def _questions(batch: DocumentBatch, settings: DataSettings) -> list[str] | None:
     """Return what each row is asked: all but a conversation's answers, or the first of several text fields."""
-    if batch.whole and settings.conversations:
-        turns = map(conversations.from_document, batch.texts)
-        return [" ".join(turn["content"] for turn in each if turn["role"] != "assistant") for each in turns]
+    if batch.whole and (asked := document_type(settings).asked):
+        return list(map(asked, batch.texts))
     if batch.whole and len(settings.text_fields) > 1:
         return [text.partition(b"\n\n")[0].decode() for text in batch.texts]
     return None

@@ -10,8 +10,8 @@ import numpy as np
 
 from overnight.config.resolved import VALID_BYTES
 from overnight.data.cache import TokenCache
+from overnight.data.cache.document_types import document_type
 from overnight.data.cache.passages import PassageIndex, joined_letters, letters_of, remains
-from overnight.data.conversations import from_document
 from overnight.data.documents import first_bytes
 from overnight.data.layout import ID_BITS
 from overnight.data.parallel import Workers, default_workers
@@ -108,10 +108,11 @@ class ScoredCache(TokenCache):
     ) -> None:
         super().__init__(cache.path, cache.manifest)
         self._cache, self._trained, self._limit, self._reporter = cache, trained, limit, reporter
+        self._type = document_type(cache.settings)
 
     def stored_validation(self) -> Iterator[str]:
         documents = self._cache.stored_validation()
-        if self._limit and not self.settings.conversations:
+        if self._limit and self._type.divisible:
             documents = first_bytes(documents, self._limit)
         for number, group in enumerate(_grouped(documents, self._limit or _LETTERS_AT_ONCE)):
             yield from self._sifted(number, group)
@@ -119,12 +120,12 @@ class ScoredCache(TokenCache):
                 return
 
     def _sifted(self, number: int, documents: list[str]) -> list[str]:
-        texts = [_answers(each) if self.settings.conversations else each.encode() for each in documents]
+        texts = [self._type.scored(each.encode()) for each in documents]
         key, found = (self.manifest.held_out.sha256, number), self._trained.found
         if is_new := key not in found:
             found[key] = self._trained.copies(joined_letters(texts))
         left = remains(texts, found[key])
-        if self.settings.conversations:  # One is scored whole, or not at all.
+        if not self._type.divisible:  # One is scored whole, or not at all.
             sound = [
                 sum(map(len, parts)) >= _SOUND_SHARE * len(text)
                 for text, parts in zip(texts, left, strict=True)
@@ -142,25 +143,18 @@ class ScoredCache(TokenCache):
             return
         total, kept = sum(map(len, texts)), sum(len(part) for parts in left for part in parts)
         share = f"{1 - kept / total:.0%}" if kept <= 0.99 * total else "under 1%"
-        amount = format_amount(touched, "conversation" if self.settings.conversations else "document")
+        amount = format_amount(touched, self._type.unit)
         message = (
             f"Left out of the validation score of {escaped(', '.join(self.settings.valid or self.settings.sources))}:"
             f" {format_bytes(total - kept)} of {format_bytes(total)} ({share}), in {amount},"
             " that the training text copies exactly or nearly."
         )
-        if kept <= (1 - _ADVISED_SHARE) * total and not (self.settings.dedup or self.settings.conversations):
+        if kept <= (1 - _ADVISED_SHARE) * total and self._type.divisible and not self.settings.dedup:
             message += " --dedup drops documents that are nearly the same."
         if kept:
             self._reporter.info(message)
         else:
             self._reporter.warn(f"{message} For a score, give --valid other text.")
-
-
-def _answers(document: str) -> bytes:
-    """Only a conversation's answers are scored."""
-    return "\n".join(
-        each["content"] for each in from_document(document) if each["role"] == "assistant"
-    ).encode()
 
 
 def _grouped(documents: Iterable[str], size: int) -> Iterator[list[str]]:

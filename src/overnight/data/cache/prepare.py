@@ -30,6 +30,7 @@ from overnight.data.cache.build import (
     origins,
 )
 from overnight.data.cache.dedup import KnownText
+from overnight.data.cache.document_types import document_type
 from overnight.data.cache.validation import requested_bytes
 from overnight.data.disk import locked, require_space, writing
 from overnight.data.extraction import store
@@ -168,8 +169,8 @@ def build_request(
     )
     if tokenizer is None and name not in ("bpe", "char"):
         tokenizer = Tokenizer.named(name)
-    if tokenizer and filled.conversations:
-        tokenizer = tokenizer.for_chat()
+    if tokenizer:
+        tokenizer = document_type(filled).tokenizer(tokenizer)
     streams = any(source.streamed for source in corpus.sources) and not settings.documents
     trial = trial_bytes(tokens) if streams and tokens and tokens < GROUP_SHARDS * shard_tokens else None
     if trial and isinstance(settings.valid_size, int):
@@ -289,7 +290,7 @@ def _check_space(request: BuildRequest, work: Path) -> None:
         text_bytes / (1 if request.settings.tokenizer == "char" else 4), request.capacity or math.inf
     )
     is_large = request.tokenizer and request.tokenizer.vocab_size > 2**16
-    width = 4 if is_large or request.settings.conversations else 2
+    width = 4 if is_large or document_type(request.settings).uses_template else 2
     # Tokens are on disk twice until the shards are whole.
     needed = 2 * tokens * width - sum(path.stat().st_size for path in work.rglob("*.bin"))
     require_space(work.parent, int(needed), "The cache")

@@ -8,8 +8,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from overnight.data.cache import TokenCache
-from overnight.data.loader.packing import ConversationStream
-from overnight.data.loader.stream import SequenceStream
 
 
 class Stream(Protocol):
@@ -19,14 +17,9 @@ class Stream(Protocol):
 class WeightedCache(NamedTuple):
     cache: TokenCache
     share: float
-    """Its share of all the sequences."""
-    own_share: float
-    """Its share of the run's own text, which epochs and the validation score are about. Replayed text has none."""
-
-
-def mixed_stream(sources: Sequence[WeightedCache], context: int, seed: int) -> Stream:
-    kinds = [ConversationStream if each.cache.settings.conversations else SequenceStream for each in sources]
-    return mix([kind(each.cache, context, seed) for kind, each in zip(kinds, sources, strict=True)], sources)
+    """The cache's share of all the sequences."""
+    weight: float
+    """The cache's share of the run's own text, which epochs and validation are about. Replayed text has none."""
 
 
 def mix(streams: Sequence[Stream], sources: Sequence[WeightedCache]) -> Stream:
@@ -39,8 +32,8 @@ def mix(streams: Sequence[Stream], sources: Sequence[WeightedCache]) -> Stream:
 
 def _nested_shares(sources: Sequence[WeightedCache]) -> list[float]:
     """Return each source's share among itself and those before it. Replayed text comes last."""
-    totals = accumulate(source.own_share for source in sources)
-    return [each.own_share / total or each.share for each, total in zip(sources, totals, strict=True)]
+    totals = accumulate(source.weight for source in sources)
+    return [each.weight / total or each.share for each, total in zip(sources, totals, strict=True)]
 
 
 def sequences_from(sources: Sequence[WeightedCache], sequences: int) -> list[int]:
@@ -64,10 +57,10 @@ def epoch_size(sizes: Sequence[float], shares: Sequence[float]) -> float:
 
 def first_tokens(sources: Sequence[WeightedCache], count: int) -> np.ndarray:
     """Return about `count` tokens of the run's own text, and at most an epoch, in its proportions."""
-    own = [source for source in sources if source.own_share]
-    epoch = epoch_size([each.cache.train_tokens for each in own], [each.own_share for each in own])
+    own = [source for source in sources if source.weight]
+    epoch = epoch_size([each.cache.train_tokens for each in own], [each.weight for each in own])
     return np.concatenate(
-        [each.cache.first_tokens(math.ceil(each.own_share * min(count, epoch))) for each in own]
+        [each.cache.first_tokens(math.ceil(each.weight * min(count, epoch))) for each in own]
     )
 
 

@@ -70,13 +70,6 @@ class ConversationStream:
         return np.argsort(keys, kind="stable")
 
 
-def tokens_per_epoch(cache: TokenCache, context: int) -> int:
-    """Return the tokens that one pass trains on, which for conversations include the padding between them."""
-    if not cache.settings.conversations:
-        return cache.train_tokens
-    return context * ConversationStream(cache, context, 0).sequences_per_epoch
-
-
 class _Tokens:
     """Reads any stretch of a cache's tokens."""
 

@@ -13,6 +13,7 @@ from typing import IO
 from overnight.addresses import is_private
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TokenCache, is_cache
+from overnight.data.cache.document_types import document_type
 from overnight.data.sources import local, remote
 from overnight.data.tokenizer import Tokenizer
 from overnight.launch.place import run_files
@@ -77,7 +78,7 @@ def _add_settings(bundle: Bundle, run: Run, settings: Settings, folder: str, ins
         data = data.replace(valid=[], tokenizer=None if _is_new(run) else data.tokenizer)
     if _is_new(run) and data.tokenizer and Path(data.tokenizer).is_absolute():
         named = Tokenizer.named(data.tokenizer)  # Only one that is made for chat takes its template along.
-        tokenizer = (named.for_chat() if data.conversations else named).to_json().encode()
+        tokenizer = document_type(data).tokenizer(named).to_json().encode()
         name = f"tokenizer-{hashlib.sha256(tokenizer).hexdigest()[:8]}.json"  # A sweep may have several.
         bundle.contents[name] = tokenizer
         data = data.replace(tokenizer=f"{folder}/{name}")

@@ -1,0 +1,54 @@
+"""A document type says how a cache stores and compares its documents. A dataset says how a run trains on them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from overnight.config import DataSettings
+from overnight.data import conversations
+from overnight.data.documents import DocumentBatch
+from overnight.data.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class DocumentType:
+    name: str
+    unit: str
+    """What messages call one document."""
+    divisible: bool
+    """Whether a part of a document can stand alone: be held out, be scored or be cut at a limit."""
+    uses_template: bool
+    """Whether a chat template encodes it. Such tokens carry the flags of `data.layout`."""
+    said: Callable[[bytes], bytes] = bytes
+    """A stored document's own words, by which it is compared with others."""
+    scored: Callable[[bytes], bytes] = bytes
+    """The words that a validation score is about."""
+    asked: Callable[[bytes], str] | None = None
+    """A document's prompt. Two documents that are asked different things are not duplicates."""
+    written: Callable[[bytes], bytes] | None = None
+    """The text that a tokenizer is learned from, where that is not the stored document."""
+
+    def prose(self, batch: DocumentBatch) -> DocumentBatch:
+        """Return the text that a tokenizer is learned from, under the documents' own digests."""
+        if self.written is None:
+            return batch
+        return DocumentBatch(list(map(self.written, batch.texts)), kind=batch.kind, _digests=batch.digests)
+
+    def tokenizer(self, tokenizer: Tokenizer) -> Tokenizer:
+        return tokenizer.for_chat() if self.uses_template else tokenizer
+
+
+TEXT = DocumentType("text", "document", divisible=True, uses_template=False)
+CONVERSATIONS = DocumentType(
+    "conversations",
+    "conversation",
+    divisible=False,
+    uses_template=True,
+    said=conversations.said,
+    scored=conversations.answers,
+    asked=conversations.questions,
+    written=conversations.as_prose,
+)
+
+
+def document_type(settings: DataSettings) -> DocumentType:
+    return CONVERSATIONS if settings.conversations else TEXT
