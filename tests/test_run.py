@@ -39,8 +39,8 @@ def run(trained_run, tmp_path):
 def any_run(run, request):
     if request.param != "new":
         manifest = json.loads((run / "run.json").read_text())
-        del manifest["frozen"]
-        (run / "run.json").write_text(json.dumps(manifest))
+        del manifest["frozen"], manifest["stages"]
+        (run / "run.json").write_text(json.dumps(manifest | {"format": 1}))
     return run
 
 

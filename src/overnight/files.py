@@ -1,6 +1,7 @@
 """Where things are kept, and writing them so that they appear whole or not at all."""
 
 import hashlib
+import json
 import os
 import shutil
 import stat
@@ -135,6 +136,11 @@ def remove(path: Path) -> None:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_sha256(path: Path) -> str:
+    """Return a checksum of a JSON file that ignores its layout."""
+    return hashlib.sha256(json.dumps(json.loads(path.read_bytes()), sort_keys=True).encode()).hexdigest()
 
 
 def sync(path: Path) -> None:

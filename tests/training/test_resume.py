@@ -263,6 +263,6 @@ def test_a_run_and_a_cache_of_format_1_open_and_resume(tmp_path):
 
 def test_a_newer_format_is_refused(trained_run, tmp_path):
     run = shutil.copytree(trained_run, tmp_path / "run")
-    (run / "run.json").write_text('{"format": 2, "plan": "another thing"}')
-    with pytest.raises(overnight.OvernightError, match="format 2"):
+    (run / "run.json").write_text('{"format": 3, "plan": "another thing"}')
+    with pytest.raises(overnight.OvernightError, match="format 3"):
         overnight.resume(run)

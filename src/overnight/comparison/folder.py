@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from overnight import files
+from overnight import files, migrations
 from overnight.errors import OvernightError
 from overnight.run import Run, read_record, record_json
 
-FORMAT_VERSION = 1
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -55,7 +54,7 @@ class SweepRecord:
     """The settings that every trial was asked for, by dotted key."""
     varied: list[str]
     trials: list[Trial]
-    format: int = FORMAT_VERSION
+    format: int = migrations.FORMAT
 
 
 class SweepFolder(Run):
@@ -78,13 +77,7 @@ class SweepFolder(Run):
         if not self.is_sweep(self.path):
             cause = "is not a sweep folder" if self.path.exists() else "does not exist"
             raise OvernightError(f"{self.path} {cause}.", "Give the --out folder of `overnight sweep`.")
-        version = read_record(self._manifest_path, dict).get("format")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise OvernightError(
-                f"{self.path} is a sweep of format {version}; this overnight reads up to format {FORMAT_VERSION}.",
-                "Upgrade overnight.",
-            )
-        record = read_record(self._manifest_path, SweepRecord)
+        record = read_record(self._manifest_path, SweepRecord, "sweep")
         for trial in record.trials:
             if trial.name in ("", "..") or Path(trial.name).name != trial.name:
                 raise OvernightError(

@@ -1,12 +1,10 @@
 """Check a run's tokenizer and finished weights against what the run recorded. Nothing here loads torch."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from overnight.data.cache import TokenCache
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
@@ -45,13 +43,7 @@ def read_run_tokenizer(run: Run) -> Tokenizer:
 def _is_own(run: Run, tokenizer: Tokenizer) -> bool:
     if (recorded := run.frozen) and recorded.tokenizer_sha256:
         return recorded.tokenizer_sha256 == run.tokenizer_sha256()
-    # The first runs of this format recorded no checksum, but their cache has a copy.
-    plan = run.require_plan()
-    with suppress(OvernightError):
-        cache = TokenCache.open(plan.text.cache)
-        if cache.fingerprint(plan.text.fingerprinted_tokens) == plan.text.fingerprint:
-            return cache.tokenizer.to_json() == tokenizer.to_json()
-    return tokenizer.vocab_size == plan.vocab_size
+    return tokenizer.vocab_size == run.require_plan().vocab_size
 
 
 def require_sound_model(run: Run) -> None:

@@ -24,7 +24,7 @@ def keep_validation(run: Run, caches: Sequence[TokenCache]) -> None:
 
 
 def kept_validation(run: Run, record: TextRecord) -> list[str]:
-    """Return the validation text of one of a run's caches. An older run, or one that lost its copy, has none."""
+    """Return the validation text of one of a run's caches. A run that has lost its copy has none."""
     if (checksum := record.validation_sha256) and _is_sound(path := _path(run, checksum), checksum):
         return list(read_validation(path))
     return []

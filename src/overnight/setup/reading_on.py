@@ -31,11 +31,9 @@ def read_on(
         if cache.settings.max_bytes and not part.is_prepared
     }
     short = [number for number, (part, cache) in cut.items() if part.share_of(tokens) > cache.train_tokens]
-    if not short:
+    if not (short and run.require_plan().cut_for_time):  # A `data.max_bytes` that was asked for stays.
         return {}
     limit = min(cache.settings.max_bytes or 0 for _, cache in cut.values())
-    if not _was_cut_for_time(run, limit):
-        return {}
     try:
         corpora = {
             number: reopened(run, _cut_at(part, None), reporter).corpus for number, (part, _) in cut.items()
@@ -65,14 +63,6 @@ def read_on(
         return {}
     run.write_settings(run.settings.replace(data=run.settings.data.replace(max_bytes=larger)))
     return more
-
-
-def _was_cut_for_time(run: Run, limit: int) -> bool:
-    """A `data.max_bytes` that was asked for stays. In an older run, a power of two is taken for a cut."""
-    plan = run.require_plan()
-    if plan.cut_for_time is None:
-        return plan.budget.time is not None and limit >= timing.FEWEST_BYTES and limit.bit_count() == 1
-    return plan.cut_for_time
 
 
 def _cut_at(part: Part, limit: int | None) -> Part:

@@ -141,8 +141,8 @@ def test_damage_is_named(text, tmp_path):
     manifest = (out / "manifest.json").read_text()
     write(out / "manifest.json", manifest.replace("train-00002.bin", "../text/0.jsonl"))
     assert "manifest.json cannot be read" in refusal(TokenCache.open, out)
-    write(out / "manifest.json", json.dumps({"format": 2}))
-    assert "has format 2" in refusal(TokenCache.open, out)
+    write(out / "manifest.json", json.dumps({"format": 3}))
+    assert "has format 3" in refusal(TokenCache.open, out)
 
 
 def test_a_large_vocabulary_takes_four_bytes(tmp_path):

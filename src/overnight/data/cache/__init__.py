@@ -28,10 +28,10 @@ from overnight.data.layout import (
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
+from overnight.migrations import FORMAT, lift
 from overnight.reporter import Reporter
 from overnight.units import format_count
 
-FORMAT = 1
 # Raise this when the same documents and settings give another tokenizer, validation split or stream.
 BUILD_VERSION = 3
 TEXT_VERSION = f"{READER_VERSION}.{BUILD_VERSION}"
@@ -85,16 +85,14 @@ class Manifest(Section):
     tokenizer: StoredFile
     held_out: StoredFile
     shards: list[StoredFile]
-    # The first caches of this format have none of these.
-    text_version: str | None = None
-    contents: list[KindCount] = Field(default_factory=list)
-    notes: list[str] = Field(default_factory=list)  # The warnings that reading gave.
-    # Special tokens that the text spells out, and that stayed text.
-    spelled_special: dict[str, int] = Field(default_factory=dict)
-    duplicates_dropped: int = 0
-    duplicate_examples: list[DuplicateExample] = Field(default_factory=list)
-    first_conversation: Conversation | None = None
-    kept_validation: bool = False  # Made for a run, around the validation text that it already had.
+    text_version: str
+    contents: list[KindCount]
+    notes: list[str]  # The warnings that reading gave.
+    spelled_special: dict[str, int]  # Special tokens that the text spells out, and that stayed text.
+    duplicates_dropped: int
+    duplicate_examples: list[DuplicateExample]
+    first_conversation: Conversation | None
+    kept_validation: bool  # Made for a run, around the validation text that it already had.
 
 
 class TokenCache:
@@ -115,12 +113,7 @@ class TokenCache:
         if not is_cache(path):
             raise OvernightError(f"{path} is not a token cache.", "Make one with `overnight prepare`.")
         try:
-            fields = json.loads((path / MANIFEST).read_bytes())
-            if fields["format"] > FORMAT:
-                raise OvernightError(
-                    f"The cache {path} has format {fields['format']}, and this version reads {FORMAT}.",
-                    "Upgrade overnight, or prepare the text again.",
-                )
+            fields = lift("cache", json.loads((path / MANIFEST).read_bytes()), path / MANIFEST)
             cache = cls(path, Manifest.model_validate(fields))
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
             raise _damaged(path, MANIFEST, "cannot be read") from None

@@ -25,7 +25,7 @@ def source_bytes(cache: TokenCache) -> int:
 
 def predates_readers(manifest: Manifest) -> bool:
     """Tell whether a cache was made of the user's own files, by readers that have since been corrected."""
-    is_older = (manifest.text_version or "").partition("+")[0] != TEXT_VERSION
+    is_older = manifest.text_version.partition("+")[0] != TEXT_VERSION
     return is_older and not set(manifest.settings.sources) <= catalogue().keys()
 
 
