@@ -39,7 +39,7 @@ def test_a_run_that_joins_an_earlier_sweep_takes_its_recipe(tmp_path):
 
     sweep(1)
     config = tmp_path / "config.yaml"
-    config.write_text(re.sub(rf"  ({ADDED}): .*\n", "", config.read_text()))
+    config.write_text(re.sub(rf"(format|  ({ADDED})): .*\n", "", config.read_text()))
     sweep(2)
     runs = [Run(path) for path in sorted(tmp_path.glob("*seed-*"))]
     assert [run.settings.model.smear for run in runs] == [True, False]

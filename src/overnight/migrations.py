@@ -28,7 +28,7 @@ Step = Callable[[Values, Path], Values]
 
 
 def lift(kind: str, values: Values, path: Path) -> Values:
-    """Return the `values` of the file at `path` in today's format. Its `kind` is run, sweep, cache or settings."""
+    """Return the `values` of the file at `path` in today's format. Its `kind` is a key of `_STEPS`' tables."""
     try:
         version = int(values.get("format", 1))
         if version > FORMAT:

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from overnight.config.recipes import BEFORE_SMEAR
+from overnight import migrations
 from overnight.config.settings import SECTIONS, SETTINGS, Settings
 from overnight.errors import OvernightError, suggest
 
@@ -33,11 +33,6 @@ _DEPENDENTS = {
         "z_loss",
     ),
     ("schedule", "constant"): ("min_lr_ratio",),
-}
-
-_IN_EVERY_RUNS_FILE = {
-    *("recipe", "budget", "data", "model", "analysis", "slurm"),
-    *("training.seed", "training.prompt", "training.keep_checkpoints"),
 }
 
 
@@ -133,24 +128,14 @@ def presets() -> dict[str, dict[str, Any]]:
 
 
 def read_settings_file(path: Path) -> dict[str, Any]:
-    """Return a file's values by dotted key. A run's file that is older than a setting means what held then."""
+    """Return a file's values by dotted key, as today's format has them."""
     values: dict[str, Any] = {}
-    written = read_yaml(path)
-    for key, value in flatten(written):
+    for key, value in flatten(migrations.lift("settings", read_yaml(path), path)):
         if key in values:
             raise OvernightError(f"{key} is given twice in {path}.", "Remove one.")
         values[key] = value
-    if not is_from_before_smear(written):
-        return values
-    # `classic` has not changed, and it stands for `transformers` models too, which take none of our switches.
-    sections = BEFORE_SMEAR if values["recipe"] == "portable" else {"training": BEFORE_SMEAR["training"]}
-    return dict(flatten(sections)) | values
-
-
-def is_from_before_smear(written: dict[str, Any]) -> bool:
-    """Tell whether an earlier release wrote these values. Today's spell out `model.smear`, even as null."""
-    keys = dict(flatten(written)).keys() | written.keys()
-    return keys >= _IN_EVERY_RUNS_FILE and "model.smear" not in keys
+    del values["format"]
+    return values
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

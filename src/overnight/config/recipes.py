@@ -114,16 +114,3 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 _FINE_TUNING = {"optimizer": "adamw", "warmup_ratio": TRAINED_WEIGHTS_WARMUP}
-
-# What these settings were before they existed. A run or a sweep from then keeps that.
-BEFORE_SMEAR: dict[str, dict[str, Any]] = {
-    "model": {"embedding_norm": False, "smear": False, "attention_scale": 1.0},
-    "training": {
-        "normuon": False,
-        "residual_lr_ratio": 1.0,
-        "soft_tying": False,
-        "warmup_steps": 0,
-        "head_weight_decay": 0.0,
-        "z_loss": 0.0,
-    },
-}

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from overnight import migrations
 from overnight.config import RunConfig, Settings, flatten
 from overnight.errors import OvernightError
 from overnight.run.records import Manifest
@@ -15,11 +16,10 @@ _FROZEN_SETTINGS = re.compile(r"model\..*|recipe|training\.(lora|optimizer|optim
 
 
 def settings_yaml(settings: Settings) -> str:
-    values = settings.model_dump(mode="json", exclude_none=True)
+    values = {"format": migrations.FORMAT} | settings.model_dump(mode="json", exclude_none=True)
     values["vast"] = settings.vast.model_dump(exclude_defaults=True)
     if not settings.chat.sources:
         del values["chat"]
-    values["model"].setdefault("smear", None)  # An earlier release's file is known by its lack.
     return yaml.safe_dump(values, sort_keys=False)
 
 

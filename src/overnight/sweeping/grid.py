@@ -13,11 +13,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from overnight import migrations
 from overnight.comparison.folder import SweepFolder, SweepRecord, Trial
 from overnight.comparison.groups import SEED
 from overnight.config import Settings, flatten, load_settings, read_yaml
-from overnight.config.loading import is_from_before_smear
-from overnight.config.recipes import BEFORE_SMEAR
 from overnight.data.sources import local
 from overnight.errors import OvernightError
 from overnight.run import Run
@@ -172,10 +171,9 @@ def extended(folder: SweepFolder, asked: SweepRecord, retry_refused: bool = True
 
 def like_its_sweep(request: Settings, folder: SweepFolder) -> Settings:
     """A run that joins a sweep of an earlier release takes that release's recipe, or its score would not compare."""
-    if not (folder.config_path.exists() and is_from_before_smear(read_yaml(folder.config_path))):
-        return request
-    for name in ["training"] if request.base else BEFORE_SMEAR:
+    stored = read_yaml(folder.config_path) if folder.config_path.exists() else {}
+    for name, values in migrations.earlier_recipe(stored).items():
         section = getattr(request, name)
-        earlier = {key: value for key, value in BEFORE_SMEAR[name].items() if getattr(section, key) is None}
+        earlier = {key: value for key, value in values.items() if getattr(section, key) is None}
         request = request.replace(**{name: section.replace(**earlier)})
     return request

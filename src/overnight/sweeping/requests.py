@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from overnight import files
+from overnight import files, migrations
 from overnight.addresses import is_address
 from overnight.comparison.folder import SweepFolder
 from overnight.config import Settings, validate_settings
@@ -20,6 +20,7 @@ _FILE = ".requests.json"
 @dataclass(frozen=True)
 class _Record:
     requests: dict[str, dict[str, Any]]
+    format: int = migrations.FORMAT
 
 
 def keep_requests(folder: SweepFolder, grid: Grid) -> None:
@@ -50,7 +51,7 @@ def asked_again(folder: SweepFolder) -> Grid:
 
 def _kept(folder: SweepFolder) -> dict[str, dict[str, Any]]:
     path = folder.path / _FILE
-    return read_record(path, _Record).requests if path.exists() else {}
+    return read_record(path, _Record, "sweep requests").requests if path.exists() else {}
 
 
 def _absolute(name: str) -> str:
