@@ -541,3 +541,24 @@ def test_the_encoding_that_was_given_is_never_advised(saved, given, tmp_path):
         assert given == "utf-16" or saved in advised
     else:
         assert given in (saved, "latin-1") and (saved == given or saved == "cp1252")
+
+
+@pytest.mark.parametrize("row", ["Open on Sunday?,No, we are shut.", "Hello, are you open?,Yes."])
+@pytest.mark.parametrize("category", [",shop", ""])
+def test_a_stray_comma_that_fills_a_missing_cell_is_named(row, category, tmp_path):
+    rows = f"question,answer,category\nWhen?,At nine.{category}\n{row}\nWhere?,Here.{category}\n"
+    message = refusal(read, write(tmp_path / "a.csv", rows))
+    assert "line 3" in message and "cut into two cells" in message
+    reporter = Recorder()
+    read(write(tmp_path / "b.csv", rows + 'Why?,"So, so.",shop\n'), reporter=reporter)
+    assert any("cut into two cells" in each and "line 3" in each for each in reporter.warnings)
+
+
+def test_answers_that_all_begin_with_a_space_have_no_stray_commas(tmp_path):
+    path = write(tmp_path / "a.csv", "Prompt:,Completion:\nA colour, Red\nA fruit, Plum\n")
+    assert conversations(path) == [exchange("A colour", "Red"), exchange("A fruit", "Plum")]
+
+
+def test_an_answer_that_is_true_is_spelled_as_in_its_file(tmp_path):
+    path = write(tmp_path / "a.jsonl", lines([{"question": "Open?", "answer": True}]))
+    assert conversations(path) == [exchange("Open?", "true")]

@@ -25,6 +25,8 @@ _NAME = re.compile(r"[^\W\d][\w .#/()-]{0,38}(?<![.])")
 _RUNS_ON = re.compile(r" \S")
 _NUMBER = re.compile(r"[-+]?[\d.,' ]*\d([eE][-+]?\d+)?%?|true|false|nan|null|n/a|", re.I)
 
+_Rows = Iterator[tuple[int, list[str]]]  # Each comes with its line.
+
 
 @dataclass
 class _Layout:
@@ -76,9 +78,7 @@ def read_delimited(file: Opened) -> Iterator[DocumentBatch]:
     return batches_of(file.non_empty(texts))
 
 
-def delimited_rows(
-    file: Opened, wanted: list[str]
-) -> tuple[list[str], list[list[str]], Iterator[tuple[int, list[str]]]]:
+def delimited_rows(file: Opened, wanted: list[str]) -> tuple[list[str], list[list[str]], _Rows]:
     """Return the header, which may hold a `wanted` name; the first rows; and all rows, with their lines."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     lines = text_lines(file)
@@ -93,12 +93,11 @@ def delimited_rows(
     first_rows = layout.rows[header_number + 1 :]
     reader = RowReader(file, layout.dialect, len(header), first_rows)
     reader.learn_quoting(sample)
-    return header, first_rows, _rows_below(file, header, reader, chain(sample, lines))
+    rows = _rows_below(file, header, reader, chain(sample, lines))
+    return header, first_rows, _without_stray_commas(file, layout.dialect["delimiter"], first_rows, rows)
 
 
-def _rows_below(
-    file: Opened, header: list[str], reader: RowReader, lines: Iterator[str]
-) -> Iterator[tuple[int, list[str]]]:
+def _rows_below(file: Opened, header: list[str], reader: RowReader, lines: Iterator[str]) -> _Rows:
     below_header = False
     width = max(number for number, name in enumerate(header, 1) if name.strip())
     try:
@@ -119,10 +118,37 @@ def _rows_below(
     except csv.Error as error:
         if "field limit" in str(error):
             raise file.too_long(f"The cell on line {reader.line}") from None
-        raise OvernightError(
-            f"The row on line {reader.line} of {file.name} cannot be read: {error}.",
-            'Put text in "quotes" and double the quotes inside it, or save the table again as CSV.',
-        ) from None
+        raise _bad_row(file, reader.line, str(error)) from None
+
+
+def _without_stray_commas(file: Opened, delimiter: str, first_rows: list[list[str]], rows: _Rows) -> _Rows:
+    """Catch a sentence that was cut at its comma, where a missing cell leaves the row with the right width.
+
+    It is an error in a file that has quoted no comma. In another, the cell may well begin with a space.
+    """
+    spaces = Counter(n for row in first_rows for n, cell in enumerate(row) if cell.startswith(" "))
+    spaced = {n for n, count in spaces.items() if 2 * count > len(first_rows)}
+    has_quoting = any(delimiter in cell for row in first_rows for cell in row)
+    for line, row in rows:
+        for n in range(1, len(row) if delimiter in ",;" else 0):
+            before, cell = row[n - 1], row[n]
+            if not _RUNS_ON.match(cell) or n in spaced or not before[-1:].isalnum() or _is_number(before):
+                continue
+            sentence = repr(f"{before[-20:]}{delimiter}{cell[:20]}")
+            if not has_quoting:
+                raise _bad_row(
+                    file, line, f"{sentence} is cut into two cells. If they are two, remove the space"
+                )
+            file.note(notes.STRAY_COMMA, f"{sentence} on line {line}")
+        has_quoting = has_quoting or any(delimiter in cell for cell in row)
+        yield line, row
+
+
+def _bad_row(file: Opened, line: int, problem: str) -> OvernightError:
+    return OvernightError(
+        f"The row on line {line} of {file.name} cannot be read: {problem}.",
+        'Put text in "quotes" and double the quotes inside it, or save the table again as CSV.',
+    )
 
 
 def text_lines(file: Opened) -> Iterator[str]:

@@ -19,7 +19,7 @@ _OTHER_ROLES = {
     "tool": "ipython|tool_?(call|response|result)",
 }
 _REPLY = "(response|answer|output|completion|reply|text|messages?|conversations?)"
-# The first that matches holds. Names are matched without their spaces, hyphens and underscores.
+# The first that matches holds. Names are matched without their spaces, hyphens, underscores and last colon.
 _MEANINGS = {
     "messages": "(chat)?messages|conversations?|dialog(ue)?s?|turns|utterances|chat|contents",
     "history": "(chat|conversation|message)?history",
@@ -69,7 +69,7 @@ def normalized(name: str) -> str:
 @lru_cache(4096)
 def meaning_of(name: str) -> str:
     """Return the key in `_MEANINGS`, or an empty string."""
-    bare = re.sub(r"[\s_-]", "", name[:60].casefold())
+    bare = re.sub(r"[\s_-]|:\s*$", "", name[:60].casefold())
     return next((meaning for meaning, pattern in _MEANINGS.items() if re.fullmatch(pattern, bare)), "")
 
 

@@ -42,6 +42,10 @@ SHORT_ROW = Note(
     "Found {count:,} row{s} with fewer cells than the header in {where}, from {example} on."
     ' Text with line breaks must be in "quotes".'
 )
+STRAY_COMMA = Note(
+    "Found {count:,} sentence{s} in {where} that may be cut into two cells, such as {example}."
+    ' Text with commas must be in "quotes".'
+)
 LITERAL_QUOTES = Note(
     "Quotation marks in {where} are kept as text, and each line is a row: taken as quoting, the one on"
     " {example} would join cells or rows.",

@@ -42,6 +42,8 @@ def text_in(file: Opened, content: Any) -> str:
         return text_of([_part(part) for part in content if part is not None], file) or ""
     if content is None or content != content:  # pandas writes an empty cell as NaN.
         return ""
+    if isinstance(content, bool):
+        return json.dumps(content)
     if isinstance(content, bytes):
         return content.decode()
     return str(content).removesuffix(".0") if isinstance(content, float) else str(content)
