@@ -4,7 +4,7 @@ import io
 import zipfile
 from html import escape
 
-from overnight.data.extraction.entries import Job
+from overnight.data.extraction.store import Job
 from overnight.data.extraction.worker import extract
 from overnight.data.formats import notes
 from overnight.data.formats.kinds import EXTRACTORS, extractor_of

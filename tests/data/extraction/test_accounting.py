@@ -7,7 +7,7 @@ import pytest
 from document_support import archive, column, docx, epub, extracted, fault, paragraph, pdf, prose, said
 
 from overnight.data.extraction import faults
-from overnight.data.extraction.accounting import OUTSIDE_SPINE
+from overnight.data.formats.notes import OUTSIDE_SPINE
 
 HTML = [
     *(f"<{tag}>@</{tag}>" for tag in "p div h2 blockquote pre button noscript textarea object label".split()),  # noqa: SIM905

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from overnight.data.extraction import accounting, formulas
+from overnight.data.extraction import formulas
 from overnight.data.extraction.archive import Archive, linked
 from overnight.data.extraction.blocks import Block, join_blocks, table_row
-from overnight.data.extraction.faults import DAMAGED, LOCKED, UNREACHED, Unreadable
+from overnight.data.extraction.faults import DAMAGED, LOCKED, UNREACHED, Unreadable, letters, require_most
 from overnight.data.formats import notes
 from overnight.data.formats.opened import Opened
 
@@ -46,13 +46,11 @@ def read(file: Opened) -> Iterator[str]:
     reader = _Reader(file, styles)
     text = join_blocks(block for part in parts for block in (*reader.blocks(archive.xml(part)), Block()))
     beside = {name: _letters_in(archive.xml(name)) for name in margins}
-    accounting.leave_out(file, accounting.UNSHOWN, reader.hidden + reader.removed)
-    accounting.leave_out(file, accounting.MARGINS, sum(beside.values()))
+    file.note(notes.UNSHOWN, count=reader.hidden + reader.removed)
+    file.note(notes.MARGINS, count=sum(beside.values()))
     lost = reader.hidden + sum(beside[name] for name in related["diagramData"])
     # An embedded file is in another format, so its size must stand for its text.
-    accounting.require_most(
-        text, lost + sum(len(archive.read(name)) for name in related["aFChunk"]), UNREACHED
-    )
+    require_most(text, lost + sum(len(archive.read(name)) for name in related["aFChunk"]), UNREACHED)
     yield text
 
 
@@ -183,7 +181,7 @@ def _is_numbered(settings: Any) -> bool:
 
 
 def _letters_in(element: Any) -> int:
-    return sum(accounting.letters(each.text or "") for each in element.iter("{*}t", "{*}delText"))
+    return sum(letters(each.text or "") for each in element.iter("{*}t", "{*}delText"))
 
 
 def _is_code(paragraph: Any, text: str) -> bool:

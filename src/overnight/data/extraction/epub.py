@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from overnight.data.extraction import accounting, markup, tree
+from overnight.data.extraction import markup, tree
 from overnight.data.extraction.archive import Archive, linked
 from overnight.data.extraction.blocks import join_blocks
 from overnight.data.extraction.decoding import declared_in_markup, decode
-from overnight.data.extraction.faults import DAMAGED, LOCKED, UNREACHED, Unreadable
+from overnight.data.extraction.faults import DAMAGED, LOCKED, UNREACHED, Unreadable, letters, require_most
 from overnight.data.formats import notes
 from overnight.data.formats.kinds import PAGES, suffix_of
 from overnight.data.formats.opened import Opened
@@ -36,15 +36,15 @@ def read(file: Opened) -> Iterator[str]:
     if len(lost) > sum(bool(text) and not _is_front(name) for name, text in texts.items()):
         raise Unreadable(DAMAGED, f"it lacks most of its chapters, such as {lost[0]}")
     if missing:
-        file.note(accounting.MISSING_PAGES, missing[0], len(missing))
+        file.note(notes.MISSING_PAGES, missing[0], len(missing))
     unlisted = {}
     for name in others:
         with suppress(Unreadable):  # No reader of the book meets its fault.
-            unlisted[name] = accounting.letters(_text(archive.read(name), file, classes))
+            unlisted[name] = letters(_text(archive.read(name), file, classes))
     if outside := sum(unlisted.values()):
-        file.note(accounting.OUTSIDE_SPINE, max(unlisted, key=unlisted.__getitem__), outside)
+        file.note(notes.OUTSIDE_SPINE, max(unlisted, key=unlisted.__getitem__), outside)
     text = "\n\n".join(filter(None, texts.values()))
-    accounting.require_most(text, outside, UNREACHED)
+    require_most(text, outside, UNREACHED)
     yield text
 
 
@@ -55,8 +55,9 @@ def _text(content: bytes, file: Opened, script_classes: dict[str, str]) -> str:
         for element in root.iterdescendants()
         if element.tag == "nav" or _CONTENTS.intersection(tree.roles(element))
     ]
-    if lines := sum(len(element.findall(".//a")) or 1 for element in contents if element.tag != "a"):
-        file.note(notes.CONTENTS, count=lines)
+    file.note(
+        notes.CONTENTS, count=sum(len(each.findall(".//a")) or 1 for each in contents if each.tag != "a")
+    )
     if licence := root.find_class(_LICENCE):
         file.note(notes.LICENCE)
     tree.drop(contents + licence)

@@ -1,4 +1,8 @@
-"""Why a file gives no prose, and the limits."""
+"""Why a file gives no prose: the reasons, the limits, and the rule that one which loses most of its text is not read.
+
+A reader counts text where it drops it. Some is not the document's own, such as menus and quoted replies, and may be
+any share of a file. The rest is lost, and `require_most` weighs it against what was read.
+"""
 
 from typing import NamedTuple
 
@@ -6,6 +10,8 @@ MAX_PAGES = 10_000
 MAX_UNPACKED_BYTES = 100_000_000
 MAX_CPU_SECONDS = 300
 MAX_MEMORY_BYTES = 4_000_000_000
+# Less than this is a label or a notice, however short the text beside it.
+SHORTEST_LOSS = 250
 
 
 class Reason(NamedTuple):
@@ -48,3 +54,18 @@ class Unreadable(Exception):
 def require_small(size: int) -> None:
     if size > MAX_UNPACKED_BYTES:
         raise Unreadable(TOO_LARGE, f"its text and markup take over {MAX_UNPACKED_BYTES // 10**6} MB")
+
+
+def letters(text: str) -> int:
+    """Count the characters that are not white space."""
+    return len("".join(text.split()))
+
+
+def is_most(lost: int, read: int) -> bool:
+    return lost > max(read, SHORTEST_LOSS)
+
+
+def require_most(text: str, lost: int, reason: Reason) -> None:
+    """Refuse a document that gave `text` and lost more characters than that."""
+    if lost > SHORTEST_LOSS and is_most(lost, read := letters(text)):
+        raise Unreadable(reason, f"{lost:,} of {lost + read:,} characters")

@@ -8,12 +8,12 @@ from email.utils import collapse_rfc2231_value, parseaddr
 from functools import cache, lru_cache
 from typing import Any
 
-from overnight.data.extraction import accounting, mail_flags, markup, page, tree
+from overnight.data.extraction import mail_flags, markup, page, tree
 from overnight.data.extraction.blocks import join_blocks
 from overnight.data.extraction.decoding import declared_in_markup, decode, read_all
-from overnight.data.extraction.entries import Mail
 from overnight.data.extraction.faults import DAMAGED, Unreadable
 from overnight.data.extraction.paragraphs import unwrap
+from overnight.data.extraction.store import Mail
 from overnight.data.formats import notes
 from overnight.data.formats.kinds import MBOX_SEPARATOR
 from overnight.data.formats.opened import Opened
@@ -52,7 +52,7 @@ def read_message(file: Opened) -> Iterator[Mail]:
     if not (message := email.message_from_bytes(content)).keys():
         raise Unreadable(DAMAGED, "it has no mail headers")
     if mail_flags.is_discarded(message) or mail_flags.is_discarded_file(file.name, properties):
-        file.note(accounting.DISCARDED_MAIL)
+        file.note(notes.DISCARDED_MAIL)
     else:
         yield _mail(message, file)
 
@@ -65,7 +65,7 @@ def read_mailbox(file: Opened) -> Iterator[Mail]:
     for content in messages:
         message = email.message_from_bytes(re.sub(rb"\n>(>*From )", rb"\n\1", content))
         if mail_flags.is_discarded(message):
-            file.note(accounting.DISCARDED_MAIL)
+            file.note(notes.DISCARDED_MAIL)
             continue
         try:
             mail = _mail(message, file)

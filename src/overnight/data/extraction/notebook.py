@@ -24,8 +24,7 @@ def read(file: Opened) -> Iterator[str]:
     texts: list[str] = []
     for sheet in notebook.get("worksheets", [notebook]):  # Before nbformat 4, cells lay in worksheets.
         for cell in sheet["cells"]:
-            if outputs := cell.get("outputs"):
-                file.note(notes.OUTPUTS, count=len(outputs))
+            file.note(notes.OUTPUTS, count=len(cell.get("outputs") or []))
             text = "".join(cell.get("source") or cell.get("input") or "").replace("\r\n", "\n")
             if cell["cell_type"] != "code":
                 text = _INLINE_IMAGE.sub("", text if texts else without_front_matter(text, file))

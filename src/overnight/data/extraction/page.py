@@ -10,13 +10,12 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from overnight.data.extraction import accounting, markup, tree
-from overnight.data.extraction.accounting import letters
+from overnight.data.extraction import markup, tree
 from overnight.data.extraction.blocks import Block, join_blocks
 from overnight.data.extraction.decoding import declared_in_markup, decode, read_all
-from overnight.data.extraction.faults import ONLY_MARKUP, Unreadable
-from overnight.data.extraction.xml_files import refuse_xml
+from overnight.data.extraction.faults import ONLY_MARKUP, Reason, Unreadable, is_most, letters
 from overnight.data.formats import notes
+from overnight.data.formats.kinds import PAGES, suffix_of
 from overnight.data.formats.opened import Opened
 
 _FURNITURE = "//nav | //aside | //footer[not(ancestor::blockquote)] | //*[@role='navigation']"
@@ -29,14 +28,50 @@ _SHORTEST_PARAGRAPH = 60
 _SHORTEST_MAIN_TEXT = 250  # Below this, trafilatura gives up and returns the whole page.
 _MAIN_SHARE = 0.9
 _WRAPPERS = {"html", "body", "main", "article", "section", "div", "td"}
+_START_BYTES = 1 << 14
+_ROOT = re.compile(
+    r"\s*(?:<\?[^>]*>\s*|<!--.*?-->\s*|<!DOCTYPE[^\[>]*(?:\[.*?\]\s*)?>\s*)*+<(?:[\w.-]+:)?([\w.-]+)",
+    re.S | re.I,
+)
+_PANDOC = "Convert it to text first, with `pandoc --from {} --to plain`."
+_TO_RECORDS = "Convert it to text, JSON Lines or CSV first."
+_TO_WORD = "Convert it to DOCX first, for example with `soffice --convert-to docx`."
+# What is prose in other XML depends on its schema. By the root element: what the file is, and the remedy.
+_KNOWN_XML = {
+    "mediawiki": ("a MediaWiki dump", "Convert it to JSON Lines first, with `wikiextractor --json`."),
+    "rss": ("an RSS feed or a WordPress export", _TO_RECORDS),
+    "feed": ("an Atom feed", _TO_RECORDS),
+    "tei": ("a TEI text", _TO_RECORDS),
+    "posts": ("a dump of posts", _TO_RECORDS),
+    "smses": ("a backup of text messages", _TO_RECORDS),
+    "tmx": ("a translation memory", _TO_RECORDS),
+    "en-export": ("an Evernote export", "Export the notes as HTML."),
+    "fictionbook": ("a FictionBook", _PANDOC.format("fb2")),
+    "book": ("a book, perhaps in DocBook", _PANDOC.format("docbook")),
+    "article": ("an article, perhaps in JATS", _PANDOC.format("jats")),
+    "worddocument": ("a Word 2003 document", _TO_WORD),
+}
 
 
 def read(file: Opened) -> Iterator[str]:
-    refuse_xml(file)
+    _refuse_xml(file)
     content = read_all(file)
     if not (text := main_text(decode(content, declared_in_markup(content), file.encoding), file)):
         raise Unreadable(ONLY_MARKUP)
     yield text
+
+
+def _refuse_xml(file: Opened) -> None:
+    """Refuse a file that is no web page, by its start alone: a dump may be far over the limit on size."""
+    if suffix_of(file.name) in PAGES:
+        return
+    # The names in its markup are ASCII, in UTF-8 and UTF-16 alike.
+    start = file.decompressed().read(_START_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+    root = found[1] if (found := _ROOT.match(start)) else ""
+    if root.lower() != "html" and "<!doctype html" not in start[:512].lower():
+        what, remedy = _KNOWN_XML.get(root.lower(), (f"its root is <{root}>" if root else "", _TO_RECORDS))
+        advice = f"{remedy} To train on the markup, add --set data.keep_markup=true"
+        raise Unreadable(Reason("of XML, which is not read as prose", advice), what)
 
 
 def main_text(page: str, file: Opened) -> str:
@@ -48,18 +83,18 @@ def main_text(page: str, file: Opened) -> str:
     whole = deepcopy(root)
     title, parts = _main_parts(root)
     read = sum(letters(each.text_content()) for each in parts)
-    if accounting.is_most(shown - read, read):
+    if is_most(shown - read, read):
         # The search can miss what is short or oddly named. Then only what is surely not prose is left out.
         tree.drop(_sure_furniture(whole, has_main_text=read >= _SHORTEST_MAIN_TEXT))
         rest = letters(whole.text_content())
-        if accounting.is_most(rest - tree.link_letters(whole, "[@href]") - read, read):
+        if is_most(rest - tree.link_letters(whole, "[@href]") - read, read):
             title, parts, read = "", [whole], rest
     blocks = [block for each in parts for block in markup.to_blocks(each)]
     if title and all(block.text != title for block in blocks):
         blocks.insert(0, Block(title, "heading"))
         read += letters(title)
     if text := join_blocks(blocks):
-        accounting.leave_out(file, notes.PAGE_FURNITURE, max(0, shown - read))
+        file.note(notes.PAGE_FURNITURE, count=max(0, shown - read))
     return text
 
 

@@ -138,8 +138,7 @@ def _read_page(document: Any, number: int, file: Opened) -> list[Line]:
         if ". . . . ." not in text and "......" not in text:
             return lines
         kept = [line for line in lines if not _CONTENTS_LINE.search(line.text[-40:])]
-        if len(kept) < len(lines):
-            file.note(notes.CONTENTS, count=len(lines) - len(kept))
+        file.note(notes.CONTENTS, count=len(lines) - len(kept))
         return kept
     finally:
         pdfium.FPDFText_ClosePage(characters)

@@ -15,8 +15,8 @@ from overnight import files
 from overnight.data import extraction
 from overnight.data.disk import writing
 from overnight.data.extraction import faults, store
-from overnight.data.extraction.entries import Entry, Job, read_entry, read_texts
 from overnight.data.extraction.faults import Unreadable
+from overnight.data.extraction.store import Entry, Job, read_entry, read_texts
 from overnight.data.formats.kinds import EXTRACTORS, MAIL, is_compressed
 from overnight.errors import OvernightError
 
@@ -45,7 +45,8 @@ def jobs_for(
 class Pool:
     """Each thread drives one worker process, which it starts when it first meets a job with no entry.
 
-    `multiprocessing` would either fork a process that has threads, or run the user's script again.
+    `multiprocessing` would either fork a process that has threads, or run the user's script again. In loky's pool,
+    a file that crashes one process fails all jobs that are waiting, and nothing says which file it was.
     """
 
     def __init__(self, count: int) -> None:

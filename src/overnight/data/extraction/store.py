@@ -1,4 +1,7 @@
-"""The folder of extracted text: private to its owner, and kept only while a token cache of that text exists."""
+"""The cache of extracted text: private to its owner, and kept only while a token cache of that text exists.
+
+An entry is a file of two lines of JSON: what became of a job, and its texts.
+"""
 
 import hashlib
 import json
@@ -7,15 +10,45 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from overnight import files
 from overnight.data.disk import writing
+from overnight.data.extraction.faults import Reason, Unreadable
+from overnight.data.formats.notes import Findings, Note
 from overnight.data.layout import is_cache
 from overnight.errors import OvernightError
 
 # Text that no cache has claimed may be for one that is being made, or whose making will be resumed.
 _UNCLAIMED_SECONDS = 24 * 3600
 _CLAIM = ".claim"
+
+
+class Job(NamedTuple):
+    name: str
+    path: str
+    reader: str
+    encoding: str
+    part: tuple[int, int] | None  # The offsets of a part of a large mailbox.
+    entry: str  # Its path. A file that has changed overwrites its old entry.
+    stamp: str  # The versions of the file and of the extractor.
+    senders: tuple[str, ...] = ()  # Whose mail to take, if not everyone's.
+
+
+class Mail(NamedTuple):
+    """A reader of mail yields this in place of a bare text."""
+
+    text: str
+    address: str
+    name: str
+
+
+class Entry(NamedTuple):
+    fault: Unreadable | None
+    findings: Findings
+    seconds: float = 0.0  # That one process took.
+    text_bytes: int = 0  # With JSON's escapes.
+    senders: tuple[tuple[str, str, int], ...] = ()  # Each address and name in the file, with its characters.
 
 
 def folder() -> Path:
@@ -38,6 +71,44 @@ def write(name: str, text: str) -> Path:
 def entry_name(file_name: str, *reading: object) -> str:
     """Name the entry of one reading of a file. All of a file's entries begin alike."""
     return f"{_key(file_name)}-{_key(reading)}"
+
+
+def write_entry(job: Job, entry: Entry, texts: list[str]) -> None:
+    """Write an entry. It is not synced: one that a crash has cut short is known by its size, and made again."""
+    body = json.dumps(texts, ensure_ascii=False).encode()
+    fault = entry.fault and [entry.fault.reason, entry.fault.detail]
+    head = json.dumps(
+        [job.stamp, len(body), entry.seconds, fault, list(entry.findings.items()), entry.senders]
+    )
+    draft = Path(f"{job.entry}.{os.getpid()}.partial")
+    try:
+        draft.write_bytes(head.encode() + b"\n" + body)
+        draft.replace(job.entry)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def read_entry(job: Job) -> Entry | None:
+    """Return the job's entry, unless it is missing, out of date or cut short."""
+    try:
+        with open(job.entry, "rb") as file:  # noqa: PTH123
+            stamp, size, seconds, fault, findings, senders = json.loads(file.readline())
+            if stamp != job.stamp or os.fstat(file.fileno()).st_size != file.tell() + size:
+                return None
+    except (OSError, ValueError, TypeError):
+        return None
+    findings = {Note(*note): (count, example) for note, (count, example) in findings}
+    return Entry(
+        fault and Unreadable(Reason(*fault[0]), fault[1]), findings, seconds, size, tuple(map(tuple, senders))
+    )
+
+
+def read_texts(job: Job) -> list[str] | None:
+    try:
+        return json.loads(Path(job.entry).read_bytes().partition(b"\n")[2])
+    except (OSError, ValueError):
+        return None
 
 
 def keep_for(cache: Path, file_names: Iterable[str]) -> None:

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 import pysubs2
 
-from overnight.data.extraction import accounting
 from overnight.data.extraction.decoding import decode, read_all
-from overnight.data.extraction.faults import DAMAGED, UNREACHED, Unreadable
+from overnight.data.extraction.faults import DAMAGED, UNREACHED, Unreadable, letters, require_most
 from overnight.data.extraction.paragraphs import SENTENCE_END, space_between
 from overnight.data.formats import notes
 from overnight.data.formats.opened import Opened
@@ -43,8 +42,7 @@ def read(file: Opened) -> Iterator[str]:
         is_repeat = lines[:1] == shown[-1:] and (len(lines) > 1 or event.duration < _INSTANT_MS)
         is_layer = pause < 0 and lines == shown  # Styled subtitles draw one text several times.
         fresh = [] if is_layer else lines[1:] if is_repeat and pause <= 0 else lines
-        if repeats := len(lines) - len(fresh):
-            file.note(notes.ROLLING_CAPTIONS, count=repeats)
+        file.note(notes.ROLLING_CAPTIONS, count=len(lines) - len(fresh))
         for number, (voice, line) in enumerate(fresh):
             separator = _separator(pieces[-1], line, None if number else pause) if pieces else ""
             if voice and voice != speaker:
@@ -54,9 +52,9 @@ def read(file: Opened) -> Iterator[str]:
             pieces += [separator, line]
         if lines:
             shown, end = lines, max(end, event.end)
-    remarks = sum(accounting.letters(event.plaintext) for event in events if event.is_comment)
-    accounting.leave_out(file, accounting.BESIDE_CUES, beside + remarks)
-    accounting.require_most(text := "".join(pieces), beside, UNREACHED)
+    remarks = sum(letters(event.plaintext) for event in events if event.is_comment)
+    file.note(notes.BESIDE_CUES, count=beside + remarks)
+    require_most(text := "".join(pieces), beside, UNREACHED)
     yield text
 
 
@@ -79,7 +77,7 @@ def _cues(text: str) -> tuple[str, int]:
         beside.append(text[: first.start()].rstrip().rstrip(string.digits))
     text = _VOICE.sub(f"{_VOICE_MARK}\\1{_VOICE_MARK}", re.sub(r"(?i)<br ?/?>", "\n", _READING.sub("", text)))
     text = _NO_STYLE.sub(lambda found: f"&#{ord(found[0])};", text)
-    return "WEBVTT\n\n" * is_webvtt + text, accounting.letters("".join(beside))
+    return "WEBVTT\n\n" * is_webvtt + text, letters("".join(beside))
 
 
 def _lines(event: pysubs2.SSAEvent) -> Iterator[tuple[str, str]]:

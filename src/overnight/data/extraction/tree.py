@@ -7,10 +7,10 @@ from typing import Any
 
 from lxml import etree, html
 
-from overnight.data.extraction import accounting, formulas
-from overnight.data.extraction.accounting import letters
-from overnight.data.extraction.faults import NESTED, Unreadable
+from overnight.data.extraction import formulas
+from overnight.data.extraction.faults import NESTED, SHORTEST_LOSS, Unreadable, is_most, letters
 from overnight.data.extraction.markup import HEADINGS
+from overnight.data.formats import notes
 from overnight.data.formats.opened import Opened
 
 # This attribute marks the answers of a list of questions, tabs, and all else that opens at a click.
@@ -65,12 +65,12 @@ def parse(text: str, file: Opened, script_classes: dict[str, str] | None = None)
     count += drop(marks)
     closed = _open_panels(root, hidden)
     lost = sum(letters(each.text_content()) for each in _outermost(closed))
-    if lost > accounting.SHORTEST_LOSS and accounting.is_most(lost, letters(root.text_content()) - lost):
+    if lost > SHORTEST_LOSS and is_most(lost, letters(root.text_content()) - lost):
         for each in closed:
             _show(each)
     else:
         count += drop(closed)
-    accounting.leave_out(file, accounting.UNSHOWN, count)
+    file.note(notes.UNSHOWN, count=count)
     return root
 
 

@@ -20,9 +20,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from overnight.data.extraction import accounting, faults
-from overnight.data.extraction.entries import Entry, Job, Mail, write_entry
+from overnight.data.extraction import faults
 from overnight.data.extraction.faults import Unreadable
+from overnight.data.extraction.store import Entry, Job, Mail, write_entry
+from overnight.data.formats import notes
 from overnight.data.formats.kinds import MBOX_SEPARATOR
 from overnight.data.formats.opened import Opened
 
@@ -46,11 +47,11 @@ def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
             if isinstance(each, Mail):
                 senders[each.address, each.name] += len(text)
                 if job.senders and each.address not in job.senders and each.name not in job.senders:
-                    file.note(accounting.OTHER_SENDERS)
+                    file.note(notes.OTHER_SENDERS)
                     continue
             if text.strip():
                 texts.append(text)
-        is_on_purpose = file.findings.keys() & {accounting.OTHER_SENDERS, accounting.DISCARDED_MAIL}
+        is_on_purpose = file.findings.keys() & {notes.OTHER_SENDERS, notes.DISCARDED_MAIL}
         if not (texts or job.part or is_on_purpose):
             raise Unreadable(faults.EMPTY)
         shares = tuple((*sender, count) for sender, count in senders.items())
@@ -71,8 +72,9 @@ def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
 def _visible(text: str, file: Opened) -> str:
     visible = _INVISIBLE.sub("", text).replace("\xa0", " ")
     if len(visible) < len(text):
-        accounting.leave_out(file, accounting.SYMBOLS, count := len(_PRIVATE.findall(text)))
-        accounting.require_most(visible, count, faults.UNMAPPED)
+        count = len(_PRIVATE.findall(text))
+        file.note(notes.SYMBOLS, count=count)
+        faults.require_most(visible, count, faults.UNMAPPED)
     return visible
 
 

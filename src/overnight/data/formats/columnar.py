@@ -32,9 +32,7 @@ def read_arrow(file: Opened) -> Iterator[DocumentBatch]:
 
 def _parquet_texts(file: Opened) -> Iterator[bytes | None]:
     with _explained(file, "Parquet"):
-        source = file.decompressed()
-        on_disk = source is file.raw and isinstance(source, io.BufferedReader)
-        table = _open_parquet(source if source is file.raw else pa.BufferReader(source.read()))
+        table = _open_parquet(source := _seekable(file))
         columns = _parquet_columns(file, table)
         sizes = _row_group_sizes(table.metadata, columns)
 
@@ -47,7 +45,11 @@ def _parquet_texts(file: Opened) -> Iterator[bytes | None]:
             with Path(source.name).open("rb") as own:
                 return list(row_group(_open_parquet(own, table.metadata), number))
 
-        if file.workers and on_disk and max(sizes, default=0) <= _SMALL_ROW_GROUP:
+        if (
+            file.workers
+            and isinstance(source, io.BufferedReader)
+            and max(sizes, default=0) <= _SMALL_ROW_GROUP
+        ):
             for cells in file.workers.in_order(in_a_thread, range(len(sizes))):
                 yield from cells
         else:
@@ -75,8 +77,7 @@ def _arrow_texts(file: Opened) -> Iterator[bytes | None]:
 def columnar_rows(file: Opened, *, is_parquet: bool) -> Iterator[dict[str, Any]]:
     with _explained(file, "Parquet" if is_parquet else "Arrow"):
         if is_parquet:
-            source = file.decompressed()
-            table = _open_parquet(source if source is file.raw else pa.BufferReader(source.read()))
+            table = _open_parquet(_seekable(file))
             # Nested bytes are pictures or sound, and can be huge.
             names = [each.name for each in table.schema_arrow if ": binary" not in str(each.type)]
             batches = table.iter_batches(256, columns=names, use_threads=False)
@@ -92,6 +93,11 @@ def _open_arrow(file: Opened) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
     reader = pa.ipc.open_stream(file.decompressed())
     return reader.schema, reader
+
+
+def _seekable(file: Opened) -> Any:
+    source = file.decompressed()
+    return source if source is file.raw else pa.BufferReader(source.read())
 
 
 def _open_parquet(source: Any, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import Any
 
 from overnight.data.formats import notes, structure
@@ -76,10 +76,9 @@ def text_columns(
     sizes = [
         0 if is_metadata else text_size(cells) for is_metadata, cells in zip(metadata, values, strict=True)
     ]
+    with_prose = list(compress(names, sizes))
     if column is not None:
-        _count_other_columns(
-            file, rows, names[column], [name for name, size in zip(names, sizes, strict=True) if size]
-        )
+        _count_other_columns(file, rows, names[column], with_prose)
         return [column]
 
     strings = [index for index, holds in enumerate(holds_strings) if holds]
@@ -103,9 +102,7 @@ def text_columns(
             "Name the field of text with --text-field. In JSON, a dot reaches a nested one, as in posts.text.",
         )
     file.note(notes.ONLY_COLUMN, repr(names[column].strip()[:40]))
-    _count_other_columns(
-        file, rows, names[column], [name for name, size in zip(names, sizes, strict=True) if size]
-    )
+    _count_other_columns(file, rows, names[column], with_prose)
     return [column]
 
 

@@ -12,6 +12,7 @@ from overnight.data.conversations import Conversation, as_document
 from overnight.data.documents import PIECE_BYTES, DocumentBatch, batches_of
 from overnight.data.formats import explain_read_errors, kind_in, messengers, notes, structure
 from overnight.data.formats.columns import NoTextColumn, is_label, refuse_rejected, unread_size
+from overnight.data.formats.content import text_in, thoughts_in
 from overnight.data.formats.json_layout import SAMPLE_RECORDS, find_records
 from overnight.data.formats.json_parser import JsonParser, Parsed
 from overnight.data.formats.kinds import TABLES
@@ -20,7 +21,7 @@ from overnight.data.formats.opened import Opened, check_file_signature
 from overnight.data.formats.records import read_records
 from overnight.data.formats.rows import cut, grouped
 from overnight.data.formats.structure import Messages, Record, as_record, is_conversation, layout_of, named
-from overnight.data.formats.turns import Turn, chatgpt_turns, conversation_of, text_in, thoughts_in
+from overnight.data.formats.turns import Turn, chatgpt_turns, conversation_of
 from overnight.errors import OvernightError
 
 _NAME_THEM = "Name both columns, the user's first: --conversations --text-field QUESTION --text-field ANSWER"
@@ -278,6 +279,9 @@ def _turns(file: Opened, record: Record, columns: list[str]) -> list[Turn]:
     if structure.is_tree(record):
         return list(chatgpt_turns(file, record))
     columns, rest = columns or _chosen_columns(file, record), dict(record)
+    if len(record) == len(columns) == 2 and all(type(record.get(name)) is str for name in columns):
+        # The commonest record needs none of the rest.
+        return _side(file, "user", record[columns[0]]) + _side(file, "assistant", record[columns[1]])
     thoughts = [rest.pop(name, None) for name in columns[1:-1] if meaning_of(name) == "reasoning"]
     asked, reply = [rest.pop(name) for name in columns[:-1] if name in rest], rest.pop(columns[-1], None)
     turns = [Turn("system", text_in(file, rest.pop(name)).strip()) for name in named(rest, "system")]

@@ -10,8 +10,8 @@ from typing import Any
 
 from overnight.data.formats import notes
 from overnight.data.formats.columns import NoTextColumn, is_label, refuse_conversations, text_size
+from overnight.data.formats.content import text_of
 from overnight.data.formats.json_parser import JsonParser, Parsed
-from overnight.data.formats.json_text import text_of
 from overnight.data.formats.names import normalized
 from overnight.data.formats.opened import Opened
 

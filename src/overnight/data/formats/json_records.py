@@ -15,8 +15,8 @@ from overnight.data.formats.columns import (
     unread_size,
     wanted_names,
 )
+from overnight.data.formats.content import text_of
 from overnight.data.formats.json_layout import SAMPLE_BYTES, SAMPLE_RECORDS, find_records
-from overnight.data.formats.json_text import text_of
 from overnight.data.formats.names import normalized
 from overnight.data.formats.opened import Opened
 from overnight.errors import OvernightError

@@ -10,12 +10,13 @@ from typing import Any
 
 from overnight.data.formats import notes
 from overnight.data.formats.columns import NoTextColumn
+from overnight.data.formats.content import text_in
 from overnight.data.formats.delimited import text_lines
 from overnight.data.formats.names import normalized
 from overnight.data.formats.opened import Opened
 from overnight.data.formats.rows import cut
 from overnight.data.formats.structure import Record, lowered, named
-from overnight.data.formats.turns import Turn, text_in
+from overnight.data.formats.turns import Turn
 
 _TYPED = ("message", "text", "default", "generic", "reply", "incoming", "outgoing", "0", "19")
 # Dates and times follow the phone's locale. `[date, time] ` is iOS, and `date, time - ` Android.
@@ -139,8 +140,7 @@ def split_logs(file: Opened, logs: list[list[Turn]]) -> Iterator[list[Turn]]:
     file.note(notes.MESSENGER, repr(file.assistant))
     for log in logs:
         typed = [turn for turn in log if turn.speaker and turn.text.strip()]
-        if len(typed) < len(log):
-            file.note(notes.NOT_TYPED, count=len(log) - len(typed))
+        file.note(notes.NOT_TYPED, count=len(log) - len(typed))
         runs = groupby(typed, lambda turn: "assistant" if _is_assistant(file, turn.speaker) else "user")
         yield from cut(Turn(role, "\n".join(turn.text for turn in run)) for role, run in runs)
 

@@ -156,12 +156,30 @@ UNREADABLE_MAIL = Note(
     " name one with --encoding."
 )
 UNREADABLE_PARTS = Note("Skipped {count:,} part{s} of a few megabytes in {where}: {example}.")
+UNSHOWN = Note(
+    "Left out {count:,} character{s} of hidden text, controls and marks in {where}.", is_warning=False
+)
+MARGINS = Note(
+    "Left out {count:,} character{s} of headers, footers, comments and diagrams in {where}.", is_warning=False
+)
+SYMBOLS = Note("Left out {count:,} symbol{s} in {where} that only their font can show.", is_warning=False)
+OUTSIDE_SPINE = Note(
+    "Left out {count:,} character{s} outside the reading order of {where}, as in {example}.", is_warning=False
+)
+MISSING_PAGES = Note("{count:,} page{s} of {where}, such as {example}, could not be found in the book.")
+BESIDE_CUES = Note(
+    "Left out {count:,} character{s} of notes and other text outside the cues of {where}.", is_warning=False
+)
+DISCARDED_MAIL = Note("Left out {count:,} deleted, spam or draft message{s} in {where}.", is_warning=False)
+DISCARDED_FOLDER = Note("Left out {where}, as trash, spam or drafts. To read such mail, name it.")
+OTHER_SENDERS = Note("Left out {count:,} message{s} from other senders in {where}.", is_warning=False)
 
 
 def add(findings: Findings, note: Note, example: str = "", count: int = 1) -> None:
     """Record something for the user to be told. Of each note, the first example is kept."""
-    before, example = findings.get(note, (0, example))
-    findings[note] = before + count, example
+    if count:
+        before, example = findings.get(note, (0, example))
+        findings[note] = before + count, example
 
 
 def messages(by_file: Mapping[str, Findings]) -> Iterator[tuple[str, bool]]:

@@ -11,8 +11,6 @@ from overnight.data.formats.names import normalized
 from overnight.data.formats.opened import Opened, check_file_signature
 from overnight.errors import OvernightError
 
-_Rows = Iterator[tuple[str, Iterable[tuple[str, Any]]]]
-
 
 def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each row that is not empty: its place, and its fields by their names in lower case.
@@ -30,36 +28,29 @@ def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str
                 f"{file.name} is not a table.",
                 "Give JSON Lines, Parquet, Arrow, or a file named .csv or .tsv.",
             )
-        readers = {"json": _json, "csv": _csv}
-        rows = readers[kind](file, known) if kind in readers else _arrow(file, kind)
-        for place, cells in rows:
+        for place, cells in _rows(file, kind, known):
             fields: dict[str, Any] = {}
-            for name, value in cells:
-                if normalized(name) in fields and normalized(name):
-                    raise OvernightError(
-                        f"{place} of {file.name} has {normalized(name)!r} twice.", "Rename one."
-                    )
-                fields[normalized(name)] = value
+            for key, value in cells:
+                if (name := normalized(key)) and name in fields:
+                    raise OvernightError(f"{place} of {file.name} has {name!r} twice.", "Rename one.")
+                fields[name] = value
             if any(value is not None and str(value).strip() for value in fields.values()):
                 yield place, fields
 
 
-def _json(file: Opened, known: list[str]) -> _Rows:
-    _, records = find_records(file, known, prefer_outer=True)
-    for place, value in records:
-        if not isinstance(value, dict):
-            raise OvernightError(f"{place} of {file.name} is not a JSON object.", "Write each row as {...}.")
-        yield place, value.items()
+def _rows(file: Opened, kind: str, known: list[str]) -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
+    if kind == "json":
+        for place, value in find_records(file, known, prefer_outer=True)[1]:
+            if not isinstance(value, dict):
+                raise OvernightError(
+                    f"{place} of {file.name} is not a JSON object.", "Write each row as {...}."
+                )
+            yield place, value.items()
+    elif kind == "csv":
+        header, _, rows = delimited_rows(file, known)
+        yield from ((f"Line {line}", zip(header, row, strict=False)) for line, row in rows)
+    else:
+        from overnight.data.formats.columnar import columnar_rows
 
-
-def _csv(file: Opened, known: list[str]) -> _Rows:
-    header, _, rows = delimited_rows(file, known)
-    for line, row in rows:
-        yield f"Line {line}", zip(header, row, strict=False)
-
-
-def _arrow(file: Opened, kind: str) -> _Rows:
-    from overnight.data.formats.columnar import columnar_rows
-
-    for number, row in enumerate(columnar_rows(file, is_parquet=kind == "parquet"), 1):
-        yield f"Row {number}", row.items()
+        for number, fields in enumerate(columnar_rows(file, is_parquet=kind == "parquet"), 1):
+            yield f"Row {number}", fields.items()

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 from overnight.data.conversations import Conversation
 from overnight.data.formats import notes
-from overnight.data.formats.json_text import text_of
-from overnight.data.formats.names import meaning_of, role_of
+from overnight.data.formats.content import text_in
+from overnight.data.formats.names import role_of
 from overnight.data.formats.opened import Opened
-from overnight.data.formats.structure import lowered, named
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # ChatGPT writes U+E200, a kind and its values, each after U+E202, and U+E201. U+E203 and U+E204 enclose what is cited.
@@ -27,57 +26,6 @@ class Turn(NamedTuple):
     text: str
     learned: bool = True
     reasoning: str = ""
-
-
-def text_in(file: Opened, content: Any) -> str:
-    """Return a message's text. It may be absent, a number, a list of parts, or inside an object."""
-    if isinstance(content, str):
-        return content
-    if isinstance(content, dict):
-        if (inner := _inner(content)) is None and content and not named(lowered(content), "text"):
-            file.note(notes.OBJECT)
-            file.tally.lost += len(str(content))
-        return text_in(file, inner)
-    if isinstance(content, list):
-        return text_of([_part(part) for part in content if part is not None], file) or ""
-    if content is None or content != content:  # pandas writes an empty cell as NaN.
-        return ""
-    if isinstance(content, bool):
-        return json.dumps(content)
-    if isinstance(content, bytes):
-        return content.decode()
-    return str(content).removesuffix(".0") if isinstance(content, float) else str(content)
-
-
-def _inner(value: dict[str, Any]) -> Any:
-    fields = lowered(value)
-    return next((fields[name] for name in named(fields, "text") if fields[name] is not None), None)
-
-
-def _part(part: Any) -> Any:
-    """Give a part's text the usual key. A picture's `value` is its address, and a tool's `content` its result."""
-    if not isinstance(part, dict):
-        return str(part)
-    kind = str(lowered(part).get("type") or part.get("content_type") or "text").casefold()
-    text = _inner(part) if "text" in kind else part.get("text")
-    return {
-        "type": "text" if "text" in kind else kind,
-        "text": _inner(text) if isinstance(text, dict) else text,
-    }
-
-
-def thoughts_in(content: Any) -> tuple[Any, list[Any]]:
-    """Return a message's content without its parts of reasoning, and their texts."""
-    if not isinstance(content, list):
-        return content, []
-    said, thoughts = [], []
-    for part in content:
-        fields = lowered(part)
-        if fields.get("thought") is True or meaning_of(str(fields.get("type"))) == "reasoning":
-            thoughts.append(_inner(fields) or fields.get("thinking") or fields.get("reasoning"))
-        else:
-            said.append(part)
-    return said, thoughts
 
 
 def conversation_of(file: Opened, place: str, turns: Iterable[Turn]) -> Conversation | None:

@@ -1,23 +1,27 @@
-"""Whole remote files: fetched in the background, checked, and kept, so that none is fetched twice."""
+"""Remote files, whole or their first parts: fetched, checked, and kept, so that nothing is fetched twice."""
 
 import io
+import math
 import re
 import threading
 from concurrent.futures import CancelledError
 from pathlib import Path
+from typing import Any
 
 from overnight import files
 from overnight.data.disk import locked, require_space, writing
+from overnight.data.formats.kinds import PAGES, suffix_of
+from overnight.data.formats.opened import check_file_signature
 from overnight.data.sources import hub
 from overnight.data.sources.answers import answer_path, short_hash
-from overnight.data.sources.gutenberg import unwrap
-from overnight.data.sources.ranges import BLOCK_BYTES, RangeReader, refuse_web_page
+from overnight.data.sources.catalogue import without_gutenberg_wrapper
 from overnight.data.sources.source import SourceFile
 from overnight.data.sources.web import request, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter, Task
 
 _AT_A_TIME = 4
+_BLOCK_BYTES = 1 << 18
 
 
 class Downloads:
@@ -46,13 +50,77 @@ class Downloads:
 
     def open(self, file: SourceFile, *, in_part: bool) -> io.IOBase:
         # A small file takes no longer whole, and can then be checked.
-        if in_part and file.size > 4 * BLOCK_BYTES and not _place(file).exists():
-            return RangeReader(file, _blocks(_place(file)), self._reporter)
+        if in_part and file.size > 4 * _BLOCK_BYTES and not _place(file).exists():
+            return _RangeReader(file, _blocks(_place(file)), self._reporter)
         return self.fetch(file).open("rb")
 
     def close(self) -> None:
         for download in self._started.values():
             download.cancelled = True
+
+
+class _RangeReader(io.RawIOBase):
+    """A remote file that fetches the blocks that are read, and keeps them in `folder`.
+
+    Preparing goes over the start of the text several times. fsspec reads ranges too, but over HTTP it needs
+    aiohttp, and would go around `with_retries` and the check for a login page.
+    """
+
+    def __init__(self, file: SourceFile, folder: Path, reporter: Reporter) -> None:
+        self._file, self._folder, self._reporter = file, folder, reporter
+        self._position = self._fetched_blocks = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, end = self._position, min(self._position + len(buffer), self._file.size)
+        for number in range(start // _BLOCK_BYTES, math.ceil(end / _BLOCK_BYTES) if end > start else 0):
+            if not (self._folder / str(number)).exists():
+                self._fetch(number, math.ceil(end / _BLOCK_BYTES))
+            with (self._folder / str(number)).open("rb") as block:
+                block.seek(self._position - number * _BLOCK_BYTES)
+                self._position += block.readinto(memoryview(buffer)[self._position - start : end - start])
+        return self._position - start
+
+    def _fetch(self, first: int, stop: int) -> None:
+        # Each request costs a round trip, so a reader that has come far is served further ahead.
+        stop = max(stop, first + min(self._fetched_blocks // 4, 32))
+        stop = next(
+            (number for number in range(first + 1, stop) if (self._folder / str(number)).exists()), stop
+        )
+        self._fetched_blocks += stop - first
+        start, end = first * _BLOCK_BYTES, min(stop * _BLOCK_BYTES, self._file.size)
+        data = with_retries(self._file.name, lambda: self._request(start, end), self._reporter)
+        for number, offset in enumerate(range(0, len(data), _BLOCK_BYTES), first):
+            with writing(self._folder / str(number)), files.publishing(self._folder / str(number)) as draft:
+                draft.write_bytes(data[offset : offset + _BLOCK_BYTES])
+
+    def _request(self, start: int, end: int) -> bytearray:
+        with request(self._file, f"{start}-{end - 1}") as response:
+            # A server that ignores the range sends the file from its start.
+            skipped, data = 0 if response.status_code == 206 else start, bytearray()
+            for chunk in response.iter_bytes():
+                data += chunk[skipped:]
+                skipped = max(0, skipped - len(chunk))
+                if len(data) >= end - start:
+                    break
+        if not start:
+            _refuse_web_page(self._file, bytes(data[:512]))
+        if len(data) < end - start:
+            raise EOFError("the server sent too little")
+        return data[: end - start]
+
+
+def _refuse_web_page(file: SourceFile, start: bytes) -> None:
+    check_file_signature(file.name, start, may_be_markup=suffix_of(file.name) in (*PAGES, "xml"))
 
 
 class _Download(threading.Thread):
@@ -119,9 +187,9 @@ class _Download(threading.Thread):
         file = self._file
         try:
             with arrived.open("rb") as start:
-                refuse_web_page(file, start.read(512))
+                _refuse_web_page(file, start.read(512))
             if file.title:
-                arrived.write_bytes(unwrap(arrived.read_bytes(), file.title, file.name))
+                arrived.write_bytes(without_gutenberg_wrapper(arrived.read_bytes(), file.title, file.name))
             elif (file.size and arrived.stat().st_size != file.size) or (
                 file.sha256 and files.file_sha256(arrived) != file.sha256
             ):

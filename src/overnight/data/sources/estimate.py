@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from overnight.config import DataSettings
-from overnight.data.extraction.entries import Job, read_entry
+from overnight.data.extraction.store import Job, read_entry
 from overnight.data.formats import read_file
 from overnight.data.formats.kinds import TABLES, is_compressed, kind_of
 from overnight.data.parallel import allowed_cores
@@ -23,22 +23,25 @@ def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
     """Estimate the size. It is exact for a few megabytes of local text, whatever their format."""
     here = [source for source in sources if source.text_bytes is None]
     elsewhere = sum(source.text_bytes or 0 for source in sources)
+    local = [file for source in here for file in source.files]
+    # Conversations are slow to read, and a large table of them is sampled again below.
+    tables = sum(file.size for file in local if kind_of(file.name) in TABLES)
+    enough = 0 if settings.conversations and tables > _SAMPLE_BYTES else _SAMPLE_BYTES
     size = documents = 0
     with Reading(here, settings, Reporter()) as reading:
         for batch in reading.everything():
             size, documents = size + batch.size, documents + len(batch.texts) * batch.ends
-            if size > _SAMPLE_BYTES:
+            if size > enough:
                 break
         else:
             reading.refuse_mostly_skipped()
-        local = [file for source in here for file in source.files]
-        extracted = _sampled(reading.extraction, local)[0] if size > _SAMPLE_BYTES else 0
+        extracted = _sampled(reading.extraction, local)[0] if size > enough else 0
     if not size and not elsewhere:
         raise OvernightError(
             f"There is no text in {', '.join(settings.sources)}.", "Give a file that is not empty."
         )
     total = elsewhere + size
-    if size > _SAMPLE_BYTES:
+    if size > enough:
         others = [file for file in local if not is_extracted(file, settings)]
         total = elsewhere + max(size, int(extracted) + _extrapolated(others, settings))
     if settings.max_bytes:

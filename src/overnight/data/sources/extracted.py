@@ -8,10 +8,10 @@ from overnight import files
 from overnight.config import DataSettings
 from overnight.data import extraction
 from overnight.data.documents import DocumentBatch, batches_of
-from overnight.data.extraction import accounting, mail_flags, store
-from overnight.data.extraction.entries import Job
+from overnight.data.extraction import mail_flags, store
 from overnight.data.extraction.faults import Reason, Unreadable
 from overnight.data.extraction.pool import Pool, jobs_for
+from overnight.data.extraction.store import Job
 from overnight.data.formats import notes
 from overnight.data.formats.kinds import EXTRACTORS, MAIL, is_binary_document, suffix_of
 from overnight.data.parallel import allowed_cores
@@ -137,7 +137,7 @@ class Extraction:
         kind = f".{suffix if suffix in EXTRACTORS[file.extractor].suffixes.split() else file.extractor}"
         self.pool.expect(jobs := self.jobs(file))
         if not jobs:
-            notes.add(findings, accounting.DISCARDED_FOLDER)
+            notes.add(findings, notes.DISCARDED_FOLDER)
         faults = []
         senders: list[tuple[str, str, int]] = []
         for job in jobs:

@@ -264,4 +264,6 @@ def _compiled(source: str) -> Any:
     )
     environment.filters["tojson"] = tojson
     environment.globals["raise_exception"] = raise_exception
-    return environment.from_string(source)
+    template = environment.from_string(source)
+    template.globals = dict(template.globals)  # Each rendering copies them, which is slow for a ChainMap.
+    return template
