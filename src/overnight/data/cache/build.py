@@ -24,6 +24,7 @@ from overnight.data.cache import (
     text_version,
 )
 from overnight.data.cache.conversations import ConversationEncoder, split_by_prompt
+from overnight.data.cache.deadline import Pace
 from overnight.data.cache.dedup import KnownText, UniqueReading
 from overnight.data.cache.document_types import document_type
 from overnight.data.cache.passages import Excluded
@@ -117,6 +118,7 @@ class _Build:
         # A streamed source gives its validation text from this much of its start.
         self.head_bytes = max(HEAD_BYTES, 2 * size if isinstance(size, int) and not self.official else 0)
         self.overlap = self.stages_begun = 0
+        self.pace = Pace(self.corpus, request.capacity)
 
     def run(self) -> Path:
         if not (self.work / SURVEY).exists():
@@ -248,11 +250,13 @@ class _Build:
         reading, index = self.reading, DuplicateIndex(self.settings, self.corpus.text_bytes)
         streamed = reading.whole_stages < len(reading.stages)
         with self.reporter.task("Reading", None if streamed else self.corpus.text_bytes, "bytes") as task:
+            self.pace.start_pass()
             for batch in reading.survey():
                 index.add(batch)
                 if sample:
                     sample.add(self.type.prose(batch))
                 task.advance(batch.size)
+                self.pace.read(batch.size)
             reading.report()
             if duplicates := index.duplicates():
                 self.reporter.info(f"{duplicates:,} of {index.documents:,} documents are exact duplicates.")
@@ -363,11 +367,14 @@ class _Build:
         for reference in spool.saved():
             task.advance(reference[2])
             yield reference
+        self.pace.start_pass()
         for number in range(spool.stages, len(stages)):
             self.stages_begun = number + 1
             self._fetch_ahead(number, spool)
             for encoded in self.reading.workers.in_order(encode, self.reading.stage(number)):
                 task.advance(sum(encoded.sizes))
+                if number < self.reading.whole_stages:
+                    self.pace.encoded(sum(encoded.sizes))
                 self.overlap += encoded.sizes.count(0) * encoded.ends
                 yield from spool.add(encoded)
             if number + 1 < len(stages):

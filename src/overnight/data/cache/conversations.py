@@ -1,6 +1,7 @@
 """What differs in a cache of conversations: the validation split is by prompt, and tokens carry flags."""
 
 import math
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -30,10 +31,11 @@ def split_by_prompt(
 ) -> ValidationSplit:
     """Hold out the prompts with the lowest hashes, each with all of its conversations."""
     groups: dict[int, tuple[int, int]] = {}  # By prompt, the conversations and their bytes.
-    for batch in read():
-        for text in batch.texts:
-            count, size = groups.get(prompt := prompt_digest(from_document(text)), (0, 0))
-            groups[prompt] = count + 1, size + len(text)
+    prompts = array("Q")
+    for text in (text for batch in read() for text in batch.texts):
+        prompts.append(prompt := prompt_digest(from_document(text)))
+        count, size = groups.get(prompt, (0, 0))
+        groups[prompt] = count + 1, size + len(text)
     conversations, total = map(sum, zip(*groups.values(), strict=True))
     requested = requested_bytes(settings, total)
     if requested is not None and requested >= total:
@@ -46,12 +48,8 @@ def split_by_prompt(
             room -= cost
     if not chosen and len(groups) >= (2 if requested else _FEWEST_TO_SPLIT):
         chosen.add(min(groups, key=lambda prompt: (groups[prompt][0], prompt)))
-    held = sorted(
-        (prompt, text)
-        for batch in read()
-        for text in batch.texts
-        if (prompt := prompt_digest(from_document(text))) in chosen
-    )
+    texts = (text for batch in read() for text in batch.texts)
+    held = sorted(pair for pair in zip(prompts, texts, strict=True) if pair[0] in chosen)
     if held and not requested:
         reporter.info(
             f"{len(held):,} of {conversations:,} conversations are held out for validation, and so never learned."

@@ -29,6 +29,7 @@ from overnight.data.cache.build import (
     build,
     origins,
 )
+from overnight.data.cache.deadline import OutOfTime
 from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.document_types import document_type
 from overnight.data.cache.validation import requested_bytes
@@ -277,8 +278,8 @@ def _work_folder(stem: Path, identity: str) -> Iterator[Path]:
         mark.touch()
     try:
         yield work
-    except BaseException:
-        if not (work / SURVEY).exists():
+    except BaseException as error:
+        if isinstance(error, OutOfTime) or not (work / SURVEY).exists():
             shutil.rmtree(work)
         raise
     shutil.rmtree(work)
