@@ -7,6 +7,7 @@ import shlex
 import shutil
 import struct
 import sys
+import threading
 import time
 
 import pytest
@@ -74,6 +75,7 @@ def values(items):
 
 def test_both_loggers_go_on_with_their_curves_from_an_earlier_checkpoint(corpus, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", KEY)
+    monkeypatch.setattr(sys, "argv", ["overnight", "train", f"https://me:{KEY}@127.0.0.1:9/text.txt"])
     out, flags = tmp_path / "run", tiny_flags(training__checkpoint_every=8)
     command("train", corpus, "--steps", 12, "--out", out, "--log", "TensorBoard", "--log", "wandb", *flags)
     first = metrics(out)
@@ -101,10 +103,12 @@ def test_both_loggers_go_on_with_their_curves_from_an_earlier_checkpoint(corpus,
     assert not [path for path in out.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
-def test_the_older_setting_keeps_its_tags_and_an_extension_only_appends(run, monkeypatch):
+def test_a_finished_run_is_logged_and_an_extension_only_appends(run, monkeypatch):
     assert not (run.path / "tensorboard").exists()
-    overnight.resume(run.path, settings={"training.tensorboard": "true"})
-    assert set(events(run.path).Tags()["scalars"]) == metrics(run.path)[-1].keys() - {"step", "sample"}
+    overnight.resume(run.path, log="tensorboard")
+    tags = events(run.path).Tags()["scalars"]
+    assert len(tags) == len(metrics(run.path)[-1].keys() - {"step", "sample"})
+    assert {tag.partition("/")[0] for tag in tags} == {"train", "val", "perf"}
     (path,) = run.path.glob("tensorboard/events.*")
     before = path.read_bytes()
     path.write_bytes(before + b"half a record")
@@ -115,22 +119,22 @@ def test_the_older_setting_keeps_its_tags_and_an_extension_only_appends(run, mon
     logger = TensorBoard(run, time.time(), Recorder())
     assert [logger.advance(), logger.advance()] == [True, False]
     assert len(encoded) == 1 and path.read_bytes().startswith(before)
-    assert [event.step for event in events(run.path).Scalars("loss")] == list(range(1, 152))
+    assert [event.step for event in events(run.path).Scalars("train/loss")] == list(range(1, 152))
 
 
-@pytest.mark.parametrize(
-    ("fault", "patience", "words"),
-    [
-        ("raise RuntimeError('broken')", 60, "RuntimeError: broken"),
-        ("import time; time.sleep(600)", 0.1, "caught up"),
-    ],
-)
-def test_a_logger_that_fails_or_hangs_costs_one_warning(run, tmp_path, monkeypatch, fault, patience, words):
-    (tmp_path / "tensorboard.py").write_text(fault)
+@pytest.mark.parametrize(("hangs", "words"), [(False, "RuntimeError: broken"), (True, "caught up")])
+def test_a_logger_that_fails_or_hangs_costs_one_warning(run, monkeypatch, hangs, words):
+    released = threading.Event()
+
+    def advance(_):
+        released.wait(600 if hangs else 0)
+        raise RuntimeError("broken")
+
     with monkeypatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-        patch.setattr(loggers, "_SECONDS_TO_FINISH", patience)
+        patch.setattr(TensorBoard, "advance", advance)
+        patch.setattr(loggers, "_SECONDS_TO_FINISH", 0.1 if hangs else 60)
         result = overnight.resume(run.path, steps=153, log="tensorboard", reporter=(said := Recorder()))
+    released.set()
     (warning,) = [warning for warning in said.warnings if "logger" in warning]
     assert result.steps == 153 and words in warning
     command(*shlex.split(re.search(": overnight (.*)", warning)[1]))

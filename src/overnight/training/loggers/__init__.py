@@ -1,18 +1,15 @@
 """Loggers copy `metrics.jsonl` to TensorBoard and to Weights & Biases.
 
-Each follows that file from a process of its own (`__main__.py`), so training neither calls one nor waits for one.
+Each has a thread of its own, so training neither calls one nor waits for one. They read the file, and not the
+loop's rows, because a new log, a resumed one and a finished run's are then one case.
 """
 
-import json
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from overnight.config import Settings
-from overnight.errors import shell_command
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.training.loggers.logger import Logger
@@ -21,7 +18,7 @@ from overnight.training.loggers.wandb import WeightsAndBiases
 
 LOGGERS: dict[str, type[Logger]] = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}
 
-_SECONDS_TO_FINISH = 60.0
+_POLL_SECONDS, _SECONDS_TO_FINISH = 1.0, 60.0
 
 
 def check_loggers(settings: Settings) -> None:
@@ -35,53 +32,54 @@ def following(run: Run, seconds: float, reporter: Reporter) -> Iterator[None]:
     """Have the run's loggers follow it during this block, and catch up at its end. Its clock reads `seconds`."""
     with ExitStack() as started:
         for name in run.settings.training.loggers:
-            try:
-                started.callback(_Follower(name, run, time.time() - seconds, reporter).finish)
-            except OSError as error:
-                reporter.warn(f"The {name} logger could not start: {error}")
+            started.callback(_LoggerThread(name, run, time.time() - seconds, reporter).finish)
         yield
 
 
-class _Follower:
+class _LoggerThread:
     def __init__(self, name: str, run: Run, origin: float, reporter: Reporter) -> None:
         self._name, self._run, self._reporter = name, run, reporter
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, name, run.path.absolute(), str(origin)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,  # Ctrl-C is for training, whose last steps must still be logged.
-        )
-        self._failure = ""
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
+        self._command = run.command("resume", "--log", ",".join(run.settings.training.loggers))
+        self._ended, self._abandoned = threading.Event(), False
+        self._thread = threading.Thread(target=self._follow, args=(origin,), daemon=True)
+        self._thread.start()
 
-    def _listen(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as lines:
-            for level, message in map(json.loads, lines):
-                if level == "failed":
-                    self._failure = message
-                else:
-                    getattr(self._reporter, level)(message)
-        if status := self._process.wait():
-            names = ",".join(self._run.settings.training.loggers)
-            command = shell_command("overnight", "resume", str(self._run.path), "--log", names)
+    def _follow(self, origin: float) -> None:
+        try:
+            (self._run.path / self._name).mkdir(exist_ok=True)
+            logger, warned = LOGGERS[self._name](self._run, origin, self._reporter), False
+            while not self._ended.wait(_POLL_SECONDS):
+                try:
+                    self._catch_up(logger)
+                except OSError as error:  # A full disk may have room again later.
+                    if not warned:
+                        self._reporter.warn(
+                            f"The {self._name} logger cannot write, and will keep trying: {error}"
+                        )
+                    warned = True
+            self._catch_up(logger)
+            logger.close()
+        except Exception as error:  # No fault of a logger's library may end a run.
+            self._abandon(f"{type(error).__name__}: {error}")
+
+    def _catch_up(self, logger: Logger) -> None:
+        while not self._abandoned and logger.advance():
+            pass
+
+    def _abandon(self, cause: str) -> None:
+        if not self._abandoned:
+            self._abandoned = True
+            LOGGERS[self._name].abandon()
             self._reporter.warn(
-                f"The {self._name} logger stopped: {self._failure or f'its exit status is {status}'}\n"
-                f"Training is unharmed. Once that has ended, log what is missing: {command}"
+                f"The {self._name} logger stopped: {cause}\n"
+                f"Training is unharmed. Once that has ended, log what is missing: {self._command}"
             )
 
     def finish(self) -> None:
-        assert self._process.stdin
+        self._ended.set()
         try:
-            with suppress(OSError), self._process.stdin as pipe:
-                pipe.write(b"\n")
             with self._reporter.task(f"Finishing the {self._name} log"):
-                self._process.wait(_SECONDS_TO_FINISH)
-        except subprocess.TimeoutExpired:
-            self._failure = f"it had not caught up {_SECONDS_TO_FINISH:g} s after training ended."
+                self._thread.join(_SECONDS_TO_FINISH)
         finally:
-            self._process.kill()
-            self._listener.join()
+            if self._thread.is_alive():
+                self._abandon("it had not caught up when the run ended.")

@@ -1,4 +1,4 @@
-"""This is what every logger does, and the names under which it logs."""
+"""What every logger does, and the names under which it logs."""
 
 import json
 from abc import ABC, abstractmethod
@@ -35,7 +35,7 @@ class Logger(ABC):
     @staticmethod
     @abstractmethod
     def check() -> None:
-        """Raise OvernightError if this machine cannot log. This makes no request to any server."""
+        """Raise OvernightError if this machine cannot log. No server is asked."""
 
     @abstractmethod
     def __init__(self, run: Run, origin: float, reporter: Reporter) -> None:
@@ -48,6 +48,10 @@ class Logger(ABC):
     def close(self) -> None:  # noqa: B027 (not every logger holds something)
         """End the log."""
 
+    @staticmethod  # noqa: B027
+    def abandon() -> None:
+        """See to it that a logger that failed or hangs does not keep the process from exiting."""
+
 
 def rows_of(lines: Iterable[bytes]) -> Iterator[Row]:
     """Parse lines of `metrics.jsonl`. Training and the report warn of damaged ones."""
@@ -58,18 +62,10 @@ def rows_of(lines: Iterable[bytes]) -> Iterator[Row]:
                 yield row
 
 
-def figures(row: Row) -> Row:
-    """Return what is to be logged of a row, under the names of `metrics.jsonl`."""
-    return {
-        key: value
-        for key, value in row.items()
-        if key not in ("step", "resumed") and isinstance(value, int | float | str)
-    }
-
-
 def grouped(row: Row) -> Row:
-    """Return the same under grouped names. A key that the table lacks joins a group by its prefix."""
+    """Return a row's figures under grouped names. A key that the table lacks joins a group by its prefix."""
     return {
         _GROUPED_NAMES.get(key) or (f"val/{key[6:]}" if key.startswith("valid_") else f"train/{key}"): value
-        for key, value in figures(row).items()
+        for key, value in row.items()
+        if key not in ("step", "resumed") and isinstance(value, int | float | str)
     }

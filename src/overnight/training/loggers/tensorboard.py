@@ -13,15 +13,13 @@ from overnight.errors import OvernightError, import_extra
 from overnight.reporter import Reporter
 from overnight.run import Run, read_record, record_json
 from overnight.tail import Tail
-from overnight.training.loggers.logger import BATCH_BYTES, Logger, Row, figures, grouped, rows_of
+from overnight.training.loggers.logger import BATCH_BYTES, Logger, Row, grouped, rows_of
 
 
 @dataclass(frozen=True)
 class _Written:
-    """The first `size` bytes of the events hold `metrics.jsonl` up to `offset`, under these tags."""
+    """The first `size` bytes of the events hold `metrics.jsonl` up to `offset`."""
 
-    plain_tags: bool
-    grouped_tags: bool
     origin: float
     stamp: float = 0.0
     size: int = 0
@@ -30,7 +28,7 @@ class _Written:
 
 
 class TensorBoard(Logger):
-    """It takes only the encoding from the library, whose writer's thread dies of a full disk."""
+    """Only the encoding comes from the library, whose writer's thread dies of a full disk."""
 
     @staticmethod
     def check() -> None:
@@ -39,14 +37,11 @@ class TensorBoard(Logger):
     def __init__(self, run: Run, origin: float, reporter: Reporter) -> None:
         self._event, self._writer = _library()
         self._metrics_path, self._folder = run.metrics_path, run.path / "tensorboard"
-        self._record_path = self._folder / "written.json"
-        training = run.settings.training
-        self._nothing = _Written(training.tensorboard, "tensorboard" in (training.log or []), origin)
-        self._written = self._nothing
+        self._record_path = self._folder / "position.json"
+        self._written = self._nothing = _Written(origin)
         with suppress(OSError, OvernightError):  # Without a sound record, the events are made anew.
             old = read_record(self._record_path, _Written)
-            same_tags = (old.plain_tags, old.grouped_tags) == dataclasses.astuple(self._nothing)[:2]
-            if same_tags and self._events_path(old).stat().st_size >= old.size:
+            if self._events_path(old).stat().st_size >= old.size:
                 self._written = old
 
     def advance(self) -> bool:
@@ -83,8 +78,7 @@ class TensorBoard(Logger):
     def _event_of(self, row: Row, written: _Written) -> Any:
         # So TensorBoard's relative time is the run's clock, without the pauses.
         event = self._event(step=row["step"], wall_time=written.origin + row["seconds"])
-        tagged = (figures(row) if written.plain_tags else {}) | (grouped(row) if written.grouped_tags else {})
-        for tag, value in tagged.items():
+        for tag, value in grouped(row).items():
             if isinstance(value, str):
                 text = event.summary.value.add(tag=tag)
                 text.metadata.plugin_data.plugin_name = "text"

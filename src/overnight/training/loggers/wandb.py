@@ -1,10 +1,14 @@
 """A run folder is one run of Weights & Biases, however often and wherever it is resumed."""
 
+import atexit
 import dataclasses
 import os
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+import psutil
 
 from overnight import files
 from overnight.config import Settings
@@ -38,7 +42,7 @@ class _Sent:
 
 
 class WeightsAndBiases(Logger):
-    """Its history can only grow, so a step that is trained again keeps the figures that it had first."""
+    """W&B's history can only grow, so a step that is trained again keeps the figures that it had first."""
 
     @staticmethod
     def check() -> None:
@@ -60,10 +64,13 @@ class WeightsAndBiases(Logger):
             name=user.run_name or run.path.name,
             dir=os.environ.get("WANDB_DIR") or run.path,
             resume="allow",
+            reinit="create_new",  # A program that calls us may have a run of its own.
             config=run.settings.model_dump(mode="json", exclude_none=True, exclude={"slurm", "ssh", "vast"}),
-            # The code, console and repository would be this process's. Links cannot be fetched from a host.
+            # The console and the command line may hold credentials. Links cannot be fetched from a host.
             settings=wandb.Settings(
                 console="off",
+                silent=True,
+                x_disable_meta=True,
                 disable_git=True,
                 save_code=False,
                 x_save_requirements=False,
@@ -97,9 +104,22 @@ class WeightsAndBiases(Logger):
             self._client.summary.update({key: value for key, value in final.items() if value is not None})
         self._client.finish()
 
+    @staticmethod
+    def abandon() -> None:
+        atexit.register(
+            _end_service
+        )  # It runs before W&B's own hook, which would wait for the service forever.
+
     def _record(self, sent: _Sent) -> None:
         self._sent = sent
         files.write_text(self._record_path, record_json(sent))
+
+
+def _end_service() -> None:
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.name().startswith("wandb-core"):
+                child.kill()
 
 
 def api_key() -> str | None:
