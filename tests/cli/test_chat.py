@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 import overnight
 from overnight.cli import app
-from overnight.cli.chat import _converse
+from overnight.cli.model import _converse
 
 
 def chat(*arguments, **options):

@@ -1,27 +1,18 @@
 """`doctor`."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from overnight.config import flatten, load_settings
+from overnight.api.options import command
+from overnight.config import SETTINGS, Use, load_settings
+from overnight.config.requests import DoctorRequest
 from overnight.diagnosis.checks import run_checks
 from overnight.diagnosis.results import DoctorResult
 from overnight.errors import OvernightError
-from overnight.reporter import Reporter
-
-_SETTINGS = ("training.device", "training.precision", "training.compile")
 
 
-def doctor(
-    *, quick: bool = False, settings: Mapping[str, Any] | None = None, reporter: Reporter | None = None
-) -> DoctorResult:
-    """Check that this machine trains correctly, and time a step. `quick` times nothing, and compiles only if asked to.
-
-    A failed check raises nothing: see the result's `can_train` and `checks`.
-    """
-    given = dict(flatten(settings or {}))
-    asked = load_settings(None, given)
-    for key in given:
-        if key not in _SETTINGS:
-            raise OvernightError(f"`doctor` has no use for {key}.", f"It takes {', '.join(_SETTINGS)}.")
-    return run_checks(asked.training, quick, reporter or Reporter())
+@command(DoctorRequest)
+def doctor(request: DoctorRequest) -> DoctorResult:
+    """A failed check raises nothing: see the result's `can_train` and `checks`."""
+    asked = load_settings(None, request.overrides)
+    if unused := request.unused(Use.DEVICE):
+        used = [key for key, each in SETTINGS.items() if each.use & Use.DEVICE]
+        raise OvernightError(f"`doctor` has no use for {unused[0]}.", f"It takes {', '.join(used)}.")
+    return run_checks(asked.training, request.quick, request.reporter)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from overnight.api.options import Sources, listed
+from overnight.api.options import command, listed
 from overnight.config import DataSettings
+from overnight.config.requests import EvalRequest
 from overnight.data.cache import TokenCache, is_cache
 from overnight.data.formats.kinds import kind_of
 from overnight.data.sources.corpus import encoding_name
@@ -75,30 +76,21 @@ class _ModelScores:
     correct: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
 
 
-def evaluate(
-    models: Sources,
-    *,
-    tasks: str | Sequence[str] = (),
-    texts: Sources = (),
-    limit: int | None = None,
-    max_tokens: int | None = None,
-    encoding: str | None = None,
-    text_field: str | list[str] | None = None,
-    lines: bool = False,
-    reporter: Reporter | None = None,
-) -> EvalResult:
-    """Score each model on each task (NAME or NAME=FILE) and text, or else on the runs' validation text."""
-    reporter = reporter or Reporter()
-    names, specs = listed(models), listed(tasks)
-    sources = [each for text in listed(texts) for each in unfolded(DataSettings(sources=[text])).sources]
-    _check_options(names, specs, sources, limit, encoding, text_field, lines)
+@command(EvalRequest)
+def evaluate(request: EvalRequest) -> EvalResult:
+    reporter, limit, max_tokens = request.reporter, request.limit, request.max_tokens
+    names, specs = listed(request.models), listed(request.tasks)
+    sources = [
+        each for text in listed(request.texts) for each in unfolded(DataSettings(sources=[text])).sources
+    ]
+    _check_options(request, specs, sources)
     all_scores = [_ModelScores(name, run_named(name)) for name in names]
     for scores in all_scores:  # A mistake in the last is refused before the first is scored.
         _check_model(scores)
     reading = DataSettings(
-        encoding=encoding_name(encoding or "utf-8"),
-        text_field=text_field,
-        lines=lines,
+        encoding=encoding_name(request.encoding or "utf-8"),
+        text_field=request.text_field,
+        lines=request.lines,
         keep_markup=any(scores.run and scores.run.settings.data.keep_markup for scores in all_scores),
     )
     benchmarks = [load_benchmark(spec, limit, reading.encoding, reporter) for spec in specs]
@@ -125,30 +117,22 @@ def evaluate(
     return EvalResult(results, comparisons, [reply for scores in all_scores for reply in scores.replies])
 
 
-def _check_options(
-    models: list[str],
-    tasks: list[str],
-    texts: list[str],
-    limit: int | None,
-    encoding: str | None,
-    text_field: str | list[str] | None,
-    lines: bool,
-) -> None:
-    if not models:
+def _check_options(request: EvalRequest, tasks: list[str], texts: list[str]) -> None:
+    if not listed(request.models):
         raise OvernightError(
             "No model was given.", "Name a run folder, a `transformers` folder or a Hub model."
         )
-    if limit is not None and not 0 < limit < 2**63:
+    if request.limit is not None and not 0 < request.limit < 2**63:
         raise OvernightError("--limit is out of range.", "It must be 1 or more.")
     reads_text = not all(is_cache(Path(name).expanduser()) for name in texts)
-    if text_field and not reads_text:
+    if request.text_field and not reads_text:
         raise OvernightError(
             "--text-field names a column of a --text file, and none was given.", "Leave it out."
         )
-    if lines and not reads_text:
+    if request.lines and not reads_text:
         raise OvernightError("--lines is for a --text file, and none was given.", "Leave it out.")
     task_kinds = {kind_of(task.partition("=")[2].strip()) for task in tasks if "=" in task}
-    if encoding and not (reads_text or task_kinds - {"parquet", "arrow"}):
+    if request.encoding and not (reads_text or task_kinds - {"parquet", "arrow"}):
         raise OvernightError(
             "--encoding is for text, JSON and CSV files of your own, and none was given.", "Leave it out."
         )

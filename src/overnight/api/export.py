@@ -5,6 +5,8 @@ from pathlib import Path
 
 import torch
 
+from overnight.api.options import command
+from overnight.config.requests import ExportRequest
 from overnight.errors import OvernightError, suggest
 from overnight.export import destination, runners
 from overnight.export.card import model_card
@@ -34,27 +36,16 @@ class ExportResult:
     """These shell commands run a GGUF file, each under its program's name."""
 
 
-def export_model(
-    model: str | Path,
-    *,
-    hf: str | Path | None = None,
-    gguf: str | Path | None = None,
-    dtype: str | None = None,
-    adapter: bool = False,
-    overwrite: bool = False,
-    reporter: Reporter | None = None,
-) -> ExportResult:
-    """Write a model as a `transformers` folder, `hf`, or as a `gguf` file whose `dtype` is f32, f16, bf16 or q8_0.
-
-    LoRA is merged into the weights, unless the `adapter` alone is asked for.
-    """
-    reporter = reporter or Reporter()
+@command(ExportRequest)
+def export_model(request: ExportRequest) -> ExportResult:
+    """LoRA is merged into the weights, unless the `adapter` alone is asked for."""
+    model, hf, gguf, reporter = request.model, request.hf, request.gguf, request.reporter
     target = hf or gguf
     if not target or (hf and gguf):
         raise OvernightError("An export needs one format.", "Give either --hf DIR or --gguf FILE.")
-    if hf and dtype is not None:
+    if hf and request.dtype is not None:
         raise OvernightError("--dtype is for --gguf: a `transformers` folder is in fp32.", "Leave it out.")
-    if gguf and adapter:
+    if gguf and request.adapter:
         raise OvernightError("--adapter is for --hf: a GGUF file holds the whole model.", "Leave it out.")
     path = Path(target).expanduser().resolve()
     require_utf8(path)
@@ -64,8 +55,10 @@ def export_model(
         reporter.warn(f"{model} has not spent its budget: this exports the weights that {weights}.")
     with reporter.task("Exporting"):
         if gguf:
-            return _export_gguf(model, path, (dtype or "f16").strip().lower(), overwrite, reporter)
-        return _export_folder(model, run, path, adapter, overwrite, reporter)
+            return _export_gguf(
+                model, path, (request.dtype or "f16").strip().lower(), request.overwrite, reporter
+            )
+        return _export_folder(model, run, path, request.adapter, request.overwrite, reporter)
 
 
 def _export_gguf(

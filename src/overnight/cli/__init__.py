@@ -1,32 +1,49 @@
-"""Parse, call, print. Commands import the rest of the package when they run, so that `--help` is quick."""
+"""Parse, call, print. A command's module is imported when it runs, so that `--help` is quick."""
 
 import atexit
 import os
 import sys
 import time
+from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
-from overnight.cli.analyze import analyze
-from overnight.cli.chat import chat
-from overnight.cli.doctor import doctor
-from overnight.cli.elsewhere import fetch, status, stop
-from overnight.cli.eval import eval
-from overnight.cli.export import export
-from overnight.cli.inspect import inspect
-from overnight.cli.plan import plan
-from overnight.cli.prepare import prepare
-from overnight.cli.report import report
-from overnight.cli.resume import resume
-from overnight.cli.sample import sample
-from overnight.cli.serve import serve
+from overnight.cli.options import typer_command
 from overnight.cli.streams import guard_streams
-from overnight.cli.sweep import sweep
-from overnight.cli.train import train
+from overnight.config import requests
+from overnight.config.options import option
 from overnight.errors import JobFailed, OvernightError
 from overnight.launch import STARTED_VARIABLE, skip_needless_collections
 from overnight.training.ranks import under_torchrun
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PrepareOrList(requests.PrepareRequest):
+    __doc__ = requests.PrepareRequest.__doc__
+    list: bool = option("--list", "List the catalogue of named sources.", False)
+
+
+# Each command's request, and the module of `cli` that runs it and prints its result.
+COMMANDS: dict[str, tuple[type[requests.Request], str]] = {
+    "train": (requests.TrainRequest, "training"),
+    "resume": (requests.ResumeRequest, "training"),
+    "sweep": (requests.SweepRequest, "training"),
+    "plan": (requests.PlanRequest, "plan"),
+    "doctor": (requests.DoctorRequest, "machines"),
+    "prepare": (_PrepareOrList, "data"),
+    "inspect": (requests.InspectRequest, "data"),
+    "sample": (requests.SampleRequest, "model"),
+    "chat": (requests.ChatRequest, "model"),
+    "serve": (requests.ServeRequest, "model"),
+    "eval": (requests.EvalRequest, "evaluation"),
+    "export": (requests.ExportRequest, "model"),
+    "report": (requests.ReportRequest, "evaluation"),
+    "analyze": (requests.AnalyzeRequest, "evaluation"),
+    "status": (requests.StatusRequest, "machines"),
+    "fetch": (requests.FetchRequest, "machines"),
+    "stop": (requests.StopRequest, "machines"),
+}
 
 app = typer.Typer(
     help="Turn text and a budget into the best language model that the budget buys.",
@@ -36,26 +53,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    train,
-    resume,
-    sweep,
-    plan,
-    doctor,
-    prepare,
-    inspect,
-    sample,
-    chat,
-    serve,
-    eval,
-    export,
-    report,
-    analyze,
-    status,
-    fetch,
-    stop,
-):
-    app.command()(command)
+for name, (kind, module) in COMMANDS.items():
+    app.command(name, help=kind.__doc__)(typer_command(name, kind, module))
 
 
 def _print_version(asked: bool) -> None:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 class Use(enum.Flag):
     """What reads a setting, besides training. A command warns of one that is given and that it does not read."""
 
+    TRAINING = 0
     PLAN = enum.auto()
     RENTAL = enum.auto()  # `plan --cost`
     DEVICE = enum.auto()  # `doctor` and `plan --measure`
@@ -30,7 +31,7 @@ class Option:
     """How it is typed: `--lora RANK`, `--yes -y`, `--log NAME...` if it repeats, or `RUN` for an argument."""
     auto: str
     """What holds if it is left out, where `default` does not say."""
-    use: Use | None = None
+    use: Use = Use.TRAINING
     parse: Callable[[Any], Any] | None = None
     key: str = ""
     """The setting's dotted key, or the name of the request's field."""
@@ -60,7 +61,9 @@ class Option:
         return f"{self.help} [default: {default}]" if default else self.help
 
 
-def setting(help: str, default: Any = None, *, flag: str = "", auto: str = "", use: Use | None = None) -> Any:
+def setting(
+    help: str, default: Any = None, *, flag: str = "", auto: str = "", use: Use = Use.TRAINING
+) -> Any:
     """Declare a field of `Settings`. With a `flag`, it is also an option of `plan`, `train` and `sweep`."""
     extra: dict[str, Any] = {"option": Option(help, default, flag, auto, use)}
     return Field(default, json_schema_extra=extra)
@@ -71,7 +74,7 @@ def option(
 ) -> Any:
     """Declare a field of a request. With no `usage` it is for Python alone, and with `MISSING` it is required."""
     return dataclasses.field(
-        default=default, metadata={"option": Option(help, default, usage, auto, None, parse)}
+        default=default, metadata={"option": Option(help, default, usage, auto, parse=parse)}
     )
 
 

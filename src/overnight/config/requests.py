@@ -15,11 +15,17 @@ from pydantic import TypeAdapter, ValidationError
 
 from overnight.config.loading import flatten, load_settings
 from overnight.config.options import Option, Use, option
+from overnight.config.sampling import Sampling
 from overnight.config.settings import SETTINGS, Count, Rate, Settings
 from overnight.errors import OvernightError, suggest
 from overnight.reporter import Reporter
 
 Sources = str | Path | Sequence[str | Path]
+
+ANSWER_TOKENS = 512
+_RUN = "The run's folder."
+_MODEL = "A run, a transformers folder or a name on the Hub."
+_MODELS = "Runs, transformers folders or names on the Hub."
 
 
 def keyword_of(declared: Option) -> str:
@@ -33,6 +39,14 @@ def keyword_of(declared: Option) -> str:
 _IN_ORDER = sorted(SETTINGS.values(), key=lambda each: not each.key.startswith(("budget.", "price")))
 # The settings that have a flag, by their keyword.
 FLAGGED = {keyword_of(each): each for each in _IN_ORDER if each.usage}
+
+
+def _like(key: str) -> Any:
+    """Declare an option that means what this setting's flag means."""
+    same = SETTINGS[key]
+    return option(
+        same.usage, same.help, None if same.metavar else False, auto=same.auto or same.default or ""
+    )
 
 
 def _checked_as(kind: Any) -> Callable[[Any], Any]:
@@ -110,7 +124,7 @@ class SettingsRequest(Request):
     def unused(self, use: Use) -> list[str]:
         """Return the given keys that `use` does not read. A settings file may serve several commands."""
         given = [key for key, value in self.overrides.items() if value is not None]
-        return [key for key in given if not (key in SETTINGS and use & (SETTINGS[key].use or Use(0)))]
+        return [key for key in given if not (key in SETTINGS and use & SETTINGS[key].use)]
 
     def warn_of_unused(self, subject: str, use: Use, *others: str) -> None:
         if unused := [*self.unused(use), *others]:
@@ -137,7 +151,7 @@ class PrepareRequest(TextRequest):
 
     @classmethod
     def takes(cls, setting: Option) -> bool:
-        return bool(setting.use and setting.use & (Use.CACHE | Use.MODEL_CACHE))
+        return bool(setting.use & (Use.CACHE | Use.MODEL_CACHE))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -240,8 +254,162 @@ class PlanRequest(RunRequest):
 class ResumeRequest(PlaceRequest):
     """Resume a run or a sweep. A budget extends a run, and is the new total."""
 
-    run: str | Path = option("RUN", "The run's folder.", MISSING)
+    run: str | Path = option("RUN", _RUN, MISSING)
 
     @classmethod
     def takes(cls, setting: Option) -> bool:
         return setting.key.startswith("budget.") or setting.key in ("price", "training.log")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoctorRequest(SettingsRequest):
+    """Check that this machine trains correctly, and how fast."""
+
+    changes: Mapping[str, Any] | None = option("--set KEY=VALUE...", "training.device, precision or compile.")
+    quick: bool = option("--quick", "Time no step, and compile only with training.compile.", False)
+
+
+@dataclass(frozen=True)
+class InspectRequest(Request):
+    """Show how text becomes tokens: the vocabulary and its merges, a cache's sizes, and a batch."""
+
+    path: str | Path = option("CACHE_OR_RUN", "A token cache or a run.", MISSING)
+    encode: str | None = option("--encode TEXT", "Show the tokens of this text.")
+    compare: Sources = option("--compare TOKENIZER...", "Another tokenizer to compare with.", ())
+    text: str | Path | None = option("--text SOURCE", "What to compare on.", auto="validation text")
+    encoding: str | None = _like("data.encoding")
+    text_field: str | list[str] | None = _like("data.text_field")
+    parse_special: bool = _like("data.parse_special")
+
+
+@dataclass(frozen=True)
+class LoadRequest(Request):
+    """Open a trained model, to generate, answer and score text."""
+
+    model: str | Path = option("MODEL", _MODEL, MISSING)
+    parse_special: bool = _like("data.parse_special")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateRequest(Request, Sampling):
+    model: str | Path = option("MODEL", _MODEL, MISSING)
+    samples: int = option("--samples N", "How many to generate.", 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.samples < 1:
+            raise OvernightError("--samples is out of range.", "It must be 1 or more.")
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(Sampling)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleRequest(GenerateRequest):
+    """Continue a prompt with a trained model."""
+
+    prompt: str | None = option(
+        "PROMPT",
+        "The text to continue. Left out, it is read from standard input, or asked for again and again.",
+    )
+    parse_special: bool = _like("data.parse_special")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatRequest(GenerateRequest):
+    """Talk to a chat model."""
+
+    message: str | list[dict[str, Any]] | None = option(
+        "MESSAGE", "What to answer. Left out, the command reads standard input, or begins a conversation."
+    )
+    system: str | None = option("--system TEXT", "A system prompt.")
+    max_tokens: int = option("--max-tokens N", "The most tokens to generate.", ANSWER_TOKENS)
+
+
+@dataclass(frozen=True)
+class ServeRequest(Request):
+    """Serve a chat page, and OpenAI's API."""
+
+    models: Sources = option("MODEL...", _MODELS, MISSING)
+    port: int = option("--port N", "0 takes any free port.", 8000)
+    host: str = option("--host ADDRESS", "Any other than loopback needs --api-key.", "127.0.0.1")
+    api_key: str | None = option("--api-key KEY", "What clients must send.", auto="$OVERNIGHT_API_KEY")
+    wait: bool = option("", "Block until Ctrl-C. Without that, return the running server.", True)
+
+
+@dataclass(frozen=True)
+class EvalRequest(Request):
+    """Score models side by side, on tasks and texts. With neither, on the validation text of each run."""
+
+    models: Sources = option("MODEL...", _MODELS, MISSING)
+    tasks: str | Sequence[str] = option(
+        "--task NAME[=FILE]...", "hellaswag, arc-easy, arc-challenge, piqa, lambada, gsm8k or your own.", ()
+    )
+    texts: Sources = option("--text SOURCE...", "Text to score in bits per byte.", ())
+    limit: int | None = option("--limit N", "Only the first N rows of a task or documents of a text.")
+    max_tokens: int | None = option(
+        "--max-tokens N", "The longest reply, in a task without choices.", auto="256"
+    )
+    encoding: str | None = _like("data.encoding")
+    text_field: str | list[str] | None = _like("data.text_field")
+    lines: bool = _like("data.lines")
+
+
+@dataclass(frozen=True)
+class ExportRequest(Request):
+    """Write a model in a format that other tools load."""
+
+    model: str | Path = option("MODEL", _MODEL, MISSING)
+    hf: str | Path | None = option("--hf DIR", "Write a folder for transformers.")
+    gguf: str | Path | None = option("--gguf FILE", "Write a file for llama.cpp, Ollama or LM Studio.")
+    dtype: str | None = option("--dtype TYPE", "For --gguf: f32, f16, bf16 or q8_0.", auto="f16")
+    adapter: bool = option("--adapter", "For --hf: write the LoRA adapter alone, for peft.", False)
+    overwrite: bool = option("--overwrite", "Replace an earlier export.", False)
+
+
+@dataclass(frozen=True)
+class ReportRequest(Request):
+    """Write one page of charts, samples and findings."""
+
+    runs: Sources = option("RUN...", "Run folders, or a sweep's.", MISSING)
+    out: str | Path | None = option(
+        "--out FILE", "The page.", auto="report.html, in the one RUN or else here"
+    )
+
+
+@dataclass(frozen=True)
+class AnalyzeRequest(Request):
+    """Measure gradient noise and curvature at each checkpoint."""
+
+    run: str | Path = option("RUN", "A run folder with checkpoints.", MISSING)
+    tokens: int | str | None = option("--tokens 1M", "The length of each split.", auto="analysis.tokens")
+    directions: int = option("--directions N", "Noise vectors, and as many random directions.", 32)
+    exact: bool = option("--exact", "Take each curvature over the whole split. Far slower.", False)
+    cache: str | Path | None = option(
+        "--cache CACHE", "A larger cache of the run's text, for the unseen split."
+    )
+
+
+@dataclass(frozen=True)
+class StatusRequest(Request):
+    """Say where a run is and how far it has come. With no run, list the rentals that still cost money."""
+
+    run: str | Path | None = option("RUN", _RUN)
+    follow: bool = option(
+        "--follow -f", "Keep reporting until it ends. The command exits 1 if it fails.", False
+    )
+
+
+@dataclass(frozen=True)
+class FetchRequest(Request):
+    """Copy a run here from the machine that trains it."""
+
+    run: str | Path = option("RUN", _RUN, MISSING)
+
+
+@dataclass(frozen=True)
+class StopRequest(Request):
+    """Have a run save and stop, wherever it is."""
+
+    run: str | Path = option("RUN", _RUN, MISSING)

@@ -1,11 +1,13 @@
-from typing import TYPE_CHECKING, Annotated
+"""`eval`, `report` and `analyze`."""
 
-import typer
+from typing import TYPE_CHECKING, Any
 
 import overnight
-from overnight.cli import options as o
+from overnight.cli.terminal import Terminal, print_json, print_table, printable
+from overnight.units import format_count
 
 if TYPE_CHECKING:
+    from overnight.analysis.results import Analysis
     from overnight.api.evaluation import Comparison
     from overnight.evaluation.results import Result
 
@@ -16,50 +18,17 @@ _TEXT_METRICS = {
     "loss": "loss per token",
 }
 
+_COLUMNS = {
+    "loss": "Loss",
+    "gradient_norm": "Gradient norm",
+    "noise_norm": "Noise norm",
+    "noise_curvature": "Curvature: noise",
+    "random_curvature": "Curvature: random",
+}
 
-def eval(
-    models: Annotated[
-        list[str],
-        typer.Argument(metavar="MODEL...", help="Run folders, `transformers` folders or names on the Hub."),
-    ],
-    tasks: Annotated[
-        list[str] | None,
-        o.option(
-            "--task", "NAME[=FILE]", "hellaswag, arc-easy, arc-challenge, piqa, lambada, gsm8k or your own."
-        ),
-    ] = None,
-    texts: Annotated[
-        list[str] | None, o.option("--text", "SOURCE", "Text to score in bits per byte.")
-    ] = None,
-    limit: Annotated[
-        int | None, o.option("--limit", "N", "Only the first N rows of a task or documents of a text.")
-    ] = None,
-    max_tokens: Annotated[
-        int | None,
-        o.option("--max-tokens", "N", "The longest reply, in a task without choices [default: 256]"),
-    ] = None,
-    encoding: o.Encoding = None,
-    text_field: o.TextField = None,
-    lines: o.Lines = False,
-    json: o.Json = False,
-) -> None:
-    """Score models side by side, on tasks and texts.
 
-    With neither, they are scored on the validation text of each run.
-    """
-    from overnight.cli.terminal import Terminal, print_json, print_table
-
-    result = overnight.evaluate(
-        models,
-        tasks=tasks or (),
-        texts=texts or (),
-        limit=limit,
-        max_tokens=max_tokens,
-        encoding=encoding,
-        text_field=text_field,
-        lines=lines,
-        reporter=Terminal(),
-    )
+def eval(options: dict[str, Any], json: bool) -> None:
+    result, models = overnight.evaluate(**options, reporter=Terminal()), options["models"]
     if json:
         print_json(result)
         return
@@ -125,3 +94,44 @@ def _comparison_line(pair: "Comparison") -> list[str]:
         f"{pair.p_value:.2g}",
         "more than chance" if pair.p_value < _SIGNIFICANT else "could be chance",
     ]
+
+
+def report(options: dict[str, Any], json: bool) -> None:
+    from overnight.report.findings import merged, title_of
+
+    result = overnight.write_report(**options)
+    if json:
+        print_json(result)
+        return
+    for finding, others in merged(result.findings):
+        print(printable(f"{finding.run}: {title_of(finding)}. {finding.text}\n  {finding.advice}"))
+        if others:
+            print(printable(f"  The same holds for {', '.join(others)}."))
+    print(printable(result.report))
+
+
+def analyze(options: dict[str, Any], json: bool) -> None:
+    analysis = overnight.analyze(**options, reporter=Terminal())
+    if json:
+        print_json(analysis)
+    else:
+        _show_analysis(analysis)
+
+
+def _show_analysis(analysis: "Analysis") -> None:
+    from overnight.analysis.results import batch_size_hint
+
+    print_table(
+        ["Step", "Split", *_COLUMNS.values(), "Noise scale"],
+        [
+            [
+                f"{row.step:,}",
+                row.stretch,
+                *("-" if (value := getattr(row, name)) is None else f"{value:.4g}" for name in _COLUMNS),
+                "-" if row.noise_scale is None else format_count(row.noise_scale),
+            ]
+            for row in analysis.measurements
+        ],
+    )
+    print(f"\n{batch_size_hint(analysis)}")
+    print(printable(f"Saved in {analysis.run}: analysis.json, analysis.csv and report.html."))

@@ -1,45 +1,88 @@
+"""`prepare` and `inspect`."""
+
 import shutil
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import overnight
-from overnight.cli import options as o
-from overnight.cli.prepare import print_contents, print_sources
-from overnight.units import format_amount
+from overnight.cli.terminal import Terminal, print_json, print_table, printable
+from overnight.errors import OvernightError
+from overnight.units import format_amount, format_bytes
 
 _SHOWN_TOKENS, _SHOWN_CONVERSATION_TOKENS = 128, 64
 
 
-def inspect(
-    path: Annotated[Path, typer.Argument(metavar="CACHE_OR_RUN", help="A token cache or a run.")],
-    encode: Annotated[str | None, o.option("--encode", "TEXT", "Show the tokens of this text.")] = None,
-    compare: Annotated[
-        list[str] | None, o.option("--compare", "TOKENIZER", "Another one to compare with.")
-    ] = None,
-    text: Annotated[
-        str | None, o.option("--text", "SOURCE", "What to compare on [default: validation text]")
-    ] = None,
-    encoding: o.Encoding = None,
-    text_field: o.TextField = None,
-    parse_special: o.ParseSpecial = False,
-    json: o.Json = False,
-) -> None:
-    """Show how text becomes tokens: the vocabulary and its merges, a cache's sizes, and a batch."""
-    from overnight.cli.terminal import Terminal, print_json, print_table
+def prepare(options: dict[str, Any], json: bool) -> None:
+    if options.pop("list", False):
+        if options:
+            raise OvernightError("--list prepares nothing.", "Give it alone, or leave it out.")
+        _list_catalogue(json)
+        return
+    result = overnight.prepare(**options, reporter=Terminal())
+    if json:
+        print_json(result)
+    else:
+        print(
+            f"{printable(result.cache)}\n{format_amount(result.documents, 'document')}:"
+            f" {result.train_tokens:,} tokens to train on and {result.valid_tokens:,} for validation."
+            f" Vocabulary {result.vocab_size:,}, {result.bytes_per_token:.2f} bytes per token."
+        )
+        _print_sources(result.sources)
+        _print_contents(result.contents)
 
-    facts = overnight.inspect(
-        path,
-        encode=encode,
-        compare=compare or (),
-        text=text,
-        encoding=encoding,
-        text_field=text_field,
-        parse_special=parse_special,
-        reporter=Terminal(),
-    )
+
+def _print_sources(sources: list[dict[str, Any]]) -> None:
+    from overnight.setup.parts import percent
+
+    if len(sources) > 1:
+        print_table(
+            ["Source", "Weight", "Documents", "Tokens"],
+            [
+                [
+                    each["source"],
+                    percent(each["share"]),
+                    f"{each['documents']:,}",
+                    f"{each['train_tokens']:,}",
+                ]
+                for each in sources
+            ],
+        )
+
+
+def _print_contents(contents: list[dict[str, Any]]) -> None:
+    """Show what a cache was read from. The first caches do not record that."""
+    if contents:
+        print_table(
+            ["Read from", "Documents", "Share of the tokens"],
+            [[each["kind"], f"{each['documents']:,}", f"{each['share']:.1%}"] for each in contents],
+        )
+
+
+def _list_catalogue(json: bool) -> None:
+    from overnight.data.sources.catalogue import catalogue
+
+    entries = catalogue().items()
+    if json:
+        fields = ("description", "size", "licence")
+        print_json(
+            {
+                "catalogue": [
+                    {"name": name} | {f: getattr(entry, f) for f in fields} for name, entry in entries
+                ]
+            }
+        )
+    else:
+        print_table(
+            ["Name", "Download", "Licence", "What it is"],
+            [
+                [name, format_bytes(e.size) if e.size else "none", e.licence, e.description]
+                for name, e in entries
+            ],
+        )
+
+
+def inspect(options: dict[str, Any], json: bool) -> None:
+    facts = overnight.inspect(**options, reporter=Terminal())
     if json:
         print_json(facts)
     elif "ids" in facts:
@@ -77,8 +120,6 @@ def _describe(facts: dict[str, Any]) -> None:
 
 
 def _describe_vocabulary(facts: dict[str, Any]) -> None:
-    from overnight.cli.terminal import print_table
-
     shown = facts["vocabulary"]
     if is_sample := len(shown) > _SHOWN_TOKENS:
         shown = [piece for piece in shown if piece.isprintable() and "\ufffd" not in piece]
@@ -101,15 +142,13 @@ def _describe_vocabulary(facts: dict[str, Any]) -> None:
 
 
 def _describe_cache(facts: dict[str, Any]) -> None:
-    from overnight.cli.terminal import printable
-
     print(
         f"\nCache: {printable(facts['cache'])}\n{format_amount(facts['documents'], 'document')},"
         f" {facts['train_tokens']:,} training tokens, {facts['valid_tokens']:,} for validation,"
         f" {facts['bytes_per_token']:.2f} bytes per token"
     )
-    print_sources(facts["sources"])
-    print_contents(facts["contents"])
+    _print_sources(facts["sources"])
+    _print_contents(facts["contents"])
     if facts["duplicate_examples"]:
         print(
             f"\n--dedup dropped {format_amount(facts['duplicates_dropped'], 'document')}. The first of them:"
@@ -126,8 +165,6 @@ def _describe_cache(facts: dict[str, Any]) -> None:
 
 
 def _describe_conversation(facts: dict[str, Any]) -> None:
-    from overnight.cli.terminal import printable
-
     first, count = facts["first_conversation"], _SHOWN_CONVERSATION_TOKENS
     print(printable(f"\n{first['text']}"))
     print(f"\nIts {f'first {count} ' * (len(first['ids']) > count)}tokens. Those with a * are learned:")
