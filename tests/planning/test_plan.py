@@ -9,7 +9,8 @@ import overnight
 from overnight import OvernightError
 from overnight.config import load_settings
 from overnight.planning.corpus import CorpusStats
-from overnight.planning.forecast import Work, forecast
+from overnight.planning.facts import Facts
+from overnight.planning.forecast import forecast
 from overnight.planning.hardware import GPUS, MACS, gpu_named
 from overnight.planning.speed import Machine
 from overnight.run import Run
@@ -94,8 +95,8 @@ def test_local_text_is_prepared_in_whole_groups_however_short_the_run(corpus):
 
 @pytest.mark.parametrize("pace", [0.9, 1.0, 1.2])
 def test_the_vocabulary_is_planned_for_the_time_that_loading_leaves(pace):
-    work = Work(load_settings(None, {"budget.time": "30s"}), CorpusStats(85e6))
-    assert forecast(work, Machine("cpu", 245e9 / pace, pace)).choice.config.model.vocab_size == 16_384
+    facts = Facts(load_settings(None, {"budget.time": "30s"}), CorpusStats(85e6))
+    assert forecast(facts, Machine("cpu", 245e9 / pace, pace)).plan.config.model.vocab_size == 16_384
 
 
 def test_which_way_of_continuing_fits_which_gpu():
@@ -150,7 +151,7 @@ def test_gpus_as_people_type_them():
         ({"cost": 4, "time": "20m"}, "also covers a rental's boot"),
         ({"cost": 4, "steps": 10}, "only --cost and --time combine"),
         ({"cost": 4, "lora": 16}, "--lora needs --from"),
-        ({"cost": 4, "base": "./nowhere"}, "is not a run, or a model"),
+        ({"cost": 4, "base": "./nowhere"}, "does not exist"),
         ({"cost": 4, "base": "./nowhere", "parameters": "7B"}, "each give the model's size"),
         ({"cost": 4, "sweep": "nowhere"}, "does not exist"),
         ({"cost": 4, "gpus": "0"}, "--gpus cannot be"),

@@ -25,7 +25,7 @@ QUICK = {"tokens_per_second": "100k"}
 
 @pytest.fixture(autouse=True)
 def _few_gpus(monkeypatch):
-    monkeypatch.setattr("overnight.planning.recommendation.GPUS", list(map(gpu_named, ("h100", "4090"))))
+    monkeypatch.setattr("overnight.planning.costs.GPUS", list(map(gpu_named, ("h100", "4090"))))
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,10 @@ from overnight.data.cache.mixture import read_mixture, write_mixture
 from overnight.data.layout import MIXTURE, is_mixture
 from overnight.errors import OvernightError
 from overnight.files import escaped
-from overnight.planning import resolve
+from overnight.planning.facts import Facts
 from overnight.planning.sizes import vocabulary_for_text
 from overnight.planning.speed import Machine
+from overnight.planning.stages import plan_run
 from overnight.reporter import Reporter
 from overnight.setup.dataset import refuse_short_cache
 from overnight.setup.mixture import Mixture
@@ -100,9 +101,8 @@ def prepare(request: PrepareRequest) -> PrepareResult:
     text, tokens, unseen = mixture.text(), asked.budget.tokens, asked.analysis.tokens
     if sized:
         ratio = None if tokens else asked.training.tokens_per_parameter or _TOKENS_PER_PARAMETER
-        choice = resolve(
-            asked.replace(training=asked.training.replace(tokens_per_parameter=ratio)), text, Machine()
-        )
+        sized_for = asked.replace(training=asked.training.replace(tokens_per_parameter=ratio))
+        choice = plan_run(Facts(sized_for, text), Machine())
         tokens, unseen = tokens or choice.tokens, choice.config.analysis.tokens
     elif unseen is None:
         unseen = (tokens or 0) // (2 * _TOKENS_PER_PARAMETER)

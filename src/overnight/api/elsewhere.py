@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 from overnight.comparison.folder import open_run_or_sweep
-from overnight.config import Settings, flatten, load_settings, validate_settings
+from overnight.config import Settings, flatten, load_settings
 from overnight.errors import OvernightError
 from overnight.launch import places
 from overnight.launch.here import Here
 from overnight.launch.place import LaunchRequest, Place, Status, Unreachable, settings_restored_on_failure
-from overnight.planning.hardware import USUAL_GPU, gpu_named
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
 from overnight.setup.overrides import apply_overrides, keep_overrides
@@ -84,17 +83,6 @@ def check_renting(place: Place, priced: bool, yes: bool) -> None:
         )
     if yes and not rents:
         raise OvernightError("--yes answers the question that --on vast asks.", "Leave it out.")
-
-
-def with_likely_price(place: Place, settings: Settings) -> Settings:
-    """Until there is an offer, so that a request in dollars can be checked like any other."""
-    if places.kind_of(place) != "vast" or settings.budget.cost is None:
-        return settings
-    price = gpu_named(USUAL_GPU).price or 0
-    if limit := settings.time_limit:  # At a price that ends the run sooner, the time would not be recorded.
-        price = min(price, 0.99 * 3600 * settings.budget.cost / limit)
-    likely = validate_settings({"budget.cost": settings.budget.cost, "budget.time": limit, "price": price})
-    return settings.replace(budget=likely.budget, price=likely.price)
 
 
 def start(place: Place, request: LaunchRequest) -> TrainResult | Status:

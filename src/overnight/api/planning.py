@@ -3,26 +3,35 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from overnight.api.options import command, with_caches
+from overnight.api.options import command
 from overnight.config import Budget, Settings, Use
 from overnight.config.requests import PlanRequest
-from overnight.data.sources.corpus import pinned_name
 from overnight.errors import OvernightError
-from overnight.planning.fine_tuning import FineTuningAdvice, advise_fine_tuning
-from overnight.planning.forecast import Forecast, Work
-from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE, Hardware, gpu_named
+from overnight.planning.costs import CostEstimate, PricedMachine, compare_gpus, estimate_cost, recommend
+from overnight.planning.facts import Facts
+from overnight.planning.fine_tuning import (
+    FineTuningAdvice,
+    FineTuningRow,
+    advise_fine_tuning,
+    ways_to_fine_tune,
+)
+from overnight.planning.forecast import Forecast
+from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE, Gpu, Hardware, gpu_named
 from overnight.planning.machines import machine_at
 from overnight.planning.quality import Expectation, on_web_text
-from overnight.planning.quote import FineTuningRow, PricedMachine, Quote, quote, ways_to_fine_tune
-from overnight.planning.recommendation import Option, options_for, recommend
-from overnight.planning.speed import Machine
-from overnight.reporter import Reporter
+from overnight.planning.rental import at_usual_price
+from overnight.planning.speed import FASTEST, Machine
 from overnight.run import SourceResult
+from overnight.setup import what_if
 from overnight.setup.advice import expectation_from_sweep
+from overnight.setup.base_config import read_outline
 from overnight.setup.mixture import Mixture
 from overnight.setup.parts import expected_sources, repetitions
-from overnight.setup.work import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN, Request, work_for
+from overnight.setup.request import open_request
+from overnight.setup.what_if import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN
 from overnight.units import format_count
 
 _WEB_TEXTS = {USUAL_SOURCE, "c4"}
@@ -52,7 +61,18 @@ class Enough:
 
 
 @dataclass(frozen=True)
+class StageRow:
+    name: str
+    tokens: int
+    batch_tokens: int
+    context: int
+    hours: float
+
+
+@dataclass(frozen=True)
 class PlanResult:
+    """The model and its tokens are those of the first stage. Time and money are for all of them."""
+
     parameters: int
     tokens: int
     hours: float
@@ -66,6 +86,8 @@ class PlanResult:
     width: int
     context: int
     vocab_size: int
+    batch_tokens: int
+    stages: list[StageRow]
     download_files: int
     download_bytes: int
     disk_bytes: int
@@ -90,112 +112,133 @@ class PlanResult:
 
 
 @command(PlanRequest)
-def plan(given: PlanRequest) -> PlanResult:
-    asked, reporter = with_caches(given.settings), given.reporter
-    request = Request(
-        tokens=given.text_tokens,
-        **{name: getattr(given, name) for name in Request.model_fields.keys() - {"tokens"}},
-    )
-    use = Use.DEVICE if given.measure else Use.RENTAL if asked.budget.cost else Use.PLAN
-    given.warn_of_unused("`plan`", Use.PLAN | use, *given.idle)
-    work, exact = work_for(request, asked, reporter)
-    # The other GPUs have prices of their own, so the time that --price buys is no limit to them.
-    budget = work.settings.budget
-    if budget.cost:
-        budget = Budget(cost=budget.cost, time=given.flags.get("time") or asked.time_limit)
-    work = dataclasses.replace(work, settings=work.settings.replace(budget=budget, price=None))
-    gpus = options_for(work, exact, request.gpus)
-    name, priced, basis = _machine(request, asked, work, gpus)
-    offer = quote(work, exact, priced)
-    made, model = offer.forecast, offer.forecast.choice.config.model
-    parameters = request.parameters or made.size.parameters
-    has_text = bool(asked.data.sources or request.tokens or request.words or request.pages)
-    text_tokens = max(1, work.text.tokens(model.vocab_size)) if has_text else None
-    expected, text_bytes = _expectation(request, work, made), work.text.bytes
-    epochs, shown = offer.tokens / text_tokens if text_tokens else 1.0, []
-    if len(asked.data.sources) > 1 or asked.training.replay:
-        mixture = Mixture(work.settings, Reporter())
-        mixture.refuse_unread_sources(work.settings, offer.tokens)
-        if len(mixture.parts) > 1:
-            texts = mixture.texts()
-            sizes, own = [text.tokens(model.vocab_size) for text in texts], len(mixture.own)
-            shown = expected_sources(mixture.parts, sizes, offer.tokens)
-            text_tokens, text_bytes = sum(sizes[:own]), sum(text.bytes for text in texts[:own])
-    for warning in repetitions(shown):
-        reporter.warn(" ".join(warning))
+def plan(request: PlanRequest) -> PlanResult:
+    asked = what_if.completed(request)
+    use = Use.DEVICE if request.measure else Use.RENTAL if asked.budget.cost else Use.PLAN
+    request.warn_of_unused("`plan`", Use.PLAN | use, *request.idle)
+    outline = read_outline(asked.base) if asked.base else None
+    opened = open_request(at_usual_price(asked), outline, request.reporter)
+    here = _this_machine(asked, request.gpus) if request.measure else None
+    if request.parameters or not request.settings.data.sources:
+        facts = what_if.imagined(request, opened)
+    else:
+        with TemporaryDirectory() as scratch:
+            facts = opened.counted(Path(scratch), here.machine if here else FASTEST)
+    if cost := asked.budget.cost:  # Each GPU has its own price, so the time that one price buys is no limit.
+        facts = facts.with_settings(
+            budget=Budget(cost=cost, time=request.flags.get("time") or asked.time_limit)
+        )
+    facts = facts.with_settings(price=None)
+    compared = compare_gpus(facts, request.gpus)
+    priced, basis = _machine(request, here, facts, compared)
+    return _result(request, opened.mixture, estimate_cost(facts, priced), compared, basis)
+
+
+def _result(
+    request: PlanRequest,
+    mixture: Mixture,
+    estimate: CostEstimate,
+    compared: dict[Gpu, CostEstimate],
+    basis: dict[str, str],
+) -> PlanResult:
+    made, priced = estimate.forecast, estimate.priced
+    config, text = made.plan.config, made.facts.text
+    model, parameters = config.model, request.parameters or made.size.parameters
+    has_text = bool(request.settings.data.sources or what_if.text_tokens(request))
+    text_tokens, text_bytes, sources = max(1, text.tokens(model.vocab_size)), text.bytes, []
+    if request.settings.data.sources:
+        mixture.refuse_unread_sources(config, made.tokens)
+    if len(mixture.parts) > 1:
+        texts, own = made.facts.sources, len(mixture.own)
+        sizes = [each.tokens(model.vocab_size) for each in texts]
+        sources = expected_sources(mixture.parts, sizes, made.tokens)
+        text_tokens, text_bytes = sum(sizes[:own]), sum(each.bytes for each in texts[:own])
+    for warning in repetitions(sources):
+        request.reporter.warn(" ".join(warning))
+    expected = _expectation(request, made)
+    # A command is shown with the sources as they were typed.
+    typed = config.replace(data=request.settings.data.replace(conversations=config.data.conversations))
     return PlanResult(
         parameters=parameters,
-        tokens=offer.tokens,
-        hours=sum(offer.hours.values()),
-        cost=offer.cost,
+        tokens=made.tokens,
+        hours=estimate.hours,
+        cost=estimate.cost,
         price=priced.price,
-        hours_by_stage=offer.hours,
-        tokens_per_parameter=offer.tokens / parameters,
-        tokens_per_second=offer.tokens / offer.hours["training"] / 3600,
-        machine=name,
+        hours_by_stage=estimate.hours_by_stage,
+        tokens_per_parameter=made.tokens / parameters,
+        tokens_per_second=made.tokens / made.stage_seconds[0],
+        machine=priced.name,
         layers=model.layers,
         width=model.width,
         context=model.context,
         vocab_size=model.vocab_size,
+        batch_tokens=config.training.batch_tokens,
+        stages=_stage_rows(made),
         download_files=made.download_files,
         download_bytes=made.download_bytes,
         disk_bytes=made.disk_bytes,
-        memory_bytes=offer.memory_bytes,
-        basis=_basis(request, asked, priced, offer) | basis | {"quality": expected.basis},
-        comparison=[_row(option, request) for option in gpus],
+        memory_bytes=estimate.memory_bytes,
+        basis=_basis(request, estimate) | basis | {"quality": expected.basis},
+        comparison=[_gpu_row(gpu, each, request) for gpu, each in compared.items()],
         continuing=ways_to_fine_tune(model, request.gpus or 1) if request.parameters else [],
-        text_tokens=text_tokens,
+        text_tokens=text_tokens if has_text else None,
         text_bytes=round(text_bytes) if has_text else None,
-        epochs=epochs,
+        epochs=made.epochs if has_text else 1.0,
         expected_bits_per_byte=[round(end, 3) for end in ends] if (ends := expected.bits_per_byte) else None,
         comparable_to=expected.like,
-        reserve=offer.reserve,
-        enough=_enough(work, priced, offer),
-        fine_tune=advise_fine_tuning(
-            made.choice.config, work.text.bytes, offer.tokens, priced.machine.hardware
-        ),
-        sources=shown,
+        reserve=estimate.reserve,
+        enough=_enough(estimate),
+        fine_tune=advise_fine_tuning(typed, text.bytes, made.tokens, priced.machine.hardware),
+        sources=sources,
     )
 
 
-def _row(option: Option, request: Request) -> GpuRow:
-    gpu, offer = option.gpu, option.quote
+def _stage_rows(made: Forecast) -> list[StageRow]:
+    return [
+        StageRow(
+            name=stage.name,
+            tokens=stage.facts.exact_tokens or stage.plan.tokens,
+            batch_tokens=stage.plan.config.training.batch_tokens,
+            context=stage.plan.config.model.context,
+            hours=seconds / 3600,
+        )
+        for stage, seconds in zip(made.stages, made.stage_seconds, strict=True)
+    ]
+
+
+def _gpu_row(gpu: Gpu, estimate: CostEstimate, request: PlanRequest) -> GpuRow:
     return GpuRow(
         gpu=gpu.name,
-        gpus=option.count,
+        gpus=estimate.priced.count,
         mfu=gpu.mfu,
-        price=option.count * (gpu.price or 0),
-        parameters=request.parameters or offer.forecast.size.parameters,
-        tokens=offer.tokens,
-        hours=sum(offer.hours.values()),
-        cost=offer.cost or 0,
-        fits=offer.memory_bytes is not None,
+        price=estimate.priced.price or 0,
+        parameters=request.parameters or estimate.forecast.size.parameters,
+        tokens=estimate.forecast.tokens,
+        hours=estimate.hours,
+        cost=estimate.cost or 0,
+        fits=estimate.memory_bytes is not None,
     )
 
 
 def _machine(
-    request: Request, asked: Settings, work: Work, options: list[Option]
-) -> tuple[str, PricedMachine, dict[str, str]]:
-    """Return the machine of the plan's first lines, and where its speed and price come from."""
-    count, basis = request.gpus or 1, {"price": "given"} if asked.price else {}
-    if request.measure:
-        name, priced = _this_machine(asked, request.gpus)
-        rate = format_count((priced.machine.matrix_rate or 0) / 1e9)
+    request: PlanRequest, here: PricedMachine | None, facts: Facts, compared: dict[Gpu, CostEstimate]
+) -> tuple[PricedMachine, dict[str, str]]:
+    """Return the machine that the plan is for, and where its speed and price come from."""
+    count, price = request.gpus or 1, request.settings.price
+    basis = {"price": "given"} if price else {}
+    if here:
+        rate = format_count((here.machine.matrix_rate or 0) / 1e9)
         speed = f"estimated from a measured {rate} GFLOP/s of matrix products"
-        return (
-            name,
-            priced,
-            basis | {"speed": speed if priced.machine.kind == "cpu" else f"{speed}; {NO_GPU_MEASURED}"},
-        )
+        return here, basis | {"speed": speed if here.machine.kind == "cpu" else f"{speed}; {NO_GPU_MEASURED}"}
     if request.tokens_per_second and not request.gpu:
-        name, priced = "a machine of that speed", PricedMachine(Machine(), None, rented=False)
+        priced = PricedMachine("a machine of that speed", Machine(), None)
     else:
-        gpu, why = (gpu_named(request.gpu), "given") if request.gpu else recommend(options, work)
-        if not asked.price:  # A given price is that of a given number of GPUs.
-            count = next((option.count for option in options if option.gpu == gpu), count)
+        gpu, why = (gpu_named(request.gpu), "given") if request.gpu else recommend(compared, facts)
+        if gpu in compared and not price:  # A given price is that of a given number of GPUs.
+            count = compared[gpu].priced.count
         if count > 1 and gpu.kind != "cuda":
             raise OvernightError(f"An {gpu.name} has one GPU.", "Leave out --gpus.")
-        name, priced = f"{count} x {gpu.name}", PricedMachine.of(gpu, count)
+        priced = PricedMachine.of(gpu, count)
         basis = {
             "speed": f"estimated at up to {gpu.mfu:.0%} MFU of a quoted {gpu.teraflops:g} TFLOP/s per GPU;"
             f" {NO_GPU_MEASURED}",
@@ -206,33 +249,30 @@ def _machine(
         machine = machine_at(request.tokens_per_second, priced.machine.hardware)
         priced = dataclasses.replace(priced, machine=machine, prepares=False)
         basis["speed"] = "given"
-    return name, dataclasses.replace(priced, price=asked.price or priced.price), basis
+    return dataclasses.replace(priced, price=price or priced.price), basis
 
 
-def _enough(work: Work, priced: PricedMachine, offer: Quote) -> Enough | None:
-    if (less := work.cut_to_text(offer.forecast.choice)) is None:
+def _enough(estimate: CostEstimate) -> Enough | None:
+    if (less := estimate.forecast.cut_to_text()) is None:
         return None
     try:
-        short = quote(less, None, priced)
+        short = estimate_cost(less, estimate.priced)
     except OvernightError:  # The text is too short for one batch.
         return None
-    return Enough(less.settings.budget.epochs or 0, short.tokens, sum(short.hours.values()), short.cost)
+    return Enough(less.settings.budget.epochs or 0, short.forecast.tokens, short.hours, short.cost)
 
 
-def _expectation(request: Request, work: Work, made: Forecast) -> Expectation:
+def _expectation(request: PlanRequest, made: Forecast) -> Expectation:
     if request.sweep:
-        return expectation_from_sweep(request.sweep.expanduser(), work, made)
-    sources = work.settings.data.sources
-    if not (sources or request.tokens or request.words or request.pages):
-        sources = [USUAL_SOURCE]
-    names = set(map(pinned_name, sources))
-    if work.base or not names or not names <= _WEB_TEXTS:
+        return expectation_from_sweep(request.sweep.expanduser(), made)
+    names = set(made.facts.settings.data.sources)
+    if made.facts.base or what_if.text_tokens(request) or not names <= _WEB_TEXTS:
         return Expectation(None, "no published run is like this one; --sweep takes a sweep of your own")
-    text_tokens = work.text.tokens(made.choice.config.model.vocab_size)
-    return on_web_text(made.choice, text_tokens, names == {USUAL_SOURCE})
+    text_tokens = made.facts.text.tokens(made.plan.config.model.vocab_size)
+    return on_web_text(made.plan, text_tokens, names == {USUAL_SOURCE})
 
 
-def _this_machine(asked: Settings, count: int | None) -> tuple[str, PricedMachine]:
+def _this_machine(asked: Settings, count: int | None) -> PricedMachine:
     from overnight.launch.torchrun import default_processes
     from overnight.models.device import Device
     from overnight.training.probe import LONGEST_SECONDS, probe
@@ -243,30 +283,29 @@ def _this_machine(asked: Settings, count: int | None) -> tuple[str, PricedMachin
     count = count or default_processes(device.kind)
     hardware = Hardware(device.name, device.kind, device.precision, device.memory, count)
     machine = dataclasses.replace(probe(device, count, LONGEST_SECONDS), hardware=hardware)
-    return hardware.label, PricedMachine(machine, asked.price, rented=False)
+    return PricedMachine(hardware.label, machine, asked.price)
 
 
-def _basis(request: Request, asked: Settings, priced: PricedMachine, offer: Quote) -> dict[str, str]:
+def _basis(request: PlanRequest, estimate: CostEstimate) -> dict[str, str]:
+    asked, priced, made = request.settings, estimate.priced, estimate.forecast
     budget, sized = asked.budget, asked.model.layers and asked.model.width
-    tokens = "given" if budget.tokens or request.tokens else "estimated"
+    tokens = "given" if budget.tokens or request.text_tokens else "estimated"
     if (request.words or request.pages) and not (budget.time or budget.cost or budget.tokens or budget.steps):
         pages = f"{WORDS_PER_PAGE} words per page and " if request.pages else ""
         tokens += f" at {pages}{WORDS_PER_TOKEN} words per token"
-    own_text = asked.data.sources or request.tokens or request.words or request.pages
+    has_text = asked.data.sources or what_if.text_tokens(request)
+    is_counted = asked.data.sources and made.facts.text.bytes_per_token
     parameters = "given; the shape is estimated" if request.parameters else "given" if sized else "estimated"
     if asked.base:
         parameters = "estimated from the base's configuration"
-    if offer.forecast.choice.limited_by_memory:
+    if made.plan.limited_by_memory:
         parameters += "; the budget suits a larger model than fits"
+    memory = "estimated" if estimate.memory_bytes else "estimated: it does not fit"
     return {
         "parameters": parameters,
         "tokens": tokens,
-        "text": "given" if request.tokens else "estimated",
+        "text": "given" if request.text_tokens else "counted" if is_counted else "estimated",
         "hours": "given" if budget.time and not (budget.cost or priced.rented) else "estimated",
-        "cost": "given" if budget.cost and math.isclose(offer.cost or 0, budget.cost) else "estimated",
-        "disk": "estimated" if own_text else f"estimated for web text like {USUAL_SOURCE}",
-    } | (
-        {"memory": "estimated" if offer.memory_bytes else "estimated: it does not fit"}
-        if priced.machine.hardware
-        else {}
-    )
+        "cost": "given" if budget.cost and math.isclose(estimate.cost or 0, budget.cost) else "estimated",
+        "disk": "estimated" if has_text else f"estimated for web text like {USUAL_SOURCE}",
+    } | ({"memory": memory} if priced.machine.hardware else {})

@@ -9,23 +9,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from overnight.api import elsewhere
-from overnight.api.options import command, with_caches
+from overnight.api.options import command
 from overnight.config import Settings, Use
 from overnight.config.requests import ResumeRequest, TrainRequest
-from overnight.data.sources.corpus import with_remote_kind
 from overnight.errors import OvernightError, Stopped
 from overnight.launch import IN_PLACE_VARIABLE, STARTED_VARIABLE, places, torchrun
 from overnight.launch.here import Here
 from overnight.launch.place import LaunchRequest, Status
-from overnight.planning import resolve
-from overnight.planning.speed import FASTEST
+from overnight.planning.rental import at_usual_price
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
-from overnight.setup.inheritance import inherit
-from overnight.setup.mixture import Mixture
 from overnight.setup.overrides import apply_overrides, keep_overrides, overrides_undone_if_refused
 from overnight.setup.repair import refuse_edited, repair
-from overnight.setup.stages import pin_chat, warn_of_tuning_budget
+from overnight.setup.request import OpenRequest, open_request
+from overnight.setup.stages import warn_of_tuning_budget
 from overnight.training.budget import Stopwatch
 from overnight.training.loggers import check_loggers, following
 from overnight.training.ranks import Ranks, under_torchrun
@@ -37,7 +34,7 @@ if TYPE_CHECKING:
 @command(TrainRequest)
 def train(request: TrainRequest) -> TrainResult | Status | str:
     """A run that is left training `on` another place gives its status, and a dry run the text of what would be done."""
-    started, asked, reporter = _started(), with_caches(request.settings), request.reporter
+    started, asked, reporter = _started(), request.settings, request.reporter
     out, procs, yes = request.out, request.procs, request.yes
     if asked.data.valid_size == 0 and asked.training.valid_bytes and request.config is None:
         reporter.warn("training.valid_bytes has no effect with data.valid_size=0.")
@@ -45,10 +42,11 @@ def train(request: TrainRequest) -> TrainResult | Status | str:
         places.named("here" if request.on is None else request.on), request.changes, procs
     )
     elsewhere.check_renting(place, asked.price is not None, yes)
-    asked = elsewhere.with_likely_price(place, asked)
+    if places.kind_of(place) == "vast":
+        asked = at_usual_price(asked)
     if request.dry_run:
-        path, asked = _request(_with_base(asked, reporter)[0], out, reporter)
-        return place.preview(LaunchRequest(Run(path), asked, {}, procs, reporter))
+        opened, _ = _checked(asked, reporter)
+        return place.preview(LaunchRequest(Run(_folder(opened, out)), opened.settings, {}, procs, reporter))
     ranks = Ranks.current()
     if places.kind_of(place) in ("here", "slurm"):  # A host has its own packages and login.
         ranks.broadcast_from_main(check_loggers, asked)
@@ -113,30 +111,27 @@ def _started() -> float:
 
 
 def create_run(asked: Settings, out: str | Path | None, reporter: Reporter) -> Path:
-    settings, base = _with_base(asked, reporter)
-    path, settings = _request(settings, out, reporter)
-    return Run.create(path, settings, partial(base.move_into, settings=settings) if base else None).path
+    opened, base = _checked(asked, reporter)
+    add_base = partial(base.move_into, settings=opened.settings) if base else None
+    return Run.create(_folder(opened, out), opened.settings, add_base).path
 
 
-def _with_base(asked: Settings, reporter: Reporter) -> "tuple[Settings, Base | None]":
-    if asked.base is None:
-        return asked, None
-    from overnight.setup.from_pretrained import Base
+def _checked(asked: Settings, reporter: Reporter) -> "tuple[OpenRequest, Base | None]":
+    """Open a new request, and refuse it if no machine could carry it out."""
+    base = None
+    if asked.base:
+        from overnight.setup.from_pretrained import Base
 
-    base = Base.find(asked)
-    asked = asked.replace(data=with_remote_kind(asked.data, reporter))
-    return inherit(asked, base.outline, reporter), base
+        base = Base.find(asked)
+    opened = open_request(asked, base.outline if base else None, reporter)
+    opened.first_plan()
+    return opened, base
 
 
-def _request(settings: Settings, out: str | Path | None, reporter: Reporter) -> tuple[Path, Settings]:
-    """The new run's folder and what to record there, once all that can be checked quickly has been."""
-    mixture = Mixture.requested(settings, reporter)
-    mixture.warn_of_skipped_files()
-    resolve(mixture.settings, mixture.text(), FASTEST, settings.budget.time or 0)
-    stem = f"{mixture.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+def _folder(opened: OpenRequest, out: str | Path | None) -> Path:
+    stem = f"{opened.mixture.name}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (Path("runs", stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
-    path = Path(out).expanduser() if out is not None else next(name for name in names if not name.exists())
-    return path, pin_chat(mixture.settings, reporter)
+    return Path(out).expanduser() if out is not None else next(name for name in names if not name.exists())
 
 
 def train_here(run: Run, procs: int | None, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:

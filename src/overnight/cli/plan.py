@@ -55,6 +55,9 @@ def _print_figures(plan: "PlanResult", new_model: bool) -> None:
         line("Text", f"{size}: {epochs} epoch{'' if epochs == '1' else 's'}", "text")
     for source in plan.sources:
         print(printable(f"{'':<10}{describe_source(source)}"))
+    for stage in plan.stages if len(plan.stages) > 1 else []:
+        sizes = f"{format_count(stage.tokens)} tokens, context {stage.context}, batch {stage.batch_tokens:,}"
+        print(f"{'Stage':<10}{stage.name}: {sizes}, {_hours(stage.hours)}  [estimated]")
     line("Speed", f"{format_count(plan.tokens_per_second)} tokens/s on {plan.machine}", "speed")
     stages = [
         f"{_STAGES[name]} {format_duration(3600 * hours)}" for name, hours in plan.hours_by_stage.items()

@@ -124,7 +124,7 @@ def refuse_too_little(
             f"Use a multiple of the context, such as {model.context * max(1, round(batch / model.context))}.",
         )
     text_tokens = text.tokens(model.vocab_size)
-    if text_tokens <= batch and text.bytes_per_token is not None and not settings.data.conversations:
+    if text_tokens <= batch and text.bytes_per_token is not None and not text.packed:
         raise OvernightError(
             f"There is too little text: {text_tokens:,} tokens to train on, and one batch takes {batch + 1:,}.",
             "Add text, or set a smaller training.batch_tokens and model.context.",

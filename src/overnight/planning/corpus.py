@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from overnight.planning.constants import BYTES_PER_TOKEN_OFFSET, BYTES_PER_TOKEN_SLOPE
 
 MAX_BIGRAM_TOKENS = 2**25
+USUAL_BYTES_PER_TOKEN = 4.4
 
 
 def bytes_per_token(vocab_size: int) -> float:
@@ -23,6 +24,8 @@ class CorpusStats:
     largest_vocabulary: int | None = None
     countable_tokens: int = MAX_BIGRAM_TOKENS
     """The tokens at hand for bigram initialisation, where the cache holds only a part of the text."""
+    packed: bool = False
+    """Whether whole examples are packed into sequences, as conversations are."""
 
     def tokens(self, vocab_size: int) -> int:
         return round(self.bytes / (self.bytes_per_token or bytes_per_token(vocab_size)))

@@ -1,7 +1,7 @@
 """What planning is told of a request, once its text and its base have been looked at."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,6 +22,10 @@ class Facts:
     streamed: bool = False
     chat: "Facts | None" = None
     """The facts of the stage that `--chat` adds."""
+    sources: Sequence[CorpusStats] = ()
+    """The size of each weighted source, and of any replayed text. `text` is an epoch of their mixture."""
+    exact_tokens: int | None = None
+    """The tokens to price, where the model is only imagined and its batches mean nothing."""
 
     def with_settings(self, **changes: Any) -> Self:
         return dataclasses.replace(self, settings=self.settings.replace(**changes))

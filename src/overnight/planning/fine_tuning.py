@@ -1,5 +1,6 @@
 """When fine-tuning an open model beats training a new one, and which. `plan`, `train` and the report ask here."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from overnight.config import DataSettings, ModelConfig, RunConfig, Settings
@@ -7,9 +8,11 @@ from overnight.config.resolved import VALID_BYTES
 from overnight.errors import shell_command
 from overnight.planning import constants
 from overnight.planning.corpus import CorpusStats
-from overnight.planning.hardware import Hardware
+from overnight.planning.hardware import GPUS, Hardware
 from overnight.planning.memory import USUAL_LORA_RANK, MemoryEstimate, Method, ModelSize
 from overnight.units import format_bytes, format_count
+
+_USUAL_SHARDS = 8
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,32 @@ def _fits(model: OpenModel, lora_rank: int | None, hardware: Hardware | None) ->
         return True
     estimate = MemoryEstimate.of(model.size, Method(lora_rank), hardware.kind, hardware.precision)
     return estimate.least(hardware.world_size) <= hardware.memory
+
+
+@dataclass(frozen=True)
+class FineTuningRow:
+    method: str
+    gpus: int
+    memory_bytes: int
+    """The least memory that each GPU needs."""
+    fits: list[str]
+
+
+def ways_to_fine_tune(model: ModelConfig, gpus: int) -> list[FineTuningRow]:
+    size = dataclasses.replace(ModelSize.of(model), is_hf=True)
+    ways = [
+        ("full", Method(), 1),
+        ("full, 8-bit optimizer", Method(eight_bit_optimizer=True), 1),
+        ("FSDP", Method(), gpus if gpus > 1 else _USUAL_SHARDS),
+        ("LoRA", Method(USUAL_LORA_RANK), 1),
+        ("LoRA, 8-bit base", Method(USUAL_LORA_RANK, eight_bit_base=True), 1),
+    ]
+    rows = []
+    for name, method, shards in ways:
+        least = MemoryEstimate.of(size, method, "cuda", "bf16").least(shards, sharded=True)
+        fitting = sorted((gpu for gpu in GPUS if gpu.gigabytes * 1e9 >= least), key=lambda gpu: gpu.gigabytes)
+        rows.append(FineTuningRow(name, shards, least, [gpu.name for gpu in fitting]))
+    return rows
 
 
 def text_words(data: DataSettings) -> list[str]:

@@ -1,69 +1,62 @@
-"""What a run would come to before anything is prepared: its choices, time, downloads, disk and memory."""
+"""What a request would come to before anything is prepared: its stages, time, downloads, disk and memory."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from overnight.config import Budget, Settings
+from overnight.config import Budget
 from overnight.data.layout import SHARD_TOKENS, capacity_for
 from overnight.planning import constants
 from overnight.planning.budgets import tokens_needed
-from overnight.planning.choices import Choice, resolve
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.choices import Choice
+from overnight.planning.facts import Facts
 from overnight.planning.hardware import Hardware
 from overnight.planning.layout import peak_memory
-from overnight.planning.memory import BaseModel, ModelSize
+from overnight.planning.memory import ModelSize
 from overnight.planning.speed import Machine
+from overnight.planning.stages import Stage, plan_stages, stepping_seconds
 
-
-@dataclass(frozen=True)
-class Work:
-    """The settings, the text and the base model, which are the same on every machine."""
-
-    settings: Settings
-    text: CorpusStats
-    downloads: Callable[[int | None], tuple[int, int]] | None = None
-    """It gives the files and bytes to download for so many tokens. None means that nothing is prepared."""
-    streamed: bool = False
-    base: BaseModel | None = None
-    chat_downloads: Callable[[int], tuple[int, int]] | None = None
-    """The same as `downloads`, for the conversations of `--chat`."""
-
-    def epochs(self, choice: Choice) -> float:
-        return choice.tokens / max(1, self.text.tokens(choice.config.model.vocab_size))
-
-    def cut_to_text(self, choice: Choice) -> "Work | None":
-        """Return the work that is enough for the text, if time or dollars would buy more than it can use."""
-        settings = self.settings
-        enough = constants.EPOCHS_AS_GOOD_AS_FRESH if settings.base else constants.ENOUGH_EPOCHS
-        if not (settings.budget.time or settings.budget.cost) or self.epochs(choice) <= enough:
-            return None
-        return dataclasses.replace(self, settings=settings.replace(budget=Budget(epochs=enough)))
+_USUAL_CORES = {"cpu": 2, "mps": 8, "cuda": 8}
 
 
 @dataclass(frozen=True)
 class Forecast:
-    choice: Choice
-    base: BaseModel | None
-    seconds: float
-    """The time of the whole command, as a time budget counts it."""
+    facts: Facts
+    stages: list[Stage]
+    stage_seconds: list[float]
+    """The time of each stage, as a time budget counts it. The first includes preparing."""
     download_files: int
     download_bytes: int
     cache_bytes: int
 
     @property
+    def plan(self) -> Choice:
+        """The first stage's plan, which decides the model."""
+        return self.stages[0].plan
+
+    @property
+    def tokens(self) -> int:
+        return self.facts.exact_tokens or self.plan.tokens
+
+    @property
+    def epochs(self) -> float:
+        return self.tokens / max(1, self.facts.text.tokens(self.plan.config.model.vocab_size))
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.stage_seconds)
+
+    @property
     def size(self) -> ModelSize:
-        return ModelSize.of(self.choice.config.model, self.base)
+        return ModelSize.of(self.plan.config.model, self.facts.base)
 
     @property
     def model_bytes(self) -> int:
-        """Count the weights that train, which are all that a run saves. With `--chat` it keeps two models."""
-        models = 2 if self.choice.config.chat.sources else 1
-        return models * 4 * self.size.trained_parameters(self.choice.config.training.lora)
+        """Count the weights that train, which are all that each stage saves."""
+        return len(self.stages) * 4 * self.size.trained_parameters(self.plan.config.training.lora)
 
     @property
     def base_bytes(self) -> int:
-        return 4 * self.size.parameters if self.choice.config.base else 0
+        return 4 * self.size.parameters if self.plan.config.base else 0
 
     @property
     def run_bytes(self) -> int:
@@ -81,39 +74,57 @@ class Forecast:
         return constants.COPYING_SECONDS + self.model_bytes / constants.LAPTOP_BYTES_PER_SECOND
 
     def memory_bytes(self, hardware: Hardware) -> int | None:
-        return peak_memory(self.choice.config, self.base, hardware)
+        """Return the highest peak of any stage, or None if one does not fit."""
+        peaks = [peak_memory(stage.plan.config, self.facts.base, hardware) for stage in self.stages]
+        return None if None in peaks else max(filter(None, peaks))
+
+    def cut_to_text(self) -> Facts | None:
+        """Return the request that is enough for the text, if time or dollars would buy more than it can use."""
+        settings = self.facts.settings
+        enough = constants.EPOCHS_AS_GOOD_AS_FRESH if settings.base else constants.ENOUGH_EPOCHS
+        if not (settings.budget.time or settings.budget.cost) or self.epochs <= enough:
+            return None
+        return self.facts.with_settings(budget=Budget(epochs=enough))
 
 
-def forecast(work: Work, machine: Machine, prepares: bool = True) -> Forecast:
-    """Choose twice, as `train` does: to know what to prepare, and again with the time that preparing leaves."""
-    allowed = work.settings.budget.time or 0
+def forecast(facts: Facts, machine: Machine, prepares: bool = True) -> Forecast:
+    """Plan twice, as `train` does: to know what to prepare, and again with the time that preparing leaves."""
+    allowed = facts.settings.budget.time or 0
     loading = machine.starting_seconds() if prepares else 0
-    choice = resolve(work.settings, work.text, machine, max(allowed - loading, allowed / 2), work.base)
-    vocab_size = choice.config.model.vocab_size
-    needed = work.settings.data.train_tokens or tokens_needed(choice.config.budget, choice.tokens)
-    held = max(1, work.text.tokens(vocab_size))
-    cached = min(needed or held, held)
-    if work.downloads and not work.streamed:
-        # Only streamed text has small trial caches. Other text fills whole groups of shards.
-        cached = min(held, capacity_for(cached, 0, work.settings.data.shard_tokens or SHARD_TOKENS))
-    files, size = work.downloads(needed) if work.downloads else (0, 0)
-    if work.chat_downloads:
-        share = work.settings.chat.share or constants.MOST_CHAT_SHARE
-        chat_files, chat_size = work.chat_downloads(max(1, round(share * choice.tokens)))
-        files, size = files + chat_files, size + chat_size
+    stages = plan_stages(facts, machine, max(allowed - loading, allowed / 2))
+    files = size = cache_bytes = 0
     preparing = 0.0
-    if prepares:
-        encoded = work.text.bytes * cached / held if work.downloads else 0
-        learned = 0 if work.text.vocab_size else vocab_size
-        preparing = size / constants.DOWNLOAD_BYTES_PER_SECOND + machine.starting_seconds(encoded, learned)
+    for stage in stages:
+        text, vocab_size = stage.facts.text, stage.plan.config.model.vocab_size
+        needed = stage.settings.data.train_tokens or tokens_needed(
+            stage.plan.config.budget, stage.plan.tokens
+        )
+        held = max(1, text.tokens(vocab_size))
+        cached = min(needed or held, held)
+        if downloads := stage.facts.downloads:
+            if not stage.facts.streamed:
+                # Only streamed text has small trial caches. Other text fills whole groups of shards.
+                cached = min(held, capacity_for(cached, 0, stage.settings.data.shard_tokens or SHARD_TOKENS))
+            more_files, more_bytes = downloads(needed)
+            files, size = files + more_files, size + more_bytes
+        cache_bytes += cached * (4 if vocab_size > 2**16 or text.packed else 2)
+        encoded = text.bytes * cached / held if downloads else 0
+        if stage is stages[0]:
+            preparing += machine.starting_seconds(encoded, 0 if text.vocab_size else vocab_size)
+        else:
+            preparing += encoded / constants.CONVERSATION_BYTES_PER_SECOND / _USUAL_CORES[machine.kind]
+    preparing = preparing + size / constants.DOWNLOAD_BYTES_PER_SECOND if prepares else 0
     if allowed:
-        text = dataclasses.replace(work.text, vocab_size=vocab_size)
-        choice = resolve(work.settings, text, machine, max(allowed - preparing, allowed / 2), work.base)
-    seconds = allowed or preparing + training_seconds(choice, choice.tokens, machine)
-    return Forecast(choice, work.base, seconds, files, size, cached * (4 if vocab_size > 2**16 else 2))
+        text = dataclasses.replace(facts.text, vocab_size=stages[0].plan.config.model.vocab_size)
+        left = max(allowed - preparing, allowed / 2)
+        stages = plan_stages(dataclasses.replace(facts, text=text), machine, left)
+        seconds = [allowed * stage.share for stage in stages]
+    else:
+        seconds = [training_seconds(stage.plan, machine, stage.facts.exact_tokens) for stage in stages]
+        seconds[0] += preparing
+    return Forecast(facts, stages, seconds, files, size, cache_bytes)
 
 
-def training_seconds(choice: Choice, tokens: int, machine: Machine) -> float:
-    training = choice.config.training
-    stepping = tokens / training.batch_tokens * machine.step_seconds(choice.workload, training.batch_tokens)
-    return stepping / constants.SHARE_OF_TIME_IN_STEPS + (machine.compile_seconds if training.compile else 0)
+def training_seconds(plan: Choice, machine: Machine, tokens: int | None = None) -> float:
+    stepping = stepping_seconds(dataclasses.replace(plan, tokens=tokens or plan.tokens), machine)
+    return stepping + (machine.compile_seconds if plan.config.training.compile else 0)

@@ -6,11 +6,13 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from overnight.config import Budget
+from overnight.config import Budget, Settings, validate_settings
 from overnight.errors import OvernightError
 from overnight.planning import constants
 from overnight.planning.constants import BOOT_SECONDS, SET_UP_SECONDS
-from overnight.planning.forecast import Forecast, Work, forecast
+from overnight.planning.facts import Facts
+from overnight.planning.forecast import Forecast, forecast
+from overnight.planning.hardware import USUAL_GPU, gpu_named
 from overnight.planning.speed import Machine
 from overnight.units import format_dollars, format_duration
 
@@ -115,7 +117,7 @@ class Listing:
 class RentalPricer:
     """Prices one run on many listings."""
 
-    work: Work
+    facts: Facts
     limit: float | None = None
     """The seconds from renting to having the model home, where a time was given beside the cost."""
     upload_bytes: int = 0
@@ -126,12 +128,11 @@ class RentalPricer:
     def forecast(self, listing: Listing, training_seconds: float | None) -> Forecast:
         """For a budget in dollars, give the time that it buys."""
         if (key := (listing.machine, training_seconds)) not in self._forecasts:
-            settings = self.work.settings
+            facts = self.facts
             if training_seconds is not None:
-                budget = Budget(time=self.done_seconds + training_seconds, cost=settings.budget.cost)
-                settings = settings.replace(budget=budget, price=listing.hourly)
-            work = dataclasses.replace(self.work, settings=settings)
-            self._forecasts[key] = forecast(work, listing.machine, self.prepares)
+                budget = Budget(time=self.done_seconds + training_seconds, cost=facts.settings.budget.cost)
+                facts = facts.with_settings(budget=budget, price=listing.hourly)
+            self._forecasts[key] = forecast(facts, listing.machine, self.prepares)
         return self._forecasts[key]
 
     def time_for_money(self, listing: Listing, money: float) -> tuple[Forecast, Terms, float]:
@@ -158,7 +159,7 @@ class RentalPricer:
         return made, terms, seconds
 
     def terms(self, listing: Listing, made: Forecast) -> Terms:
-        settings = self.work.settings
+        settings = self.facts.settings
         size_is_open = not (settings.model.layers and settings.model.width)
         spare, kept = SPARE if size_is_open else 1, settings.training.keep_checkpoints
         run_bytes = spare * made.run_bytes * (1 + kept / 2)
@@ -178,6 +179,17 @@ class RentalPricer:
             set_up_seconds=SET_UP_SECONDS + self.upload_bytes / _UPLOAD_BYTES_PER_SECOND,
             copying_seconds=made.copying_seconds,
         )
+
+
+def at_usual_price(settings: Settings) -> Settings:
+    """Price a request in dollars until there is an offer, so that it can be checked like any other."""
+    cost, price = settings.budget.cost, gpu_named(USUAL_GPU).price or 0
+    if cost is None or settings.price:
+        return settings
+    if limit := settings.time_limit:  # At a price that ends the run sooner, the time would not be recorded.
+        price = min(price, 0.99 * 3600 * cost / limit)
+    likely = validate_settings({"budget.cost": cost, "budget.time": limit, "price": price})
+    return settings.replace(budget=likely.budget, price=likely.price)
 
 
 def too_little(listing: Listing, needed: float, money: float) -> OvernightError:

@@ -62,7 +62,7 @@ def _model(settings: Settings, text: CorpusStats, layers: int, width: int, long_
     context = min(
         max(least, power_of_two(constants.CONTEXT(width))), 2048, longest_context(text.tokens(vocab_size))
     )
-    if settings.data.conversations:  # It stands until they have been measured.
+    if text.packed:  # It stands until the examples have been measured.
         context = max(context, constants.CHAT_CONTEXT_RANGE[0])
     if (batch := settings.training.batch_tokens) is not None:
         context = min(context, batch)

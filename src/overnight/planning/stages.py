@@ -27,10 +27,14 @@ class Stage:
     name: str
     folder: str
     """The stage's folder inside the run's. The last stage is the run itself, and has none."""
-    settings: Settings
-    """The request for an ordinary run. A later stage's `base` is the folder of the stage before it."""
+    facts: Facts
     plan: Choice
     share: float = 1.0
+
+    @property
+    def settings(self) -> Settings:
+        """The request for an ordinary run. A later stage's `base` is the folder of the stage before it."""
+        return self.facts.settings
 
 
 def plan_stages(facts: Facts, machine: Machine, seconds: float = 0.0) -> list[Stage]:
@@ -38,19 +42,18 @@ def plan_stages(facts: Facts, machine: Machine, seconds: float = 0.0) -> list[St
     request = facts.settings
     whole = plan_run(facts, machine, seconds)
     if facts.chat is None:
-        return [Stage("training", "", request, whole)]
+        return [Stage("training", "", facts, whole)]
     share = request.chat.share or _tuning_share(request, facts.chat, whole, machine)
     request = request.replace(chat=request.chat.replace(share=share))
-    requests, reserved = stage_requests(request), share * (request.budget.time or 0)
-    pretraining = plan_run(
-        dataclasses.replace(facts, settings=requests[PRETRAINED]), machine, seconds - reserved
-    )
+    first = dataclasses.replace(facts, settings=stage_requests(request)[PRETRAINED], chat=None)
+    reserved = share * (request.budget.time or 0)
+    pretraining = plan_run(first, machine, seconds - reserved)
     steps = pretraining.tokens // pretraining.config.training.batch_tokens
     budget = tuning_budget(request, steps, pretraining.tokens)
     tuning = _plan_tuning(facts.chat, pretraining, budget, machine, reserved)
     return [
-        Stage("pretraining", PRETRAINED, requests[PRETRAINED], pretraining, 1 - share),
-        Stage("tuning", "", requests[""].replace(budget=budget), tuning, share),
+        Stage("pretraining", PRETRAINED, first, pretraining, 1 - share),
+        Stage("tuning", "", facts.chat.with_settings(budget=budget), tuning, share),
     ]
 
 

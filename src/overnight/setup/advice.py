@@ -12,7 +12,7 @@ from overnight.errors import OvernightError
 from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.planning.corpus import bytes_per_token
 from overnight.planning.fine_tuning import FineTuningAdvice, advise_fine_tuning
-from overnight.planning.forecast import Forecast, Work
+from overnight.planning.forecast import Forecast
 from overnight.planning.hardware import recognise_gpu
 from overnight.planning.quality import Expectation, by_law
 from overnight.planning.scaling import NoLaw
@@ -36,12 +36,12 @@ def fine_tuning_advice(run: Run) -> FineTuningAdvice | None:
     return advise_fine_tuning(config, text_bytes, plan.expected_tokens, gpu.hardware(1) if gpu else None)
 
 
-def expectation_from_sweep(path: Path, work: Work, made: Forecast) -> Expectation:
+def expectation_from_sweep(path: Path, made: Forecast) -> Expectation:
     """Predict a plan by a sweep's law. A sweep of another text or base is refused."""
     runs = SweepFolder(path).runs()
     if not runs:
         raise OvernightError(f"No run of {path} has trained yet.", "Let the sweep finish first.")
-    _refuse_other_work(path, runs[0], work)
+    _refuse_other_text(path, runs[0], made.facts.settings)
     comparison = Comparison.of_sweep(path)
     try:
         law = comparison.scaling_law()
@@ -49,25 +49,23 @@ def expectation_from_sweep(path: Path, work: Work, made: Forecast) -> Expectatio
         return Expectation(None, f"the sweep has no scaling law. {error}".removesuffix("."))
     plans = [run.require_plan() for run in runs]
     most = max(plan.expected_tokens / plan.epoch_tokens for plan in plans)
-    if work.epochs(made.choice) > max(EPOCHS_AS_GOOD_AS_FRESH, 1.25 * most):
+    if made.epochs > max(EPOCHS_AS_GOOD_AS_FRESH, 1.25 * most):
         return Expectation(None, f"this repeats the text far more than the sweep's {most:.2g} epochs")
-    size, config = made.size, made.choice.config
+    size, config = made.size, made.plan.config
     per_token = 6 * size.parameters if size.is_hf else config.model.flops_per_token()
-    return by_law(law, made.choice, size.parameters, per_token * made.choice.tokens)
+    return by_law(law, made.plan, size.parameters, per_token * made.plan.tokens)
 
 
-def _refuse_other_work(path: Path, run: Run, work: Work) -> None:
+def _refuse_other_text(path: Path, run: Run, settings: Settings) -> None:
     theirs, remedy = run.settings, "Plan what the sweep trained, or leave out --sweep."
-    ours = work.settings.data
-    if ours.sources:
-        mixture = Mixture(work.settings, Reporter())
-        caches = [dataset.prepared for _, dataset in mixture.own]
-        ours = mixture.stored(list(filter(None, caches))) if all(caches) else mixture.settings.data
+    mixture = Mixture(settings, Reporter())
+    caches = [dataset.prepared for _, dataset in mixture.own]
+    ours = mixture.stored(list(filter(None, caches))) if all(caches) else mixture.settings.data
     for name in ("sources", "weights", "text_field", "lines", "keep_markup", "sender", "documents", "dedup"):
         if (value := getattr(theirs.data, name)) != getattr(ours, name):
             shown = " ".join(map(str, value)) if isinstance(value, list) else value
             raise OvernightError(f"{path} is a sweep of another text: its data.{name} is {shown}.", remedy)
-    if theirs.base != work.settings.base:
+    if theirs.base != settings.base:
         raise OvernightError(f"The runs of {path} start from {theirs.base or 'scratch'}.", remedy)
     for part, text in zip(parts_of(Settings(data=ours)), run.texts, strict=False):
         if is_cache(text.cache) and (changed := unread_files(TokenCache.open(text.cache), part.data.sources)):

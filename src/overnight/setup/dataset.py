@@ -3,22 +3,25 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from overnight import files
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TokenCache, check_settings, is_cache, timing
-from overnight.data.cache.build import BuildRequest
+from overnight.data.cache.build import DRAFT, BuildRequest, build
 from overnight.data.cache.dedup import KnownText
-from overnight.data.cache.prepare import build_request, is_prepared, prepare_cache
+from overnight.data.cache.prepare import build_request, identity_of, is_prepared, prepare_cache
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
 from overnight.planning.corpus import CorpusStats
-from overnight.reporter import Reporter
+from overnight.planning.sizes import LARGEST_VOCABULARY
+from overnight.reporter import Reporter, SilentReporter
 from overnight.run import Run
 from overnight.setup.parts import Part
-from overnight.training.datasets import open_dataset
+from overnight.training.datasets import dataset_class, open_dataset
 from overnight.units import format_count
 
 _USUAL_ALPHABET = 128
+_QUICK_BYTES = 4_000_000
 
 
 class Dataset:
@@ -46,19 +49,32 @@ class Dataset:
 
         Conversations count as the sequences of that `context` that they are packed into.
         """
-        cache = cache or self.prepared
+        cache, packed = cache or self.prepared, dataset_class(self.absolute).packed
         if cache is not None:
             tokens = open_dataset(cache).epoch_tokens(context) if context else cache.train_tokens
             held = tokens * cache.bytes_per_token
             all_there_is = self.prepared or cache.whole or self.absolute.train_tokens
             size = held if all_there_is else max(held, self.corpus.text_bytes)
-            return CorpusStats(
-                size, cache.vocab_size, cache.bytes_per_token, countable_tokens=cache.first_group_tokens
-            )
+            countable = cache.first_group_tokens
+            return CorpusStats(size, cache.vocab_size, cache.bytes_per_token, None, countable, packed)
         if self.tokenizer == "bpe":
-            return CorpusStats(self.corpus.text_bytes, largest_vocabulary=self.corpus.vocab_size)
-        size = _USUAL_ALPHABET if self.tokenizer == "char" else Tokenizer.named(self.tokenizer).vocab_size
-        return CorpusStats(self.corpus.text_bytes, size)
+            return CorpusStats(
+                self.corpus.text_bytes, largest_vocabulary=self.corpus.vocab_size, packed=packed
+            )
+        if (
+            self.absolute.tokenizer is None
+        ):  # The catalogue's is on the Hub, and its size is not worth a download.
+            size = LARGEST_VOCABULARY
+        else:
+            size = _USUAL_ALPHABET if self.tokenizer == "char" else Tokenizer.named(self.tokenizer).vocab_size
+        return CorpusStats(self.corpus.text_bytes, size, packed=packed)
+
+    @property
+    def is_quick_to_prepare(self) -> bool:
+        if self.prepared:
+            return True
+        is_local = not any(source.download_count for source in self.corpus.sources + self.corpus.valid)
+        return is_local and self.corpus.text_bytes <= _QUICK_BYTES
 
     def cache(
         self,
@@ -85,6 +101,17 @@ class Dataset:
             known=self.known,
             validation=validation,
         )
+
+    def cache_in(
+        self, scratch: Path, vocab_size: int, tokens: int | None, unseen: int, tokenizer: Tokenizer | None
+    ) -> TokenCache:
+        if self.prepared:
+            return self.prepared
+        request = self.request(vocab_size, tokens, unseen, tokenizer)
+        folder = scratch / f"{identity_of(request)[:16]}-{request.capacity}"
+        if not is_cache(folder / DRAFT):
+            build(request, files.private_folder(folder), SilentReporter(self._reporter))
+        return TokenCache.open(folder / DRAFT)
 
     def request(
         self, vocab_size: int | None, tokens: int | None, unseen: int, tokenizer: Tokenizer | None = None

@@ -6,9 +6,7 @@ from overnight.config import DataSettings, ModelSettings, Settings
 from overnight.data.cache.document_types import document_type
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
-from overnight.planning import resolve
-from overnight.planning.sizes import SIZE_SETTINGS, longest_context
-from overnight.planning.speed import FASTEST
+from overnight.planning.sizes import SIZE_SETTINGS, longest_context, models_to_try
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
 from overnight.setup.conversations import open_for_base
@@ -64,9 +62,7 @@ def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
     text, context = mixture.text(), base.context
     if base.record.foreign:
         # Many models allow far longer sequences than are worth training on.
-        context = min(
-            context, resolve(settings, text, FASTEST, settings.budget.time or 0).config.model.context
-        )
+        context = min(context, models_to_try(settings, text, bigram_init=False, on_gpu=True)[0].context)
     elif (tokens := text.tokens(tokenizer.vocab_size)) < 2 * context:
         context = min(context, longest_context(tokens))
     return settings.replace(model=model.replace(context=context))

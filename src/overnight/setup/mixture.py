@@ -1,6 +1,7 @@
 """The text behind a run: a dataset for each of its parts, and one tokenizer for them all."""
 
 from collections.abc import Sequence
+from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import Self
 
@@ -19,7 +20,7 @@ from overnight.errors import OvernightError
 from overnight.files import escaped
 from overnight.planning.choices import Choice
 from overnight.planning.corpus import CorpusStats
-from overnight.reporter import Reporter
+from overnight.reporter import Reporter, SilentReporter
 from overnight.setup.dataset import Dataset, prepared_cache
 from overnight.setup.parts import parts_of, percent
 from overnight.units import format_bytes
@@ -114,17 +115,19 @@ class Mixture:
         if not self.weighted:
             return texts[0]
         shares, vocab_size = [part.own_share for part, _ in self.own], texts[0].vocab_size
+        packed = texts[0].packed
         if not (vocab_size and all(text.bytes_per_token for text in texts)):
-            return CorpusStats(epoch_size([text.bytes for text in texts], shares), vocab_size)
+            return CorpusStats(epoch_size([text.bytes for text in texts], shares), vocab_size, packed=packed)
         tokens = epoch_size([text.tokens(vocab_size) for text in texts], shares)
         pairs = list(zip(texts, shares, strict=True))
         per_token = sum(share * (text.bytes_per_token or 0) for text, share in pairs)
         countable = round(epoch_size([text.countable_tokens for text in texts], shares))
-        return CorpusStats(tokens * per_token, vocab_size, per_token, countable_tokens=countable)
+        return CorpusStats(
+            tokens * per_token, vocab_size, per_token, countable_tokens=countable, packed=packed
+        )
 
     def texts(self, caches: Sequence[TokenCache] = (), context: int | None = None) -> list[CorpusStats]:
-        known: Sequence[TokenCache | None] = caches or [None] * len(self.datasets)
-        return [dataset.text(cache, context) for dataset, cache in zip(self.datasets, known, strict=True)]
+        return [dataset.text(cache, context) for dataset, cache in zip_longest(self.datasets, caches)]
 
     def download_bytes(self, tokens: int | None, in_epochs: int) -> tuple[int, int]:
         """Estimate the files and bytes to download for `tokens`, or else for a budget of `in_epochs` tokens."""
@@ -177,6 +180,23 @@ class Mixture:
     def caches_for(self, choice: Choice, vocab_size: int) -> list[TokenCache]:
         self.refuse_unread_sources(choice.config, choice.tokens)
         return self.caches(vocab_size, self.needed(choice), choice.config.analysis.tokens)
+
+    @property
+    def is_quick_to_prepare(self) -> bool:
+        return all(dataset.is_quick_to_prepare for _, dataset in self.own)
+
+    def caches_in(self, scratch: Path, choice: Choice) -> list[TokenCache]:
+        """Make the caches in `scratch`, in silence, to count them. Replayed text is left out unless it is small."""
+        vocab_size, reporter = choice.config.model.vocab_size, SilentReporter(self._reporter)
+        sizes = self._sizes(self.needed(choice), choice.config.analysis.tokens)
+        requests, caches = self._to_learn_from(vocab_size, sizes), []
+        tokenizer = shared_tokenizer(requests, self._own_shares, reporter, scratch) if requests else None
+        for dataset, size in zip(
+            takewhile(lambda each: each.is_quick_to_prepare, self.datasets), sizes, strict=False
+        ):
+            caches.append(dataset.cache_in(scratch, vocab_size, *size, tokenizer))
+            tokenizer = tokenizer or caches[0].tokenizer
+        return caches
 
     def needed(self, choice: Choice) -> list[int | None]:
         return [part.tokens_needed(choice.config.budget, choice.tokens) for part in self.parts]

@@ -7,7 +7,6 @@ from overnight.data.cache import TokenCache
 from overnight.data.cache.leaks import without_leaks
 from overnight.data.loader.mixing import epoch_size
 from overnight.models.base import fetch_weights, is_hf
-from overnight.planning import resolve
 from overnight.planning.budgets import batch_and_tokens
 from overnight.planning.choices import workload_of
 from overnight.planning.corpus import CorpusStats
@@ -16,16 +15,16 @@ from overnight.planning.layout import choose_layout
 from overnight.planning.memory import ModelSize
 from overnight.planning.sizes import SIZE_SETTINGS
 from overnight.planning.speed import Machine
+from overnight.planning.stages import plan_run
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
-from overnight.setup.conversations import with_fitting_context
 from overnight.setup.dataset import check_tokens, refuse_short_cache, suffices
 from overnight.setup.held_out import keep_validation
-from overnight.setup.mixture import Mixture
 from overnight.setup.overrides import keep_overrides
 from overnight.setup.parts import parts_of
 from overnight.setup.reading_on import read_on
 from overnight.setup.recovery import grow_cache, record_text, recover_caches, warn_of_unread_files
+from overnight.setup.request import reopen
 from overnight.setup.stages import with_chat_share
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
@@ -65,22 +64,23 @@ def open_caches(run: Run, config: RunConfig, reporter: Reporter) -> list[TokenCa
 def _resolve_new(
     run: Run, machine: Machine, hardware: Hardware, stopwatch: Stopwatch, reporter: Reporter
 ) -> Plan:
-    """Choose twice: from estimates, to know what to prepare, and again from the tokens and time there are."""
+    """Plan twice: from estimates, to know what to prepare, and again from the tokens and time there are."""
     request, base = run.settings, run.base
-    mixture = Mixture(request, reporter)
+    opened, must_start = reopen(request, base, reporter), bool(run.stages)
+    mixture = opened.mixture
     if request.chat.sources:
-        whole = resolve(request, mixture.text(), machine, _seconds_left(request, stopwatch), base)
+        whole = plan_run(opened.facts, machine, _seconds_left(request, stopwatch))
         request = with_chat_share(request, whole, machine, reporter)
     total, request = request.budget, request.replace(budget=request.stage_budget)
-    guess = resolve(request, mixture.text(), machine, _seconds_left(request, stopwatch), base)
+    opened = dataclasses.replace(opened, settings=request)
+    guess = plan_run(opened.facts, machine, _seconds_left(request, stopwatch), must_start)
     choose_layout(guess.config, base, hardware)
     if base:  # Only now is it known to be worth the download.
         fetch_weights(run, reporter)
     mixture.fit_to_time(guess, _seconds_left(request, stopwatch))
     caches, needed = mixture.caches_for(guess, guess.config.model.vocab_size), mixture.needed(guess)
-    request = with_fitting_context(request, caches, base)
-    context = request.model.context
-    choice = resolve(request, mixture.text(caches, context), machine, _seconds_left(request, stopwatch), base)
+    facts = opened.measured(caches)
+    choice = plan_run(facts, machine, _seconds_left(request, stopwatch), must_start)
     config = choice.config
     choose_layout(config, base, hardware)
     if choice.limited_by_memory:
@@ -102,7 +102,7 @@ def _resolve_new(
         if part.is_prepared:
             tokens = None if cache.whole else cache.train_tokens
         records.append(record_text(cache, tokens, text.tokens(vocab_size) if part.own_share < 1 else None))
-    epoch = mixture.text(caches, context).tokens(vocab_size)
+    epoch = mixture.text(caches, facts.settings.model.context).tokens(vocab_size)
     stored: Settings = config.replace(
         budget=total if request.chat.sources else config.budget,
         data=mixture.stored(caches).replace(

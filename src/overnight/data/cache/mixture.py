@@ -57,9 +57,10 @@ def tokenizer_path(requests: Sequence[BuildRequest], shares: Sequence[float]) ->
 
 
 def shared_tokenizer(
-    requests: Sequence[BuildRequest], shares: Sequence[float], reporter: Reporter
+    requests: Sequence[BuildRequest], shares: Sequence[float], reporter: Reporter, folder: Path | None = None
 ) -> Tokenizer:
     path = tokenizer_path(requests, shares)
+    path = folder / path.name if folder else path
     with writing(path), locked(path, reporter):
         files.make_private(path.parent)
         if not path.exists():

@@ -187,12 +187,12 @@ class OfferRanker:
         return sorted(ranked, key=lambda priced: -priced.score)
 
     def forecast(self, priced: PricedOffer) -> Forecast:
-        in_dollars = self.pricer.work.settings.budget.cost is not None
+        in_dollars = self.pricer.facts.settings.budget.cost is not None
         return self.pricer.forecast(priced.offer.listing, priced.training_seconds if in_dollars else None)
 
     def _price(self, offer: Offer, money: float | None) -> PricedOffer:
         pricer, listing = self.pricer, offer.listing
-        budget, speed = pricer.work.settings.budget, offer.num_gpus * offer.gpu.mfu * offer.gpu.teraflops
+        budget, speed = pricer.facts.settings.budget, offer.num_gpus * offer.gpu.mfu * offer.gpu.teraflops
         if budget.cost is not None:
             assert money is not None
             made, terms, seconds = pricer.time_for_money(listing, money)
@@ -201,7 +201,7 @@ class OfferRanker:
         else:
             made = pricer.forecast(listing, None)
             terms = pricer.terms(listing, made)
-            share_left = max(0.0, 1 - self.done_tokens / max(1, made.choice.tokens))
+            share_left = max(0.0, 1 - self.done_tokens / max(1, made.tokens))
             seconds = made.seconds - pricer.done_seconds if budget.time else made.seconds * share_left
             items = terms.items(seconds if budget.time else SPARE * seconds + SET_UP_SECONDS, slow_start=True)
             if money is not None and (needed := sum(terms.items(seconds).values())) > money:

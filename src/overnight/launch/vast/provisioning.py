@@ -35,7 +35,7 @@ class Provisioner:
     ) -> None:
         self._manager, self._shortlist, self._reporter = manager, shortlist, manager.reporter
         self._user, self._procs, self._secrets = user, procs, secrets
-        self._settings = shortlist.ranker.pricer.work.settings
+        self._settings = shortlist.ranker.pricer.facts.settings
 
     def begin(self) -> Workspace:
         manager, ranked, failures = self._manager, self._shortlist.ranked, 0

@@ -12,9 +12,8 @@ from overnight.launch.vast.offers import Offer, OfferRanker, PricedOffer, search
 from overnight.planning.rental import PARKED_HOURS, RentalPricer
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.mixture import Mixture
+from overnight.setup.request import reopen
 from overnight.setup.stages import seconds_before
-from overnight.setup.work import work_of
 from overnight.units import format_bytes, format_count, format_dollars, format_duration
 
 _OTHERS_SHOWN = 3
@@ -42,13 +41,12 @@ class Shortlist:
             budget = Budget(cost=bill.cap)
         longest = _time_to_keep(request.run, bill, budget.cost)
         base = request.run.base if Run.is_run(request.run.path) else None
-        mixture = Mixture(settings, Reporter())
-        work = work_of(settings.replace(budget=budget), mixture, base)
+        opened = reopen(settings.replace(budget=budget), base, Reporter())
         typed = load_settings(None, {k: v for k, v in flatten(request.changes) if k.startswith("budget.")})
         limit = typed.time_limit if new_budget else settings.time_limit
         done_seconds, done_tokens = _done(request.run)
         upload_bytes = run_bundle(request.run, settings, "").size
-        ranker = OfferRanker(RentalPricer(work, limit, upload_bytes, done_seconds), done_tokens)
+        ranker = OfferRanker(RentalPricer(opened.facts, limit, upload_bytes, done_seconds), done_tokens)
         offers = search(client, settings.vast)
         if not offers:
             raise OvernightError(
@@ -60,24 +58,24 @@ class Shortlist:
         shortlist = cls(ranker, ranked, cap, bill.settled, longest)
         if Run.is_run(request.run.path) and request.run.plan:
             return shortlist
-        mixture.refuse_unread_sources(settings, ranker.forecast(ranked[0]).choice.tokens)
+        opened.mixture.refuse_unread_sources(settings, ranker.forecast(ranked[0]).tokens)
         return shortlist if settings.vast.spend_all else shortlist._cut_to_text(offers, request.reporter)
 
     def _cut_to_text(self, offers: list[Offer], reporter: Reporter) -> "Shortlist":
         """Rent no more than the text can use, and never more than was asked for."""
-        pricer, choice = self.ranker.pricer, self.ranker.forecast(self.ranked[0]).choice
-        if (work := pricer.work.cut_to_text(choice)) is None:
+        pricer, whole = self.ranker.pricer, self.ranker.forecast(self.ranked[0])
+        if (enough := whole.cut_to_text()) is None:
             return self
-        time = pricer.work.settings.budget.time
+        time = pricer.facts.settings.budget.time
         limit = time + self.ranked[0].terms.overhead_seconds if time and not self.in_dollars else pricer.limit
-        ranker = OfferRanker(RentalPricer(work, limit, pricer.upload_bytes), 0)
+        ranker = OfferRanker(RentalPricer(enough, limit, pricer.upload_bytes), 0)
         try:
             ranked = ranker.rank(offers, self.money)
         except OvernightError:  # The whole budget is already about the least that can be rented.
             return self
         reporter.warn(
-            f"The budget would cover this text about {pricer.work.epochs(choice):,.0f} times, and"
-            f" {work.settings.budget.epochs:g} epochs are enough, so only those are rented."
+            f"The budget would cover this text about {whole.epochs:,.0f} times, and"
+            f" {enough.settings.budget.epochs:g} epochs are enough, so only those are rented."
             " To spend it all, add --set vast.spend_all=true."
         )
         cap = min(self.cap, self.settled + sum(ranked[0].items.values()))
@@ -85,7 +83,7 @@ class Shortlist:
 
     @property
     def in_dollars(self) -> bool:
-        return self.ranker.pricer.work.settings.budget.cost is not None
+        return self.ranker.pricer.facts.settings.budget.cost is not None
 
     @property
     def money(self) -> float:
@@ -97,7 +95,7 @@ class Shortlist:
         lines = [
             f"Offer     {_name(priced)}, with {priced.terms.disk_gigabytes} GB of disk",
             f"Model     about {format_count(made.size.parameters)} parameters,"
-            f" {format_count(made.choice.tokens)} tokens in {format_duration(priced.training_seconds)} (estimated)",
+            f" {format_count(made.tokens)} tokens in {format_duration(priced.training_seconds)} (estimated)",
             f"Traffic   {format_bytes(self.ranker.pricer.upload_bytes)} from here,"
             f" {format_bytes(made.download_bytes + made.base_bytes)} from the web",
             f"At most   {format_dollars(self.cap)}, of your {format_dollars(credit)} of credit:",

@@ -1,0 +1,130 @@
+"""Open a request: look at its text and its base, and gather the facts that planning needs.
+
+`plan`, `train`, `sweep` and a rental all begin here. Nothing here writes to a run's folder.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from overnight.config import Settings
+from overnight.data.cache import TOKENIZER, TokenCache
+from overnight.data.sources.corpus import read_documents, with_remote_kind
+from overnight.errors import OvernightError
+from overnight.planning.corpus import USUAL_BYTES_PER_TOKEN
+from overnight.planning.facts import Facts
+from overnight.planning.speed import FASTEST, Machine
+from overnight.planning.stages import Stage, plan_stages, tuning_request
+from overnight.reporter import Reporter, SilentReporter
+from overnight.run import BaseRecord
+from overnight.setup.conversations import with_fitting_context
+from overnight.setup.inheritance import Outline, inherit
+from overnight.setup.mixture import Mixture
+from overnight.setup.parts import unfolded
+
+
+@dataclass(frozen=True)
+class OpenRequest:
+    settings: Settings
+    base: BaseRecord | None
+    mixture: Mixture
+    chat: "OpenRequest | None" = None
+
+    @property
+    def facts(self) -> Facts:
+        """The facts, with the text's tokens estimated from its bytes."""
+        mixture, text = self.mixture, self.mixture.text()
+        in_epochs = math.ceil((self.settings.budget.epochs or 1) * text.bytes / USUAL_BYTES_PER_TOKEN)
+        is_prepared = all(dataset.prepared for dataset in mixture.datasets)
+        downloads = None if is_prepared else partial(mixture.download_bytes, in_epochs=in_epochs)
+        chat = self.chat.facts if self.chat else None
+        return Facts(self.settings, text, self.base, downloads, mixture.streamed, chat, mixture.texts())
+
+    def measured(self, caches: Sequence[TokenCache]) -> Facts:
+        """Return the facts once the text is prepared: its tokens counted, and the context that it needs."""
+        settings = with_fitting_context(self.settings, caches, self.base)
+        context = settings.model.context
+        text, sources = self.mixture.text(caches, context), self.mixture.texts(caches, context)
+        return dataclasses.replace(self.facts, settings=settings, text=text, sources=sources)
+
+    def first_plan(self, machine: Machine = FASTEST) -> list[Stage]:
+        """Plan from the estimates. Without a machine, this refuses only what none could do."""
+        return plan_stages(self.facts, machine, self.settings.budget.time or 0)
+
+    def counted(self, scratch: Path, machine: Machine = FASTEST) -> Facts:
+        """Return the facts that `train` would measure, if the text is small and at hand. Its caches go to `scratch`."""
+        if not self.mixture.is_quick_to_prepare:
+            return self.facts
+        stages = self.first_plan(machine)
+        caches = self.mixture.caches_in(scratch, stages[0].plan)
+        facts = self.measured(caches)
+        if self.chat is None:
+            return facts
+        if self.settings.budget.time is None:  # `train` divides the budget before it has counted.
+            facts = facts.with_settings(chat=facts.settings.chat.replace(share=stages[-1].share))
+        if not self.chat.mixture.is_quick_to_prepare:
+            return facts
+        pretraining, tuning = plan_stages(facts, machine, self.settings.budget.time or 0)
+        model, asked = pretraining.plan.config.model, self.chat.settings
+        own = BaseRecord(False, model.parameters, model.vocab_size, context=model.context)
+        asked = asked.replace(data=asked.data.replace(tokenizer=str(caches[0].path / TOKENIZER)))
+        chat = reopen(asked, self.base if self.base and self.base.foreign else own, SilentReporter())
+        return dataclasses.replace(facts, chat=chat.measured(chat.mixture.caches_in(scratch, tuning.plan)))
+
+
+def open_request(asked: Settings, outline: Outline | None, reporter: Reporter) -> OpenRequest:
+    """Open a new request. Its settings then name the text from any folder, and hold what it inherits from a base."""
+    asked, base = asked.replace(data=unfolded(asked.data)), None
+    if outline:
+        asked = inherit(asked.replace(data=with_remote_kind(asked.data, reporter)), outline, reporter)
+        base = dataclasses.replace(outline.record, context=outline.context)
+    mixture = Mixture.requested(asked, reporter)
+    mixture.warn_of_skipped_files()
+    settings = mixture.settings
+    if not settings.chat.sources:
+        return OpenRequest(settings, base, mixture)
+    chat = _open_chat(settings, base, reporter)
+    pinned = settings.chat.replace(sources=chat.mixture.settings.data.sources)
+    return OpenRequest(settings.replace(chat=pinned), base, mixture, chat)
+
+
+def reopen(settings: Settings, base: BaseRecord | None, reporter: Reporter) -> OpenRequest:
+    """Open the request that a run's folder records, which was checked when it was new."""
+    chat = reopen(tuning_request(settings), base, reporter) if settings.chat.sources else None
+    return OpenRequest(settings, base, Mixture(settings, reporter), chat)
+
+
+def _open_chat(settings: Settings, base: BaseRecord | None, reporter: Reporter) -> OpenRequest:
+    """Check the conversations now, and not after a night of pretraining."""
+    if settings.data.conversations:
+        raise OvernightError(
+            "With --chat, SOURCE is the text to pretrain on.", "Give conversations to --chat alone."
+        )
+    if not settings.budget.given or settings.budget.steps == 1:
+        raise OvernightError(
+            "--chat needs a budget to divide.", "Give one such as --time 8h or --tokens 100M."
+        )
+    if settings.data.tokenizer == "char":
+        raise OvernightError(
+            "A char tokenizer may lack the conversations' letters.", "Leave out --tokenizer char."
+        )
+    try:
+        chat = reopen(tuning_request(settings), base, reporter)
+    except OvernightError as error:
+        if "--encoding" not in error.remedy:
+            raise
+        raise OvernightError(
+            error.cause, "Name the encoding of --chat's files: --conversations --encoding cp1252"
+        ) from None
+    (dataset,) = chat.mixture.datasets
+    if dataset.prepared:
+        raise OvernightError(
+            "--chat needs the tokenizer that this run has yet to make.", "Give the files, not a cache."
+        )
+    if not dataset.corpus.remote:
+        for _ in read_documents(dataset.corpus, reporter):
+            pass
+    return chat
