@@ -10,6 +10,7 @@ from overnight.comparison.folder import SweepFolder, Trial, lack_of_room
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TokenCache, text_version
 from overnight.data.cache.document_types import document_type
+from overnight.data.cache.leaks import without_leaks
 from overnight.errors import OvernightError
 from overnight.planning import resolve
 from overnight.planning.budgets import tokens_needed
@@ -167,6 +168,12 @@ def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText], reporter: Re
             raise OvernightError(
                 f"A sweep ranks its runs by validation text, and {caches[0].path} has none.",
                 f"Give more text, or prepare the cache with --set data.valid_size={_SHARE_OF_FEW_CONVERSATIONS}.",
+            )
+        scored = without_leaks(caches, text.mixture.needed(largest), 1, Reporter())
+        if not any(next(cache.stored_validation(), None) for cache in scored):
+            raise OvernightError(
+                "A sweep ranks its runs by validation text, and the training text copies all of that.",
+                "Name other text with --valid, or add --dedup, in a new --out.",
             )
         if not all(all(map(_same_text, caches, run.texts)) for run in text.begun):
             raise OvernightError(
