@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import filelock
 import platformdirs
 
 from overnight.errors import OvernightError
@@ -70,6 +69,8 @@ def publishing(destination: Path, replace_folder: bool = False) -> Iterator[Path
     _clear_abandoned(destination)
     work = destination.with_name(f".{destination.name}.{uuid.uuid4().hex[:8]}.partial")
     work.mkdir()
+    import filelock  # It is slow to import, and `--help` has no need of it.
+
     lock, draft, old = filelock.FileLock(work / _LOCK), work / "draft", work / "old"
     try:
         with suppress(OSError, NotImplementedError):  # Some network file systems have no locks.
@@ -89,6 +90,8 @@ def publishing(destination: Path, replace_folder: bool = False) -> Iterator[Path
 
 def _clear_abandoned(destination: Path) -> None:
     """Delete the work folders whose locks are free: the system frees a lock when its process dies."""
+    import filelock
+
     for work in destination.parent.glob(f".*.{'[0-9a-f]' * 8}.partial"):
         with suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError.
             if (work / _LOCK_TAKEN).exists():

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any
 
+from overnight.api.options import command
 from overnight.comparison.folder import open_run_or_sweep
 from overnight.config import Settings, flatten, load_settings
+from overnight.config.requests import FetchRequest, StatusRequest, StopRequest
 from overnight.errors import OvernightError
 from overnight.launch import places
 from overnight.launch.here import Here
@@ -23,40 +24,31 @@ if TYPE_CHECKING:
 _LONGEST_PAUSE_SECONDS = 30
 
 
-@overload
-def status(run: str | Path, *, follow: bool = False, reporter: Reporter | None = None) -> Status: ...
-@overload
-def status(run: None = None, *, follow: bool = False) -> "Rentals": ...
-def status(
-    run: str | Path | None = None, *, follow: bool = False, reporter: Reporter | None = None
-) -> "Status | Rentals":
-    """Where a run is and how far it has come. To `follow` is to report on it until it ends.
-
-    With no run, every rental of ours that still costs money.
-    """
-    if run is None:
+@command(StatusRequest)
+def status(request: StatusRequest) -> "Status | Rentals":
+    if request.run is None:
         from overnight.launch.vast.ledger import open_rentals
 
-        if follow:
+        if request.follow:
             raise OvernightError("--follow follows one run.", "Name its folder.")
         return open_rentals()
-    folder = open_run_or_sweep(run)
+    folder = open_run_or_sweep(request.run)
     now = _status(folder)
-    return _follow(folder, now, reporter or Reporter()) if follow and now.active else now
+    return _follow(folder, now, request.reporter) if request.follow and now.active else now
 
 
-def stop(run: str | Path, *, reporter: Reporter | None = None) -> Status:
-    """Have a run save and stop, wherever it is."""
-    folder, reporter = open_run_or_sweep(run), reporter or Reporter()
+@command(StopRequest)
+def stop(request: StopRequest) -> Status:
+    folder, reporter = open_run_or_sweep(request.run), request.reporter
     with reporter.task("Stopping"):
         places.recorded(folder).stop(folder, reporter)
     return _status(folder)
 
 
-def fetch(run: str | Path, *, reporter: Reporter | None = None) -> Status:
-    """Bring a run's folder up to date with the machine that trains it."""
-    folder = open_run_or_sweep(run)
-    places.recorded(folder).fetch(folder, reporter or Reporter())
+@command(FetchRequest)
+def fetch(request: FetchRequest) -> Status:
+    folder = open_run_or_sweep(request.run)
+    places.recorded(folder).fetch(folder, request.reporter)
     return _status(folder)
 
 
