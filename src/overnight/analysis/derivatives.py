@@ -1,4 +1,4 @@
-"""This takes gradients and Hessian-vector products of a batch's mean loss, in fp32, as flat vectors."""
+"""Gradients and Hessian-vector products of a batch's mean loss, in fp32, as flat vectors."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""This measures one checkpoint on one split. docs/analysis.md defines the figures.
+"""The gradient noise and curvature of one checkpoint on one split. docs/analysis.md defines the figures.
 
 The gradient noise scale is the simple one of McCandlish et al. 2018; the random curvature is Hutchinson's
 trace estimate over the number of weights.
@@ -18,12 +18,12 @@ from overnight.analysis.splits import Split
 
 @dataclass(frozen=True)
 class GradientStats:
-    """These are taken over the gradients of all the batches of a split."""
+    """Statistics of the gradients of all the batches of a split."""
 
     loss: float
     gradient_norm: float
     variance: float
-    """This is the variance of one batch's gradient, summed over the weights."""
+    """The variance of one batch's gradient, summed over the weights."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Draw:
     batch_gradient_norm: float
     noise_norm: float
     noise_curvature: float
-    """This is v'Hv."""
+    """v'Hv."""
     random_curvature: float
-    """This is s'Hs over the number of weights."""
+    """s'Hs over the number of weights."""
 
 
 def mean_gradient(

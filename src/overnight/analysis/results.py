@@ -15,7 +15,7 @@ class Measurement:
     tokens: int
     seconds: float
     stretch: str
-    """This names the split: `seen` or `unseen`."""
+    """The split: `seen` or `unseen`."""
     source: str
     loss: float | None
     gradient_norm: float | None
@@ -38,7 +38,7 @@ class Analysis:
     directions: int
     exact: bool
     noise_scale: float | None
-    """This is the median over the checkpoints, on unseen text, in tokens."""
+    """The median over the checkpoints, on unseen text, in tokens."""
     measurements: list[Measurement]
 
 

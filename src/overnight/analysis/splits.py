@@ -34,7 +34,7 @@ class Split:
     source: Literal["training", "held-out"]
     batches: int
     batch: Callable[[int], np.ndarray]
-    """This returns the ids of one optimizer batch, as [sequences, context + 1]."""
+    """A function that returns the ids of one optimizer batch, as [sequences, context + 1]."""
 
     def identity(self) -> str:
         ends = self.batch(0).tobytes() + self.batch(self.batches - 1).tobytes()
@@ -68,7 +68,7 @@ def find_splits(
 
 
 class _RunData:
-    """This reads a token cache in a run's order and batches."""
+    """A token cache, read in a run's order and batches."""
 
     def __init__(self, run: Run, cache: TokenCache) -> None:
         config = run.read_config()
@@ -123,7 +123,7 @@ class _RunData:
 
 
 class _MixedData(_RunData):
-    """This reads weighted sources in the run's proportions, in both splits."""
+    """Weighted sources, read in the run's proportions, in both splits."""
 
     def __init__(self, run: Run, caches: list[TokenCache]) -> None:
         super().__init__(run, caches[0])

@@ -46,13 +46,13 @@ from overnight.units import format_bytes
 
 @dataclass(frozen=True)
 class Comparison:
-    """This compares two models on the same examples. `p_value` is McNemar's, two-sided."""
+    """A comparison is of two models on the same examples. `p_value` is McNemar's, two-sided."""
 
     task: str
     metric: str
     first: str
     second: str
-    difference: float  # This is the first's accuracy minus the second's.
+    difference: float  # The first's accuracy minus the second's.
     p_value: float
 
 
@@ -65,7 +65,7 @@ class EvalResult:
 
 @dataclass
 class _ModelScores:
-    """This collects one model's results, and for each task and metric the examples that it got right."""
+    """One model's results, and for each task and metric the examples that it got right."""
 
     model: str
     run: Run | None

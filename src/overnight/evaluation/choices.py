@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from overnight.evaluation.alphabet import MissingCharacters, penalty_nats
 from overnight.evaluation.likelihood import Span, score_spans
 from overnight.evaluation.results import Result
 from overnight.evaluation.statistics import mean_and_error
 from overnight.evaluation.tasks import EvalTask, Example, Rule
+from overnight.evaluation.text import MissingCharacters, penalty_nats
 from overnight.models.loading import LoadedModel
 from overnight.reporter import Task
 
 
 @dataclass(frozen=True)
 class Answers:
-    """These are a model's losses on a task. Each array has an entry per ending of each example, in order."""
+    """A model's losses on a task. Each array has an entry per ending of each example, in order."""
 
     task: EvalTask
     nats: np.ndarray

@@ -1,4 +1,4 @@
-"""This computes the negative log-likelihood of the endings of short texts.
+"""The negative log-likelihood of the endings of short texts.
 
 Texts with a common prefix are packed into one row as a prefix tree, so the prefix is computed once. Rows are
 batched by length, and logits are computed only where a token is scored.

@@ -20,7 +20,7 @@ _FINGERPRINTED_BYTES = 1 << 20
 @dataclass(frozen=True)
 class Result:
     model: str
-    task: str  # This is a task's name, or `text:NAME`.
+    task: str  # A task's name, or `text:NAME`.
     metric: str
     value: float
     stderr: float | None  # A single sample has none.

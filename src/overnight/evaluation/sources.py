@@ -23,7 +23,7 @@ from overnight.reporter import Reporter
 @dataclass(frozen=True)
 class EvalText:
     name: str
-    size: int | None  # This estimates its bytes, for the progress bar.
+    size: int | None  # An estimate of its bytes, for the progress bar.
     read: Callable[[], Iterator[DocumentBatch]]
     settings: DataSettings
     files: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""These give standard errors, and a paired test of two models."""
+"""Standard errors, and a paired test of two models."""
 
 import math
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ def paired_p_value(only_first: int, only_second: int) -> float:
 
 @dataclass
 class RatioEstimator:
-    """This gives the standard error of sum(x) / sum(y) by the delta method, from running sums."""
+    """The standard error of sum(x) / sum(y) by the delta method, from running sums."""
 
     n: int = 0
     x: float = 0

@@ -65,7 +65,7 @@ class OpenQuestion:
 
 @dataclass(frozen=True)
 class OpenTask:
-    """This task has no choices: the model writes each reply."""
+    """An open task has no choices: the model writes each reply."""
 
     examples: list[OpenQuestion]
     variant: str = ""

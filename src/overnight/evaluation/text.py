@@ -4,6 +4,7 @@ import copy
 import math
 import operator
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -14,13 +15,13 @@ from torch import Tensor
 
 from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import Tokenizer
-from overnight.evaluation.alphabet import MissingCharacters, penalty_nats
 from overnight.evaluation.inference import TOKENS_PER_FORWARD, UNSCORED, row_nats, scoring
 from overnight.evaluation.results import Result
 from overnight.evaluation.statistics import RatioEstimator
 from overnight.models.interface import LanguageModel
 from overnight.models.loading import LoadedModel
 from overnight.reporter import Task
+from overnight.units import format_amount
 
 # Some models allow a million tokens, and attention over that many would take hours.
 LONGEST_WINDOW = 8192
@@ -200,3 +201,33 @@ class TextScorer(Scorer):
                 ratio.add(nats, size)
             self.score += TextScore(nats, 0, 0, 0)
             progress.advance(len(text.encode()))
+
+
+class MissingCharacters:
+    """A `char` model skips the characters that its alphabet lacks, and pays 8 bits for each of their bytes."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._alphabet = tokenizer.alphabet
+        self.counts = Counter[str]()
+
+    def split(self, text: str) -> tuple[str, str]:
+        """Return the characters that the model has, and those that it lacks."""
+        if self._alphabet is None or self._alphabet.issuperset(text):
+            return text, ""
+        unknown = "".join(each for each in text if each not in self._alphabet)
+        self.counts.update(unknown)
+        return text.translate(dict.fromkeys(map(ord, set(unknown)))), unknown
+
+    def notes(self) -> list[str]:
+        if not self.counts:
+            return []
+        commonest = ", ".join(repr(each) for each, _ in self.counts.most_common(5))
+        return [
+            f"It skips {format_amount(self.counts.total(), 'character')}, such as {commonest}, that its"
+            " alphabet lacks. Where one is scored, it pays 8 bits for each of its bytes."
+        ]
+
+
+def penalty_nats(unknown: str) -> float:
+    """Return the loss charged for missing characters: a uniform guess at each byte."""
+    return len(unknown.encode()) * math.log(256)

@@ -1,4 +1,4 @@
-"""Which optimizer updates which parameter, and two of them: fused AdamW, and RMSProp by rows.
+"""Which optimizer updates which parameter, and all but Muon: fused AdamW, 8-bit AdamW and RMSProp by rows.
 
 These are not `torch.optim` classes: building one imports the compiler, which takes 1.5 s of every budget,
 and torch's Muon handles one matrix at a time.
@@ -14,11 +14,11 @@ from torch.optim.adamw import adamw
 
 from overnight.config import SCHEDULES, RunConfig, TrainingConfig
 from overnight.config.recipes import TRAINED_WEIGHTS_WARMUP
+from overnight.models.extras import import_bitsandbytes
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.markers import token_tables
 from overnight.models.weights import local_shard
-from overnight.training.eight_bit import SMALLEST_TENSOR, EightBitAdamW
 from overnight.training.muon import Muon
 from overnight.training.ranks import Ranks
 
@@ -26,6 +26,8 @@ _SMEAR_LR_RATIO = 1.5  # The vector starts at zero, and has to reach about 1 ear
 _RESIDUAL_PROJECTIONS = (".attention.output.weight", ".feed_forward.down.weight")
 _RMSPROP_BETA = 0.97
 _EPSILON = 1e-10
+_QUANTISED_BLOCK = 256
+_FEWEST_FOR_8_BITS = 4096  # Smaller tensors hold too little to be worth the rounding.
 
 
 class Optimizer(Protocol):
@@ -72,7 +74,7 @@ def build_optimizers(
         if kind == "muon" and not (p in in_blocks and p.ndim == 2):
             kind, own_lr = "adamw", own_lr or training.head_learning_rate or training.embedding_learning_rate
         # In an embedding, a common token's 8-bit moments would round a rare one's to zero.
-        if training.optimizer_bits == 8 and p in in_blocks and p.ndim > 1 and p.numel() >= SMALLEST_TENSOR:
+        if training.optimizer_bits == 8 and p in in_blocks and p.ndim > 1 and p.numel() >= _FEWEST_FOR_8_BITS:
             kind = "adamw_8bit"
         # The weight decay suits the main learning rate, and would be far too strong at an embedding's own.
         weight_decay = (
@@ -182,6 +184,56 @@ class RowRMSProp:
             if self._weight_decay:
                 local_shard(table).mul_(1 - taken * self._lr * lr_scale * self._weight_decay)
             local_shard(table)[rows] -= gradient * (self._lr * lr_scale / rms)
+
+    def state(self) -> dict[str, Tensor]:
+        return self._state
+
+
+class EightBitAdamW:
+    """AdamW with its two moments in 8 bits each, by bitsandbytes' kernel (Dettmers et al. 2022)."""
+
+    def __init__(
+        self, parameters: dict[str, nn.Parameter], lr: float, betas: tuple[float, float], weight_decay: float
+    ) -> None:
+        self._functional = import_bitsandbytes().functional
+        self._parameters, self._lr, self._betas, self._weight_decay = parameters, lr, betas, weight_decay
+        device = next(iter(parameters.values())).device
+        self._maps = [
+            self._functional.create_dynamic_map(signed=signed).to(device) for signed in (True, False)
+        ]
+        self._state = {"eight_bit_steps": torch.zeros((), dtype=torch.int64)}
+        for name, weight in parameters.items():
+            for moment in ("mean", "variance"):
+                self._state[f"{name}.{moment}"] = torch.zeros_like(weight, dtype=torch.uint8)
+                self._state[f"{name}.{moment}_scale"] = weight.new_zeros(
+                    math.ceil(weight.numel() / _QUANTISED_BLOCK)
+                )
+
+    def step(self, lr_scale: float, progress: float, overflowed: Tensor | None) -> None:
+        if overflowed is not None and overflowed.item():
+            return
+        state = self._state
+        steps = int(state["eight_bit_steps"].add_(1))
+        for name, weight in self._parameters.items():
+            self._functional.optimizer_update_8bit_blockwise(
+                "adam",
+                weight.grad,
+                weight,
+                state1=state[f"{name}.mean"],
+                state2=state[f"{name}.variance"],
+                beta1=self._betas[0],
+                beta2=self._betas[1],
+                beta3=0.0,
+                alpha=0.0,
+                eps=1e-8,
+                step=steps,
+                lr=self._lr * lr_scale,
+                qmap1=self._maps[0],
+                qmap2=self._maps[1],
+                absmax1=state[f"{name}.mean_scale"],
+                absmax2=state[f"{name}.variance_scale"],
+                weight_decay=self._weight_decay,
+            )
 
     def state(self) -> dict[str, Tensor]:
         return self._state

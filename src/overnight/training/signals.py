@@ -60,7 +60,7 @@ class StopRequest:
 
     @property
     def signal(self) -> int:
-        """This is the signal that arrived, or 0. Workers outlive a torchrun that is killed, so its death counts too."""
+        """The signal that arrived, or 0. Workers outlive a torchrun that is killed, so its death counts too."""
         orphaned = self._launcher is not None and os.getppid() != self._launcher
         return self._signal or (signal.SIGTERM if orphaned else 0)
 

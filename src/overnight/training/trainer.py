@@ -29,7 +29,7 @@ _LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
 
 
 class OutOfMemoryInExchange(OvernightError):
-    """Its remedy is the setting to resume with. The caller, who knows the run, makes a command of it."""
+    """The error's remedy is the setting to resume with. The caller, who knows the run, makes a command of it."""
 
 
 class ModelWithLoss(nn.Module):

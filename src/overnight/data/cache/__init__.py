@@ -14,7 +14,8 @@ from pydantic import Field
 from overnight.config import DataSettings, Section
 from overnight.data import extraction
 from overnight.data.cache.contents import KindCount
-from overnight.data.conversations import Conversation, from_document, said
+from overnight.data.cache.document_types import document_type
+from overnight.data.conversations import Conversation, from_document
 from overnight.data.formats import READER_VERSION
 from overnight.data.layout import (
     GROUP_SHARDS,
@@ -177,7 +178,7 @@ class TokenCache:
         return self._without_flags(np.concatenate(parts))
 
     def _without_flags(self, tokens: np.ndarray) -> np.ndarray:
-        return tokens & ID_BITS if self.settings.conversations else tokens
+        return tokens & ID_BITS if document_type(self.settings).uses_template else tokens
 
     def fingerprint(self, tokens: int | None = None) -> str:
         """Identify the tokenizer, and the stream as far as the group that holds its first `tokens`."""
@@ -186,9 +187,9 @@ class TokenCache:
         return hashlib.sha256("".join(file.sha256 for file in files).encode()).hexdigest()
 
     def validation_documents(self) -> Iterator[str]:
-        """Yield the validation text. Of a conversation, that is what the user and the assistant say."""
-        for text in self.stored_validation():
-            yield said(text.encode()).decode() if self.settings.conversations else text
+        """Return the validation text. Of a conversation, that is what the user and the assistant say."""
+        said = document_type(self.settings).said
+        return (said(text.encode()).decode() for text in self.stored_validation())
 
     def validation_conversations(self, size: int) -> Iterator[Conversation]:
         """Yield whole conversations, until they come to `size` bytes."""
