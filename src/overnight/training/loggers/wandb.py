@@ -120,6 +120,8 @@ def _end_service() -> None:
         with suppress(psutil.Error):
             if child.name().startswith("wandb-core"):
                 child.kill()
+    with suppress(Exception):  # Or W&B's hook would print a traceback about the lost connection.
+        import_extra("wandb", "wandb").teardown()
 
 
 def api_key() -> str | None:
