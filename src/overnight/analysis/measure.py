@@ -54,7 +54,7 @@ def _sound_checkpoints(run: Run, reporter: Reporter) -> dict[Path, TrainState]:
 
 
 @dataclass
-class _Work:
+class _Progress:
     spread: noise.GradientStats | None = None
     draws: list[noise.Draw] = field(default_factory=list)
 
@@ -67,12 +67,12 @@ class _Job:
         identity = (checkpoint / "state.json").read_bytes() + f"{split.identity()} {exact}".encode()
         self._path = run.path / ".analysis" / f"{hashlib.sha256(identity).hexdigest()[:32]}.json"
         try:
-            self.work = read_record(self._path, _Work)
+            self.progress = read_record(self._path, _Progress)
         except (FileNotFoundError, OvernightError):
-            self.work = _Work()
+            self.progress = _Progress()
 
     def save(self) -> None:
-        files.write_text(self._path, record_json(self.work))
+        files.write_text(self._path, record_json(self.progress))
 
 
 class _Analyzer:
@@ -109,7 +109,7 @@ class _Analyzer:
         return self._publish()
 
     def _draws_left(self, job: _Job) -> int:
-        return max(0, self.directions - len(job.work.draws))
+        return max(0, self.directions - len(job.progress.draws))
 
     def _derivatives(self, job: _Job) -> Derivatives:
         return Derivatives(load_checkpoint(self.run, job.checkpoint, self.device).model, self._check_stop)
@@ -139,15 +139,15 @@ class _Analyzer:
         )
 
     def _measure(self, job: _Job, task: Task, all_seconds: float) -> None:
-        derivatives, work = self._derivatives(job), job.work
+        derivatives, progress = self._derivatives(job), job.progress
         task.update(task.done, f"{job.checkpoint.name}, {job.split.name}")
-        mean, work.spread = noise.mean_gradient(
+        mean, progress.spread = noise.mean_gradient(
             derivatives, job.split, lambda: task.advance(self.batch_seconds / all_seconds)
         )
         saved = time.monotonic()
         try:
-            for number in range(len(work.draws), self.directions):
-                work.draws.append(noise.draw(derivatives, job.split, mean, number, self.exact))
+            for number in range(len(progress.draws), self.directions):
+                progress.draws.append(noise.draw(derivatives, job.split, mean, number, self.exact))
                 task.advance(self.draw_seconds / all_seconds)
                 if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
                     job.save()
@@ -175,13 +175,15 @@ class _Analyzer:
         return analysis
 
     def _measurement(self, job: _Job) -> Measurement:
-        state, work = self.checkpoints[job.checkpoint], job.work
-        assert work.spread is not None
+        state, progress = self.checkpoints[job.checkpoint], job.progress
+        assert progress.spread is not None
         return Measurement(
             step=state.step,
             tokens=state.step * self.batch_tokens,
             seconds=round(state.seconds, 3),
             stretch=job.split.name,
             source=job.split.source,
-            **noise.summarise(work.spread, work.draws[: self.directions], self.batches, self.batch_tokens),
+            **noise.summarise(
+                progress.spread, progress.draws[: self.directions], self.batches, self.batch_tokens
+            ),
         )
