@@ -10,7 +10,7 @@ import shutil
 import numpy as np
 
 from overnight.comparison.folder import SweepFolder, SweepRecord, Trial
-from overnight.config import load_settings
+from overnight.config import RunConfig, load_settings
 from overnight.run import Run
 
 
@@ -69,7 +69,8 @@ def made_up_sweep(trained, path, widths, budgets, seeds):
             24 * width**2,
         )
         shutil.copyfile(model.tokenizer_path, run.tokenizer_path)
-        run.write_plan(dataclasses.replace(model.plan, parameters=size))
+        counted = RunConfig.of(run.settings, model.plan.vocab_size).model.parameters
+        run.write_plan(dataclasses.replace(model.plan, parameters=counted))
         score = 1 + 20 / size**0.3 + 30 / (256 * steps) ** 0.3 + noise.normal(0, 0.01)
         rows = healthy_rows(steps)
         for row in rows:
