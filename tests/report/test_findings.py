@@ -74,7 +74,8 @@ def test_too_few_tokens_for_the_size(found):
 def test_the_size_that_a_budget_chooses_has_tokens_enough(tokens, trained_run, tmp_path):
     run = copy_of(trained_run, tmp_path / "run")
     choice = resolve(Settings(budget=Budget(tokens=tokens)), CorpusStats(1e11), Machine("cpu"))
-    plan = dataclasses.replace(run.plan, vocab_size=choice.config.model.vocab_size, expected_tokens=tokens)
+    sizes = {name: getattr(choice.config.model, name) for name in ("vocab_size", "parameters")}
+    plan = dataclasses.replace(run.plan, expected_tokens=tokens, **sizes)
     (run.path / "run.json").write_text('{"format": 1}')  # It is planned afresh.
     run.write_settings(choice.config)
     run.write_plan(plan)
