@@ -6,6 +6,7 @@ from reciter import MARKUP
 from support import program, wait_for
 
 import overnight
+from overnight.models.loading import load_model
 
 PATIENCE_MS = 120_000
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -16,7 +17,7 @@ WHO = "Zoë, 中 the cook."
 def browser_tab():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
-        tab = browser.new_page(viewport={"width": 360, "height": 640})
+        tab = browser.new_context(viewport={"width": 360, "height": 640}).new_page()
         tab.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)
         tab.faults, tab.urls = [], []
@@ -123,8 +124,128 @@ def test_the_page_asks_for_a_key_and_says_when_the_server_is_gone(browser_tab, t
         for key in ("wrong", "sesame"):
             tab.fill("#key", key)
             tab.press("#key", "Enter")
-            expect(tab.locator("#error" if key == "wrong" else "#text")).to_be_visible()
+            expect(tab.locator("#wrong-key" if key == "wrong" else "#text")).to_be_visible()
         tab.reload()
         tab.fill("#text", "A fox")
     tab.click("#send")
     expect(tab.locator("#error")).to_contain_text("cannot be reached")
+
+
+@pytest.mark.parametrize("key", ["ыусрет", "“sesame”"])
+def test_a_key_that_no_header_can_hold_is_a_wrong_key(browser_tab, trained_run, key):
+    tab = browser_tab
+    with overnight.serve(trained_run, port=0, api_key="sesame", wait=False) as server:
+        tab.goto(server.url)
+        tab.fill("#key", key)
+        tab.click("#login button")
+        expect(tab.get_by_text("Wrong key")).to_be_in_viewport()
+        expect(tab.locator("#key")).to_be_focused()
+        tab.reload()
+        expect(tab.locator("#key")).to_be_focused()
+        expect(tab.locator("#error")).to_be_hidden()
+
+
+def test_two_tabs_lose_nothing_of_each_other(tab, server, gate):
+    other = tab.context.new_page()
+    other.goto(server.url)
+    other.click("#show-settings")
+    say(tab, "Who?")
+    other.get_by_label("Max tokens").fill("77")
+    other.get_by_label("Temperature").fill("0.05")
+    gate.let()
+    expect_messages(tab, "Who?", WHO)
+    expect_messages(other, "Who?", WHO)
+    other.get_by_label("Temperature").fill("0.1")
+    other.close()
+    tab.reload()
+    expect_messages(tab, "Who?", WHO)
+    expect(tab.locator("#temperature")).to_have_value("0.1")
+    expect(tab.locator("#max-tokens")).to_have_value("77")
+
+
+def test_a_question_outlives_a_reload_before_the_first_word(tab, server, gate):
+    say(tab, "Who?")
+    wait_for(lambda: server._scheduler.admitted == 1)
+    tab.reload()
+    expect_messages(tab, "Who?", "")
+    gate.let()
+    tab.click("#regenerate")
+    expect_messages(tab, "Who?", WHO)
+
+
+def test_what_regenerate_or_new_replaces_is_kept_or_one_step_away(tab, chat_model, gate):
+    gate.let(len(load_model(chat_model).tokenizer.encode(WHO)) + 1)
+    say(tab, "Who?")
+    expect_messages(tab, "Who?", WHO)
+    tab.click("#regenerate")
+    tab.press("#stop", "Enter")
+    expect_messages(tab, "Who?", WHO)
+    tab.press("#regenerate", "Enter")
+    gate.let(2)  # The first may go to the answer that was stopped.
+    expect(tab.locator(".assistant p")).not_to_be_empty()
+    tab.press("#stop", "Enter")
+    expect(tab.locator(".assistant small")).to_contain_text("stopped")
+    tab.click("#undo")
+    expect_messages(tab, "Who?", WHO)
+    tab.dblclick("#clear")
+    tab.reload()
+    expect_messages(tab)
+    tab.click("#undo")
+    expect_messages(tab, "Who?", WHO)
+
+
+def test_a_double_tap_is_one_action(tab, gate):
+    tab.fill("#message", "Who?")
+    tab.dblclick("#send")
+    gate.let(1)
+    expect(tab.locator(".assistant p")).not_to_be_empty()
+    tab.fill("#message", "A draft")
+    tab.wait_for_timeout(500)
+    tab.dblclick("#stop", delay=30)
+    expect(tab.locator(".assistant small")).to_have_text(["reciter · stopped"])
+    expect(tab.locator("#message")).to_have_value("A draft")
+
+
+def test_lines_keep_their_direction_and_fences_their_code(tab):
+    say(tab, "Hello\nשלום, world!\n```py \na\n```\nb\n  ~~~\n  c\n   ```\n  ~~~ \n```d```")
+    expect(tab.locator(".user pre")).to_have_count(2)
+    assert tab.locator(".user pre").all_text_contents() == ["a", "c\n ```"]
+    assert tab.locator(".user p").all_text_contents()[1:] == ["b", "```d```"]
+    left_of = """(p, word) => {
+        const range = new Range(), at = p.textContent.indexOf(word);
+        range.setStart(p.firstChild, at), range.setEnd(p.firstChild, at + word.length);
+        return range.getBoundingClientRect().left;
+    }"""
+    hebrew, english = (tab.locator(".user p").first.evaluate(left_of, word) for word in ("שלום", "world"))
+    assert hebrew > english
+
+
+def test_a_selection_outlives_the_rest_of_the_answer(tab, gate):
+    gate.let(4)
+    say(tab, "Who?")
+    expect(tab.locator(".assistant p")).to_contain_text("Zo")
+    tab.eval_on_selector(
+        ".assistant p", "p => getSelection().setBaseAndExtent(p.firstChild, 0, p.firstChild, 2)"
+    )
+    gate.let()
+    expect_messages(tab, "Who?", WHO)
+    assert tab.evaluate("getSelection().toString()") == "Zo"
+
+
+def test_a_proxys_error_page_is_named_and_the_message_is_kept(tab):
+    page = {"status": 502, "content_type": "text/html", "body": "<h1>Bad Gateway</h1>"}
+    tab.route("**/chat/completions", lambda route: route.fulfill(**page), times=1)
+    say(tab, "Who?")
+    expect(tab.locator("#error")).to_contain_text("502 Bad Gateway")
+    expect(tab.locator("#message")).to_have_value("Who?")
+
+
+def test_the_list_follows_a_server_that_restarts_with_other_models(browser_tab, trained_run, chat_model):
+    tab = browser_tab
+    with overnight.serve(chat_model, port=0, wait=False) as first:
+        tab.goto(first.url)
+        expect(tab.locator("option")).to_have_text(["reciter"])
+    with overnight.serve(trained_run, port=int(first.url.rpartition(":")[2]), wait=False):
+        say(tab, "Who?")
+        expect(tab.locator("option")).to_have_text(["run"])
+        expect(tab.locator("#error")).to_contain_text("no longer has reciter")

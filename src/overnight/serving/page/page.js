@@ -2,16 +2,19 @@
 
 const $ = (id) => document.getElementById(id);
 const STORED = "overnight";
+const DOUBLE_TAP_MS = 400, DOUBLE_TAP_PIXELS = 30;
 
 const state = {
   model: "", system: "", temperature: 0.8, maxTokens: 512,
   messages: [], // Each has a role and content. An answer also has its model's name, and may have a note.
   text: "", prompt: null, // These are the completion box, and what it held before it was last continued.
+  undo: null, // This holds the messages, or the text and prompt, that New or Regenerate replaced.
   ...restore(),
 };
 let models = [];
 let apiKey = "";
 let running = null; // This aborts the request that is under way.
+let displaced = null; // Another tab stored this conversation while this one was answering.
 
 // A browser may forbid storage, or run out of it. The page then works until it is reloaded.
 function restore() {
@@ -22,22 +25,43 @@ function restore() {
   }
 }
 
-function store() {
+// Store only what has changed, since other tabs store things too.
+function change(values) {
+  Object.assign(state, values);
   try {
-    localStorage.setItem(STORED, JSON.stringify(state));
+    localStorage.setItem(STORED, JSON.stringify({ ...restore(), ...values }));
   } catch {
     $("status").textContent = "This browser will not keep the conversation.";
   }
 }
 
 const model = () => models.find(({ id }) => id === state.model);
+const conversation = ({ messages, text, prompt } = state) => (model().chat ? { messages } : { text, prompt });
+
+// A refusal comes from the server or its proxy, before any of the answer.
+class Refusal extends Error {}
 
 async function call(path, body, signal) {
-  const headers = { "Content-Type": "application/json", ...(apiKey && { Authorization: `Bearer ${apiKey}` }) };
+  // No header can hold other characters than these, so no server has such a key.
+  const key = /^[!-~]+$/.test(apiKey) && { Authorization: `Bearer ${apiKey}` };
+  const headers = { "Content-Type": "application/json", ...key };
   const response = await fetch(`v1/${path}`, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal });
-  if (response.status === 401) $("login").hidden = false;
-  if (!response.ok) throw new Error((await response.json()).error.message);
-  return response;
+  if (response.ok && !response.headers.get("Content-Type")?.startsWith("text/html")) return response;
+  const { error } = await response.json().catch(() => ({}));
+  if (error?.code === "invalid_api_key") {
+    askForKey();
+    throw new Refusal("");
+  }
+  const status = `${response.status} ${response.statusText}`.trim();
+  throw new Refusal(error?.message ?? `Something else answered for the server, with ${status}. Is \`overnight serve\` still running?`);
+}
+
+function askForKey() {
+  $("login").hidden = false;
+  $("wrong-key").hidden = !apiKey;
+  $("key").focus();
+  $("key").select();
+  $("login").scrollIntoView();
 }
 
 async function* chunks(response) {
@@ -60,10 +84,10 @@ function showError(error) {
   // This is how `fetch` reports any fault of the network.
   const message = error instanceof TypeError ? "The server cannot be reached. Is `overnight serve` still running?" : error?.message;
   $("error").textContent = message ?? "";
-  $("error").hidden = !error;
+  $("error").hidden = !message;
 }
 
-// Stream a request into `write`, and return why it ended: "stop", "length", "stopped" or "failed".
+// Stream a request into `write`, and return why it ended: "stop", "length", "stopped", "refused" or "failed".
 async function generate(path, request, write) {
   running = new AbortController();
   showError(null);
@@ -87,10 +111,17 @@ async function generate(path, request, write) {
   } catch (error) {
     if (running.signal.aborted) return "stopped";
     showError(error);
-    return "failed";
+    return error instanceof Refusal ? "refused" : "failed";
   } finally {
     running = null;
   }
+}
+
+function finish(values) {
+  change({ ...values, ...(displaced && { undo: displaced }) });
+  displaced = null;
+  following(draw);
+  listModels().catch(() => {}); // The server may have been started again, with others.
 }
 
 function showUsage({ usage, dropped_messages: dropped }, seconds) {
@@ -102,48 +133,53 @@ function showUsage({ usage, dropped_messages: dropped }, seconds) {
   ].filter(Boolean).join(" · ");
 }
 
-// Answer the last of `messages`. If the server refuses, the conversation stays as it was.
-async function answer(messages) {
-  const before = state.messages;
-  const reply = { role: "assistant", content: "", model: state.model };
+// Answer the last of `messages`, and tell whether they were kept. An answer is stored as broken off until it has ended.
+async function answer(messages, undo) {
+  const before = { messages: state.messages, undo: state.undo };
+  const reply = { role: "assistant", content: "", model: state.model, note: "broken off" };
   const system = state.system.trim() ? [{ role: "system", content: state.system }] : [];
   const request = { messages: [...system, ...messages.map(({ role, content }) => ({ role, content }))] };
-  state.messages = [...messages, reply];
+  change({ messages: [...messages, reply], undo });
   const reason = await generate("chat/completions", request, (piece) => {
     reply.content += piece;
-    following(() => $("messages").lastElementChild.replaceWith(drawMessage(reply)));
+    following(() => patch($("messages").lastElementChild, drawMessage({ ...reply, note: null })));
   });
   reply.note = { length: "cut off at its limit", stopped: "stopped", failed: "broken off" }[reason];
-  const refused = reason === "failed" && !reply.content;
-  if (refused) state.messages = before;
-  following(draw);
-  store();
-  return !refused;
+  const inVain = reason === "refused" || (undo && reply.note && !reply.content);
+  finish(inVain ? before : conversation());
+  return !inVain;
 }
 
-async function complete(prompt) {
-  const before = { text: state.text, prompt: state.prompt };
-  Object.assign(state, { text: prompt, prompt });
+async function complete(prompt, undo) {
+  const before = { ...conversation(), undo: state.undo };
+  change({ text: prompt, prompt, undo });
   // The model's own text soon outgrows its context, and must still be continued.
   const request = { prompt, truncate_prompt_tokens: model().context_length };
   const reason = await generate("completions", request, (piece) => {
-    $("text").value = state.text += piece;
-    $("text").scrollTop = $("text").scrollHeight;
+    const box = $("text"), end = box.value.length;
+    state.text += piece;
+    box.setRangeText(piece, end, end, "preserve");
+    box.scrollTop = box.scrollHeight;
   });
-  if (reason === "failed" && state.text === prompt) Object.assign(state, before);
-  draw();
-  store();
+  finish(state.text === prompt && reason !== "stop" ? before : conversation());
 }
 
 async function send() {
   if (running) return;
-  if (!model().chat) return complete(state.text);
+  if (!model().chat) return complete(state.text, null);
   const content = $("message").value;
   if (!content.trim()) return;
   setMessage("");
-  const answered = answer([...state.messages, { role: "user", content }]);
+  const answered = answer([...state.messages, { role: "user", content }], null);
   scrollToEnd();
   if (!(await answered)) setMessage(content + $("message").value);
+}
+
+function regenerate() {
+  if (!model().chat) return complete(state.prompt, conversation());
+  // An answer that was stopped does not take the place of the whole one before it.
+  const isPartial = ["stopped", "broken off"].includes(state.messages.at(-1).note);
+  return answer(state.messages.slice(0, -1), (isPartial && state.undo) || conversation());
 }
 
 function setMessage(text) {
@@ -158,11 +194,11 @@ function scrollToEnd() {
 }
 
 // Keep the end in view through a change, unless the reader has scrolled away from it.
-function following(change) {
+function following(update) {
   const main = document.querySelector("main");
   const atEnd = main.scrollHeight - main.scrollTop - main.clientHeight < 40;
-  change();
-  if (atEnd) scrollToEnd();
+  update();
+  if (atEnd && $("login").hidden) scrollToEnd();
 }
 
 function element(tag, properties, ...children) {
@@ -171,12 +207,38 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+// Make `old` like `fresh` by the least change, so that what the reader has selected stays selected.
+function patch(old, fresh) {
+  if (old.nodeName !== fresh.nodeName || old.className !== fresh.className) return old.replaceWith(fresh);
+  if (old.nodeType !== Node.TEXT_NODE) return patchChildren(old, [...fresh.childNodes]);
+  let same = 0;
+  while (same < old.length && old.data[same] === fresh.data[same]) same++;
+  old.replaceData(same, old.length, fresh.data.slice(same));
+}
+
+function patchChildren(parent, children) {
+  children.forEach((child, at) => (parent.childNodes[at] ? patch(parent.childNodes[at], child) : parent.append(child)));
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+}
+
 // Of Markdown, only fenced code is set apart. A fence that is still open runs to the end.
+function blocksOf(content) {
+  const blocks = [{ lines: [] }];
+  for (const line of content.split(/\r?\n/)) {
+    const { fence, indent, lines } = blocks.at(-1);
+    const [, space, mark, language] = line.match(/^(\s*)(`{3,}(?!.*`)|~{3,})(.*)$/) ?? [];
+    if (mark && !fence) blocks.push({ fence: mark, indent: space.length, lines: [] });
+    else if (mark?.startsWith(fence) && !language.trim()) blocks.push({ lines: [] });
+    else lines.push(fence ? line.slice(Math.min(indent, line.search(/\S|$/))) : line);
+  }
+  return blocks.map(({ fence, lines }) => ({ isCode: Boolean(fence), text: lines.join("\n") }));
+}
+
 function drawMessage({ role, content, model, note }) {
   const caption = model ? [element("small", {}, [label(model), note].filter(Boolean).join(" · "))] : [];
-  const parts = content.split(/\n?^```[\w+#-]*$\n?/m).flatMap((text, index, all) => {
-    if (index % 2) return element("pre", {}, text);
-    return text.trim() || all.length === 1 ? element("p", { dir: "auto" }, all.length > 1 ? text.trim() : text) : [];
+  const parts = blocksOf(content).flatMap(({ isCode, text }, _, all) => {
+    if (isCode) return element("pre", {}, text);
+    return text.trim() || all.length === 1 ? element("p", { dir: "auto" }, text.replace(/^\n+|\n+$/g, "")) : [];
   });
   return element("article", { className: role }, ...caption, ...parts);
 }
@@ -192,14 +254,17 @@ function draw() {
   const shown = {
     welcome: chat && !state.messages.length, messages: chat, message: chat, "system-field": chat, completion: !chat,
     stop: running, send: !running, regenerate: !running && (chat ? state.messages.length : state.prompt !== null),
+    undo: !running && state.undo && chat === "messages" in state.undo,
   };
   for (const [part, visible] of Object.entries(shown)) $(part).hidden = !visible;
   $("model").disabled = $("clear").disabled = $("text").readOnly = $("messages").ariaBusy = Boolean(running);
   $("send").textContent = chat ? "Send" : "Continue";
   $("welcome").querySelector("h2").textContent = label(id);
   $("welcome").querySelector("p").textContent = `Ask it something. It remembers ${context.toLocaleString("en")} tokens.`;
-  $("messages").replaceChildren(...state.messages.map(drawMessage));
-  $("text").value = state.text;
+  const isLive = (message) => running && message === state.messages.at(-1);
+  patchChildren($("messages"), state.messages.map((each) => drawMessage(isLive(each) ? { ...each, note: null } : each)));
+  if ($("text").value !== state.text) $("text").value = state.text;
+  $("model").value = id;
 }
 
 function drawSettings() {
@@ -208,34 +273,39 @@ function drawSettings() {
   $("max-tokens").value = state.maxTokens;
 }
 
+async function listModels() {
+  const listed = (await (await call("models")).json()).data;
+  if (running || JSON.stringify(listed) === JSON.stringify(models)) return;
+  const gone = models.length && !listed.some(({ id }) => id === state.model) && label(state.model);
+  models = listed;
+  if (!model()) state.model = models[0].id;
+  if (gone) showError(new Error(`The server no longer has ${gone}. It has ${label(state.model)} instead.`));
+  $("model").replaceChildren(...models.map(({ id }) => new Option(label(id), id)));
+  draw();
+}
+
 async function connect() {
+  showError(null);
   try {
     apiKey ||= sessionStorage.getItem(STORED) ?? "";
-    sessionStorage.setItem(STORED, apiKey);
   } catch {} // Without storage, the key is asked for after each reload.
   try {
-    models = (await (await call("models")).json()).data;
+    await listModels();
   } catch (error) {
-    return showError(apiKey || $("login").hidden ? error : null);
+    return showError(error);
   }
-  showError(null);
-  if (!model()) state.model = models[0].id;
-  $("model").replaceChildren(...models.map(({ id }) => new Option(label(id), id, false, id === state.model)));
+  try {
+    sessionStorage.setItem(STORED, apiKey);
+  } catch {}
   for (const part of ["model", "clear", "show-settings", "composer"]) $(part).hidden = false;
   $("login").hidden = true;
   drawSettings();
-  draw();
   scrollToEnd();
   focus();
 }
 
 function focus() {
   $(model().chat ? "message" : "text").focus();
-}
-
-function change(values) {
-  Object.assign(state, values);
-  store();
 }
 
 function start(values) {
@@ -270,10 +340,22 @@ $("text").oninput = () => {
   $("regenerate").hidden = true;
 };
 $("stop").onclick = () => running?.abort();
-$("regenerate").onclick = () => (model().chat ? answer(state.messages.slice(0, -1)) : complete(state.prompt));
+$("regenerate").onclick = regenerate;
+// Send and Stop take each other's place, so the second half of a double tap would land on the other.
+let lastTap = null;
+$("composer").addEventListener("click", (tap) => {
+  if (!tap.detail || !tap.target.closest("button")) return; // A key's click has no detail.
+  const isSecond = lastTap && (tap.detail > 1 || tap.timeStamp - lastTap.timeStamp < DOUBLE_TAP_MS)
+    && Math.hypot(tap.clientX - lastTap.clientX, tap.clientY - lastTap.clientY) < DOUBLE_TAP_PIXELS;
+  if (!isSecond) return void (lastTap = tap);
+  tap.preventDefault();
+  tap.stopPropagation();
+}, { capture: true });
+$("undo").onclick = () => start({ ...state.undo, undo: conversation() });
 $("model").onchange = () => start({ model: $("model").value });
 $("clear").onclick = () => {
-  start(model().chat ? { messages: [] } : { text: "", prompt: null });
+  const empty = model().chat ? { messages: [] } : { text: "", prompt: null };
+  if ((model().chat ? state.messages : state.text).length) start({ ...empty, undo: conversation() });
   focus();
 };
 $("show-settings").onclick = () => {
@@ -291,6 +373,19 @@ $("max-tokens").onchange = () => {
   drawSettings();
 };
 // A reload in the middle of an answer keeps what there is of it.
-addEventListener("pagehide", () => running && store());
+addEventListener("pagehide", () => running && change(conversation()));
+// Follow other tabs, so that this one never stores an outdated conversation over theirs.
+addEventListener("storage", ({ key, oldValue, newValue }) => {
+  if (key !== STORED || !newValue || !models.length) return;
+  const [old, { model: theirs, ...stored }] = [JSON.parse(oldValue) ?? {}, JSON.parse(newValue)];
+  const { messages, text, prompt, undo, ...settings } = stored;
+  Object.assign(state, running ? settings : stored);
+  if (running && JSON.stringify(conversation(old)) !== JSON.stringify(conversation(stored))) displaced = conversation(stored);
+  drawSettings();
+  following(draw);
+});
+addEventListener("focus", () => {
+  if ($("login").hidden) models.length ? listModels().catch(() => {}) : connect();
+});
 
 connect();
