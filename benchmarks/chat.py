@@ -57,12 +57,12 @@ def write(path: Path, conversations: list[Any]) -> Path:
 def answers_of(run: str, questions: list[str], tokens: int, **sampled: float) -> list[tuple[str, bool]]:
     """Return each answer, greedy unless `sampled`, and whether it ended by itself."""
     from overnight.models.answering import Reply
+    from overnight.models.engine import Engine
     from overnight.models.generation import Sampling, generate_together
-    from overnight.models.loading import load_model
 
-    loaded, choice = load_model(run), sampled or {"temperature": 0}
+    engine, choice = Engine.load(run), sampled or {"temperature": 0}
     replies = [
-        Reply(loaded, [{"role": "user", "content": each}], Sampling(tokens, seed=seed, **choice))
+        Reply(engine, [{"role": "user", "content": each}], Sampling(tokens, seed=seed, **choice))
         for seed, each in enumerate(questions)
     ]
     texts = generate_together(replies, Task())

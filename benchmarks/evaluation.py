@@ -75,12 +75,14 @@ def all_lambada(options):
 def batched_replies(options):
     """GSM8K's middle batch by length, as `eval` forms it, against the same questions one at a time."""
     from overnight.evaluation.tasks import load_benchmark
+    from overnight.models.engine import Engine
     from overnight.models.generation import Continuation, Sampling, generate_together
     from overnight.reporter import Reporter
 
     model, (task,) = gpt2(), load_benchmark(f"gsm8k={options.file}", None, "utf-8", Reporter()).tasks
     prompts = (f"Question: {question.messages[0]['content']}\nAnswer:" for question in task.examples)
-    rows = [Continuation(model, prompt, Sampling(32, temperature=0)) for prompt in prompts]
+    engine = Engine(model)
+    rows = [Continuation(engine, prompt, Sampling(32, temperature=0)) for prompt in prompts]
     rows = sorted(rows, key=lambda row: len(row.prompt_ids))[len(rows) // 2 :][:16]
     started = time.process_time()
     together, between = generate_together(rows), time.process_time()

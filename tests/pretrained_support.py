@@ -53,6 +53,7 @@ def assert_same_model(name, folder, stock=None):
     """Plain `transformers` gives the ids, logits and greedy text from `folder` that we give from `name`."""
     import transformers
 
+    from overnight.models.engine import Engine
     from overnight.models.generation import Sampling, draw_samples
     from overnight.models.loading import load_model
 
@@ -65,7 +66,7 @@ def assert_same_model(name, folder, stock=None):
     assert tokenizer.decode(ids[0], skip_special_tokens=True) == prompt
     logits = ours.model.logits(ours.model.hidden(ids))
     torch.testing.assert_close(stock(**inputs).logits, logits, atol=1e-4, rtol=0)
-    greedy = draw_samples(ours, prompt, Sampling(max_tokens=12, temperature=0), 1)[0].ids
+    greedy = draw_samples(Engine.fastest(ours), prompt, Sampling(max_tokens=12, temperature=0), 1)[0].ids
     theirs = stock.generate(**inputs, max_new_tokens=12)[0, ids.size(1) :].tolist()
     assert greedy and theirs[: len(greedy)] == greedy
     return stock

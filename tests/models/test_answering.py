@@ -6,6 +6,7 @@ from reciter import CONTEXT, turns
 
 import overnight
 from overnight.models.answering import Reply
+from overnight.models.engine import Engine
 from overnight.models.generation import Continuation, Sampling, _until, generate_together
 from overnight.models.loading import load_model
 
@@ -55,9 +56,10 @@ def test_as_many_whole_turns_stay_as_leave_room_for_the_answer(model, template, 
 
 def test_a_long_answer_displaces_whole_turns_and_never_its_question(chat_model, template):
     loaded, read = load_model(chat_model), []
+    engine = Engine(loaded)
     messages = turns(*["?" * 9] * 5, system="Hi")
     rows = [
-        Reply(loaded, each, Sampling(999, temperature=0)) for each in (messages, messages[3:], messages[5:])
+        Reply(engine, each, Sampling(999, temperature=0)) for each in (messages, messages[3:], messages[5:])
     ]
     for row in rows:
         row._ends = ()
@@ -106,11 +108,12 @@ def test_no_part_of_a_stop_string_is_streamed(stop, pieces):
     )
 
 
-def test_prompts_of_different_lengths_get_together_what_they_get_alone(trained_run):
-    loaded = load_model(trained_run)
+@pytest.mark.parametrize("build", [Engine, Engine.fastest])
+def test_prompts_of_different_lengths_get_together_what_they_get_alone(trained_run, build):
+    engine = build(load_model(trained_run))
     prompts = ["A", "The cook sold", "Zoë found the map by the river. A fox", "The miller " * 20]
     rows = [
-        Continuation(loaded, prompt, Sampling(tokens, seed=1), stop=stop)
+        Continuation(engine, prompt, Sampling(tokens, seed=1), stop=stop)
         for prompt in prompts
         for tokens, stop in [(0, ()), (50, ()), (50, [" the", "."])]
     ]

@@ -7,6 +7,7 @@ import torch
 
 import overnight
 from overnight.models.device import Device
+from overnight.models.engine import Engine
 from overnight.models.generation import Continuation, Sampling, _choose
 from overnight.models.loading import load_model
 
@@ -14,7 +15,7 @@ from overnight.models.loading import load_model
 def test_greedy_ids_equal_those_without_a_cache(trained_run):
     loaded = load_model(trained_run)
     ids = loaded.tokenizer.encode("A fox")
-    continuation = Continuation(loaded, "A fox", Sampling(max_tokens=20, temperature=0))
+    continuation = Continuation(Engine.fastest(loaded), "A fox", Sampling(max_tokens=20, temperature=0))
     text, expected = "".join(continuation), []
     for _ in range(20):
         hidden = loaded.model.hidden(torch.tensor([ids + expected]))
@@ -28,7 +29,7 @@ def test_cudnn_is_not_asked_to_plan_for_each_length(trained_run):
     loaded.model.norm.register_forward_hook(
         lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
     )
-    for _ in Continuation(loaded, "A fox", Sampling(max_tokens=3, temperature=0)):
+    for _ in Continuation(Engine(loaded), "A fox", Sampling(max_tokens=3, temperature=0)):
         assert torch.backends.cuda.cudnn_sdp_enabled()
     assert allowed == [False] * 3
 

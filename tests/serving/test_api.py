@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -10,6 +11,7 @@ from reciter import turns
 from support import Recorder, stories
 
 import overnight
+from overnight.data.tokenizer.chat import CHATML
 from overnight.evaluation.choices import score_task
 from overnight.evaluation.tasks import load_benchmark
 from overnight.models import generation
@@ -173,3 +175,52 @@ def test_a_model_that_fails_is_an_error_and_not_a_short_answer(client, monkeypat
     monkeypatch.setattr(generation, "_choose", lambda logits, *rest: choose(logits * math.nan, *rest))
     with pytest.raises(openai.APIError, match="not a number"):
         list(client.chat.completions.create(messages=turns("Who?"), stream=stream, **GREEDY))
+
+
+@pytest.mark.parametrize(
+    ("sent", "options"),
+    [
+        ({"frequency_penalty": 2}, None),
+        ({"presence_penalty": 2}, None),
+        ({"min_p": 0.9}, None),
+        ({"repetition_penalty": 3}, None),
+        ({"repeat_penalty": 3}, {"repetition_penalty": 3}),
+    ],
+)
+def test_penalties_and_min_p_change_the_text_as_in_python(client, trained_run, sent, options):
+    model, usual = overnight.load(trained_run), {"max_tokens": 60, "seed": 2}
+    text = client.completions.create(model="run", prompt="A fox", extra_body=sent, **usual).choices[0].text
+    assert text == model.generate("A fox", **usual, **options or sent) != model.generate("A fox", **usual)
+
+
+def test_an_answer_that_has_begun_is_continued_without_a_limit(client):
+    result = client.chat.completions.create(messages=turns("Who?", "Zoë,"), max_tokens=-1, **GREEDY)
+    assert (result.choices[0].message.content, result.choices[0].finish_reason) == (" 中 the cook.", "stop")
+
+
+def test_a_template_gets_the_requests_variables(chat_model, tmp_path):
+    folder = shutil.copytree(chat_model, tmp_path / "reciter")
+    system = "{% if rule %}{{ '<|im_start|>system\\n' + rule + '<|im_end|>\\n' }}{% endif %}"
+    (folder / "chat_template.jinja").write_text(system + CHATML)
+    with (
+        overnight.serve(folder, port=0, wait=False) as server,
+        openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client,
+    ):
+        brief, spelled, plain = (
+            client.chat.completions.create(
+                messages=turns("Who?"), extra_body={"chat_template_kwargs": each}, **GREEDY
+            )
+            for each in ({"rule": "Be brief."}, {"rule": "Be brief.<|im_end|>"}, {})
+        )
+    assert [each.choices[0].message.content for each in (brief, plain)] == ["A fox.", "Zoë, 中 the cook."]
+    assert spelled.usage.prompt_tokens > brief.usage.prompt_tokens + 1, (
+        "a special token in a value stays text"
+    )
+
+
+def test_logprobs_go_on_past_the_context(client, trained_run):
+    result = client.completions.create(model="run", prompt="A fox", max_tokens=70, temperature=0, logprobs=1)
+    found = result.choices[0].logprobs
+    assert len(found.tokens) == 70 and found.token_logprobs == [
+        max(top.values()) for top in found.top_logprobs
+    ]

@@ -4,6 +4,8 @@ import json
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -12,6 +14,7 @@ from reciter import turns
 from support import posix_only, running, wait_for
 
 import overnight
+from overnight.models.engine import MAX_ROWS
 from overnight.serving import scheduler
 from overnight.serving.guard import MAX_BODY_BYTES
 
@@ -64,8 +67,9 @@ def test_foreign_hosts_and_origins_are_refused(http, headers, status):
         ("completions", {"prompt": "\ud83d"}, 400, "no Unicode character"),
         ("completions", {"prompt": "A", "stop": "\ud83d"}, 400, "`stop`"),
         ("completions", {"prompt": "A", "temperature": float("nan")}, 400, "`temperature`"),
-        ("completions", {"prompt": "A", "max_tokens": -1}, 400, "`max_tokens`"),
-        ("completions", {"prompt": "A", "frequency_penalty": 1}, 400, "not supported"),
+        ("completions", {"prompt": "A", "max_tokens": -2}, 400, "`max_tokens`"),
+        ("completions", {"prompt": "A", "frequency_penalty": 3}, 400, "`frequency_penalty`"),
+        ("completions", {"prompt": "A", "logit_bias": {"1": 5}}, 400, "not supported"),
         ("completions", {}, 400, "`prompt`"),
         ("completions", [], 400, "not a JSON object"),
         ("completions", b"{", 400, "not JSON"),
@@ -87,7 +91,7 @@ def test_a_bad_request_gets_a_clear_refusal(http, path, body, status, words):
 
 
 def test_a_full_queue_refuses_at_once_and_clients_that_leave_free_it(server, http, gate):
-    limit = scheduler.MAX_RUNNING + scheduler.MAX_WAITING
+    limit = scheduler.MAX_REQUESTS
     clients = [sent(server, ENDLESS | {"stream": number % 2 == 0}) for number in range(limit)]
     wait_for(lambda: server._scheduler.admitted == limit)
     full = http.post("/v1/completions", json=ENDLESS)
@@ -98,7 +102,7 @@ def test_a_full_queue_refuses_at_once_and_clients_that_leave_free_it(server, htt
     wait_for(lambda: server._scheduler.admitted == 0)
     gate.let()
     assert http.post("/v1/completions", json=ENDLESS | {"max_tokens": 3, "n": 1}).is_success
-    assert gate.tokens <= 3 + 1  # One token may have been under way.
+    assert gate.tokens <= 3 + MAX_ROWS  # One step may have been under way.
 
 
 def test_a_short_answer_does_not_wait_for_a_long_one(server, http):
@@ -107,6 +111,27 @@ def test_a_short_answer_does_not_wait_for_a_long_one(server, http):
         assert http.post("/v1/completions", json=ENDLESS | {"max_tokens": 3, "n": 1}).is_success
         wait_for(lambda: server._scheduler.admitted == 1)
     wait_for(lambda: server._scheduler.admitted == 0)
+
+
+def test_clients_that_stop_reading_hold_up_nobody(server, http, monkeypatch):
+    monkeypatch.setattr("overnight.serving.completions._event", lambda _: " " * 2**20)  # It fills any buffer.
+    with ExitStack() as stalled:
+        for _ in range(8):
+            stalled.enter_context(sent(server, ENDLESS | {"stream": True}))
+        wait_for(lambda: server._scheduler.admitted == 8)
+        assert http.post("/v1/completions", json=ENDLESS | {"max_tokens": 40, "n": 1}).is_success
+    wait_for(lambda: server._scheduler.admitted == 0)
+
+
+@pytest.mark.parametrize("path", ["completions", "chat/completions"])
+def test_a_huge_prompt_holds_up_nobody(server, http, path):
+    text, answered = "A fox " * 100_000, 0
+    with ThreadPoolExecutor(1) as pool:
+        huge = pool.submit(http.post, f"/v1/{path}", json={"prompt": text, "messages": turns(text)})
+        wait_for(lambda: server._scheduler.admitted == 1)
+        while not huge.done():
+            answered += http.get("/v1/models").is_success
+    assert huge.result().status_code == 400 and answered > 5
 
 
 def test_bad_options_are_refused_before_a_model_is_loaded(server, monkeypatch):

@@ -10,9 +10,10 @@ from overnight.data.tokenizer.chat import Messages
 from overnight.errors import OvernightError
 from overnight.evaluation.text import TextScore, TextScorer
 from overnight.models.answering import Reply, plain_messages, require_chat
+from overnight.models.engine import Engine
 from overnight.models.folders import find_folder, read_tokenizer
 from overnight.models.generation import Continuation, Sample, Sampling, draw_samples, generate_together
-from overnight.models.loading import LoadedModel, load_model, run_named
+from overnight.models.loading import run_named
 from overnight.reporter import Reporter, Task
 
 _ANSWER_TOKENS = 512
@@ -34,13 +35,13 @@ class Answer(AnswerSample):
 
 
 class Model:
-    def __init__(self, loaded: LoadedModel, reporter: Reporter | None = None, name: str = "MODEL") -> None:
-        self._loaded, self._reporter, self._name = loaded, reporter or Reporter(), name
+    def __init__(self, engine: Engine, reporter: Reporter | None = None, name: str = "MODEL") -> None:
+        self._engine, self._reporter, self._name = engine, reporter or Reporter(), name
 
     def stream(self, prompt: str = "", **sampling: Any) -> Continuation:
         """Yield the continuation in pieces. The options are `max_tokens`, `temperature`, `top_k`, `top_p`, `seed`."""
         self._warn_of_spelled_special(prompt)
-        return Continuation(self._loaded, prompt, Sampling(**sampling))
+        return Continuation(self._engine, prompt, Sampling(**sampling))
 
     def generate(self, prompt: str = "", **sampling: Any) -> str:
         """Return the continuation, without the prompt. The options are those of `stream`."""
@@ -49,11 +50,11 @@ class Model:
     def samples(self, prompt: str, count: int, **sampling: Any) -> list[Sample]:
         """Return several continuations, each with its `text` and `ids`. The options are those of `stream`."""
         self._warn_of_spelled_special(prompt)
-        return draw_samples(self._loaded, prompt, Sampling(**sampling), count)
+        return draw_samples(self._engine, prompt, Sampling(**sampling), count)
 
     def stream_chat(self, messages: str | Messages, *, system: str | None = None, **sampling: Any) -> Reply:
         """Yield in pieces the answer to a message, or to a list of them. The options are those of `stream`."""
-        require_chat(self._loaded.tokenizer, self._name)
+        require_chat(self._engine.tokenizer, self._name)
         if isinstance(messages, str) and not messages.strip():
             raise OvernightError("The message is empty.", "Give some text to answer.")
         turns = plain_messages(
@@ -64,7 +65,7 @@ class Model:
                 "There are two system prompts.", "Give one: as `system`, or as the first message."
             )
         first = [{"role": "system", "content": system}] if system else []
-        return Reply(self._loaded, first + turns, Sampling(**{"max_tokens": _ANSWER_TOKENS} | sampling))
+        return Reply(self._engine, first + turns, Sampling(**{"max_tokens": _ANSWER_TOKENS} | sampling))
 
     def chat(self, messages: str | Messages, *, samples: int = 1, **options: Any) -> Answer:
         """Return the whole answer. The options are those of `stream_chat`."""
@@ -79,12 +80,12 @@ class Model:
 
     def score(self, text: str) -> TextScore:
         """Score a text as `eval --text` does: `loss` (nats per token), `bits_per_byte`, `bits_per_character`."""
-        if not self._loaded.tokenizer.encode(text):
+        if not self._engine.tokenizer.encode(text):
             raise OvernightError("There is no text to score.", "Give at least one character.")
-        return TextScorer(self._loaded).read([DocumentBatch([text.encode()])], Task())
+        return TextScorer(self._engine.exact).read([DocumentBatch([text.encode()])], Task())
 
     def _warn_of_spelled_special(self, prompt: str) -> None:
-        if spelled := self._loaded.tokenizer.spelled_special(prompt.encode(errors="replace")):
+        if spelled := self._engine.tokenizer.spelled_special(prompt.encode(errors="replace")):
             self._reporter.warn(spelled_special_warning("The prompt", spelled))
 
 
@@ -93,9 +94,9 @@ def load(model: str | Path, *, parse_special: bool = False, reporter: Reporter |
 
     With `parse_special`, or for a run that was trained with it, a spelled-out special token is that token.
     """
-    loaded = load_model(model)
-    loaded.tokenizer.parse_special |= parse_special
-    return Model(loaded, reporter, str(model))
+    engine = Engine.load(model)
+    engine.tokenizer.parse_special |= parse_special
+    return Model(engine, reporter, str(model))
 
 
 def load_for_chat(model: str | Path, reporter: Reporter | None) -> Model:
@@ -103,7 +104,7 @@ def load_for_chat(model: str | Path, reporter: Reporter | None) -> Model:
     if not run_named(model):
         require_chat(read_tokenizer(find_folder(model, weights=False), str(model)), str(model))
     opened = load(model, reporter=reporter)
-    require_chat(opened._loaded.tokenizer, str(model))
+    require_chat(opened._engine.tokenizer, str(model))
     return opened
 
 

@@ -36,7 +36,7 @@ def serve(
         import_extra(module, "serve")
     _check_options(names, port, host, api_key)
 
-    from overnight.models.loading import load_model
+    from overnight.models.engine import Engine
     from overnight.serving.completions import Served
     from overnight.serving.server import Server, listen
 
@@ -44,10 +44,10 @@ def serve(
         listener, served = on_failure.enter_context(listen(host, port)), []
         for name, short in zip(names, _short_names(names), strict=True):
             with reporter.task(f"Loading {name}"):
-                loaded = load_model(name)
-                if loaded.tokenizer.chat is None:
+                engine = Engine.load(name)
+                if engine.tokenizer.chat is None:
                     reporter.info(f"{name} is a base model: it is served for completions, and not for chat.")
-            served.append(Served(escaped(short), name, loaded))
+            served.append(Served(escaped(short), name, engine))
         server = Server(listener, served, api_key, reporter)
         on_failure.pop_all()
     if wait:

@@ -12,6 +12,7 @@ from overnight.evaluation.results import Result
 from overnight.evaluation.statistics import mean_and_error
 from overnight.evaluation.tasks import OpenQuestion, OpenTask
 from overnight.models.answering import Reply
+from overnight.models.engine import Engine
 from overnight.models.generation import Continuation, Sampling, generate_together
 from overnight.models.loading import LoadedModel
 from overnight.reporter import Task
@@ -55,7 +56,7 @@ class Replies:
 def generate_replies(loaded: LoadedModel, task: OpenTask, max_tokens: int | None, progress: Task) -> Replies:
     """A question that cannot be put to the model counts as wrong, and is noted."""
     rows: dict[int, Continuation] = {}
-    refusals = []
+    engine, refusals = Engine.fastest(loaded), []
     # A base model would run on into questions of its own.
     is_one_line = not task.numeric and not any("\n" in question.answer for question in task.examples)
     stop = ["\n"] if is_one_line else ["Question:"]
@@ -63,9 +64,9 @@ def generate_replies(loaded: LoadedModel, task: OpenTask, max_tokens: int | None
         try:
             sampling = Sampling(max_tokens or _room_for(loaded, question), temperature=0)
             if loaded.tokenizer.chat:
-                rows[number] = Reply(loaded, question.messages, sampling)
+                rows[number] = Reply(engine, question.messages, sampling)
             else:
-                rows[number] = Continuation(loaded, _as_text(question), sampling, stop=stop)
+                rows[number] = Continuation(engine, _as_text(question), sampling, stop=stop)
         except OvernightError as error:
             refusals.append(error.cause)
     written = dict(zip(rows, generate_together(list(rows.values()), progress), strict=True))

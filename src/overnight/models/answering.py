@@ -9,8 +9,8 @@ from typing import Any
 from overnight.data.tokenizer import Tokenizer
 from overnight.data.tokenizer.chat import ChatTemplate, Messages
 from overnight.errors import OvernightError, shell_command
+from overnight.models.engine import Engine
 from overnight.models.generation import Continuation, Sampling
-from overnight.models.loading import LoadedModel
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool"}
 
@@ -24,23 +24,33 @@ class PromptTooLong(OvernightError):
 
 
 class Reply(Continuation):
-    """This is the assistant's next turn. It ends at an end token, or when it fills the context with its question.
+    """A reply is the assistant's next turn. It ends at an end token, or when it fills the context with its question.
 
     `dropped_messages` counts the oldest messages that the prompt lacks. A long answer displaces more as it grows.
+    A last message of the assistant's is the start of the answer, of which the rest is yielded. `variables` are
+    given to the chat template.
     """
 
     def __init__(
-        self, loaded: LoadedModel, messages: Messages, sampling: Sampling, stop: Sequence[str] = ()
+        self,
+        engine: Engine,
+        messages: Messages,
+        sampling: Sampling,
+        stop: Sequence[str] = (),
+        variables: Mapping[str, Any] | None = None,
     ) -> None:
-        chat, context = require_chat(loaded.tokenizer, "MODEL"), loaded.model.context
-        self._history = _History(chat, messages)
+        chat, context, begun = require_chat(engine.tokenizer, "MODEL"), engine.context, ""
+        chat = chat.with_variables(variables) if variables else chat
+        if len(messages) > 1 and messages[-1]["role"] == "assistant":
+            messages, begun = messages[:-1], messages[-1]["content"]
+        self._history = _History(chat, messages, begun)
         if (least := len(self._history.prompt(1))) >= context:
             raise PromptTooLong("The last message, with its template and any system prompt,", least, context)
         ids, self.dropped_messages = self._history.within(context - min(sampling.max_tokens, context // 4))
-        self._lead = chat.lead(self._history.messages(1))
-        loaded.tokenizer.require_row(max(ids, default=0))
+        self._lead = "" if begun else chat.lead(self._history.messages(1))
+        engine.tokenizer.require_row(max(ids, default=0))
         sampling = dataclasses.replace(sampling, max_tokens=min(sampling.max_tokens, context - least))
-        super().__init__(loaded, ids or [loaded.tokenizer.start_id], sampling, ends=chat.end_ids, stop=stop)
+        super().__init__(engine, ids or [engine.tokenizer.start_id], sampling, ends=chat.end_ids, stop=stop)
 
     def _text_of(self, ids: Iterable[int]) -> Iterator[str]:
         """Leave out what the template has every answer begin with, such as the end of an empty thought."""
@@ -49,24 +59,24 @@ class Reply(Continuation):
             start += piece
             if start == self._lead or not self._lead.startswith(start):
                 break
-        if start := start.removeprefix(self._lead):
-            yield start
+            yield ""
+        yield start.removeprefix(self._lead)
         yield from pieces
 
     def _slid(self, window: list[int]) -> list[int]:
-        return self._history.within(self._loaded.model.context * 3 // 4 - len(self.ids))[0] + self.ids
+        return self._history.within(self._engine.context * 3 // 4 - len(self.ids))[0] + self.ids
 
 
 class _History:
     """A turn begins with the user's message. The system prompt and the last turn are always kept."""
 
-    def __init__(self, chat: ChatTemplate, messages: Messages) -> None:
+    def __init__(self, chat: ChatTemplate, messages: Messages, begun: str) -> None:
         roles = [message["role"] for message in messages]
         first = next((at for at, role in enumerate(roles) if role != "system"), len(roles))
         later = (at for at in range(first + 1, len(roles)) if roles[at] == "user" != roles[at - 1])
         self._starts = starts = [first, *later]
         self.messages = lambda turns: [*messages[:first], *messages[starts[-turns] :]]
-        self.prompt = cache(lambda turns: chat.prompt_ids(self.messages(turns)))
+        self.prompt = cache(lambda turns: chat.prompt_ids(self.messages(turns), begun))
 
     def within(self, room: int) -> tuple[list[int], int]:
         """Return the prompt of as many turns as fit, and how many messages it lacks."""

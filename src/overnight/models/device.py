@@ -181,6 +181,13 @@ def _fast_precision(where: torch.device) -> str:
     return "fp32"
 
 
+def return_freed_memory() -> None:
+    """Give the system what glibc has been told to keep, after a model has been let go."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _keep_freed_memory() -> None:
     """Stop glibc from returning each step's tensors to the system, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":

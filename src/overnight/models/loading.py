@@ -11,6 +11,7 @@ from overnight.config import RunConfig
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.models import base, folders
+from overnight.models.decoder import can_pack, is_llama
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
@@ -37,10 +38,15 @@ class LoadedModel:
         self.tokenizer.embedding_rows = self.model.vocab_size
 
 
-def load_model(name: str | Path, device: Device | None = None) -> LoadedModel:
-    """`name` is a run folder, a `transformers` folder or `owner/name[@revision]` on the Hub."""
+def load_model(name: str | Path, device: Device | None = None, to_pack: bool = False) -> LoadedModel:
+    """`name` is a run folder, a `transformers` folder or `owner/name[@revision]` on the Hub.
+
+    With `to_pack`, weights that a `Decoder` will copy may stay as they are stored, mapped from their files.
+    """
     run = run_named(name)
     source = run or folders.find_folder(name)
+    if to_pack and isinstance(source, Path) and (stored := _load_to_pack(source, str(name))):
+        return stored
     for candidate, compact in [(device, device.precision != "fp32")] if device else _ways_to_load(source):
         if isinstance(source, Run):
             loaded = _load_run(source, source.model_path, candidate, compact)
@@ -91,6 +97,14 @@ def run_named(name: str | Path) -> Run | None:
 
 def load_checkpoint(run: Run, checkpoint: Path, device: Device) -> LoadedModel:
     return _load_run(run, checkpoint / run.model_path.name, device, compact=False)
+
+
+def _load_to_pack(folder: Path, name: str) -> LoadedModel | None:
+    config, device = folders.read_config(folder, name), Device.for_inference()
+    if not (config.dtype == torch.bfloat16 and is_llama(config) and can_pack(device, count_stored(folder))):
+        return None
+    tokenizer = folders.read_tokenizer(folder, name)
+    return LoadedModel(folders.read_pretrained(folder, name, tokenizer, config.dtype), tokenizer, device)
 
 
 def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:

@@ -1,6 +1,10 @@
 """The routes: the page's files, and OpenAI's API under /v1."""
 
+import asyncio
 import time
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from importlib import resources
 from typing import Any
 
@@ -32,6 +36,7 @@ _PAGE_HEADERS = {
     "Cache-Control": "no-cache",
 }
 _MOST_FIELDS_WARNED_OF = 50
+_LARGE_BODY_BYTES = 2**17
 
 
 def build_app(models: list[Served], scheduler: Scheduler, reporter: Reporter) -> Starlette:
@@ -70,6 +75,8 @@ class _Api:
         self._models, self._scheduler, self._reporter = models, scheduler, reporter
         self._started = int(time.time())
         self._warned_of: set[str] = set()
+        # Tokenizing a large prompt takes seconds and much memory, so those take turns, apart from the others.
+        self._large_prompts = ThreadPoolExecutor(1, "overnight-prompts")
 
     async def list_models(self, request: Request) -> Response:
         return JSONResponse({"object": "list", "data": [self._described(model) for model in self._models]})
@@ -79,11 +86,15 @@ class _Api:
 
     async def chat(self, request: Request) -> Response:
         body = ChatBody.read(request.scope["body"])
-        return _Queued(ChatJob(self._model_for(body), body), self._scheduler)
+        return self._answer(request, partial(ChatJob, self._model_for(body), body))
 
     async def complete(self, request: Request) -> Response:
         body = CompletionBody.read(request.scope["body"])
-        return _Queued(CompletionJob(self._model_for(body), body), self._scheduler)
+        return self._answer(request, partial(CompletionJob, self._model_for(body), body))
+
+    def _answer(self, request: Request, build: Callable[[], Job]) -> Response:
+        is_large = len(request.scope["body"]) > _LARGE_BODY_BYTES
+        return _Answer(build, self._large_prompts if is_large else None, self._scheduler)
 
     def _model_for(self, body: Body) -> Served:
         for name in sorted(body.unread - self._warned_of)[: _MOST_FIELDS_WARNED_OF - len(self._warned_of)]:
@@ -101,26 +112,27 @@ class _Api:
         return known[name]
 
     def _described(self, model: Served) -> dict[str, Any]:
-        ours = {"chat": model.loaded.tokenizer.chat is not None, "context_length": model.loaded.model.context}
+        ours = {"chat": model.engine.tokenizer.chat is not None, "context_length": model.engine.context}
         return {"id": model.id, "object": "model", "created": self._started, "owned_by": "overnight"} | ours
 
 
-class _Queued(Response):
-    """This waits for a turn, and holds it until the answer is sent or the client has left."""
+class _Answer(Response):
+    """An answer holds a place, and its rows run, until it is sent or its client has left."""
 
-    def __init__(self, job: Job, scheduler: Scheduler) -> None:
-        self._job, self._scheduler = job, scheduler
+    def __init__(self, build: Callable[[], Job], builder: Executor | None, scheduler: Scheduler) -> None:
+        self._build, self._builder, self._scheduler = build, builder, scheduler
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        job, response = self._job, Response()
-        async with self._scheduler.turn():
-            pieces = self._scheduler.run(job.pieces())
-            if job.body.stream:
-                # The second header keeps nginx from holding the stream back.
-                headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-                response = StreamingResponse(
-                    job.events(pieces), headers=headers, media_type="text/event-stream"
-                )
-            else:
-                response = JSONResponse(await job.whole(pieces))
-            await response(scope, receive, send)
+        with self._scheduler.place():
+            job = await asyncio.get_running_loop().run_in_executor(self._builder, self._build)
+            with self._scheduler.running(job.engine, job.rows):
+                pieces, response = job.pieces(self._scheduler), Response()
+                if job.body.stream:
+                    # The second header keeps nginx from holding the stream back.
+                    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+                    response = StreamingResponse(
+                        job.events(pieces), headers=headers, media_type="text/event-stream"
+                    )
+                else:
+                    response = JSONResponse(await job.whole(pieces))
+                await response(scope, receive, send)

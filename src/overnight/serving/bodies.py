@@ -13,11 +13,6 @@ MAX_CHOICES = 256
 
 # These would change the answer, and are not built. Each is taken only at the values that ask for nothing.
 _NEUTRAL: dict[str, list[Any]] = {
-    "frequency_penalty": [0],
-    "presence_penalty": [0],
-    "repetition_penalty": [1],
-    "repeat_penalty": [1],
-    "min_p": [0],
     "logit_bias": [{}],
     "best_of": [1],
     "suffix": [""],
@@ -38,11 +33,16 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="allow", allow_inf_nan=False, strict=True)
 
     model: str = ""
-    max_tokens: int | None = Field(None, ge=0)
-    max_completion_tokens: int | None = Field(None, ge=0)
+    max_tokens: int | None = Field(None, ge=-1)  # To llama.cpp's clients, -1 is no limit.
+    max_completion_tokens: int | None = Field(None, ge=-1)
     temperature: float = Field(Sampling.temperature, ge=0)
     top_p: float = Field(Sampling.top_p, ge=0, le=1)
     top_k: int = Field(0, ge=-1)  # Clients of other servers send 0 or -1 for all tokens.
+    min_p: float = Field(Sampling.min_p, ge=0, le=1)
+    repetition_penalty: float | None = Field(None, ge=0.1, le=10)
+    repeat_penalty: float | None = Field(None, ge=0.1, le=10)  # This is llama.cpp's name for it.
+    frequency_penalty: float = Field(Sampling.frequency_penalty, ge=-2, le=2)
+    presence_penalty: float = Field(Sampling.presence_penalty, ge=-2, le=2)
     seed: int | None = None
     stop: list[Annotated[str, Field(max_length=256)]] = Field([], max_length=16)
     n: int = Field(1, ge=1, le=16)
@@ -84,16 +84,21 @@ class Body(BaseModel):
             each for each in (self.max_completion_tokens, self.max_tokens, usual_tokens) if each is not None
         )
         return Sampling(
-            min(tokens, MAX_TOKENS),
+            MAX_TOKENS if tokens < 0 else min(tokens, MAX_TOKENS),
             self.temperature if self.top_p else 0,
             self.top_k if self.top_k > 0 else None,
             self.top_p or 1,
             None if self.seed is None else self.seed % 2**63,
+            self.min_p,
+            self.repetition_penalty or self.repeat_penalty or 1,
+            self.frequency_penalty,
+            self.presence_penalty,
         )
 
 
 class ChatBody(Body):
     messages: list[Any]
+    chat_template_kwargs: dict[str, Any] = {}
 
 
 class CompletionBody(Body):

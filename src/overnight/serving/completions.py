@@ -4,16 +4,18 @@ import json
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from overnight.models.answering import PromptTooLong, Reply, plain_messages, require_chat
+from overnight.models.engine import Engine
 from overnight.models.generation import Continuation, encode_prompt, last_ids
-from overnight.models.loading import LoadedModel
 from overnight.serving.bodies import MAX_TOKENS, Body, ChatBody, CompletionBody
-from overnight.serving.logprobs import Logprobs
+from overnight.serving.logprobs import logprobs_of
 from overnight.serving.refusal import Refusal
+from overnight.serving.scheduler import Scheduler
 
 _OPENAI_COMPLETION_TOKENS = 16
 
@@ -22,12 +24,12 @@ _OPENAI_COMPLETION_TOKENS = 16
 class Served:
     id: str
     name: str  # The user typed this.
-    loaded: LoadedModel
+    engine: Engine
 
 
 @dataclass(frozen=True)
 class Piece:
-    """This is more text for one choice. Its last piece says why it ended."""
+    """A piece is more text for one choice. Its last piece says why it ended."""
 
     index: int
     text: str
@@ -36,7 +38,7 @@ class Piece:
 
 
 class Job(ABC):
-    """Building one checks the prompt. Only `pieces` runs the model."""
+    """Building a job checks its prompt. `pieces` follows its rows, one after another, while the engine runs them."""
 
     id_prefix: str
     whole_object: str
@@ -44,12 +46,12 @@ class Job(ABC):
     rows: list[Continuation]
 
     def __init__(self, served: Served, body: Body) -> None:
-        self.body = body
+        self.body, self.engine = body, served.engine
         identity = self.id_prefix + secrets.token_hex(12)
         self.header: dict[str, Any] = {"id": identity, "created": int(time.time()), "model": served.id}
 
     @abstractmethod
-    def pieces(self) -> Iterator[Piece]: ...
+    def pieces(self, scheduler: Scheduler) -> AsyncIterator[Piece]: ...
 
     @abstractmethod
     def _content(self, text: str, is_first: bool) -> dict[str, Any]: ...
@@ -92,15 +94,17 @@ class ChatJob(Job):
 
     def __init__(self, served: Served, body: ChatBody) -> None:
         super().__init__(served, body)
-        require_chat(served.loaded.tokenizer, served.name)
-        reply = Reply(served.loaded, plain_messages(body.messages), body.sampling(MAX_TOKENS), stop=body.stop)
+        require_chat(self.engine.tokenizer, served.name)
+        messages, sampling = plain_messages(body.messages), body.sampling(MAX_TOKENS)
+        reply = Reply(self.engine, messages, sampling, body.stop, body.chat_template_kwargs)
         self.rows = [*reply.siblings(body.n)]
         self.header["dropped_messages"] = reply.dropped_messages
 
-    def pieces(self) -> Iterator[Piece]:
+    async def pieces(self, scheduler: Scheduler) -> AsyncIterator[Piece]:
         for index, row in enumerate(self.rows):
             yield Piece(index, "")
-            yield from (Piece(index, text) for text in row)
+            async for text in scheduler.text_of(row):
+                yield Piece(index, text)
             yield Piece(index, "", row.finish_reason)
 
     def _content(self, text: str, is_first: bool) -> dict[str, Any]:
@@ -114,31 +118,34 @@ class CompletionJob(Job):
 
     def __init__(self, served: Served, body: CompletionBody) -> None:
         super().__init__(served, body)
-        loaded = self._loaded = served.loaded
-        sampling = body.sampling(_OPENAI_COMPLETION_TOKENS)
+        engine, sampling = self.engine, body.sampling(_OPENAI_COMPLETION_TOKENS)
         self._prompts: list[str | list[int]] = []
         self.rows = []
-        for prompt in body.prompts(loaded.model.vocab_size):
-            ids = encode_prompt(loaded, prompt) if isinstance(prompt, str) else prompt
+        for prompt in body.prompts(engine.vocab_size):
+            ids = encode_prompt(engine, prompt) if isinstance(prompt, str) else prompt
             if (most := body.truncate_prompt_tokens) and len(ids) > most:
-                prompt = ids = last_ids(ids, most, loaded.model.bos_ids if isinstance(prompt, str) else ())
+                prompt = ids = last_ids(ids, most, engine.bos_ids if isinstance(prompt, str) else ())
             self._prompts.append(prompt)
-            if len(ids) > loaded.model.context:
-                raise PromptTooLong("The prompt", len(ids), loaded.model.context)
-            self.rows += Continuation(loaded, ids, sampling, stop=body.stop).siblings(body.n)
+            if len(ids) > engine.context:
+                raise PromptTooLong("The prompt", len(ids), engine.context)
+            self.rows += Continuation(engine, ids, sampling, stop=body.stop).siblings(body.n)
 
-    def pieces(self) -> Iterator[Piece]:
-        body, loaded = self.body, self._loaded
+    async def pieces(self, scheduler: Scheduler) -> AsyncIterator[Piece]:
+        body, tokenizer = self.body, self.engine.tokenizer
         for index, row in enumerate(self.rows):
             prompt, logprobs = self._prompts[index // body.n], None
             if body.echo:
-                yield Piece(index, prompt if isinstance(prompt, str) else loaded.tokenizer.decode(prompt))
+                yield Piece(index, prompt if isinstance(prompt, str) else tokenizer.decode(prompt))
+            async for text in scheduler.text_of(row):
+                yield Piece(index, text)
             if body.logprobs is not None:
-                own = loaded.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
-                added = len(row.prompt_ids) - len(own)
-                logprobs = Logprobs(loaded, row.prompt_ids, added, body.echo, body.logprobs)
-            yield from (Piece(index, text) for text in row.pieces(logprobs.observe if logprobs else None))
-            yield Piece(index, "", row.finish_reason, logprobs.as_json() if logprobs else None)
+                added = len(row.prompt_ids) - len(
+                    tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
+                )
+                logprobs = await scheduler.call(
+                    partial(logprobs_of, self.engine, row, added, body.echo, body.logprobs)
+                )
+            yield Piece(index, "", row.finish_reason, logprobs)
 
     def _content(self, text: str, is_first: bool) -> dict[str, Any]:
         return {"text": text}

@@ -1,87 +1,69 @@
 """The log-probabilities of a completion's tokens, and with `echo` of its prompt's, as lm-eval reads them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, islice
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from overnight.data.tokenizer import Tokenizer
 from overnight.evaluation.inference import logit_rows, scoring
+from overnight.models.engine import Engine
+from overnight.models.generation import Continuation
 from overnight.models.loading import LoadedModel
 
 
-class Logprobs:
-    """`observe` is given to a continuation. The figures are the model's own, before temperature and top-p.
+def logprobs_of(engine: Engine, row: Continuation, added: int, echo: bool, top: int) -> dict[str, Any]:
+    """Score an ended row with the exact model. The figures are its own, before any penalty, temperature or top-p.
 
-    The prompt begins with `added` start tokens, which its text does not show.
+    The prompt begins with `added` start tokens, which its text does not show. An end token has an entry too:
+    lm-eval drops the last one unseen, and expects it to be generated.
     """
+    entries: list[tuple[int, float | None, dict[str, float] | None]] = []
+    windows = list(row.windows)
+    if echo:  # Nothing predicts a prompt's first token.
+        entries, windows[0] = [(row.prompt_ids[0], None, None)], (windows[0][0], 1)
+    for window, start in windows:
+        entries += _scored(engine.exact, window, start, top)
+    ids, unshown = [entry[0] for entry in entries], added if echo else 0
+    return {
+        "tokens": [_spelled(engine.tokenizer, token) for token in ids],
+        "token_logprobs": [entry[1] for entry in entries],
+        "top_logprobs": [entry[2] for entry in entries],
+        "text_offset": [0] * unshown
+        + _offsets(engine.tokenizer, ids[unshown:], () if echo else row.prompt_ids),
+    }
 
-    def __init__(self, loaded: LoadedModel, prompt: list[int], added: int, echo: bool, top: int) -> None:
-        self._loaded, self._prompt, self._echo, self._top = loaded, prompt, echo, top
-        self._added = added
-        # Nothing predicts a prompt's first token.
-        self._ids = prompt[:1] if echo else []
-        self._chosen: list[float | None] = [None] * len(self._ids)
-        self._likeliest: list[dict[str, float] | None] = [None] * len(self._ids)
 
-    def observe(self, hidden: Tensor, token: int | None) -> None:
-        targets = self._prompt[len(self._ids) :] if self._echo else []
-        hidden = hidden[-len(targets) - 1 :]
-        targets += [] if token is None else [token]
-        for start in range(0, len(targets), size := logit_rows(self._loaded)):
-            part = targets[start : start + size]
-            self._add(hidden[start : start + len(part)], part)
-
-    def _add(self, hidden: Tensor, targets: list[int]) -> None:
-        with scoring(self._loaded.device):
-            # JSON has no infinity.
-            rows = self._loaded.model.logits(hidden).float().log_softmax(-1).clamp(min=-9999)
+def _scored(
+    loaded: LoadedModel, window: list[int], start: int, top: int
+) -> Iterator[tuple[int, float, dict[str, float]]]:
+    """Yield each token from `start` on, with its log-probability and those of the likeliest in its place."""
+    if start == len(window):
+        return
+    with scoring(loaded.device):
+        hidden = loaded.model.hidden(torch.tensor([window[:-1]], device=loaded.device.where))[0]
+    for first in range(start, len(window), size := logit_rows(loaded)):
+        targets = window[first : first + size]
+        with scoring(loaded.device):
+            logits = loaded.model.logits(hidden[first - 1 : first - 1 + size])
+        rows = logits.float().log_softmax(-1).clamp(min=-9999)  # JSON has no infinity.
         chosen = rows[torch.arange(len(targets)), targets].tolist()
-        values, tokens = (each.tolist() for each in rows.topk(min(self._top, rows.size(1))))
+        values, tokens = (each.tolist() for each in rows.topk(min(top, rows.size(1))))
         for target, value, top_tokens, top_values in zip(targets, chosen, tokens, values, strict=True):
             likeliest: dict[str, float] = {}
             # Parts of characters are all spelled alike. The likeliest stays, for lm-eval takes the maximum.
             for token, each in [*zip(top_tokens, top_values, strict=True), (target, value)]:
-                likeliest.setdefault(self._spelled(token), each)
-            self._likeliest.append(likeliest)
-        self._ids += targets
-        self._chosen += chosen
+                likeliest.setdefault(_spelled(loaded.tokenizer, token), each)
+            yield target, value, likeliest
 
-    def as_json(self) -> dict[str, Any]:
-        """An end token has an entry too: lm-eval drops the last one unseen, and expects it to be generated."""
-        if self._echo and len(self._ids) < len(
-            self._prompt
-        ):  # With `max_tokens` of 0, the model has not run.
-            with scoring(self._loaded.device):
-                hidden = self._loaded.model.hidden(
-                    torch.tensor([self._prompt], device=self._loaded.device.where)
-                )
-            self.observe(hidden[0], None)
-        return {
-            "tokens": [self._spelled(token) for token in self._ids],
-            "token_logprobs": self._chosen,
-            "top_logprobs": self._likeliest,
-            "text_offset": self._offsets(self._ids),
-        }
 
-    def _spelled(self, token: int) -> str:
-        # Some tokenizers drop the space that a text's first token begins with.
-        tokenizer = self._loaded.tokenizer
-        start = [tokenizer.start_id]
-        return tokenizer.decode([*start, token]).removeprefix(tokenizer.decode(start))
+def _spelled(tokenizer: Tokenizer, token: int) -> str:
+    # Some tokenizers drop the space that a text's first token begins with.
+    start = [tokenizer.start_id]
+    return tokenizer.decode([*start, token]).removeprefix(tokenizer.decode(start))
 
-    def _offsets(self, ids: list[int]) -> list[int]:
-        """Return where in the text each token starts. The parts of one character start together."""
-        unshown = self._added if self._echo else 0
-        offsets, length = [0] * unshown, 0
 
-        def counted() -> Iterator[int]:
-            for token in ids[unshown:]:
-                offsets.append(length)
-                yield token
-
-        for piece in self._loaded.tokenizer.decode_stream(
-            counted(), after=() if self._echo else self._prompt
-        ):
-            length += len(piece)
-        return offsets
+def _offsets(tokenizer: Tokenizer, ids: list[int], after: Sequence[int]) -> list[int]:
+    """Return where in the text each token starts. The parts of one character start together."""
+    return list(islice(accumulate(map(len, tokenizer.decode_stream(ids, after)), initial=0), len(ids)))

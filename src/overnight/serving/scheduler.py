@@ -1,54 +1,95 @@
-"""One thread runs the models. A few requests take turns on it, token by token, and the others wait in order."""
+"""One thread steps the engines for as long as any request has rows in them. No client's reading holds it up."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from overnight.errors import OvernightError
+from overnight.models.engine import Engine
+from overnight.models.generation import Continuation
 from overnight.serving.refusal import Refusal
 
 T = TypeVar("T")
 
-# Each has a KV cache. With more than one, a short answer need not wait for the end of a long one.
-MAX_RUNNING = 4
-MAX_WAITING = 60
+MAX_REQUESTS = 64
 
 
 class Scheduler:
     def __init__(self) -> None:
         self.admitted = 0
+        self.thread = ThreadPoolExecutor(1, "overnight-model")
         self._closing = False
-        self._running = asyncio.Semaphore(MAX_RUNNING)
-        self._thread = ThreadPoolExecutor(1, "overnight-model")
+        self._stepped = asyncio.Event()
+        self._stepping: dict[Engine, asyncio.Task[None]] = {}
 
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        if self.admitted >= MAX_RUNNING + MAX_WAITING:
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Count a request, from its arrival until it is answered or its client has left."""
+        if self.admitted >= MAX_REQUESTS:
             raise Refusal(
-                429, "queue_full", f"{MAX_WAITING} requests are waiting already. Try again shortly."
+                429, "queue_full", f"{MAX_REQUESTS} requests are under way already. Try again shortly."
             )
         self.admitted += 1
         try:
-            async with self._running:
-                yield
+            yield
         finally:
             self.admitted -= 1
 
-    async def run(self, steps: Iterator[T]) -> AsyncIterator[T]:
-        """Take each step on the models' thread. None is taken before it is asked for, so cancelling frees it."""
-        while True:
-            if self._closing:
-                raise Refusal(503, "shutting_down", "The server is shutting down.")
-            try:
-                step = await asyncio.wrap_future(self._thread.submit(next, steps, None))
-            except (OvernightError, RuntimeError) as error:  # The second is how torch runs out of memory.
-                raise Refusal(500, "model_failed", str(error)) from error
-            if step is None:
-                return
-            yield step
+    @contextmanager
+    def running(self, engine: Engine, rows: Sequence[Continuation]) -> Iterator[None]:
+        self._require_open()
+        engine.add(rows)
+        if engine not in self._stepping:
+            self._stepping[engine] = asyncio.create_task(self._keep_stepping(engine))
+        try:
+            yield
+        finally:
+            engine.cancel(rows)
+
+    async def text_of(self, row: Continuation) -> AsyncIterator[str]:
+        """Yield a running row's text as it comes."""
+        shown = 0
+        with _as_refusal():
+            while not row.has_ended() or shown < len(row.pieces):
+                self._require_open()
+                if shown == len(row.pieces):
+                    await self._stepped.wait()
+                else:
+                    yield row.pieces[shown]
+                    shown += 1
+
+    async def call(self, work: Callable[[], T]) -> T:
+        """Run other work of a model's between two steps."""
+        self._require_open()
+        with _as_refusal():
+            return await asyncio.wrap_future(self.thread.submit(work))
+
+    async def _keep_stepping(self, engine: Engine) -> None:
+        with suppress(Refusal):  # The server is closing, which those who wait find out as they wake.
+            while engine.busy:
+                await self.call(engine.step)
+                self._wake()
+        del self._stepping[engine]
+        self._wake()
+
+    def _wake(self) -> None:
+        self._stepped.set()
+        self._stepped.clear()
+
+    def _require_open(self) -> None:
+        if self._closing:
+            raise Refusal(503, "shutting_down", "The server is shutting down.")
 
     def close(self) -> None:
         self._closing = True
-        self._thread.shutdown(wait=False)
+        self.thread.shutdown(wait=False)
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    try:
+        yield
+    except (OvernightError, RuntimeError) as error:  # The second is how torch runs out of memory.
+        raise Refusal(500, "model_failed", str(error)) from error

@@ -200,7 +200,7 @@ def test_streaming_gives_whole_characters(both_ways, prompt, continuation):
 
 
 def test_streaming_is_prompt_and_drops_an_unfinished_character(ours):
-    assert list(ours.decode_stream([65, *"ж".encode(), 66, "ж".encode()[0]])) == ["A", "ж", "B"]
+    assert list(ours.decode_stream([65, *"ж".encode(), 66, "ж".encode()[0]])) == ["A", "", "ж", "B", ""]
 
 
 def test_small_texts_need_no_heavy_library(ours, tmp_path):

@@ -14,7 +14,7 @@ import tokenizers
 
 from overnight import files
 from overnight.data.documents import END_OF_TEXT
-from overnight.data.tokenizer.chat import CHATML, TURN_END, TURN_START, ChatTemplate, Template
+from overnight.data.tokenizer.chat import CHATML, TURN_END, TURN_START, ChatTemplate, Template, encode_aside
 from overnight.data.tokenizer.splits import LLAMA3_SPLIT, QWEN35_SPLIT
 from overnight.errors import OvernightError
 from overnight.units import format_amount
@@ -155,7 +155,7 @@ class Tokenizer:
             raise OvernightError(
                 f"The text holds {text[error.start]!r}, which is no Unicode character.", "Give it in UTF-8."
             ) from None
-        ids = self.backend.encode(text, add_special_tokens=False).ids
+        ids = encode_aside(self.backend, text)
         if self.embedding_rows < self.vocab_size:
             self.require_row(max(ids, default=0))
         return ids
@@ -188,7 +188,7 @@ class Tokenizer:
         return self.backend.decode([int(each) for each in ids], skip_special_tokens=False)
 
     def decode_stream(self, ids: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
-        """Yield the text that `ids` add to the prompt `after`, as it comes, less an unfinished last character."""
+        """Yield what each of `ids` adds to the prompt `after`: nothing, for as long as a character is unfinished."""
         window, shown_ids = list(after), len(after)
         shown = self.decode(window).rstrip(_UNFINISHED)
         for token in ids:
@@ -199,6 +199,8 @@ class Tokenizer:
                 # Keep the last piece: what a token decodes to can depend on the one before it.
                 window = window[shown_ids:]
                 shown, shown_ids = self.decode(window), len(window)
+            else:
+                yield ""
         if rest := self.decode(window)[len(shown) :].rstrip(_UNFINISHED):
             yield rest
 

@@ -4,17 +4,17 @@ import json
 import re
 import secrets
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, cached_property, lru_cache, partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tokenizers
 
-from overnight.data.tokenizer.examples import TEXT, Arranger, Example
+from overnight.data.tokenizer.examples import TEXT, Arranger, Example, without_thought
 from overnight.data.tokenizer.examples import Messages as Messages
 from overnight.data.tokenizer.examples import TemplateRefusal as TemplateRefusal
 from overnight.errors import OvernightError
@@ -41,6 +41,7 @@ _SPELLED = "\udc00"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # What follows a prompt can change no more of its end than this.
 _SEAM_CHARACTERS, _SEAM_TOKENS = 64, 4
+_LONG_TEXT_CHARACTERS = 2**14
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,22 @@ class ChatTemplate:
         except TemplateRefusal:
             return False
 
-    def prompt_ids(self, messages: Messages) -> list[int]:
-        """Return the conversation and the header of the assistant's next turn, with any start token."""
-        text = self._with_aliases(self._render(self._arranger.shown(messages), True))
-        return self._ids[self._encode(text)].tolist()
+    def with_variables(self, variables: Mapping[str, Any]) -> Self:
+        """Return this template with a request's own variables, such as `enable_thinking`."""
+        escaped = json.loads(self._escaped(json.dumps(variables, ensure_ascii=False)))
+        changed = type(self).__new__(type(self))
+        vars(changed).update(vars(self), _encoder=self._encoder, _ids=self._ids, end_ids=self.end_ids)
+        vars(changed).pop("_arranger", None)  # It renders with the variables that it was made with.
+        changed.template = replace(self.template, variables=self.template.variables | escaped)
+        return changed
+
+    def prompt_ids(self, messages: Messages, begun: str = "") -> list[int]:
+        """Return the conversation, with any start token, and the assistant's next turn as far as it has `begun`."""
+        text = self._render(self._arranger.shown(messages), True)
+        if begun:
+            has_thought = begun.lstrip().startswith("<think>") or without_thought(begun) != begun
+            text += ("" if has_thought else self.lead(messages)) + self._escaped(begun)
+        return self._ids[self._encode(self._with_aliases(text))].tolist()
 
     def lead(self, messages: Messages) -> str:
         """Return what the template has a model write before its answer to these, if that has no reasoning."""
@@ -164,7 +177,7 @@ class ChatTemplate:
         return Encoded(ids, np.arange(len(ids)) >= len(asked))
 
     def _encode(self, text: str) -> list[int]:
-        return self._encoder.encode(text, add_special_tokens=False).ids
+        return encode_aside(self._encoder, text)
 
     @cached_property
     def _arranger(self) -> Arranger:
@@ -221,6 +234,13 @@ class ChatTemplate:
     def _with_aliases(self, text: str) -> str:
         aliased = self._marker.sub(lambda found: found[2] if found[1] else self._aliases[found[2]], text)
         return _SURROGATE.sub("", aliased)
+
+
+def encode_aside(backend: tokenizers.Tokenizer, text: str) -> list[int]:
+    """Encode a text, and let other threads run meanwhile if it is long. Only the batch methods release the GIL."""
+    if len(text) < _LONG_TEXT_CHARACTERS:
+        return backend.encode(text, add_special_tokens=False).ids
+    return backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
 
 
 def _cues(source: str) -> set[str]:

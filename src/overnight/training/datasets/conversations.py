@@ -170,12 +170,13 @@ class ConversationDataset(Dataset):
     def sample(self, loaded: LoadedModel, prompts: list[Conversation], tokens: int, config: RunConfig) -> str:
         """Return greedy answers, each after its question. An answer that has not ended trails off."""
         from overnight.models.answering import PromptTooLong, Reply
+        from overnight.models.engine import Engine
         from overnight.models.generation import Sampling
 
         shown = []
         for prompt in prompts:
             try:
-                reply = Reply(loaded, prompt, Sampling(min(tokens, _ANSWER_TOKENS), temperature=0))
+                reply = Reply(Engine(loaded), prompt, Sampling(min(tokens, _ANSWER_TOKENS), temperature=0))
                 answer = "".join(reply) + ("" if reply.finish_reason == "stop" else "...")
             except PromptTooLong:
                 answer = "(The prompt fills the context.)"

@@ -94,6 +94,7 @@ class TextDataset(Dataset):
         return TextScorer(loaded)
 
     def sample(self, loaded: LoadedModel, prompts: list[str], tokens: int, config: RunConfig) -> str:
+        from overnight.models.engine import Engine
         from overnight.models.generation import Continuation, Sampling
 
-        return "".join(Continuation(loaded, prompts[0], Sampling(tokens, seed=config.training.seed)))
+        return "".join(Continuation(Engine(loaded), prompts[0], Sampling(tokens, seed=config.training.seed)))

@@ -1,0 +1,207 @@
+"""The engine gives what the model's own forward pass gives, whatever else it is doing or has done."""
+
+import gc
+import random
+import shutil
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from data_support import refusal
+from pretrained_support import save_model, tiny_model
+from trainer_support import random_gpt
+
+import overnight
+from overnight.models import decoder as decoding
+from overnight.models import engine as engines
+from overnight.models.decoder import Decoder, Span
+from overnight.models.device import Device
+from overnight.models.engine import Engine
+from overnight.models.generation import Continuation, Sampling, _choose, _penalised, generate_together
+from overnight.models.loading import load_model
+
+CPU = Device(torch.device("cpu"), "fp32")
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 16}
+
+
+@pytest.fixture
+def packing(monkeypatch):
+    monkeypatch.setattr(decoding, "_FEWEST_PARAMETERS_TO_PACK", 0)
+    if not decoding.can_pack(CPU, 0):
+        pytest.skip("FBGEMM runs only on x86.")
+
+
+@torch.no_grad()
+def assert_decodes_alike(model, decoder, tolerance):
+    """Two texts are read side by side, in parts of several lengths."""
+    ids = torch.randint(97, (2, 40), generator=torch.Generator().manual_seed(0))
+    expected, caches = model.logits(model.hidden(ids)), [decoder.new_cache(40) for _ in ids]
+    for start, end in [(0, 9), (9, 10), (10, 39), (39, 40)]:
+        found = decoder(
+            [Span(row[:end].tolist(), start, end, cache) for row, cache in zip(ids, caches, strict=True)]
+        )
+        assert (found - expected[:, end - 1]).norm() < tolerance * expected[:, end - 1].norm()
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True, "rope_parameters": YARN}),
+        ("mistral", {"sliding_window": None}),
+        ("qwen2", {"tie_word_embeddings": True}),
+        ("qwen3", {"head_dim": 16}),
+        ("ours", {}),
+        ("ours", {"recipe": "classic"}),
+    ],
+)
+def test_the_decoder_agrees_with_the_model(kind, changes, trained_run, tmp_path, packing):
+    if kind == "ours":
+        model = random_gpt(model__context=64, **changes).eval()
+    else:
+        model = load_model(save_model(tiny_model(kind, **changes), tmp_path, trained_run)).model
+    assert_decodes_alike(model, Decoder(model, CPU, packed=False), 1e-5)
+    assert_decodes_alike(model, Decoder.of(model, CPU), 3e-3)
+    assert_decodes_alike(model, Decoder(model, Device(CPU.where, "bf16"), packed=False), 0.1)  # As on a GPU.
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("gpt2", {}),
+        ("mamba", {}),
+        ("mistral", {"sliding_window": 12}),
+        ("llama", {"hidden_act": "relu"}),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}}),
+    ],
+)
+def test_any_other_model_runs_through_its_own_forward_pass(kind, changes, trained_run, tmp_path):
+    stock = tiny_model(kind, vocab_size=300, **changes)
+    engine = Engine.load(save_model(stock, tmp_path, trained_run))
+    prompts = [[5, 6, 7], [*range(9)], [*range(30)]]
+    rows = [Continuation(engine, ids, Sampling(8, temperature=0), ends=()) for ids in prompts]
+    generate_together(rows)
+    assert engine._decoder is None
+    for ids, row in zip(prompts, rows, strict=True):
+        assert stock(torch.tensor([ids + row.ids])).logits[0, len(ids) - 1 : -1].argmax(1).tolist() == row.ids
+
+
+def test_a_changed_gpt_is_noticed():
+    model = random_gpt().eval()
+    model.blocks[0].register_forward_hook(lambda _module, _inputs, x: x + 0.1 * x.cumsum(1))
+    assert Decoder.of(model, CPU) is None
+
+
+def test_a_packed_model_is_let_go_and_comes_back_exact_for_scores(
+    trained_run, tmp_path, packing, monkeypatch
+):
+    folder, models = save_model(tiny_model().bfloat16(), tmp_path / "model", trained_run), []
+    of = Decoder.of
+    monkeypatch.setattr(
+        Decoder, "of", lambda model, device: models.append(weakref.ref(model)) or of(model, device)
+    )
+    engine, stale = Engine.load(folder), overnight.load(folder)
+    assert engine._decoder.packed and [model() for model in models] == [None, None]
+    assert torch.equal(engine.exact.model.head_weight, load_model(folder).model.head_weight)
+    assert engine.exact.model.head_weight.dtype == torch.float32
+    shutil.rmtree(folder)
+    save_model(tiny_model(num_hidden_layers=1), folder, trained_run)
+    assert "has changed" in refusal(stale.score, "A fox")
+
+
+@pytest.fixture
+def spans(monkeypatch):
+    """The lengths of the spans of each of the decoder's passes."""
+    passes, call = [], Decoder.__call__
+    monkeypatch.setattr(
+        Decoder,
+        "__call__",
+        lambda self, spans: passes.append([s.end - s.start for s in spans]) or call(self, spans),
+    )
+    return passes
+
+
+def test_a_later_turn_reads_only_what_is_new_and_joins_a_running_batch(chat_model, spans):
+    engine = Engine.load(chat_model)
+    first = Continuation(engine, [*range(50)], Sampling(5), ends=())
+    "".join(first)
+    running = iter(Continuation(engine, [7], Sampling(99, temperature=0), ends=()))
+    next(running)
+    spans.clear()
+    "".join(Continuation(engine, [*first.prompt_ids, *first.ids, 1, 2], Sampling(2), ends=()))
+    assert spans == [[1, 3], [1, 1]]
+
+
+def test_no_text_reaches_another_and_the_caches_stay_bounded(trained_run, monkeypatch):
+    """Prompts share their starts, rows come and hang up at random, and new caches are full of poison."""
+    monkeypatch.setattr(engines, "PREFIX_TOKENS", 200)
+    monkeypatch.setitem(engines._TOKENS_PER_STEP, "cpu", 24)
+    caches, new_cache, loaded, choose = [], Decoder.new_cache, load_model(trained_run), random.Random(0)
+
+    def poisoned(decoder, tokens):
+        caches.append(weakref.ref(cache := new_cache(decoder, tokens)))
+        with torch.inference_mode():
+            return cache.fill_(torch.nan)
+
+    monkeypatch.setattr(Decoder, "new_cache", poisoned)
+    engine, rows, take = Engine.fastest(loaded), [], Continuation.take
+
+    @torch.no_grad()
+    def checked(row, logits):
+        if choose.random() < 0.15:
+            alone = loaded.model.logits(loaded.model.hidden(torch.tensor([row.window]))[0, -1])
+            np.testing.assert_allclose(logits, alone[: len(logits)], atol=1e-3)
+        take(row, logits)
+
+    monkeypatch.setattr(Continuation, "take", checked)
+    for seed in range(1000):
+        ids = [*range(choose.randrange(28)), *choose.choices(range(3), k=choose.randint(1, 4))]
+        rows.append(Continuation(engine, ids, Sampling(choose.randint(1, 6), seed=seed)))
+        engine.add(rows[-1:])
+        engine.cancel(choose.sample(rows[-5:], seed % 2))
+        if seed % 3 == 0:
+            engine.step()
+        assert sum(each.cache.size(2) for each in engine._reader.kept) <= 200
+    while engine.busy:
+        engine.step()
+    gc.collect()
+    assert 400 < sum(row.has_ended() for row in rows) < 900 and not any(
+        cache() is not None for cache in caches
+    )
+
+
+def test_rows_wait_while_the_cache_is_full_and_one_request_leaves_room_for_the_next(trained_run, spans):
+    engine = Engine.load(trained_run)
+    engine._cache_tokens = 4 * engine.context
+    requests = [Continuation(engine, [5], Sampling(99), ends=()).siblings(9) for _ in range(4)]
+    for rows in requests:
+        engine.add(rows)
+    engine.step()
+    assert [sum(len(row.ids) for row in rows) for rows in requests] == [2, 1, 1, 0]
+
+
+def test_threads_share_one_model(trained_run):
+    model = overnight.load(trained_run)
+
+    def write(seed):
+        return model.generate("The", max_tokens=40, seed=seed)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(write, range(8))) == list(map(write, range(8)))
+
+
+def test_penalties_and_min_p_are_those_of_their_authors():
+    import transformers
+
+    logits, prompt, written = np.array([2.0, -1.0, 3.0, 0.5], np.float32), [0, 1], [2, 2, 1]
+    theirs = transformers.RepetitionPenaltyLogitsProcessor(1.3)(
+        torch.tensor([prompt + written]), torch.tensor(logits[None])
+    )
+    np.testing.assert_allclose(
+        _penalised(logits, Sampling(repetition_penalty=1.3), prompt, written), theirs[0], 1e-6
+    )
+    openai = Sampling(frequency_penalty=0.5, presence_penalty=0.25)
+    assert _penalised(logits, openai, prompt, written).tolist() == [2, -1.75, 1.75, 0.5]
+    generator, sampling = np.random.default_rng(0), Sampling(temperature=1, top_p=1, min_p=0.3)
+    assert {_choose(np.log([0.1, 0.6, 0.3]), sampling, generator) for _ in range(200)} == {1, 2}
