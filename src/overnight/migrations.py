@@ -2,7 +2,8 @@
 
 A file is lifted in memory as it is read, so a read-only folder opens and a kill loses nothing. Each file names its
 own format, and gets today's when it is next written. To change what is stored, raise `FORMAT` and add a step to
-each table at the end. A step uses no constant of today's code, since it must mean the same for ever.
+`_STEPS` for each kind of file that changes. A step must mean the same for ever, so it
+uses none of today's constants.
 """
 
 import hashlib
@@ -28,7 +29,7 @@ Step = Callable[[Values, Path], Values]
 
 
 def lift(kind: str, values: Values, path: Path) -> Values:
-    """Return the `values` of the file at `path` in today's format. Its `kind` is a key of `_STEPS`' tables."""
+    """Return the `values` of the file at `path` in today's format. `_STEPS` names the kinds of file."""
     try:
         version = int(values.get("format", 1))
         if version > FORMAT:
@@ -37,7 +38,8 @@ def lift(kind: str, values: Values, path: Path) -> Values:
                 "Upgrade overnight.",
             )
         for newer in range(max(1, version) + 1, FORMAT + 1):
-            values = _STEPS[newer][kind](values, path)
+            if step := _STEPS[newer].get(kind):
+                values = step(values, path)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise OvernightError(f"{path} is damaged.", "Restore it from a copy, or make it again.") from None
     return values | {"format": FORMAT}
@@ -264,7 +266,7 @@ def drop_moved(folder: Path, listed: set[str]) -> None:
                 path.rmdir()
 
 
-# Each format's steps lift the format before it.
+# Each format's steps lift the format before it, by the kind of file.
 _STEPS: dict[int, dict[str, Step]] = {
     2: {
         "settings": _settings_2,

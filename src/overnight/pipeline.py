@@ -3,9 +3,9 @@
 import dataclasses
 import gc
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
+from overnight import migrations
 from overnight.config import RunConfig, Settings
 from overnight.data.loader.mixing import WeightedCache, sequences_from
 from overnight.errors import OvernightError, Stopped
@@ -13,13 +13,15 @@ from overnight.evaluation.text import TextScore
 from overnight.models.device import Device, is_out_of_memory
 from overnight.planning.hardware import Hardware, recognise_gpu
 from overnight.planning.layout import choose_layout
+from overnight.planning.speed import Machine
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Run, SourceResult, TrainResult
+from overnight.setup import stages
 from overnight.setup.describe import describe, describe_device
+from overnight.setup.overrides import keep_overrides
 from overnight.setup.parts import parts_of
 from overnight.setup.resolve import open_caches, resolve_run
-from overnight.setup.stages import begin_tuning, finish_pretraining, seconds_before
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 from overnight.training.datasets import open_dataset
@@ -29,108 +31,123 @@ from overnight.training.probe import probe
 from overnight.training.ranks import Ranks
 from overnight.training.signals import StopRequest
 from overnight.training.trainer import OutOfMemoryInExchange
-from overnight.units import format_duration
 
 
 def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:
     """Take a run from wherever it stands to the end of its budget. Every rank calls this."""
-    ranks = Ranks.current()
+    ranks, trainer = Ranks.current(), _StageTrainer(run, stopwatch, reporter)
     on_main = ranks.broadcast_from_main
     with ExitStack() as held:
         on_main(held.enter_context, run.locked())
+        on_main(migrations.rearrange, run.path)
         allowed = on_main(lambda: run.settings.budget.time)
-        on_main(begin_tuning, run, reporter)
-        checkpoint = on_main(last_sound_checkpoint, run, reporter)
-        stopwatch.add(read_train_state(checkpoint).seconds if checkpoint else on_main(seconds_before, run))
-        result, signal = _train_stage(run, checkpoint, stopwatch, reporter)
-        if on_main(lambda: Run.is_run(run.pretrained_path) and bool(run.settings.chat.sources)):
-            on_main(begin_tuning, run, reporter)
-            on_main(RunPage(run, reporter).refresh)
-            if signal := int(ranks.all_reduce_max(signal)[0]):
+        stage = on_main(stages.next_stage, run, reporter)
+        checkpoint = on_main(last_sound_checkpoint, stage, reporter)
+        stopwatch.add(
+            read_train_state(checkpoint).seconds if checkpoint else on_main(lambda: run.earlier_seconds)
+        )
+        while stage.path != run.path:
+            with ExitStack() as lock:
+                on_main(lock.enter_context, stage.locked())
+                _, signal = trainer.train(stage, checkpoint)
+            signal = int(ranks.all_reduce_max(signal)[0])
+            # A run that stops here names its sources, since the cache may be gone by the time it resumes.
+            stage = on_main(stages.next_stage, run, reporter, None if signal else trainer.next_cache)
+            if signal:
+                on_main(lambda: RunPage(run, reporter).refresh())
                 reporter.info(f"Resume with: {run.command('resume')}")
                 raise Stopped(signal)
-            gc.collect()  # The first stage's tensors must leave the device.
-            result, _ = _train_stage(run, None, stopwatch, reporter)
-            if allowed and result.seconds < 0.9 * allowed and not run.settings.budget.time:
-                reporter.info(
-                    f"{format_duration(allowed - result.seconds)} of the budget are not spent:"
-                    " more passes over so few conversations would make the model worse."
-                )
+            checkpoint = None
+            gc.collect()  # The last stage's tensors must leave the device.
+        result, _ = trainer.train(run, checkpoint)
+        on_main(stages.warn_of_unspent, run, allowed, result.seconds, reporter)
         return result
 
 
-def _train_stage(
-    run: Run, checkpoint: Path | None, stopwatch: Stopwatch, reporter: Reporter
-) -> tuple[TrainResult, int]:
-    """Return the result, and any signal that came too late to stop it. Only `--chat` has two stages."""
-    try:
-        return _train_in(None, run, checkpoint, stopwatch, reporter)
-    except Fp16Overflow as error:
-        if run.settings.training.precision:
-            raise
-        reporter.info(f"{error.cause} So it trains in fp32.")
-    gc.collect()  # The first model must leave the device.
-    return _train_in("fp32", run, checkpoint, stopwatch, reporter)
+@dataclasses.dataclass
+class _StageTrainer:
+    """Trains the stages of the run `whole`, and keeps what one stage leaves for the next."""
 
+    whole: Run
+    stopwatch: Stopwatch
+    reporter: Reporter
+    machines: dict[str, Machine] = dataclasses.field(default_factory=dict)
+    """The measured speed, by precision."""
+    next_cache: Path | None = None
 
-def _train_in(
-    precision: str | None, run: Run, checkpoint: Path | None, stopwatch: Stopwatch, reporter: Reporter
-) -> tuple[TrainResult, int]:
-    ranks = Ranks.current()
-    on_main = ranks.broadcast_from_main
-    with ExitStack() as held:
-        request, probe_seconds = on_main(_read_request, run)
-        device, hardware = _find_hardware(request, precision, ranks)
-        machine = probe(device, ranks.world_size, probe_seconds)
-        config = on_main(resolve_run, run, machine, hardware, stopwatch, reporter)
-        layout = choose_layout(config, run.base, hardware)
-        on_main(describe, run, config, reporter)
-
-        gpu = recognise_gpu(device.name)
-        peak_flops = ranks.world_size * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0
-        sources = _open_sources(run, config, reporter if ranks.is_main else Reporter())
-        plan = run.require_plan()
-        loop = TrainingLoop(
-            run, config, sources, plan, layout, peak_flops, device, ranks, stopwatch, reporter
-        )
-        page = RunPage(run, reporter)
-        if ranks.is_main:
-            held.enter_context(page.training())
+    def train(self, run: Run, checkpoint: Path | None) -> tuple[TrainResult, int]:
+        """Return the stage's result, and any signal that came too late to stop it."""
         try:
-            loop.set_up(checkpoint)
-            if ranks.is_main:
-                layout = dataclasses.replace(layout, micro_batch=loop.trainer.micro_batch)
-                describe_device(config, hardware, layout, loop.trainer.compiler.enabled, reporter)
-                if checkpoint is not None:
-                    reporter.info(f"Resuming from {checkpoint.name}.")
-                held.enter_context(following(run, stopwatch.read(), reporter))
-            if config.base is not None and checkpoint is None:
-                _score_base(loop)
-            with StopRequest(reporter if ranks.is_main else Reporter()) as stop:
-                loop.train(stop, after_evaluation=page.refresh)
-                loop.publish_model()
-                result = _result(loop)
-                on_main(partial(finish_pretraining, run) if config.chat.sources else run.write_result, result)
-        except OutOfMemoryInExchange as error:
-            command = run.command("resume", "--set", error.remedy)
-            raise OvernightError(error.cause, f"Go on with smaller micro-batches: {command}") from None
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
+            return self._train_in(None, run, checkpoint)
+        except Fp16Overflow as error:
+            if run.settings.training.precision:
                 raise
-            raise OvernightError(
-                "Out of memory while building, updating, scoring or saving the model.",
-                f"Free some, or use a larger device, then: {run.command('resume')}",
-            ) from None
-        if ranks.is_main:
-            page.warn_if_diverged()
-        return result, stop.signal
+            self.reporter.info(f"{error.cause} So it trains in fp32.")
+        gc.collect()  # The first model must leave the device.
+        return self._train_in("fp32", run, checkpoint)
+
+    def _train_in(self, precision: str | None, run: Run, checkpoint: Path | None) -> tuple[TrainResult, int]:
+        ranks, stopwatch, reporter = Ranks.current(), self.stopwatch, self.reporter
+        on_main = ranks.broadcast_from_main
+        with ExitStack() as held:
+            request, probe_seconds = on_main(_read_request, run)
+            device, hardware = _find_hardware(request, precision, ranks)
+            if device.precision not in self.machines:
+                measured = probe(device, ranks.world_size, probe_seconds)
+                self.machines[device.precision] = dataclasses.replace(measured, hardware=hardware)
+            machine = self.machines[device.precision]
+            on_main(stages.split_budget, self.whole, run, machine, stopwatch.read(), reporter)
+            config = on_main(resolve_run, run, machine, hardware, stopwatch, reporter)
+            on_main(keep_overrides, self.whole)
+            layout = choose_layout(config, run.base, hardware)
+            on_main(describe, run, config, reporter)
+            self.next_cache = on_main(stages.prepare_ahead, self.whole, run, reporter)
+
+            gpu = recognise_gpu(device.name)
+            peak_flops = ranks.world_size * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0
+            sources = _open_sources(run, config, reporter if ranks.is_main else Reporter())
+            plan = run.require_plan()
+            loop = TrainingLoop(
+                run, config, sources, plan, layout, peak_flops, device, ranks, stopwatch, reporter
+            )
+            page = RunPage(run, reporter)
+            if ranks.is_main:
+                held.enter_context(page.training())
+            try:
+                loop.set_up(checkpoint)
+                if ranks.is_main:
+                    layout = dataclasses.replace(layout, micro_batch=loop.trainer.micro_batch)
+                    describe_device(config, hardware, layout, loop.trainer.compiler.enabled, reporter)
+                    if checkpoint is not None:
+                        reporter.info(f"Resuming from {checkpoint.name}.")
+                    held.enter_context(following(run, stopwatch.read(), reporter))
+                if config.base is not None and checkpoint is None:
+                    _score_base(loop)
+                with StopRequest(reporter if ranks.is_main else Reporter()) as stop:
+                    loop.train(stop, after_evaluation=page.refresh)
+                    loop.publish_model()
+                    result = _result(loop)
+                    on_main(run.write_result, result)
+            except OutOfMemoryInExchange as error:
+                command = run.command("resume", "--set", error.remedy)
+                raise OvernightError(error.cause, f"Go on with smaller micro-batches: {command}") from None
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise OvernightError(
+                    "Out of memory while building, updating, scoring or saving the model.",
+                    f"Free some, or use a larger device, then: {run.command('resume')}",
+                ) from None
+            if ranks.is_main:
+                page.warn_if_diverged()
+            return result, stop.signal
 
 
 def _read_request(run: Run) -> tuple[Settings, float]:
     """Return what is asked for, and the seconds to spend on timing the machine: 1% of a new time budget."""
     request, plan = run.settings, run.plan
     check_loggers(request)
-    planned = plan is not None and plan.budget == request.stage_budget
+    planned = plan is not None and plan.budget == request.budget
     return request, 0 if planned else (request.budget.time or 0) / 100
 
 
@@ -225,5 +242,5 @@ def _result(loop: TrainingLoop) -> TrainResult:
         answers_asked=asked,
         answers_recalled=recalled,
         sample_before=base.sample if base else None,
-        base_run=str(run.pretrained_path) if Run.is_run(run.pretrained_path) else None,
+        base_run=str(run.stages[-1].path) if run.stages else None,
     )

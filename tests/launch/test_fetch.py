@@ -5,6 +5,7 @@ import json
 import random
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from conversation_support import write_faq
@@ -167,6 +168,17 @@ def test_a_run_with_chat_is_fetched_across_its_two_stages(server, corpus, tmp_pa
     assert (run.settings.data.sources, run.settings.base) == ([str(faq)], run.result.base_run)
     assert Run(run.pretrained_path).settings.data.sources == [str(corpus)]
     assert overnight.resume(here, steps=3).steps == 3
+
+
+def test_a_run_of_format_1_is_fetched_once_the_host_has_moved_its_files(server, tmp_path):
+    stored = Path(__file__).parents[1] / "formats/1-chat-stopped"
+    run = Run(shutil.copytree(stored / "in-pretraining", tmp_path / "run"))
+    workspace = Workspace(server.host, str(server.home / "format-1"))
+    workspace.set_up(run.settings, Reporter())
+    there = Run(shutil.copytree(stored / "between", server.home / "format-1" / "run"))
+    workspace.fetch(run, Reporter())
+    assert contents(run).keys() == contents(there).keys()
+    assert run.settings.base == str(run.pretrained_path) and run.stages[0].result.steps == 9
 
 
 def test_a_fetched_page_names_this_machine_and_validation_text_stays_private(server, workspace, run):

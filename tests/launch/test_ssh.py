@@ -28,9 +28,9 @@ from overnight.config import Settings, SshSettings
 from overnight.config.requests import TrainRequest
 from overnight.launch import places
 from overnight.launch.place import Unreachable
+from overnight.launch.ssh.bundle import installed_versions, requirements
 from overnight.launch.ssh.host import Host
 from overnight.launch.ssh.place import Ssh
-from overnight.launch.ssh.requirements import installed_versions, requirements
 from overnight.launch.ssh.workspace import Workspace
 from overnight.run import Run
 

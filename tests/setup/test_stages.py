@@ -12,9 +12,11 @@ from safetensors.torch import load_file
 from support import Recorder, metrics, tiny_settings
 
 import overnight
+from overnight import pipeline
 from overnight.launch.vast import shortlist
 from overnight.run import Run
 from overnight.setup import from_pretrained
+from overnight.training.budget import Clock
 
 
 @pytest.fixture(scope="module")
@@ -44,13 +46,15 @@ def test_a_stop_in_either_stage_or_between_them_changes_nothing(
     corpus, options, whole, tmp_path, stop_after, step
 ):
     stop_after(step, corpus, steps=30, out=tmp_path / "run", **options)
-    assert not Run(tmp_path / "run").finished
+    run = Run(tmp_path / "run")
+    assert not run.finished and run.current.path == (run.pretrained_path if step == 10 else run.path)
+    assert overnight.status(run.path).steps == {10: 10, 27: 0, 28: 1}[step]
     assert overnight.resume(tmp_path / "run").base_run == str(tmp_path / "run" / "pretrained")
     weights = [load_file(Run(run).model_path) for run in (whole.run, tmp_path / "run")]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
-def test_a_failure_while_the_files_move_loses_nothing(corpus, options, tmp_path, monkeypatch):
+def test_a_failure_between_the_stages_loses_nothing(corpus, options, tmp_path, monkeypatch):
     def fail(*_, **__):
         raise OSError("The disk is full")
 
@@ -63,6 +67,55 @@ def test_a_failure_while_the_files_move_loses_nothing(corpus, options, tmp_path,
     result = overnight.resume(tmp_path / "run")
     assert result.valid_loss is None
     assert 11_000 < result.tokens + Run(result.base_run).result.tokens <= 12_000
+
+
+def test_pretraining_is_an_ordinary_run_from_its_start_and_nothing_moves(
+    corpus, options, tmp_path, stop_after
+):
+    run, told = Run(tmp_path / "run"), Recorder()
+    stop_after(4, corpus, steps=10, out=run.path, reporter=told, **options)
+    (stage,) = run.stages
+    assert told.infos[-1].endswith(f"overnight resume {run.path}")
+    assert stage.settings.budget.steps == 9 and not stage.settings.chat.sources
+    assert not run.checkpoints_path.exists() and "through its pretraining" in run.report_path.read_text()
+    before, tokenizer = [each.config_path.read_bytes() for each in (run, stage)], stage.tokenizer_path.stat()
+    assert "leaves nothing to add" in refusal(overnight.resume, run.path, steps=4)
+    assert (
+        "cuda" in refusal(overnight.resume, run.path, steps=20, settings={"training.device": "cuda"}).lower()
+    )
+    assert [each.config_path.read_bytes() for each in (run, stage)] == before
+
+    changes = {"training.dropout": 0.1, "training.eval_every": 2}
+    assert overnight.resume(run.path, steps=20, settings=changes).steps == 2
+    assert (stage.result.steps, stage.settings.training.dropout, run.settings.training.eval_every) == (
+        18,
+        0.1,
+        2,
+    )
+    assert stage.tokenizer_path.stat().st_ino == tokenizer.st_ino
+
+
+@pytest.mark.parametrize("seconds_left", [0, 200])
+def test_tuning_fits_whatever_time_pretraining_leaves(corpus, options, tmp_path, monkeypatch, seconds_left):
+    """The clock jumps in pretraining's last score, as on a busy machine. By then the conversations are prepared."""
+    monkeypatch.setenv("OVERNIGHT_HOME", str(tmp_path / "home"))
+    real, told = pipeline._result, Recorder()
+
+    def slow_result(loop):
+        if loop.run.parent:
+            assert len(list(tmp_path.glob("home/caches/faq-*/manifest.json"))) == 1
+            loop.stopwatch.add(600 - seconds_left - loop.stopwatch.read())
+        return real(loop)
+
+    real_progress = Clock.next_progress
+    monkeypatch.setattr(pipeline, "_result", slow_result)
+    monkeypatch.setattr(Clock, "next_progress", lambda *given: min(1.0, real_progress(*given) + 0.2))
+    result = overnight.train(corpus, time="10m", out=tmp_path / "run", reporter=told, **options)
+    run = Run(result.run)
+    assert run.finished and result.steps and result.conversations == 12
+    assert run.settings.data.sources == [str(options["chat"])]
+    assert len(list(tmp_path.glob("home/caches/faq-*/manifest.json"))) == 1
+    assert any("of the budget are not spent" in said for said in told.infos) == bool(seconds_left)
 
 
 def test_conversations_are_checked_before_pretraining(corpus, options, tmp_path):

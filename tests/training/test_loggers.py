@@ -20,7 +20,7 @@ from overnight import OvernightError, files
 from overnight.cli import app
 from overnight.config import load_settings
 from overnight.launch.place import run_files
-from overnight.launch.vast.wandb_key import wandb_environment
+from overnight.launch.vast.secrets import wandb_environment
 from overnight.run import Run
 from overnight.training import loggers
 from overnight.training.loggers.tensorboard import TensorBoard

@@ -25,7 +25,7 @@ def analyze(
     `tokens` is the length of each split, by default the run's `analysis.tokens`. `cache` is a larger cache
     of the run's text. Work that an earlier call finished is not done again.
     """
-    folder, reporter = Run.open(run), reporter or Reporter()
+    folder, reporter = Run.open(run).current, reporter or Reporter()
     length = load_settings(folder.config_path, {"analysis.tokens": tokens}).analysis.tokens
     dataset = dataset_class(
         folder.read_config().data

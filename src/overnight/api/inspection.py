@@ -70,7 +70,7 @@ def inspect(
         shares = [each["share"] for each in prepared.sources]
         facts |= dataset_class(caches[0].settings).preview(list(map(WeightedCache, caches, shares, shares)))
     if Run.is_run(folder):
-        settings = Run.open(folder).settings
+        settings = Run.open(folder).current.settings
         if (tokens := settings.training.batch_tokens) and (context := settings.model.context):
             facts["step_shape"] = [tokens // context, context]
     return facts | _vocabulary(tokenizer)
@@ -84,7 +84,7 @@ def _open(path: Path) -> tuple[Tokenizer, list[TokenCache], list[float] | None]:
         return caches[0].tokenizer, caches, weights
     if not Run.is_run(path):
         raise OvernightError(f"{path} is neither a cache nor a run.", "Make one with `prepare` or `train`.")
-    run = Run.open(path)
+    run = Run.open(path).current
     if run.plan is None:
         raise OvernightError(
             f"{path} has no tokenizer yet.", f"Let it train, or use: {run.command('resume')}"

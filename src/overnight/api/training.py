@@ -4,7 +4,6 @@ import itertools
 import os
 import signal
 import time
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,10 +18,10 @@ from overnight.launch.place import LaunchRequest, Status
 from overnight.planning.rental import at_usual_price
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
+from overnight.setup import stages
 from overnight.setup.overrides import apply_overrides, keep_overrides, overrides_undone_if_refused
 from overnight.setup.repair import refuse_edited, repair
 from overnight.setup.request import OpenRequest, open_request
-from overnight.setup.stages import warn_of_tuning_budget
 from overnight.training.budget import Stopwatch
 from overnight.training.loggers import check_loggers, following
 from overnight.training.ranks import Ranks, under_torchrun
@@ -46,7 +45,8 @@ def train(request: TrainRequest) -> TrainResult | Status | str:
         asked = at_usual_price(asked)
     if request.dry_run:
         opened, _ = _checked(asked, reporter)
-        return place.preview(LaunchRequest(Run(_folder(opened, out)), opened.settings, {}, procs, reporter))
+        folder = Run(_folder(opened, out))
+        return place.preview(LaunchRequest(folder, opened.settings, {}, procs, reporter, base=opened.base))
     ranks = Ranks.current()
     if places.kind_of(place) in ("here", "slurm"):  # A host has its own packages and login.
         ranks.broadcast_from_main(check_loggers, asked)
@@ -58,7 +58,7 @@ def train(request: TrainRequest) -> TrainResult | Status | str:
             return train_here(run, procs, stopwatch, reporter)
         except BaseException as error:
             preempted = isinstance(error, Stopped) and error.signal != signal.SIGINT
-            has_begun = run.plan is not None or run.pretrained_path.exists()
+            has_begun = any(each.plan for each in run.folders().values())
             if ranks.is_main and not has_begun and not preempted and not places.is_recorded(run):
                 run.discard()
             elif ranks.is_main and type(error) is KeyboardInterrupt and isinstance(place, Here):
@@ -72,7 +72,7 @@ def resume(request: ResumeRequest) -> TrainResult | Status | str:
     started, reporter, on, procs, yes = _started(), request.reporter, request.on, request.procs, request.yes
     folder, overrides = Run.open(request.run), request.overrides
     refuse_edited(folder)
-    warn_of_tuning_budget(folder, overrides, reporter)
+    stages.warn_of_tuning_budget(folder, overrides, reporter)
     if IN_PLACE_VARIABLE not in os.environ:
         if on is None and under_torchrun():
             on = "here"
@@ -90,7 +90,7 @@ def resume(request: ResumeRequest) -> TrainResult | Status | str:
         if not (repair(folder, reporter) and folder.finished):
             return None
         result = folder.result
-        if result and overrides.keys() & {"training.log", "training.tensorboard"}:
+        if result and "training.log" in overrides:
             check_loggers(folder.settings)
             with following(folder, result.seconds, reporter):
                 reporter.info("Logging the steps that the loggers lack.")
@@ -112,8 +112,7 @@ def _started() -> float:
 
 def create_run(asked: Settings, out: str | Path | None, reporter: Reporter) -> Path:
     opened, base = _checked(asked, reporter)
-    add_base = partial(base.move_into, settings=opened.settings) if base else None
-    return Run.create(_folder(opened, out), opened.settings, add_base).path
+    return stages.create_run(_folder(opened, out), opened.settings, base).path
 
 
 def _checked(asked: Settings, reporter: Reporter) -> "tuple[OpenRequest, Base | None]":

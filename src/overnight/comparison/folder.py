@@ -128,7 +128,7 @@ class SweepFolder(Run):
         for trial in trials:
             run, last = self.run_of(trial), {}
             if trial.state == "pending":
-                for row in run.metrics():
+                for row in run.current.metrics():
                     last = row
             elif Run.is_run(run.path) and (result := run.result):
                 last = {"step": result.steps, "tokens": result.tokens, "progress": 1}

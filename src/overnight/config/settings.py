@@ -530,17 +530,6 @@ class Settings(Section):
         parts = {part.name: given[part.name] for part in dataclasses.fields(Recipe) if part.name in given}
         return Recipe.named(self.recipe, fine_tuning=self.base is not None, **parts)
 
-    @property
-    def stage_budget(self) -> Budget:
-        """The budget, less the share that pretraining leaves for `chat.sources`."""
-        if not (self.chat.sources and self.chat.share):
-            return self.budget
-        kept = {
-            unit: (1 - self.chat.share) * amount for unit, amount in self.budget if amount and unit != "cost"
-        }
-        counted = {unit: max(1, int(kept[unit])) for unit in kept.keys() & {"tokens", "steps"}}
-        return Budget(**kept | counted)
-
     def with_recipe(self) -> Self:
         """Return these settings with every part of their recipe spelled out."""
         parts = vars(self.resolve_recipe())

@@ -13,7 +13,7 @@ from overnight import files
 from overnight.config import Settings
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
-from overnight.run import Run, TrainResult
+from overnight.run import BaseRecord, Run, TrainResult
 from overnight.setup.overrides import keep_overrides
 
 State = Literal["queued", "running", "stopped", "failed", "finished"]
@@ -23,7 +23,7 @@ LOG = "job.log"
 RECORD = "place.json"
 _NAME = r"\w[\w.+-]*"
 _RUN_FILE = re.compile(
-    rf"((?!damaged-){_NAME}/){{0,3}}"
+    rf"((?!damaged-){_NAME}/){{0,4}}"
     rf"({_NAME}\.(csv|html|jinja|json|jsonl|log|md|model|safetensors|txt|wandb|yaml)|events\.out\.{_NAME}|LICENSE|NOTICE)",
     re.ASCII,
 )
@@ -73,6 +73,8 @@ class LaunchRequest:
     reporter: Reporter
     yes: bool = False
     """Rent without asking."""
+    base: BaseRecord | None = None
+    """The base of a run whose folder does not exist."""
 
 
 class Place(Protocol):
@@ -106,11 +108,12 @@ class Place(Protocol):
 @contextmanager
 def settings_restored_on_failure(run: Run) -> Iterator[None]:
     """A launch that is refused leaves the run's settings as they were."""
-    before = run.config_path.read_text("utf-8")
+    before = {each.config_path: each.config_path.read_text("utf-8") for each in (run, *run.stages)}
     try:
         yield
     except BaseException:
-        files.write_text(run.config_path, before)
+        for path, text in before.items():
+            files.write_text(path, text)
         keep_overrides(run)
         raise
 
@@ -118,7 +121,7 @@ def settings_restored_on_failure(run: Run) -> Iterator[None]:
 def folder_status(run: Run, place: str, state: State, note: str = "") -> Status:
     """Read the run's progress from its folder."""
     last: dict[str, Any] = {}
-    for row in run.metrics():
+    for row in run.current.metrics():
         # A line that was edited by hand may hold anything.
         last |= {
             key: value for key, value in row.items() if type(value) in (int, float) and 0 <= value < 1e18
@@ -153,9 +156,8 @@ def run_files(run: Run) -> list[str]:
     """List the files that another machine needs, with the manifests last."""
     paths = (Path(folder, name) for folder, _, names in os.walk(run.path, followlinks=True) for name in names)
     names = filter(is_run_file, (path.relative_to(run.path).as_posix() for path in paths))
-    if members := {
-        member.path.name for member in run.members()
-    }:  # A sweep may have dropped some of its runs.
+    if not Run.is_run(run.path):  # A sweep may have dropped some of its runs.
+        members = {member.path.name for member in run.members()}
         names = filter(lambda name: "/" not in name or name.partition("/")[0] in members, names)
     return sorted(names, key=lambda name: (name == run.MANIFEST, name.endswith(f"/{Run.MANIFEST}"), name))
 

@@ -48,7 +48,8 @@ export {in_place}=1  # Train in this job, rather than submit another.
 export PYTHONSAFEPATH=1  # Import nothing from the run's folder.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT={seconds_to_save}
 rm -f {failed}
-saved=$(ls checkpoints ./*/checkpoints 2>/dev/null)
+checkpoints() {{ ls checkpoints ./*/checkpoints ./*/*/checkpoints 2>/dev/null; }}
+saved=$(checkpoints)
 
 {command} &
 trainer=$!
@@ -69,7 +70,7 @@ if [ -z "$asked" ]; then touch {failed}; exit $status; fi
 # Slurm itself requeues a job that it has taken off its nodes, and a cancelled job must stay cancelled.
 [ "$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T)" = RUNNING ] || exit 0
 
-if [ "$(ls checkpoints ./*/checkpoints 2>/dev/null)" = "$saved" ]; then echo >>{idle}; else : >{idle}; fi
+if [ "$(checkpoints)" = "$saved" ]; then echo >>{idle}; else : >{idle}; fi
 if [ "$(wc -l <{idle})" -ge 3 ]; then
     echo "Three jobs in a row ended before they could save. Resume with a longer slurm.time."
     touch {failed}
@@ -150,7 +151,7 @@ def memory(request: LaunchRequest) -> str | None:
 def _parameters(request: LaunchRequest) -> int:
     """Count the largest model's. A size that is yet to be chosen is small beside the memory for each GPU."""
     run, model = request.run, request.settings.model
-    runs = [run] if Run.is_run(run.path) else run.members()
+    runs = [each.current for each in ([run] if Run.is_run(run.path) else run.members())]
     known = [record.parameters for each in runs if (record := each.plan or each.base)]
     sizes = [model, *(each.settings.model for each in runs)]
     return max(known or [12 * (size.layers or 0) * (size.width or 0) ** 2 for size in sizes])

@@ -176,7 +176,7 @@ def _last_error(run: Run) -> str:
 def _download_private_text(run: Run, reporter: Reporter) -> None:
     """A job is given no credentials, so it finds the text behind them among the downloads."""
     names = []
-    for settings in (each.settings for each in [run, *run.members()] if each.plan is None):
+    for settings in (each.settings for each in run.folders().values() if each.plan is None):
         names += [*settings.data.sources, *settings.data.valid, *settings.chat.sources]
         names += settings.training.replay or []
     for name in filter(addresses.is_private, dict.fromkeys(names)):

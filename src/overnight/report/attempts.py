@@ -40,12 +40,11 @@ class _Checkpoint:
 
 
 def telling_settings(settings: Settings) -> dict[str, Any]:
-    settings = settings.replace(budget=settings.stage_budget)
     return {key: value for key, value in flatten(settings.model_dump(mode="json")) if _TELLING.fullmatch(key)}
 
 
 def read_attempts(run: Run) -> list[Attempt]:
-    """Return the attempts whose steps the run still has, and the last. Runs of the first release have none."""
+    """Return the attempts whose steps the run still has, and the last."""
     try:
         return read_record(run.path / _FILE, _Record).attempts
     except (OvernightError, OSError):

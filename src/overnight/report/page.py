@@ -43,24 +43,27 @@ def write_report(runs: Sequence[Run], out: Path, sweep: Path | None = None) -> R
     """Write one page for all of `runs`, which may be a sweep's. It replaces an earlier report, and no other file."""
     if out.exists() and out not in [run.report_path for run in runs] and not _is_report(out):
         raise OvernightError(f"{out} already holds something other than a report.", "Choose another --out.")
+    if len(runs) == 1 and not sweep:
+        run = runs[0].current
+        if out == runs[0].report_path:
+            for stage in runs[0].stages:
+                _write_run(_snapshot(stage), stage.report_path)
+        return _write_run(_snapshot(run), out)
     names = dict(zip((run.path for run in runs), _names(runs), strict=True))
-    comparison = Comparison.of_sweep(sweep) if sweep else Comparison.of_runs(runs) if len(runs) > 1 else None
-    if comparison:  # The best come first, in the findings too.
-        runs = [outcome.run for outcome in comparison.outcomes if outcome.run.path in names]
+    comparison = Comparison.of_sweep(sweep) if sweep else Comparison.of_runs(runs)
+    # The best come first, in the findings too.
+    runs = [outcome.run for outcome in comparison.outcomes if outcome.run.path in names]
     snapshots = [RunSnapshot.read(names[run.path], run, History(run.metrics_path)) for run in runs]
-    title = sweep.resolve().name if sweep else f"{len(runs)} runs" if comparison else snapshots[0].name
-    if comparison:
-        return _write(title, snapshots, Ranking(comparison, snapshots), out)
-    pretraining = _pretraining(snapshots[0], with_page=out == runs[0].report_path)
-    return _write(title, snapshots, None, out, pretraining)
+    title = sweep.resolve().name if sweep else f"{len(runs)} runs"
+    return _write(title, snapshots, Ranking(comparison, snapshots), out)
 
 
 class RunPage:
-    """This refreshes a run's own `report.html`. A failure costs one warning, and the run goes on."""
+    """A run's own `report.html`, which shows the stage under way. A failure to write it costs only a warning."""
 
     def __init__(self, run: Run, reporter: Reporter) -> None:
-        self._run, self._reporter = run, reporter
-        self._history = History(run.metrics_path)
+        self._run, self._reporter = run.current, reporter
+        self._history = History(self._run.metrics_path)
         self._warned = self._training = False
         self._pretraining: RunSnapshot | None = None
 
@@ -92,8 +95,9 @@ class RunPage:
     def refresh(self) -> None:
         with self._at_most_a_warning():
             snapshot = self._snapshot()
-            self._pretraining = self._pretraining or _pretraining(snapshot, with_page=True)
-            _write(snapshot.name, [snapshot], None, self._run.report_path, self._pretraining)
+            self._pretraining = self._pretraining or _pretraining(snapshot)
+            for page in dict.fromkeys([self._run.report_path, self._run.whole.report_path]):
+                _write(snapshot.name, [snapshot], None, page, self._pretraining)
 
     @contextmanager
     def _at_most_a_warning(self) -> Iterator[None]:
@@ -105,15 +109,16 @@ class RunPage:
             self._warned = True
 
 
-def _pretraining(tuning: RunSnapshot, with_page: bool) -> RunSnapshot | None:
-    """Read the first stage of a run with `--chat`. Only now that its files have moved can its page be true."""
-    if not tuning.follows_pretraining:
-        return None
-    run = Run(tuning.run.pretrained_path)
-    snapshot = RunSnapshot.read(_names([run])[0], run, History(run.metrics_path))
-    if with_page:
-        _write(snapshot.name, [snapshot], None, run.report_path)
-    return snapshot
+def _snapshot(run: Run) -> RunSnapshot:
+    return RunSnapshot.read(_names([run])[0], run, History(run.metrics_path))
+
+
+def _pretraining(snapshot: RunSnapshot) -> RunSnapshot | None:
+    return _snapshot(snapshot.run.stages[0]) if snapshot.follows_pretraining else None
+
+
+def _write_run(snapshot: RunSnapshot, out: Path) -> Report:
+    return _write(snapshot.name, [snapshot], None, out, _pretraining(snapshot))
 
 
 def _write(
@@ -197,11 +202,7 @@ def _looks(ranking: Ranking | None) -> list[dict[str, int]]:
 def _names(runs: Sequence[Run]) -> list[str]:
     """Return the folders' names, with as much of their paths as tells them apart."""
     paths = [Path(os.path.abspath(run.path)) for run in runs]  # noqa: PTH100 (a link keeps its own name)
-    depth = (
-        2
-        if any(Run(path.parent).pretrained_path == path and Run.is_run(path.parent) for path in paths)
-        else 1
-    )
+    depth = 2 if any(run.parent for run in runs) else 1
     while len({path.parts[-depth:] for path in paths}) < len(set(paths)):
         depth += 1
     return [Path(*path.parts[-depth:]).as_posix() for path in paths]

@@ -76,7 +76,6 @@ def _needs(snapshot: RunSnapshot) -> list[str]:
     names = [
         *settings.data.sources,
         *settings.data.valid,
-        *settings.chat.sources,
         *(settings.training.replay or []),
     ]
     names += filter(None, [settings.base, settings.data.tokenizer])

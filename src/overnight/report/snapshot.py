@@ -110,14 +110,11 @@ class RunSnapshot:
 
     @property
     def is_pretraining(self) -> bool:
-        """Whether this is the first stage that a run with `--chat` keeps."""
-        path = self.run.path.resolve()
-        return Run(path.parent).pretrained_path == path and Run.is_run(path.parent)
+        return self.run.parent is not None
 
     @property
     def follows_pretraining(self) -> bool:
-        """Whether this is the second stage of a run with `--chat`."""
-        return not self.settings.chat.sources and Run.is_run(self.run.pretrained_path)
+        return bool(self.run.stages)
 
     @property
     def tokens(self) -> float:

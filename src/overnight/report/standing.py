@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from overnight.errors import shell_command
 from overnight.report.snapshot import RunSnapshot
 from overnight.run import Run
 from overnight.units import format_amount
@@ -40,7 +39,7 @@ def standing(snapshot: RunSnapshot) -> Standing:
         return Standing("Pretrained, and not yet tuned" if snapshot.follows_pretraining else "No steps yet")
     if last and last.ending == "failed" and not snapshot.running:
         return Standing(f"Failed {position}", last.error or "")
-    if last and last.ending is None and (snapshot.run.path / "place.json").exists():
+    if last and last.ending is None and (snapshot.run.whole.path / "place.json").exists():
         return Standing(
             f"Running when last heard of, {position}", f"For news: {command(snapshot.run, 'status')}"
         )
@@ -59,7 +58,7 @@ def standing(snapshot: RunSnapshot) -> Standing:
 
 def command(run: Run, name: str) -> str:
     """Return a command on the run that works from any folder."""
-    return shell_command("overnight", name, str(run.path.resolve()))
+    return Run(run.path.resolve()).command(name)
 
 
 def _position(snapshot: RunSnapshot) -> str:
@@ -69,7 +68,7 @@ def _position(snapshot: RunSnapshot) -> str:
     if extensions := snapshot.extensions:
         progress = progress if step > extensions[-1] else 0
         return f"at step {step:,}, {_share(progress)} through the extension that began after step {extensions[-1]:,}"
-    whole = "its pretraining" if snapshot.settings.chat.sources else "its budget"
+    whole = "its pretraining" if snapshot.is_pretraining else "its budget"
     return f"at step {step:,}, {_share(progress)} through {'its tuning' if snapshot.follows_pretraining else whole}"
 
 

@@ -88,8 +88,8 @@ def stages(pretraining: RunSnapshot, tuning: RunSnapshot) -> Table:
 def facts(snapshot: RunSnapshot) -> dict[str, str]:
     settings, plan = snapshot.settings, snapshot.plan
     rows = {"State": standing(snapshot).summary, "Sources": "\n".join(settings.data.sources)}
-    if settings.chat.sources:
-        rows["To be tuned on"] = "\n".join(settings.chat.sources)
+    if chat := snapshot.run.whole.settings.chat.sources:
+        rows["To be tuned on"] = "\n".join(chat)
     if settings.base:
         rows["Started from"] = settings.base
     else:

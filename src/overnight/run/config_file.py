@@ -45,6 +45,6 @@ def problem_with(written: dict[str, Any], settings: Settings, manifest: Manifest
         return f"It lacks {error.errors()[0]['loc'][-1]}."
     except OvernightError as error:
         return error.cause
-    if not settings.base and model.parameters != plan.parameters:
+    if not (frozen.settings or settings.base) and model.parameters != plan.parameters:
         return f"Its model has {model.parameters:,} parameters, not {plan.parameters:,}."
     return None

@@ -132,7 +132,8 @@ class Run:
 
     def command(self, name: str, *arguments: str) -> str:
         """Return a command on this run, ready to paste."""
-        path = str(self.path.absolute() if str(self.path).startswith("-") else self.path)
+        folder = self.whole.path if name in ("resume", "status") else self.path
+        path = str(folder.absolute() if str(folder).startswith("-") else folder)
         return shell_command("overnight", name, path, *arguments)
 
     @property
@@ -154,11 +155,19 @@ class Run:
     @property
     def parent(self) -> "Run | None":
         """The run that this one is an earlier stage of."""
-        path = self.path.resolve()
+        path = self.path if self.path.name not in ("", "..") else self.path.resolve()
         with suppress(OvernightError):
             if path in [stage.path for stage in Run(path.parent).stages]:
                 return Run(path.parent)
         return None
+
+    @property
+    def whole(self) -> "Run":
+        """The run that waits for this stage, or else this run."""
+        with suppress(OvernightError):
+            if (parent := self.parent) and parent.current.path.samefile(self.path):
+                return parent
+        return self
 
     @property
     def earlier_seconds(self) -> float:
@@ -166,8 +175,17 @@ class Run:
         return max((result.seconds for stage in self.stages if (result := stage.result)), default=0.0)
 
     def members(self) -> "list[Run]":
-        """Return all the runs inside this folder."""
+        """Return the runs in this folder's own folders: its earlier stages, or a sweep's trials."""
         return self.stages
+
+    def folders(self) -> "dict[str, Run]":
+        """Return every run in this folder at any depth, and last this one, by the prefix of its files' names."""
+        inner = {
+            f"{member.path.name}/{inside}": run
+            for member in self.members()
+            for inside, run in member.folders().items()
+        }
+        return inner | {"": self}
 
     def require_plan(self) -> Plan:
         if (plan := self.plan) is None:
@@ -180,8 +198,7 @@ class Run:
         """Read the config of a run whose automatic choices have been made."""
         plan = self.require_plan()
         self.check_config()
-        settings = self.settings
-        return RunConfig.of(settings.replace(budget=settings.stage_budget), plan.vocab_size)
+        return RunConfig.of(self.settings, plan.vocab_size)
 
     def check_config(self) -> None:
         """Refuse a `config.yaml` that was cut short, or that describes another model than the one trained."""
@@ -203,8 +220,8 @@ class Run:
 
     @property
     def base(self) -> BaseRecord | None:
-        """None for a run from scratch."""
-        if self.settings.base is None:
+        """None for a run from scratch, and for a later stage that has not begun."""
+        if self.settings.base is None or (not self._base_record_path.exists() and self.plan is None):
             return None
         return read_record(self._base_record_path, BaseRecord)
 
@@ -281,14 +298,6 @@ class Run:
     def write_result(self, result: TrainResult) -> None:
         budget = self.settings.budget
         self._write_manifest(dataclasses.replace(self._manifest(), result=result, finished_budget=budget))
-
-    def take_record(self, other: "Run", result: TrainResult) -> None:
-        """Become the finished run that `other` has trained, whose files are about to move here."""
-        budget = self.settings.budget
-        self._write_manifest(dataclasses.replace(other._manifest(), result=result, finished_budget=budget))
-
-    def forget_plan(self) -> None:
-        self._write_manifest(Manifest(migrations.FORMAT, ["pretrained"]))
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         """Yield a row for each step so far. A line that is damaged, or still being written, is passed over."""

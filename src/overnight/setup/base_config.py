@@ -30,7 +30,7 @@ _TIED_BY_DEFAULT = ("gpt2", "gpt_neo", "gpt_bigcode", "opt", "bloom", "falcon", 
 def read_outline(name: str) -> Outline:
     path = Path(name).expanduser().absolute()
     if Run.is_run(path):
-        run = Run.open(path)
+        run = Run.open(path).current
         if run.base and run.base.foreign:
             return _outline_of_config(run.base_path / "config.json", str(path), str(run.tokenizer_path))
         return outline_of_our_run(run)

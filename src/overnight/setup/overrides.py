@@ -1,10 +1,12 @@
 """What may change when a run is resumed: its total budget, how it is run and regularised, but no more."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from overnight import migrations
 from overnight.config import Settings, flatten, load_settings
 from overnight.errors import JobFailed, OvernightError
 from overnight.planning.budgets import require_budget, total_steps
@@ -12,7 +14,8 @@ from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.inheritance import refuse_hf_dropout
 from overnight.setup.recovery import moved_text
-from overnight.setup.stages import pin_chat
+from overnight.setup.request import open_chat
+from overnight.setup.stages import requests_of
 from overnight.units import format_count, format_duration
 
 _CHANGEABLE = (
@@ -34,7 +37,6 @@ _CHANGEABLE = (
     "training.micro_batch",
     "training.parallel",
     "training.precision",
-    "training.tensorboard",
     "vast.",
     "training.weight_decay",
 )
@@ -49,35 +51,70 @@ def apply_overrides(run: Run, overrides: Mapping[str, Any], reporter: Reporter |
     """
     reporter = reporter or Reporter()
     with run.locked():
-        old, new = run.settings, load_settings(run.config_path, overrides)
-        before = dict(flatten(old.model_dump()))
-        if old.price is None:  # Once given it is fixed: the time spent so far was paid for at that price.
-            before["price"] = new.price
-        for key, value in flatten(new.model_dump()):
-            moved = key == "training.replay" and value and before.get(key)
-            if value != before.get(key) and not (moved or key.startswith(_CHANGEABLE)):
-                raise OvernightError(
-                    f"{key} is fixed once a run has begun.", "Leave it out, or start a new run with it."
-                )
-            if value is None and before.get(key) is not None and key in _CHOSEN_ONCE and run.plan:
-                raise OvernightError(f"{key} is chosen automatically only for a new run.", "Give a number.")
-        if new.chat != old.chat:
-            if not (old.chat.sources and new.chat.sources):
-                raise OvernightError(
-                    "chat.sources is fixed once a run has begun.",
-                    f"To tune this run, train --from {run.path}.",
-                )
-            new = pin_chat(new, reporter)
-        refuse_hf_dropout(new, run.base)
-        if new.budget != old.budget:
-            require_budget(new)
-            _refuse_spent_budget(run, new.replace(budget=new.stage_budget), reporter)
-        if _places(new) != _places(old):
-            new = moved_text(run, new, reporter)
-        if run.finished and new.budget == old.budget and run.model_path.exists():
-            new = _for_finished_run(old, new)
-        _earlier_config(run).write_bytes(run.config_path.read_bytes())
-        run.write_settings(new)
+        migrations.rearrange(run.path)
+        stage, new = run.current, _changed(run, overrides)
+        if new.chat != run.settings.chat:
+            new = _with_moved_chat(run, new, reporter)
+        if stage is run:
+            _write(run, _checked(run, new, reporter))
+            return
+        # The stage under way takes all that concerns it, and its share of a new budget.
+        own = {key: value for key, value in flatten(overrides) if not key.startswith(("budget.", "chat."))}
+        budget = requests_of(run, new)[stage.path].budget
+        require_budget(new)
+        settings = _changed(stage, own)
+        if new.budget != run.settings.budget:
+            settings = settings.replace(budget=budget)
+        with stage.locked():
+            _write(stage, settings := _checked(stage, settings, reporter))
+        if _places(new) != _places(run.settings):
+            data = new.data.replace(sources=settings.data.sources, valid=settings.data.valid)
+            new = new.replace(data=data, training=new.training.replace(replay=settings.training.replay))
+        _write(run, new)
+
+
+def _changed(run: Run, overrides: Mapping[str, Any]) -> Settings:
+    old, new = run.settings, load_settings(run.config_path, overrides)
+    before = dict(flatten(old.model_dump()))
+    if old.price is None:  # Once given it is fixed: the time spent so far was paid for at that price.
+        before["price"] = new.price
+    for key, value in flatten(new.model_dump()):
+        moved = key == "training.replay" and value and before.get(key)
+        if value != before.get(key) and not (moved or key.startswith(_CHANGEABLE)):
+            raise OvernightError(
+                f"{key} is fixed once a run has begun.", "Leave it out, or start a new run with it."
+            )
+        if value is None and before.get(key) is not None and key in _CHOSEN_ONCE and run.plan:
+            raise OvernightError(f"{key} is chosen automatically only for a new run.", "Give a number.")
+    return new
+
+
+def _with_moved_chat(run: Run, new: Settings, reporter: Reporter) -> Settings:
+    if not (run.settings.chat.sources and new.chat.sources):
+        raise OvernightError(
+            "chat.sources is fixed once a run has begun.", f"To tune this run, train --from {run.path}."
+        )
+    sources = open_chat(new, None, reporter).mixture.settings.data.sources
+    return new.replace(chat=new.chat.replace(sources=sources))
+
+
+def _checked(run: Run, new: Settings, reporter: Reporter) -> Settings:
+    """Return what to record of the new settings, once their budget and text are known to suit the run."""
+    old = run.settings
+    refuse_hf_dropout(new, run.base)
+    if new.budget != old.budget:
+        require_budget(new)
+        _refuse_spent_budget(run, new, reporter)
+    if _places(new) != _places(old):
+        new = moved_text(run, new, reporter)
+    if run.finished and new.budget == old.budget and run.model_path.exists():
+        return _for_finished_run(old, new)
+    return new
+
+
+def _write(run: Run, settings: Settings) -> None:
+    _earlier_config(run).write_bytes(run.config_path.read_bytes())
+    run.write_settings(settings)
 
 
 def _places(settings: Settings) -> tuple[object, ...]:
@@ -86,12 +123,13 @@ def _places(settings: Settings) -> tuple[object, ...]:
 
 def _for_finished_run(old: Settings, new: Settings) -> Settings:
     """Nothing is trained, so nothing checks how it would be. The config must stay true to the model, too."""
-    used = {key: getattr(new.training, key) for key in ("replay", "log", "tensorboard")}
+    used = {key: getattr(new.training, key) for key in ("replay", "log")}
     return new.replace(data=new.data.replace(workers=old.data.workers), training=old.training.replace(**used))
 
 
 def keep_overrides(run: Run) -> None:
-    _earlier_config(run).unlink(missing_ok=True)
+    for each in (run, *run.stages):
+        _earlier_config(each).unlink(missing_ok=True)
 
 
 @contextmanager
@@ -100,8 +138,9 @@ def overrides_undone_if_refused(run: Run) -> Iterator[None]:
         yield
     except (OvernightError, JobFailed):
         if not run.in_use:
-            with suppress(FileNotFoundError):  # There were none, or another rank has undone them.
-                _earlier_config(run).replace(run.config_path)
+            for each in (run, *run.stages):
+                with suppress(FileNotFoundError):  # There were none, or another rank has undone them.
+                    _earlier_config(each).replace(each.config_path)
         raise
 
 
@@ -114,6 +153,14 @@ def _refuse_spent_budget(run: Run, settings: Settings, reporter: Reporter) -> No
 
     plan, batch = run.plan, settings.training.batch_tokens
     if plan is None or batch is None:
+        if (
+            run.stages
+            and (settings.budget.time or math.inf) < run.earlier_seconds + _SHORTEST_EXTENSION_SECONDS
+        ):
+            raise OvernightError(
+                f"A budget is the run's total, and pretraining took {format_duration(run.earlier_seconds)}.",
+                "Give a larger one.",
+            )
         return
     checkpoint = last_sound_checkpoint(run, reporter)
     if checkpoint is None and run.result is not None:

@@ -83,7 +83,7 @@ def _larger(
     run: Run, part: Part, cache: TokenCache, corpus: Corpus, tokens: int, reporter: Reporter
 ) -> LargerCache:
     """A new split would hold text that the run has been trained on, so the run keeps its own."""
-    needed = part.tokens_needed(run.settings.stage_budget, tokens)
+    needed = part.tokens_needed(run.settings.budget, tokens)
     larger = rebuild(run, part, needed, reporter, validation=list(read_validation(cache.validation_path)))
     size = corpus.text_bytes - max(0, corpus.local_bytes - (part.data.max_bytes or corpus.local_bytes))
     return LargerCache(larger, needed, round(size / larger.bytes_per_token) if part.is_weighted else None)

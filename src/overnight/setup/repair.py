@@ -14,6 +14,7 @@ from overnight.setup.recovery import recover_caches
 def refuse_edited(run: Run) -> None:
     """Refuse a run whose settings or tokenizer were changed. What was only lost is left to `repair`."""
     run.check_config()
+    (run := run.current).check_config()
     if run.plan is not None:
         with suppress(LostFile):
             read_run_tokenizer(run)
@@ -21,7 +22,7 @@ def refuse_edited(run: Run) -> None:
 
 def repair(run: Run, reporter: Reporter) -> bool:
     """Write what is lost again. Return False if only training from an earlier checkpoint can give the model."""
-    if run.plan is None:
+    if (run := run.current).plan is None:
         return True
     try:
         read_run_tokenizer(run)

@@ -86,7 +86,7 @@ def open_request(asked: Settings, outline: Outline | None, reporter: Reporter) -
     settings = mixture.settings
     if not settings.chat.sources:
         return OpenRequest(settings, base, mixture)
-    chat = _open_chat(settings, base, reporter)
+    chat = open_chat(settings, base, reporter)
     pinned = settings.chat.replace(sources=chat.mixture.settings.data.sources)
     return OpenRequest(settings.replace(chat=pinned), base, mixture, chat)
 
@@ -97,7 +97,7 @@ def reopen(settings: Settings, base: BaseRecord | None, reporter: Reporter) -> O
     return OpenRequest(settings, base, Mixture(settings, reporter), chat)
 
 
-def _open_chat(settings: Settings, base: BaseRecord | None, reporter: Reporter) -> OpenRequest:
+def open_chat(settings: Settings, base: BaseRecord | None, reporter: Reporter) -> OpenRequest:
     """Check the conversations now, and not after a night of pretraining."""
     if settings.data.conversations:
         raise OvernightError(

@@ -25,7 +25,6 @@ from overnight.setup.parts import parts_of
 from overnight.setup.reading_on import read_on
 from overnight.setup.recovery import grow_cache, record_text, recover_caches, warn_of_unread_files
 from overnight.setup.request import reopen
-from overnight.setup.stages import with_chat_share
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
 from overnight.training.datasets import dataset_class, open_dataset
@@ -68,11 +67,6 @@ def _resolve_new(
     request, base = run.settings, run.base
     opened, must_start = reopen(request, base, reporter), bool(run.stages)
     mixture = opened.mixture
-    if request.chat.sources:
-        whole = plan_run(opened.facts, machine, _seconds_left(request, stopwatch))
-        request = with_chat_share(request, whole, machine, reporter)
-    total, request = request.budget, request.replace(budget=request.stage_budget)
-    opened = dataclasses.replace(opened, settings=request)
     guess = plan_run(opened.facts, machine, _seconds_left(request, stopwatch), must_start)
     choose_layout(guess.config, base, hardware)
     if base:  # Only now is it known to be worth the download.
@@ -104,7 +98,6 @@ def _resolve_new(
         records.append(record_text(cache, tokens, text.tokens(vocab_size) if part.own_share < 1 else None))
     epoch = mixture.text(caches, facts.settings.model.context).tokens(vocab_size)
     stored: Settings = config.replace(
-        budget=total if request.chat.sources else config.budget,
         data=mixture.stored(caches).replace(
             train_tokens=request.data.train_tokens, workers=request.data.workers
         ),
@@ -140,7 +133,7 @@ def _resolve_again(
     parts, requested = parts_of(config), [record.requested_tokens for record in run.texts]
     sizes = [record.source_tokens for record in run.texts]
     if plan.budget != config.budget:
-        keep_validation(run, caches)  # An older run has no copy yet, and its caches may now be replaced.
+        keep_validation(run, caches)  # Its caches may now be replaced.
         workload, batch = workload_of(config, layout.activation_checkpointing), config.training.batch_tokens
         checkpoint = last_sound_checkpoint(run, reporter)
         done = batch * read_train_state(checkpoint).step if checkpoint else 0

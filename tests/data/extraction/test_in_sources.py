@@ -110,7 +110,7 @@ def test_a_time_budget_counts_the_extraction_that_is_still_to_do(folder, monkeyp
 
 
 def test_without_the_extra_markup_is_refused(folder, monkeypatch):
-    from overnight.launch.ssh.requirements import requirements
+    from overnight.launch.ssh.bundle import requirements
 
     def host_gets_it(source):
         data = resolve_corpus(DataSettings(sources=[source]), Recorder()).absolute

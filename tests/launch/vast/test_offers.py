@@ -17,7 +17,7 @@ from overnight.config import load_settings
 from overnight.launch import places
 from overnight.launch.vast.bill import Bill, Rental
 from overnight.launch.vast.client import find_keys
-from overnight.launch.vast.hub_token import secrets_for
+from overnight.launch.vast.secrets import secrets_for
 from overnight.planning.hardware import gpu_named
 from overnight.planning.rental import STOPPING_SECONDS, Terms
 from overnight.run import Run

@@ -90,9 +90,11 @@ def snapshot(run: Run, checkpoints: bool) -> list[dict[str, Any]]:
     files.remove(_OUTBOX)
     _OUTBOX.mkdir()
     held, gone = {}, set()
+    folders = ["", *(f"{stage.path.name}/" for stage in run.stages)]
+    left_out = () if checkpoints else tuple(f"{folder}checkpoints/" for folder in folders)
     # The manifest first: if it says that the run is finished, all that follows is final.
     for number, name in enumerate(reversed(run_files(run))):
-        if checkpoints or not name.removeprefix("pretrained/").startswith("checkpoints/"):
+        if not name.startswith(left_out):
             try:
                 held[name] = _hold(run.path / name, _OUTBOX / str(number))
             except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""What is sent to a host: this package, and a run with all that it needs from this machine."""
+"""What is sent to a host: this package and its requirements, and a run with all that it needs from this machine."""
 
 import glob
 import gzip
@@ -7,8 +7,14 @@ import io
 import json
 import tarfile
 import time
+from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 from typing import IO
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from overnight.addresses import is_private
 from overnight.config import DataSettings, Settings
@@ -47,10 +53,10 @@ class Bundle:
                     archive.addfile(entry, _Counted(file, task))
 
 
-def package(requirements: list[str], versions: dict[str, str]) -> Bundle:
+def package(wanted: list[str], versions: dict[str, str]) -> Bundle:
     """Bundle the files that are running now. The name `overnight` on a package index is someone else's."""
     bundle = Bundle()
-    asked = {"requirements": requirements, "versions": versions}
+    asked = {"requirements": wanted, "versions": versions}
     bundle.contents["package/requirements.json"] = json.dumps(asked).encode()
     for path in sorted(_PACKAGE.rglob("*")):
         if path.is_file() and "__pycache__" not in path.parts:
@@ -58,18 +64,70 @@ def package(requirements: list[str], versions: dict[str, str]) -> Bundle:
     return bundle
 
 
+def requirements(settings: Settings) -> list[str]:
+    """List our own dependencies, with the extras that these settings use. The host evaluates their markers."""
+    used = [*settings.training.loggers, *(["hf"] if settings.base else [])]
+    used += ["documents"] if settings.data.extract else []
+    wanted = []
+    for line in metadata.requires("overnight") or []:
+        requirement = Requirement(line)
+        if requirement.marker and "extra" in str(requirement.marker):
+            if not any(requirement.marker.evaluate({"extra": extra}) for extra in used):
+                continue
+            requirement.marker = None
+        wanted.append(str(requirement))
+    return wanted
+
+
+def installed_versions(wanted: list[str]) -> dict[str, str]:
+    """Return this machine's versions of these requirements and of all that they need in turn.
+
+    What only torch needs, such as triton and the CUDA libraries, is left to the host's own torch.
+    """
+    versions, seen = {}, set()
+    waiting = [Requirement(line) for line in wanted]
+    while waiting:
+        requirement = waiting.pop()
+        name = str(canonicalize_name(requirement.name))
+        if (key := (name, frozenset(requirement.extras))) in seen:
+            continue
+        seen.add(key)
+        try:
+            distribution = metadata.distribution(name)
+        except metadata.PackageNotFoundError:
+            continue
+        versions[name] = Version(distribution.version).public  # A build such as `+cpu` is this machine's.
+        if name != "torch":
+            waiting += _dependencies(distribution, requirement.extras)
+    return dict(sorted(versions.items()))
+
+
+def _dependencies(distribution: metadata.Distribution, extras: set[str]) -> Iterator[Requirement]:
+    for requirement in map(Requirement, distribution.requires or []):
+        marker = requirement.marker
+        if marker is None or any(marker.evaluate({"extra": extra}) for extra in {"", *extras}):
+            yield requirement
+
+
 def run_bundle(run: Run, settings: Settings, folder: str) -> Bundle:
     """Bundle the run and its local text, with settings that name the text by its paths under `folder`."""
     bundle = Bundle()
-    _add_settings(bundle, run, settings, folder)
-    for member in run.members():
-        _add_settings(bundle, member, member.settings, folder, f"{member.path.name}/")
+    for inside, each in run.folders().items():
+        _add_settings(bundle, each, each.settings if inside else settings, folder, inside)
     for name in run_files(run):
         bundle.contents.setdefault(f"run/{name}", run.path / name)
     return bundle
 
 
-def _add_settings(bundle: Bundle, run: Run, settings: Settings, folder: str, inside: str = "") -> None:
+def _add_settings(bundle: Bundle, run: Run, settings: Settings, folder: str, inside: str) -> None:
+    chat = [_add_source(bundle, source, folder, settings.data) for source in settings.chat.sources]
+    if not (chat and run.stages):  # Or else its first stage brings the text.
+        settings = _with_text(bundle, run, settings, folder)
+    settings = settings.replace(chat=settings.chat.replace(sources=chat))
+    bundle.contents[f"run/{inside}config.yaml"] = settings_yaml(settings).encode()
+
+
+def _with_text(bundle: Bundle, run: Run, settings: Settings, folder: str) -> Settings:
     def sent(sources: list[str]) -> list[str]:
         return [_add_source(bundle, source, folder, settings.data) for source in sources]
 
@@ -82,12 +140,10 @@ def _add_settings(bundle: Bundle, run: Run, settings: Settings, folder: str, ins
         name = f"tokenizer-{hashlib.sha256(tokenizer).hexdigest()[:8]}.json"  # A sweep may have several.
         bundle.contents[name] = tokenizer
         data = data.replace(tokenizer=f"{folder}/{name}")
-    settings = settings.replace(
+    return settings.replace(
         data=data.replace(sources=sent(data.sources), valid=sent(data.valid)),
-        chat=settings.chat.replace(sources=sent(settings.chat.sources)),
         training=settings.training.replace(replay=sent(settings.training.replay or []) or None),
     )
-    bundle.contents[f"run/{inside}config.yaml"] = settings_yaml(settings).encode()
 
 
 def with_own_paths(fetched: Settings, own: Settings) -> Settings:

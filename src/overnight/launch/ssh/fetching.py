@@ -1,4 +1,7 @@
-"""Fetch a snapshot of a run: over several connections, from where a break left off, and checked."""
+"""Fetch a snapshot of a run: over several connections, from where a break left off, and checked.
+
+rsync would do worse: a host may lack it, it uses one connection, and it would change the run before all had arrived.
+"""
 
 import shlex
 import shutil
@@ -10,8 +13,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from overnight import files
+from overnight import files, migrations
 from overnight.comparison.folder import SweepFolder, open_run_or_sweep
+from overnight.config import Settings
 from overnight.data.disk import require_space
 from overnight.errors import OvernightError
 from overnight.files import file_sha256
@@ -21,7 +25,7 @@ from overnight.launch.ssh.host import Host
 from overnight.report import RunPage, write_report
 from overnight.reporter import Reporter, Task
 from overnight.run import Run
-from overnight.setup.stages import drop_pretraining, own_settings
+from overnight.setup.stages import requests_of
 
 CONNECTIONS = 8
 _SMALLEST_PIECE = 1 << 18
@@ -57,11 +61,12 @@ class _Piece:
 def fetch(host: Host, folder: str, listing: list[Listed], run: Run, reporter: Reporter) -> None:
     """Nothing in the run changes until every file has arrived and matches its checksum."""
     names = {file.name for file in listing}
-    # A sweep's runs come before the sweep, which says that they are finished.
-    folders = {f"{member.path.name}/": member for member in run.members()}
-    if f"{run.pretrained_path.name}/{Run.MANIFEST}" in names:
-        folders[f"{run.pretrained_path.name}/"] = Run(run.pretrained_path)
-    folders[""] = run
+    # Stages and a sweep's runs come before the folder that says that they are finished.
+    asked = requests_of(run, run.settings)
+    stages = {
+        f"{path.name}/": Run(path) for path in list(asked)[:-1] if f"{path.name}/{Run.MANIFEST}" in names
+    }
+    folders = stages | run.folders()
     records = {inside + name for inside, each in folders.items() for name in (_SETTINGS, each.MANIFEST)}
     strangers = {name for name in names if name.endswith(f"/{Run.MANIFEST}")} - records
     if not names >= records or strangers or not all(map(is_run_file, names)):
@@ -188,9 +193,8 @@ def _publish(wanted: list[Listed], staging: Path, folders: dict[str, Run], names
         for name in (_SETTINGS, each.MANIFEST):
             shutil.copyfile(staging / checksums.pop(inside + name), draft / name)
         fetched = open_run_or_sweep(draft).settings
-        records.append((each, with_own_paths(fetched, own_settings(run, each, fetched)), draft))
-    if run.settings.chat.sources and not records[-1][1].chat.sources:
-        drop_pretraining(run, keep=names)
+        records.append((each, with_own_paths(fetched, _own_settings(run, each, fetched)), draft))
+    migrations.drop_moved(run.path, names)
     while checksums:
         name, sha256 = checksums.popitem()
         source = staging / sha256
@@ -205,6 +209,13 @@ def _publish(wanted: list[Listed], staging: Path, folders: dict[str, Run], names
         each.path.mkdir(exist_ok=True)
         each.write_settings(settings)
         files.publish(draft / each.MANIFEST, each.path / each.MANIFEST)
+
+
+def _own_settings(run: Run, folder: Run, fetched: Settings) -> Settings:
+    """Return the settings that name this machine's files. The host may have gone on to the next stage."""
+    if not folder.config_path.exists():
+        return requests_of(run, run.settings)[folder.path]
+    return folder.settings if fetched.chat.sources else requests_of(folder, folder.settings)[folder.path]
 
 
 def _drop_replaced(run: Run, names: set[str]) -> None:

@@ -14,7 +14,6 @@ from overnight.launch import places
 from overnight.launch.place import RECORD, LaunchRequest, Status, Unreachable, folder_status
 from overnight.launch.ssh import bundle
 from overnight.launch.ssh.host import Host
-from overnight.launch.ssh.requirements import installed_versions, requirements
 from overnight.launch.ssh.workspace import Workspace, shell_path
 from overnight.reporter import Reporter
 from overnight.run import Run
@@ -47,8 +46,8 @@ class Ssh:
             return f"Resume in {self.folder} on {self.host}{again}."
         sent = bundle.run_bundle(request.run, request.settings, self.parent)
         text = [f"  {path!s}" for name, path in sent.contents.items() if name.startswith("text/")]
-        wanted = requirements(request.settings)
-        versions = installed_versions(wanted)
+        wanted = bundle.requirements(request.settings)
+        versions = bundle.installed_versions(wanted)
         pins = " ".join(f"{name}=={version}" for name, version in versions.items() if name != "torch")
         return "\n".join(
             [

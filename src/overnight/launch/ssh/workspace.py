@@ -20,7 +20,6 @@ from overnight.errors import OvernightError
 from overnight.launch.place import Status, Unreachable
 from overnight.launch.ssh import bundle, fetching
 from overnight.launch.ssh.host import Host
-from overnight.launch.ssh.requirements import installed_versions, requirements
 from overnight.reporter import Reporter
 from overnight.run import Run
 
@@ -54,8 +53,8 @@ class Workspace:
 
     def set_up(self, settings: Settings, reporter: Reporter, timeout: float | None = None) -> str:
         """Send this package, and install this machine's versions beside the host's Python. Return that Python."""
-        wanted = requirements(settings)
-        versions = installed_versions(wanted)
+        wanted = bundle.requirements(settings)
+        versions = bundle.installed_versions(wanted)
         self._unpack(bundle.package(wanted, versions), "Sending overnight", reporter, timeout, "package")
         tries, failure = _TRY_USUAL_PYTHONS, _NO_PYTHON
         if named := settings.ssh.python:

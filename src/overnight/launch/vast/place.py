@@ -14,12 +14,11 @@ from overnight.errors import OvernightError
 from overnight.launch.place import LaunchRequest, Status, folder_status, settings_restored_on_failure
 from overnight.launch.vast import ledger
 from overnight.launch.vast.bill import Bill
-from overnight.launch.vast.hub_token import secrets_for
 from overnight.launch.vast.instance import InstanceManager, spent_so_far
 from overnight.launch.vast.provisioning import Provisioner
 from overnight.launch.vast.retrieval import FetchFailed, collect, watch
+from overnight.launch.vast.secrets import secrets_for, wandb_environment
 from overnight.launch.vast.shortlist import Shortlist
-from overnight.launch.vast.wandb_key import wandb_environment
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
 from overnight.setup.overrides import apply_overrides

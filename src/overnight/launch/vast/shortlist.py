@@ -13,7 +13,6 @@ from overnight.planning.rental import PARKED_HOURS, RentalPricer
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.request import reopen
-from overnight.setup.stages import seconds_before
 from overnight.units import format_bytes, format_count, format_dollars, format_duration
 
 _OTHERS_SHOWN = 3
@@ -40,11 +39,11 @@ class Shortlist:
         if budget.time and budget.time == bill.bought_seconds and not (new_budget or budget.cost):
             budget = Budget(cost=bill.cap)
         longest = _time_to_keep(request.run, bill, budget.cost)
-        base = request.run.base if Run.is_run(request.run.path) else None
+        base = request.run.current.base if Run.is_run(request.run.path) else request.base
         opened = reopen(settings.replace(budget=budget), base, Reporter())
         typed = load_settings(None, {k: v for k, v in flatten(request.changes) if k.startswith("budget.")})
         limit = typed.time_limit if new_budget else settings.time_limit
-        done_seconds, done_tokens = _done(request.run)
+        done_seconds, done_tokens = _done(request.run.current)
         upload_bytes = run_bundle(request.run, settings, "").size
         ranker = OfferRanker(RentalPricer(opened.facts, limit, upload_bytes, done_seconds), done_tokens)
         offers = search(client, settings.vast)
@@ -56,7 +55,7 @@ class Shortlist:
         ranked = ranker.rank(offers, budget.cost and budget.cost - bill.settled)
         cap = budget.cost or bill.settled + sum(ranked[0].items.values())
         shortlist = cls(ranker, ranked, cap, bill.settled, longest)
-        if Run.is_run(request.run.path) and request.run.plan:
+        if Run.is_run(request.run.path) and any(each.plan for each in (request.run, *request.run.stages)):
             return shortlist
         opened.mixture.refuse_unread_sources(settings, ranker.forecast(ranked[0]).tokens)
         return shortlist if settings.vast.spend_all else shortlist._cut_to_text(offers, request.reporter)
@@ -125,7 +124,7 @@ def _name(priced: PricedOffer) -> str:
 
 def _time_to_keep(run: Run, bill: Bill, cost: float | None) -> float | None:
     """Return the time budget of an unfinished run that has already been given this much money."""
-    if cost is None or not Run.is_run(run.path) or run.plan is None or run.finished:
+    if cost is None or not Run.is_run(run.path) or run.current.plan is None or run.finished:
         return None
     stored = run.settings.budget
     given = stored.cost or (bill.cap if stored.time == bill.bought_seconds else 0.0)
@@ -139,7 +138,7 @@ def _done(run: Run) -> tuple[float, int]:
             raise OvernightError(
                 f"{run.path} has no checkpoint to extend it from.", "Start a new run --from it."
             )
-        return seconds_before(run), 0
+        return run.earlier_seconds, 0
     from overnight.training.checkpoints import read_train_state, saved_checkpoints
 
     position = read_train_state(list(saved_checkpoints(run).values())[-1])

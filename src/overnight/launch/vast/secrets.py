@@ -1,4 +1,4 @@
-"""Whether the rented machine needs the user's Hub token, and whether it may have it."""
+"""The user's Hub token and W&B key: whether a rented machine needs them, and whether it may have them."""
 
 from pathlib import Path
 
@@ -7,10 +7,10 @@ import httpx
 from overnight.config import Settings
 from overnight.data.sources.hub import model_url
 from overnight.errors import OvernightError
+from overnight.planning.stages import stage_requests
 from overnight.reporter import Reporter
-from overnight.setup.dataset import Dataset
 from overnight.setup.mixture import Mixture
-from overnight.setup.stages import chat_data
+from overnight.training.loggers.wandb import WeightsAndBiases, api_key, shared_variables
 
 
 def secrets_for(settings: Settings, reporter: Reporter) -> dict[str, str]:
@@ -33,8 +33,8 @@ def secrets_for(settings: Settings, reporter: Reporter) -> dict[str, str]:
 
 def _hub_files(settings: Settings) -> dict[str, str]:
     """One file of each thing that the machine will take from the Hub. The catalogue's are all open."""
-    corpora = [each.corpus for each in Mixture(settings, Reporter()).datasets if not each.prepared]
-    corpora += [Dataset(chat_data(settings), Reporter()).corpus] if settings.chat.sources else []
+    mixtures = [Mixture(stage, Reporter()) for stage in stage_requests(settings).values()]
+    corpora = [each.corpus for mixture in mixtures for each in mixture.datasets if not each.prepared]
     sources = [source for corpus in corpora for source in corpus.sources + corpus.valid]
     urls = {
         source.pinned: source.files[0].url or "" for source in sources if source.pinned.startswith("hf://")
@@ -56,3 +56,18 @@ def _needs_a_token(url: str) -> bool:
         raise OvernightError(
             f"The Hub does not answer: {error}", "Check the network, and try again."
         ) from None
+
+
+def wandb_environment(settings: Settings, reporter: Reporter) -> dict[str, str]:
+    if "wandb" not in settings.training.loggers:
+        return {}
+    WeightsAndBiases.check()
+    if key := api_key():
+        if reporter.confirm(
+            "Send your Weights & Biases key to the rented machine, whose owner could read it?"
+        ):
+            return shared_variables(settings) | {"WANDB_API_KEY": key}
+        reporter.warn(
+            "The machine will log offline. Upload the fetched RUN/wandb/offline-run-* with `wandb sync`."
+        )
+    return shared_variables(settings) | {"WANDB_MODE": "offline"}
