@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from overnight.api.options import command
+from overnight.config.requests import ANSWER_TOKENS, ChatRequest, LoadRequest
 from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import spelled_special_warning
 from overnight.data.tokenizer.chat import Messages
@@ -15,8 +17,6 @@ from overnight.models.folders import find_folder, read_tokenizer
 from overnight.models.generation import Continuation, Sample, Sampling, draw_samples, generate_together
 from overnight.models.loading import run_named
 from overnight.reporter import Reporter, Task
-
-_ANSWER_TOKENS = 512
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Model:
                 "There are two system prompts.", "Give one: as `system`, or as the first message."
             )
         first = [{"role": "system", "content": system}] if system else []
-        return Reply(self._engine, first + turns, Sampling(**{"max_tokens": _ANSWER_TOKENS} | sampling))
+        return Reply(self._engine, first + turns, Sampling(**{"max_tokens": ANSWER_TOKENS} | sampling))
 
     def chat(self, messages: str | Messages, *, samples: int = 1, **options: Any) -> Answer:
         """Return the whole answer. The options are those of `stream_chat`."""
@@ -89,14 +89,12 @@ class Model:
             self._reporter.warn(spelled_special_warning("The prompt", spelled))
 
 
-def load(model: str | Path, *, parse_special: bool = False, reporter: Reporter | None = None) -> Model:
-    """Open a run's folder, a `transformers` folder or a name on the Hub.
-
-    With `parse_special`, or for a run that was trained with it, a spelled-out special token is that token.
-    """
-    engine = Engine.load(model)
-    engine.tokenizer.parse_special |= parse_special
-    return Model(engine, reporter, str(model))
+@command(LoadRequest)
+def load(request: LoadRequest) -> Model:
+    """A run that was trained with `parse_special` keeps it."""
+    engine = Engine.load(request.model)
+    engine.tokenizer.parse_special |= request.parse_special
+    return Model(engine, request.reporter, str(request.model))
 
 
 def load_for_chat(model: str | Path, reporter: Reporter | None) -> Model:
@@ -108,8 +106,10 @@ def load_for_chat(model: str | Path, reporter: Reporter | None) -> Model:
     return opened
 
 
-def chat(
-    model: str | Path, message: str | Messages, *, reporter: Reporter | None = None, **options: Any
-) -> Answer:
-    """Answer one message, or a list of them. The options are `system`, `samples` and those of `Model.stream`."""
-    return load_for_chat(model, reporter).chat(message, **options)
+@command(ChatRequest)
+def chat(request: ChatRequest) -> Answer:
+    """`message` may be a list of messages, each with its `role` and `content`."""
+    model, message = load_for_chat(request.model, request.reporter), request.message
+    return model.chat(
+        "" if message is None else message, samples=request.samples, system=request.system, **request.sampling
+    )

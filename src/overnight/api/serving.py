@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from overnight.api.options import Sources, listed
+from overnight.api.options import command, listed
+from overnight.config.requests import ServeRequest
 from overnight.errors import OvernightError, import_extra
 from overnight.files import escaped
-from overnight.reporter import Reporter
 
 if TYPE_CHECKING:
     from overnight.serving.server import Server
@@ -17,21 +17,12 @@ if TYPE_CHECKING:
 _KEY_VARIABLE = "OVERNIGHT_API_KEY"
 
 
-def serve(
-    models: Sources,
-    *,
-    port: int = 8000,
-    host: str = "127.0.0.1",
-    api_key: str | None = None,
-    wait: bool = True,
-    reporter: Reporter | None = None,
-) -> "Server":
-    """Serve a chat page and OpenAI's API until Ctrl-C.
-
-    Without `wait`, return the running server, which has `url`, `models`, `wait()` and `close()`.
-    """
-    reporter, names, host = reporter or Reporter(), listed(models), host.strip().strip("[]").lower()
-    api_key = os.environ.get(_KEY_VARIABLE) or None if api_key is None else api_key
+@command(ServeRequest)
+def serve(request: ServeRequest) -> "Server":
+    """The server has `url`, `models`, `wait()` and `close()`."""
+    reporter, names, port = request.reporter, listed(request.models), request.port
+    host = request.host.strip().strip("[]").lower()
+    api_key = os.environ.get(_KEY_VARIABLE) or None if request.api_key is None else request.api_key
     for module in ("starlette", "uvicorn"):
         import_extra(module, "serve")
     _check_options(names, port, host, api_key)
@@ -50,7 +41,7 @@ def serve(
             served.append(Served(escaped(short), name, engine))
         server = Server(listener, served, api_key, reporter)
         on_failure.pop_all()
-    if wait:
+    if request.wait:
         reporter.info(f"Serving at {server.url}")
         server.wait()
     return server

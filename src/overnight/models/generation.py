@@ -8,37 +8,10 @@ from typing import Literal, Self
 
 import numpy as np
 
+from overnight.config.sampling import Sampling
 from overnight.errors import OvernightError
 from overnight.models.engine import Engine
 from overnight.reporter import Task
-
-
-@dataclass(frozen=True)
-class Sampling:
-    max_tokens: int = 200
-    temperature: float = 0.8
-    top_k: int | None = None
-    top_p: float = 0.95
-    seed: int | None = None
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
-    frequency_penalty: float = 0.0
-    presence_penalty: float = 0.0
-
-    def __post_init__(self) -> None:
-        for flag, valid, rule in [
-            ("--max-tokens", self.max_tokens >= 0, "0 or more"),
-            ("--temperature", 0 <= self.temperature < math.inf, "0 (greedy) or more"),
-            ("--top-k", self.top_k is None or self.top_k >= 1, "1 or more"),
-            ("--top-p", 0 < self.top_p <= 1, "above 0 and at most 1"),
-            ("--seed", self.seed is None or 0 <= self.seed < 2**63, "from 0 to 2^63 - 1"),
-            ("--min-p", 0 <= self.min_p <= 1, "from 0 to 1"),
-            ("--repetition-penalty", 0.1 <= self.repetition_penalty <= 10, "from 0.1 to 10, where 1 is none"),
-            ("--frequency-penalty", -2 <= self.frequency_penalty <= 2, "from -2 to 2"),
-            ("--presence-penalty", -2 <= self.presence_penalty <= 2, "from -2 to 2"),
-        ]:
-            if not valid:
-                raise OvernightError(f"{flag} is out of range.", f"It must be {rule}.")
 
 
 @dataclass(frozen=True)
