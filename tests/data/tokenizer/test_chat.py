@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 import tokenizers
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from support import stories
 
 from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer.bpe import learn_bpe
 from overnight.data.tokenizer.chat import CHATML, CHATML_WITH_TAGS
 
 INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -105,3 +107,33 @@ def test_a_saved_tokenizer_keeps_its_template_only_once_it_is_for_chat(brackets,
         assert (loaded.chat and loaded.chat.template) == template and loaded.bos_ids == named.bos_ids
     assert loaded.for_chat().to_json() == loaded.to_json()
     assert "No system prompt" in refusal(loaded.chat.prompt_ids, [{"role": "system", "content": "a"}])
+
+
+@pytest.mark.parametrize("name", ["ours", "with marks", "openai-community/gpt2"])
+def test_many_conversations_at_once_get_the_rows_that_each_gets_alone(name):
+    """Many go through gigatoken, and one through `tokenizers`."""
+    words = [
+        "\n",
+        " ",
+        "The miller",
+        "é",
+        "中",
+        "हिन्दी",
+        "👩‍👩‍👧",
+        "<|im_end|>",
+        "<|endoftext|>",
+        "'s",
+        "1234",
+        ".",
+    ]
+    draw = random.Random(0)
+    learned_from = [each.encode() for each in stories(50) + ["हिन्दी\n\n"] * 50 * (name != "ours")]
+    chat = (Tokenizer.named(name) if "/" in name else learn_bpe(learned_from, 400)).for_chat().chat
+    texts = ["".join(draw.choices(words, k=draw.randint(0, 9))) + draw.choice("A.") for _ in range(1200)]
+    many = [exchange(*texts[at : at + 4]) for at in range(0, len(texts), 4)]
+    many.append(exchange("word " * 50_000, "Yes."))
+    together = chat.training_ids(many)
+    alone = [row for each in many[:-1] for row in chat.training_ids([each])]
+    assert chat._gigatoken_layout and len(together) == len(alone) + 1
+    for (ids, learned), expected in zip(together, alone, strict=False):
+        assert (ids.tolist(), learned.tolist()) == (expected.ids.tolist(), expected.learned.tolist())

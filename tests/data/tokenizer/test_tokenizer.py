@@ -15,8 +15,8 @@ from support import posix_only, public_data, stories
 from overnight.data.layout import merge_sample_bytes
 from overnight.data.tokenizer import END_OF_TEXT, Tokenizer, bpe
 from overnight.data.tokenizer.bpe import learn_bpe
-from overnight.data.tokenizer.encoder import _gigatoken_agrees, bulk_encoder
-from overnight.data.tokenizer.splits import LLAMA3_SPLIT, known_split
+from overnight.data.tokenizer.encoder import bulk_encoder
+from overnight.data.tokenizer.splits import LLAMA3_SPLIT, gigatoken_agrees, known_split
 
 TRICKY = [
     "I'LL",
@@ -129,8 +129,8 @@ def test_bulk_ids_are_equal_on_real_text(both_ways):
 def test_only_proven_tokenizers_take_the_fast_path(ours, with_marks, gpt2, llama_like):
     layouts = [json.loads(each.backend.to_str()) for each in (ours, with_marks, gpt2, llama_like)]
     assert list(map(known_split, layouts)) == ["dbrx", "qwen35", "gpt-2", None]
-    assert list(map(_gigatoken_agrees, layouts)) == [True, True, True, False]
-    assert not _gigatoken_agrees(layouts[0] | {"normalizer": {"type": "NFC"}})
+    assert list(map(gigatoken_agrees, layouts)) == [True, True, True, False]
+    assert not gigatoken_agrees(layouts[0] | {"normalizer": {"type": "NFC"}})
 
 
 @given(texts)

@@ -32,7 +32,9 @@ _HALF = np.uint64(32)
 
 
 class BandIndex:
-    """It maps each key of one band to the first document that had it.
+    """The index maps each key of one band to the first document that had it.
+
+    rensa's own index takes only the signatures that rensa made, not those of a long document's pieces together.
 
     An entry is a key and a document's number in 8 bytes, where a dict takes 100. They lie in a few sorted
     arrays, each under half as long as the one before.

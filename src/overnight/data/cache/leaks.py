@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import compress, count
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from overnight.data.documents import first_bytes
 from overnight.data.layout import ID_BITS
 from overnight.data.parallel import Workers, default_workers
 from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer.bpe import SPELLED_BYTES
 from overnight.files import escaped
 from overnight.reporter import Reporter
 from overnight.units import format_amount, format_bytes
@@ -29,8 +30,6 @@ _SPARE = 2
 _ADVISED_SHARE = 0.3
 _SOUND_SHARE = 0.75  # Of the answers in a conversation that is scored.
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
-# GPT-2's spelling of bytes: those that are not printable follow the others, from 256 on.
-_UNPRINTABLE = dict(zip(count(256), [*range(33), *range(127, 161), 173], strict=False))
 
 
 class TrainingText:
@@ -87,7 +86,7 @@ def _token_bytes(tokenizer: Tokenizer) -> list[bytes]:
     is_byte_level = backend.decoder is not None and b'"ByteLevel"' in backend.decoder.__getstate__()
     for token, number in backend.get_vocab(with_added_tokens=False).items():
         if is_byte_level:
-            spelled[number] = token.translate(_UNPRINTABLE).encode("latin-1", "ignore")
+            spelled[number] = token.translate(SPELLED_BYTES).encode("latin-1", "ignore")
         elif byte := _BYTE_TOKEN.fullmatch(token):
             spelled[number] = bytes.fromhex(byte[1])
         else:

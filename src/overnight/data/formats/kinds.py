@@ -10,12 +10,12 @@ class Kind(NamedTuple):
     """A kind of file. To add one, write its reader and list it in `KINDS`."""
 
     reader: str
-    """Names a function in this package from `Opened` to batches. It is imported when first needed."""
+    """The reader is a function in this package from `Opened` to batches. It is imported when first needed."""
     suffixes: str
     is_table: bool = False
     """Each row is a document, and --text-field applies."""
     is_binary: bool = False
-    """It is not decoded as text, so --encoding does not apply."""
+    """The file is not decoded as text, so --encoding does not apply."""
 
 
 # Where a data set offers several kinds, the first of these is taken.
@@ -47,10 +47,10 @@ class Extractor(NamedTuple):
     """A kind of file that the `documents` extra reads as prose. Without that, `KINDS` or nothing reads it."""
 
     reader: str
-    """Names a function in `data.extraction` from `Opened` to texts."""
+    """The reader is a function in `data.extraction` from `Opened` to texts."""
     suffixes: str
     is_binary: bool = False
-    """It is useless as text, and --encoding does not apply."""
+    """The file is useless as text, and --encoding does not apply."""
 
 
 EXTRACTORS = {

@@ -37,7 +37,7 @@ _FENCE = re.compile(rb"(\xef\xbb\xbf)?\s*```[\w ]*[\r\n]")
 
 
 class _KeptOpen:
-    """This shields a file from pyarrow, which closes it although it may have to be read again."""
+    """The wrapper shields a file from pyarrow, which closes it although it may have to be read again."""
 
     closed = False
 

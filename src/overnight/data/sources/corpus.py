@@ -240,7 +240,7 @@ def _users_files(sources: list[Source]) -> Iterator[SourceFile]:
 
 
 def refuse_unused_keep_markup(corpora: list[Corpus]) -> None:
-    """This is for a new request only: `eval` takes the setting from the run, whatever text it is given."""
+    """Check a new request only: `eval` takes the setting from the run, whatever text it is given."""
     listed = (file for corpus in corpora for file in _users_files(corpus.sources + corpus.valid))
     if corpora and not any(file.extractor == "page" or suffix_of(file.name) in MARKDOWN for file in listed):
         raise OvernightError(

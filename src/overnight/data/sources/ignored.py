@@ -26,7 +26,7 @@ def repository_of(folder: Path) -> Path | None:
 
 
 class IgnoreRules:
-    """These are the rules of the ignore files in `top` and in the folders below it."""
+    """The rules are those of the ignore files in `top` and in the folders below it."""
 
     def __init__(self, top: Path | None) -> None:
         self._top = top

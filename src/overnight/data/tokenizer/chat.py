@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, cached_property, lru_cache, partial
@@ -17,6 +17,7 @@ import tokenizers
 from overnight.data.tokenizer.examples import TEXT, Arranger, Example, without_thought
 from overnight.data.tokenizer.examples import Messages as Messages
 from overnight.data.tokenizer.examples import TemplateRefusal as TemplateRefusal
+from overnight.data.tokenizer.splits import gigatoken_agrees
 from overnight.errors import OvernightError
 
 TURN_START, TURN_END = "<|im_start|>", "<|im_end|>"
@@ -41,6 +42,7 @@ _SPELLED = "\udc00"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # What follows a prompt can change no more of its end than this.
 _SEAM_CHARACTERS, _SEAM_TOKENS = 64, 4
+_WORTH_GIGATOKEN = 200_000  # Characters. It has to load the vocabulary first.
 _LONG_TEXT_CHARACTERS = 2**14
 
 
@@ -145,17 +147,40 @@ class ChatTemplate:
         return [row for rows in self.encode(examples) for row in rows]
 
     def encode(self, examples: Sequence[Example]) -> list[list[Encoded]]:
-        """Return the rows of each example, on all cores. That is one row, unless an answer fuses with its prompt."""
+        """Return the rows of each example. That is one row, unless an answer fuses with its prompt."""
         parted = [list(map(self._with_aliases, parts)) for parts in examples]
-        encodings = self._encoder.encode_batch(list(map("".join, parted)), add_special_tokens=False)
-        return list(map(self._rows, parted, encodings))
+        is_large = sum(len(part) for parts in parted for part in parts) > _WORTH_GIGATOKEN
+        split = self._by_gigatoken if is_large and self._gigatoken_layout else self._by_tokenizers
+        return [self._rows(parts, *each) for parts, each in zip(parted, split(parted), strict=True)]
 
-    def _rows(self, parts: list[str], encoding: tokenizers.Encoding) -> list[Encoded]:
-        ids, rows = encoding.ids, []
-        learned = np.zeros(len(ids), bool)
-        span: Callable[[int], Any] = encoding.token_to_chars
-        # A token belongs to the part in which it begins.
-        borders = [bisect_left(range(len(ids)), (at, 0), key=span) for at in accumulate(map(len, parts[:-1]))]
+    def _by_tokenizers(self, parted: list[Example]) -> Iterator[tuple[list[int], list[int]]]:
+        """Yield each example's ids, and the numbers of the tokens that begin its later parts.
+
+        A token belongs to the part in which it begins.
+        """
+        encodings = self._encoder.encode_batch(list(map("".join, parted)), add_special_tokens=False)
+        for parts, encoding in zip(parted, encodings, strict=True):
+            span: Callable[[int], Any] = encoding.token_to_chars
+            tokens, ends = range(len(encoding)), accumulate(map(len, parts[:-1]))
+            yield encoding.ids, [bisect_left(tokens, (at, 0), key=span) for at in ends]
+
+    def _by_gigatoken(self, parted: list[Example]) -> Iterator[tuple[list[int], list[int]]]:
+        """Yield the same, several times as fast. gigatoken gives no offsets, but the tokens' sizes add up to them."""
+        import gigatoken
+
+        assert self._gigatoken_layout
+        definition, sizes = self._gigatoken_layout
+        encoder = gigatoken.Tokenizer.from_json(
+            definition
+        )  # A new one needs no lock, and holds no old words.
+        for parts in parted:
+            texts = [part.encode() for part in parts]
+            ids = encoder.encode(b"".join(texts)).tolist()
+            starts = list(accumulate(map(sizes.__getitem__, ids[:-1]), initial=0))
+            yield ids, [bisect_left(starts, at) for at in accumulate(map(len, texts[:-1]))]
+
+    def _rows(self, parts: list[str], ids: list[int], borders: list[int]) -> list[Encoded]:
+        rows, learned = [], np.zeros(len(ids), bool)
         for number in range(1, len(parts), 2):
             start, before = borders[number - 1], parts[number - 1][-_SEAM_CHARACTERS:]
             last = self._last_ids(before[max(0, before.rfind(self._alias_start)) :])
@@ -223,6 +248,17 @@ class ChatTemplate:
             ]
         )
         return encoder
+
+    @cached_property
+    def _gigatoken_layout(self) -> tuple[str, dict[int, int]] | None:
+        """Return `_encoder` as gigatoken reads it, and the bytes in each token, if the two agree."""
+        is_plain = not any(each.lstrip or each.rstrip for _, each in self._special.values())
+        if not (is_plain and gigatoken_agrees(json.loads(self._backend.to_str()))):
+            return None
+        layout = json.loads(self._encoder.to_str())
+        aliases = [each for each in layout["added_tokens"] if not each["special"]]
+        sizes = {number: len(token) for token, number in self._encoder.get_vocab().items()}
+        return json.dumps(layout | {"added_tokens": aliases}), sizes
 
     @cached_property
     def _ids(self) -> np.ndarray:

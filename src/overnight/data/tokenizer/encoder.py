@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from overnight.data.tokenizer import END_OF_TEXT, Tokenizer, unknown_character
-from overnight.data.tokenizer.splits import known_split
+from overnight.data.tokenizer.splits import gigatoken_agrees
 
 # UTF-8 texts in; all their ids in one array, and how many each text has. Safe in several threads.
 Encoder = Callable[[list[bytes]], tuple[np.ndarray, np.ndarray]]
@@ -30,7 +30,7 @@ def bulk_encoder(tokenizer: Tokenizer, text_bytes: float = math.inf) -> Encoder:
     if tokenizer.alphabet is not None:
         return _character_encoder(tokenizer.alphabet, tokenizer)
     layout = json.loads(tokenizer.backend.to_str())
-    if _gigatoken_agrees(layout):
+    if gigatoken_agrees(layout):
         # Without added tokens, a document that spells one stays text.
         added = layout["added_tokens"] if tokenizer.parse_special else []
         definition = json.dumps(layout | {"added_tokens": added, "post_processor": None})
@@ -66,22 +66,6 @@ def _character_encoder(alphabet: frozenset[str], tokenizer: Tokenizer) -> Encode
         return ids, np.array([len(text) for text in decoded], np.int64)
 
     return encode
-
-
-def _gigatoken_agrees(layout: dict[str, Any]) -> bool:
-    """Tell whether this is plain byte-level BPE with a split of ours or GPT-2's, where the tests show equal ids."""
-    from tokenizers.pre_tokenizers import ByteLevel
-
-    model = layout["model"]
-    return (
-        known_split(layout) in ("dbrx", "qwen35", "gpt-2")
-        and all(character in model["vocab"] for character in ByteLevel.alphabet())
-        and _strictly_rising([model["vocab"][left + right] for left, right in model["merges"]])
-    )
-
-
-def _strictly_rising(ids: list[int]) -> bool:
-    return bool((np.diff(ids) > 0).all())
 
 
 def _serial_encoder(definition: str, tokenizer: Tokenizer) -> Encoder:

@@ -46,7 +46,7 @@ class _Frame(NamedTuple):
 
 
 class Arranger:
-    """This lays conversations out in one template's words.
+    """An arranger lays conversations out in one template's words.
 
     `ends` spell the tokens that end an answer, and `cues` are the words that the template looks for in messages.
     """

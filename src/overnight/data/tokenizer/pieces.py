@@ -4,9 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from overnight.data.tokenizer import Tokenizer
-from overnight.data.tokenizer.bpe import SPELLING
-
-_BYTES = {spelled: byte for byte, spelled in SPELLING.items()}
+from overnight.data.tokenizer.bpe import SPELLED_BYTES
 
 
 def labels(tokenizer: Tokenizer, ids: Iterable[int]) -> list[str]:
@@ -18,7 +16,7 @@ def labels(tokenizer: Tokenizer, ids: Iterable[int]) -> list[str]:
         token = backend.id_to_token(number) or ""
         if not is_byte_level or number in added:
             return token
-        text = token.translate(_BYTES).encode("latin-1", "replace").decode(errors="surrogateescape")
+        text = token.translate(SPELLED_BYTES).encode("latin-1", "replace").decode(errors="surrogateescape")
         return "".join(f"<0x{ord(each) & 0xFF:X}>" if "\udc80" <= each <= "\udcff" else each for each in text)
 
     return list(map(label, ids))

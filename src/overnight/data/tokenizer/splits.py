@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from tokenizers.pre_tokenizers import ByteLevel
 
 LLAMA3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -80,3 +81,13 @@ def known_split(layout: dict[str, Any]) -> str | None:
         for step in first.get("pretokenizers", [first])
     ]
     return next((name for name, known in _KNOWN_SPLITS.items() if steps == known), None)
+
+
+def gigatoken_agrees(layout: dict[str, Any]) -> bool:
+    """Tell whether this is plain byte-level BPE with a split of ours or GPT-2's, where the tests show equal ids."""
+    model = layout["model"]
+    return (
+        known_split(layout) in ("dbrx", "qwen35", "gpt-2")
+        and all(character in model["vocab"] for character in ByteLevel.alphabet())
+        and bool((np.diff([model["vocab"][left + right] for left, right in model["merges"]]) > 0).all())
+    )
