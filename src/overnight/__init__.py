@@ -10,7 +10,6 @@ from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
 if TYPE_CHECKING:
-    from overnight.api.analysis import analyze
     from overnight.api.data import prepare
     from overnight.api.doctor import doctor
     from overnight.api.elsewhere import fetch, status, stop
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from overnight.api.inspection import inspect
     from overnight.api.model import chat, load
     from overnight.api.planning import plan
-    from overnight.api.reporting import write_report
+    from overnight.api.reporting import analyze, write_report
     from overnight.api.serving import serve
     from overnight.api.sweep import sweep
     from overnight.api.training import resume, train
@@ -47,7 +46,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "analyze": "analysis",
+    "analyze": "reporting",
     "chat": "model",
     "doctor": "doctor",
     "evaluate": "evaluation",

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from overnight.api.data import PrepareResult
-from overnight.api.options import Sources, listed
+from overnight.api.options import command, listed
 from overnight.config import DataSettings
+from overnight.config.requests import InspectRequest
 from overnight.data.cache import TokenCache, is_cache
 from overnight.data.cache.document_types import document_type
 from overnight.data.cache.mixture import read_mixture
@@ -31,34 +32,27 @@ _MERGES, _LONGEST = 10, 10
 _COMPARED_BYTES = 2_000_000
 
 
-def inspect(
-    path: str | Path,
-    *,
-    encode: str | None = None,
-    compare: Sources = (),
-    text: str | Path | None = None,
-    encoding: str | None = None,
-    text_field: str | list[str] | None = None,
-    parse_special: bool = False,
-    reporter: Reporter | None = None,
-) -> dict[str, Any]:
-    """Describe a cache or a run, `encode` a string, or `compare` other tokenizers with its own on a `text`."""
-    if (encoding or text_field) and not text:
+@command(InspectRequest)
+def inspect(request: InspectRequest) -> dict[str, Any]:
+    path, encode, compare, text = request.path, request.encode, request.compare, request.text
+    if (request.encoding or request.text_field) and not text:
         raise OvernightError("--encoding and --text-field are about --text.", "Give it, or leave them out.")
-    if parse_special and encode is None:
+    if request.parse_special and encode is None:
         raise OvernightError("--parse-special is about --encode.", "Give it, or leave that out.")
-    reporter = reporter or Reporter()
+    reporter = request.reporter
     tokenizer, caches, weights = _open(folder := Path(path).expanduser())
     if encode is not None:
         if compare or text:
             raise OvernightError("--encode does not go with --compare or --text.", "Give one or the other.")
-        tokenizer.parse_special |= parse_special
+        tokenizer.parse_special |= request.parse_special
         ids = tokenizer.encode(encode)
         if spelled := tokenizer.spelled_special(encode.encode()):
             reporter.warn(spelled_special_warning("The text", spelled))
         return {"ids": ids, "pieces": _pieces(tokenizer, ids), "labels": labels(tokenizer, ids)}
     if compare or text:
-        source = DataSettings(sources=[str(text)], encoding=encoding or "utf-8", text_field=text_field)
+        source = DataSettings(
+            sources=[str(text)], encoding=request.encoding or "utf-8", text_field=request.text_field
+        )
         documents = _documents_to_compare(caches, source if text else None, reporter)
         tokenizers = {str(path): tokenizer} | {name: _other_tokenizer(name) for name in listed(compare)}
         return {"comparison": [_measure(name, each, documents) for name, each in tokenizers.items()]}

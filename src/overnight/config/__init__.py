@@ -25,6 +25,8 @@ from overnight.config.settings import (
     SshSettings,
     TrainingSettings,
     VastSettings,
+    as_flags,
+    names_for,
 )
 
 __all__ = [
@@ -49,8 +51,10 @@ __all__ = [
     "TrainingSettings",
     "Use",
     "VastSettings",
+    "as_flags",
     "flatten",
     "load_settings",
+    "names_for",
     "presets",
     "read_settings_file",
     "read_yaml",

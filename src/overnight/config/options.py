@@ -19,6 +19,9 @@ class Use(enum.Flag):
     CACHE = enum.auto()  # `prepare`
     MODEL_CACHE = enum.auto()  # `prepare`, where it is given a model to size the cache for
     FINISHED = enum.auto()  # `resume` of a finished run
+    RESUME = enum.auto()  # `resume` may change it.
+    STAGES = enum.auto()  # It holds for every stage of a run. The others are chosen anew for each.
+    READING = enum.auto()  # It says which text is read and how, so a suggested command repeats it.
     TEXT = PLAN | CACHE
     SIZE = PLAN | MODEL_CACHE
 

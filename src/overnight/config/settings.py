@@ -234,58 +234,87 @@ class DataSettings(Section):
         "Files, folders, globs, a catalogue name, hf://datasets/..., a URL or a prepared cache.",
         [],
         flag="SOURCE...",
-        use=Use.TEXT | Use.FINISHED,
+        use=Use.TEXT | Use.FINISHED | Use.READING | Use.RESUME,
     )
     weights: Annotated[list[float], BeforeValidator(_weights)] | None = setting(
-        "Each source's share of the tokens.", flag="--weights 70,30", auto="pooled", use=Use.TEXT
+        "Each source's share of the tokens.",
+        flag="--weights 70,30",
+        auto="pooled",
+        use=Use.TEXT | Use.READING,
     )
     valid: SourceNames = setting(
-        "Validation text.", [], flag="--valid SOURCE...", auto="a part of SOURCE", use=Use.TEXT | Use.FINISHED
+        "Validation text.",
+        [],
+        flag="--valid SOURCE...",
+        auto="a part of SOURCE",
+        use=Use.TEXT | Use.FINISHED | Use.READING | Use.RESUME,
     )
     valid_size: Annotated[int | str, BeforeValidator(_bytes_or_share)] | None = setting(
-        "Bytes (2MB) or a share (5%) to hold out, or 0.", auto="chosen", use=Use.CACHE
+        "Bytes (2MB) or a share (5%) to hold out, or 0.",
+        auto="chosen; none under 1,000 conversations",
+        use=Use.CACHE,
     )
     tokenizer: str | None = setting(
         "bpe, char, a path or a Hub name.", flag="--tokenizer NAME", auto="bpe", use=Use.TEXT
     )
     vocab_size: Count | None = setting("The most tokens for bpe to learn.", auto="chosen", use=Use.TEXT)
     parse_special: bool = setting(
-        "Read a spelled-out special token as that token.", False, flag="--parse-special", use=Use.CACHE
+        "Read a spelled-out special token as that token.",
+        False,
+        flag="--parse-special",
+        use=Use.CACHE | Use.READING,
     )
     encoding: str = setting(
-        "The encoding of text, JSON and CSV files.", "utf-8", flag="--encoding NAME", use=Use.TEXT
+        "The encoding of text, JSON and CSV files.",
+        "utf-8",
+        flag="--encoding NAME",
+        use=Use.TEXT | Use.READING,
     )
     text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = setting(
         "The column or key of the text. Several are joined.",
         flag="--text-field NAME...",
         auto="found",
-        use=Use.TEXT,
+        use=Use.TEXT | Use.READING,
     )
     lines: bool = setting(
-        "Make each line a document, as for a list of names.", False, flag="--lines", use=Use.TEXT
+        "Make each line a document, as for a list of names.",
+        False,
+        flag="--lines",
+        use=Use.TEXT | Use.READING,
     )
-    keep_markup: bool = setting("Read pages, XML and Markdown as they are.", False, use=Use.TEXT)
+    keep_markup: bool = setting(
+        "Read pages, XML and Markdown as they are.", False, use=Use.TEXT | Use.READING
+    )
     extract: bool | None = setting(
         "Read documents as prose, with the `documents` extra.", auto="true", use=Use.TEXT
     )
     sender: Annotated[list[str], BeforeValidator(_senders)] | None = setting(
-        "Of mail, take only that from these addresses or names.", flag="--sender ADDRESS...", use=Use.TEXT
+        "Of mail, take only that from these addresses or names.",
+        flag="--sender ADDRESS...",
+        use=Use.TEXT | Use.READING,
     )
     conversations: bool | None = setting(
         "Read conversations, even from files that could be text.",
         flag="--conversations",
         auto="found",
-        use=Use.TEXT,
+        use=Use.TEXT | Use.READING,
     )
     assistant: Name | None = setting(
-        "Whom to imitate in a messenger's log.", flag="--assistant NAME", use=Use.TEXT
+        "Whom to imitate in a messenger's log.", flag="--assistant NAME", use=Use.TEXT | Use.READING
     )
-    documents: Count | None = setting("Take only the first N documents.", flag="--documents N", use=Use.TEXT)
+    documents: Count | None = setting(
+        "Take only the first N documents.", flag="--documents N", use=Use.TEXT | Use.READING
+    )
     dedup: bool = setting(
-        "Drop exact and near duplicates among the documents.", False, flag="--dedup", use=Use.TEXT
+        "Drop exact and near duplicates among the documents.",
+        False,
+        flag="--dedup",
+        use=Use.TEXT | Use.READING,
     )
     max_bytes: Annotated[int, BeforeValidator(_bytes), Field(gt=0)] | None = setting(
-        "Take only this much of the text that is not streamed.", auto="what the time allows", use=Use.TEXT
+        "Take only this much of the text that is not streamed.",
+        auto="all, or what a time budget can prepare",
+        use=Use.TEXT,
     )
     train_tokens: Count | None = setting(
         "The cache's capacity. A larger budget repeats it.", auto="chosen", use=Use.TEXT
@@ -296,12 +325,20 @@ class DataSettings(Section):
     workers: Count | None = setting(
         "Processes that prepare. They change no byte.",
         auto="up to 8; every core for documents",
-        use=Use.CACHE,
+        use=Use.CACHE | Use.RESUME,
     )
 
     @property
     def text_fields(self) -> list[str]:
         return _listed(self.text_field or [])
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The settings that say which text is read and how, by dotted key, where they are not the defaults."""
+        given = self.model_dump(include=names_for(Use.READING, "data"), exclude_defaults=True)
+        if given.get("conversations") is False or self.assistant:  # Reading finds that out again.
+            given.pop("conversations", None)
+        return {f"data.{name}": value for name, value in given.items()}
 
     def identity(self) -> dict[str, Any]:
         """Return the settings that decide a cache's tokens. A later one counts only where it is given."""
@@ -316,6 +353,7 @@ class ChatSettings(Section):
         "Conversations to tune on after pretraining, within the same budget.",
         [],
         flag="--chat CONVERSATIONS...",
+        use=Use.RESUME,
     )
     assistant: Name | None = setting("As under `data`.")
     encoding: str = setting("As under `data`.", "utf-8")
@@ -343,7 +381,7 @@ class ModelSettings(Section):
     )
     embedding_norm: bool | None = setting("Normalise the embedding.", auto="recipe")
     smear: bool | None = setting(
-        "Mix each token's embedding with the one before.", auto="recipe", use=Use.SIZE
+        "Add the previous token's embedding, times a learned vector.", auto="recipe", use=Use.SIZE
     )
     attention_scale: Positive | None = setting("What attention logits are multiplied by.", auto="recipe")
 
@@ -352,7 +390,9 @@ class TrainingSettings(Section):
     batch_tokens: Count | None = setting(
         "Tokens per step, over all ranks: a multiple of the context.", auto="chosen", use=Use.SIZE
     )
-    micro_batch: Count | None = setting("Sequences that a rank takes at once.", auto="fitted", use=Use.PLAN)
+    micro_batch: Count | None = setting(
+        "Sequences that a rank takes at once.", auto="fitted", use=Use.PLAN | Use.RESUME
+    )
     optimizer: Annotated[str, _one_of(OPTIMIZERS)] | None = setting(
         "muon or adamw.", auto="recipe; adamw with --from", use=Use.PLAN
     )
@@ -367,7 +407,7 @@ class TrainingSettings(Section):
         "wsd, cosine, linear or constant.", auto="recipe"
     )
     warmup_ratio: Share | None = setting("The share of the run that warms up.", auto="recipe")
-    warmup_steps: Whole | None = setting("The fewest steps that warm up.", auto="chosen")
+    warmup_steps: Whole | None = setting("Steps that warm up, whatever the ratio is.", auto="chosen")
     momentum_warmup_ratio: Annotated[float, Field(gt=0, le=1)] | None = setting(
         "The share of the run in which Muon's momentum rises.", auto="chosen"
     )
@@ -384,13 +424,13 @@ class TrainingSettings(Section):
     )
     soft_tying: bool | None = setting("Let the head learn with the embedding.", auto="chosen", use=Use.PLAN)
     weight_decay: Annotated[float, Field(ge=0)] | None = setting(
-        "Weight decay. It rises when text repeats.", auto="chosen"
+        "Weight decay. It rises when text repeats.", auto="chosen", use=Use.RESUME
     )
     head_weight_decay: Annotated[float, Field(ge=0)] | None = setting(
         "The head's weight decay.", auto="chosen"
     )
     z_loss: Share | None = setting("The weight of the z-loss.", auto="chosen")
-    dropout: Share | None = setting("Dropout. It rises when text repeats.", auto="chosen")
+    dropout: Share | None = setting("Dropout. It rises when text repeats.", auto="chosen", use=Use.RESUME)
     bigram_tokens: Whole | None = setting(
         "Tokens counted for bigram initialisation; 0 for none.", auto="chosen", use=Use.PLAN
     )
@@ -401,45 +441,57 @@ class TrainingSettings(Section):
         "A budget; or, beside one, the ratio that sets the size.", use=Use.SIZE
     )
     seed: Annotated[Whole, Field(lt=2**32)] = setting(
-        "Seeds the weights, the data's order, dropout and samples.", 0
+        "Seeds the weights, the data's order, dropout and samples.", 0, use=Use.STAGES
     )
     device: Annotated[Literal["cpu", "cuda", "mps"] | None, AnyCase] = setting(
-        "cpu, cuda or mps.", auto="found", use=Use.DEVICE
+        "cpu, cuda or mps.", auto="found", use=Use.DEVICE | Use.RESUME | Use.STAGES
     )
     precision: Annotated[Literal["bf16", "fp16", "fp32"] | None, AnyCase] = setting(
-        "bf16, fp16 or fp32.", auto="found", use=Use.PLAN | Use.DEVICE
+        "bf16, fp16 or fp32.", auto="found", use=Use.PLAN | Use.DEVICE | Use.RESUME | Use.STAGES
     )
-    compile: bool | None = setting("Use torch.compile.", auto="chosen", use=Use.PLAN | Use.DEVICE)
+    compile: bool | None = setting(
+        "Use torch.compile.", auto="chosen", use=Use.PLAN | Use.DEVICE | Use.RESUME | Use.STAGES
+    )
     parallel: Annotated[Literal["ddp", "fsdp"] | None, AnyCase] = setting(
-        "ddp or fsdp.", auto="fitted", use=Use.PLAN
+        "ddp or fsdp.", auto="fitted", use=Use.PLAN | Use.RESUME | Use.STAGES
     )
     activation_checkpointing: bool | None = setting(
-        "Recompute each block in the backward pass, to save memory.", auto="fitted", use=Use.PLAN
+        "Recompute each block in the backward pass, to save memory.",
+        auto="fitted",
+        use=Use.PLAN | Use.RESUME | Use.STAGES,
     )
-    checkpoint_every: Interval | None = setting("Steps (20) or a duration (10m).", auto="1 to 8 minutes")
+    checkpoint_every: Interval | None = setting(
+        "Steps (20) or a duration (10m).", auto="1 to 8 minutes", use=Use.RESUME | Use.STAGES
+    )
     eval_every: Interval | None = setting(
-        "Steps or a duration between validation scores.", auto="5% of the time"
+        "Steps or a duration between validation scores.", auto="5% of the time", use=Use.RESUME | Use.STAGES
     )
     keep_checkpoints: Whole = setting(
-        "How many to keep, spread over the run, beside the last two.", 0, use=Use.RENTAL
+        "How many to keep, spread over the run, beside the last two.", 0, use=Use.RENTAL | Use.RESUME
     )
     prompt: str = setting("What the samples during a run continue or answer.", "")
     valid_bytes: Count | None = setting(
-        "Bytes of validation text in the final score.", auto="250,000; more on CUDA", use=Use.PLAN
+        "Bytes of validation text in the final score.",
+        auto="250,000; more on CUDA",
+        use=Use.PLAN | Use.STAGES,
     )
-    lora: Count | None = setting("With --from: train only LoRA adapters.", flag="--lora RANK", use=Use.PLAN)
+    lora: Count | None = setting(
+        "With --from: train only LoRA adapters.", flag="--lora RANK", use=Use.PLAN | Use.STAGES
+    )
     optimizer_bits: Annotated[Literal[8, 32] | None, BeforeValidator(_count)] = setting(
-        "With --from: 8 holds AdamW's moments in 8 bits.", auto="32", use=Use.PLAN
+        "With --from: 8 holds AdamW's moments in 8 bits.", auto="32", use=Use.PLAN | Use.STAGES
     )
     base_bits: Annotated[Literal[8] | None, BeforeValidator(_count)] = setting(
-        "With --lora: 8 holds the frozen matrices in 8 bits.", use=Use.PLAN
+        "With --lora: 8 holds the frozen matrices in 8 bits.", use=Use.PLAN | Use.STAGES
     )
     replay: SourceNames | None = setting(
         "General text to mix in.", flag="--replay SOURCE...", use=Use.PLAN | Use.FINISHED
     )
     replay_share: Share | None = setting("That text's share of the sequences.", auto="0.05", use=Use.PLAN)
     log: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_logger_names)] | None = setting(
-        "Also log to tensorboard, wandb or both.", flag="--log NAME...", use=Use.FINISHED
+        "Also log to tensorboard, wandb or both.",
+        flag="--log NAME...",
+        use=Use.FINISHED | Use.RESUME | Use.STAGES,
     )
     tensorboard: bool = setting(
         "TensorBoard events under the plain keys of `metrics.jsonl`.", False, use=Use.FINISHED
@@ -481,7 +533,7 @@ class SshSettings(Section):
 
 class VastSettings(Section):
     gpu: Annotated[list[str], BeforeValidator(_commas)] = setting(
-        "The kinds to rent, such as rtx4090,h100.", [], auto="RTX 3090 to B200"
+        "The kinds to rent, such as rtx4090,h100.", [], auto="RTX 3090 to B200, but no T4"
     )
     gpus: Count = setting("GPUs in the machine.", 1)
     verified: bool = setting("Only hosts that Vast.ai has verified.", True)
@@ -514,15 +566,16 @@ class Settings(Section):
     price: Dollars | None = setting(
         "What the machine costs, in dollars per hour.", flag="--price 0.45", use=Use.PLAN | Use.FINISHED
     )
-    budget: Budget = Budget()
-    data: DataSettings = DataSettings()
-    chat: ChatSettings = ChatSettings()
-    model: ModelSettings = ModelSettings()
-    training: TrainingSettings = TrainingSettings()
-    analysis: AnalysisSettings = AnalysisSettings()
-    slurm: SlurmSettings = SlurmSettings()
-    ssh: SshSettings = SshSettings()
-    vast: VastSettings = VastSettings()
+    # Made now, a section would build its validator, which `--help` has no need of.
+    budget: Budget = Field(default_factory=Budget)
+    data: DataSettings = Field(default_factory=DataSettings)
+    chat: ChatSettings = Field(default_factory=ChatSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    training: TrainingSettings = Field(default_factory=TrainingSettings)
+    analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
+    slurm: SlurmSettings = Field(default_factory=SlurmSettings)
+    ssh: SshSettings = Field(default_factory=SshSettings)
+    vast: VastSettings = Field(default_factory=VastSettings)
 
     def resolve_recipe(self) -> Recipe:
         """Return the named recipe, with those of its parts that these settings change."""
@@ -624,10 +677,44 @@ class Settings(Section):
         return budget if budget.cost is None else budget.replace(time=self.time_limit)
 
 
-SECTIONS = [name for name, field in Settings.model_fields.items() if isinstance(field.default, Section)]
+SECTIONS: dict[str, Any] = {
+    name: field.annotation for name, field in Settings.model_fields.items() if field.default_factory
+}
 # Every setting's declaration, by its dotted key.
 SETTINGS = declared(Settings) | {
-    key: option
-    for name in SECTIONS
-    for key, option in declared(type(Settings.model_fields[name].default), f"{name}.").items()
+    key: option for name, section in SECTIONS.items() for key, option in declared(section, f"{name}.").items()
 }
+
+
+def names_for(use: Use, section: str = "") -> set[str]:
+    """Return the keys that have this use: all of them, or the names of those in one section."""
+    prefix = section and f"{section}."
+    return {
+        key.removeprefix(prefix)
+        for key, each in SETTINGS.items()
+        if each.use & use and key.startswith(prefix)
+    }
+
+
+def as_flags(values: Mapping[str, Any]) -> list[str]:
+    """Return the words of a command that gives these values, which are by dotted key."""
+    words: list[str] = []
+    for key, value in values.items():
+        declared = SETTINGS[key]
+        items = [
+            f"{each:.15g}" if isinstance(each, float) else str(each)
+            for each in (value if isinstance(value, list | tuple) else [value])
+        ]
+        if declared.is_argument:
+            words += [f"./{item}" if item.startswith("-") else item for item in items]
+        elif declared.flags and value is True:
+            words.append(declared.flags[0])
+        elif declared.metavar:
+            words += [
+                word
+                for item in (items if declared.repeats else [",".join(items)])
+                for word in (declared.flags[0], item)
+            ]
+        else:
+            words += ["--set", f"{key}={str(value).lower() if isinstance(value, bool) else ','.join(items)}"]
+    return words

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from overnight.comparison.folder import SweepFolder
 from overnight.comparison.groups import Comparison
-from overnight.config import Settings
+from overnight.config import DataSettings, Settings, Use, names_for
 from overnight.data.cache import TokenCache, is_cache
 from overnight.data.cache.history import unread_files
 from overnight.errors import OvernightError
@@ -61,7 +61,8 @@ def _refuse_other_text(path: Path, run: Run, settings: Settings) -> None:
     mixture = Mixture(settings, Reporter())
     caches = [dataset.prepared for _, dataset in mixture.own]
     ours = mixture.stored(list(filter(None, caches))) if all(caches) else mixture.settings.data
-    for name in ("sources", "weights", "text_field", "lines", "keep_markup", "sender", "documents", "dedup"):
+    compared = names_for(Use.READING, "data") - {"valid"}
+    for name in filter(compared.__contains__, DataSettings.model_fields):
         if (value := getattr(theirs.data, name)) != getattr(ours, name):
             shown = " ".join(map(str, value)) if isinstance(value, list) else value
             raise OvernightError(f"{path} is a sweep of another text: its data.{name} is {shown}.", remedy)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from overnight import migrations
-from overnight.config import Settings, flatten, load_settings
+from overnight.config import Settings, Use, flatten, load_settings, names_for
 from overnight.errors import JobFailed, OvernightError
 from overnight.planning.budgets import require_budget, total_steps
 from overnight.reporter import Reporter
@@ -18,28 +18,7 @@ from overnight.setup.request import open_chat
 from overnight.setup.stages import requests_of
 from overnight.units import format_count, format_duration
 
-_CHANGEABLE = (
-    "budget.",
-    "chat.sources",
-    "data.sources",
-    "data.valid",
-    "data.workers",
-    "slurm.",
-    "ssh.",
-    "training.activation_checkpointing",
-    "training.checkpoint_every",
-    "training.compile",
-    "training.device",
-    "training.dropout",
-    "training.eval_every",
-    "training.keep_checkpoints",
-    "training.log",
-    "training.micro_batch",
-    "training.parallel",
-    "training.precision",
-    "vast.",
-    "training.weight_decay",
-)
+_CHANGEABLE = ("budget.", "slurm.", "ssh.", "vast.", *names_for(Use.RESUME))
 _CHOSEN_ONCE = ("training.dropout", "training.weight_decay")
 _SHORTEST_EXTENSION_SECONDS = 5
 

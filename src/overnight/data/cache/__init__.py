@@ -236,25 +236,14 @@ def check_settings(cache: TokenCache, settings: DataSettings) -> None:
     made = cache.settings
     sources = [name for name in settings.sources if not is_cache(name)]
     tokenizer = settings.tokenizer and pinned_tokenizer(settings.tokenizer)
-    given = {
+    given = settings.model_dump(include=settings.identity().keys() - {"weights"}, exclude_defaults=True) | {
         "sources": _same_names([pinned_name(name) for name in sources], made.sources),
         "valid": _same_names([pinned_name(name) for name in settings.valid], made.valid),
         "tokenizer": None if tokenizer == str(cache.path / TOKENIZER) else tokenizer,
         "vocab_size": None if settings.vocab_size == cache.vocab_size else settings.vocab_size,
         "encoding": None if settings.encoding == "utf-8" else encoding_name(settings.encoding),
-        "text_field": settings.text_field,
-        "lines": settings.lines or None,
-        "keep_markup": settings.keep_markup or None,
         "extract": None if made.extract is None else settings.extract,
         "conversations": settings.conversations if made.conversations else settings.conversations or None,
-        "assistant": settings.assistant,
-        "sender": settings.sender,
-        "documents": settings.documents,
-        "dedup": settings.dedup or None,
-        "max_bytes": settings.max_bytes,
-        "valid_size": settings.valid_size,
-        "parse_special": settings.parse_special or None,
-        "shard_tokens": settings.shard_tokens,
     }
     differences = [
         f"data.{key} is {_shown(getattr(made, key))}, not {_shown(value)}"
