@@ -1,4 +1,5 @@
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,12 @@ def test_the_examples_run(corpus, tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert "here finished 30" in printed and "already finished" in printed and "'soon'" in printed
     assert all(Path(name).is_file() for name in ("both.html", "my-model/config.json", "my-model.gguf"))
+
+
+def test_the_generated_tables_are_current():
+    pages = runpy.run_path(str(Path(__file__).parents[1] / "docs" / "generate.py"))["pages"]()
+    stale = [path.name for path, text in pages.items() if text != path.read_text("utf-8")]
+    assert not stale, "Run: python docs/generate.py"
 
 
 def test_the_page_names_the_whole_interface():
