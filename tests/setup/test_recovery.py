@@ -15,7 +15,6 @@ import overnight
 from overnight.data.cache import TokenCache
 from overnight.data.cache.history import may_read_differently
 from overnight.run import Run
-from overnight.setup.dataset import Dataset
 
 STORED = Path(__file__).parents[1] / "formats" / "1-without-cache"
 
@@ -190,7 +189,8 @@ def test_an_extension_reads_on_where_a_time_budget_cut_the_text(tmp_path, monkey
     monkeypatch.setattr("overnight.data.documents.PIECE_BYTES", 2000)
     monkeypatch.setattr("overnight.data.documents.LONGEST_PIECE", 2100)
     with monkeypatch.context() as patch:
-        patch.setattr(Dataset, "affordable_bytes", lambda *_: 8192)
+        patch.setattr("overnight.data.cache.deadline.FEWEST_BYTES", 8192)
+        patch.setattr("overnight.setup.mixture.MOST_TIME_PREPARING", 1e-9)
         patch.setattr("overnight.pipeline.TrainingLoop.train", lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             overnight.train(sources, weights=weights, time="1m", out=run, settings=tiny_settings())

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from overnight import files
 from overnight.config import DataSettings, Settings
-from overnight.data.cache import TokenCache, check_settings, is_cache, timing
+from overnight.data.cache import TokenCache, check_settings, is_cache
 from overnight.data.cache.build import DRAFT, BuildRequest, build
 from overnight.data.cache.dedup import KnownText
-from overnight.data.cache.prepare import build_request, identity_of, is_prepared, prepare_cache
+from overnight.data.cache.prepare import build_request, identity_of, prepare_cache
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
@@ -120,18 +120,6 @@ class Dataset:
 
     def _settings(self, vocab_size: int | None) -> DataSettings:
         return self.absolute.replace(vocab_size=vocab_size if self.tokenizer == "bpe" else None)
-
-    def affordable_bytes(
-        self, vocab_size: int, tokens: int | None, unseen: int, seconds: float, learned: Tokenizer | None
-    ) -> int | None:
-        """Return a `data.max_bytes` that can be prepared in `seconds`, or None if all of the text can."""
-        if not timing.may_take_longer(self.corpus, seconds):
-            return None
-        request = self.request(vocab_size, tokens, unseen, learned)
-        if is_prepared(request):
-            return None
-        given = None if learned else request.tokenizer
-        return timing.affordable_bytes(self.corpus, given, request.capacity or 0, seconds)
 
 
 def suffices(cache: TokenCache, part: Part, needed: int | None) -> bool:

@@ -8,10 +8,11 @@ from typing import Self
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TOKENIZER, TokenCache, check_settings
 from overnight.data.cache.build import FEWEST_CONVERSATIONS_TO_SPLIT, BuildRequest
+from overnight.data.cache.deadline import OutOfTime, time_limit
 from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.document_types import TEXT, document_type
 from overnight.data.cache.history import predates_readers
-from overnight.data.cache.mixture import shared_tokenizer, tokenizer_path
+from overnight.data.cache.mixture import shared_tokenizer
 from overnight.data.formats.conversations import APART
 from overnight.data.loader.mixing import epoch_size
 from overnight.data.sources.corpus import pinned_tokenizer, refuse_unused_keep_markup, refuse_unused_options
@@ -147,28 +148,19 @@ class Mixture:
                 whole = not tokens or (settings.budget.epochs and part.own_share)
                 dataset.corpus.refuse_unread_sources(None if whole else part.share_of(tokens or 0))
 
-    def fit_to_time(self, choice: Choice, seconds_left: float) -> None:
+    def caches_in_time(self, choice: Choice, seconds_left: float) -> list[TokenCache]:
         """Take only a part of the local text, aloud, if preparing all of it would use up a time budget."""
-        if self.settings.data.max_bytes or choice.config.budget.time is None or seconds_left <= 0:
-            return
-        vocab_size = choice.config.model.vocab_size
-        sizes = self._sizes(self.needed(choice), choice.config.analysis.tokens)
-        local = {
-            dataset: size
-            for (_, dataset), size in zip(self.own, sizes, strict=False)
-            if not dataset.prepared and dataset.corpus.local_bytes
-        }
-        seconds, tokenizer = MOST_TIME_PREPARING * seconds_left / max(1, len(local)), None
-        if requests := self._to_learn_from(vocab_size, sizes):
-            if (path := tokenizer_path(requests, self._own_shares)).exists():
-                tokenizer = Tokenizer.load(path)
-            else:
-                seconds /= 2  # Learning it reads the text once more.
-        limits = [
-            each.affordable_bytes(vocab_size, *size, seconds, tokenizer) for each, size in local.items()
-        ]
-        if limit := min(filter(None, limits), default=None):
-            total = sum(dataset.corpus.local_bytes for dataset in local)
+        local = [size for _, each in self.own if not each.prepared and (size := each.corpus.local_bytes)]
+        is_timed = choice.config.budget.time is not None and not self.settings.data.max_bytes
+        seconds = (
+            MOST_TIME_PREPARING * seconds_left / len(local)
+            if is_timed and local and seconds_left > 0
+            else None
+        )
+        try:
+            return self.caches_for(choice, choice.config.model.vocab_size, seconds)
+        except OutOfTime as late:
+            total, limit = sum(local), late.max_bytes
             self._reporter.warn(
                 f"Preparing all of this text, about {format_bytes(total)}, would take too much of the budget,"
                 f" so the run takes {format_bytes(limit)} of {'each source' if self.weighted else 'it'}. To use"
@@ -176,10 +168,11 @@ class Mixture:
                 " train on that."
             )
             self._open(self.settings.replace(data=self.settings.data.replace(max_bytes=limit)))
+            return self.caches_for(choice, choice.config.model.vocab_size)
 
-    def caches_for(self, choice: Choice, vocab_size: int) -> list[TokenCache]:
+    def caches_for(self, choice: Choice, vocab_size: int, seconds: float | None = None) -> list[TokenCache]:
         self.refuse_unread_sources(choice.config, choice.tokens)
-        return self.caches(vocab_size, self.needed(choice), choice.config.analysis.tokens)
+        return self.caches(vocab_size, self.needed(choice), choice.config.analysis.tokens, seconds=seconds)
 
     @property
     def is_quick_to_prepare(self) -> bool:
@@ -211,13 +204,21 @@ class Mixture:
         unseen: int | None,
         outs: Sequence[Path | None] = (),
         verify: bool = False,
+        seconds: float | None = None,
     ) -> list[TokenCache]:
-        """Return each part's cache, with its `tokens` to train on and its share of `unseen` more."""
+        """Return each part's cache, with its `tokens` to train on and its share of `unseen` more.
+
+        If one of the run's own sources would take longer than `seconds`, this raises `OutOfTime`.
+        """
         sizes = self._sizes(tokens, unseen)
         requests, caches = self._to_learn_from(vocab_size, sizes), []
-        tokenizer = shared_tokenizer(requests, self._own_shares, self._reporter) if requests else None
+        if seconds and requests:
+            seconds /= 2  # Learning the tokenizer reads the text once more.
+        with time_limit(seconds):
+            tokenizer = shared_tokenizer(requests, self._own_shares, self._reporter) if requests else None
         for dataset, size, out in zip(self.datasets, sizes, outs or [None] * len(sizes), strict=True):
-            caches.append(dataset.cache(vocab_size, *size, out, verify, tokenizer))
+            with time_limit(seconds if len(caches) < len(self.own) else None):  # Replayed text is never cut.
+                caches.append(dataset.cache(vocab_size, *size, out, verify, tokenizer))
             if len(self.datasets) > 1:
                 tokenizer = tokenizer or caches[0].tokenizer
                 _require_tokenizer(caches[-1], tokenizer)

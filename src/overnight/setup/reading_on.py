@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from overnight.data.cache import TokenCache, read_validation, timing
+from overnight.data.cache import TokenCache, read_validation
+from overnight.data.cache.deadline import OutOfTime, time_limit
 from overnight.data.sources.corpus import Corpus
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
@@ -34,27 +35,32 @@ def read_on(
     if not (short and run.require_plan().cut_for_time):  # A `data.max_bytes` that was asked for stays.
         return {}
     limit = min(cache.settings.max_bytes or 0 for _, cache in cut.values())
+
+    def rebuilt(size: int | None) -> dict[int, LargerCache]:
+        return {
+            number: _larger(run, _cut_at(part, size), cache, corpora[number], tokens, reporter)
+            for number, (part, cache) in cut.items()
+        }
+
     try:
         corpora = {
             number: reopened(run, _cut_at(part, None), reporter).corpus for number, (part, _) in cut.items()
         }
         if all(corpora[number].local_bytes <= limit for number in short):
             return {}
-        sizes = [
-            _affordable(run, corpora[number], part, cache, tokens, seconds_left / len(cut))
-            for number, (part, cache) in cut.items()
-        ]
-        larger = min((max(size, 2 * limit) for size in sizes if size), default=None)
-        if larger and all(corpus.local_bytes <= larger for corpus in corpora.values()):
-            larger = None
+        seconds = MOST_TIME_PREPARING * max(seconds_left, 0) / len(cut)
+        try:
+            with time_limit(None if run.settings.budget.time is None else seconds):
+                larger, more = None, rebuilt(None)
+        except OutOfTime as late:
+            larger = max(late.max_bytes, 2 * limit)
+            if all(corpus.local_bytes <= larger for corpus in corpora.values()):
+                larger = None
+            more = rebuilt(larger)
         reporter.info(
             f"The first budget had time for {format_bytes(limit)} of the text. The extension reads on, and takes"
             f" {format_bytes(larger) if larger else 'all of it'}."
         )
-        more = {
-            number: _larger(run, _cut_at(part, larger), cache, corpora[number], tokens, reporter)
-            for number, (part, cache) in cut.items()
-        }
     except OvernightError as error:  # A run that has its caches needs no sources.
         reporter.warn(
             f"The extension repeats the {format_bytes(limit)} of text that the run has, since it cannot read on."
@@ -67,16 +73,6 @@ def read_on(
 
 def _cut_at(part: Part, limit: int | None) -> Part:
     return dataclasses.replace(part, data=part.data.replace(max_bytes=limit))
-
-
-def _affordable(
-    run: Run, corpus: Corpus, part: Part, cache: TokenCache, tokens: int, seconds_left: float
-) -> int | None:
-    """Return the bytes of a part's text that there is time to prepare, or None for all."""
-    seconds = MOST_TIME_PREPARING * seconds_left
-    if run.settings.budget.time is None or not timing.may_take_longer(corpus, seconds):
-        return None
-    return timing.affordable_bytes(corpus, cache.tokenizer, part.share_of(tokens), max(seconds, 0))
 
 
 def _larger(

@@ -71,8 +71,7 @@ def _resolve_new(
     choose_layout(guess.config, base, hardware)
     if base:  # Only now is it known to be worth the download.
         fetch_weights(run, reporter)
-    mixture.fit_to_time(guess, _seconds_left(request, stopwatch))
-    caches, needed = mixture.caches_for(guess, guess.config.model.vocab_size), mixture.needed(guess)
+    caches, needed = mixture.caches_in_time(guess, _seconds_left(request, stopwatch)), mixture.needed(guess)
     facts = opened.measured(caches)
     choice = plan_run(facts, machine, _seconds_left(request, stopwatch), must_start)
     config = choice.config

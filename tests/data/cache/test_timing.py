@@ -7,9 +7,8 @@ import pytest
 from data_support import prepare, training_documents
 from support import Recorder, write_jsonl
 
-from overnight.config import DataSettings, load_settings
-from overnight.data.cache import timing
-from overnight.data.sources.corpus import resolve_corpus
+from overnight.config import load_settings
+from overnight.data.cache import deadline
 from overnight.planning import resolve
 from overnight.planning.speed import Machine
 from overnight.setup.mixture import Mixture
@@ -23,6 +22,10 @@ def two_files(tmp_path_factory):
     return folder
 
 
+def use_clock(monkeypatch, times):
+    monkeypatch.setattr(deadline, "time", SimpleNamespace(perf_counter=times.__next__))
+
+
 def test_max_bytes_draws_on_every_part_of_the_sources(two_files):
     cache = prepare(two_files, max_bytes="100kB", valid_size=0, tokenizer="char")
     firsts = [text[0] for text in training_documents(cache)]
@@ -30,16 +33,15 @@ def test_max_bytes_draws_on_every_part_of_the_sources(two_files):
 
 
 def test_text_that_the_budget_cannot_prepare_is_cut_aloud(two_files, monkeypatch):
-    """On this clock the trial takes a second, so all of the text takes about ten."""
-    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    """On this clock a megabyte takes half a second to read, so all of the text seems to take about ten."""
+    use_clock(monkeypatch, itertools.count(step=0.5))
 
     def cache_within(seconds):
         asked = {"budget.time": seconds, "data.sources": two_files, "data.tokenizer": "char"}
         request = load_settings(overrides=asked)
         mixture = Mixture(request, told)
         choice = resolve(request, mixture.text(), Machine(), seconds, None)
-        mixture.fit_to_time(choice, seconds)
-        return mixture.caches_for(choice, 0)[0]
+        return mixture.caches_in_time(choice, seconds)[0]
 
     told = Recorder()
     part = cache_within(20)
@@ -50,9 +52,15 @@ def test_text_that_the_budget_cannot_prepare_is_cut_aloud(two_files, monkeypatch
 
 
 def test_a_slow_start_does_not_cut_the_text(two_files, monkeypatch):
-    """Going by its first 2 MB, which take 0.09 seconds, the text would not fit. The next come at once."""
-    clock = itertools.chain([0], itertools.repeat(0.09))
-    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=clock.__next__))
-    monkeypatch.setattr(timing, "_SECONDS_PER_ENCODED_BYTE", 5e-8)
-    corpus = resolve_corpus(DataSettings(sources=[str(two_files)]), Recorder())
-    assert timing.affordable_bytes(corpus, None, 10**9, 0.95) is None
+    """Going by its first megabyte, which takes 0.09 seconds, the text would not fit. The next come at once."""
+    use_clock(monkeypatch, itertools.chain([0], itertools.repeat(0.09)))
+    with deadline.time_limit(0.95):
+        assert prepare(two_files, tokenizer="char").documents == 8000
+
+
+def test_a_slow_encoder_cuts_the_text_and_leaves_nothing_behind(two_files, monkeypatch, tmp_path):
+    """Reading takes no time on this clock, and encoding a second for each megabyte."""
+    use_clock(monkeypatch, itertools.chain([0] * 9, itertools.count()))
+    with deadline.time_limit(5), pytest.raises(deadline.OutOfTime) as caught:
+        prepare(two_files, tokenizer="char", out=tmp_path / "caches" / "a")
+    assert caught.value.max_bytes == 2**22 and not list((tmp_path / "caches").iterdir())

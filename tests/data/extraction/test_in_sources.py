@@ -17,7 +17,6 @@ import overnight
 from overnight import files
 from overnight.config import DataSettings, Settings
 from overnight.data import documents
-from overnight.data.cache.timing import affordable_bytes
 from overnight.data.extraction import pool, store
 from overnight.data.sources import estimate
 from overnight.data.sources.corpus import resolve_corpus
@@ -99,14 +98,6 @@ def test_a_mailbox_is_shared_out_in_parts_and_sized_from_a_few(tmp_path, monkeyp
     corpus = resolve_corpus(DataSettings(sources=[mailbox], workers=1), Recorder())
     assert corpus.text_bytes == pytest.approx(sum(map(len, texts)), rel=0.6)
     assert read(mailbox, workers=1) == texts
-
-
-def test_a_time_budget_counts_the_extraction_that_is_still_to_do(folder, monkeypatch):
-    corpus = resolve_corpus(DataSettings(sources=[folder / "a.md"]), Recorder())
-    corpus = type(corpus)(corpus.sources, [], corpus.absolute.replace(extract=True), 10**8)
-    assert affordable_bytes(corpus, None, 10**9, 60) is None
-    monkeypatch.setattr("overnight.data.cache.timing.extraction_seconds", lambda *_: 600)
-    assert 10**8 / 40 < affordable_bytes(corpus, None, 10**9, 60) < 10**8 / 10
 
 
 def test_without_the_extra_markup_is_refused(folder, monkeypatch):

@@ -121,12 +121,6 @@ def _handed_over(cache: TokenCache, corpus: Corpus, reporter: Reporter) -> Token
     return cache
 
 
-def is_prepared(request: BuildRequest) -> bool:
-    """Tell whether `prepare_cache` would find an automatic cache, and so take no time."""
-    stem = _automatic_stem(request)
-    return stem.parent.is_dir() and _large_enough(stem, request) is not None
-
-
 def _automatic_stem(request: BuildRequest) -> Path:
     return files.home() / "caches" / f"{request.corpus.name}-{identity_of(request)[:16]}"
 
@@ -272,14 +266,14 @@ def _work_folder(stem: Path, identity: str) -> Iterator[Path]:
     work = stem.with_name(f".{stem.name}.partial")
     mark = work / identity
     # Without its draft, the folder is the remains of a finished cache, of which any part may be gone.
-    if not (mark.exists() and (work / DRAFT).exists()):
+    if is_new := not (mark.exists() and (work / DRAFT).exists()):
         files.remove(work)
         files.private_folder(work)
         mark.touch()
     try:
         yield work
     except BaseException as error:
-        if isinstance(error, OutOfTime) or not (work / SURVEY).exists():
+        if (is_new and isinstance(error, OutOfTime)) or not (work / SURVEY).exists():
             shutil.rmtree(work)
         raise
     shutil.rmtree(work)

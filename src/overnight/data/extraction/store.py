@@ -46,7 +46,6 @@ class Mail(NamedTuple):
 class Entry(NamedTuple):
     fault: Unreadable | None
     findings: Findings
-    seconds: float = 0.0  # That one process took.
     text_bytes: int = 0  # With JSON's escapes.
     senders: tuple[tuple[str, str, int], ...] = ()  # Each address and name in the file, with its characters.
 
@@ -77,9 +76,7 @@ def write_entry(job: Job, entry: Entry, texts: list[str]) -> None:
     """Write an entry. It is not synced: one that a crash has cut short is known by its size, and made again."""
     body = json.dumps(texts, ensure_ascii=False).encode()
     fault = entry.fault and [entry.fault.reason, entry.fault.detail]
-    head = json.dumps(
-        [job.stamp, len(body), entry.seconds, fault, list(entry.findings.items()), entry.senders]
-    )
+    head = json.dumps([job.stamp, len(body), fault, list(entry.findings.items()), entry.senders])
     draft = Path(f"{job.entry}.{os.getpid()}.partial")
     try:
         draft.write_bytes(head.encode() + b"\n" + body)
@@ -93,14 +90,14 @@ def read_entry(job: Job) -> Entry | None:
     """Return the job's entry, unless it is missing, out of date or cut short."""
     try:
         with open(job.entry, "rb") as file:  # noqa: PTH123
-            stamp, size, seconds, fault, findings, senders = json.loads(file.readline())
+            stamp, size, fault, findings, senders = json.loads(file.readline())
             if stamp != job.stamp or os.fstat(file.fileno()).st_size != file.tell() + size:
                 return None
     except (OSError, ValueError, TypeError):
         return None
     findings = {Note(*note): (count, example) for note, (count, example) in findings}
     return Entry(
-        fault and Unreadable(Reason(*fault[0]), fault[1]), findings, seconds, size, tuple(map(tuple, senders))
+        fault and Unreadable(Reason(*fault[0]), fault[1]), findings, size, tuple(map(tuple, senders))
     )
 
 

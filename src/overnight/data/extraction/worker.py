@@ -14,7 +14,6 @@ import pkgutil
 import re
 import signal
 import sys
-import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +33,7 @@ _PRIVATE = re.compile("[\ue000-\uf8ff]")
 
 def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
     reader = pkgutil.resolve_name(f"{__package__}.{job.reader}")
-    started, file = time.perf_counter(), Opened(job.name, raw, job.encoding)
+    file = Opened(job.name, raw, job.encoding)
     try:
         if job.part:
             file.raw = _messages_from(raw, *job.part)
@@ -55,7 +54,7 @@ def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
         if not (texts or job.part or is_on_purpose):
             raise Unreadable(faults.EMPTY)
         shares = tuple((*sender, count) for sender, count in senders.items())
-        return Entry(None, file.findings, time.perf_counter() - started, senders=shares), texts
+        return Entry(None, file.findings, senders=shares), texts
     except Unreadable as error:
         fault = error
     except MemoryError:
@@ -66,7 +65,7 @@ def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
         raise
     except Exception as error:  # Each library has errors of its own for bytes that it cannot parse.
         fault = Unreadable(faults.DAMAGED, " ".join(str(error).split())[:80])
-    return Entry(fault, {}, time.perf_counter() - started), []
+    return Entry(fault, {}), []
 
 
 def _visible(text: str, file: Opened) -> str:

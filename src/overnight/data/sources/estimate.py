@@ -4,10 +4,9 @@ import math
 from pathlib import Path
 
 from overnight.config import DataSettings
-from overnight.data.extraction.store import Job, read_entry
+from overnight.data.extraction.store import Job
 from overnight.data.formats import read_file
 from overnight.data.formats.kinds import TABLES, is_compressed, kind_of
-from overnight.data.parallel import allowed_cores
 from overnight.data.sources.extracted import Extraction, is_extracted
 from overnight.data.sources.reading import Reading, opened
 from overnight.data.sources.source import Source, SourceFile
@@ -35,7 +34,7 @@ def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
                 break
         else:
             reading.refuse_mostly_skipped()
-        extracted = _sampled(reading.extraction, local)[0] if size > enough else 0
+        extracted = _extracted_bytes(reading.extraction, local) if size > enough else 0
     if not size and not elsewhere:
         raise OvernightError(
             f"There is no text in {', '.join(settings.sources)}.", "Give a file that is not empty."
@@ -43,7 +42,7 @@ def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
     total = elsewhere + size
     if size > enough:
         others = [file for file in local if not is_extracted(file, settings)]
-        total = elsewhere + max(size, int(extracted) + _extrapolated(others, settings))
+        total = elsewhere + max(size, extracted + _extrapolated(others, settings))
     if settings.max_bytes:
         streamed = sum(source.text_bytes or 0 for source in sources if source.streamed)
         total = min(total, streamed + settings.max_bytes)
@@ -52,15 +51,8 @@ def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
     return min(total, int(settings.documents * (size / documents if size else _USUAL_DOCUMENT_BYTES)))
 
 
-def extraction_seconds(sources: list[Source], settings: DataSettings) -> float:
-    """Estimate how long the documents in these local sources take to extract, less those that are done."""
-    with Reading(sources, settings, Reporter()) as reading:
-        files = [file for source in sources for file in source.files]
-        return _sampled(reading.extraction, files)[1] / min(reading.extraction.processes, allowed_cores())
-
-
-def _sampled(extraction: Extraction, files: list[SourceFile]) -> tuple[float, float]:
-    """Estimate the documents' bytes of text, and the seconds of one core still to be spent, from a few of each format.
+def _extracted_bytes(extraction: Extraction, files: list[SourceFile]) -> int:
+    """Estimate the documents' bytes of text from a few of each format.
 
     A file's size says little of its text, so the samples are spread over all sizes, and each stands for
     the files that are next to it in size.
@@ -72,12 +64,8 @@ def _sampled(extraction: Extraction, files: list[SourceFile]) -> tuple[float, fl
     for jobs in formats.values():
         step = math.ceil(len(jobs) / _SAMPLED_DOCUMENTS)
         groups += [jobs[start : start + step] for start in range(0, len(jobs), step)]
-    size = seconds = 0.0
-    samples = [group[len(group) // 2] for group in groups]
-    for group, entry in zip(groups, extraction.pool.entries(samples), strict=True):
-        size += entry.text_bytes * len(group)
-        seconds += entry.seconds * sum(read_entry(job) is None for job in group)
-    return size, seconds
+    entries = extraction.pool.entries([group[len(group) // 2] for group in groups])
+    return sum(entry.text_bytes * len(group) for group, entry in zip(groups, entries, strict=True))
 
 
 def _extrapolated(files: list[SourceFile], settings: DataSettings) -> int:

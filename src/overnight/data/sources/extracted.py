@@ -90,8 +90,7 @@ class Extraction:
 
     def __init__(self, settings: DataSettings, fetch: Callable[[SourceFile], Path]) -> None:
         self._settings, self._fetch = settings, fetch
-        self.processes = settings.workers or allowed_cores()
-        self.pool = Pool(self.processes)
+        self.pool = Pool(settings.workers or allowed_cores())
         self._jobs: dict[SourceFile, list[Job]] = {}
         self.unreadable: dict[SourceFile, Unreadable] = {}
         self._senders = Senders(settings.sender)
