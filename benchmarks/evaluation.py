@@ -63,7 +63,7 @@ def hellaswag_1000(options):
 
 
 def all_lambada(options):
-    from overnight.evaluation.quoted import GPT2_SMALL
+    from overnight.evaluation.results import GPT2_SMALL
 
     answers, _ = timed_answers(gpt2(), load(options.data, "lambada").tasks[0])
     results = list(answers.results(MODEL, "lambada"))

@@ -12,7 +12,7 @@ from support import public_data
 import overnight
 from overnight.evaluation.choices import Answers, score_task
 from overnight.evaluation.likelihood import Span, score_spans
-from overnight.evaluation.statistics import RatioEstimator, paired_p_value
+from overnight.evaluation.results import RatioEstimator, paired_p_value
 from overnight.evaluation.tasks import EvalTask, Example, load_benchmark
 from overnight.models.loading import load_model
 from overnight.reporter import Reporter, Task

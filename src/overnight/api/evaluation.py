@@ -23,12 +23,12 @@ from overnight.evaluation.results import (
     HELD_OUT,
     TEXT_PREFIX,
     Result,
+    paired_p_value,
     save_results,
     text_label,
     weights_fingerprint,
 )
 from overnight.evaluation.sources import EvalText, has_validation, open_texts, validation_text
-from overnight.evaluation.statistics import paired_p_value
 from overnight.evaluation.tasks import Benchmark, OpenTask, load_benchmark
 from overnight.evaluation.trained_on import TrainingText
 from overnight.files import escaped

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from overnight.evaluation.likelihood import Span, score_spans
-from overnight.evaluation.results import Result
-from overnight.evaluation.statistics import mean_and_error
+from overnight.evaluation.results import Result, mean_and_error
 from overnight.evaluation.tasks import EvalTask, Example, Rule
 from overnight.evaluation.text import MissingCharacters, penalty_nats
 from overnight.models.loading import LoadedModel

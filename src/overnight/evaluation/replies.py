@@ -8,8 +8,7 @@ import numpy as np
 from overnight.data.tokenizer.examples import without_thought
 from overnight.errors import OvernightError
 from overnight.evaluation.grading import grade_number, grade_words
-from overnight.evaluation.results import Result
-from overnight.evaluation.statistics import mean_and_error
+from overnight.evaluation.results import Result, mean_and_error
 from overnight.evaluation.tasks import OpenQuestion, OpenTask
 from overnight.models.answering import Reply
 from overnight.models.engine import Engine

@@ -1,11 +1,13 @@
-"""A run folder keeps its latest scores in `eval.json`. Nothing here needs torch."""
+"""Scores, their standard errors, and `eval.json`, where a run keeps its latest. Nothing here needs torch."""
 
 import hashlib
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import filelock
+import numpy as np
 
 from overnight import files
 from overnight.errors import OvernightError
@@ -15,6 +17,22 @@ TEXT_PREFIX = "text:"
 HELD_OUT = "held-out"  # Results call a run's own validation text by this name.
 _FILE = "eval.json"
 _FINGERPRINTED_BYTES = 1 << 20
+
+# Others have published these scores for GPT-2 small (124M) on the whole of each task.
+GPT2_SMALL: dict[tuple[str, str], float] = {
+    # From llm.c's dev/data/hellaswag.py, which gives its own figures and lm-eval's.
+    ("hellaswag", "acc"): 0.2859,
+    ("hellaswag", "acc_token_norm"): 0.2955,
+    ("hellaswag", "harness_acc"): 0.2892,
+    ("hellaswag", "harness_acc_norm"): 0.3114,
+    # From reports of lm-eval's results.
+    ("arc-easy", "acc"): 0.4381,
+    ("arc-challenge", "acc_norm"): 0.2270,
+    ("piqa", "acc"): 0.6289,
+    ("piqa", "acc_norm"): 0.6251,
+    ("lambada", "acc"): 0.3256,
+    ("lambada", "perplexity"): 40.06,
+}
 
 
 @dataclass(frozen=True)
@@ -88,3 +106,42 @@ def weights_fingerprint(run: Run) -> str | None:
         start = file.read(_FINGERPRINTED_BYTES)
         file.seek(max(0, run.model_path.stat().st_size - _FINGERPRINTED_BYTES))
         return hashlib.sha256(start + file.read()).hexdigest()[:16]
+
+
+def mean_and_error(samples: np.ndarray) -> tuple[float, float | None]:
+    error = float(samples.std(ddof=1)) / math.sqrt(len(samples)) if len(samples) > 1 else None
+    return float(samples.mean()), error
+
+
+def paired_p_value(only_first: int, only_second: int) -> float:
+    """Return McNemar's (1947) exact two-sided p, from the examples that only one of two models gets right."""
+    n = only_first + only_second
+    tail = (
+        math.exp(math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1) - n * math.log(2))
+        for k in range(min(only_first, only_second) + 1)
+    )
+    return min(1.0, 2 * math.fsum(tail))
+
+
+@dataclass
+class RatioEstimator:
+    """The standard error of sum(x) / sum(y) by the delta method, from running sums."""
+
+    n: int = 0
+    x: float = 0
+    y: float = 0
+    xx: float = 0
+    xy: float = 0
+    yy: float = 0
+
+    def add(self, x: float, y: float) -> None:
+        self.n, self.x, self.y = self.n + 1, self.x + x, self.y + y
+        self.xx, self.xy, self.yy = self.xx + x * x, self.xy + x * y, self.yy + y * y
+
+    @property
+    def error(self) -> float | None:
+        if self.n < 2 or not self.y:
+            return None
+        ratio = self.x / self.y
+        residuals = max(0.0, self.xx - 2 * ratio * self.xy + ratio**2 * self.yy)
+        return math.sqrt(residuals * self.n / (self.n - 1)) / self.y

@@ -16,8 +16,7 @@ from torch import Tensor
 from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import Tokenizer
 from overnight.evaluation.inference import TOKENS_PER_FORWARD, UNSCORED, row_nats, scoring
-from overnight.evaluation.results import Result
-from overnight.evaluation.statistics import RatioEstimator
+from overnight.evaluation.results import RatioEstimator, Result
 from overnight.models.interface import LanguageModel
 from overnight.models.loading import LoadedModel
 from overnight.reporter import Task

@@ -8,8 +8,7 @@ from typing import Any
 from overnight.analysis.results import Analysis, batch_size_hint
 from overnight.config import flatten
 from overnight.data.cache.document_types import document_type
-from overnight.evaluation.quoted import GPT2_SMALL
-from overnight.evaluation.results import HELD_OUT, TEXT_PREFIX, Result, text_label
+from overnight.evaluation.results import GPT2_SMALL, HELD_OUT, TEXT_PREFIX, Result, text_label
 from overnight.report.history import LoggedSample
 from overnight.report.repeating import repetition
 from overnight.report.snapshot import RunSnapshot
