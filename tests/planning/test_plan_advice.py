@@ -110,7 +110,9 @@ def test_a_short_text_is_told_what_is_enough():
     ("text_bytes", "tokens", "gpu", "expected"),
     [
         (1e6, 1e5, "4090", None),
-        (1e9, 1e9, "4090", None),
+        (1e9, 1e5, "4090", None),
+        (4.9e6, 2e7, "4090", ("HuggingFaceTB/SmolLM2-135M", None)),
+        (5.1e6, 2e7, "4090", ("HuggingFaceTB/SmolLM2-135M", None)),
         (1e6, 2e7, "4090", ("HuggingFaceTB/SmolLM2-135M", None)),
         (1e6, 1e12, None, ("HuggingFaceTB/SmolLM2-135M", None)),
         (1e6, 1e12, "4060", ("HuggingFaceTB/SmolLM2-1.7B", 16)),

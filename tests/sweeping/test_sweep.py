@@ -171,7 +171,6 @@ def test_tokenizers_are_compared_on_the_same_bytes_and_other_validation_text_is_
         ({LR: "0.01"}, {"on": "vast"}, "cannot run --on vast"),
         ({LR: "0.01"}, {"steps": None, "time": "1m", "procs": 2}, "side by side"),
         ({LR: "0.01"}, {"settings": SMALL | {"data.valid_size": 0}}, "validation text"),
-        ({LR: "0.01"}, {"settings": SMALL | {"chat.sources": "dolly"}}, "one stage"),
     ],
 )
 def test_mistakes_are_refused_before_anything_is_written(corpus, tmp_path, vary, options, message):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from overnight.api.best_route import Route, best_route
 from overnight.api.options import command
 from overnight.config import Budget, Settings, Use
 from overnight.config.requests import PlanRequest
@@ -16,10 +17,11 @@ from overnight.planning.fine_tuning import (
     FineTuningAdvice,
     FineTuningRow,
     advise_fine_tuning,
+    is_web_text,
     ways_to_fine_tune,
 )
 from overnight.planning.forecast import Forecast
-from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE, Gpu, Hardware, gpu_named
+from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE, USUAL_RENTALS, Gpu, Hardware, gpu_named
 from overnight.planning.machines import machine_at
 from overnight.planning.quality import Expectation, on_web_text
 from overnight.planning.rental import at_usual_price
@@ -33,8 +35,6 @@ from overnight.setup.parts import expected_sources, repetitions
 from overnight.setup.request import open_request
 from overnight.setup.what_if import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN
 from overnight.units import format_count
-
-_WEB_TEXTS = {USUAL_SOURCE, "c4"}
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,11 @@ class Enough:
     hours: float
     cost: float | None
 
+    @classmethod
+    def of(cls, estimate: CostEstimate) -> "Enough":
+        made = estimate.forecast
+        return cls(made.facts.settings.budget.epochs or 0, made.tokens, estimate.hours, estimate.cost)
+
 
 @dataclass(frozen=True)
 class StageRow:
@@ -73,6 +78,7 @@ class StageRow:
 class PlanResult:
     """The model and its tokens are those of the first stage. Time and money are for all of them."""
 
+    best: Route | None
     parameters: int
     tokens: int
     hours: float
@@ -115,7 +121,7 @@ class PlanResult:
 def plan(request: PlanRequest) -> PlanResult:
     asked = what_if.completed(request)
     use = Use.DEVICE if request.measure else Use.RENTAL if asked.budget.cost else Use.PLAN
-    request.warn_of_unused("`plan`", Use.PLAN | use, *request.idle)
+    request.warn_of_unused("`plan`", Use.PLAN | use, *["--dry-run"] * request.dry_run)
     outline = read_outline(asked.base) if asked.base else None
     opened = open_request(at_usual_price(asked), outline, request.reporter)
     here = _this_machine(asked, request.gpus) if request.measure else None
@@ -155,10 +161,11 @@ def _result(
         text_tokens, text_bytes = sum(sizes[:own]), sum(each.bytes for each in texts[:own])
     for warning in repetitions(sources):
         request.reporter.warn(" ".join(warning))
-    expected = _expectation(request, made)
+    expected, enough = _expectation(request, made), _enough(estimate)
     # A command is shown with the sources as they were typed.
     typed = config.replace(data=request.settings.data.replace(conversations=config.data.conversations))
     return PlanResult(
+        best=best_route(request, estimate, enough, _machines_to_choose(request, estimate, compared)),
         parameters=parameters,
         tokens=made.tokens,
         hours=estimate.hours,
@@ -187,7 +194,7 @@ def _result(
         expected_bits_per_byte=[round(end, 3) for end in ends] if (ends := expected.bits_per_byte) else None,
         comparable_to=expected.like,
         reserve=estimate.reserve,
-        enough=_enough(estimate),
+        enough=Enough.of(enough) if enough else None,
         fine_tune=advise_fine_tuning(typed, text.bytes, made.tokens, priced.machine.hardware),
         sources=sources,
     )
@@ -252,24 +259,37 @@ def _machine(
     return dataclasses.replace(priced, price=price or priced.price), basis
 
 
-def _enough(estimate: CostEstimate) -> Enough | None:
-    if (less := estimate.forecast.cut_to_text()) is None:
-        return None
+def _machines_to_choose(
+    request: PlanRequest, estimate: CostEstimate, compared: dict[Gpu, CostEstimate]
+) -> list[PricedMachine]:
+    """Dollars may rent any usual GPU. Other budgets, and a machine that is given, keep to the plan's."""
+    asked = request.settings
+    if not asked.budget.cost or asked.price or request.gpu or request.measure or request.tokens_per_second:
+        return [estimate.priced]
+    usual = {
+        gpu: {request.gpus or 1, each.priced.count}
+        for gpu, each in compared.items()
+        if gpu.name in USUAL_RENTALS
+    }
+    return [PricedMachine.of(gpu, count) for gpu, counts in usual.items() for count in sorted(counts)]
+
+
+def _enough(estimate: CostEstimate) -> CostEstimate | None:
+    less = estimate.forecast.cut_to_text()
     try:
-        short = estimate_cost(less, estimate.priced)
+        return estimate_cost(less, estimate.priced) if less else None
     except OvernightError:  # The text is too short for one batch.
         return None
-    return Enough(less.settings.budget.epochs or 0, short.forecast.tokens, short.hours, short.cost)
 
 
 def _expectation(request: PlanRequest, made: Forecast) -> Expectation:
     if request.sweep:
         return expectation_from_sweep(request.sweep.expanduser(), made)
-    names = set(made.facts.settings.data.sources)
-    if made.facts.base or what_if.text_tokens(request) or not names <= _WEB_TEXTS:
+    data = made.facts.settings.data
+    if made.facts.base or what_if.text_tokens(request) or not is_web_text(data):
         return Expectation(None, "no published run is like this one; --sweep takes a sweep of your own")
     text_tokens = made.facts.text.tokens(made.plan.config.model.vocab_size)
-    return on_web_text(made.plan, text_tokens, names == {USUAL_SOURCE})
+    return on_web_text(made.plan, text_tokens, data.sources == [USUAL_SOURCE])
 
 
 def _this_machine(asked: Settings, count: int | None) -> PricedMachine:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from overnight import files
 from overnight.api import elsewhere, training
 from overnight.api.options import command, with_caches
 from overnight.api.reporting import write_report
-from overnight.comparison.folder import OutOfRoom, SweepFolder, SweepRecord, lack_of_room
+from overnight.comparison.folder import OutOfRoom, SweepFolder, SweepRecord
 from overnight.comparison.groups import Comparison
 from overnight.comparison.summary import SweepResult, summarize, table_rows
 from overnight.config import Settings, flatten, load_settings
@@ -27,7 +27,7 @@ from overnight.spreadsheet import write_csv
 from overnight.sweeping.cost import describe_cost
 from overnight.sweeping.grid import Grid, extended, like_its_sweep, make_grid, parse_varied
 from overnight.sweeping.requests import asked_again, forget_requests, keep_requests
-from overnight.sweeping.text import plan_trials
+from overnight.sweeping.text import plan_trials, refuse
 from overnight.training.loggers import check_loggers
 from overnight.training.ranks import under_torchrun
 
@@ -115,12 +115,18 @@ class _SaidOnce(Reporter):
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, self._said = reporter, set[str]()
-        self.info, self.task = reporter.info, reporter.task  # type: ignore[method-assign]
+        self.task = reporter.task  # type: ignore[method-assign]
+
+    def info(self, message: str) -> None:
+        self._say(self._reporter.info, message)
 
     def warn(self, message: str) -> None:
+        self._say(self._reporter.warn, message)
+
+    def _say(self, tell: Callable[[str], None], message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            self._reporter.warn(message)
+            tell(message)
 
 
 def _check_place(place: Place, settings: Mapping[str, Any] | None, procs: int | None) -> None:
@@ -138,11 +144,6 @@ def _check_place(place: Place, settings: Mapping[str, Any] | None, procs: int | 
 
 def _check_request(place: Place, requests: Iterable[Settings], procs: int | None) -> None:
     for request in requests:
-        if request.chat.sources:
-            raise OvernightError(
-                "A sweep's runs have one stage, so chat.sources cannot be given.",
-                "Sweep the pretraining, and then the tuning --from the best run.",
-            )
         if (procs or 1) > 1 and (request.budget.time or request.budget.cost):
             raise OvernightError(
                 "Runs with a time budget cannot train side by side: each would get what the others leave.",
@@ -193,12 +194,8 @@ def _record(folder: SweepFolder, grid: Grid, retry_refused: bool, reporter: Repo
                             like_its_sweep(grid.requests[trial.name], folder), draft, reporter
                         )
                 except (OvernightError, OSError) as error:
-                    if cause := lack_of_room(error):
-                        raise folder.out_of_room(cause) from None
-                    if not isinstance(error, OvernightError):
-                        raise
+                    refuse(folder, error, trial)
                     refusals.append(error)
-                    folder.update(trial.refused(error))
     if not (members := folder.members()):
         raise (
             refusals[0] if refusals else OvernightError(f"{folder.path} has no runs.", "Repeat its command.")

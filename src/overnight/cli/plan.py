@@ -1,9 +1,9 @@
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 import overnight
 from overnight.cli import options as o
 from overnight.config.requests import PlanRequest
-from overnight.errors import shell_command
 from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
 
 if TYPE_CHECKING:
@@ -21,10 +21,25 @@ def plan(options: dict[str, Any], json: o.Json = False) -> None:
     if json:
         print_json(result)
     else:
+        _print_best(result)
         _print_figures(result, new_model="base" not in options)
         _print_advice(result)
-        _print_comparison(result)
         _print_fine_tuning(result)
+        _print_comparison(result)
+
+
+def _print_best(plan: "PlanResult") -> None:
+    from overnight.cli.terminal import printable
+
+    if (best := plan.best) is None:
+        return
+    cost = f" and {format_dollars(best.cost)}" if best.cost else ""
+    memory = f", in {format_bytes(best.memory_bytes)} of memory" if best.memory_bytes else ""
+    print(printable(best.command))
+    print(f"That takes {_hours(best.hours)}{cost} on {best.machine}{memory}  [estimated]")
+    print(textwrap.fill(best.reason, 110, break_on_hyphens=False), end="\n\n")
+    if not best.as_asked:
+        print("The run that you asked about would be:")
 
 
 def _print_figures(plan: "PlanResult", new_model: bool) -> None:
@@ -95,11 +110,7 @@ def _print_advice(plan: "PlanResult") -> None:
             f"That is {plan.hours / 24:.1f} days. For the best model by tomorrow, on more or faster GPUs,"
             " add --time 24h."
         )
-    count, _, gpu = plan.machine.partition(" x ")
-    if count != "1" and plan.basis.get("machine", "given") != "given":
-        flags = shell_command("--on", "vast", "--set", f"vast.gpus={count}", "--set", f"vast.gpu={gpu}")
-        notes.append(f"To rent that machine, give `train` the same budget and: {flags}")
-    if plan.fine_tune:
+    if plan.fine_tune and not (plan.best and plan.best.base):
         notes.append(f"{plan.fine_tune.reason}:\n  {plan.fine_tune.command}")
     if not plan.expected_bits_per_byte:
         notes.append(f"No quality is given: {plan.basis['quality']}.")

@@ -218,9 +218,13 @@ class PlanRequest(RunRequest):
 
     @classmethod
     def of(cls, reporter: Reporter | None = None, **keywords: Any) -> Self:
-        """No dollars buy a night on this machine."""
+        """No dollars buy a night on this machine. A plan for this machine measures it."""
         if re.fullmatch(r"\s*\$?0+(\.0*)?\s*", str(keywords.get("cost"))):
             keywords |= {"cost": None, "measure": True, "time": keywords.get("time") or "8h"}
+        if str(keywords.get("on")).strip().lower() == "here" and not (
+            keywords.get("gpu") or keywords.get("tokens_per_second")
+        ):
+            keywords["measure"] = True
         return super().of(reporter, **keywords)
 
     def __post_init__(self) -> None:
@@ -234,12 +238,6 @@ class PlanRequest(RunRequest):
         if not {"tokens", "epochs"} <= self.flags.keys():
             return None
         return _parsed(dataclasses.replace(FLAGGED["tokens"], parse=_checked_as(Count)), self.flags["tokens"])
-
-    @property
-    def idle(self) -> list[str]:
-        """The given options of `train` that change no plan."""
-        names = ("out", "on", "procs", "dry_run", "yes")
-        return [self.options()[name].flags[0] for name in names if getattr(self, name)]
 
     def _flags_by_key(self) -> dict[str, Any]:
         flags = super()._flags_by_key()

@@ -88,6 +88,10 @@ class Terms:
     def seconds(self, dollars: float) -> float:
         return 3600 * dollars / self.hourly
 
+    def cautious_items(self, expected_seconds: float) -> dict[str, float]:
+        """What a cap has to cover where the budget is in tokens, and the time only expected."""
+        return self.items(SPARE * expected_seconds + SET_UP_SECONDS, slow_start=True)
+
     def items(self, training_seconds: float, slow_start: bool = False) -> dict[str, float]:
         """All that a cap has to cover."""
         starting = (2 if slow_start else 1) * (BOOT_SECONDS + self.set_up_seconds)

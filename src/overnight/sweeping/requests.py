@@ -69,5 +69,6 @@ def _from_any_folder(request: Settings) -> dict[str, Any]:
             valid=list(map(_absolute, data.valid)),
             tokenizer=data.tokenizer if is_learned else _absolute(str(data.tokenizer)),
         ),
+        chat=request.chat.replace(sources=list(map(_absolute, request.chat.sources))),
         training=training.replace(replay=training.replay and list(map(_absolute, training.replay))),
     ).model_dump(mode="json", exclude_defaults=True)

@@ -1,26 +1,32 @@
-"""One cache and one validation text for all of a sweep's runs, and what training on them will cost."""
+"""Plan a sweep's runs as `train` would, but with one cache and one validation text for them all."""
 
 import dataclasses
 import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from overnight.comparison.folder import SweepFolder, Trial, lack_of_room
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TokenCache, text_version
+from overnight.data.cache.build import FEWEST_CONVERSATIONS_TO_SPLIT
 from overnight.data.cache.document_types import document_type
 from overnight.data.cache.leaks import without_leaks
+from overnight.data.sources.corpus import read_documents
 from overnight.errors import OvernightError
-from overnight.planning import resolve
 from overnight.planning.budgets import tokens_needed
 from overnight.planning.choices import Choice
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import Facts
 from overnight.planning.speed import Machine
-from overnight.reporter import Reporter
+from overnight.planning.stages import Stage, plan_stages, stepping_seconds
+from overnight.reporter import Reporter, SilentReporter
 from overnight.run import Run, TextRecord
 from overnight.setup.mixture import Mixture
 from overnight.setup.recovery import find_cache
+from overnight.setup.request import OpenRequest, reopen
 
 # A time budget's tokens are estimated for a typical machine, and the real one may be this much faster.
 _SPARE_FOR_SPEED = 3
@@ -33,7 +39,12 @@ class Planned:
 
     trial: Trial
     run: Run
-    choice: Choice
+    stages: list[Stage]
+
+    @property
+    def choice(self) -> Choice:
+        """The plan of the first stage, which reads the sweep's text."""
+        return self.stages[0].plan
 
     @property
     def needed(self) -> float:
@@ -44,9 +55,8 @@ class Planned:
 
     def seconds(self, machine: Machine, devices: int = 1) -> float:
         """The time that it adds to a sweep on that many devices. A time budget takes them all."""
-        config, batch = self.choice.config, self.choice.config.training.batch_tokens
-        steps = max(1, self.choice.tokens / batch)
-        return config.budget.time or steps * machine.step_seconds(self.choice.workload, batch) / devices
+        stepping = sum(stepping_seconds(stage.plan, machine) for stage in self.stages)
+        return self.stages[-1].settings.budget.time or stepping / devices
 
 
 @dataclass(frozen=True)
@@ -66,43 +76,97 @@ def plan_trials(folder: SweepFolder, machine: Machine, reporter: Reporter) -> li
         if trial.state == "pending" or Run.is_run(folder.run_of(trial).path):
             data = {key: value for key, value in trial.settings.items() if key.startswith(("data.", "base"))}
             groups.setdefault(json.dumps(data, sort_keys=True), []).append(trial)
-    texts = []
-    for trials in groups.values():
-        runs = [Run.open(folder.run_of(trial).path) for trial in trials]
-        if not (pending := [trial for trial in trials if trial.state == "pending"]):
-            continue
+    with TemporaryDirectory() as scratch:
+        planner = _TrialPlanner(folder, machine, reporter)
+        shared = [planner.share_text(trials, Path(scratch)) for trials in groups.values()]
+    texts = [text for text in shared if text]
+    if planned := [each for text in texts for each in text.planned]:
+        # Fine-tuning within a time budget scores as much as there is time for.
+        scored = [run.read_config().training.valid_bytes for run in folder.runs()[:1]]
+        least = min(scored or [each.stages[-1].plan.config.training.valid_bytes for each in planned])
+        _pin([each.run for each in planned], "training", valid_bytes=least)
+    return texts
+
+
+class _TrialPlanner:
+    def __init__(self, folder: SweepFolder, machine: Machine, reporter: Reporter) -> None:
+        self._folder, self._machine, self._reporter = folder, machine, reporter
+        self._opened: dict[str, OpenRequest] = {}
+
+    def share_text(self, trials: Sequence[Trial], scratch: Path) -> SharedText | None:
+        """Plan twice, as `train` does: to pin what is prepared, and again with the text counted."""
+        runs = [_first_stage(Run.open(self._folder.run_of(trial).path)) for trial in trials]
         # A run that has begun has every choice frozen, and a new one says best what was asked.
-        new = [run for run in map(folder.run_of, pending) if run.plan is None]
+        new = [
+            run for trial, run in zip(trials, runs, strict=True) if trial.state == "pending" and not run.plan
+        ]
         if earlier := _earlier_caches(runs):
             _pin(new, "data", **dict(earlier))
-        mixture = (
-            Mixture(Settings(data=earlier), reporter) if earlier else _own_text((new or runs)[0], reporter)
-        )
-        planned = _plan(folder, pending, mixture, machine)
-        if planned and mixture.text().vocab_size is None:
+        if not (planned := self._plan([trial for trial in trials if trial.state == "pending"])):
+            return None
+        facts, record = [each.stages[0].facts for each in planned], self._folder.read()
+        if any(each.text.vocab_size is None for each in facts):
             chosen = statistics.median_high(each.choice.config.model.vocab_size for each in planned)
-            size = next(filter(None, (run.settings.data.vocab_size for run in runs)), chosen)
-            _pin(new, "data", vocab_size=size)
-            planned = _plan(folder, [each.trial for each in planned], mixture, machine)
-        if planned and mixture.streamed and "data.train_tokens" not in (*record.shared, *record.varied):
+            _pin(
+                new,
+                "data",
+                vocab_size=next(filter(None, (run.settings.data.vocab_size for run in runs)), chosen),
+            )
+        if not (planned := self._plan([each.trial for each in planned], scratch)):
+            return None
+        if facts[0].streamed and "data.train_tokens" not in (*record.shared, *record.varied):
             # How much of a stream is read decides its validation text.
             most = max(*(each.needed for each in planned), *(r.settings.data.train_tokens or 0 for r in runs))
             if most < float("inf"):
                 _pin(new, "data", train_tokens=int(most))
-                mixture = _own_text((new or runs)[0], reporter)
-        if planned:
-            texts.append(SharedText(mixture, planned, [run for run in runs if run.plan]))
-    if planned := [each for text in texts for each in text.planned]:
-        # Fine-tuning within a time budget scores as much as there is time for.
-        scored = [run.read_config().training.valid_bytes for run in folder.runs()[:1]]
-        least = min(scored or [each.choice.config.training.valid_bytes for each in planned])
-        _pin([each.run for each in planned if each.run.plan is None], "training", valid_bytes=least)
-    return texts
+        # Each run prepares for itself what it replays, which has no part in the ranking.
+        mixture = Mixture(Settings(data=earlier or (new or runs)[0].settings.data), self._reporter)
+        return SharedText(mixture, planned, [run for run in runs if run.plan])
+
+    def _open(self, run: Run) -> OpenRequest:
+        """Runs that read the same text open it once. Only the first stage's own settings are sure to name it."""
+        first = _first_stage(run)
+        settings = first.settings
+        if chat := run.settings.chat if run.settings.chat.sources else None:
+            settings = settings.replace(budget=run.settings.budget, chat=chat)
+        key = repr(
+            (settings.data, settings.training.replay, settings.training.replay_share, chat and settings)
+        )
+        if key not in self._opened:
+            self._opened[key] = reopen(settings, first.base, self._reporter)
+        return dataclasses.replace(self._opened[key], settings=settings, base=first.base)
+
+    def _plan(self, trials: Sequence[Trial], scratch: Path | None = None) -> list[Planned]:
+        planned = []
+        for trial in trials:
+            opened = self._open(run := self._folder.run_of(trial))
+            try:
+                facts = opened.counted(scratch) if scratch else opened.facts
+                planned.append(Planned(trial, run, self._stages(facts)))
+            except (OvernightError, OSError) as error:
+                refuse(self._folder, error, trial)
+        return planned
+
+    def _stages(self, facts: Facts) -> list[Stage]:
+        """Only the real machine may find a time budget too short, so a faster one stands in where this does."""
+        seconds = facts.settings.budget.time or 0
+        try:
+            return plan_stages(facts, self._machine, seconds)
+        except OvernightError:
+            return plan_stages(facts, Machine(self._machine.kind, 1e15, pace=0.05), seconds)
 
 
-def _own_text(run: Run, reporter: Reporter) -> Mixture:
-    """Each run prepares for itself what it replays, which has no part in the ranking."""
-    return Mixture(Settings(data=run.settings.data), reporter)
+def refuse(folder: SweepFolder, error: OvernightError | OSError, *trials: Trial) -> None:
+    """Record why these trials cannot train. A full disk or a failing system is no fault of theirs."""
+    if cause := lack_of_room(error):
+        raise folder.out_of_room(cause) from None
+    if not isinstance(error, OvernightError):
+        raise error
+    folder.update(*(trial.refused(error) for trial in trials))
+
+
+def _first_stage(run: Run) -> Run:
+    return (run.stages or [run])[0]
 
 
 def _earlier_caches(runs: Sequence[Run]) -> DataSettings | None:
@@ -118,31 +182,8 @@ def _earlier_caches(runs: Sequence[Run]) -> DataSettings | None:
     return None
 
 
-def _plan(folder: SweepFolder, trials: Sequence[Trial], mixture: Mixture, machine: Machine) -> list[Planned]:
-    planned, text = [], mixture.text()
-    for trial in trials:
-        run = folder.run_of(trial)
-        settings = run.settings
-        try:
-            planned.append(Planned(trial, run, _choose(settings, run, text, machine)))
-        except OvernightError as error:
-            folder.update(trial.refused(error))
-    return planned
-
-
-def _choose(settings: Settings, run: Run, text: CorpusStats, machine: Machine) -> Choice:
-    """Only the real machine may find a time budget too short, so a faster one stands in where this does."""
-    seconds = settings.budget.time or 0
-    try:
-        return resolve(settings, text, machine, seconds, run.base)
-    except OvernightError:
-        if not seconds:
-            raise
-        return resolve(settings, text, Machine(machine.kind, 1e15, pace=0.05), seconds, run.base)
-
-
 def _pin(runs: Sequence[Run], section: str, **values: object) -> None:
-    for run in runs:
+    for run in (run for run in runs if run.plan is None):
         settings = run.settings
         if (pinned := getattr(settings, section).replace(**values)) != getattr(settings, section):
             run.write_settings(settings.replace(**{section: pinned}))
@@ -150,19 +191,25 @@ def _pin(runs: Sequence[Run], section: str, **values: object) -> None:
 
 def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText], reporter: Reporter) -> None:
     """Make each cache for its largest run, outside any time budget, and refuse scores that would not compare."""
-    validation = {run.validation_identity for run in folder.runs() if run.plan}
+    validation = {run.validation_identity for run in folder.runs()}
     for text in texts:
         largest = max(text.planned, key=lambda each: each.needed).choice
         if largest.config.budget.time:
             largest = dataclasses.replace(largest, tokens=largest.tokens * _SPARE_FOR_SPEED)
         try:
-            caches = _caches_with_validation(text, largest, reporter)
+            caches = _with_validation(text, reporter).caches_for(largest, largest.config.model.vocab_size)
         except OvernightError as error:
-            if cause := lack_of_room(error):
-                raise folder.out_of_room(cause) from None
-            if len(texts) == 1 and not folder.runs():
+            if len(texts) == 1 and not (folder.runs() or lack_of_room(error)):
                 raise
-            folder.update(*(each.trial.refused(error) for each in text.planned))
+            refuse(folder, error, *(each.trial for each in text.planned))
+            continue
+        if not all(all(map(_same_text, caches, run.texts)) for run in text.begun):
+            raise OvernightError(
+                f"The text is not the one that the earlier runs of {folder.path} had: it has changed, or a"
+                " larger budget reads more of it.",
+                "Choose another --out.",
+            )
+        if text.planned[0].run.stages:  # Only the last stage is ranked, and it has text of its own.
             continue
         if not any(cache.manifest.held_out.size for cache in caches):
             raise OvernightError(
@@ -175,12 +222,6 @@ def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText], reporter: Re
                 "A sweep ranks its runs by validation text, and the training text copies all of that.",
                 "Name other text with --valid, or add --dedup, in a new --out.",
             )
-        if not all(all(map(_same_text, caches, run.texts)) for run in text.begun):
-            raise OvernightError(
-                f"The text is not the one that the earlier runs of {folder.path} had: it has changed, or a"
-                " larger budget reads more of it.",
-                "Choose another --out.",
-            )
         validation.add(frozenset(cache.manifest.held_out.sha256 for cache in caches))
     if len(validation) > 1:
         raise OvernightError(
@@ -189,27 +230,31 @@ def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText], reporter: Re
         )
 
 
-def _caches_with_validation(text: SharedText, largest: Choice, reporter: Reporter) -> list[TokenCache]:
+def _with_validation(text: SharedText, reporter: Reporter) -> Mixture:
     """`train` learns every one of a few conversations, which would leave a sweep nothing to rank by."""
-    data, vocab_size = text.mixture.settings.data, largest.config.model.vocab_size
-    caches = text.mixture.caches_for(largest, vocab_size)
-    is_open = (
-        not document_type(data).divisible
-        and data.valid_size is None
-        and not any(each.prepared for each in text.mixture.datasets)
+    last = text.planned[0].stages[-1]
+    is_staged = len(text.planned[0].stages) > 1
+    if not _has_too_few_to_split(Mixture(last.settings, reporter) if is_staged else text.mixture):
+        return text.mixture
+    share = _SHARE_OF_FEW_CONVERSATIONS
+    reporter.info(f"A sweep ranks by validation text, so it sets data.valid_size={share}.")
+    _pin([each.run for each in text.planned], "data", valid=[], valid_size=share)
+    if is_staged:  # The first stage has settings of its own.
+        return text.mixture
+    return Mixture(Settings(data=text.mixture.settings.data.replace(valid_size=share)), reporter)
+
+
+def _has_too_few_to_split(mixture: Mixture) -> bool:
+    data, fewest = mixture.settings.data, FEWEST_CONVERSATIONS_TO_SPLIT
+    if document_type(data).divisible or data.valid or data.valid_size is not None:
+        return False
+    return not any(
+        dataset.prepared
+        or (dataset.streamed and not data.documents)
+        or dataset.corpus.valid
+        or len(set(islice(read_documents(dataset.corpus, SilentReporter()), 10 * fewest))) >= fewest
+        for _, dataset in mixture.own
     )
-    if not is_open or any(cache.manifest.held_out.size for cache in caches):
-        return caches
-    reporter.info(
-        f"A sweep ranks by validation text, so it sets data.valid_size={_SHARE_OF_FEW_CONVERSATIONS}."
-    )
-    _pin(
-        [each.run for each in text.planned if each.run.plan is None],
-        "data",
-        valid_size=_SHARE_OF_FEW_CONVERSATIONS,
-    )
-    split = Settings(data=data.replace(valid_size=_SHARE_OF_FEW_CONVERSATIONS))
-    return Mixture(split, reporter).caches_for(largest, vocab_size)
 
 
 def _same_text(cache: TokenCache, record: TextRecord) -> bool:

@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field, ValidationError
 from overnight.config import VastSettings
 from overnight.errors import OvernightError
 from overnight.launch.vast.client import Client
-from overnight.planning.constants import SET_UP_SECONDS
 from overnight.planning.forecast import Forecast
 from overnight.planning.hardware import USUAL_RENTALS, Gpu, gpu_named, recognise_gpu
 from overnight.planning.machines import machine_with
@@ -20,7 +19,6 @@ from overnight.planning.rental import (
     IMAGE_BYTES,
     PARKED_HOURS,
     SMALLEST_DISK_GIGABYTES,
-    SPARE,
     Listing,
     RentalPricer,
     Terms,
@@ -203,7 +201,7 @@ class OfferRanker:
             terms = pricer.terms(listing, made)
             share_left = max(0.0, 1 - self.done_tokens / max(1, made.tokens))
             seconds = made.seconds - pricer.done_seconds if budget.time else made.seconds * share_left
-            items = terms.items(seconds if budget.time else SPARE * seconds + SET_UP_SECONDS, slow_start=True)
+            items = terms.items(seconds, slow_start=True) if budget.time else terms.cautious_items(seconds)
             if money is not None and (needed := sum(terms.items(seconds).values())) > money:
                 raise too_little(listing, needed, money)
             if seconds + terms.overhead_seconds > (pricer.limit or math.inf):
