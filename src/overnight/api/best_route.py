@@ -1,6 +1,5 @@
 """The command that `plan` leads with."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -110,4 +109,4 @@ def _as_words(settings: Mapping[str, Any]) -> Iterator[str]:
         elif option and option.flags and value is True:
             yield option.flags[0]
         else:
-            yield from ("--set", f"{key}={json.dumps(values) if len(values) > 1 else ''.join(values)}")
+            yield from ("--set", f"{key}={','.join(values)}")

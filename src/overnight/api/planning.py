@@ -11,7 +11,14 @@ from overnight.api.options import command
 from overnight.config import Budget, Settings, Use
 from overnight.config.requests import PlanRequest
 from overnight.errors import OvernightError
-from overnight.planning.costs import CostEstimate, PricedMachine, compare_gpus, estimate_cost, recommend
+from overnight.planning.costs import (
+    CostEstimate,
+    PricedMachine,
+    compare_gpus,
+    estimate_cost,
+    recommend,
+    rentable_among,
+)
 from overnight.planning.facts import Facts
 from overnight.planning.fine_tuning import (
     FineTuningAdvice,
@@ -21,7 +28,7 @@ from overnight.planning.fine_tuning import (
     ways_to_fine_tune,
 )
 from overnight.planning.forecast import Forecast
-from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE, USUAL_RENTALS, Gpu, Hardware, gpu_named
+from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE, Gpu, Hardware, gpu_named
 from overnight.planning.machines import machine_at
 from overnight.planning.quality import Expectation, on_web_text
 from overnight.planning.rental import at_usual_price
@@ -120,6 +127,8 @@ class PlanResult:
 @command(PlanRequest)
 def plan(request: PlanRequest) -> PlanResult:
     asked = what_if.completed(request)
+    if asked.vast.gpus > 1 and not request.gpus:
+        request = dataclasses.replace(request, gpus=asked.vast.gpus)
     use = Use.DEVICE if request.measure else Use.RENTAL if asked.budget.cost else Use.PLAN
     request.warn_of_unused("`plan`", Use.PLAN | use, *["--dry-run"] * request.dry_run)
     outline = read_outline(asked.base) if asked.base else None
@@ -266,12 +275,11 @@ def _machines_to_choose(
     asked = request.settings
     if not asked.budget.cost or asked.price or request.gpu or request.measure or request.tokens_per_second:
         return [estimate.priced]
-    usual = {
-        gpu: {request.gpus or 1, each.priced.count}
-        for gpu, each in compared.items()
-        if gpu.name in USUAL_RENTALS
-    }
-    return [PricedMachine.of(gpu, count) for gpu, counts in usual.items() for count in sorted(counts)]
+    return [
+        PricedMachine.of(gpu, count)
+        for gpu in rentable_among(compared, estimate.forecast.facts)
+        for count in sorted({request.gpus or 1, compared[gpu].priced.count})
+    ]
 
 
 def _enough(estimate: CostEstimate) -> CostEstimate | None:

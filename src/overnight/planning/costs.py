@@ -1,6 +1,7 @@
 """Hours and dollars for a request on one machine, and which GPUs to rent for it."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -123,9 +124,15 @@ def compare_gpus(facts: Facts, count: int | None) -> dict[Gpu, CostEstimate]:
     return compared
 
 
+def rentable_among(gpus: Iterable[Gpu], facts: Facts) -> list[Gpu]:
+    """Return those that `--on vast` would look for."""
+    wanted = [gpu_named(name).name for name in facts.settings.vast.gpu] or USUAL_RENTALS
+    return [gpu for gpu in gpus if gpu.name in wanted]
+
+
 def recommend(compared: dict[Gpu, CostEstimate], facts: Facts) -> tuple[Gpu, str]:
-    """Return a GPU among those that `--on vast` looks for, and the reason."""
-    rentable = [gpu for gpu in compared if gpu.name in USUAL_RENTALS] or list(compared)
+    """Return the GPU to rent, and the reason."""
+    rentable = rentable_among(compared, facts) or list(compared)
     fitting = [gpu for gpu in rentable if compared[gpu].memory_bytes is not None]
     if not fitting:
         return gpu_named(USUAL_GPU), "none of these GPUs holds the model, so this is only the usual one"
