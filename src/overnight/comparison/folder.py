@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from overnight import files, migrations
 from overnight.errors import OvernightError
-from overnight.run import Run, read_record, record_json
+from overnight.run import Run, creating, read_record, record_json
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -92,6 +92,9 @@ class SweepFolder(Run):
         """Replace the trials that have these names."""
         record, changed = self.read(), {trial.name: trial for trial in trials}
         self.write(dataclasses.replace(record, trials=[changed.get(t.name, t) for t in record.trials]))
+
+    def discard(self) -> None:
+        creating.discard(self.path, [self.MANIFEST])
 
     def out_of_room(self, cause: str) -> OutOfRoom:
         return OutOfRoom(cause, f"Free some disk space, then go on: {self.command('resume')}")

@@ -252,7 +252,7 @@ class DataSettings(Section):
     valid_size: Annotated[int | str, BeforeValidator(_bytes_or_share)] | None = setting(
         "Bytes (2MB) or a share (5%) to hold out, or 0.",
         auto="chosen; none under 1,000 conversations",
-        use=Use.CACHE,
+        use=Use.TEXT,
     )
     tokenizer: str | None = setting(
         "bpe, char, a path or a Hub name.", flag="--tokenizer NAME", auto="bpe", use=Use.TEXT
@@ -262,7 +262,7 @@ class DataSettings(Section):
         "Read a spelled-out special token as that token.",
         False,
         flag="--parse-special",
-        use=Use.CACHE | Use.READING,
+        use=Use.TEXT | Use.READING,
     )
     encoding: str = setting(
         "The encoding of text, JSON and CSV files.",
@@ -353,15 +353,15 @@ class ChatSettings(Section):
         "Conversations to tune on after pretraining, within the same budget.",
         [],
         flag="--chat CONVERSATIONS...",
-        use=Use.RESUME,
+        use=Use.PLAN | Use.RESUME,
     )
-    assistant: Name | None = setting("As under `data`.")
-    encoding: str = setting("As under `data`.", "utf-8")
+    assistant: Name | None = setting("As under `data`.", use=Use.PLAN)
+    encoding: str = setting("As under `data`.", "utf-8", use=Use.PLAN)
     text_field: Annotated[str | list[str] | None, BeforeValidator(_one_or_several)] = setting(
-        "As under `data`."
+        "As under `data`.", use=Use.PLAN
     )
     share: Annotated[float, Field(gt=0, lt=1)] | None = setting(
-        "The share of the budget that pretraining leaves.", auto="chosen"
+        "The share of the budget that pretraining leaves.", auto="chosen", use=Use.PLAN
     )
 
 
@@ -533,9 +533,9 @@ class SshSettings(Section):
 
 class VastSettings(Section):
     gpu: Annotated[list[str], BeforeValidator(_commas)] = setting(
-        "The kinds to rent, such as rtx4090,h100.", [], auto="RTX 3090 to B200, but no T4"
+        "The kinds to rent, such as rtx4090,h100.", [], auto="RTX 3090 to B200, but no T4", use=Use.PLAN
     )
-    gpus: Count = setting("GPUs in the machine.", 1)
+    gpus: Count = setting("GPUs in the machine.", 1, use=Use.PLAN)
     verified: bool = setting("Only hosts that Vast.ai has verified.", True)
     reliability: Annotated[float, Field(ge=0, lt=1)] = setting("The score to exceed.", 0.99)
     memory: Whole = setting("The least main memory, in GB.", 30)
