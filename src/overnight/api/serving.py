@@ -2,7 +2,7 @@
 
 import os
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,19 +27,20 @@ def serve(request: ServeRequest) -> "Server":
         import_extra(module, "serve")
     _check_options(names, port, host, api_key)
 
-    from overnight.models.engine import Engine
     from overnight.serving.completions import Served
+    from overnight.serving.scheduler import Scheduler
     from overnight.serving.server import Server, listen
 
     with ExitStack() as on_failure:
         listener, served = on_failure.enter_context(listen(host, port)), []
+        scheduler = on_failure.enter_context(closing(Scheduler()))
         for name, short in zip(names, _short_names(names), strict=True):
             with reporter.task(f"Loading {name}"):
-                engine = Engine.load(name)
+                engine = scheduler.load(name)
                 if engine.tokenizer.chat is None:
                     reporter.info(f"{name} is a base model: it is served for completions, and not for chat.")
             served.append(Served(escaped(short), name, engine))
-        server = Server(listener, served, api_key, reporter)
+        server = Server(listener, served, scheduler, api_key, reporter)
         on_failure.pop_all()
     if request.wait:
         reporter.info(f"Serving at {server.url}")

@@ -4,10 +4,11 @@ The new tokens of all sequences lie end to end, so a step reads each weight once
 of its own. A decoder is used only if it agrees with the model's own forward pass.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import psutil
@@ -63,10 +64,14 @@ class Decoder:
         head.weight = nn.Parameter(model.head_weight.detach(), requires_grad=False)
         if packed:  # A view would keep the model's whole file mapped.
             self._embedding = self._embedding.clone()
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        with _pool() as pool:
             fused_head = pool.submit(self._fused, head)
             self._blocks = list(pool.map(lambda parts: self._block(*parts), blocks))
         self._head = fused_head.result()
+        self._floors = {
+            size: torch.tensor(math.sqrt(size * self._epsilon), device=device.where)
+            for size in (self._embedding.size(1), self._head_size)
+        }
         self.token_bytes = self.new_cache(1).nbytes
 
     @classmethod
@@ -109,7 +114,8 @@ class Decoder:
         lengths = [span.end - span.start for span in spans]
         attentions = [_Attention(span, self._heads) for span in spans]
         x = self._embed(ids, previous)
-        with self._device.autocast(), without_cudnn_attention():
+        # Looking for overrides in a packed matrix would take 10 microseconds of each product.
+        with self._device.autocast(), without_cudnn_attention(), torch._C.DisableTorchFunction():
             for layer, block in enumerate(self._blocks):
                 qkv = block.qkv(self._norm(x, block.attention_norm)).view(len(x), -1, self._head_size)
                 qk = qkv[:, : -self._kv_heads]
@@ -117,11 +123,12 @@ class Decoder:
                     qk.copy_(self._norm(qk.float(), block.qk_norm))
                 torch.addcmul(qk * cos, qk.roll(self._head_size // 2, -1), sin, out=qk)
                 attended = [
-                    attend(layer, part) for attend, part in zip(attentions, qkv.split(lengths), strict=True)
+                    attend(layer, part)
+                    for attend, part in zip(attentions, qkv.split_with_sizes(lengths), strict=True)
                 ]
-                x += block.output(torch.cat(attended))
+                x += block.output(torch.cat(attended) if len(spans) > 1 else attended[0])
                 gate, up = block.gate_up(self._norm(x, block.feed_forward_norm)).chunk(2, -1)
-                x += block.down(F.silu(gate) * up)
+                x += block.down(F.silu(gate).mul_(up))
             last = [
                 part[-1:]
                 for part, span in zip(x.split(lengths), spans, strict=True)
@@ -138,7 +145,9 @@ class Decoder:
         return x
 
     def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
-        return F.rms_norm(x, x.shape[-1:], eps=self._epsilon) * weight
+        """RMSNorm, in half the time of torch's own on a CPU. `weight` has been scaled by the root of the size."""
+        lengths = torch.linalg.vector_norm(x, dim=-1, keepdim=True).hypot_(self._floors[x.size(-1)])
+        return (x * weight).div_(lengths)
 
     def _take_gpt(self, model: Any) -> list[tuple]:
         config = model.config
@@ -146,7 +155,10 @@ class Decoder:
         self._head_size, self._epsilon = config.head_size, NORM_EPSILON
         halves = torch.arange(0, config.head_size, 2, device=model.device) / config.head_size
         self._frequencies, self._rope_gain = config.rope_base**-halves, config.attention_scale**0.5
-        self._embedding, self._last_norm = model.embedding.weight.detach(), self._gains(model.norm)
+        self._embedding, self._last_norm = (
+            model.embedding.weight.detach(),
+            self._gains(model.norm, config.width),
+        )
         self._normalises_embedding = config.embedding_norm
         if model.smear:
             self._smear = F.pad(model.smear.weight.detach(), (0, config.width - config.kv_width))
@@ -165,7 +177,10 @@ class Decoder:
         self._heads, self._kv_heads = config.num_attention_heads, config.num_key_value_heads
         self._head_size, self._epsilon = body.layers[0].self_attn.head_dim, config.rms_norm_eps
         self._frequencies, self._rope_gain = body.rotary_emb.inv_freq, body.rotary_emb.attention_scaling
-        self._embedding, self._last_norm = body.embed_tokens.weight.detach(), self._gains(body.norm)
+        self._embedding, self._last_norm = (
+            body.embed_tokens.weight.detach(),
+            self._gains(body.norm, config.hidden_size),
+        )
         return [
             (
                 (block.input_layernorm, block.post_attention_layernorm),
@@ -182,25 +197,26 @@ class Decoder:
         ]
 
     def _block(self, norms: tuple, qk_norms: tuple, attention: tuple, feed_forward: tuple) -> _Block:
-        counts = self._heads, self._kv_heads
+        counts, width = (self._heads, self._kv_heads), self._embedding.size(1)
         qk_gains = [
-            self._gains(norm).expand(count, -1) for norm, count in zip(qk_norms, counts, strict=False)
+            self._gains(norm, self._head_size).expand(count, -1)
+            for norm, count in zip(qk_norms, counts, strict=False)
         ]
         return _Block(
-            attention_norm=self._gains(norms[0]),
+            attention_norm=self._gains(norms[0], width),
             qkv=self._fused(*attention[:3]),
             qk_norm=torch.cat(qk_gains) if qk_gains else None,
             output=self._fused(attention[3]),
-            feed_forward_norm=self._gains(norms[1]),
+            feed_forward_norm=self._gains(norms[1], width),
             gate_up=self._fused(*feed_forward[:2]),
             down=self._fused(feed_forward[2]),
         )
 
-    def _gains(self, norm: Any) -> Tensor:
+    def _gains(self, norm: Any, size: int) -> Tensor:
         weight = getattr(norm, "weight", None)
         return (torch.ones(1) if weight is None else weight.detach()).to(
-            self._device.where, torch.float32, copy=True
-        )
+            self._device.where
+        ).float() * math.sqrt(size)
 
     def _fused(self, *layers: Any) -> Linear:
         """Return one layer whose output is those of all `layers`, side by side."""
@@ -211,7 +227,8 @@ class Decoder:
             None if layers[0].bias is None else torch.cat([layer.bias.detach() for layer in layers]).float()
         )
         matrix = torch.ops.quantized.linear_prepack_fp16(weight, bias)
-        return partial(torch.ops.quantized.linear_dynamic_fp16.default, W_prepack=matrix)
+        multiply = torch.ops.quantized.linear_dynamic_fp16.default
+        return lambda x: multiply(x, matrix)
 
 
 class _Attention:
@@ -230,10 +247,22 @@ class _Attention:
         self._new[layer].copy_(qkv[:, self._heads :])
         if self._count == 1:  # The heads that share keys pass for tokens, so that the keys are read once.
             return F.scaled_dot_product_attention(q.view(1, k.size(1), -1, k.size(3)), k, v).reshape(1, -1)
-        attended = F.scaled_dot_product_attention(
-            q.transpose(0, 1)[None], k, v, self._mask, is_causal=self._mask is None, enable_gqa=True
-        )
-        return attended.transpose(1, 2).reshape(self._count, -1)
+        # CUDA's efficient kernel takes no grouped heads. So each group passes for a row, with its keys expanded.
+        q = q.unflatten(1, (k.size(1), -1)).permute(1, 2, 0, 3)
+        k, v = (each.transpose(0, 1).expand(-1, q.size(1), -1, -1) for each in (k, v))
+        attended = F.scaled_dot_product_attention(q, k, v, self._mask, is_causal=self._mask is None)
+        return attended.permute(2, 0, 1, 3).reshape(self._count, -1)
+
+
+@contextmanager
+def _pool() -> Iterator[ThreadPoolExecutor]:
+    """Packing is serial, so matrices are packed side by side, by threads that start no others."""
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(min(threads, 8), initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(threads)
 
 
 def is_llama(config: Any) -> bool:

@@ -8,7 +8,9 @@ from typing import TypeVar
 
 from overnight.errors import OvernightError
 from overnight.models.engine import Engine
+from overnight.models.folders import find_folder
 from overnight.models.generation import Continuation
+from overnight.models.loading import run_named
 from overnight.serving.refusal import Refusal
 
 T = TypeVar("T")
@@ -19,10 +21,16 @@ MAX_REQUESTS = 64
 class Scheduler:
     def __init__(self) -> None:
         self.admitted = 0
-        self.thread = ThreadPoolExecutor(1, "overnight-model")
+        self._thread = ThreadPoolExecutor(1, "overnight-model")
         self._closing = False
         self._stepped = asyncio.Event()
         self._stepping: dict[Engine, asyncio.Task[None]] = {}
+
+    def load(self, name: str) -> Engine:
+        """Load on the stepping thread. Were two threads to have OpenMP teams, both would sleep between operators."""
+        if not run_named(name):
+            find_folder(name)  # Ctrl-C can end a download only in the caller's thread.
+        return self._thread.submit(Engine.load, name).result()
 
     @contextmanager
     def place(self) -> Iterator[None]:
@@ -64,7 +72,7 @@ class Scheduler:
         """Run other work of a model's between two steps."""
         self._require_open()
         with _as_refusal():
-            return await asyncio.wrap_future(self.thread.submit(work))
+            return await asyncio.wrap_future(self._thread.submit(work))
 
     async def _keep_stepping(self, engine: Engine) -> None:
         with suppress(Refusal):  # The server is closing, which those who wait find out as they wake.
@@ -84,7 +92,7 @@ class Scheduler:
 
     def close(self) -> None:
         self._closing = True
-        self.thread.shutdown(wait=False)
+        self._thread.shutdown(wait=False)
 
 
 @contextmanager

@@ -35,16 +35,21 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server:
-    """It answers at `url` from the moment that it exists. `models` are the names that the API knows."""
+    """A server answers at `url` from the moment that it exists. `models` are the names that the API knows."""
 
     def __init__(
-        self, listener: socket.socket, models: list[Served], api_key: str | None, reporter: Reporter
+        self,
+        listener: socket.socket,
+        models: list[Served],
+        scheduler: Scheduler,
+        api_key: str | None,
+        reporter: Reporter,
     ) -> None:
         address, port = listener.getsockname()[:2]
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
         self.url = f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}"
         self.models = [model.id for model in models]
-        self._scheduler = Scheduler()
+        self._scheduler = scheduler
         app = Guard(build_app(models, self._scheduler, reporter), api_key, is_loopback(address))
         config = uvicorn.Config(
             app,
