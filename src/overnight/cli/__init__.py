@@ -4,12 +4,11 @@ import atexit
 import os
 import sys
 import time
-from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
-from overnight.cli.options import typer_command
+from overnight.cli.options import command
 from overnight.cli.streams import guard_streams
 from overnight.config import requests
 from overnight.config.options import option
@@ -18,7 +17,6 @@ from overnight.launch import STARTED_VARIABLE, skip_needless_collections
 from overnight.training.ranks import under_torchrun
 
 
-@dataclass(frozen=True, kw_only=True)
 class _PrepareOrList(requests.PrepareRequest):
     __doc__ = requests.PrepareRequest.__doc__
     list: bool = option("--list", "List the catalogue of named sources.", False)
@@ -54,7 +52,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for name, (kind, module) in COMMANDS.items():
-    app.command(name, help=kind.__doc__)(typer_command(name, kind, module))
+    app.command(name, help=kind.__doc__)(command(name, kind, module))
 
 
 def _print_version(asked: bool) -> None:

@@ -15,7 +15,7 @@ from overnight.errors import OvernightError, Stopped
 _JSON = Option("Print the result as one JSON object.", False, "--json", "")
 
 
-def typer_command(name: str, kind: type[Request], module: str) -> Callable[..., None]:
+def command(name: str, kind: type[Request], module: str) -> Callable[..., None]:
     """Return a function for typer. It calls `name` in `module` with what was typed, as Python's keywords."""
     options = {keyword: each for keyword, each in kind.options().items() if each.usage}
 
@@ -70,10 +70,3 @@ def _keyword_value(option: Option, value: Any) -> Any:
             raise OvernightError(f"{flag} {assignment} gives no value.", f"Write {flag} {assignment}{form}.")
     pairs = [tuple(assignment.split("=", 1)) for assignment in value]
     return dict(pairs) if flag == "--set" else pairs
-
-
-Json = bool
-
-
-def command(kind: type[Request]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return lambda function: function

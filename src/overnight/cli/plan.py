@@ -1,9 +1,10 @@
+"""`plan`."""
+
 import textwrap
 from typing import TYPE_CHECKING, Any
 
 import overnight
-from overnight.cli import options as o
-from overnight.config.requests import PlanRequest
+from overnight.cli.terminal import Terminal, print_json, print_table, printable
 from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
 
 if TYPE_CHECKING:
@@ -13,10 +14,7 @@ _LONG_HOURS = 36
 _STAGES = {"training": "training", "boot": "boot", "set_up": "set-up", "copying": "copying home"}
 
 
-@o.command(PlanRequest)
-def plan(options: dict[str, Any], json: o.Json = False) -> None:
-    from overnight.cli.terminal import Terminal, print_json
-
+def plan(options: dict[str, Any], json: bool) -> None:
     result = overnight.plan(**options, reporter=Terminal())
     if json:
         print_json(result)
@@ -29,8 +27,6 @@ def plan(options: dict[str, Any], json: o.Json = False) -> None:
 
 
 def _print_best(plan: "PlanResult") -> None:
-    from overnight.cli.terminal import printable
-
     if (best := plan.best) is None:
         return
     cost = f" and {format_dollars(best.cost)}" if best.cost else ""
@@ -43,7 +39,6 @@ def _print_best(plan: "PlanResult") -> None:
 
 
 def _print_figures(plan: "PlanResult", new_model: bool) -> None:
-    from overnight.cli.terminal import printable
     from overnight.planning.constants import CHINCHILLA
     from overnight.setup.parts import describe_source
 
@@ -119,7 +114,6 @@ def _print_advice(plan: "PlanResult") -> None:
 
 
 def _print_comparison(plan: "PlanResult") -> None:
-    from overnight.cli.terminal import print_table
     from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE
 
     if not plan.comparison:
@@ -145,7 +139,6 @@ def _print_comparison(plan: "PlanResult") -> None:
 
 
 def _print_fine_tuning(plan: "PlanResult") -> None:
-    from overnight.cli.terminal import print_table
     from overnight.planning.hardware import GPUS
 
     if not plan.continuing:

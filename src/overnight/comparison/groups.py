@@ -31,7 +31,6 @@ _INCIDENTAL = (
         "training.checkpoint_every",
         "training.eval_every",
         "training.keep_checkpoints",
-        "training.tensorboard",
     ),
     "training.log",
 )

@@ -1,15 +1,12 @@
 """What each command is asked. A request holds the options that are not settings, and resolves those that are."""
 
-# `option` returns a dataclass field, and not a default that instances would share.
-# ruff: noqa: RUF009
-
 import dataclasses
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, dataclass_transform
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -53,8 +50,15 @@ def _checked_as(kind: Any) -> Callable[[Any], Any]:
     return lambda value: TypeAdapter(kind).validate_python(value)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Fields:
+    """Every subclass is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
+
+
+class Request(_Fields):
     reporter: Reporter = field(default_factory=Reporter)
 
     @classmethod
@@ -100,7 +104,6 @@ def _parsed(declared: Option, value: Any) -> Any:
         raise OvernightError(f"{declared.flags[0]} cannot be {value!r}: {why}.") from None
 
 
-@dataclass(frozen=True, kw_only=True)
 class SettingsRequest(Request):
     changes: Mapping[str, Any] | None = option(
         "--set KEY=VALUE...", "Change a setting, such as model.layers=4."
@@ -131,7 +134,6 @@ class SettingsRequest(Request):
             self.reporter.warn(f"{subject} has no use for {', '.join(unused)}.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class TextRequest(SettingsRequest):
     config: str | Path | None = option("--config PRESET|YAML", "20m, 50m, 90m, 110m or a settings file.")
 
@@ -143,7 +145,6 @@ class TextRequest(SettingsRequest):
         return load_settings(self.config, {**self.overrides, **values})
 
 
-@dataclass(frozen=True, kw_only=True)
 class PrepareRequest(TextRequest):
     """Turn text into a token cache, or verify one that exists."""
 
@@ -154,7 +155,6 @@ class PrepareRequest(TextRequest):
         return bool(setting.use & (Use.CACHE | Use.MODEL_CACHE))
 
 
-@dataclass(frozen=True, kw_only=True)
 class PlaceRequest(SettingsRequest):
     on: str | None = option("--on PLACE", "Where to train: here, slurm, ssh://HOST or vast.")
     procs: int | None = option("--procs N", "Processes, or a sweep's runs side by side.", auto="one per GPU")
@@ -162,7 +162,6 @@ class PlaceRequest(SettingsRequest):
     yes: bool = option("--yes -y", "With --on vast: rent without asking.", False)
 
 
-@dataclass(frozen=True, kw_only=True)
 class RunRequest(PlaceRequest, TextRequest):
     """`plan`, `train` and `sweep` all take these options, and the flag of every setting."""
 
@@ -183,12 +182,10 @@ class RunRequest(PlaceRequest, TextRequest):
         return flags
 
 
-@dataclass(frozen=True, kw_only=True)
 class TrainRequest(RunRequest):
     """Train a model on text or conversations, within a budget."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class SweepRequest(RunRequest):
     """Train every combination of some settings, and rank them. A budget is for each run."""
 
@@ -199,7 +196,6 @@ class SweepRequest(RunRequest):
     seeds: int | None = option("--seeds N", "Runs of each combination.", auto="1")
 
 
-@dataclass(frozen=True, kw_only=True)
 class PlanRequest(RunRequest):
     """Work out what a budget buys, or what a model costs. Beside --epochs, --tokens is the size of the text."""
 
@@ -248,7 +244,6 @@ class PlanRequest(RunRequest):
         return flags
 
 
-@dataclass(frozen=True)
 class ResumeRequest(PlaceRequest):
     """Resume a run or a sweep. A budget extends a run, and is the new total."""
 
@@ -259,7 +254,6 @@ class ResumeRequest(PlaceRequest):
         return setting.key.startswith("budget.") or setting.key in ("price", "training.log")
 
 
-@dataclass(frozen=True, kw_only=True)
 class DoctorRequest(SettingsRequest):
     """Check that this machine trains correctly, and how fast."""
 
@@ -267,9 +261,8 @@ class DoctorRequest(SettingsRequest):
     quick: bool = option("--quick", "Time no step, and compile only with training.compile.", False)
 
 
-@dataclass(frozen=True)
 class InspectRequest(Request):
-    """Show how text becomes tokens: the vocabulary and its merges, a cache's sizes, and a batch."""
+    """Show how text becomes tokens: the vocabulary, a cache and a batch."""
 
     path: str | Path = option("CACHE_OR_RUN", "A token cache or a run.", MISSING)
     encode: str | None = option("--encode TEXT", "Show the tokens of this text.")
@@ -280,7 +273,6 @@ class InspectRequest(Request):
     parse_special: bool = _like("data.parse_special")
 
 
-@dataclass(frozen=True)
 class LoadRequest(Request):
     """Open a trained model, to generate, answer and score text."""
 
@@ -288,7 +280,6 @@ class LoadRequest(Request):
     parse_special: bool = _like("data.parse_special")
 
 
-@dataclass(frozen=True, kw_only=True)
 class GenerateRequest(Request, Sampling):
     model: str | Path = option("MODEL", _MODEL, MISSING)
     samples: int = option("--samples N", "How many to generate.", 1)
@@ -303,7 +294,6 @@ class GenerateRequest(Request, Sampling):
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(Sampling)}
 
 
-@dataclass(frozen=True, kw_only=True)
 class SampleRequest(GenerateRequest):
     """Continue a prompt with a trained model."""
 
@@ -314,7 +304,6 @@ class SampleRequest(GenerateRequest):
     parse_special: bool = _like("data.parse_special")
 
 
-@dataclass(frozen=True, kw_only=True)
 class ChatRequest(GenerateRequest):
     """Talk to a chat model."""
 
@@ -325,7 +314,6 @@ class ChatRequest(GenerateRequest):
     max_tokens: int = option("--max-tokens N", "The most tokens to generate.", ANSWER_TOKENS)
 
 
-@dataclass(frozen=True)
 class ServeRequest(Request):
     """Serve a chat page, and OpenAI's API."""
 
@@ -336,7 +324,6 @@ class ServeRequest(Request):
     wait: bool = option("", "Block until Ctrl-C. Without that, return the running server.", True)
 
 
-@dataclass(frozen=True)
 class EvalRequest(Request):
     """Score models side by side, on tasks and texts. With neither, on the validation text of each run."""
 
@@ -354,7 +341,6 @@ class EvalRequest(Request):
     lines: bool = _like("data.lines")
 
 
-@dataclass(frozen=True)
 class ExportRequest(Request):
     """Write a model in a format that other tools load."""
 
@@ -366,7 +352,6 @@ class ExportRequest(Request):
     overwrite: bool = option("--overwrite", "Replace an earlier export.", False)
 
 
-@dataclass(frozen=True)
 class ReportRequest(Request):
     """Write one page of charts, samples and findings."""
 
@@ -376,7 +361,6 @@ class ReportRequest(Request):
     )
 
 
-@dataclass(frozen=True)
 class AnalyzeRequest(Request):
     """Measure gradient noise and curvature at each checkpoint."""
 
@@ -389,7 +373,6 @@ class AnalyzeRequest(Request):
     )
 
 
-@dataclass(frozen=True)
 class StatusRequest(Request):
     """Say where a run is and how far it has come. With no run, list the rentals that still cost money."""
 
@@ -399,14 +382,12 @@ class StatusRequest(Request):
     )
 
 
-@dataclass(frozen=True)
 class FetchRequest(Request):
     """Copy a run here from the machine that trains it."""
 
     run: str | Path = option("RUN", _RUN, MISSING)
 
 
-@dataclass(frozen=True)
 class StopRequest(Request):
     """Have a run save and stop, wherever it is."""
 

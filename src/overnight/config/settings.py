@@ -493,13 +493,10 @@ class TrainingSettings(Section):
         flag="--log NAME...",
         use=Use.FINISHED | Use.RESUME | Use.STAGES,
     )
-    tensorboard: bool = setting(
-        "TensorBoard events under the plain keys of `metrics.jsonl`.", False, use=Use.FINISHED
-    )
 
     @property
     def loggers(self) -> list[str]:
-        return sorted({*(self.log or []), *(["tensorboard"] if self.tensorboard else [])})
+        return self.log or []
 
 
 class AnalysisSettings(Section):

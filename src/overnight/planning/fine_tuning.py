@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
-from overnight.config import DataSettings, ModelConfig, ModelSettings, RunConfig, Settings
+from overnight.config import DataSettings, ModelConfig, ModelSettings, RunConfig, Settings, as_flags
 from overnight.config.resolved import VALID_BYTES
 from overnight.errors import shell_command
 from overnight.planning import constants
@@ -102,7 +102,7 @@ def advise_fine_tuning(
         ranks = [rank for rank in (None, USUAL_LORA_RANK) if _fits(model, rank, hardware)]
         if affordable >= least and ranks:
             epochs = min(affordable // max(1, text_tokens), constants.EPOCHS_AS_GOOD_AS_FRESH)
-            words = [*text_words(config.data), "--from", model.name]
+            words = [*as_flags(config.data.reading), "--from", model.name]
             words += ["--lora", str(ranks[0])] if ranks[0] else []
             words += ["--epochs", str(epochs)] if epochs else ["--tokens", str(affordable)]
             reason = (
@@ -144,30 +144,3 @@ def ways_to_fine_tune(model: ModelConfig, gpus: int) -> list[FineTuningRow]:
         fitting = sorted((gpu for gpu in GPUS if gpu.gigabytes * 1e9 >= least), key=lambda gpu: gpu.gigabytes)
         rows.append(FineTuningRow(name, shards, least, [gpu.name for gpu in fitting]))
     return rows
-
-
-def text_words(data: DataSettings) -> list[str]:
-    """Return the sources, and the flags that say how to read them."""
-    words = [f"./{source}" if source.startswith("-") else source for source in data.sources]
-    if data.weights:
-        words += ["--weights", ",".join(f"{weight:.15g}" for weight in data.weights)]
-    words += [word for name in data.valid for word in ("--valid", name)]
-    words += [word for name in data.text_fields for word in ("--text-field", name)]
-    if data.encoding != DataSettings().encoding:
-        words += ["--encoding", data.encoding]
-    if data.lines:
-        words.append("--lines")
-    if data.keep_markup:
-        words += ["--set", "data.keep_markup=true"]
-    words += [word for name in data.sender or [] for word in ("--sender", name)]
-    if data.assistant:
-        words += ["--assistant", data.assistant]
-    elif data.conversations:
-        words.append("--conversations")
-    if data.documents:
-        words += ["--documents", str(data.documents)]
-    if data.dedup:
-        words.append("--dedup")
-    if data.parse_special:
-        words.append("--parse-special")
-    return words

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
-from overnight.config import Budget, ChatSettings, DataSettings, Settings, TrainingSettings
+from overnight.config import Budget, ChatSettings, DataSettings, Settings, TrainingSettings, Use, names_for
 from overnight.planning import constants
 from overnight.planning.budgets import scoring_seconds
 from overnight.planning.choices import Choice, resolve
@@ -12,11 +12,6 @@ from overnight.planning.sizes import as_settings, longest_context
 from overnight.planning.speed import Machine
 
 PRETRAINED = "pretrained"
-# How a run is carried out holds for both stages. What is chosen for a model and its text is chosen anew.
-_SHARED_SETTINGS = {
-    *("seed", "device", "precision", "compile", "parallel", "activation_checkpointing", "valid_bytes"),
-    *("checkpoint_every", "eval_every", "log", "lora", "optimizer_bits", "base_bits"),
-}
 _FEWEST_TUNING_TOKENS = 8192
 _MOST_TUNING_SHARE = 0.5
 _SPARE_SHARE_OF_TIME = 0.01
@@ -88,7 +83,9 @@ def tuning_request(request: Settings) -> Settings:
         **{name: getattr(request, name) for name in ("price", "budget", "slurm", "ssh", "vast")},
         base=PRETRAINED,
         data=conversations,
-        training=TrainingSettings().replace(**request.training.model_dump(include=_SHARED_SETTINGS)),
+        training=TrainingSettings().replace(
+            **request.training.model_dump(include=names_for(Use.STAGES, "training"))
+        ),
     )
 
 

@@ -3,12 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
-from overnight.config import Settings
+from overnight.config import Settings, as_flags
 from overnight.data.cache import TokenCache
 from overnight.data.sources.conversations import mostly_conversations
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError, shell_command
-from overnight.planning.fine_tuning import text_words
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
 from overnight.setup.mixture import Mixture
@@ -27,7 +26,7 @@ def open_for_base(settings: Settings, tokenizer: Tokenizer, reporter: Reporter) 
         return Mixture(settings.replace(data=settings.data.replace(conversations=True)), reporter)
     except OvernightError as error:
         command = shell_command(
-            "overnight", "train", *text_words(settings.data), "--from", str(settings.base)
+            "overnight", "train", *as_flags(settings.data.reading), "--from", str(settings.base)
         )
         remedy = error.remedy
         if "--assistant" in str(error):

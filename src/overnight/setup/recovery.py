@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from overnight.config import DataSettings, Settings
+from overnight.config import DataSettings, Settings, as_flags
 from overnight.data import extraction
 from overnight.data.cache import GROUP_SHARDS, TokenCache, is_cache, read_validation
 from overnight.data.cache.history import has_most_files_of, may_read_differently, source_bytes, unread_files
@@ -14,7 +14,6 @@ from overnight.data.sources.extracted import needs_extraction
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError, shell_command
 from overnight.models.stored import LostFile, read_run_tokenizer
-from overnight.planning.fine_tuning import text_words
 from overnight.reporter import Reporter
 from overnight.run import Run, TextRecord
 from overnight.setup.dataset import Dataset
@@ -322,7 +321,7 @@ def _changed_text(run: Run, part: Part) -> OvernightError:
 def train_from(run: Run, data: DataSettings) -> str:
     if all(map(is_cache, data.sources)):
         data = DataSettings(sources=data.sources).replace(weights=data.weights)
-    words = text_words(data.replace(documents=None))
+    words = as_flags(data.replace(documents=None).reading)
     sources, flags = words[: len(data.sources)], words[len(data.sources) :]
     return shell_command(
         "overnight", "train", *sources, "--from", str(run.path.absolute()), "--epochs", "1", *flags

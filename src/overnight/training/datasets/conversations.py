@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from overnight.config import RunConfig
+from overnight.config import RunConfig, as_flags
 from overnight.data.cache import TokenCache
 from overnight.data.cache.build import FEWEST_CONVERSATIONS_TO_SPLIT
 from overnight.data.cache.document_types import CONVERSATIONS, document_type
@@ -20,7 +20,6 @@ from overnight.data.loader.packing import ConversationStream, conversation_spans
 from overnight.data.tokenizer.pieces import labels
 from overnight.errors import shell_command
 from overnight.planning.constants import CHAT_CONTEXT_RANGE, CONVERSATIONS_THAT_FIT, USUAL_CHAT_CONTEXT
-from overnight.planning.fine_tuning import text_words
 from overnight.planning.sizes import longest_context
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
@@ -88,7 +87,7 @@ class ConversationDataset(Dataset):
                     " beyond it."
                 )
         if config.base is None:
-            words = [*text_words(config.data), "--from", USUAL_CHAT_BASE, "--epochs", "3"]
+            words = [*as_flags(config.data.reading), "--from", USUAL_CHAT_BASE, "--epochs", "3"]
             reporter.warn(
                 "A new model must learn the language itself from these conversations. A pretrained base would do"
                 f" far better: {shell_command('overnight', 'train', *words)}"
