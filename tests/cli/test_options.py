@@ -4,11 +4,11 @@ import subprocess
 import sys
 
 import pytest
-import typer
 from support import Recorder
 
 import overnight
-from overnight.cli import COMMANDS, app
+from overnight.cli import COMMANDS
+from overnight.cli.options import command
 from overnight.config import Use
 from overnight.config.requests import PlanRequest, TrainRequest
 
@@ -29,11 +29,7 @@ def test_plan_and_sweep_take_all_that_train_takes():
 @pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"sample"}))
 def test_every_flag_is_a_keyword_with_the_same_help(name):
     function = getattr(overnight, FUNCTIONS.get(name, name))
-    flags = [
-        each
-        for each in typer.main.get_command(app).commands[name].params
-        if each.name not in ("json", "list")
-    ]
+    flags = [each for each in command(name, COMMANDS[name][0]).params if each.name not in ("json", "list")]
     assert keywords(function.__name__) - {"reporter", "wait"} == {each.name for each in flags}
     shown = pydoc.render_doc(function, renderer=pydoc.plaintext)
     assert all(f"{each.name}: {each.help}" in shown for each in flags)
@@ -69,8 +65,9 @@ def test_no_dollars_plan_a_night_on_this_machine(cost):
     )
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "overnight", "export", "--help"]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+@pytest.mark.parametrize(("arguments", "also"), [([], "pydantic"), (["export"], "overnight.api")])
+def test_help_imports_nothing_heavy(arguments, also):
+    words = [sys.executable, "-X", "importtime", "-m", "overnight", *arguments, "--help"]
+    lines = subprocess.run(words, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.split("|")[-1].strip() for line in lines}
-    assert "typer" in imported and not imported & {"torch", "pyarrow", "numpy", "rich", "overnight.api"}
+    assert "typer" in imported and not imported & {"torch", "pyarrow", "numpy", "rich", also}

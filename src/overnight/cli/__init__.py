@@ -4,46 +4,51 @@ import atexit
 import os
 import sys
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from overnight.cli.options import command
 from overnight.cli.streams import guard_streams
-from overnight.config import requests
-from overnight.config.options import option
 from overnight.errors import JobFailed, OvernightError
 from overnight.launch import STARTED_VARIABLE, skip_needless_collections
 from overnight.training.ranks import under_torchrun
 
-
-class _PrepareOrList(requests.PrepareRequest):
-    __doc__ = requests.PrepareRequest.__doc__
-    list: bool = option("--list", "List the catalogue of named sources.", False)
-
-
-# Each command's request, and the module of `cli` that runs it and prints its result.
-COMMANDS: dict[str, tuple[type[requests.Request], str]] = {
-    "train": (requests.TrainRequest, "training"),
-    "resume": (requests.ResumeRequest, "training"),
-    "sweep": (requests.SweepRequest, "training"),
-    "plan": (requests.PlanRequest, "plan"),
-    "doctor": (requests.DoctorRequest, "machines"),
-    "prepare": (_PrepareOrList, "data"),
-    "inspect": (requests.InspectRequest, "data"),
-    "sample": (requests.SampleRequest, "model"),
-    "chat": (requests.ChatRequest, "model"),
-    "serve": (requests.ServeRequest, "model"),
-    "eval": (requests.EvalRequest, "evaluation"),
-    "export": (requests.ExportRequest, "model"),
-    "report": (requests.ReportRequest, "evaluation"),
-    "analyze": (requests.AnalyzeRequest, "evaluation"),
-    "status": (requests.StatusRequest, "machines"),
-    "fetch": (requests.FetchRequest, "machines"),
-    "stop": (requests.StopRequest, "machines"),
+# The module of `cli` that runs each command, and its line in the list. Its options are those of `NameRequest`.
+COMMANDS = {
+    "train": ("training", "Train a model on text or conversations, within a budget."),
+    "resume": ("training", "Resume or extend a run or a sweep."),
+    "sweep": ("training", "Train every combination of some settings, and rank them."),
+    "plan": ("plan", "Work out what a budget buys, or what a model costs."),
+    "doctor": ("machines", "Check that this machine trains correctly, and how fast."),
+    "prepare": ("data", "Turn text into a token cache, or verify one."),
+    "inspect": ("data", "Show how text becomes tokens."),
+    "sample": ("model", "Continue a prompt."),
+    "chat": ("model", "Talk to a chat model."),
+    "serve": ("model", "Serve a chat page, and OpenAI's API."),
+    "eval": ("evaluation", "Score models side by side, on tasks and texts."),
+    "export": ("model", "Write a model in a format that other tools load."),
+    "report": ("evaluation", "Write one page of charts, samples and findings."),
+    "analyze": ("evaluation", "Measure gradient noise and curvature."),
+    "status": ("machines", "Say where a run is and how far it has come."),
+    "fetch": ("machines", "Copy a run here from the machine that trains it."),
+    "stop": ("machines", "Have a run save and stop, wherever it is."),
 }
 
+
+class _Commands(TyperGroup):
+    """Only the command that is typed gets its options, whose declarations take as long to load as all the rest."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if (name := args[0]) in COMMANDS:
+            from overnight.cli.options import command
+
+            self.commands[name] = command(name, COMMANDS[name][0])
+        return super().resolve_command(ctx, args)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Turn text and a budget into the best language model that the budget buys.",
     no_args_is_help=True,
     add_completion=False,
@@ -51,8 +56,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for name, (kind, module) in COMMANDS.items():
-    app.command(name, help=kind.__doc__)(command(name, kind, module))
+for name, (_, summary) in COMMANDS.items():
+    app.command(name, help=summary)(lambda: None)
 
 
 def _print_version(asked: bool) -> None:

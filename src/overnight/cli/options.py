@@ -2,22 +2,25 @@
 
 import importlib
 import inspect
-from collections.abc import Callable
 from dataclasses import MISSING
 from typing import Annotated, Any, get_args
 
 import typer
 
+from overnight.config import requests
 from overnight.config.options import Option
-from overnight.config.requests import FLAGGED, Request
+from overnight.config.requests import FLAGGED
 from overnight.errors import OvernightError, Stopped
 
 _JSON = Option("Print the result as one JSON object.", False, "--json", "")
+# These are for one command, and not for its function.
+_OWN = {"prepare": {"list": Option("List the catalogue of named sources.", False, "--list", "")}}
 
 
-def command(name: str, kind: type[Request], module: str) -> Callable[..., None]:
-    """Return a function for typer. It calls `name` in `module` with what was typed, as Python's keywords."""
-    options = {keyword: each for keyword, each in kind.options().items() if each.usage}
+def command(name: str, module: str) -> Any:
+    """Return the command that calls `name` in `module` with what was typed, as Python's keywords."""
+    kind = getattr(requests, f"{name.title()}Request")
+    options = {keyword: each for keyword, each in kind.options().items() if each.usage} | _OWN.get(name, {})
 
     def run(json: bool, **values: Any) -> None:
         given = {
@@ -33,7 +36,9 @@ def command(name: str, kind: type[Request], module: str) -> Callable[..., None]:
     parameters = [*map(_parameter, options, options.values()), _parameter("json", _JSON)]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return run
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.command(name, help=kind.__doc__)(run)
+    return typer.main.get_command(app)
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
