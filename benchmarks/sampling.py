@@ -2,6 +2,7 @@
 
 `speed` races `transformers`' `generate` on the exported model. `perplexity` needs llama.cpp on the PATH, and so does
 `smear`, which times an export of `110m` with and without the layer that token smear adds.
+`precision [MODEL]` scores a text as the engine generates.
 """
 
 import argparse
@@ -79,6 +80,38 @@ def perplexity(folder: Path, model: str | None) -> None:
         print(f"{dtype}: {file.bytes / 1e6:.1f} MB, perplexity {figure} over {output.count(']')} chunks")
 
 
+def precision(folder: Path, model: str | None) -> None:
+    """Bits per byte as the engine decodes, token by token, against the exact model's and against int8's."""
+    import torch
+
+    from overnight.models.decoder import Span
+    from overnight.models.engine import Engine
+
+    engine = Engine.load(model or "HuggingFaceTB/SmolLM2-135M-Instruct")
+    exact, decoder = engine.exact.model, engine._decoder
+    ids = engine.tokenizer.encode(public_data("books/moby-dick.txt").read_text("utf-8")[60_000:65_000])[:513]
+    cache, size = decoder.new_cache(len(ids)), len(engine.tokenizer.decode(ids[1:]).encode())
+
+    def rounded(rows: torch.Tensor) -> torch.Tensor:
+        """A scale for each row of the weights and for each token is the best case for int8 products."""
+        scales = rows.abs().amax(-1, keepdim=True) / 127
+        return (rows / scales).round() * scales
+
+    with torch.no_grad():
+        logits = {"exact": exact.logits(exact.hidden(torch.tensor([ids[:-1]])))[0]}
+        logits["engine"] = torch.cat(
+            [decoder([Span(ids[:end], end - 1, end, cache)]) for end in range(1, len(ids))]
+        )
+        for block in exact.transformer_blocks():
+            for layer in (each for each in block.modules() if isinstance(each, torch.nn.Linear)):
+                layer.weight.copy_(rounded(layer.weight))
+                layer.register_forward_pre_hook(lambda _, inputs: rounded(inputs[0]))
+        logits["int8 blocks"] = exact.logits(exact.hidden(torch.tensor([ids[:-1]])))[0]
+    for name, rows in logits.items():
+        nats = torch.nn.functional.cross_entropy(rows, torch.tensor(ids[1:]), reduction="sum").item()
+        print(f"{name}: {nats / math.log(2) / size:.6f} bits per byte")
+
+
 def smear(folder: Path) -> None:
     """CPU seconds of llama.cpp on one thread, the best of a few turns. The weights are untrained."""
     from overnight.config import ModelConfig, load_settings
@@ -107,11 +140,13 @@ def smear(folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["speed", "perplexity", "smear"])
-    parser.add_argument("model", nargs="?", help="for perplexity; by default a small run is trained")
+    parser.add_argument("what", choices=["speed", "perplexity", "precision", "smear"])
+    parser.add_argument(
+        "model", nargs="?", help="for perplexity, where by default a small run is trained, and precision"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if options.what == "perplexity":
-            perplexity(Path(scratch), options.model)
+        if options.what in ("perplexity", "precision"):
+            {"perplexity": perplexity, "precision": precision}[options.what](Path(scratch), options.model)
         else:
             {"speed": speed, "smear": smear}[options.what](Path(scratch))

@@ -123,6 +123,14 @@ def test_clients_that_stop_reading_hold_up_nobody(server, http, monkeypatch):
     wait_for(lambda: server._scheduler.admitted == 0)
 
 
+def test_a_client_that_reads_nothing_for_long_loses_its_place(server, monkeypatch):
+    monkeypatch.setattr("overnight.serving.completions._event", lambda _: " " * 2**20)
+    monkeypatch.setattr("overnight.serving.app._PATIENCE_SECONDS", 0.3)
+    with sent(server, ENDLESS | {"stream": True}) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        wait_for(lambda: server._scheduler.admitted == 0, seconds=20)
+
+
 @pytest.mark.parametrize("path", ["completions", "chat/completions"])
 def test_a_huge_prompt_holds_up_nobody(server, http, path):
     text, answered = "A fox " * 100_000, 0

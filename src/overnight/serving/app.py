@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib import resources
 from typing import Any
@@ -13,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from overnight.errors import OvernightError
 from overnight.models.answering import PromptTooLong
@@ -37,6 +38,7 @@ _PAGE_HEADERS = {
 }
 _MOST_FIELDS_WARNED_OF = 50
 _LARGE_BODY_BYTES = 2**17
+_PATIENCE_SECONDS = 120  # A client that reads nothing for so long loses its place.
 
 
 def build_app(models: list[Served], scheduler: Scheduler, reporter: Reporter) -> Starlette:
@@ -135,4 +137,10 @@ class _Answer(Response):
                     )
                 else:
                     response = JSONResponse(await job.whole(pieces))
-                await response(scope, receive, send)
+                with suppress(TimeoutError):
+                    await response(scope, receive, partial(_send_in_time, send))
+
+
+async def _send_in_time(send: Send, message: Message) -> None:
+    async with asyncio.timeout(_PATIENCE_SECONDS):
+        await send(message)
