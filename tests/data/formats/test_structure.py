@@ -129,6 +129,7 @@ SHAPES = {
             for who, each in (("human", q), ("assistant", a))
         ]
     },
+    "answer in an object": lambda q, a: {"question": q, "answer": {"text": a, "votes": 3}},
     "answer apart": lambda q, a: {"messages": exchange(q), "response": a},
 }
 
@@ -546,7 +547,7 @@ def test_the_encoding_that_was_given_is_never_advised(saved, given, tmp_path):
 @pytest.mark.parametrize("row", ["Open on Sunday?,No, we are shut.", "Hello, are you open?,Yes."])
 @pytest.mark.parametrize("category", [",shop", ""])
 def test_a_stray_comma_that_fills_a_missing_cell_is_named(row, category, tmp_path):
-    rows = f"question,answer,category\nWhen?,At nine.{category}\n{row}\nWhere?,Here.{category}\n"
+    rows = f"question,answer,category\nHow so?,At nine.{category}\n{row}\nWhere?,Right here.{category}\n"
     message = refusal(read, write(tmp_path / "a.csv", rows))
     assert "line 3" in message and "cut into two cells" in message
     reporter = Recorder()
@@ -562,3 +563,22 @@ def test_answers_that_all_begin_with_a_space_have_no_stray_commas(tmp_path):
 def test_an_answer_that_is_true_is_spelled_as_in_its_file(tmp_path):
     path = write(tmp_path / "a.jsonl", lines([{"question": "Open?", "answer": True}]))
     assert conversations(path) == [exchange("Open?", "true")]
+
+
+def test_a_number_that_is_cut_at_its_comma_is_named(tmp_path):
+    rows, reporter = "question,answer,topic\nHow much?,It costs 1,200 euros\nWhere?,Here.,shop\n", Recorder()
+    read(write(tmp_path / "a.csv", rows), reporter=reporter)
+    assert "'It costs 1,200 euros' on line 2" in reporter.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "rows", ["name,text\nAnn, hello\nBo,fine\nCy,good\n", "text,n\nRoom 1,200\nRoom 2,7\nRoom 3,41\n"]
+)
+def test_a_space_after_a_label_or_a_column_of_numbers_is_no_stray_comma(rows, tmp_path):
+    reporter = Recorder()
+    assert len(read(write(tmp_path / "a.csv", rows), reporter=reporter)) == 3 and not reporter.warnings
+
+
+def test_the_rule_of_a_markdown_table_is_no_row(tmp_path):
+    rows = "| question | answer |\n|:---|---|\n" + "".join(f"| {q} | {a} |\n" for q, a in PAIRS)
+    assert conversations(write(tmp_path / "a.csv", rows)) == EXPECTED

@@ -50,17 +50,11 @@ def write_mixture(caches: Sequence[TokenCache], weights: list[float], out: Path 
     return folder.resolve()
 
 
-def tokenizer_path(requests: Sequence[BuildRequest], shares: Sequence[float]) -> Path:
-    """Return where the tokenizer of this mixture is kept, once it has been learned."""
-    facts = json.dumps([list(map(identity_of, requests)), list(shares)])
-    return files.home() / "tokenizers" / f"{hashlib.sha256(facts.encode()).hexdigest()[:16]}.json"
-
-
 def shared_tokenizer(
     requests: Sequence[BuildRequest], shares: Sequence[float], reporter: Reporter, folder: Path | None = None
 ) -> Tokenizer:
-    path = tokenizer_path(requests, shares)
-    path = folder / path.name if folder else path
+    facts = json.dumps([list(map(identity_of, requests)), list(shares)])
+    path = (folder or files.home() / "tokenizers") / f"{hashlib.sha256(facts.encode()).hexdigest()[:16]}.json"
     with writing(path), locked(path, reporter):
         files.make_private(path.parent)
         if not path.exists():

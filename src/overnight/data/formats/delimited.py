@@ -20,9 +20,12 @@ from overnight.errors import OvernightError
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"
-_SAMPLE_ROWS = 60
+_SAMPLE_ROWS, _TYPED_ROWS = 60, 50
 _NAME = re.compile(r"[^\W\d][\w .#/()-]{0,38}(?<![.])")
 _RUNS_ON = re.compile(r" \S")
+# The two sides of a comma in "No, we" or in "1,200".
+_CUT = re.compile(r"\w\n \S.*|\d\n\d{3}\D?", re.S)
+_MARKDOWN_RULE = re.compile(r"[-:| ]*---[-:| ]*")
 _NUMBER = re.compile(r"[-+]?[\d.,' ]*\d([eE][-+]?\d+)?%?|true|false|nan|null|n/a|", re.I)
 
 _Rows = Iterator[tuple[int, list[str]]]  # Each comes with its line.
@@ -94,11 +97,11 @@ def delimited_rows(file: Opened, wanted: list[str]) -> tuple[list[str], list[lis
     reader = RowReader(file, layout.dialect, len(header), first_rows)
     reader.learn_quoting(sample)
     rows = _rows_below(file, header, reader, chain(sample, lines))
-    return header, first_rows, _without_stray_commas(file, layout.dialect["delimiter"], first_rows, rows)
+    return header, first_rows, _without_stray_commas(file, reader.delimiter, first_rows, rows)
 
 
 def _rows_below(file: Opened, header: list[str], reader: RowReader, lines: Iterator[str]) -> _Rows:
-    below_header = False
+    below_header, is_piped = False, reader.delimiter == "|"
     width = max(number for number, name in enumerate(header, 1) if name.strip())
     try:
         for row in reader.rows(lines):
@@ -106,7 +109,7 @@ def _rows_below(file: Opened, header: list[str], reader: RowReader, lines: Itera
                 if below_header:
                     file.note(notes.REPEATED_HEADER, f"line {reader.line}")
                 below_header = True
-            elif below_header and row:
+            elif below_header and row and not (is_piped and _MARKDOWN_RULE.fullmatch("|".join(row))):
                 # A spreadsheet that saves a sentence cut at its comma gives the header an empty cell too.
                 if len(row) > width and (_filled(row[len(header) :]) or _RUNS_ON.match(row[width])):
                     raise csv.Error(f"it has {len(row)} cells, and the header {width}")
@@ -124,23 +127,23 @@ def _rows_below(file: Opened, header: list[str], reader: RowReader, lines: Itera
 def _without_stray_commas(file: Opened, delimiter: str, first_rows: list[list[str]], rows: _Rows) -> _Rows:
     """Catch a sentence that was cut at its comma, where a missing cell leaves the row with the right width.
 
-    It is an error in a file that has quoted no comma. In another, the cell may well begin with a space.
+    That is an error in a short file that quotes no comma, as people type them. Elsewhere, a cell may well begin so.
     """
-    spaces = Counter(n for row in first_rows for n, cell in enumerate(row) if cell.startswith(" "))
-    spaced = {n for n, count in spaces.items() if 2 * count > len(first_rows)}
-    has_quoting = any(delimiter in cell for row in first_rows for cell in row)
+    cells = [(n, cell) for row in first_rows for n, cell in enumerate(row)]
+    # Only a column of prose has sentences, and in some columns most cells begin with a space or a number.
+    starts = Counter(n for n, cell in cells if cell[:1] == " " or cell[:1].isdigit())
+    after_prose = sorted({n + 1 for n, cell in cells if " " in cell.strip() and delimiter in ",;"})
+    suspects = [n for n in after_prose if 2 * starts[n] <= len(first_rows)]
+    is_typed = len(first_rows) < _TYPED_ROWS and not any(delimiter in cell for _, cell in cells)
     for line, row in rows:
-        for n in range(1, len(row) if delimiter in ",;" else 0):
-            before, cell = row[n - 1], row[n]
-            if not _RUNS_ON.match(cell) or n in spaced or not before[-1:].isalnum() or _is_number(before):
-                continue
-            sentence = repr(f"{before[-20:]}{delimiter}{cell[:20]}")
-            if not has_quoting:
-                raise _bad_row(
-                    file, line, f"{sentence} is cut into two cells. If they are two, remove the space"
-                )
-            file.note(notes.STRAY_COMMA, f"{sentence} on line {line}")
-        has_quoting = has_quoting or any(delimiter in cell for cell in row)
+        for n in suspects:
+            if n < len(row) and _CUT.fullmatch(f"{row[n - 1][-1:]}\n{row[n][:4]}"):
+                sentence = repr(f"{row[n - 1][-20:]}{delimiter}{row[n][:20]}")
+                if is_typed and row[n][0] == " ":
+                    raise _bad_row(
+                        file, line, f"{sentence} is cut into two cells. If they are two, remove the space"
+                    )
+                file.note(notes.STRAY_COMMA, f"{sentence} on line {line}")
         yield line, row
 
 

@@ -25,8 +25,8 @@ class RowReader:
         self.line = 1  # The line on which the current row starts.
         self._file, self._width = file, width
         self._dialect: dict[str, Any] = {**dialect, "strict": True}
-        self._delimiter = dialect["delimiter"]
-        self._quoted: bool | None = None if self._delimiter == "\t" else True  # None until the file shows it.
+        self.delimiter = dialect["delimiter"]
+        self._quoted: bool | None = None if self.delimiter == "\t" else True  # None until the file shows it.
         full = [row for row in first_rows if len(row) == width]
         self._keys = [n for n in range(width) if full and all(_KEY.fullmatch(row[n]) for row in full)]
 
@@ -76,12 +76,12 @@ class RowReader:
 
     def _detect_quoting(self, row: list[str], lines: list[str]) -> bool:
         """Decide whether the file has quoting if this row shows it, and return whether it did."""
-        if len(lines) > 1 or len(row) < self._width == lines[0].count(self._delimiter) + 1:
+        if len(lines) > 1 or len(row) < self._width == lines[0].count(self.delimiter) + 1:
             self._quoted = not self._look_like_rows(lines)
             if not self._quoted:
                 self._file.note(notes.LITERAL_QUOTES, f"line {self.line}")
         elif '"' in lines[0]:
-            special = (cell for cell in row if '"' in cell or self._delimiter in cell)
+            special = (cell for cell in row if '"' in cell or self.delimiter in cell)
             escaped = any('"{}"'.format(cell.replace('"', '""')) in lines[0] for cell in special)
             if escaped or (self.line == 1 and lines[0].startswith('"') and len(row) == self._width):
                 self._quoted = True
@@ -89,8 +89,8 @@ class RowReader:
 
     def _look_like_rows(self, lines: list[str]) -> bool:
         def is_row(line: str) -> bool:
-            cells = line.split(self._delimiter)
-            fits = len(cells) == self._width if self._delimiter == "\t" else len(cells) >= self._width
+            cells = line.split(self.delimiter)
+            fits = len(cells) == self._width if self.delimiter == "\t" else len(cells) >= self._width
             return fits and all(_KEY.fullmatch(cells[column]) for column in self._keys)
 
         if self._width == 1 or not (is_row(lines[0]) and is_row(lines[-1])):

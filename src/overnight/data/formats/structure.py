@@ -233,7 +233,16 @@ def is_conversation(record: Record) -> bool:
     filled = {name for name, each in record.items() if isinstance(each, _FILLED)}
     if filled.isdisjoint(questions + inputs):
         return any(isinstance(record[name], Messages) for name in answers)
-    return not filled.isdisjoint(answers) or is_preference(record)
+    return (
+        not filled.isdisjoint(answers)
+        or is_preference(record)
+        or any(_has_text(record[name]) for name in answers)
+    )
+
+
+def _has_text(value: Any) -> bool:
+    fields = lowered(value)
+    return any(isinstance(fields[name], str) for name in named(fields, "text"))
 
 
 def is_tree(record: Record) -> bool:
