@@ -18,9 +18,9 @@ from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Run, SourceResult, TrainResult
 from overnight.setup import stages
+from overnight.setup.components import components_of
 from overnight.setup.describe import describe, describe_device
 from overnight.setup.overrides import keep_overrides
-from overnight.setup.parts import parts_of
 from overnight.setup.resolve import open_caches, resolve_run
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
@@ -163,8 +163,8 @@ def _find_hardware(request: Settings, precision: str | None, ranks: Ranks) -> tu
 
 def _open_sources(run: Run, config: RunConfig, reporter: Reporter) -> list[WeightedCache]:
     return [
-        WeightedCache(cache, part.share, part.own_share)
-        for part, cache in zip(parts_of(config), open_caches(run, config, reporter), strict=True)
+        WeightedCache(cache, component.share, component.weight)
+        for component, cache in zip(components_of(config), open_caches(run, config, reporter), strict=True)
     ]
 
 
@@ -203,13 +203,15 @@ def _source_results(loop: TrainingLoop, scores: list[TextScore | None]) -> list[
     config, base, results = loop.config, loop.run.base, []
     sequences = sequences_from(loop.sources, loop.state.step * config.batch_rows)
     before = (base.source_bits_per_byte if base else []) or [None] * len(scores)
-    for part, source, text, count, score, bits_before in zip(
-        parts_of(config), loop.sources, loop.run.texts, sequences, scores, before, strict=True
+    for component, source, text, count, score, bits_before in zip(
+        components_of(config), loop.sources, loop.run.texts, sequences, scores, before, strict=True
     ):
         tokens, loss = count * config.model.context, score.loss if score else None
         padded = open_dataset(source.cache).epoch_tokens(config.model.context) / source.cache.train_tokens
         epochs = tokens / round(padded * text.size)
-        results.append(SourceResult(part.name, part.share, tokens, epochs, loss, _bits(score), bits_before))
+        results.append(
+            SourceResult(component.name, component.share, tokens, epochs, loss, _bits(score), bits_before)
+        )
     return results
 
 

@@ -19,7 +19,7 @@ from overnight.data.loader.stream import SequenceStream
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.parts import parts_of
+from overnight.setup.components import components_of
 from overnight.setup.recovery import recover_caches
 from overnight.training.state import TrainState
 from overnight.units import format_count
@@ -127,7 +127,7 @@ class _MixedData(_RunData):
 
     def __init__(self, run: Run, caches: list[TokenCache]) -> None:
         super().__init__(run, caches[0])
-        shares = [part.own_share for part in parts_of(run.settings)]
+        shares = [part.weight for part in components_of(run.settings)]
         self.sources = list(map(WeightedCache, caches, shares, shares))
         self.texts = [_RunData(run, cache) for cache in caches]
         self.trained = mix([text.stream for text in self.texts], self.sources)

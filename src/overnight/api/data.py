@@ -20,8 +20,8 @@ from overnight.planning.sizes import vocabulary_for_text
 from overnight.planning.speed import Machine
 from overnight.planning.stages import plan_run
 from overnight.reporter import Reporter
-from overnight.setup.dataset import refuse_short_cache
 from overnight.setup.mixture import Mixture
+from overnight.setup.open_component import refuse_short_cache
 
 _TOKENS_PER_PARAMETER = 20
 
@@ -92,24 +92,24 @@ def prepare(request: PrepareRequest) -> PrepareResult:
     request.warn_of_unused("`prepare`", Use.CACHE | Use.MODEL_CACHE if sized else Use.CACHE)
     mixture = _text_for(out, asked.replace(training=TrainingSettings()), reporter)
     mixture.warn_of_skipped_files()
-    if any(dataset.prepared for dataset in mixture.datasets):
+    if any(opened.prepared for opened in mixture.open_components):
         return _verified(mixture, asked, out, reporter)
-    outs = _folders_in(out, mixture) if out and mixture.weighted else [out] * len(mixture.parts)
-    for folder, dataset in zip(outs, mixture.datasets, strict=True):
+    outs = _folders_in(out, mixture) if out and mixture.weighted else [out] * len(mixture.components)
+    for folder, opened in zip(outs, mixture.open_components, strict=True):
         if folder is not None and is_cache(folder):
-            check_settings(TokenCache.open(folder), dataset.absolute)
+            check_settings(TokenCache.open(folder), opened.absolute)
     text, tokens, unseen = mixture.text(), asked.budget.tokens, asked.analysis.tokens
     if sized:
         ratio = None if tokens else asked.training.tokens_per_parameter or _TOKENS_PER_PARAMETER
         sized_for = asked.replace(training=asked.training.replace(tokens_per_parameter=ratio))
-        choice = plan_run(Facts(sized_for, text), Machine())
-        tokens, unseen = tokens or choice.tokens, choice.config.analysis.tokens
+        planned = plan_run(Facts(sized_for, text), Machine())
+        tokens, unseen = tokens or planned.tokens, planned.config.analysis.tokens
     elif unseen is None:
         unseen = (tokens or 0) // (2 * _TOKENS_PER_PARAMETER)
     # The vocabulary must not follow from --tokens here, or a smaller cache would be no prefix of a larger one.
     vocab_size = vocabulary_for_text(asked, text)
     mixture.refuse_unread_sources(asked, tokens)
-    needed = [tokens and part.share_of(tokens) for part in mixture.parts]
+    needed = [tokens and component.share_of(tokens) for component in mixture.components]
     caches, weights = (
         mixture.caches(vocab_size, needed, unseen, outs, verify=True),
         mixture.settings.data.weights,
@@ -139,10 +139,10 @@ def _text_for(out: Path | None, asked: Settings, reporter: Reporter) -> Mixture:
 
 def _verified(mixture: Mixture, asked: Settings, out: Path | None, reporter: Reporter) -> PrepareResult:
     caches, weights = (
-        [each.prepared for each in mixture.datasets if each.prepared],
+        [each.prepared for each in mixture.open_components if each.prepared],
         mixture.settings.data.weights,
     )
-    if len(caches) < len(mixture.datasets):
+    if len(caches) < len(mixture.open_components):
         raise OvernightError(
             f"{caches[0].path} is a cache already.",
             "Prepare the other sources with that as --tokenizer. `train` takes any caches and text with --weights.",
@@ -150,8 +150,8 @@ def _verified(mixture: Mixture, asked: Settings, out: Path | None, reporter: Rep
     path = caches[0].path.parent if weights else caches[0].path
     if out is not None and out.resolve() != path.resolve():
         raise OvernightError(f"{caches[0].path} is a cache already.", "Leave out --out to verify it.")
-    for part, cache in zip(mixture.parts, caches, strict=True):
-        refuse_short_cache(cache, part, asked, asked.budget.tokens or 0)
+    for component, cache in zip(mixture.components, caches, strict=True):
+        refuse_short_cache(cache, component, asked, asked.budget.tokens or 0)
         cache.verify(reporter)
     if weights and not (is_mixture(path) and read_mixture(path) == (mixture.settings.data.sources, weights)):
         path = write_mixture(caches, weights, None)
@@ -160,7 +160,7 @@ def _verified(mixture: Mixture, asked: Settings, out: Path | None, reporter: Rep
 
 def _folders_in(out: Path, mixture: Mixture) -> list[Path | None]:
     """Return a folder in `out` for each source. It may hold what this same command began."""
-    names = [f"{number}-{dataset.name}" for number, dataset in enumerate(mixture.datasets, 1)]
+    names = [f"{number}-{opened.name}" for number, opened in enumerate(mixture.open_components, 1)]
     found = {path.name for path in out.glob("[!.]*")}
     if out.is_file() or found - {MIXTURE, *names}:
         raise OvernightError(f"{out} holds something other than this mixture.", "Give another --out.")

@@ -38,7 +38,7 @@ from overnight.models.loading import load_model, require_model, run_named
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.parts import parts_of, unfolded
+from overnight.setup.components import components_of, unfolded
 from overnight.setup.recovery import find_cache, recover_caches
 from overnight.training.datasets import dataset_class
 from overnight.units import format_bytes
@@ -279,7 +279,7 @@ def _training_text(run: Run | None) -> TrainingText:
     with suppress(OvernightError):
         while run and run.path not in seen:
             seen.add(run.path)
-            for part, record in zip(parts_of(run.settings), run.texts, strict=False):
+            for part, record in zip(components_of(run.settings), run.texts, strict=False):
                 if cache := find_cache(record, *part.data.sources):
                     caches.append(cache)
                 else:

@@ -70,6 +70,6 @@ def listed(given: Sources) -> list[str]:
 
 
 def with_caches(settings: Settings) -> Settings:
-    from overnight.setup.parts import unfolded
+    from overnight.setup.components import unfolded
 
     return settings.replace(data=unfolded(settings.data))

@@ -3,8 +3,6 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from overnight.api.best_route import Route, best_route
 from overnight.api.options import command
@@ -37,8 +35,8 @@ from overnight.run import SourceResult
 from overnight.setup import what_if
 from overnight.setup.advice import expectation_from_sweep
 from overnight.setup.base_config import read_outline
+from overnight.setup.components import expected_sources, repetitions
 from overnight.setup.mixture import Mixture
-from overnight.setup.parts import expected_sources, repetitions
 from overnight.setup.request import open_request
 from overnight.setup.what_if import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN
 from overnight.units import format_count
@@ -107,11 +105,11 @@ class PlanResult:
     memory_bytes: int | None
     """The peak on each device. None if the model does not fit it, or if no device is known."""
     basis: dict[str, str]
-    """It says of each figure whether it is given, measured, quoted or estimated, and how."""
+    """For each figure: whether it is given, counted, measured, quoted or estimated, and how."""
     comparison: list[GpuRow]
     continuing: list[FineTuningRow]
     text_tokens: int | None
-    """This and `text_bytes` are None where no text is given. There is then taken to be enough for one epoch."""
+    """The text's tokens and bytes are None where none is given. There is then taken to be enough of it."""
     text_bytes: int | None
     epochs: float
     expected_bits_per_byte: list[float] | None
@@ -121,7 +119,7 @@ class PlanResult:
     enough: Enough | None
     fine_tune: FineTuningAdvice | None
     sources: list[SourceResult]
-    """What a mixture takes of each source. It is empty for one text."""
+    """What a mixture takes of each source. The list is empty for one text."""
 
 
 @command(PlanRequest)
@@ -137,8 +135,7 @@ def plan(request: PlanRequest) -> PlanResult:
     if request.parameters or not request.settings.data.sources:
         facts = what_if.imagined(request, opened)
     else:
-        with TemporaryDirectory() as scratch:
-            facts = opened.counted(Path(scratch), here.machine if here else FASTEST)
+        facts = opened.counted(here.machine if here else FASTEST)
     if cost := asked.budget.cost:  # Each GPU has its own price, so the time that one price buys is no limit.
         facts = facts.with_settings(
             budget=Budget(cost=cost, time=request.flags.get("time") or asked.time_limit)
@@ -163,10 +160,10 @@ def _result(
     text_tokens, text_bytes, sources = max(1, text.tokens(model.vocab_size)), text.bytes, []
     if request.settings.data.sources:
         mixture.refuse_unread_sources(config, made.tokens)
-    if len(mixture.parts) > 1:
+    if len(mixture.components) > 1:
         texts, own = made.facts.sources, len(mixture.own)
         sizes = [each.tokens(model.vocab_size) for each in texts]
-        sources = expected_sources(mixture.parts, sizes, made.tokens)
+        sources = expected_sources(mixture.components, sizes, made.tokens)
         text_tokens, text_bytes = sum(sizes[:own]), sum(each.bytes for each in texts[:own])
     for warning in repetitions(sources):
         request.reporter.warn(" ".join(warning))

@@ -32,7 +32,7 @@ def prepare(options: dict[str, Any], json: bool) -> None:
 
 
 def _print_sources(sources: list[dict[str, Any]]) -> None:
-    from overnight.setup.parts import percent
+    from overnight.setup.components import percent
 
     if len(sources) > 1:
         print_table(

@@ -40,7 +40,7 @@ def _print_best(plan: "PlanResult") -> None:
 
 def _print_figures(plan: "PlanResult", new_model: bool) -> None:
     from overnight.planning.constants import CHINCHILLA
-    from overnight.setup.parts import describe_source
+    from overnight.setup.components import describe_source
 
     def line(label: str, text: str, figure: str) -> None:
         print(f"{label:<10}{text}  [{plan.basis[figure]}]")

@@ -99,7 +99,7 @@ def _final_score(result: TrainResult) -> str:
 
 
 def _sources(result: TrainResult, run: Run) -> str:
-    from overnight.setup.parts import describe_source, repetitions
+    from overnight.setup.components import describe_source, repetitions
 
     if not run.settings.data.weights:
         return ""

@@ -7,10 +7,11 @@ import torch
 from overnight.config import RunConfig, load_settings
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
-from overnight.planning.choices import resolve
 from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import Facts
 from overnight.planning.layout import Layout
 from overnight.planning.speed import Machine
+from overnight.planning.stages import plan_run
 from overnight.reporter import Reporter
 from overnight.training.dataloader import Batch
 from overnight.training.losses import CrossEntropy
@@ -28,7 +29,7 @@ class _Silent(Reporter):
 def plan_config(settings: dict[str, Any], vocab_size: int, compiled: bool) -> RunConfig:
     """Let the planner fill in the rest, as for a long run on ample text."""
     request = load_settings(None, settings | {"budget.tokens": "2B", "training.compile": compiled})
-    return resolve(request, CorpusStats(1e11, vocab_size), Machine()).config
+    return plan_run(Facts(request, CorpusStats(1e11, vocab_size)), Machine()).config
 
 
 def seeded_model(config: RunConfig) -> GPT:

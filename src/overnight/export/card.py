@@ -11,7 +11,7 @@ from overnight.evaluation.results import read_saved
 from overnight.export.local_paths import public_name
 from overnight.models.stored import read_run_tokenizer
 from overnight.run import Run
-from overnight.setup.parts import parts_of, percent, repetitions, sources_of
+from overnight.setup.components import components_of, percent, repetitions, sources_of
 from overnight.units import duration_as_typed, format_amount, format_count, format_duration
 
 _CONTINUE = """inputs = tokenizer("The", return_tensors="pt")
@@ -100,9 +100,9 @@ def _training_facts(run: Run) -> list[list[str]]:
         ]
     else:
         facts.append(["Recipe", f"{settings.recipe}: {settings.resolve_recipe().description}"])
-    parts = parts_of(settings)
+    parts = components_of(settings)
     for part, text in zip(parts, run.texts, strict=True):
-        label = ("Data" if part.own_share else "Replayed data") + (
+        label = ("Data" if part.weight else "Replayed data") + (
             f" ({percent(part.share)})" if len(parts) > 1 else ""
         )
         facts += _text_facts(label, part.data.sources, text.licences)
@@ -123,7 +123,7 @@ def _mixture(run: Run) -> list[str]:
         return []
     sources = [
         dataclasses.replace(source, source=", ".join(_code(public_name(name)) for name in part.data.sources))
-        for part, source in zip(parts_of(run.settings), sources_of(run, run.result.tokens), strict=True)
+        for part, source in zip(components_of(run.settings), sources_of(run, run.result.tokens), strict=True)
     ]
     rows = [
         [

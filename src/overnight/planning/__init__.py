@@ -1,5 +1,1 @@
 """The arithmetic of size, speed, memory and cost. It reads no file or device: those are given as numbers."""
-
-from overnight.planning.choices import resolve
-
-__all__ = ["resolve"]

@@ -20,7 +20,7 @@ from overnight.planning.speed import Machine, Workload
 
 
 @dataclass(frozen=True)
-class Choice:
+class RunPlan:
     config: RunConfig
     tokens: int
     """The tokens that will be trained on: exact, except under a time budget."""
@@ -46,7 +46,7 @@ def resolve(
     seconds: float = 0.0,
     base: BaseModel | None = None,
     must_start: bool = False,
-) -> Choice:
+) -> RunPlan:
     """Make every choice that the request leaves open, but those that depend on the device.
 
     The `seconds` that are left and the machine's speed count only under a time budget.
@@ -104,7 +104,7 @@ def resolve(
     else:
         training = choose_rates(settings, model.width, batch, tokens, text.tokens(model.vocab_size))
     config = RunConfig.of(settings.replace(training=training), model.vocab_size)
-    return Choice(config, max(tokens // batch, must_start) * batch, workload, best.limited_by_memory)
+    return RunPlan(config, max(tokens // batch, must_start) * batch, workload, best.limited_by_memory)
 
 
 def workload_of(config: RunConfig, activation_checkpointing: bool = False) -> Workload:

@@ -152,7 +152,6 @@ OTHER_WEB_TEXT_FACTOR = 1.2
 # ---- When to fine-tune ----
 
 # Extrapolated from runs on up to 2.4 MB. Check: `python benchmarks/fine_tune_or_not.py`.
-LITTLE_TEXT_BYTES = 5e6
 MIN_FINE_TUNING_TOKENS = 4096  # The shortest fine-tuning that was measured.
 
 # ---- Speed ----

@@ -7,7 +7,7 @@ from overnight.config import Budget
 from overnight.data.layout import SHARD_TOKENS, capacity_for
 from overnight.planning import constants
 from overnight.planning.budgets import tokens_needed
-from overnight.planning.choices import Choice
+from overnight.planning.choices import RunPlan
 from overnight.planning.facts import Facts
 from overnight.planning.hardware import Hardware
 from overnight.planning.layout import peak_memory
@@ -29,7 +29,7 @@ class Forecast:
     cache_bytes: int
 
     @property
-    def plan(self) -> Choice:
+    def plan(self) -> RunPlan:
         """The first stage's plan, which decides the model."""
         return self.stages[0].plan
 
@@ -125,6 +125,6 @@ def forecast(facts: Facts, machine: Machine, prepares: bool = True) -> Forecast:
     return Forecast(facts, stages, seconds, files, size, cache_bytes)
 
 
-def training_seconds(plan: Choice, machine: Machine, tokens: int | None = None) -> float:
+def training_seconds(plan: RunPlan, machine: Machine, tokens: int | None = None) -> float:
     stepping = stepping_seconds(dataclasses.replace(plan, tokens=tokens or plan.tokens), machine)
     return stepping + (machine.compile_seconds if plan.config.training.compile else 0)

@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass
 
 from overnight.planning import constants
-from overnight.planning.choices import Choice, best_tokens, worth_in_fresh_tokens
+from overnight.planning.choices import RunPlan, best_tokens, worth_in_fresh_tokens
 from overnight.planning.scaling import NoLaw, ScalingLaw
 
 _MAX_EXTRAPOLATION = 1000
@@ -21,13 +21,13 @@ class Expectation:
     """How it compares with a model that people know."""
 
 
-def on_web_text(choice: Choice, text_tokens: int, is_fineweb_edu: bool) -> Expectation:
+def on_web_text(plan: RunPlan, text_tokens: int, is_fineweb_edu: bool) -> Expectation:
     """Return a range between nanochat's runs, whose scores are flattered, and a plain run of GPT-2's shape."""
-    worth = worth_in_fresh_tokens(choice.tokens, text_tokens)
-    misfit = math.log(worth / best_tokens(choice.workload, 0))
+    worth = worth_in_fresh_tokens(plan.tokens, text_tokens)
+    misfit = math.log(worth / best_tokens(plan.workload, 0))
     if abs(misfit) > _MAX_MISFIT:
         return Expectation(None, "the published runs have nothing like these tokens per parameter")
-    flops = choice.config.model.flops_per_token() * worth * math.exp(-constants.COST_OF_MISFIT * misfit**2)
+    flops = plan.config.model.flops_per_token() * worth * math.exp(-constants.COST_OF_MISFIT * misfit**2)
     published = constants.NANOCHAT_BITS_PER_BYTE
     reach = max(1, flops / max(published), min(published) / flops)
     if reach > _MAX_EXTRAPOLATION:
@@ -35,7 +35,7 @@ def on_web_text(choice: Choice, text_tokens: int, is_fineweb_edu: bool) -> Expec
     gpt2_flops, gpt2_score = constants.GPT2_SMALL_RUN
     gap = gpt2_score / _nanochat(gpt2_flops)
     # Like that plain run, a recipe without Muon is expected around the far end of the gap.
-    low = _nanochat(flops) * (1 if choice.workload.uses_muon else math.sqrt(gap))
+    low = _nanochat(flops) * (1 if plan.workload.uses_muon else math.sqrt(gap))
     widening = (1 + constants.WIDENING_PER_DOUBLING) ** math.log2(reach)
     low, high = low / widening, low * gap * widening
     basis = "estimated from other trainers' quoted runs on FineWeb-Edu, not measured with this one"
@@ -48,9 +48,9 @@ def on_web_text(choice: Choice, text_tokens: int, is_fineweb_edu: bool) -> Expec
     return Expectation((low, high), basis, f"{verdict} GPT-2 small (about {gpt2_score:.2f})")
 
 
-def by_law(law: ScalingLaw, choice: Choice, parameters: int, flops: float) -> Expectation:
+def by_law(law: ScalingLaw, plan: RunPlan, parameters: int, flops: float) -> Expectation:
     try:
-        prediction = law.predict(parameters, choice.tokens, flops)
+        prediction = law.predict(parameters, plan.tokens, flops)
     except NoLaw as error:
         return Expectation(None, f"the sweep cannot say. {error}".removesuffix("."))
     basis = f"estimated from the {len(law.points)} points of your sweep's scaling law"

@@ -45,7 +45,7 @@ class Prediction:
     low: float
     high: float
     parameters: int | None = None
-    """This and the tokens are None where the law is of compute alone."""
+    """The parameters and the tokens are None where the law is of compute alone."""
     tokens: int | None = None
 
 

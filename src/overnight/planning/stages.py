@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from overnight.config import Budget, ChatSettings, DataSettings, Settings, TrainingSettings, Use, names_for
 from overnight.planning import constants
 from overnight.planning.budgets import scoring_seconds
-from overnight.planning.choices import Choice, resolve
+from overnight.planning.choices import RunPlan, resolve
 from overnight.planning.facts import Facts
 from overnight.planning.sizes import as_settings, longest_context
 from overnight.planning.speed import Machine
@@ -23,7 +23,7 @@ class Stage:
     folder: str
     """The stage's folder inside the run's. The last stage is the run itself, and has none."""
     facts: Facts
-    plan: Choice
+    plan: RunPlan
     share: float = 1.0
 
     @property
@@ -52,7 +52,7 @@ def plan_stages(facts: Facts, machine: Machine, seconds: float = 0.0) -> list[St
     ]
 
 
-def plan_run(facts: Facts, machine: Machine, seconds: float = 0.0, must_start: bool = False) -> Choice:
+def plan_run(facts: Facts, machine: Machine, seconds: float = 0.0, must_start: bool = False) -> RunPlan:
     """Plan one ordinary run, which takes all of the budget."""
     return resolve(facts.settings, facts.text, machine, seconds, facts.base, must_start)
 
@@ -100,7 +100,7 @@ def tuning_budget(request: Settings, steps: int, tokens: int) -> Budget:
     return Budget(tokens=max(1, total - tokens))
 
 
-def _tuning_share(request: Settings, chat: Facts, whole: Choice, machine: Machine) -> float:
+def _tuning_share(request: Settings, chat: Facts, whole: RunPlan, machine: Machine) -> float:
     """Set aside what a few epochs of the conversations take, given what the `whole` budget would buy."""
     if seconds := request.budget.time:
         # A tuning token costs more than a pretraining one: it has the whole softmax, and a longer context.
@@ -115,7 +115,7 @@ def _tuning_share(request: Settings, chat: Facts, whole: Choice, machine: Machin
     return float(f"{min(share, _MOST_TUNING_SHARE):.3g}")
 
 
-def _tuning_overhead(chat: Facts, tuning: Choice, machine: Machine) -> float:
+def _tuning_overhead(chat: Facts, tuning: RunPlan, machine: Machine) -> float:
     """Return the seconds in which the model is loaded, compiled, scored before and after, and saved."""
     config = tuning.config
     scoring = 2 * constants.CLOSING_CAUTION * scoring_seconds(config, config.model, chat.text, machine)
@@ -124,8 +124,8 @@ def _tuning_overhead(chat: Facts, tuning: Choice, machine: Machine) -> float:
 
 
 def _plan_tuning(
-    chat: Facts, pretraining: Choice, budget: Budget, machine: Machine, seconds: float = 0.0
-) -> Choice:
+    chat: Facts, pretraining: RunPlan, budget: Budget, machine: Machine, seconds: float = 0.0
+) -> RunPlan:
     model, vocab_size = as_settings(pretraining.config.model), pretraining.config.model.vocab_size
     text = dataclasses.replace(chat.text, vocab_size=chat.text.vocab_size or vocab_size)
     # Until the conversations are measured, they are taken to need the usual context.
@@ -145,7 +145,7 @@ def _plan_tuning(
     return plan_run(facts.with_settings(budget=budget), machine)
 
 
-def stepping_seconds(plan: Choice, machine: Machine) -> float:
+def stepping_seconds(plan: RunPlan, machine: Machine) -> float:
     batch = plan.config.training.batch_tokens
     steps = plan.tokens / batch
     return steps * machine.step_seconds(plan.workload, batch) / constants.SHARE_OF_TIME_IN_STEPS

@@ -12,7 +12,7 @@ from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.report.snapshot import RunSnapshot
 from overnight.report.standing import command
 from overnight.setup.advice import fine_tuning_advice
-from overnight.setup.parts import repetitions
+from overnight.setup.components import repetitions
 from overnight.training.datasets import dataset_class
 from overnight.units import duration_as_typed, format_count
 

@@ -11,7 +11,7 @@ from overnight.evaluation.results import SavedResults, read_saved
 from overnight.report.attempts import Attempt, last_saved, read_attempts
 from overnight.report.history import History
 from overnight.run import Plan, Run, SourceResult, TrainResult, read_record
-from overnight.setup.parts import sources_of
+from overnight.setup.components import sources_of
 from overnight.training.state import TrainState
 from overnight.units import format_amount
 

@@ -13,7 +13,7 @@ from overnight.report.history import LoggedSample
 from overnight.report.repeating import repetition
 from overnight.report.snapshot import RunSnapshot
 from overnight.report.standing import standing
-from overnight.setup.parts import describe_source
+from overnight.setup.components import describe_source
 from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
 
 Table = dict[str, list[str]]

@@ -18,8 +18,8 @@ from overnight.planning.quality import Expectation, by_law
 from overnight.planning.scaling import NoLaw
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.components import components_of
 from overnight.setup.mixture import Mixture
-from overnight.setup.parts import parts_of
 
 
 def fine_tuning_advice(run: Run) -> FineTuningAdvice | None:
@@ -59,7 +59,7 @@ def expectation_from_sweep(path: Path, made: Forecast) -> Expectation:
 def _refuse_other_text(path: Path, run: Run, settings: Settings) -> None:
     theirs, remedy = run.settings, "Plan what the sweep trained, or leave out --sweep."
     mixture = Mixture(settings, Reporter())
-    caches = [dataset.prepared for _, dataset in mixture.own]
+    caches = [opened.prepared for _, opened in mixture.own]
     ours = mixture.stored(list(filter(None, caches))) if all(caches) else mixture.settings.data
     compared = names_for(Use.READING, "data") - {"valid"}
     for name in filter(compared.__contains__, DataSettings.model_fields):
@@ -68,6 +68,8 @@ def _refuse_other_text(path: Path, run: Run, settings: Settings) -> None:
             raise OvernightError(f"{path} is a sweep of another text: its data.{name} is {shown}.", remedy)
     if theirs.base != settings.base:
         raise OvernightError(f"The runs of {path} start from {theirs.base or 'scratch'}.", remedy)
-    for part, text in zip(parts_of(Settings(data=ours)), run.texts, strict=False):
-        if is_cache(text.cache) and (changed := unread_files(TokenCache.open(text.cache), part.data.sources)):
+    for component, text in zip(components_of(Settings(data=ours)), run.texts, strict=False):
+        if is_cache(text.cache) and (
+            changed := unread_files(TokenCache.open(text.cache), component.data.sources)
+        ):
             raise OvernightError(f"{changed[0]} has changed since the sweep read its text.", remedy)

@@ -11,7 +11,7 @@ from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.advice import fine_tuning_advice
-from overnight.setup.parts import describe_source, expected_sources, parts_of, repetitions
+from overnight.setup.components import components_of, describe_source, expected_sources, repetitions
 from overnight.training.datasets import dataset_class
 from overnight.units import format_amount, format_count
 
@@ -20,7 +20,7 @@ def describe(run: Run, config: RunConfig, reporter: Reporter) -> None:
     plan = run.require_plan()
     cache, model, training = TokenCache.open(plan.text.cache), config.model, config.training
     epochs = plan.expected_tokens / plan.epoch_tokens
-    sources = expected_sources(parts_of(config), [text.size for text in run.texts], plan.expected_tokens)
+    sources = expected_sources(components_of(config), [text.size for text in run.texts], plan.expected_tokens)
     advice = fine_tuning_advice(run)
     lines = {
         "Run": str(run.path),

@@ -9,9 +9,9 @@ from overnight.errors import OvernightError
 from overnight.planning.sizes import SIZE_SETTINGS, longest_context, models_to_try
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
+from overnight.setup.components import components_of
 from overnight.setup.conversations import open_for_base
-from overnight.setup.dataset import prepared_cache
-from overnight.setup.parts import parts_of
+from overnight.setup.open_component import prepared_cache
 from overnight.training.datasets import dataset_class
 
 
@@ -47,7 +47,7 @@ def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
             "Give a shorter one, or leave it out.",
         )
     if packed:  # Their context is chosen once they have been measured.
-        for cache in (dataset.prepared for dataset in mixture.datasets if dataset.prepared):
+        for cache in (opened.prepared for opened in mixture.open_components if opened.prepared):
             if (
                 document_type(cache.settings).uses_template
                 and cache.tokenizer.require_chat().source != tokenizer.for_chat().require_chat().source
@@ -121,18 +121,18 @@ def refuse_hf_dropout(settings: Settings, base: BaseRecord | None) -> None:
 
 
 def _with_tokenizer(asked: Settings, base: Outline, tokenizer: Tokenizer) -> DataSettings:
-    data, parts = asked.data, parts_of(asked.replace(data=asked.data.replace(tokenizer=None)))
+    data, components = asked.data, components_of(asked.replace(data=asked.data.replace(tokenizer=None)))
     if data.tokenizer and (
         data.tokenizer.strip().lower() in ("bpe", "char")
         or Tokenizer.named(data.tokenizer).to_json() != tokenizer.to_json()
     ):
         raise OvernightError(f"--from keeps the tokenizer of {base.name}.", "Leave out --tokenizer.")
-    for part in parts:
-        prepared = prepared_cache(part.data)
+    for component in components:
+        prepared = prepared_cache(component.data)
         if prepared and not prepared.tokenizer.encodes_like(tokenizer):
             raise OvernightError(
                 f"The cache {prepared.path} was made with another tokenizer than that of {base.name}.",
                 f"Give the text itself, or prepare it with --tokenizer {base.tokenizer}.",
             )
-    all_prepared = all(part.is_prepared for part in parts if part.own_share)
+    all_prepared = all(component.is_prepared for component in components if component.weight)
     return data.replace(tokenizer=None if all_prepared else base.tokenizer)

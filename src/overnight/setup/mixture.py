@@ -1,4 +1,4 @@
-"""The text behind a run: a dataset for each of its parts, and one tokenizer for them all."""
+"""The text behind a run: its components, each with a token cache, and one tokenizer for them all."""
 
 from collections.abc import Sequence
 from itertools import takewhile, zip_longest
@@ -19,11 +19,11 @@ from overnight.data.sources.corpus import pinned_tokenizer, refuse_unused_keep_m
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.files import escaped
-from overnight.planning.choices import Choice
+from overnight.planning.choices import RunPlan
 from overnight.planning.corpus import CorpusStats
 from overnight.reporter import Reporter, SilentReporter
-from overnight.setup.dataset import Dataset, prepared_cache
-from overnight.setup.parts import parts_of, percent
+from overnight.setup.components import components_of, percent
+from overnight.setup.open_component import OpenComponent, prepared_cache
 from overnight.units import format_bytes
 
 MOST_TIME_PREPARING = 1 / 3
@@ -31,7 +31,7 @@ _LEARNED = ("bpe", "char")
 
 
 class Mixture:
-    """Sources without weights are pooled: they make a mixture of one part."""
+    """Sources without weights are pooled: they make a mixture of one component."""
 
     def __init__(self, settings: Settings, reporter: Reporter) -> None:
         self._reporter, self._told_of_no_split = reporter, False
@@ -43,13 +43,13 @@ class Mixture:
         mixture = cls(settings, reporter)
         if settings.data.keep_markup:
             refuse_unused_keep_markup([each.corpus for _, each in mixture.own if not each.prepared])
-        pooled = mixture.datasets[0]
+        pooled = mixture.open_components[0]
         if pooled.prepared or sum(source.streamed for source in pooled.corpus.sources) < 2:
             return mixture
         data = mixture.settings.data
         sizes = [float(size) for size in pooled.corpus.source_bytes()]
         mixture._open(mixture.settings.replace(data=data.replace(weights=sizes)))
-        shares = ", ".join(f"{each.name} {percent(part.own_share)}" for part, each in mixture.own)
+        shares = ", ".join(f"{each.name} {percent(component.weight)}" for component, each in mixture.own)
         # Text that is taken whole is tiny beside a stream.
         if not all(each.streamed for _, each in mixture.own):
             raise OvernightError(
@@ -61,24 +61,31 @@ class Mixture:
         return mixture
 
     def _open(self, settings: Settings) -> None:
-        self.parts, data = parts_of(settings), settings.data
-        self.datasets = [Dataset(part.data, self._reporter, part.is_weighted) for part in self.parts]
-        self.own = [pair for pair in zip(self.parts, self.datasets, strict=True) if pair[0].own_share]
-        self.name, self.weighted = self.datasets[0].name, len(self.own) > 1
-        for part, dataset in zip(self.parts, self.datasets, strict=True):
-            first, own = document_type(self.datasets[0].absolute), document_type(dataset.absolute)
-            if own is not first and (own is not TEXT or part.own_share):
+        self.components, data = components_of(settings), settings.data
+        self.open_components = [
+            OpenComponent(component.data, self._reporter, component.is_weighted)
+            for component in self.components
+        ]
+        self.own = [
+            pair for pair in zip(self.components, self.open_components, strict=True) if pair[0].weight
+        ]
+        self.name, self.weighted = self.open_components[0].name, len(self.own) > 1
+        for component, opened in zip(self.components, self.open_components, strict=True):
+            first, own = document_type(self.open_components[0].absolute), document_type(opened.absolute)
+            if own is not first and (own is not TEXT or component.weight):
                 raise OvernightError(
-                    f"{part.name} is {own.name}, not {first.name}.",
+                    f"{component.name} is {own.name}, not {first.name}.",
                     APART,
                 )
-        self.streamed = any(dataset.streamed for _, dataset in self.own)
-        absolute = self.datasets[0].absolute  # One weight for one source says nothing, and is left out.
+        self.streamed = any(opened.streamed for _, opened in self.own)
+        absolute = self.open_components[
+            0
+        ].absolute  # One weight for one source says nothing, and is left out.
         if self.weighted:
-            sources = [dataset.absolute.sources[0] for _, dataset in self.own]
+            sources = [opened.absolute.sources[0] for _, opened in self.own]
             if twice := [source for source in sources if sources.count(source) > 1]:
                 raise OvernightError(f"{twice[0]} is given twice.", "Give it once, with one weight.")
-            if corpora := [dataset.corpus for _, dataset in self.own if not dataset.prepared]:
+            if corpora := [opened.corpus for _, opened in self.own if not opened.prepared]:
                 absolute = corpora[0].absolute
                 refuse_unused_options([each.sources[0] for each in corpora], corpora[0].valid, absolute)
             absolute = absolute.replace(
@@ -88,21 +95,23 @@ class Mixture:
                 train_tokens=data.train_tokens,
             )
             if data.dedup:
-                _know_each_other([dataset for _, dataset in self.own if not dataset.prepared])
-        decided = (each.absolute.extract for each in self.datasets if each.absolute.extract is not None)
+                _know_each_other([opened for _, opened in self.own if not opened.prepared])
+        decided = (
+            each.absolute.extract for each in self.open_components if each.absolute.extract is not None
+        )
         absolute, training = absolute.replace(extract=next(decided, None)), settings.training
         if training.replay:
-            replay = self.datasets[-1].absolute.sources
-            training = training.replace(replay=replay, replay_share=self.parts[-1].share)
+            replay = self.open_components[-1].absolute.sources
+            training = training.replace(replay=replay, replay_share=self.components[-1].share)
         self.settings = settings.replace(data=absolute, training=training)
-        """They name the text in a way that holds from any folder."""
+        """These settings name the text in a way that holds from any folder."""
 
     def warn_of_skipped_files(self) -> None:
         """Call this once for a command, where it first resolves the text."""
-        corpora = (dataset.corpus for dataset in self.datasets if not dataset.prepared)
+        corpora = (opened.corpus for opened in self.open_components if not opened.prepared)
         for warning in dict.fromkeys(warning for corpus in corpora for warning in corpus.warnings):
             self._reporter.warn(warning)
-        for cache in (dataset.prepared for dataset in self.datasets if dataset.prepared):
+        for cache in (opened.prepared for opened in self.open_components if opened.prepared):
             if predates_readers(cache.manifest):
                 self._reporter.warn(
                     f"The cache {cache.path} was made by an earlier version of overnight, and may hold text that"
@@ -115,7 +124,7 @@ class Mixture:
         texts = self.texts(caches, context)[: len(self.own)]
         if not self.weighted:
             return texts[0]
-        shares, vocab_size = [part.own_share for part, _ in self.own], texts[0].vocab_size
+        shares, vocab_size = [component.weight for component, _ in self.own], texts[0].vocab_size
         packed = texts[0].packed
         if not (vocab_size and all(text.bytes_per_token for text in texts)):
             return CorpusStats(epoch_size([text.bytes for text in texts], shares), vocab_size, packed=packed)
@@ -128,37 +137,37 @@ class Mixture:
         )
 
     def texts(self, caches: Sequence[TokenCache] = (), context: int | None = None) -> list[CorpusStats]:
-        return [dataset.text(cache, context) for dataset, cache in zip_longest(self.datasets, caches)]
+        return [opened.text(cache, context) for opened, cache in zip_longest(self.open_components, caches)]
 
     def download_bytes(self, tokens: int | None, in_epochs: int) -> tuple[int, int]:
         """Estimate the files and bytes to download for `tokens`, or else for a budget of `in_epochs` tokens."""
         downloads = [
-            dataset.corpus.download_bytes(
-                part.share_of(tokens or in_epochs) if tokens or part.own_share < 1 else None
+            opened.corpus.download_bytes(
+                component.share_of(tokens or in_epochs) if tokens or component.weight < 1 else None
             )
-            for part, dataset in zip(self.parts, self.datasets, strict=True)
-            if not dataset.prepared
+            for component, opened in zip(self.components, self.open_components, strict=True)
+            if not opened.prepared
         ]
         return sum(files for files, _ in downloads), sum(size for _, size in downloads)
 
     def refuse_unread_sources(self, settings: Settings, tokens: int | None) -> None:
         """Refuse a pooled source that the budget never reaches. This is for new runs, not for rebuilt caches."""
-        for part, dataset in zip(self.parts, self.datasets, strict=True):
-            if not dataset.prepared:
-                whole = not tokens or (settings.budget.epochs and part.own_share)
-                dataset.corpus.refuse_unread_sources(None if whole else part.share_of(tokens or 0))
+        for component, opened in zip(self.components, self.open_components, strict=True):
+            if not opened.prepared:
+                whole = not tokens or (settings.budget.epochs and component.weight)
+                opened.corpus.refuse_unread_sources(None if whole else component.share_of(tokens or 0))
 
-    def caches_in_time(self, choice: Choice, seconds_left: float) -> list[TokenCache]:
+    def caches_in_time(self, plan: RunPlan, seconds_left: float) -> list[TokenCache]:
         """Take only a part of the local text, aloud, if preparing all of it would use up a time budget."""
         local = [size for _, each in self.own if not each.prepared and (size := each.corpus.local_bytes)]
-        is_timed = choice.config.budget.time is not None and not self.settings.data.max_bytes
+        is_timed = plan.config.budget.time is not None and not self.settings.data.max_bytes
         seconds = (
             MOST_TIME_PREPARING * seconds_left / len(local)
             if is_timed and local and seconds_left > 0
             else None
         )
         try:
-            return self.caches_for(choice, choice.config.model.vocab_size, seconds)
+            return self.caches_for(plan, plan.config.model.vocab_size, seconds)
         except OutOfTime as late:
             total, limit = sum(local), late.max_bytes
             self._reporter.warn(
@@ -168,34 +177,36 @@ class Mixture:
                 " train on that."
             )
             self._open(self.settings.replace(data=self.settings.data.replace(max_bytes=limit)))
-            return self.caches_for(choice, choice.config.model.vocab_size)
+            return self.caches_for(plan, plan.config.model.vocab_size)
 
-    def caches_for(self, choice: Choice, vocab_size: int, seconds: float | None = None) -> list[TokenCache]:
-        self.refuse_unread_sources(choice.config, choice.tokens)
-        return self.caches(vocab_size, self.needed(choice), choice.config.analysis.tokens, seconds=seconds)
+    def caches_for(self, plan: RunPlan, vocab_size: int, seconds: float | None = None) -> list[TokenCache]:
+        self.refuse_unread_sources(plan.config, plan.tokens)
+        return self.caches(vocab_size, self.needed(plan), plan.config.analysis.tokens, seconds=seconds)
 
     @property
     def is_quick_to_prepare(self) -> bool:
-        return all(dataset.is_quick_to_prepare for _, dataset in self.own)
+        return all(opened.is_quick_to_prepare for _, opened in self.own)
 
-    def caches_in(self, scratch: Path, choice: Choice) -> list[TokenCache]:
+    def caches_in(self, scratch: Path, plan: RunPlan) -> list[TokenCache]:
         """Make the caches in `scratch`, in silence, to count them. Replayed text is left out unless it is small."""
-        vocab_size, reporter = choice.config.model.vocab_size, SilentReporter(self._reporter)
-        sizes = self._sizes(self.needed(choice), choice.config.analysis.tokens)
+        vocab_size, reporter = plan.config.model.vocab_size, SilentReporter(self._reporter)
+        sizes = self._sizes(self.needed(plan), plan.config.analysis.tokens)
         requests, caches = self._to_learn_from(vocab_size, sizes), []
-        tokenizer = shared_tokenizer(requests, self._own_shares, reporter, scratch) if requests else None
-        for dataset, size in zip(
-            takewhile(lambda each: each.is_quick_to_prepare, self.datasets), sizes, strict=False
+        tokenizer = shared_tokenizer(requests, self._weights, reporter, scratch) if requests else None
+        for opened, size in zip(
+            takewhile(lambda each: each.is_quick_to_prepare, self.open_components), sizes, strict=False
         ):
-            caches.append(dataset.cache_in(scratch, vocab_size, *size, tokenizer))
+            caches.append(opened.cache_in(scratch, vocab_size, *size, tokenizer))
             tokenizer = tokenizer or caches[0].tokenizer
         return caches
 
-    def needed(self, choice: Choice) -> list[int | None]:
-        return [part.tokens_needed(choice.config.budget, choice.tokens) for part in self.parts]
+    def needed(self, plan: RunPlan) -> list[int | None]:
+        return [component.tokens_needed(plan.config.budget, plan.tokens) for component in self.components]
 
     def _sizes(self, tokens: Sequence[int | None], unseen: int | None) -> list[tuple[int | None, int]]:
-        return [(each, part.unseen(unseen)) for part, each in zip(self.parts, tokens, strict=True)]
+        return [
+            (each, component.unseen(unseen)) for component, each in zip(self.components, tokens, strict=True)
+        ]
 
     def caches(
         self,
@@ -206,20 +217,20 @@ class Mixture:
         verify: bool = False,
         seconds: float | None = None,
     ) -> list[TokenCache]:
-        """Return each part's cache, with its `tokens` to train on and its share of `unseen` more.
+        """Return each component's cache, with its `tokens` to train on and its share of `unseen` more.
 
         If one of the run's own sources would take longer than `seconds`, this raises `OutOfTime`.
         """
         sizes = self._sizes(tokens, unseen)
-        requests, caches = self._to_learn_from(vocab_size, sizes), []
+        requests, caches = self._to_learn_from(vocab_size, sizes), list[TokenCache]()
         if seconds and requests:
             seconds /= 2  # Learning the tokenizer reads the text once more.
         with time_limit(seconds):
-            tokenizer = shared_tokenizer(requests, self._own_shares, self._reporter) if requests else None
-        for dataset, size, out in zip(self.datasets, sizes, outs or [None] * len(sizes), strict=True):
+            tokenizer = shared_tokenizer(requests, self._weights, self._reporter) if requests else None
+        for opened, size, out in zip(self.open_components, sizes, outs or [None] * len(sizes), strict=True):
             with time_limit(seconds if len(caches) < len(self.own) else None):  # Replayed text is never cut.
-                caches.append(dataset.cache(vocab_size, *size, out, verify, tokenizer))
-            if len(self.datasets) > 1:
+                caches.append(opened.cache(vocab_size, *size, out, verify, tokenizer))
+            if len(self.open_components) > 1:
                 tokenizer = tokenizer or caches[0].tokenizer
                 _require_tokenizer(caches[-1], tokenizer)
         if not self._told_of_no_split and all(map(_has_too_few_to_split, caches[: len(self.own)])):
@@ -231,8 +242,8 @@ class Mixture:
         return caches
 
     @property
-    def _own_shares(self) -> list[float]:
-        return [part.own_share for part, _ in self.own]
+    def _weights(self) -> list[float]:
+        return [component.weight for component, _ in self.own]
 
     def _to_learn_from(
         self, vocab_size: int | None, sizes: Sequence[tuple[int | None, int]]
@@ -247,13 +258,13 @@ class Mixture:
         asked, made = self.settings.data, [cache.settings for cache in caches[: len(self.own)]]
         if not self.weighted:
             return made[0] if asked.extract is None else made[0].replace(extract=asked.extract)
-        if built := [each for each, (_, dataset) in zip(made, self.own, strict=True) if not dataset.prepared]:
+        if built := [each for each, (_, opened) in zip(made, self.own, strict=True) if not opened.prepared]:
             chosen = built[0].model_dump(include={"tokenizer", "vocab_size", "shard_tokens"})
             return asked.replace(**chosen)
         made = [each.replace(train_tokens=None) for each in made]
         if all(len(each.sources) == 1 for each in made):
             joined = made[0].replace(sources=[each.sources[0] for each in made], weights=asked.weights)
-            if [part.data for part in parts_of(Settings(data=joined))] == made:
+            if [component.data for component in components_of(Settings(data=joined))] == made:
                 return joined
         return asked
 
@@ -271,20 +282,25 @@ def _require_tokenizer(cache: TokenCache, tokenizer: Tokenizer, name: str = "CAC
         )
 
 
-def _know_each_other(datasets: list[Dataset]) -> None:
+def _know_each_other(open_components: list[OpenComponent]) -> None:
     """Have each source drop what an earlier one has. Streams come last, as far as the budget takes them."""
     known: list[KnownText] = []
-    for dataset in sorted(datasets, key=lambda dataset: dataset.streamed):
-        dataset.known = known
-        if not dataset.streamed:
-            known = [*known, KnownText(dataset.corpus.sources, dataset.absolute)]
+    for opened in sorted(open_components, key=lambda opened: opened.streamed):
+        opened.known = known
+        if not opened.streamed:
+            known = [*known, KnownText(opened.corpus.sources, opened.absolute)]
 
 
 def _with_prepared_tokenizer(settings: Settings) -> Settings:
     """A prepared cache among weighted sources fixes the tokenizer of them all."""
-    data, weighted = settings.data, [part for part in parts_of(settings) if part.is_weighted]
+    data, weighted = (
+        settings.data,
+        [component for component in components_of(settings) if component.is_weighted],
+    )
     caches = [
-        cache for part in weighted if (cache := prepared_cache(DataSettings(sources=part.data.sources)))
+        cache
+        for component in weighted
+        if (cache := prepared_cache(DataSettings(sources=component.data.sources)))
     ]
     if not caches:
         return settings

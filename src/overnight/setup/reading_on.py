@@ -10,8 +10,8 @@ from overnight.data.sources.corpus import Corpus
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.components import Component
 from overnight.setup.mixture import MOST_TIME_PREPARING
-from overnight.setup.parts import Part
 from overnight.setup.recovery import rebuild, reopened, train_from
 from overnight.units import format_bytes
 
@@ -23,28 +23,37 @@ class LargerCache(NamedTuple):
 
 
 def read_on(
-    run: Run, own: Sequence[tuple[Part, TokenCache]], tokens: int, seconds_left: float, reporter: Reporter
+    run: Run,
+    own: Sequence[tuple[Component, TokenCache]],
+    tokens: int,
+    seconds_left: float,
+    reporter: Reporter,
 ) -> dict[int, LargerCache]:
     """Return larger caches by the numbers of their parts, if a total of `tokens` needs them. The config follows."""
     cut = {
-        number: (part, cache)
-        for number, (part, cache) in enumerate(own)
-        if cache.settings.max_bytes and not part.is_prepared
+        number: (component, cache)
+        for number, (component, cache) in enumerate(own)
+        if cache.settings.max_bytes and not component.is_prepared
     }
-    short = [number for number, (part, cache) in cut.items() if part.share_of(tokens) > cache.train_tokens]
+    short = [
+        number
+        for number, (component, cache) in cut.items()
+        if component.share_of(tokens) > cache.train_tokens
+    ]
     if not (short and run.require_plan().cut_for_time):  # A `data.max_bytes` that was asked for stays.
         return {}
     limit = min(cache.settings.max_bytes or 0 for _, cache in cut.values())
 
     def rebuilt(size: int | None) -> dict[int, LargerCache]:
         return {
-            number: _larger(run, _cut_at(part, size), cache, corpora[number], tokens, reporter)
-            for number, (part, cache) in cut.items()
+            number: _larger(run, _cut_at(component, size), cache, corpora[number], tokens, reporter)
+            for number, (component, cache) in cut.items()
         }
 
     try:
         corpora = {
-            number: reopened(run, _cut_at(part, None), reporter).corpus for number, (part, _) in cut.items()
+            number: reopened(run, _cut_at(component, None), reporter).corpus
+            for number, (component, _) in cut.items()
         }
         if all(corpora[number].local_bytes <= limit for number in short):
             return {}
@@ -71,15 +80,19 @@ def read_on(
     return more
 
 
-def _cut_at(part: Part, limit: int | None) -> Part:
-    return dataclasses.replace(part, data=part.data.replace(max_bytes=limit))
+def _cut_at(component: Component, limit: int | None) -> Component:
+    return dataclasses.replace(component, data=component.data.replace(max_bytes=limit))
 
 
 def _larger(
-    run: Run, part: Part, cache: TokenCache, corpus: Corpus, tokens: int, reporter: Reporter
+    run: Run, component: Component, cache: TokenCache, corpus: Corpus, tokens: int, reporter: Reporter
 ) -> LargerCache:
     """A new split would hold text that the run has been trained on, so the run keeps its own."""
-    needed = part.tokens_needed(run.settings.budget, tokens)
-    larger = rebuild(run, part, needed, reporter, validation=list(read_validation(cache.validation_path)))
-    size = corpus.text_bytes - max(0, corpus.local_bytes - (part.data.max_bytes or corpus.local_bytes))
-    return LargerCache(larger, needed, round(size / larger.bytes_per_token) if part.is_weighted else None)
+    needed = component.tokens_needed(run.settings.budget, tokens)
+    larger = rebuild(
+        run, component, needed, reporter, validation=list(read_validation(cache.validation_path))
+    )
+    size = corpus.text_bytes - max(0, corpus.local_bytes - (component.data.max_bytes or corpus.local_bytes))
+    return LargerCache(
+        larger, needed, round(size / larger.bytes_per_token) if component.is_weighted else None
+    )

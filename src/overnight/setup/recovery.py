@@ -16,10 +16,10 @@ from overnight.errors import OvernightError, shell_command
 from overnight.models.stored import LostFile, read_run_tokenizer
 from overnight.reporter import Reporter
 from overnight.run import Run, TextRecord
-from overnight.setup.dataset import Dataset
+from overnight.setup.components import Component, components_of, unfolded
 from overnight.setup.held_out import kept_validation
 from overnight.setup.mixture import Mixture
-from overnight.setup.parts import Part, parts_of, unfolded
+from overnight.setup.open_component import OpenComponent
 from overnight.units import format_amount
 
 
@@ -62,53 +62,57 @@ def recover_caches(run: Run, reporter: Reporter, replayed: bool = False) -> list
         raise OvernightError(
             f"{run.path} has prepared no text yet.", f"Let it train, or use: {run.command('resume')}"
         )
-    parts = parts_of(run.settings)
-    if len(parts) != len(run.texts):
+    components = components_of(run.settings)
+    if len(components) != len(run.texts):
         raise OvernightError(
             f"{run.config_path} was edited: the run began with other weights or replayed text.",
             "Undo the edit, or restore it from a copy.",
         )
     found = [
-        _recover(run, part, record, reporter) if replayed or part.own_share else find_cache(record)
-        for part, record in zip(parts, run.texts, strict=True)
+        _recover(run, component, record, reporter) if replayed or component.weight else find_cache(record)
+        for component, record in zip(components, run.texts, strict=True)
     ]
     caches = list(filter(None, found))  # Replayed text comes last.
     scored = without_leaks(
         caches, [record.requested_tokens for record in run.texts][: len(caches)], None, reporter
     )
-    return [cache for cache, part in zip(scored, parts, strict=False) if replayed or part.own_share]
+    return [
+        cache for cache, component in zip(scored, components, strict=False) if replayed or component.weight
+    ]
 
 
-def _recover(run: Run, part: Part, record: TextRecord, reporter: Reporter) -> TokenCache:
+def _recover(run: Run, component: Component, record: TextRecord, reporter: Reporter) -> TokenCache:
     """Return a cache from where it was, from where the settings point now, or built again."""
-    if cache := find_cache(record, *part.data.sources):
+    if cache := find_cache(record, *component.data.sources):
         return cache
     reporter.info(f"The cache {record.cache} is gone or changed: building it again from its sources.")
-    return _continued(run, part, record, record.requested_tokens, reporter)
+    return _continued(run, component, record, record.requested_tokens, reporter)
 
 
-def grow_cache(run: Run, part: Part, cache: TokenCache, needed: int | None, reporter: Reporter) -> TokenCache:
-    if part.is_prepared:
-        part = dataclasses.replace(part, data=cache.settings)
+def grow_cache(
+    run: Run, component: Component, cache: TokenCache, needed: int | None, reporter: Reporter
+) -> TokenCache:
+    if component.is_prepared:
+        component = dataclasses.replace(component, data=cache.settings)
     if not cache.manifest.trial:
-        return _continued(run, part, record_text(cache, None), needed, reporter)
+        return _continued(run, component, record_text(cache, None), needed, reporter)
     reporter.warn(
-        f"The run began on a trial sample of {part.name}. The larger cache has another order, so some text"
+        f"The run began on a trial sample of {component.name}. The larger cache has another order, so some text"
         " may recur."
     )
     if not cache.manifest.kept_validation:
-        grown = rebuild(run, part, needed, reporter)
+        grown = rebuild(run, component, needed, reporter)
         # Files that are given for validation were never trained on, however much of them is now taken.
         if grown.manifest.valid_files or grown.manifest.held_out == cache.manifest.held_out:
             return grown
-    return rebuild(run, part, needed, reporter, validation=list(read_validation(cache.validation_path)))
+    return rebuild(run, component, needed, reporter, validation=list(read_validation(cache.validation_path)))
 
 
 def _continued(
-    run: Run, part: Part, record: TextRecord, tokens: int | None, reporter: Reporter
+    run: Run, component: Component, record: TextRecord, tokens: int | None, reporter: Reporter
 ) -> TokenCache:
     """Build the recorded cache again. If only this version makes it differ, it is built around the run's split."""
-    cache = _as_recorded(run, part, record, tokens, reporter)
+    cache = _as_recorded(run, component, record, tokens, reporter)
     if _is_recorded(cache, record):
         return cache
     same_validation = cache.manifest.held_out.sha256 == record.validation_sha256
@@ -116,9 +120,9 @@ def _continued(
         record.kept_validation and not same_validation and record.source_bytes == source_bytes(cache)
     )
     if not (lost_its_copy or _differs_by_version(run, cache, record)):
-        raise _changed_text(run, part)
+        raise _changed_text(run, component)
     if not (same_validation or cache.manifest.kept_validation):
-        cache = rebuild(run, part, tokens, reporter, validation=kept_validation(run, record))
+        cache = rebuild(run, component, tokens, reporter, validation=kept_validation(run, record))
     cause = (
         ""
         if lost_its_copy
@@ -132,7 +136,7 @@ def _continued(
     else:
         outcome = "and no validation score: it has no copy of the text that it was never trained on"
     reporter.warn(
-        f"{part.name} gives other tokens or another validation text than it gave this run{cause}."
+        f"{component.name} gives other tokens or another validation text than it gave this run{cause}."
         f" The run goes on with its own tokenizer {outcome}."
     )
     return cache
@@ -140,14 +144,14 @@ def _continued(
 
 def _as_recorded(
     run: Run,
-    part: Part,
+    component: Component,
     record: TextRecord,
     tokens: int | None,
     reporter: Reporter,
     moved: DataSettings | None = None,
 ) -> TokenCache:
     validation = kept_validation(run, record) if record.kept_validation else None
-    return rebuild(run, part, tokens, reporter, moved, validation)
+    return rebuild(run, component, tokens, reporter, moved, validation)
 
 
 def moved_text(run: Run, settings: Settings, reporter: Reporter) -> Settings:
@@ -157,11 +161,13 @@ def moved_text(run: Run, settings: Settings, reporter: Reporter) -> Settings:
     if run.plan is None:
         return Mixture(settings, reporter).settings
     sources, valid, replay = list[str](), data.valid, settings.training.replay
-    for part, old, record in zip(parts_of(settings), parts_of(run.settings), run.texts, strict=False):
+    for component, old, record in zip(
+        components_of(settings), components_of(run.settings), run.texts, strict=False
+    ):
         # What has not moved may be gone, and its cache still there.
-        same = (part.data.sources, part.data.valid) == (old.data.sources, old.data.valid)
-        named = part.data if same else _found_again(run, part, record, data, reporter)
-        if part.own_share:
+        same = (component.data.sources, component.data.valid) == (old.data.sources, old.data.valid)
+        named = component.data if same else _found_again(run, component, record, data, reporter)
+        if component.weight:
             sources, valid = sources + named.sources, valid if same else named.valid
         else:
             replay = named.sources
@@ -170,40 +176,45 @@ def moved_text(run: Run, settings: Settings, reporter: Reporter) -> Settings:
 
 
 def _found_again(
-    run: Run, part: Part, record: TextRecord, data: DataSettings, reporter: Reporter
+    run: Run, component: Component, record: TextRecord, data: DataSettings, reporter: Reporter
 ) -> DataSettings:
     """Return the settings that name a part's text from any folder. Other text than the recorded is refused."""
     with _keeping_to_its_files(run):
-        dataset = Dataset(_read_as_then(run, part), reporter, part.is_weighted)
+        opened = OpenComponent(_read_as_then(run, component), reporter, component.is_weighted)
     if present := find_cache(record):
         record = record_text(present, record.requested_tokens)  # An older record says less.
-    if dataset.prepared or bool(part.data.valid) == bool(run.settings.data.valid and part.own_share):
-        cache = dataset.prepared or _as_recorded(run, part, record, record.requested_tokens, reporter, data)
+    if opened.prepared or bool(component.data.valid) == bool(run.settings.data.valid and component.weight):
+        cache = opened.prepared or _as_recorded(
+            run, component, record, record.requested_tokens, reporter, data
+        )
         # A cache that is built around the run's validation text says nothing of the files of --valid.
-        unchecked = record.kept_validation and part.data.valid and source_bytes(cache) != record.source_bytes
+        unchecked = (
+            record.kept_validation and component.data.valid and source_bytes(cache) != record.source_bytes
+        )
         if (_is_recorded(cache, record) and not unchecked) or (
             _differs_by_version(run, cache, record) and (not present or has_most_files_of(cache, present))
         ):
-            return dataset.absolute
-    named = ", ".join(dataset.absolute.sources + dataset.absolute.valid)
-    if not part.own_share:
+            return opened.absolute
+    named = ", ".join(opened.absolute.sources + opened.absolute.valid)
+    if not component.weight:
         raise OvernightError(
             f"{named} is not the text that this run replays. On resume, training.replay only says where that"
             " has moved.",
             f"To replay other text, start a new run: {train_from(run, run.settings.data)} "
-            + shell_command(*(word for name in dataset.absolute.sources for word in ("--replay", name))),
+            + shell_command(*(word for name in opened.absolute.sources for word in ("--replay", name))),
         )
-    asked = part.data.replace(sources=dataset.absolute.sources, valid=dataset.absolute.valid)
+    asked = component.data.replace(sources=opened.absolute.sources, valid=opened.absolute.valid)
     raise OvernightError(
         f"{named} is not the text that this run was trained on."
         " On resume, data.sources and data.valid only say where that has moved.",
-        f"To train this model on other text, start a new run: {train_from(run, data if part.is_weighted else asked)}",
+        "To train this model on other text, start a new run:"
+        f" {train_from(run, data if component.is_weighted else asked)}",
     )
 
 
-def warn_of_unread_files(run: Run, part: Part, cache: TokenCache, reporter: Reporter) -> bool:
+def warn_of_unread_files(run: Run, component: Component, cache: TokenCache, reporter: Reporter) -> bool:
     """Say which files an extension leaves out, because a run keeps to those that it began with. Tell if any."""
-    if unread := unread_files(cache, part.data.sources):
+    if unread := unread_files(cache, component.data.sources):
         reporter.warn(
             f"The extension trains on the same text as before, but {format_amount(len(unread), 'file')} changed"
             f" or came since the run began, such as {unread[0]}."
@@ -237,10 +248,10 @@ def _keeping_to_its_files(run: Run) -> AbstractContextManager[None]:
     return keeping_to([version for text in run.texts for version in text.remote_versions])
 
 
-def _read_as_then(run: Run, part: Part) -> DataSettings:
+def _read_as_then(run: Run, component: Component) -> DataSettings:
     """A run that records no `extract` has read no document as prose, nor conversations if it records none."""
-    data = part.data
-    conversations = data.conversations if part.is_prepared else bool(data.conversations)
+    data = component.data
+    conversations = data.conversations if component.is_prepared else bool(data.conversations)
     return data.replace(
         workers=run.settings.data.workers, extract=bool(data.extract), conversations=conversations
     )
@@ -248,7 +259,7 @@ def _read_as_then(run: Run, part: Part) -> DataSettings:
 
 def rebuild(
     run: Run,
-    part: Part,
+    component: Component,
     tokens: int | None,
     reporter: Reporter,
     moved: DataSettings | None = None,
@@ -256,43 +267,45 @@ def rebuild(
 ) -> TokenCache:
     """Build a part's cache with the run's own tokenizer, and with this `validation` text if any is given."""
     with _keeping_to_its_files(run):
-        dataset = reopened(run, part, reporter, moved)
-        if part.data.extract is None and dataset.absolute.extract is False and not dataset.prepared:
+        opened = reopened(run, component, reporter, moved)
+        if component.data.extract is None and opened.absolute.extract is False and not opened.prepared:
             reporter.warn(
-                f"The documents and pages in {part.name} would now give other tokens than they gave this run,"
+                f"The documents and pages in {component.name} would now give other tokens than they gave this run,"
                 " which did not read them as prose. It keeps to the text that it had, with their markup."
                 f" To train on their prose, start a new run: {train_from(run, run.settings.data)}"
             )
-        if (tokenizer := _own_tokenizer(run)) is None and part.own_share < 1:
+        if (tokenizer := _own_tokenizer(run)) is None and component.weight < 1:
             tokenizer = _tokenizer_from_caches(run)
-        unseen = part.unseen(run.settings.analysis.tokens)
-        cache = dataset.cache(
-            part.data.vocab_size, tokens, unseen, tokenizer=tokenizer, validation=validation
+        unseen = component.unseen(run.settings.analysis.tokens)
+        cache = opened.cache(
+            component.data.vocab_size, tokens, unseen, tokenizer=tokenizer, validation=validation
         )
     if run.base:
         cache.require_rows(run.base.vocab_size)
     return cache
 
 
-def reopened(run: Run, part: Part, reporter: Reporter, moved: DataSettings | None = None) -> Dataset:
+def reopened(
+    run: Run, component: Component, reporter: Reporter, moved: DataSettings | None = None
+) -> OpenComponent:
     """Open a part's sources as the run read them."""
-    data = part.data
+    data = component.data
     if data.extract and not extraction.is_installed():
         raise needs_extraction("Building this run's cache again", data)
     try:
         with _keeping_to_its_files(run):
-            dataset = Dataset(_read_as_then(run, part), reporter, part.is_weighted)
-            if data.dedup and part.is_weighted:  # What it drops depends on the other sources.
+            opened = OpenComponent(_read_as_then(run, component), reporter, component.is_weighted)
+            if data.dedup and component.is_weighted:  # What it drops depends on the other sources.
                 others = (moved or run.settings.data).replace(max_bytes=data.max_bytes)
                 mixture = Mixture(Settings(data=others), reporter)
-                names = (each.name for each in mixture.parts)
-                dataset = dict(zip(names, mixture.datasets, strict=True)).get(part.name, dataset)
+                names = (each.name for each in mixture.components)
+                opened = dict(zip(names, mixture.open_components, strict=True)).get(component.name, opened)
     except OvernightError as error:
         raise OvernightError(
             f"The run's text cannot be read again: {error.cause}",
-            f"If it or its cache has moved, {_say_where(run, part)}",
+            f"If it or its cache has moved, {_say_where(run, component)}",
         ) from None
-    return dataset
+    return opened
 
 
 def _tokenizer_from_caches(run: Run) -> Tokenizer:
@@ -304,16 +317,17 @@ def _tokenizer_from_caches(run: Run) -> Tokenizer:
     return mixture.caches(settings.data.vocab_size, requested, settings.analysis.tokens)[0].tokenizer
 
 
-def _say_where(run: Run, part: Part) -> str:
-    if part.is_weighted:
+def _say_where(run: Run, component: Component) -> str:
+    if component.is_weighted:
         return f"correct its path under `sources` in {run.config_path}"
-    key = "data.sources" if part.own_share else "training.replay"
+    key = "data.sources" if component.weight else "training.replay"
     return f"say where: {run.command('resume', '--set', f'{key}=PATH')}"
 
 
-def _changed_text(run: Run, part: Part) -> OvernightError:
+def _changed_text(run: Run, component: Component) -> OvernightError:
     return OvernightError(
-        f"The text in {', '.join(part.data.sources + part.data.valid)} is no longer what this run was trained on.",
+        f"The text in {', '.join(component.data.sources + component.data.valid)}"
+        " is no longer what this run was trained on.",
         f"Put the old text or its cache back, or start a new run on this text: {train_from(run, run.settings.data)}",
     )
 

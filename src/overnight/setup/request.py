@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from overnight.config import Settings
 from overnight.data.cache import TOKENIZER, TokenCache
@@ -20,10 +21,10 @@ from overnight.planning.speed import FASTEST, Machine
 from overnight.planning.stages import Stage, plan_stages, tuning_request
 from overnight.reporter import Reporter, SilentReporter
 from overnight.run import BaseRecord
+from overnight.setup.components import unfolded
 from overnight.setup.conversations import with_fitting_context
 from overnight.setup.inheritance import Outline, inherit
 from overnight.setup.mixture import Mixture
-from overnight.setup.parts import unfolded
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class OpenRequest:
         """The facts, with the text's tokens estimated from its bytes."""
         mixture, text = self.mixture, self.mixture.text()
         in_epochs = math.ceil((self.settings.budget.epochs or 1) * text.bytes / USUAL_BYTES_PER_TOKEN)
-        is_prepared = all(dataset.prepared for dataset in mixture.datasets)
+        is_prepared = all(opened.prepared for opened in mixture.open_components)
         downloads = None if is_prepared else partial(mixture.download_bytes, in_epochs=in_epochs)
         chat = self.chat.facts if self.chat else None
         return Facts(self.settings, text, self.base, downloads, mixture.streamed, chat, mixture.texts())
@@ -54,10 +55,16 @@ class OpenRequest:
         """Plan from the estimates. Without a machine, this refuses only what none could do."""
         return plan_stages(self.facts, machine, self.settings.budget.time or 0)
 
-    def counted(self, scratch: Path, machine: Machine = FASTEST) -> Facts:
-        """Return the facts that `train` would measure, if the text is small and at hand. Its caches go to `scratch`."""
+    def counted(self, machine: Machine = FASTEST, scratch: Path | None = None) -> Facts:
+        """Return the facts that `train` would measure, if the text is small and at hand.
+
+        The caches are thrown away, unless several requests share them in `scratch`.
+        """
         if not self.mixture.is_quick_to_prepare:
             return self.facts
+        if scratch is None:
+            with TemporaryDirectory() as folder:
+                return self.counted(machine, Path(folder))
         stages = self.first_plan(machine)
         caches = self.mixture.caches_in(scratch, stages[0].plan)
         facts = self.measured(caches)
@@ -119,12 +126,12 @@ def open_chat(settings: Settings, base: BaseRecord | None, reporter: Reporter) -
         raise OvernightError(
             error.cause, "Name the encoding of --chat's files: --conversations --encoding cp1252"
         ) from None
-    (dataset,) = chat.mixture.datasets
-    if dataset.prepared:
+    (opened,) = chat.mixture.open_components
+    if opened.prepared:
         raise OvernightError(
             "--chat needs the tokenizer that this run has yet to make.", "Give the files, not a cache."
         )
-    if not dataset.corpus.remote:
-        for _ in read_documents(dataset.corpus, reporter):
+    if not opened.corpus.remote:
+        for _ in read_documents(opened.corpus, reporter):
             pass
     return chat

@@ -18,10 +18,10 @@ from overnight.planning.speed import Machine
 from overnight.planning.stages import plan_run
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
-from overnight.setup.dataset import check_tokens, refuse_short_cache, suffices
+from overnight.setup.components import components_of
 from overnight.setup.held_out import keep_validation
+from overnight.setup.open_component import check_tokens, refuse_short_cache, suffices
 from overnight.setup.overrides import keep_overrides
-from overnight.setup.parts import parts_of
 from overnight.setup.reading_on import read_on
 from overnight.setup.recovery import grow_cache, record_text, recover_caches, warn_of_unread_files
 from overnight.setup.request import reopen
@@ -73,28 +73,30 @@ def _resolve_new(
         fetch_weights(run, reporter)
     caches, needed = mixture.caches_in_time(guess, _seconds_left(request, stopwatch)), mixture.needed(guess)
     facts = opened.measured(caches)
-    choice = plan_run(facts, machine, _seconds_left(request, stopwatch), must_start)
-    config = choice.config
+    planned = plan_run(facts, machine, _seconds_left(request, stopwatch), must_start)
+    config = planned.config
     choose_layout(config, base, hardware)
-    if choice.limited_by_memory:
+    if planned.limited_by_memory:
         reporter.warn(
             "The budget suits a larger model than this device holds, so a smaller one trains for longer."
         )
     short = False
-    for part, cache in zip(mixture.parts, caches, strict=True):
-        if part.is_prepared:
-            refuse_short_cache(cache, part, config, choice.tokens)
-        elif not suffices(cache, part, part.share_of(choice.tokens)):
+    for component, cache in zip(mixture.components, caches, strict=True):
+        if component.is_prepared:
+            refuse_short_cache(cache, component, config, planned.tokens)
+        elif not suffices(cache, component, component.share_of(planned.tokens)):
             short = True
     if short:
-        caches, needed = mixture.caches_for(choice, guess.config.model.vocab_size), mixture.needed(choice)
+        caches, needed = mixture.caches_for(planned, guess.config.model.vocab_size), mixture.needed(planned)
     check_tokens(run, caches, config.model.context, reporter)
     caches[0].tokenizer.save(run.tokenizer_path)
     vocab_size, records = caches[0].vocab_size, []
-    for part, cache, tokens, text in zip(mixture.parts, caches, needed, mixture.texts(caches), strict=True):
-        if part.is_prepared:
+    for component, cache, tokens, text in zip(
+        mixture.components, caches, needed, mixture.texts(caches), strict=True
+    ):
+        if component.is_prepared:
             tokens = None if cache.whole else cache.train_tokens
-        records.append(record_text(cache, tokens, text.tokens(vocab_size) if part.own_share < 1 else None))
+        records.append(record_text(cache, tokens, text.tokens(vocab_size) if component.weight < 1 else None))
     epoch = mixture.text(caches, facts.settings.model.context).tokens(vocab_size)
     stored: Settings = config.replace(
         data=mixture.stored(caches).replace(
@@ -111,7 +113,7 @@ def _resolve_new(
         budget=config.budget,
         vocab_size=vocab_size,
         parameters=ModelSize.of(config.model.replace(vocab_size=vocab_size), base).parameters,
-        expected_tokens=choice.tokens,
+        expected_tokens=planned.tokens,
         hardware=hardware.label,
         text=records[0],
         mixed_in=records[1:],
@@ -129,7 +131,7 @@ def _resolve_again(
     config = run.read_config()
     layout = choose_layout(config, run.base, hardware)
     caches = recover_caches(run, reporter, replayed=True)
-    parts, requested = parts_of(config), [record.requested_tokens for record in run.texts]
+    components, requested = components_of(config), [record.requested_tokens for record in run.texts]
     sizes = [record.source_tokens for record in run.texts]
     if plan.budget != config.budget:
         keep_validation(run, caches)  # Its caches may now be replaced.
@@ -146,28 +148,28 @@ def _resolve_again(
             _, tokens = batch_and_tokens(config, workload, text, machine, _seconds_left(config, stopwatch))
             return tokens if config.budget.time is None else done + tokens
 
-        own = [pair for pair in zip(parts, caches, strict=True) if pair[0].own_share]
-        changed = [warn_of_unread_files(run, part, cache, reporter) for part, cache in own]
+        own = [pair for pair in zip(components, caches, strict=True) if pair[0].weight]
+        changed = [warn_of_unread_files(run, component, cache, reporter) for component, cache in own]
         if not any(changed) and (
             more := read_on(run, own, total_tokens(), _seconds_left(config, stopwatch), reporter)
         ):
             for number, (cache, tokens, size) in more.items():
                 caches[number], requested[number], sizes[number] = cache, tokens, size
-            parts = parts_of(run.settings)
+            components = components_of(run.settings)
             if plan.mixture_epoch:
                 held = [
                     max(open_dataset(each).epoch_tokens(config.model.context), size or 0)
                     for each, size in zip(caches, sizes, strict=True)
                 ]
-                epoch = epoch_size(held[: len(own)], [part.own_share for part, _ in own])
+                epoch = epoch_size(held[: len(own)], [component.weight for component, _ in own])
                 plan = dataclasses.replace(plan, mixture_epoch=round(epoch))
             plan = dataclasses.replace(plan, cut_for_time=True)
-        for number, part in enumerate(parts):
-            needed = part.tokens_needed(config.budget, total_tokens())
-            if not suffices(caches[number], part, needed):
-                caches[number] = grown = grow_cache(run, part, caches[number], needed, reporter)
+        for number, component in enumerate(components):
+            needed = component.tokens_needed(config.budget, total_tokens())
+            if not suffices(caches[number], component, needed):
+                caches[number] = grown = grow_cache(run, component, caches[number], needed, reporter)
                 requested[number] = needed
-                if part.own_share == 1:  # Its settings may have named the smaller cache.
+                if component.weight == 1:  # Its settings may have named the smaller cache.
                     data = grown.settings.replace(
                         workers=config.data.workers, conversations=config.data.conversations
                     )

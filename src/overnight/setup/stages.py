@@ -18,9 +18,9 @@ from overnight.planning.speed import Machine
 from overnight.planning.stages import plan_stages, stage_requests, tuning_budget
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.components import percent
 from overnight.setup.inheritance import inherit
 from overnight.setup.mixture import Mixture
-from overnight.setup.parts import percent
 from overnight.setup.request import reopen
 from overnight.units import format_duration
 

@@ -65,7 +65,7 @@ def imagined(request: PlanRequest, opened: OpenRequest) -> Facts:
         text = CorpusStats(amount * USUAL_BYTES_PER_TOKEN, facts.text.vocab_size, USUAL_BYTES_PER_TOKEN)
         facts = dataclasses.replace(facts, text=text, downloads=None, streamed=False)
     elif not request.settings.data.sources:
-        corpus = opened.mixture.datasets[0].corpus
+        corpus = opened.mixture.open_components[0].corpus
         sizes = ("download_size", "download_count", "text_bytes", "tokens")
         endless = {name: _ENDLESS * getattr(corpus.sources[0], name) for name in sizes}
         corpus = dataclasses.replace(corpus, sources=[dataclasses.replace(corpus.sources[0], **endless)])

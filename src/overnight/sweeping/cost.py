@@ -20,16 +20,16 @@ def describe_cost(
     runs = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
     if workers:
         runs += f", {workers} side by side" if workers > 1 else ", one at a time"
-    choices = [stage.plan for each in planned for stage in each.stages]
-    tokens = sum(choice.tokens for choice in choices)
-    flops = sum(choice.tokens * choice.config.model.flops_per_token() for choice in choices)
+    plans = [stage.plan for each in planned for stage in each.stages]
+    tokens = sum(plan.tokens for plan in plans)
+    flops = sum(plan.tokens * plan.config.model.flops_per_token() for plan in plans)
     seconds = dollars = 0.0
     for each in planned:
         taken = each.seconds(machine, devices)
         seconds += taken
-        dollars += taken / 3600 * (each.choice.config.price or 0)
+        dollars += taken / 3600 * (each.plan.config.price or 0)
     cost = format_duration(max(1, seconds)) + (f" and {format_dollars(dollars)}" if dollars else "")
-    if all(each.choice.config.budget.time for each in planned):
+    if all(each.plan.config.budget.time for each in planned):
         cost = f"{cost} in all, for roughly {format_count(tokens)} tokens"
     else:
         cost = (

@@ -25,8 +25,8 @@ def finish_sweep(folder: SweepFolder, procs: int | None, train_timed: Train, rep
     texts = plan_trials(folder, machine, reporter)
     if not (planned := [each for text in texts for each in text.planned]):
         return
-    timed = any(each.choice.config.budget.time for each in planned)
-    usual = devices.usual_workers(max(each.choice.config.model.parameters for each in planned))
+    timed = any(each.plan.config.budget.time for each in planned)
+    usual = devices.usual_workers(max(each.plan.config.model.parameters for each in planned))
     workers = 1 if timed else min(procs or usual, len(planned))
     reporter.info(describe_cost(folder, planned, machine, workers, min(workers, len(devices.gpus)) or 1))
     prepare_texts(folder, texts, reporter)

@@ -18,7 +18,7 @@ from overnight.data.cache.leaks import without_leaks
 from overnight.data.sources.corpus import read_documents
 from overnight.errors import OvernightError
 from overnight.planning.budgets import tokens_needed
-from overnight.planning.choices import Choice
+from overnight.planning.choices import RunPlan
 from overnight.planning.facts import Facts
 from overnight.planning.speed import Machine
 from overnight.planning.stages import Stage, plan_stages, stepping_seconds
@@ -42,15 +42,15 @@ class Planned:
     stages: list[Stage]
 
     @property
-    def choice(self) -> Choice:
+    def plan(self) -> RunPlan:
         """The plan of the first stage, which reads the sweep's text."""
         return self.stages[0].plan
 
     @property
     def needed(self) -> float:
         """The tokens that its cache must hold."""
-        budget = self.choice.config.budget
-        tokens = tokens_needed(budget, self.choice.tokens) or float("inf")
+        budget = self.plan.config.budget
+        tokens = tokens_needed(budget, self.plan.tokens) or float("inf")
         return tokens * _SPARE_FOR_SPEED if budget.time else tokens
 
     def seconds(self, machine: Machine, devices: int = 1) -> float:
@@ -106,7 +106,7 @@ class _TrialPlanner:
             return None
         facts, record = [each.stages[0].facts for each in planned], self._folder.read()
         if any(each.text.vocab_size is None for each in facts):
-            chosen = statistics.median_high(each.choice.config.model.vocab_size for each in planned)
+            chosen = statistics.median_high(each.plan.config.model.vocab_size for each in planned)
             _pin(
                 new,
                 "data",
@@ -141,7 +141,7 @@ class _TrialPlanner:
         for trial in trials:
             opened = self._open(run := self._folder.run_of(trial))
             try:
-                facts = opened.counted(scratch) if scratch else opened.facts
+                facts = opened.counted(scratch=scratch) if scratch else opened.facts
                 planned.append(Planned(trial, run, self._stages(facts)))
             except (OvernightError, OSError) as error:
                 refuse(self._folder, error, trial)
@@ -193,7 +193,7 @@ def prepare_texts(folder: SweepFolder, texts: Sequence[SharedText], reporter: Re
     """Make each cache for its largest run, outside any time budget, and refuse scores that would not compare."""
     validation = {run.validation_identity for run in folder.runs()}
     for text in texts:
-        largest = max(text.planned, key=lambda each: each.needed).choice
+        largest = max(text.planned, key=lambda each: each.needed).plan
         if largest.config.budget.time:
             largest = dataclasses.replace(largest, tokens=largest.tokens * _SPARE_FOR_SPEED)
         try:
@@ -249,11 +249,11 @@ def _has_too_few_to_split(mixture: Mixture) -> bool:
     if document_type(data).divisible or data.valid or data.valid_size is not None:
         return False
     return not any(
-        dataset.prepared
-        or (dataset.streamed and not data.documents)
-        or dataset.corpus.valid
-        or len(set(islice(read_documents(dataset.corpus, SilentReporter()), 10 * fewest))) >= fewest
-        for _, dataset in mixture.own
+        opened.prepared
+        or (opened.streamed and not data.documents)
+        or opened.corpus.valid
+        or len(set(islice(read_documents(opened.corpus, SilentReporter()), 10 * fewest))) >= fewest
+        for _, opened in mixture.own
     )
 
 

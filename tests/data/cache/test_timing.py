@@ -9,7 +9,7 @@ from support import Recorder, write_jsonl
 
 from overnight.config import load_settings
 from overnight.data.cache import deadline
-from overnight.planning import resolve
+from overnight.planning.choices import resolve
 from overnight.planning.speed import Machine
 from overnight.setup.mixture import Mixture
 

@@ -25,7 +25,7 @@ from overnight.data.tokenizer import Tokenizer
 from overnight.launch.place import run_files
 from overnight.reporter import Reporter, Task
 from overnight.run import Run, TextRecord, settings_yaml
-from overnight.setup.parts import parts_of
+from overnight.setup.components import components_of
 
 _PACKAGE = Path(__file__).parents[2]
 
@@ -166,8 +166,8 @@ def _is_new(run: Run) -> bool:
 def _with_caches(run: Run, data: DataSettings) -> DataSettings:
     if _is_new(run):
         return data
-    pairs = zip(parts_of(Settings(data=data)), run.texts, strict=False)
-    sources = [name for part, text in pairs for name in _cache_or(part.data.sources, text)]
+    pairs = zip(components_of(Settings(data=data)), run.texts, strict=False)
+    sources = [name for component, text in pairs for name in _cache_or(component.data.sources, text)]
     # A source that the host prepares again drops what the others have, so it needs their text.
     return data if data.dedup and not all(map(is_cache, sources)) else data.replace(sources=sources)
 

@@ -41,11 +41,15 @@ class Shortlist:
         longest = _time_to_keep(request.run, bill, budget.cost)
         base = request.run.current.base if Run.is_run(request.run.path) else request.base
         opened = reopen(settings.replace(budget=budget), base, Reporter())
+        has_begun = Run.is_run(request.run.path) and any(
+            each.plan for each in (request.run, *request.run.stages)
+        )
+        facts = opened.counted() if budget == settings.budget and not has_begun else opened.facts
         typed = load_settings(None, {k: v for k, v in flatten(request.changes) if k.startswith("budget.")})
         limit = typed.time_limit if new_budget else settings.time_limit
         done_seconds, done_tokens = _done(request.run.current)
         upload_bytes = run_bundle(request.run, settings, "").size
-        ranker = OfferRanker(RentalPricer(opened.facts, limit, upload_bytes, done_seconds), done_tokens)
+        ranker = OfferRanker(RentalPricer(facts, limit, upload_bytes, done_seconds), done_tokens)
         offers = search(client, settings.vast)
         if not offers:
             raise OvernightError(
@@ -55,7 +59,7 @@ class Shortlist:
         ranked = ranker.rank(offers, budget.cost and budget.cost - bill.settled)
         cap = budget.cost or bill.settled + sum(ranked[0].items.values())
         shortlist = cls(ranker, ranked, cap, bill.settled, longest)
-        if Run.is_run(request.run.path) and any(each.plan for each in (request.run, *request.run.stages)):
+        if has_begun:
             return shortlist
         opened.mixture.refuse_unread_sources(settings, ranker.forecast(ranked[0]).tokens)
         return shortlist if settings.vast.spend_all else shortlist._cut_to_text(offers, request.reporter)

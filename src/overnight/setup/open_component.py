@@ -1,4 +1,4 @@
-"""One part of a run's text: a prepared cache, or sources from which one is made."""
+"""One component of a mixture, once it is opened: a prepared cache, or sources from which one is made."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ from overnight.planning.corpus import CorpusStats
 from overnight.planning.sizes import LARGEST_VOCABULARY
 from overnight.reporter import Reporter, SilentReporter
 from overnight.run import Run
-from overnight.setup.parts import Part
+from overnight.setup.components import Component
 from overnight.training.datasets import dataset_class, open_dataset
 from overnight.units import format_count
 
@@ -24,7 +24,7 @@ _USUAL_ALPHABET = 128
 _QUICK_BYTES = 4_000_000
 
 
-class Dataset:
+class OpenComponent:
     def __init__(self, data: DataSettings, reporter: Reporter, among_others: bool = False) -> None:
         self._reporter = reporter
         self.known: list[KnownText] = []  # The other sources that it must not repeat. Its mixture sets them.
@@ -61,9 +61,8 @@ class Dataset:
             return CorpusStats(
                 self.corpus.text_bytes, largest_vocabulary=self.corpus.vocab_size, packed=packed
             )
-        if (
-            self.absolute.tokenizer is None
-        ):  # The catalogue's is on the Hub, and its size is not worth a download.
+        if self.absolute.tokenizer is None:
+            # The catalogue's tokenizer is on the Hub, and its exact size is not worth a download.
             size = LARGEST_VOCABULARY
         else:
             size = _USUAL_ALPHABET if self.tokenizer == "char" else Tokenizer.named(self.tokenizer).vocab_size
@@ -122,16 +121,19 @@ class Dataset:
         return self.absolute.replace(vocab_size=vocab_size if self.tokenizer == "bpe" else None)
 
 
-def suffices(cache: TokenCache, part: Part, needed: int | None) -> bool:
+def suffices(cache: TokenCache, component: Component, needed: int | None) -> bool:
     """Tell whether a cache holds all that a run will take of its sources."""
-    fixed = part.data.train_tokens or (part.is_prepared and not part.own_share)
+    fixed = component.data.train_tokens or (component.is_prepared and not component.weight)
     return bool(cache.whole or fixed or (needed is not None and needed <= cache.train_tokens))
 
 
-def refuse_short_cache(cache: TokenCache, part: Part, settings: Settings, tokens: int) -> None:
+def refuse_short_cache(cache: TokenCache, component: Component, settings: Settings, tokens: int) -> None:
     """Refuse a cache that a run of `tokens` would repeat in silence, although its sources have more text."""
-    counted, needed = settings.budget.time is None and settings.budget.epochs is None, part.share_of(tokens)
-    if counted and not suffices(cache, part, needed):
+    counted, needed = (
+        settings.budget.time is None and settings.budget.epochs is None,
+        component.share_of(tokens),
+    )
+    if counted and not suffices(cache, component, needed):
         raise OvernightError(
             f"The cache {cache.path} holds {format_count(cache.train_tokens)} tokens, a part of its sources,"
             f" and the budget needs {format_count(needed)}.",

@@ -1,4 +1,4 @@
-"""The parts of a run's text, each with a token cache of its own: its weighted sources, then any replayed text."""
+"""The components of a run's mixture, each with its own token cache: its weighted sources, then any replayed text."""
 
 import math
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ USUAL_REPLAY_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Part:
+class Component:
     data: DataSettings
     share: float
-    own_share: float
-    """Its share of the text that is not replayed: 1 for pooled sources, and 0 for replayed text."""
+    weight: float
+    """The share of the text that is not replayed: 1 for pooled sources, and 0 for replayed text."""
 
     @property
     def name(self) -> str:
@@ -33,38 +33,38 @@ class Part:
 
     @property
     def is_weighted(self) -> bool:
-        return 0 < self.own_share < 1
+        return 0 < self.weight < 1
 
     @property
     def is_prepared(self) -> bool:
         return any(map(_is_cache, self.data.sources))
 
     def tokens_needed(self, budget: Budget, tokens: int) -> int | None:
-        """Return what its cache should hold for a run of `tokens`. None is all of its text."""
+        """Return what the cache should hold for a run of `tokens`. None is all of its text."""
         needed = tokens_needed(budget, tokens)
-        return None if needed is None and self.own_share == 1 else self.share_of(needed or tokens)
+        return None if needed is None and self.weight == 1 else self.share_of(needed or tokens)
 
     def share_of(self, tokens: int) -> int:
         return max(1, math.ceil(self.share * tokens))
 
     def unseen(self, tokens: int | None) -> int:
-        """Return its part of the tokens that are kept unseen for `analyze`."""
-        return math.ceil(self.own_share * (tokens or 0))
+        """Return the component's share of the tokens that are kept unseen for `analyze`."""
+        return math.ceil(self.weight * (tokens or 0))
 
 
-def parts_of(settings: Settings) -> list[Part]:
+def components_of(settings: Settings) -> list[Component]:
     data, replay, share = settings.data, settings.training.replay, settings.training.replay_share
     if share is None:
         share = USUAL_REPLAY_SHARE if replay else 0
-    parts = [Part(each, own * (1 - share), own) for each, own in _weighted(data)]
+    components = [Component(each, own * (1 - share), own) for each, own in _weighted(data)]
     if replay:
         # It takes the run's tokenizer, and not a catalogue entry's own.
         tokenizer = None if any(map(_is_cache, replay)) else "bpe"
         replayed = DataSettings(
             sources=replay, tokenizer=tokenizer, extract=data.extract, workers=data.workers
         )
-        parts.append(Part(replayed, share, 0))
-    return parts
+        components.append(Component(replayed, share, 0))
+    return components
 
 
 def _weighted(data: DataSettings) -> list[tuple[DataSettings, float]]:
@@ -78,16 +78,16 @@ def _weighted(data: DataSettings) -> list[tuple[DataSettings, float]]:
     if not weights or len(weights) == 1:
         return [(data.replace(weights=None), 1.0)]
     shares = [weight / math.fsum(weights) for weight in weights]
-    only_caches, parts = all(map(_is_cache, data.sources)), []
+    only_caches, components = all(map(_is_cache, data.sources)), []
     totals = zip(_divided(data.documents, shares), _divided(data.train_tokens, shares), strict=True)
     for source, (documents, tokens) in zip(data.sources, totals, strict=True):
-        part = data.replace(sources=[source], weights=None, documents=documents, train_tokens=tokens)
+        component = data.replace(sources=[source], weights=None, documents=documents, train_tokens=tokens)
         if not _is_cache(source):
-            part = part.replace(tokenizer=data.tokenizer or "bpe")
+            component = component.replace(tokenizer=data.tokenizer or "bpe")
         elif not only_caches:  # How to read text is about the other sources.
-            part = DataSettings(sources=[source], valid=data.valid, workers=data.workers)
-        parts.append(part)
-    return list(zip(parts, shares, strict=True))
+            component = DataSettings(sources=[source], valid=data.valid, workers=data.workers)
+        components.append(component)
+    return list(zip(components, shares, strict=True))
 
 
 def _divided(total: int | None, shares: Sequence[float]) -> list[int | None]:
@@ -113,11 +113,18 @@ def unfolded(data: DataSettings) -> DataSettings:
     return data.replace(sources=caches, weights=data.weights or weights)
 
 
-def expected_sources(parts: Sequence[Part], sizes: Sequence[int], tokens: float) -> list[SourceResult]:
-    """Return what a run of `tokens` takes of each part, whose text has `sizes` tokens."""
+def expected_sources(
+    components: Sequence[Component], sizes: Sequence[int], tokens: float
+) -> list[SourceResult]:
+    """Return what a run of `tokens` takes of each component, whose text has `sizes` tokens."""
     return [
-        SourceResult(part.name, part.share, round(part.share * tokens), part.share * tokens / max(1, size))
-        for part, size in zip(parts, sizes, strict=True)
+        SourceResult(
+            component.name,
+            component.share,
+            round(component.share * tokens),
+            component.share * tokens / max(1, size),
+        )
+        for component, size in zip(components, sizes, strict=True)
     ]
 
 
@@ -125,7 +132,7 @@ def sources_of(run: Run, tokens: float) -> list[SourceResult]:
     """Return the sources of a run as it stood after `tokens`, with their scores if that was its result."""
     if (result := run.result) and result.tokens == tokens and result.sources:
         return result.sources
-    return expected_sources(parts_of(run.settings), [text.size for text in run.texts], tokens)
+    return expected_sources(components_of(run.settings), [text.size for text in run.texts], tokens)
 
 
 def describe_source(source: SourceResult) -> str:
