@@ -76,6 +76,11 @@ def test_a_run_with_chat_goes_on_from_wherever_it_stopped(stopped, state):
     assert_ends_as_expected(stopped / state, stopped / "expected.json")
 
 
+def test_such_a_run_gets_a_lost_tokenizer_back_before_its_files_move(stopped):
+    (stopped / "in-pretraining/tokenizer.json").unlink()
+    assert_ends_as_expected(stopped / "in-pretraining", stopped / "expected.json")
+
+
 def test_the_config_of_such_a_run_repeats_both_stages(stopped, tmp_path):
     result = overnight.train(config=stopped / "in-pretraining/config.yaml", out=tmp_path / "run")
     assert (Run(result.base_run).result.steps, result.steps) == (9, 3)

@@ -213,7 +213,8 @@ def _awaits_tuning(folder: Path) -> bool:
 
 
 def _pretrains_in_place(folder: Path) -> bool:
-    return _stored_json(folder / "run.json").get("format") == 1 and _awaits_tuning(folder)
+    manifest = _stored_json(folder / "run.json")
+    return bool(manifest) and not manifest.get("stages") and _awaits_tuning(folder)
 
 
 def rearrange(folder: Path) -> None:
@@ -242,9 +243,7 @@ def rearrange(folder: Path) -> None:
         files.write_text(stage / "run.json", json.dumps(manifest, indent=2) + "\n")
     for name in _STAGE_FILES:
         files.remove(folder / name)
-    files.write_text(
-        folder / "run.json", json.dumps(lift("run", manifest, folder / "run.json"), indent=2) + "\n"
-    )
+    files.write_text(folder / "run.json", json.dumps({"format": 2, "stages": [_PRETRAINED]}, indent=2) + "\n")
 
 
 def _link(source: str | Path, destination: str | Path) -> None:

@@ -78,6 +78,7 @@ def test_pretraining_is_an_ordinary_run_from_its_start_and_nothing_moves(
     assert told.infos[-1].endswith(f"overnight resume {run.path}")
     assert stage.settings.budget.steps == 9 and not stage.settings.chat.sources
     assert not run.checkpoints_path.exists() and "through its pretraining" in run.report_path.read_text()
+    assert overnight.load(run.path).score("A fox.") == overnight.load(stage.path).score("A fox.")
     before, tokenizer = [each.config_path.read_bytes() for each in (run, stage)], stage.tokenizer_path.stat()
     assert "leaves nothing to add" in refusal(overnight.resume, run.path, steps=4)
     assert (

@@ -92,7 +92,7 @@ def _overflows(loaded: LoadedModel) -> bool:
 def run_named(name: str | Path) -> Run | None:
     """Return the run that a model's name stands for, unless it stands for a `transformers` model."""
     path = Path(name).expanduser()
-    return Run.open(path) if Run.is_run(path) else None
+    return Run.open(path).current if Run.is_run(path) else None
 
 
 def load_checkpoint(run: Run, checkpoint: Path, device: Device) -> LoadedModel:

@@ -22,7 +22,7 @@ def test_a_real_run_is_bought_with_dollars_stopped_and_tuned_on_later_rentals(ni
     night.user, faq = User(True), write_faq(tmp_path / f"{AWKWARD}.csv")
 
     def interrupt_once_it_learns(beyond=0):
-        if any(row["step"] > beyond for row in Run(night.training_folder / "run").metrics()):
+        if any(row["step"] > beyond for row in Run(night.training_folder / "run").current.metrics()):
             raise KeyboardInterrupt
 
     night.when_training = interrupt_once_it_learns
@@ -49,9 +49,9 @@ def test_a_real_run_is_bought_with_dollars_stopped_and_tuned_on_later_rentals(ni
         night.resume()
     night.when_training = lambda: None
     stopped = overnight.stop(night.run, reporter=night.user)
-    state = read_train_state(night.run / "checkpoints" / f"step-{stopped.steps}")
+    state = read_train_state(night.run / "pretrained" / "checkpoints" / f"step-{stopped.steps}")
     assert state.budget.time < settings.budget.time and not state.extended
-    progress = [row["progress"] for row in Run(night.run).metrics()]
+    progress = [row["progress"] for row in Run(night.run).current.metrics()]
     assert progress == sorted(progress)
     night.check()
 
