@@ -31,7 +31,9 @@ def fine_tuning_advice(run: Run) -> FineTuningAdvice | None:
         config.data.max_bytes or text.tokens >= (text.requested_tokens or math.inf)
     ):
         # The cache may hold only a part of the sources.
-        text_bytes = max(text_bytes, text.source_bytes or math.inf)
+        if not text.source_bytes:
+            return None
+        text_bytes = max(text_bytes, text.source_bytes)
     gpu = recognise_gpu(plan.hardware)
     return advise_fine_tuning(config, text_bytes, plan.expected_tokens, gpu.hardware(1) if gpu else None)
 
