@@ -70,4 +70,4 @@ def test_help_imports_nothing_heavy(arguments, also):
     words = [sys.executable, "-X", "importtime", "-m", "overnight", *arguments, "--help"]
     lines = subprocess.run(words, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.split("|")[-1].strip() for line in lines}
-    assert "typer" in imported and not imported & {"torch", "pyarrow", "numpy", "rich", also}
+    assert "typer" in imported and not imported & {"torch", "pyarrow", "numpy", "rich", "yaml", also}

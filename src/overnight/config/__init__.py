@@ -5,7 +5,6 @@ from overnight.config.loading import (
     load_settings,
     presets,
     read_settings_file,
-    read_yaml,
     validate_settings,
 )
 from overnight.config.options import Use
@@ -57,6 +56,5 @@ __all__ = [
     "names_for",
     "presets",
     "read_settings_file",
-    "read_yaml",
     "validate_settings",
 ]

@@ -10,7 +10,8 @@ from typing import Any
 import filelock
 
 from overnight import files, migrations
-from overnight.config import RunConfig, Settings, read_settings_file, read_yaml, validate_settings
+from overnight.config import RunConfig, Settings, read_settings_file, validate_settings
+from overnight.config.strict_yaml import read_yaml
 from overnight.errors import OvernightError, shell_command
 from overnight.run import creating
 from overnight.run.config_file import frozen_settings, problem_with, settings_yaml

@@ -16,7 +16,8 @@ from pydantic import ValidationError
 from overnight import migrations
 from overnight.comparison.folder import SweepFolder, SweepRecord, Trial
 from overnight.comparison.groups import SEED
-from overnight.config import Settings, flatten, load_settings, read_yaml
+from overnight.config import Settings, flatten, load_settings
+from overnight.config.strict_yaml import read_yaml
 from overnight.data.sources import local
 from overnight.errors import OvernightError
 from overnight.run import Run
