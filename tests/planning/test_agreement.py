@@ -2,6 +2,7 @@
 
 import pytest
 from conversation_support import write_faq
+from pretrained_support import save_model, tiny_model
 from support import Recorder, stories, write_jsonl
 
 import overnight
@@ -63,6 +64,15 @@ def test_tokens_model_and_batch_agree(sources, options, texts, trained_run, tmp_
     model = first.read_config().model
     assert (plan.layers, plan.width, plan.vocab_size) == (model.layers, model.width, model.vocab_size)
     assert plan.parameters == first.plan.parameters
+
+
+def test_a_transformers_base_is_planned_from_its_configuration_as_it_trains(texts, trained_run, tmp_path):
+    base = save_model(tiny_model(vocab_size=300), tmp_path / "base", trained_run)
+    options = {"base": base, "epochs": 1, "settings": {"training.valid_bytes": 300}}
+    plan = overnight.plan(texts["text"], **options, **QUICK)
+    trained = overnight.train(texts["text"], out=tmp_path / "run", **options)
+    assert [(plan.tokens, plan.batch_tokens, plan.context)] == stages_of(trained.run)
+    assert plan.parameters == pytest.approx(trained.parameters, rel=0.02)
 
 
 def test_a_plan_counts_a_small_text_and_leaves_nothing_behind(texts, tmp_path, monkeypatch):

@@ -7,7 +7,6 @@ from contextlib import suppress
 from overnight.config import Budget
 from overnight.errors import OvernightError
 from overnight.planning import constants, fine_tuning
-from overnight.planning.corpus import CorpusStats
 from overnight.planning.costs import CostEstimate, PricedMachine, estimate_cost
 from overnight.planning.facts import Facts
 from overnight.planning.fine_tuning import OpenModel, fewest_tokens
@@ -63,7 +62,8 @@ def _on_each(
     machines: Sequence[PricedMachine], facts: Facts, model: OpenModel, budget: Budget
 ) -> Iterator[CostEstimate]:
     """Yield an estimate for each machine that holds the model: with all its weights, or else with LoRA."""
-    text = CorpusStats(facts.text.bytes, model.vocab_size, packed=facts.text.packed)
+    # A text that has been counted keeps its count: the base's tokenizer is not worth a download.
+    text = dataclasses.replace(facts.text, vocab_size=model.vocab_size)
     tuning = dataclasses.replace(facts, text=text, base=model).with_settings(
         base=model.chat_name if text.packed else model.name,
         recipe="classic",
