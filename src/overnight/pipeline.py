@@ -101,7 +101,7 @@ class _StageTrainer:
             on_main(keep_overrides, self.whole)
             layout = choose_layout(config, run.base, hardware)
             on_main(describe, run, config, reporter)
-            self.next_cache = on_main(stages.prepare_ahead, self.whole, run, reporter)
+            self.next_cache = on_main(stages.prepare_ahead, self.whole, run, stopwatch.read(), reporter)
 
             gpu = recognise_gpu(device.name)
             peak_flops = ranks.world_size * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0

@@ -1,8 +1,10 @@
 """`--chat`: pretraining and tuning, in one run folder and one budget."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,9 +15,10 @@ from support import Recorder, metrics, tiny_settings
 
 import overnight
 from overnight import pipeline
+from overnight.data.cache import TokenCache, deadline
 from overnight.launch.vast import shortlist
 from overnight.run import Run
-from overnight.setup import from_pretrained
+from overnight.setup import from_pretrained, stages
 from overnight.training.budget import Clock
 
 
@@ -117,6 +120,25 @@ def test_tuning_fits_whatever_time_pretraining_leaves(corpus, options, tmp_path,
     assert run.settings.data.sources == [str(options["chat"])]
     assert len(list(tmp_path.glob("home/caches/faq-*/manifest.json"))) == 1
     assert any("of the budget are not spent" in said for said in told.infos) == bool(seconds_left)
+
+
+def test_conversations_that_would_take_pretrainings_time_are_cut_aloud(
+    corpus, options, tmp_path, monkeypatch
+):
+    def prepare_slowly(*given):
+        monkeypatch.setattr(deadline, "FEWEST_BYTES", 1024)
+        monkeypatch.setattr(
+            deadline, "time", SimpleNamespace(perf_counter=itertools.count(step=1e4).__next__)
+        )
+        caches.append(TokenCache.open(real(*given)))
+        raise KeyboardInterrupt
+
+    real, caches, told = stages.prepare_ahead, [], Recorder()
+    faq = write_faq(tmp_path / "faq.csv", [(f"Who is number {n}?", f"A fox, {n} times.") for n in range(300)])
+    monkeypatch.setattr(stages, "prepare_ahead", prepare_slowly)
+    with pytest.raises(KeyboardInterrupt):
+        overnight.train(corpus, time="10m", out=tmp_path / "run", reporter=told, **options | {"chat": faq})
+    assert 0 < caches[0].documents < 300 and any("too much of the budget" in said for said in told.warnings)
 
 
 def test_conversations_are_checked_before_pretraining(corpus, options, tmp_path):

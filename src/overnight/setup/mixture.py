@@ -1,6 +1,7 @@
 """The text behind a run: its components, each with a token cache, and one tokenizer for them all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import Self
@@ -158,16 +159,17 @@ class Mixture:
                 opened.corpus.refuse_unread_sources(None if whole else component.share_of(tokens or 0))
 
     def caches_in_time(self, plan: RunPlan, seconds_left: float) -> list[TokenCache]:
-        """Take only a part of the local text, aloud, if preparing all of it would use up a time budget."""
+        prepare = partial(self.caches_for, plan, plan.config.model.vocab_size)
+        return self.in_time(prepare, 0 if plan.config.budget.time is None else seconds_left)
+
+    def in_time(
+        self, prepare: Callable[[float | None], list[TokenCache]], seconds_left: float
+    ) -> list[TokenCache]:
+        """Take only a part of the local text, aloud, if preparing all of it would use up the `seconds_left`, if any."""
         local = [size for _, each in self.own if not each.prepared and (size := each.corpus.local_bytes)]
-        is_timed = plan.config.budget.time is not None and not self.settings.data.max_bytes
-        seconds = (
-            MOST_TIME_PREPARING * seconds_left / len(local)
-            if is_timed and local and seconds_left > 0
-            else None
-        )
+        is_timed = local and seconds_left > 0 and not self.settings.data.max_bytes
         try:
-            return self.caches_for(plan, plan.config.model.vocab_size, seconds)
+            return prepare(MOST_TIME_PREPARING * seconds_left / len(local) if is_timed else None)
         except OutOfTime as late:
             total, limit = sum(local), late.max_bytes
             self._reporter.warn(
@@ -177,7 +179,7 @@ class Mixture:
                 " train on that."
             )
             self._open(self.settings.replace(data=self.settings.data.replace(max_bytes=limit)))
-            return self.caches_for(plan, plan.config.model.vocab_size)
+            return prepare(None)
 
     def caches_for(self, plan: RunPlan, vocab_size: int, seconds: float | None = None) -> list[TokenCache]:
         self.refuse_unread_sources(plan.config, plan.tokens)

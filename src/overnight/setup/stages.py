@@ -1,7 +1,7 @@
 """Stages: ordinary runs, one after another, that share a budget and a folder.
 
 The run's own folder is the last stage, and holds the earlier ones. Until that stage begins, its `config.yaml` is the
-request for them all. `planning.stages` says what each stage is, and nothing here knows one kind from another.
+request for them all. `planning.stages` says what the stages are. Here each gets its folder, and hands on to the next.
 """
 
 from collections.abc import Mapping
@@ -119,7 +119,7 @@ def split_budget(run: Run, stage: Run, machine: Machine, spent: float, reporter:
     )
 
 
-def prepare_ahead(run: Run, stage: Run, reporter: Reporter) -> Path | None:
+def prepare_ahead(run: Run, stage: Run, spent: float, reporter: Reporter) -> Path | None:
     """Under a time budget, make the next stage's cache before this one trains, and return its folder.
 
     This stage can give up the time that it takes, and the next could not. This one's tokenizer is known by now.
@@ -129,7 +129,12 @@ def prepare_ahead(run: Run, stage: Run, reporter: Reporter) -> Path | None:
     requests, plan, share = requests_of(run, request), stage.require_plan(), request.chat.share or 0
     asked = list(requests.values())[list(requests).index(stage.path) + 1]
     tokens = tokens_needed(request.budget, round(plan.expected_tokens * share / (1 - share)))
-    return Mixture(asked, reporter).caches(None, [tokens], stage.settings.analysis.tokens)[0].path
+    mixture, unseen = Mixture(asked, reporter), stage.settings.analysis.tokens
+    (cache,) = mixture.in_time(
+        lambda seconds: mixture.caches(None, [tokens], unseen, seconds=seconds),
+        (plan.budget.time or 0) - spent,
+    )
+    return cache.path
 
 
 def warn_of_unspent(run: Run, allowed: float | None, seconds: float, reporter: Reporter) -> None:
