@@ -1,6 +1,7 @@
 """What a file is, going by its name."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from overnight.errors import OvernightError
@@ -91,18 +92,20 @@ CONVERTERS = {
 }
 
 
-def _suffixes(name: str) -> list[str]:
-    return name.replace("\\", "/").rstrip("/").rpartition("/")[2].lower().split(".")[1:]
+@lru_cache(1 << 14)  # Each file of a folder is asked about dozens of times.
+def _ending(name: str) -> tuple[str, bool]:
+    suffixes = name.replace("\\", "/").rstrip("/").rpartition("/")[2].lower().split(".")[1:]
+    compressed = bool(suffixes) and suffixes[-1] in _COMPRESSED
+    return ["", *suffixes][-1 - compressed], compressed
 
 
 def is_compressed(name: str) -> bool:
-    return any(suffix in _COMPRESSED for suffix in _suffixes(name)[-1:])
+    return _ending(name)[1]
 
 
 def suffix_of(name: str) -> str:
     """Return the suffix in lower case, without a dot, and looking past that of a compression."""
-    suffixes = _suffixes(name)[: -1 if is_compressed(name) else None]
-    return suffixes[-1] if suffixes else ""
+    return _ending(name)[0]
 
 
 def kind_of(name: str) -> str | None:

@@ -23,9 +23,10 @@ def estimate_text_bytes(sources: list[Source], settings: DataSettings) -> int:
     here = [source for source in sources if source.text_bytes is None]
     elsewhere = sum(source.text_bytes or 0 for source in sources)
     local = [file for source in here for file in source.files]
-    # Conversations are slow to read, and a large table of them is sampled again below.
-    tables = sum(file.size for file in local if kind_of(file.name) in TABLES)
-    enough = 0 if settings.conversations and tables > _SAMPLE_BYTES else _SAMPLE_BYTES
+    # One batch will do if the estimate is sure to rest on the files' sizes, or on a table's own sample.
+    kinds = TABLES if settings.conversations else ("plain", "source")
+    known = sum(file.size for file in local if kind_of(file.name) in kinds and not file.extractor)
+    enough = 0 if known > _SAMPLE_BYTES and not settings.documents else _SAMPLE_BYTES
     size = documents = 0
     with Reading(here, settings, Reporter()) as reading:
         for batch in reading.everything():
