@@ -102,6 +102,52 @@ def test_little_text_gets_a_small_regularised_model():
     assert small.config.training.dropout > large.config.training.dropout == 0
 
 
+def test_regularisation_starts_after_one_epoch_and_rises_with_the_repeats():
+    shape = {"model__layers": 2, "model__width": 128}
+    once, *repeated = (
+        chosen(CorpusStats(1e6), budget__epochs=epochs, **shape).config.training for epochs in (1, 4, 16, 60)
+    )
+    assert (once.embedding_weight_decay, once.head_weight_decay, once.weight_decay) == (0, 0.01, 0.1)
+    for name in "embedding_weight_decay", "head_weight_decay", "weight_decay", "dropout":
+        values = [getattr(each, name) for each in repeated]
+        assert getattr(once, name) <= values[0] < values[1] < values[2], name
+
+
+@pytest.mark.parametrize("size", [2e3, 1e5, 1e8])
+def test_no_decay_wipes_out_a_table_in_one_step(size):
+    training = chosen(CorpusStats(size), budget__epochs=1000).config.training
+    assert 0 < training.embedding_learning_rate * training.embedding_weight_decay < 0.26
+
+
+def test_a_time_budget_ends_when_its_text_is_used_up():
+    def most(text, **settings):
+        return chosen(text, budget__time="8h", **settings).config.training.max_epochs
+
+    little, tuning = CorpusStats(2e5), {"base": "model", "model__layers": 2, "model__width": 128}
+    assert (most(little), most(little, **tuning), most(little, training__max_epochs=7)) == (60, 4, 7)
+    assert [most(CorpusStats(size, packed=True), **tuning) for size in (5e3, 5e6)] == [16, 3]
+    assert most(WEB) is most(little, vast__spend_all=True) is None
+    night, week = (chosen(little, budget__time=time).config for time in ("8h", "7d"))
+    assert (night.model, night.training.learning_rate) == (week.model, week.training.learning_rate)
+
+
+def test_max_epochs_goes_only_with_a_time_budget(tmp_path):
+    with pytest.raises(OvernightError, match="max_epochs is for a budget of time"):
+        chosen(budget__epochs=8, training__max_epochs=4)
+    (tmp_path / "config.yaml").write_text("budget: {time: 1h}\ntraining: {max_epochs: 4}")
+    assert chosen(config=tmp_path / "config.yaml", budget__epochs=8).config.training.max_epochs is None
+
+
+def test_fine_tuning_takes_smaller_steps_the_more_it_repeats():
+    def rate(epochs, packed=False):
+        shape = {"base": "model", "model__layers": 2, "model__width": 576}
+        plan = chosen(CorpusStats(1e5, packed=packed), budget__epochs=epochs, **shape)
+        return plan.config.training.learning_rate
+
+    assert [rate(epochs) for epochs in (1, 2, 8)] == [2e-4, 2e-4, 1e-4]
+    assert [rate(epochs, packed=True) for epochs in (8, 16, 64)] == [2e-4, 2e-4, 1e-4]
+
+
 def test_a_budget_in_steps_does_not_run_away_with_the_batch():
     assert chosen(CorpusStats(1e6), budget__steps=5000).config.training.batch_tokens < 2048
     assert chosen(budget__steps=10_000).tokens < 3e8

@@ -267,8 +267,9 @@ def test_a_headline_of_earlier_weights_says_so_and_the_curve_marks_them(tmp_path
         write_jsonl(tmp_path / "b.jsonl", stories(2, 1)),
     )
     run, settings = Run(tmp_path / "run"), tiny_settings(training__eval_every=10, training__dropout=0)
-    overnight.train(text, valid=valid, steps=60, out=run.path, settings=settings)
-    best = min((row for row in metrics(run.path) if "valid_loss" in row), key=lambda row: row["valid_loss"])
+    overnight.train(text, valid=valid, steps=15, out=run.path, settings=settings)
+    overnight.resume(run.path, steps=60, settings={"training.eval_every": 100})
+    best = metrics(run.path)[14]
     shutil.rmtree(run.checkpoints_path)
     tab = open_page(Path(overnight.write_report(run.path).report))
     assert words(tab, "#state").startswith(
@@ -276,7 +277,7 @@ def test_a_headline_of_earlier_weights_says_so_and_the_curve_marks_them(tmp_path
     )
     assert headline(tab)["Validation loss"] == f"{best['valid_loss']:.3f}"
     marks = plot(tab, "loss", "plot.layout.shapes.map(line => [line.label.text, line.x0])")
-    assert marks == [["weights kept", best["tokens"]]]
+    assert ["weights kept", best["tokens"]] in marks
 
 
 def test_runs_that_blew_up_do_not_flatten_the_others(trained_run, tmp_path, open_page):

@@ -5,9 +5,9 @@ import overnight
 
 
 @pytest.mark.parametrize("valid_size", ["10%", 0])
-def test_best_weights_are_promised_only_with_validation_text(valid_size, tmp_path):
+def test_an_early_end_is_promised_only_with_validation_text(valid_size, tmp_path):
     said, settings = Recorder(), tiny_settings(data__valid_size=valid_size, training__valid_bytes=None)
     text = write_jsonl(tmp_path / "text.jsonl", stories(20))
     overnight.train(text, epochs=5, settings=settings, out=tmp_path / "run", reporter=said)
     (warning,) = (each for each in said.warnings if "covers this text" in each)
-    assert ("best weights are kept" in warning) == bool(valid_size)
+    assert ("ends early" in warning) == bool(valid_size)

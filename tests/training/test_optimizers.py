@@ -126,6 +126,18 @@ def test_the_head_has_a_weight_decay_of_its_own(bigram_tokens):
     assert torch.equal(plain.model.embedding.weight, decayed.model.embedding.weight)
 
 
+def test_the_embedding_has_a_weight_decay_of_its_own():
+    plain, decayed = (
+        tiny_trainer(training__embedding_weight_decay=decay, training__embedding_learning_rate=0.1)
+        for decay in (0, 0.5)
+    )
+    before = plain.model.embedding.weight.clone()
+    for trainer in plain, decayed:
+        trainer.train_step(random_batch(), 1.0, 0.5)
+    torch.testing.assert_close(plain.model.embedding.weight - decayed.model.embedding.weight, 0.05 * before)
+    assert torch.equal(plain.model.head_weight, decayed.model.head_weight)
+
+
 def test_the_first_steps_warm_up():
     training = tiny_config(training__warmup_steps=4).training
     assert [lr_scale_at(0.01, training, False, step) for step in (1, 3, 4, 9)] == [0.25, 0.75, 1, 1]

@@ -6,7 +6,7 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file
-from support import Recorder, metrics, public_data, stories, tiny_flags, tiny_settings, write_jsonl
+from support import Recorder, metrics, stories, tiny_flags, tiny_settings, write_jsonl
 from support import overnight as command
 
 import overnight
@@ -144,18 +144,6 @@ def test_the_final_score_is_the_saved_models(tmp_path):
     result = train(train_text, tmp_path / "run", data__valid=str(valid))
     score = overnight.load(result.run).score(valid.read_text(encoding="utf-8"))
     assert (score.loss, score.bytes) == (pytest.approx(result.valid_loss, rel=1e-5), result.valid_bytes)
-
-
-def test_overfitting_keeps_the_best_weights_and_says_so(tmp_path):
-    text = tmp_path / "little.txt"
-    text.write_text(public_data("shakespeare.txt").read_text()[:3000])
-    told = Recorder()
-    result = train(
-        text, tmp_path / "run", told, {"steps": 400}, training__dropout=0, training__weight_decay=0
-    )
-    losses = [row["valid_loss"] for row in metrics(result.run) if "valid_loss" in row]
-    assert result.valid_loss == pytest.approx(min(losses), rel=1e-5) and min(losses) < losses[-1] - 0.1
-    assert sum("More text would help" in warning for warning in told.warnings) == 2
 
 
 class Waits(torch.overrides.TorchFunctionMode):

@@ -21,6 +21,7 @@ _DEPENDENTS = {
         "embedding_learning_rate",
         "head_learning_rate",
         "head_weight_decay",
+        "embedding_weight_decay",
         "normuon",
         "momentum_warmup_ratio",
         "residual_lr_ratio",
@@ -84,6 +85,8 @@ def _without_replaced_budget(values: dict[str, Any], given: dict[str, Any]) -> d
         return key.startswith("budget.") or (is_sized and key == "training.tokens_per_parameter")
 
     if any(map(sets_budget, given)):
+        if not given.keys() & {"budget.time", "budget.cost"}:  # Nothing else ends at `max_epochs`.
+            values = {key: value for key, value in values.items() if key != "training.max_epochs"}
         return {key: value for key, value in values.items() if not sets_budget(key)}
     return values
 

@@ -93,6 +93,7 @@ class TrainingConfig(TrainingSettings):
     residual_lr_ratio: float = 1.0
     soft_tying: bool = False
     head_weight_decay: float = 0.0
+    embedding_weight_decay: float = 0.0
     warmup_steps: int = 0
     z_loss: float = 0.0
     dropout: float = 0.0

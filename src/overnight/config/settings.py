@@ -429,6 +429,9 @@ class TrainingSettings(Section):
     head_weight_decay: Annotated[float, Field(ge=0)] | None = setting(
         "The head's weight decay.", auto="chosen"
     )
+    embedding_weight_decay: Annotated[float, Field(ge=0)] | None = setting(
+        "The weight decay of an untied embedding. It rises when text repeats.", auto="chosen"
+    )
     z_loss: Share | None = setting("The weight of the z-loss.", auto="chosen")
     dropout: Share | None = setting("Dropout. It rises when text repeats.", auto="chosen", use=Use.RESUME)
     bigram_tokens: Whole | None = setting(
@@ -459,6 +462,11 @@ class TrainingSettings(Section):
         "Recompute each block in the backward pass, to save memory.",
         auto="fitted",
         use=Use.PLAN | Use.RESUME | Use.STAGES,
+    )
+    max_epochs: Positive | None = setting(
+        "A budget of time or dollars ends early after this many passes over the text.",
+        auto="chosen",
+        use=Use.RESUME,
     )
     checkpoint_every: Interval | None = setting(
         "Steps (20) or a duration (10m).", auto="1 to 8 minutes", use=Use.RESUME | Use.STAGES
@@ -637,6 +645,8 @@ class Settings(Section):
             )
         if training.head_weight_decay and training.lora:
             raise ValueError("--lora freezes the head, so leave out training.head_weight_decay")
+        if training.embedding_weight_decay and (training.lora or (recipe.tied_embeddings and not self.base)):
+            raise ValueError("training.embedding_weight_decay needs an untied embedding, and no --lora")
         if (training.normuon or training.momentum_warmup_ratio) and not recipe.uses_muon:
             raise ValueError(
                 "training.normuon and training.momentum_warmup_ratio are for training.optimizer=muon"

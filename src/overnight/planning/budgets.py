@@ -37,6 +37,29 @@ def total_steps(budget: Budget, batch_tokens: int, text_tokens: int) -> int | No
     return budget.tokens // batch_tokens if budget.tokens is not None else budget.steps
 
 
+def enough_epochs(settings: Settings, text: CorpusStats, vocab_size: int) -> int:
+    """Return the epochs beyond which a budget buys next to nothing. A short list of facts needs many, to be recited."""
+    if settings.base is None:
+        return constants.ENOUGH_EPOCHS
+    if not text.packed:
+        return constants.EPOCHS_AS_GOOD_AS_FRESH
+    to_recite = constants.EPOCHS_TO_RECITE
+    return max(constants.CHAT_EPOCHS, round(to_recite(max(to_recite.at, text.tokens(vocab_size)))))
+
+
+def damped_tokens(tokens: float, text_tokens: int) -> float:
+    """Return the length of the run on fresh text whose batch and techniques suit one that repeats its text."""
+    return min(tokens, math.sqrt(min(tokens, constants.ENOUGH_EPOCHS * text_tokens) * text_tokens))
+
+
+def max_steps(settings: Settings, batch_tokens: int, text_tokens: int) -> int | None:
+    """Return the steps after which a time budget ends early, or None if only its time ends it."""
+    epochs = settings.training.max_epochs
+    if epochs is None or settings.budget.time is None:
+        return None
+    return max(1, int(epochs * text_tokens) // batch_tokens)
+
+
 def tokens_needed(budget: Budget, expected_tokens: int) -> int | None:
     """Return what a cache should hold for a budget. None is all of the text."""
     if budget.epochs is not None:
@@ -79,7 +102,8 @@ def batch_and_tokens(
 
 def _batch(budget: Budget, workload: Workload, tokens: float, text_tokens: int) -> int:
     # A floor that keeps a CPU busy, then the growth measured on small runs, then nanochat's law.
-    small, large = constants.SMALL_RUN_BATCH(tokens), constants.LARGE_RUN_BATCH(tokens)
+    damped = max(1, damped_tokens(tokens, text_tokens))
+    small, large = constants.SMALL_RUN_BATCH(damped), constants.LARGE_RUN_BATCH(damped)
     best = constants.BATCH_FLOOR + 1 / (1 / small + 1 / large)
     if not workload.uses_muon:
         best = constants.BATCH_FLOOR + constants.ADAMW_BATCH_SHARE * best

@@ -23,7 +23,7 @@ from overnight.planning.speed import Machine, Workload
 class RunPlan:
     config: RunConfig
     tokens: int
-    """The tokens that will be trained on: exact, except under a time budget."""
+    """The tokens that the budget buys: exact, except under a time budget, which may also end at `max_epochs`."""
     workload: Workload
     limited_by_memory: bool
     """Whether the budget suits a larger model than the devices hold."""
@@ -64,6 +64,10 @@ def resolve(
         raise OvernightError(
             "With the model's size fixed, training.tokens_per_parameter is a second budget.", "Give only one."
         )
+    if training.max_epochs and not timed:
+        raise OvernightError(
+            "training.max_epochs is for a budget of time or dollars.", "Give --epochs alone."
+        )
     compiled = training.compile
     if timed:
         compiled = machine.repays_compiling(seconds) if compiled is None else compiled
@@ -85,13 +89,16 @@ def resolve(
     )
     if compiled is None:
         compiled = machine.repays_compiling(tokens / batch * machine.step_seconds(workload, batch))
-    unseen = request.analysis.tokens
+    text_tokens, unseen = max(1, text.tokens(model.vocab_size)), request.analysis.tokens
+    max_epochs = training.max_epochs or _max_epochs(request, text, best)
+    trained = min(tokens, math.ceil(max_epochs * text_tokens)) if max_epochs else tokens
     settings = request.replace(
         budget=request.budget if request.budget.given else Budget(tokens=tokens),
         model=as_settings(model),
         training=training.replace(
             batch_tokens=batch,
             compile=compiled,
+            max_epochs=max_epochs,
             tokens_per_parameter=None,
             bigram_tokens=best.bigram_tokens,
             softmax_samples=workload.softmax_samples,
@@ -100,11 +107,21 @@ def resolve(
     )
     if request.base:
         tied = base.tied_embeddings if base and base.foreign else model.tied_embeddings
-        training = fine_tuning_rates(settings, model.width, tied)
+        training = fine_tuning_rates(settings, model.width, tied, trained / text_tokens, text.packed)
     else:
-        training = choose_rates(settings, model.width, batch, tokens, text.tokens(model.vocab_size))
+        training = choose_rates(settings, model.width, batch, trained, text_tokens)
     config = RunConfig.of(settings.replace(training=training), model.vocab_size)
     return RunPlan(config, max(tokens // batch, must_start) * batch, workload, best.limited_by_memory)
+
+
+def _max_epochs(request: Settings, text: CorpusStats, best: _Candidate) -> float | None:
+    """End a time budget that may outlast its text. A new model of a given size may be small enough to learn on."""
+    vocab_size, is_sized = best.workload.model.vocab_size, request.model.layers and request.model.width
+    if request.budget.time is None or request.vast.spend_all or (is_sized and not request.base):
+        return None
+    enough = budgets.enough_epochs(request, text, vocab_size)
+    # The machine may prove quicker than expected.
+    return float(enough) if 2 * best.tokens > enough * text.tokens(vocab_size) else None
 
 
 def workload_of(config: RunConfig, activation_checkpointing: bool = False) -> Workload:

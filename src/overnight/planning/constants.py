@@ -109,9 +109,6 @@ Z_LOSS = 1e-4
 ADAMW_LR = PowerLaw(0.005, at=128, exponent=-0.7)  # Of the width.
 # Quoted: GPT-3 (Brown et al. 2020).
 ADAMW_WEIGHT_DECAY = 0.1
-# Fitted to runs that repeat a short text. Check: `races shakespeare`, `races recipes-books`.
-# Refit: --vary epochs=4,16,64 --vary training.dropout=0,0.1,0.2,0.3
-DROPOUT_PER_DOUBLING, MAX_DROPOUT, EPOCHS_FOR_DROPOUT_ALONE = 0.08, 0.3, 50
 # Guessed: what an embedding that starts at std 0.8 gets in a short run under Muon. No check.
 ADAMW_LARGE_EMBEDDING_LR = 0.18
 # Guessed: about a tenth of a model's pretraining rate. Check: `python benchmarks/continuing.py`.
@@ -119,6 +116,25 @@ FINE_TUNING_LR = PowerLaw(2e-4, at=576, exponent=-1.15)  # Of the width.
 MAX_FINE_TUNING_LR, LORA_LR_SCALE, FINE_TUNING_WEIGHT_DECAY = 1e-3, 5, 0.01
 # Quoted: Liu et al. 2025, "Muon is Scalable for LLM Training". Muon's own update has RMS 1 / sqrt(width).
 ADAMW_UPDATE_RMS = 0.2
+
+# ---- Repeated text ----
+
+# Fitted to 2 to 16 epochs of Shakespeare and Wikipedia, 100 kB to 1 MB. Check: `python benchmarks/doubling.py TEXT`.
+# Refit: --vary epochs=4,16 --vary training.embedding_weight_decay=0.03,0.1,0.3,1 --vary training.dropout=0,0.1,0.2
+# A table's decay per epoch is its learning rate, times its weight decay, times the steps of an epoch.
+EMBEDDING_DECAY_PER_EPOCH = PowerLaw(4, at=15, exponent=0.6)  # Of the epochs after the first.
+EMBEDDING_DECAY_BY_TEXT = PowerLaw(1, at=380e3, exponent=-0.15)  # Of the text's tokens.
+HEAD_DECAY_SHARE = 0.075  # Of the embedding's decay per epoch.
+MAX_DECAY_PER_STEP = 0.25
+BLOCK_DECAY_BY_EPOCHS = PowerLaw(10, at=16, exponent=math.log(10, 16))  # It is 1 at one epoch.
+DROPOUT_PER_DOUBLING, MAX_DROPOUT = 0.05, 0.3
+# Fitted for recipes whose embedding is not normalised, and so takes no decay. Check: `races recipes-books`.
+DROPOUT_ALONE_PER_DOUBLING, EPOCHS_FOR_DROPOUT_ALONE = 0.08, 50
+# Guessed. Check: `python benchmarks/doubling.py TEXT --from BASE`, `python benchmarks/chat.py faq --epochs 32`.
+FINE_TUNING_EPOCHS_AT_FULL_RATE = 2
+EPOCHS_TO_RECITE = PowerLaw(
+    16, at=10e3, exponent=-0.5
+)  # Of the conversations' tokens, and no more than this.
 
 # ---- Bigram initialisation and the sampled softmax ----
 

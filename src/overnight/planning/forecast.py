@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from overnight.config import Budget
 from overnight.data.layout import SHARD_TOKENS, capacity_for
 from overnight.planning import constants
-from overnight.planning.budgets import tokens_needed
+from overnight.planning.budgets import enough_epochs, tokens_needed
 from overnight.planning.choices import RunPlan
 from overnight.planning.facts import Facts
 from overnight.planning.hardware import Hardware
@@ -81,7 +81,7 @@ class Forecast:
     def cut_to_text(self) -> Facts | None:
         """Return the request that is enough for the text, if time or dollars would buy more than it can use."""
         settings = self.facts.settings
-        enough = constants.EPOCHS_AS_GOOD_AS_FRESH if settings.base else constants.ENOUGH_EPOCHS
+        enough = enough_epochs(settings, self.facts.text, self.plan.config.model.vocab_size)
         if not (settings.budget.time or settings.budget.cost) or self.epochs <= enough:
             return None
         return self.facts.with_settings(budget=Budget(epochs=enough))

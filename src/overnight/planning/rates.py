@@ -8,6 +8,7 @@ import math
 from overnight.config import Settings, TrainingSettings
 from overnight.config.resolved import MOMENTUM_WARMUP_RATIO
 from overnight.planning import constants
+from overnight.planning.budgets import damped_tokens
 
 
 def choose_rates(
@@ -16,7 +17,7 @@ def choose_rates(
     """Fill in a new model's open rates. The embedding's and the head's follow a given `learning_rate`."""
     training, recipe = settings.training, settings.resolve_recipe()
     epochs, run_steps = max(1.0, tokens / max(1, text_tokens)), max(1.0, tokens / batch)
-    is_short = tokens <= constants.SHORT_RUN_TOKENS
+    is_short = damped_tokens(tokens, text_tokens) <= constants.SHORT_RUN_TOKENS
     # Endless repeats must not lower the rate and the decay, as fresh text does: both also fight overfitting.
     tokens = max(1, min(tokens, constants.EPOCHS_FOR_DROPOUT_ALONE * text_tokens))
     block_scale, embedding_scale, head_scale = _bigram_lr_scales(training, tokens)
@@ -54,15 +55,49 @@ def choose_rates(
             chosen["head_learning_rate"] = head_scale * lr
     doublings = max(0.0, math.log2(epochs / constants.EPOCHS_AS_GOOD_AS_FRESH))
     chosen["learning_rate"] = lr
-    chosen["weight_decay"] = min(1.0, weight_decay * max(1.0, epochs / constants.EPOCHS_FOR_DROPOUT_ALONE))
-    chosen["dropout"] = min(constants.MAX_DROPOUT, constants.DROPOUT_PER_DOUBLING * doublings)
-    return _filled(training, chosen)
+    decays_tables = (
+        recipe.normuon and large_embedding and recipe.embedding_norm and not training.bigram_tokens
+    )
+    if epochs > 1 and decays_tables:
+        epochs, dropout = min(epochs, constants.ENOUGH_EPOCHS), constants.DROPOUT_PER_DOUBLING * doublings
+        chosen["weight_decay"] = weight_decay * constants.BLOCK_DECAY_BY_EPOCHS(epochs)
+        chosen |= _table_decays(_filled(training, chosen), epochs, batch, text_tokens)
+    else:
+        dropout = constants.DROPOUT_ALONE_PER_DOUBLING * doublings
+        chosen["weight_decay"] = min(
+            1.0, weight_decay * max(1.0, epochs / constants.EPOCHS_FOR_DROPOUT_ALONE)
+        )
+    return _filled(training, chosen | {"dropout": min(constants.MAX_DROPOUT, dropout)})
 
 
-def fine_tuning_rates(settings: Settings, width: int, tied_embeddings: bool) -> TrainingSettings:
+def _table_decays(
+    training: TrainingSettings, epochs: float, batch: int, text_tokens: int
+) -> dict[str, float]:
+    """Return decays by which the embedding and the head forget a passage before it comes round again.
+
+    The embedding's rows are normalised, so decay costs them no size. It is the strongest remedy for repeats.
+    """
+    assert training.embedding_learning_rate and training.head_learning_rate
+    per_epoch = constants.EMBEDDING_DECAY_PER_EPOCH(epochs - 1) * constants.EMBEDDING_DECAY_BY_TEXT(
+        text_tokens
+    )
+    per_step = min(constants.MAX_DECAY_PER_STEP, per_epoch * batch / text_tokens)
+    head = constants.HEAD_DECAY_SHARE * per_step / training.head_learning_rate
+    return {
+        "embedding_weight_decay": per_step / training.embedding_learning_rate,
+        "head_weight_decay": max(constants.HEAD_WEIGHT_DECAY, head),
+    }
+
+
+def fine_tuning_rates(
+    settings: Settings, width: int, tied_embeddings: bool, epochs: float, packed: bool
+) -> TrainingSettings:
     """Fill in a trained model's open rates. Muon's updates are made as large as AdamW's would be."""
     training = settings.training
     lr = min(constants.MAX_FINE_TUNING_LR, constants.FINE_TUNING_LR(width))
+    # More repeats take smaller steps. Conversations may be facts to recite, which need many at the full rate.
+    at_full_rate = constants.EPOCHS_TO_RECITE.value if packed else constants.FINE_TUNING_EPOCHS_AT_FULL_RATE
+    lr /= math.sqrt(max(1.0, epochs / at_full_rate))
     if training.lora:
         lr *= constants.LORA_LR_SCALE
     chosen = {"weight_decay": constants.FINE_TUNING_WEIGHT_DECAY, "dropout": 0.0}

@@ -9,7 +9,7 @@ from typing import Any
 from overnight import migrations
 from overnight.config import Settings, Use, flatten, load_settings, names_for
 from overnight.errors import JobFailed, OvernightError
-from overnight.planning.budgets import require_budget, total_steps
+from overnight.planning.budgets import max_steps, require_budget, total_steps
 from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.inheritance import refuse_hf_dropout
@@ -150,6 +150,11 @@ def _refuse_spent_budget(run: Run, settings: Settings, reporter: Reporter) -> No
     if state and state.budget == settings.budget:
         return  # An extension that never began is being taken back.
     step, seconds = (state.step, state.seconds) if state else (0, 0.0)
+    if step >= (max_steps(settings, batch, plan.epoch_tokens) or math.inf):
+        raise OvernightError(
+            f"More time would not be spent: the text has been read {settings.training.max_epochs:g} times.",
+            "Start a new run with more text, or raise training.max_epochs with --set.",
+        )
     steps = total_steps(settings.budget, batch, plan.epoch_tokens)
     if (
         settings.budget.epochs

@@ -7,7 +7,7 @@ from overnight.data.cache import TokenCache
 from overnight.data.cache.leaks import without_leaks
 from overnight.data.loader.mixing import epoch_size
 from overnight.models.base import fetch_weights, is_hf
-from overnight.planning.budgets import batch_and_tokens
+from overnight.planning.budgets import batch_and_tokens, max_steps
 from overnight.planning.choices import workload_of
 from overnight.planning.corpus import CorpusStats
 from overnight.planning.hardware import Hardware
@@ -113,7 +113,7 @@ def _resolve_new(
         budget=config.budget,
         vocab_size=vocab_size,
         parameters=ModelSize.of(config.model.replace(vocab_size=vocab_size), base).parameters,
-        expected_tokens=planned.tokens,
+        expected_tokens=_within_max_epochs(config, planned.tokens, epoch),
         hardware=hardware.label,
         text=records[0],
         mixed_in=records[1:],
@@ -180,12 +180,18 @@ def _resolve_again(
         plan = dataclasses.replace(
             plan,
             budget=config.budget,
-            expected_tokens=tokens,
+            expected_tokens=_within_max_epochs(config, tokens, epoch_tokens()),
             packed_epoch=plan.packed_epoch and epoch_tokens(),
             repays_compiling=machine.repays_compiling(seconds),
         )
     first, *others = map(record_text, caches, requested, sizes)
     return dataclasses.replace(plan, text=first, mixed_in=others)
+
+
+def _within_max_epochs(config: RunConfig, tokens: int, epoch_tokens: int) -> int:
+    batch = config.training.batch_tokens
+    steps = max_steps(config, batch, epoch_tokens)
+    return tokens if steps is None else min(tokens, steps * batch)
 
 
 def _seconds_left(settings: Settings, stopwatch: Stopwatch) -> float:

@@ -1,5 +1,6 @@
 """One clock: every budget becomes a progress from 0 to 1, and schedules read only that."""
 
+import math
 import threading
 import time
 
@@ -71,8 +72,9 @@ class Interval:
 class Clock:
     """Says how far the next step takes the run: an equal share of what is left, and 1 at the last step."""
 
-    def __init__(self, state: TrainState, total_steps: int | None, stopwatch: Stopwatch) -> None:
-        self._state, self._total_steps, self._stopwatch = state, total_steps, stopwatch
+    def __init__(self, state: TrainState, max_steps: int | None, stopwatch: Stopwatch) -> None:
+        self._state, self._stopwatch = state, stopwatch
+        self._max_steps = math.inf if max_steps is None else max_steps
         self.step_seconds = 0.0
         self._steps_timed = 0
 
@@ -89,10 +91,9 @@ class Clock:
         return 1.0 if steps_left < 2 else progress + (1 - progress) / steps_left
 
     def _steps_left(self, reserved_seconds: float) -> float:
-        if self._total_steps is not None:
-            return self._total_steps - self._state.step
-        allowed = self._state.budget.time
-        assert allowed is not None
+        steps_left = min(self._max_steps, self._state.last_step) - self._state.step
+        if (allowed := self._state.budget.time) is None:
+            return steps_left
         margin = min(1 + allowed / 100, 30)  # For the exit, and for a machine whose speed drifts.
         seconds_left = allowed - margin - CLOSING_CAUTION * reserved_seconds - self._stopwatch.read()
-        return seconds_left / (self.step_seconds or 1e-3)
+        return min(steps_left, seconds_left / (self.step_seconds or 1e-3))

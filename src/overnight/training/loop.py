@@ -20,7 +20,7 @@ from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.loading import build_model
 from overnight.models.weights import load_into, trainable_weights
-from overnight.planning.budgets import total_steps
+from overnight.planning.budgets import max_steps, total_steps
 from overnight.planning.constants import COST_OF_SCORING
 from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
@@ -48,6 +48,9 @@ from overnight.units import format_count
 # Losses stay on the device this many steps, so that an ordinary step never waits for it.
 _STEPS_PER_WINDOW = 10
 _MOST_DIVERGENCES = 3
+# A validation loss this many times its lowest is overfitting, and not the noise of a high learning rate.
+_OVERFITTING_RATIO = 1.03
+_REWARMING_SHARE = 0.2  # Over this much of an extension, the loss rises with the learning rate.
 
 
 class Fp16Overflow(OvernightError):
@@ -90,7 +93,8 @@ class TrainingLoop:
         if checkpoint is not None:
             if state.best_step is not None:
                 self._restore_best(checkpoint / "best.safetensors")
-            load_into(self.weights, checkpoint / "model.safetensors")
+            name = "best" if state.rewound_at == state.step and state.best_step else "model"
+            load_into(self.weights, checkpoint / f"{name}.safetensors")
             load_into(trainer.optimizer_state(), checkpoint / "optimizer.safetensors")
         if config.base and trainer.overflows(self.loader.batch_at(state.sequence)):
             raise Fp16Overflow(
@@ -116,7 +120,8 @@ class TrainingLoop:
     def _train_steps(self, stop: StopRequest, after_evaluation: Callable[[], None]) -> None:
         config, training, state, ranks = self.config, self.config.training, self.state, self.ranks
         steps = total_steps(config.budget, training.batch_tokens, self.plan.epoch_tokens)
-        clock, report_timings = Clock(state, steps, self.stopwatch), list[float]()
+        clock = Clock(state, self._max_steps if steps is None else steps, self.stopwatch)
+        report_timings = list[float]()
         saves, evaluations = Interval(self.stopwatch), Interval(self.stopwatch)
         window = MetricsWindow(state.step, skipped_batches=state.sequence // config.batch_rows - state.step)
         with self.reporter.task("Training", unit="fraction") as task:
@@ -151,13 +156,24 @@ class TrainingLoop:
                     task.update(progress, f"loss {rows[-1]['loss']:.3f}, {speed} tokens/s")
                 else:
                     task.update(progress, task.note)
-                if saving:
+                if state.rewound_at == state.step:
+                    self._rewind()
+                elif saving:
                     self._save(wait=progress == 1)
                     saves.restart()
                 if evaluating and ranks.is_main and progress < 1:
                     started = time.perf_counter()
                     after_evaluation()
                     report_timings.append(time.perf_counter() - started)
+        if state.step == self._max_steps:
+            self.reporter.warn(
+                f"The text has been read {training.max_epochs:g} times, so the rest of the budget is not spent."
+                " More text would help. To read it more often, raise training.max_epochs."
+            )
+
+    @property
+    def _max_steps(self) -> int | None:
+        return max_steps(self.config, self.config.training.batch_tokens, self.plan.epoch_tokens)
 
     def _stop(self, signal: int, window: MetricsWindow) -> NoReturn:
         rows = self._close(window) if window.losses else []
@@ -225,13 +241,7 @@ class TrainingLoop:
                 raise Diverged
             found = {"valid_loss": score.loss, "valid_bits_per_byte": score.bits_per_byte}
             said = f"validation loss {score.loss:.3f}, {score.bits_per_byte:.3f} bits per byte"
-            # Only once text repeats can the score get worse, and a copy of the best weights be worth its cost.
-            read = state.sequence * self.config.model.context
-            repeating = any(read * each.weight > each.cache.train_tokens for each in self.sources)
-            repeating &= self.dataset.keeps_best_weights
-            if repeating and (state.best_loss is None or score.loss < state.best_loss):
-                state.best_loss, state.best_step = score.loss, state.step
-                self.checkpoints.best = snapshot(self.weights, self.ranks)
+            self._watch_for_overfitting(score.loss, row["loss"])
         if state.progress < 1:  # The final score and sample follow at once.
             self.reporter.info(
                 f"{state.progress:4.0%} step {state.step:,}: {said},"
@@ -239,6 +249,42 @@ class TrainingLoop:
                 f"     {' '.join((self.config.training.prompt + sample).split())}"
             )
         return found | {"sample": sample}
+
+    def _watch_for_overfitting(self, loss: float, train_loss: float) -> None:
+        """Keep the best weights, and decide when to go back to them. They are never the result unless annealed."""
+        state = self.state
+        if state.extended and state.progress < _REWARMING_SHARE:
+            return
+        if state.best_loss is None:
+            # Only once text repeats can the score get worse, and a copy of the weights be worth its cost.
+            read = state.sequence * self.config.model.context
+            repeating = any(read * each.weight >= each.cache.train_tokens for each in self.sources)
+            is_best = repeating and self.dataset.keeps_best_weights
+        elif state.has_earlier_result:  # Annealed weights are no measure of whether these overfit.
+            is_best = loss < state.best_loss
+        elif state.progress == 1 or state.rewound_at:
+            is_best = state.progress == 1
+        else:
+            is_best = loss < state.best_loss
+            # A loss spike raises the training loss too, and passes.
+            if loss > _OVERFITTING_RATIO * max(state.best_loss, train_loss):
+                state.rewound_at = state.step
+        if is_best:
+            state.best_loss, state.best_step = loss, state.step
+            self.checkpoints.best = snapshot(self.weights, self.ranks)
+
+    def _rewind(self) -> None:
+        """Go back to the best weights. The clock then fits the rest of the schedule into a few steps."""
+        self._save(wait=True)
+        self._load_best()
+        self.reporter.warn(
+            f"The model began to overfit, so the weights of step {self.state.best_step:,} are annealed,"
+            " and the rest of the budget is not spent. More text would help."
+        )
+
+    def _load_best(self) -> None:
+        """Every rank reads the best weights from this step's checkpoint, since only the main one holds them."""
+        load_into(self.weights, self.run.checkpoints_path / f"step-{self.state.step}" / "best.safetensors")
 
     def _save(self, wait: bool) -> None:
         if self.state.step != self._saved_step:
@@ -248,10 +294,10 @@ class TrainingLoop:
             self.ranks.broadcast_from_main(lambda: self.checkpoints.wait(must_succeed=True))
 
     def publish_model(self) -> None:
-        """Write the run's model. If earlier weights scored best, the trainer's become those."""
+        """Write the run's model. If an earlier budget ended with better weights, the trainer's become those."""
         state = self.state
         if state.best_step not in (None, state.step):
-            load_into(self.weights, self.run.checkpoints_path / f"step-{state.step}" / "best.safetensors")
+            self._load_best()
             self.reporter.warn(
                 f"The model began to overfit, so the weights of step {state.best_step:,} are kept."
                 " More text would help."

@@ -80,6 +80,8 @@ def build_optimizers(
         weight_decay = (
             training.weight_decay if p.ndim > 1 and own_lr is None and kind != "row_rmsprop" else 0.0
         )
+        if p in embeddings:
+            weight_decay = training.embedding_weight_decay or weight_decay
         if p is head:
             weight_decay = training.head_weight_decay or weight_decay
         shape = p.shape if kind == "muon" else None

@@ -80,10 +80,12 @@ class Validator:
     def is_due(self, step: int, progress: float, next_progress: float) -> bool:
         """Without `training.eval_every`: whether the step after `step` ends an interval, or epoch 4, 8, 16...
 
-        With little text, the best weights can come long before the first interval ends.
+        With little text, the best weights can come long before the first interval ends. A trained model may
+        overfit sooner, so it is also scored after epochs 1 and 2.
         """
         intervals = [int(at * self._intervals + 1e-9) for at in (progress, next_progress)]
-        doublings = [int(at * self._epochs_per_step / 4).bit_length() for at in (step, step + 1)]
+        first = 1 if self._config.base and self._dataset.keeps_best_weights else 4
+        doublings = [int(at * self._epochs_per_step / first).bit_length() for at in (step, step + 1)]
         return intervals[1] > intervals[0] or doublings[1] > doublings[0]
 
     def interim(self, trainer: Trainer, size: int) -> tuple[TextScore | None, str]:

@@ -48,7 +48,7 @@ class TextDataset(Dataset):
     def repetition_warning(cls, config: RunConfig, epochs: float, one_source_repeats: bool) -> str | None:
         if epochs <= EPOCHS_AS_GOOD_AS_FRESH or one_source_repeats:
             return None
-        kept = "the best weights are kept, not the last"
+        kept = "training ends early if the model begins to overfit"
         if config.data.valid_size == 0:
             kept = "the model may overfit, which nothing can show without validation text"
         return f"The budget covers this text about {epochs:,.0f} times, so {kept}. More text would help."
