@@ -177,8 +177,8 @@ def test_set_up_installs_the_versions_that_are_here_and_keeps_the_hosts_torch(se
     write_wheel(server.folder, "unbuilt", "2.0", "Requires-Dist: torch>=9\n")
     here = {"torch": "9.0", "wanted": "1.0", "indirect": "1.0", "unbuilt": "1.1", "colorama": "0.4"}
     wanted = ["torch>=2.11", "wanted"]
-    monkeypatch.setattr("overnight.launch.ssh.workspace.requirements", lambda _: wanted)
-    monkeypatch.setattr("overnight.launch.ssh.workspace.installed_versions", lambda _: here)
+    monkeypatch.setattr("overnight.launch.ssh.bundle.requirements", lambda _: wanted)
+    monkeypatch.setattr("overnight.launch.ssh.bundle.installed_versions", lambda _: here)
     Workspace(server.host, str(tmp_path / "there")).set_up(settings, reporter)
 
     code = (
