@@ -1,4 +1,4 @@
-"""The gradient noise and curvature of one checkpoint on one split. docs/analysis.md defines the figures.
+"""The gradient noise and curvature of one checkpoint on one split. docs/evaluation.md defines the figures.
 
 The gradient noise scale is the simple one of McCandlish et al. 2018; the random curvature is Hutchinson's
 trace estimate over the number of weights.
