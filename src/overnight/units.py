@@ -75,6 +75,11 @@ def format_amount(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def format_epochs(epochs: float) -> str:
+    number = f"{epochs:,.0f}" if epochs >= 100 else f"{epochs:.3g}"
+    return f"{number} epoch{'s' * (number != '1')}"
+
+
 def format_bytes(size: float) -> str:
     return _with_prefix(size, [" bytes", " kB", " MB", " GB", " TB"])
 

@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 import overnight
 from overnight.cli import app
 from overnight.config import load_settings
+from overnight.errors import OvernightError
 from overnight.planning import fine_tuning
 from overnight.planning.corpus import CorpusStats
 from overnight.planning.costs import PricedMachine, estimate_cost
@@ -103,3 +104,24 @@ def test_tuning_gets_the_time_that_its_own_steps_take():
     text_tokens = chat.text.tokens(tuning.plan.config.model.vocab_size)
     assert tuning.plan.tokens == pytest.approx(3 * text_tokens, rel=0.05)
     assert seconds + 5 < 600 * tuning.share < seconds + 30
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"on": "slrum", "time": "1h"}, "Did you mean slurm"),
+        ({"on": "vast", "cost": 4, "price": 0.5}, "the offer sets the price"),
+        ({"on": "slurm", "cost": 4}, "needs the machine's price"),
+        ({"on": "slurm", "time": "1h", "yes": True}, "--yes answers"),
+        ({"on": "slurm", "time": "1h", "settings": {"vast.gpus": 2}}, "is for a run --on vast"),
+    ],
+)
+def test_plan_refuses_a_place_as_train_does(corpus, tmp_path, options, message):
+    for command in (overnight.plan, overnight.train):
+        with pytest.raises(OvernightError, match=message):
+            command(corpus, out=tmp_path / "run", **options)
+
+
+def test_yes_goes_only_into_a_command_that_rents(corpus):
+    assert "--yes" not in overnight.plan(corpus, time="1m", price=1, yes=True).best.command
+    assert overnight.plan(corpus, cost=4, yes=True).best.command.endswith("--on vast --yes")

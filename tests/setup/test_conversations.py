@@ -15,7 +15,7 @@ from overnight.cli import app
 from overnight.config import DataSettings, Settings
 from overnight.data.tokenizer import Tokenizer
 from overnight.run import Run
-from overnight.setup.conversations import open_for_base
+from overnight.setup.inheritance import open_for_base
 
 QUICK = {"training.precision": "fp32", "training.compile": False}
 

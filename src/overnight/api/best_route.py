@@ -1,13 +1,13 @@
 """The command that `plan` leads with."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from overnight.addresses import public_name
+from overnight.config import SETTINGS, as_flags
 from overnight.config.requests import PlanRequest
-from overnight.config.settings import SETTINGS
 from overnight.errors import shell_command
 from overnight.planning.costs import CostEstimate, PricedMachine
 from overnight.planning.fine_tuning import is_web_text
@@ -31,7 +31,7 @@ class Route:
     base: str | None
     reason: str
     as_asked: bool
-    """Whether it is the run that the rest of the plan describes."""
+    """Whether the command makes the run that the rest of the plan describes."""
 
 
 def best_route(
@@ -80,33 +80,27 @@ def _command(request: PlanRequest, asked: CostEstimate, best: CostEstimate) -> s
         given["training.tokens_per_parameter"] = f"{settings.training.tokens_per_parameter:g}"
     # A machine with a price of its own is one that the user has.
     on = request.on or ("vast" if priced.rented and not request.settings.price else None)
-    if on == "vast" and priced.machine.hardware:
+    rents = str(on).strip().lower() == "vast"
+    if rents and priced.machine.hardware:
         given |= {
             "vast.gpu": priced.machine.hardware.name,
             "vast.gpus": priced.count if priced.count > 1 else None,
         }
     options = {"--config": request.config, "--on": on, "--procs": request.procs, "--out": request.out}
     words = [word for flag, value in options.items() if value for word in (flag, str(value))]
-    return shell_command("overnight", "train", *_as_words(given), *words, *["--yes"] * request.yes)
+    return shell_command(
+        "overnight", "train", *as_flags(_to_type(given)), *words, *["--yes"] * (request.yes and rents)
+    )
 
 
-def _as_words(settings: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the sources, then the flags, then what only --set can say. No address keeps its credentials."""
+def _to_type(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the sources, then the flags, then what only --set can say. No address keeps its credentials."""
 
-    def order(key: str) -> tuple[bool, bool]:
-        return key != "data.sources", not (key in SETTINGS and SETTINGS[key].usage)
+    def public(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(public, value))
+        return public_name(value) if isinstance(value, str) else value
 
-    for key in sorted(settings, key=order):
-        value, option = settings[key], SETTINGS.get(key)
-        if value is None:
-            continue
-        values = [public_name(str(each)) for each in (value if isinstance(value, list | tuple) else [value])]
-        if option and option.is_argument:
-            yield from (f"./{name}" if name.startswith("-") else name for name in values)
-        elif option and option.flags and option.metavar:
-            for each in values if option.repeats else [",".join(values)]:
-                yield from (option.flags[0], each)
-        elif option and option.flags and value is True:
-            yield option.flags[0]
-        else:
-            yield from ("--set", f"{key}={','.join(values)}")
+    given = [key for key, value in settings.items() if value is not None]
+    given.sort(key=lambda key: (key != "data.sources", not SETTINGS[key].usage))
+    return {key: public(settings[key]) for key in given}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from overnight.api.options import command, with_caches
+from overnight.api.options import command
 from overnight.config import Settings, TrainingSettings, Use
 from overnight.config.requests import PrepareRequest
 from overnight.data.cache import TokenCache, check_settings, is_cache
@@ -20,6 +20,7 @@ from overnight.planning.sizes import vocabulary_for_text
 from overnight.planning.speed import Machine
 from overnight.planning.stages import plan_run
 from overnight.reporter import Reporter
+from overnight.setup.components import with_unfolded
 from overnight.setup.mixture import Mixture
 from overnight.setup.open_component import refuse_short_cache
 
@@ -73,7 +74,7 @@ class PrepareResult:
 
 @command(PrepareRequest)
 def prepare(request: PrepareRequest) -> PrepareResult:
-    asked, reporter = with_caches(request.settings), request.reporter
+    asked, reporter = with_unfolded(request.settings), request.reporter
     out = None if request.out is None else Path(request.out).expanduser()
     if asked.base:
         raise OvernightError(
@@ -92,7 +93,7 @@ def prepare(request: PrepareRequest) -> PrepareResult:
     request.warn_of_unused("`prepare`", Use.CACHE | Use.MODEL_CACHE if sized else Use.CACHE)
     mixture = _text_for(out, asked.replace(training=TrainingSettings()), reporter)
     mixture.warn_of_skipped_files()
-    if any(opened.prepared for opened in mixture.open_components):
+    if mixture.prepared:
         return _verified(mixture, asked, out, reporter)
     outs = _folders_in(out, mixture) if out and mixture.weighted else [out] * len(mixture.components)
     for folder, opened in zip(outs, mixture.open_components, strict=True):
@@ -110,10 +111,8 @@ def prepare(request: PrepareRequest) -> PrepareResult:
     vocab_size = vocabulary_for_text(asked, text)
     mixture.refuse_unread_sources(asked, tokens)
     needed = [tokens and component.share_of(tokens) for component in mixture.components]
-    caches, weights = (
-        mixture.caches(vocab_size, needed, unseen, outs, verify=True),
-        mixture.settings.data.weights,
-    )
+    caches = mixture.caches(vocab_size, needed, unseen, outs, verify=True)
+    weights = mixture.settings.data.weights
     for cache in caches:
         cache.warn_of_spelled_special(reporter)
     preview_leaks(caches, reporter)
@@ -138,11 +137,8 @@ def _text_for(out: Path | None, asked: Settings, reporter: Reporter) -> Mixture:
 
 
 def _verified(mixture: Mixture, asked: Settings, out: Path | None, reporter: Reporter) -> PrepareResult:
-    caches, weights = (
-        [each.prepared for each in mixture.open_components if each.prepared],
-        mixture.settings.data.weights,
-    )
-    if len(caches) < len(mixture.open_components):
+    caches, weights = mixture.prepared, mixture.settings.data.weights
+    if mixture.unprepared:
         raise OvernightError(
             f"{caches[0].path} is a cache already.",
             "Prepare the other sources with that as --tokenizer. `train` takes any caches and text with --weights.",

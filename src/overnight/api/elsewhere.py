@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from overnight.api.options import command
 from overnight.comparison.folder import open_run_or_sweep
-from overnight.config import Settings, flatten, load_settings
-from overnight.config.requests import FetchRequest, StatusRequest, StopRequest
+from overnight.config import SETTINGS, flatten, load_settings
+from overnight.config.requests import FetchRequest, PlaceRequest, ResumeRequest, StatusRequest, StopRequest
 from overnight.errors import OvernightError
 from overnight.launch import places
 from overnight.launch.here import Here
@@ -52,29 +52,29 @@ def fetch(request: FetchRequest) -> Status:
     return _status(folder)
 
 
-def checked_place(place: Place, settings: Mapping[str, Any] | None, procs: int | None) -> Place:
+def check_place(place: Place, request: PlaceRequest, priced: bool) -> None:
     """Refuse what this place would ignore. A settings file may well serve several places."""
     kind = places.kind_of(place)
-    for key, _ in flatten(settings or {}):
-        section = key.partition(".")[0]
-        unused = {"slurm", "ssh", "vast"} - ({kind, "ssh"} if kind == "vast" else {kind})
-        if section in unused and key in dict(flatten(Settings().model_dump())):
+    unused = {"slurm", "ssh", "vast"} - ({kind, "ssh"} if kind == "vast" else {kind})
+    for key, _ in flatten(request.changes or {}):
+        if key in SETTINGS and (section := key.partition(".")[0]) in unused:
             raise OvernightError(f"{key} is for a run --on {section}.", "Give that, or leave it out.")
     if kind != "here" and under_torchrun():
         raise OvernightError("--on starts its own processes.", "Run the command without torchrun.")
-    if kind != "here" and procs is not None and procs < 1:
-        raise OvernightError(f"--procs cannot be {procs}.", "Give 1 or more.")
-    return place
-
-
-def check_renting(place: Place, priced: bool, yes: bool) -> None:
-    rents = places.kind_of(place) == "vast"
-    if rents and priced:
+    if request.procs is not None and request.procs < 1:
+        raise OvernightError(f"--procs cannot be {request.procs}.", "Give 1 or more.")
+    if kind == "vast" and priced:
         raise OvernightError(
             "With --on vast the offer sets the price.", "Leave out --price; --cost is the cap."
         )
-    if yes and not rents:
+    if request.yes and kind != "vast":
         raise OvernightError("--yes answers the question that --on vast asks.", "Leave it out.")
+
+
+def already_active(folder: Run, now: Status) -> OvernightError:
+    return OvernightError(
+        f"{folder.path} is already {now.state} ({now.place}).", "Wait for it to end, or `overnight stop` it."
+    )
 
 
 def start(place: Place, request: LaunchRequest) -> TrainResult | Status:
@@ -85,29 +85,21 @@ def start(place: Place, request: LaunchRequest) -> TrainResult | Status:
     return result or _status(request.run)
 
 
-def resume_at(
-    run: Run,
-    place: Place,
-    changes: Mapping[str, Any],
-    procs: int | None,
-    dry_run: bool,
-    yes: bool,
-    reporter: Reporter,
-) -> TrainResult | Status | str | None:
+def resume_at(run: Run, place: Place, request: ResumeRequest) -> TrainResult | Status | str | None:
     """Resume a run where it is, or else move it first. None leaves it to the caller, to train here."""
+    changes, reporter = request.overrides, request.reporter
 
-    def request(unapplied: Mapping[str, Any]) -> LaunchRequest:
-        return LaunchRequest(run, load_settings(run.config_path, unapplied), unapplied, procs, reporter, yes)
+    def launch(unapplied: Mapping[str, Any]) -> LaunchRequest:
+        settings = load_settings(run.config_path, unapplied)
+        return LaunchRequest(run, settings, unapplied, request.procs, reporter, request.yes)
 
-    asked, old = request(changes), places.recorded(run)
-    if dry_run:
+    asked, old = launch(changes), places.recorded(run)
+    if request.dry_run:
         return place.preview(asked)
     if isinstance(old, Here) and isinstance(place, Here):
         return None
     if (now := old.status(run)).active:
-        raise OvernightError(
-            f"{run.path} is already {now.state} ({now.place}).", "Wait for it to end, or `overnight stop` it."
-        )
+        raise already_active(run, now)
     if place == old:
         if now.state != "finished" or asked.settings.budget != run.settings.budget:
             return start(old, asked)
@@ -121,11 +113,11 @@ def resume_at(
         if isinstance(place, Here):
             return None
         if places.kind_of(place) == "vast":
-            return start(place, request(changes))  # What its dollars buy depends on the offer.
+            return start(place, launch(changes))  # What its dollars buy depends on the offer.
         with settings_restored_on_failure(run):
             apply_overrides(run, changes, reporter)
             if unfinished := not run.finished:
-                place.start(request({}))
+                place.start(launch({}))
         if unfinished:
             return _status(run)
     if not repair(run, reporter):

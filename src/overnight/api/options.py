@@ -10,7 +10,6 @@ from pathlib import Path
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from overnight.config import Settings
 from overnight.config.options import Option
 from overnight.config.requests import FLAGGED, Request, Sources
 from overnight.reporter import Reporter
@@ -67,9 +66,3 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
 def listed(given: Sources) -> list[str]:
     """One name may stand for a list of one."""
     return [str(each) for each in ([given] if isinstance(given, str | Path) else given)]
-
-
-def with_caches(settings: Settings) -> Settings:
-    from overnight.setup.components import unfolded
-
-    return settings.replace(data=unfolded(settings.data))

@@ -9,6 +9,7 @@ from overnight.api.options import command
 from overnight.config import Budget, Settings, Use
 from overnight.config.requests import PlanRequest
 from overnight.errors import OvernightError
+from overnight.planning.budgets import require_budget
 from overnight.planning.costs import (
     CostEstimate,
     PricedMachine,
@@ -125,6 +126,8 @@ class PlanResult:
 @command(PlanRequest)
 def plan(request: PlanRequest) -> PlanResult:
     asked = what_if.completed(request)
+    if request.on is not None:
+        _check_place(request.on, request, asked)
     if asked.vast.gpus > 1 and not request.gpus:
         request = dataclasses.replace(request, gpus=asked.vast.gpus)
     use = Use.DEVICE if request.measure else Use.RENTAL if asked.budget.cost else Use.PLAN
@@ -144,6 +147,16 @@ def plan(request: PlanRequest) -> PlanResult:
     compared = compare_gpus(facts, request.gpus)
     priced, basis = _machine(request, here, facts, compared)
     return _result(request, opened.mixture, estimate_cost(facts, priced), compared, basis)
+
+
+def _check_place(on: str, request: PlanRequest, asked: Settings) -> None:
+    """Refuse what `train` would refuse of the command that the plan leads with."""
+    from overnight.api.elsewhere import check_place
+    from overnight.launch import places
+
+    check_place(place := places.named(on), request, priced=asked.price is not None)
+    if places.kind_of(place) != "vast":
+        require_budget(asked)
 
 
 def _result(

@@ -8,7 +8,7 @@ from typing import Any
 
 from overnight import files
 from overnight.api import elsewhere, training
-from overnight.api.options import command, with_caches
+from overnight.api.options import command
 from overnight.api.reporting import write_report
 from overnight.comparison.folder import OutOfRoom, SweepFolder, SweepRecord
 from overnight.comparison.groups import Comparison
@@ -23,11 +23,11 @@ from overnight.models import nvidia
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
 from overnight.run import Run
+from overnight.setup.components import with_unfolded
 from overnight.spreadsheet import write_csv
-from overnight.sweeping.cost import describe_cost
 from overnight.sweeping.grid import Grid, extended, like_its_sweep, make_grid, parse_varied
 from overnight.sweeping.requests import asked_again, forget_requests, keep_requests
-from overnight.sweeping.text import plan_trials, refuse
+from overnight.sweeping.text import describe_cost, plan_trials, refuse
 from overnight.training.loggers import check_loggers
 from overnight.training.ranks import under_torchrun
 
@@ -42,18 +42,13 @@ def sweep(request: SweepRequest) -> SweepResult | Status | str:
     `on` another place gives its status, and a dry run its cost.
     """
     folder, reporter = SweepFolder(request.out), _SaidOnce(request.reporter)
-    vary, settings, procs, on, dry_run = (
-        request.vary,
-        request.changes,
-        request.procs,
-        request.on,
-        request.dry_run,
-    )
+    vary, settings, procs, dry_run = request.vary, request.changes, request.procs, request.dry_run
     os.environ.pop(STARTED_VARIABLE, None)  # Each run has its own clock.
     in_place = IN_PLACE_VARIABLE in os.environ
-    place = Here() if in_place else places.recorded(folder) if on is None else places.named(on)
-    _check_place(place, settings, procs)
-    elsewhere.check_renting(place, False, request.yes)
+    place = (
+        Here() if in_place else places.recorded(folder) if request.on is None else places.named(request.on)
+    )
+    _check_place(place, request)
     varied = parse_varied(vary.items() if isinstance(vary, Mapping) else vary, _SHORT_NAMES)
     grid = None
     if varied or request.seeds is not None or request.config or any(request.flags.values()):
@@ -129,7 +124,7 @@ class _SaidOnce(Reporter):
             tell(message)
 
 
-def _check_place(place: Place, settings: Mapping[str, Any] | None, procs: int | None) -> None:
+def _check_place(place: Place, request: SweepRequest) -> None:
     if places.kind_of(place) == "vast":
         raise OvernightError(
             "A sweep cannot run --on vast, which rents a machine for one run's budget.",
@@ -137,9 +132,7 @@ def _check_place(place: Place, settings: Mapping[str, Any] | None, procs: int | 
         )
     if under_torchrun():
         raise OvernightError("A sweep starts its own processes.", "Run the command without torchrun.")
-    if procs is not None and procs < 1:
-        raise OvernightError(f"--procs cannot be {procs}.", "Give 1 or more.")
-    elsewhere.checked_place(place, settings, procs)
+    elsewhere.check_place(place, request, priced=False)
 
 
 def _check_request(place: Place, requests: Iterable[Settings], procs: int | None) -> None:
@@ -161,7 +154,7 @@ def _grid(request: SweepRequest, varied: dict[str, list[Any]]) -> Grid:
     return make_grid(
         varied,
         1 if request.seeds is None else request.seeds,
-        lambda values: with_caches(request.settings_with(values)),
+        lambda values: with_unfolded(request.settings_with(values)),
     )
 
 
@@ -228,10 +221,7 @@ def _bring_home(folder: SweepFolder, grid: Grid | None, place: Place, reporter: 
         old.leave(folder, reporter)
         return None
     if grows or place != old:
-        raise OvernightError(
-            f"{folder.path} is already {now.state} ({now.place}).",
-            "Wait for it to end, or `overnight stop` it.",
-        )
+        raise elsewhere.already_active(folder, now)
     return now
 
 

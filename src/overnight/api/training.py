@@ -37,10 +37,8 @@ def train(request: TrainRequest) -> TrainResult | Status | str:
     out, procs, yes = request.out, request.procs, request.yes
     if asked.data.valid_size == 0 and asked.training.valid_bytes and request.config is None:
         reporter.warn("training.valid_bytes has no effect with data.valid_size=0.")
-    place = elsewhere.checked_place(
-        places.named("here" if request.on is None else request.on), request.changes, procs
-    )
-    elsewhere.check_renting(place, asked.price is not None, yes)
+    place = places.named("here" if request.on is None else request.on)
+    elsewhere.check_place(place, request, priced=asked.price is not None)
     if places.kind_of(place) == "vast":
         asked = at_usual_price(asked)
     if request.dry_run:
@@ -69,7 +67,7 @@ def train(request: TrainRequest) -> TrainResult | Status | str:
 @command(ResumeRequest)
 def resume(request: ResumeRequest) -> TrainResult | Status | str:
     """The run goes on where it is, or else `on` another place."""
-    started, reporter, on, procs, yes = _started(), request.reporter, request.on, request.procs, request.yes
+    started, reporter, on = _started(), request.reporter, request.on
     folder, overrides = Run.open(request.run), request.overrides
     refuse_edited(folder)
     stages.warn_of_tuning_budget(folder, overrides, reporter)
@@ -77,11 +75,8 @@ def resume(request: ResumeRequest) -> TrainResult | Status | str:
         if on is None and under_torchrun():
             on = "here"
         place = places.recorded(folder) if on is None else places.named(on)
-        elsewhere.checked_place(place, request.changes, procs)
-        elsewhere.check_renting(place, "price" in overrides, yes)
-        if outcome := Ranks.current().broadcast_from_main(
-            lambda: elsewhere.resume_at(folder, place, overrides, procs, request.dry_run, yes, reporter)
-        ):
+        elsewhere.check_place(place, request, priced="price" in overrides)
+        if outcome := Ranks.current().broadcast_from_main(elsewhere.resume_at, folder, place, request):
             return outcome
 
     def finished_result() -> TrainResult | None:
@@ -102,7 +97,7 @@ def resume(request: ResumeRequest) -> TrainResult | Status | str:
         if result := Ranks.current().broadcast_from_main(finished_result):
             reporter.info(f"{request.run} has already finished. A larger budget would extend it.")
             return result
-        return train_here(folder, procs, stopwatch, reporter)
+        return train_here(folder, request.procs, stopwatch, reporter)
 
 
 def _started() -> float:

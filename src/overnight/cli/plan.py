@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import overnight
 from overnight.cli.terminal import Terminal, print_json, print_table, printable
-from overnight.units import format_amount, format_bytes, format_count, format_dollars, format_duration
+from overnight.units import (
+    format_amount,
+    format_bytes,
+    format_count,
+    format_dollars,
+    format_duration,
+    format_epochs,
+)
 
 if TYPE_CHECKING:
     from overnight.api.planning import PlanResult
@@ -60,9 +67,8 @@ def _print_figures(plan: "PlanResult", new_model: bool) -> None:
     ratio = f": {ratio} per parameter, against Chinchilla's {CHINCHILLA}" if new_model else ""
     line("Tokens", format_count(plan.tokens) + ratio, "tokens")
     if plan.text_tokens and plan.text_bytes:
-        epochs = f"{plan.epochs:,.0f}" if plan.epochs >= 100 else f"{plan.epochs:.3g}"
         size = f"{format_bytes(plan.text_bytes)}, {format_count(plan.text_tokens)} tokens"
-        line("Text", f"{size}: {epochs} epoch{'' if epochs == '1' else 's'}", "text")
+        line("Text", f"{size}: {format_epochs(plan.epochs)}", "text")
     for source in plan.sources:
         print(printable(f"{'':<10}{describe_source(source)}"))
     for stage in plan.stages if len(plan.stages) > 1 else []:

@@ -123,10 +123,9 @@ def _before_and_after(result: TrainResult) -> str:
 
 
 def _show_ranking(result: "SweepResult") -> None:
-    from overnight.comparison.summary import shown
+    from overnight.comparison.summary import short_names, shown
 
-    names = [key.rpartition(".")[2] for key in result.varied]
-    headings = ["", *(names if len(set(names)) == len(names) else result.varied)]
+    headings = ["", *short_names(result.varied).values()]
     rows = [
         [str(rank), *(shown(row.settings[key]) for key in result.varied), *_figures(row)]
         for rank, row in enumerate(result.results, 1)
@@ -149,6 +148,7 @@ def _problems(result: "SweepResult") -> list[str]:
 
 
 def _show_scaling(result: "SweepResult") -> None:
+    from overnight.comparison.summary import prediction_cells
     from overnight.planning.scaling import CONFIDENCE
 
     if result.no_scaling:
@@ -157,13 +157,7 @@ def _show_scaling(result: "SweepResult") -> None:
         return
     print(f"\nScaling law, {scaling.error:.1%} from the runs: bits per byte = {scaling.formula}")
     rows = [
-        [
-            f"{each.flops / scaling.largest_flops:.0f} x",
-            f"{each.flops:.2g}",
-            f"{each.bits_per_byte:.3f}",
-            f"{each.low:.3f} to {each.high:.3f}",
-            *(format_count(count) for count in (each.parameters, each.tokens) if count),
-        ]
+        [f"{each.flops / scaling.largest_flops:.0f} x", *prediction_cells(each)]
         for each in scaling.predictions
     ]
     headings = ["largest run", "FLOPs", "expected bpb", f"{CONFIDENCE:.0%} interval", "best size", "tokens"]

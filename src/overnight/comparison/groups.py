@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,32 +17,11 @@ from overnight.run import Run
 SEED = "training.seed"
 SIGNIFICANCE = 0.05
 # These say where and how often, not what is trained.
-_INCIDENTAL = (
-    *(
-        "slurm.",
-        "ssh.",
-        "vast.",
-        "analysis.",
-        "price",
-        "data.workers",
-        "data.train_tokens",
-        "training.prompt",
-    ),
-    *(
-        "training.checkpoint_every",
-        "training.eval_every",
-        "training.keep_checkpoints",
-    ),
-    "training.log",
+_INCIDENTAL = re.compile(
+    r"(slurm|ssh|vast|analysis)\..*|price|data\.(workers|train_tokens)"
+    r"|training\.(prompt|checkpoint_every|eval_every|keep_checkpoints|log)"
 )
-_SCALE = (
-    "budget.",
-    "preset",
-    "model.layers",
-    "model.width",
-    "model.ffn_width",
-    "training.tokens_per_parameter",
-)
+_SCALE = re.compile(r"budget\..*|preset|model\.(layers|width|ffn_width)|training\.tokens_per_parameter")
 
 
 @dataclass(frozen=True)
@@ -136,7 +116,7 @@ class Comparison:
             key
             for key in frozen[0]
             if key != SEED
-            and not key.startswith(_INCIDENTAL)
+            and not _INCIDENTAL.fullmatch(key)
             and any(f[key] != frozen[0][key] for f in frozen)
         ]
         pairs = zip(runs, frozen, strict=True)
@@ -200,7 +180,7 @@ class Comparison:
     @property
     def scale_keys(self) -> list[str]:
         """The varied settings that are budgets or sizes."""
-        return [key for key in self.varied if key.startswith(_SCALE)]
+        return [key for key in self.varied if _SCALE.fullmatch(key)]
 
     def scaling_law(self) -> ScalingLaw:
         """Fit a law to the best sound group of each budget and size, or raise `NoLaw`."""

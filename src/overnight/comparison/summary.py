@@ -8,6 +8,7 @@ from typing import Any
 from overnight.comparison.folder import SweepFolder
 from overnight.comparison.groups import Comparison, Group
 from overnight.planning.scaling import NoLaw, Prediction
+from overnight.units import format_count
 
 _BUDGET_FACTORS = (1, 4, 16)
 
@@ -122,6 +123,18 @@ def predict_larger(comparison: Comparison) -> Scaling:
             if not predictions:
                 raise
     return Scaling(law.formula, law.error, law.max_flops, predictions)
+
+
+def prediction_cells(found: Prediction) -> list[str]:
+    """Return the FLOPs, the score and its interval, and the best size and tokens if the law knows them."""
+    size = [format_count(count) for count in (found.parameters, found.tokens) if count]
+    return [f"{found.flops:.2g}", f"{found.bits_per_byte:.3f}", f"{found.low:.3f} to {found.high:.3f}", *size]
+
+
+def short_names(keys: list[str]) -> dict[str, str]:
+    """Return each key without its section, unless another ends alike."""
+    ends = [key.rpartition(".")[2] for key in keys]
+    return {key: end if ends.count(end) == 1 else key for key, end in zip(keys, ends, strict=True)}
 
 
 def table_rows(comparison: Comparison) -> Iterator[list[object]]:

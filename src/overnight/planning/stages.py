@@ -20,8 +20,6 @@ _SPARE_SHARE_OF_TIME = 0.01
 @dataclass(frozen=True)
 class Stage:
     name: str
-    folder: str
-    """The stage's folder inside the run's. The last stage is the run itself, and has none."""
     facts: Facts
     plan: RunPlan
     share: float = 1.0
@@ -37,7 +35,7 @@ def plan_stages(facts: Facts, machine: Machine, seconds: float = 0.0) -> list[St
     request = facts.settings
     whole = plan_run(facts, machine, seconds)
     if facts.chat is None:
-        return [Stage("training", "", facts, whole)]
+        return [Stage("training", facts, whole)]
     share = request.chat.share or _tuning_share(request, facts.chat, whole, machine)
     request = request.replace(chat=request.chat.replace(share=share))
     first = dataclasses.replace(facts, settings=stage_requests(request)[PRETRAINED], chat=None)
@@ -47,8 +45,8 @@ def plan_stages(facts: Facts, machine: Machine, seconds: float = 0.0) -> list[St
     budget = tuning_budget(request, steps, pretraining.tokens)
     tuning = _plan_tuning(facts.chat, pretraining, budget, machine, reserved)
     return [
-        Stage("pretraining", PRETRAINED, first, pretraining, 1 - share),
-        Stage("tuning", "", facts.chat.with_settings(budget=budget), tuning, share),
+        Stage("pretraining", first, pretraining, 1 - share),
+        Stage("tuning", facts.chat.with_settings(budget=budget), tuning, share),
     ]
 
 

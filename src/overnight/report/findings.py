@@ -24,6 +24,7 @@ _FEWEST_BATCHES = 10
 _SPIKE_BLOCK = 20
 _SPIKE_DEVIATIONS = 8
 _SPIKE_NATS = 0.5
+_TITLES = {"memorising": "overfitting", "little text": "worth fine-tuning instead"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Finding:
 
 def title_of(finding: Finding) -> str:
     """Return the heading for a finding. Programs match on `kind`, so that keeps its older word."""
-    return "overfitting" if finding.kind == "memorising" else finding.kind
+    return _TITLES.get(finding.kind, finding.kind)
 
 
 def merged(found: Sequence[Finding]) -> list[tuple[Finding, list[str]]]:
@@ -60,7 +61,7 @@ def findings(snapshot: RunSnapshot) -> list[Finding]:
     if not found["diverged"]:  # More text or budget would not help a run that has.
         found["memorising"] = _overfitting(snapshot)
         found["repeated source"] = _repeated_source(snapshot)
-        found["little text"] = _little_text(snapshot)
+        found["little text"] = _worth_fine_tuning(snapshot)
         found["too few tokens"] = _too_few_tokens(snapshot)
         found["still improving"] = None if found["memorising"] else _still_improving(snapshot)
     return [Finding(snapshot.name, kind, *words) for kind, words in found.items() if words] + damage
@@ -174,7 +175,7 @@ def _repeated_source(snapshot: RunSnapshot) -> tuple[str, str] | None:
     )
 
 
-def _little_text(snapshot: RunSnapshot) -> tuple[str, str] | None:
+def _worth_fine_tuning(snapshot: RunSnapshot) -> tuple[str, str] | None:
     advice = fine_tuning_advice(snapshot.run)
     return (f"{advice.reason}.", f"Try it: {advice.command}") if advice else None
 

@@ -1,4 +1,4 @@
-"""This is the top of the page of many runs: their ranked table, the score against each setting, and the law."""
+"""The top of the page of many runs: their ranked table, the score against each setting, and the law."""
 
 import dataclasses
 import json
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from overnight.comparison.groups import Comparison, Group, Outcome
-from overnight.comparison.summary import predict_larger, remarks
-from overnight.planning.scaling import CONFIDENCE, NoLaw, Prediction
+from overnight.comparison.summary import predict_larger, prediction_cells, remarks, short_names
+from overnight.planning.scaling import CONFIDENCE, NoLaw
 from overnight.report import tables
 from overnight.report.charts import Chart
 from overnight.report.findings import divergence
@@ -26,7 +26,7 @@ _LOG_AXIS_FROM_RATIO = 4
 class RankedRun:
     name: str
     index: int | None
-    """This is its place among the snapshots. A sweep's trial that has not begun has none."""
+    """The run's place among the snapshots. A sweep's trial that has not begun has none."""
     figures: dict[str, str]
     note: str
     diverged: bool = False
@@ -55,10 +55,7 @@ class Ranking:
         self._indices = {each.run.path: index for index, each in enumerate(snapshots)}
         self._comparison = Comparison.of(comparison.varied, map(self._checked, comparison.outcomes))
         self.varied = comparison.varied
-        ends = [key.rpartition(".")[2] for key in self.varied]
-        self._names = {
-            key: end if ends.count(end) == 1 else key for key, end in zip(self.varied, ends, strict=True)
-        }
+        self._names = short_names(self.varied)
         # Only a finished run's validation text is compared by its checksum.
         named_apart = {"data.sources", "data.valid"} & set(self.varied) and not all(
             s.result for s in snapshots
@@ -164,7 +161,7 @@ class Ranking:
             return Law(f"No law is fitted. {refusal}")
 
         table = {
-            f"{each.flops / law.max_flops:.0f} \N{MULTIPLICATION SIGN} the largest run": _prediction_cells(
+            f"{each.flops / law.max_flops:.0f} \N{MULTIPLICATION SIGN} the largest run": prediction_cells(
                 each
             )
             for each in larger
@@ -190,11 +187,6 @@ class Ranking:
 
 def _point(x: float, rank: int, group: Group) -> dict[str, Any]:
     return {"x": x, "y": group.mean, "sd": group.sd or 0, "group": rank}
-
-
-def _prediction_cells(found: Prediction) -> list[str]:
-    size = [format_count(count) for count in (found.parameters, found.tokens) if count]
-    return [f"{found.flops:.2g}", f"{found.bits_per_byte:.3f}", f"{found.low:.3f} to {found.high:.3f}", *size]
 
 
 def _shown(value: Any) -> str:

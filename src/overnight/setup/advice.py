@@ -61,7 +61,7 @@ def expectation_from_sweep(path: Path, made: Forecast) -> Expectation:
 def _refuse_other_text(path: Path, run: Run, settings: Settings) -> None:
     theirs, remedy = run.settings, "Plan what the sweep trained, or leave out --sweep."
     mixture = Mixture(settings, Reporter())
-    caches = [opened.prepared for _, opened in mixture.own]
+    caches = [opened.prepared for opened in mixture.own]
     ours = mixture.stored(list(filter(None, caches))) if all(caches) else mixture.settings.data
     compared = names_for(Use.READING, "data") - {"valid"}
     for name in filter(compared.__contains__, DataSettings.model_fields):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import Any
 
 from overnight.config import Budget, DataSettings, Settings
 from overnight.data.cache import is_cache
@@ -15,7 +16,7 @@ from overnight.files import escaped
 from overnight.planning.budgets import tokens_needed
 from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
 from overnight.run import Run, SourceResult
-from overnight.units import format_amount, format_count
+from overnight.units import format_amount, format_count, format_epochs
 
 USUAL_REPLAY_SHARE = 0.05
 
@@ -39,6 +40,9 @@ class Component:
     def is_prepared(self) -> bool:
         return any(map(_is_cache, self.data.sources))
 
+    def with_data(self, **changes: Any) -> "Component":
+        return Component(self.data.replace(**changes), self.share, self.weight)
+
     def tokens_needed(self, budget: Budget, tokens: int) -> int | None:
         """Return what the cache should hold for a run of `tokens`. None is all of its text."""
         needed = tokens_needed(budget, tokens)
@@ -58,7 +62,7 @@ def components_of(settings: Settings) -> list[Component]:
         share = USUAL_REPLAY_SHARE if replay else 0
     components = [Component(each, own * (1 - share), own) for each, own in _weighted(data)]
     if replay:
-        # It takes the run's tokenizer, and not a catalogue entry's own.
+        # Replayed text takes the run's tokenizer, and not a catalogue entry's own.
         tokenizer = None if any(map(_is_cache, replay)) else "bpe"
         replayed = DataSettings(
             sources=replay, tokenizer=tokenizer, extract=data.extract, workers=data.workers
@@ -113,6 +117,10 @@ def unfolded(data: DataSettings) -> DataSettings:
     return data.replace(sources=caches, weights=data.weights or weights)
 
 
+def with_unfolded(settings: Settings) -> Settings:
+    return settings.replace(data=unfolded(settings.data))
+
+
 def expected_sources(
     components: Sequence[Component], sizes: Sequence[int], tokens: float
 ) -> list[SourceResult]:
@@ -137,8 +145,7 @@ def sources_of(run: Run, tokens: float) -> list[SourceResult]:
 
 def describe_source(source: SourceResult) -> str:
     """Say how much of a source is trained on, and how its validation text scores."""
-    epochs = f"{source.epochs:,.0f}" if source.epochs >= 100 else f"{source.epochs:.3g}"
-    words = f"{format_count(source.tokens)} tokens, {epochs} epoch{'' if epochs == '1' else 's'}"
+    words = f"{format_count(source.tokens)} tokens, {format_epochs(source.epochs)}"
     if source.valid_bits_per_byte is not None:
         words += f", {source.valid_bits_per_byte:.3f} bits per byte"
     if source.valid_bits_per_byte_before is not None:

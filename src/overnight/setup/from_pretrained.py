@@ -19,8 +19,7 @@ from overnight.models.pretrained import context_of
 from overnight.models.weights import save_tensors
 from overnight.run import BaseRecord, Run
 from overnight.setup.base_config import inherited_licence, outline_of_our_run
-from overnight.setup.conversations import with_markers
-from overnight.setup.inheritance import Outline
+from overnight.setup.inheritance import Outline, with_markers
 
 
 @dataclass(frozen=True)

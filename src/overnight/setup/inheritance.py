@@ -1,16 +1,18 @@
 """What a run inherits from the model that it starts from, and the settings that would contradict it."""
 
+import dataclasses
 from dataclasses import dataclass
 
-from overnight.config import DataSettings, ModelSettings, Settings
+from overnight.config import DataSettings, ModelSettings, Settings, as_flags
 from overnight.data.cache.document_types import document_type
+from overnight.data.sources.conversations import mostly_conversations
 from overnight.data.tokenizer import Tokenizer
-from overnight.errors import OvernightError
+from overnight.errors import OvernightError, shell_command
 from overnight.planning.sizes import SIZE_SETTINGS, longest_context, models_to_try
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
 from overnight.setup.components import components_of
-from overnight.setup.conversations import open_for_base
+from overnight.setup.mixture import Mixture
 from overnight.setup.open_component import prepared_cache
 from overnight.training.datasets import dataset_class
 
@@ -46,8 +48,8 @@ def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
             f"model.context={model.context} is longer than the {base.context} of {base.name}.",
             "Give a shorter one, or leave it out.",
         )
-    if packed:  # Their context is chosen once they have been measured.
-        for cache in (opened.prepared for opened in mixture.open_components if opened.prepared):
+    if packed:  # The context of conversations is chosen once they have been measured.
+        for cache in mixture.prepared:
             if (
                 document_type(cache.settings).uses_template
                 and cache.tokenizer.require_chat().source != tokenizer.for_chat().require_chat().source
@@ -136,3 +138,43 @@ def _with_tokenizer(asked: Settings, base: Outline, tokenizer: Tokenizer) -> Dat
             )
     all_prepared = all(component.is_prepared for component in components if component.weight)
     return data.replace(tokenizer=None if all_prepared else base.tokenizer)
+
+
+def open_for_base(settings: Settings, tokenizer: Tokenizer, reporter: Reporter) -> Mixture:
+    """Open the sources. For a chat model, those that can be read both as text and as conversations are the latter."""
+    mixture = Mixture(settings, reporter)
+    if not _is_chat_model(tokenizer) or not all(
+        not each.prepared and mostly_conversations(each.corpus.sources, each.absolute, reporter)
+        for each in mixture.own
+    ):
+        return mixture
+    try:
+        return Mixture(settings.replace(data=settings.data.replace(conversations=True)), reporter)
+    except OvernightError as error:
+        command = shell_command(
+            "overnight", "train", *as_flags(settings.data.reading), "--from", str(settings.base)
+        )
+        remedy = error.remedy
+        if "--assistant" in str(error):
+            remedy = f"To imitate one of them: {command} --assistant NAME"
+        raise OvernightError(
+            f"{settings.base} is a chat model, so it is tuned on conversations. {error.cause}",
+            f"{remedy}\nTo train on the bare text: {command} --set data.conversations=false",
+        ) from None
+
+
+def _is_chat_model(tokenizer: Tokenizer) -> bool:
+    """Some bases, such as Qwen's, come with their instruct model's template, and do not stop at its end token."""
+    return (chat := tokenizer.chat) is not None and set(chat.end_ids) == set(chat.template.eos_ids)
+
+
+def with_markers(record: BaseRecord, tokenizer: Tokenizer) -> BaseRecord:
+    """Record the markers that a base with this tokenizer has never been trained on."""
+    if _is_chat_model(tokenizer):
+        return record
+    tuned = tokenizer.for_chat()
+    assert tuned.chat
+    exchange = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "a"}]
+    added = tuned.backend.get_added_tokens_decoder()
+    used = set(tuned.chat.training_ids([exchange])[0].ids.tolist()) & added.keys() - set(tuned.bos_ids)
+    return dataclasses.replace(record, marker_rows=sorted(used), new_markers=tokenizer.chat is None)

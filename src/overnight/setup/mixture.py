@@ -43,16 +43,16 @@ class Mixture:
         """Open the text of a new run. Several streamed sources get their sizes as weights, if they have none."""
         mixture = cls(settings, reporter)
         if settings.data.keep_markup:
-            refuse_unused_keep_markup([each.corpus for _, each in mixture.own if not each.prepared])
+            refuse_unused_keep_markup([each.corpus for each in mixture.own if not each.prepared])
         pooled = mixture.open_components[0]
         if pooled.prepared or sum(source.streamed for source in pooled.corpus.sources) < 2:
             return mixture
         data = mixture.settings.data
         sizes = [float(size) for size in pooled.corpus.source_bytes()]
         mixture._open(mixture.settings.replace(data=data.replace(weights=sizes)))
-        shares = ", ".join(f"{each.name} {percent(component.weight)}" for component, each in mixture.own)
+        shares = ", ".join(f"{each.name} {percent(each.component.weight)}" for each in mixture.own)
         # Text that is taken whole is tiny beside a stream.
-        if not all(each.streamed for _, each in mixture.own):
+        if not all(each.streamed for each in mixture.own):
             raise OvernightError(
                 f"By size the sources would be mixed as {shares}, and your own text would hardly be trained on.",
                 f"Give each a share, such as --weights {','.join('1' * len(sizes))}."
@@ -63,30 +63,22 @@ class Mixture:
 
     def _open(self, settings: Settings) -> None:
         self.components, data = components_of(settings), settings.data
-        self.open_components = [
-            OpenComponent(component.data, self._reporter, component.is_weighted)
-            for component in self.components
-        ]
-        self.own = [
-            pair for pair in zip(self.components, self.open_components, strict=True) if pair[0].weight
-        ]
-        self.name, self.weighted = self.open_components[0].name, len(self.own) > 1
-        for component, opened in zip(self.components, self.open_components, strict=True):
-            first, own = document_type(self.open_components[0].absolute), document_type(opened.absolute)
-            if own is not first and (own is not TEXT or component.weight):
-                raise OvernightError(
-                    f"{component.name} is {own.name}, not {first.name}.",
-                    APART,
-                )
-        self.streamed = any(opened.streamed for _, opened in self.own)
-        absolute = self.open_components[
-            0
-        ].absolute  # One weight for one source says nothing, and is left out.
+        self.open_components = [OpenComponent(each, self._reporter) for each in self.components]
+        self.own = [each for each in self.open_components if each.component.weight]
+        self.prepared = [each.prepared for each in self.open_components if each.prepared]
+        self.unprepared = [each for each in self.open_components if not each.prepared]
+        self.name, self.weighted = self.own[0].name, len(self.own) > 1
+        self.streamed = any(each.streamed for each in self.own)
+        absolute = self.own[0].absolute  # One weight for one source says nothing, and is left out.
+        for each in self.open_components:
+            first, kind = document_type(absolute), document_type(each.absolute)
+            if kind is not first and (kind is not TEXT or each.component.weight):
+                raise OvernightError(f"{each.component.name} is {kind.name}, not {first.name}.", APART)
         if self.weighted:
-            sources = [opened.absolute.sources[0] for _, opened in self.own]
+            sources = [opened.absolute.sources[0] for opened in self.own]
             if twice := [source for source in sources if sources.count(source) > 1]:
                 raise OvernightError(f"{twice[0]} is given twice.", "Give it once, with one weight.")
-            if corpora := [opened.corpus for _, opened in self.own if not opened.prepared]:
+            if corpora := [opened.corpus for opened in self.own if not opened.prepared]:
                 absolute = corpora[0].absolute
                 refuse_unused_options([each.sources[0] for each in corpora], corpora[0].valid, absolute)
             absolute = absolute.replace(
@@ -96,7 +88,7 @@ class Mixture:
                 train_tokens=data.train_tokens,
             )
             if data.dedup:
-                _know_each_other([opened for _, opened in self.own if not opened.prepared])
+                _know_each_other([opened for opened in self.own if not opened.prepared])
         decided = (
             each.absolute.extract for each in self.open_components if each.absolute.extract is not None
         )
@@ -105,14 +97,13 @@ class Mixture:
             replay = self.open_components[-1].absolute.sources
             training = training.replace(replay=replay, replay_share=self.components[-1].share)
         self.settings = settings.replace(data=absolute, training=training)
-        """These settings name the text in a way that holds from any folder."""
+        """The settings, which now name the text in a way that holds from any folder."""
 
     def warn_of_skipped_files(self) -> None:
         """Call this once for a command, where it first resolves the text."""
-        corpora = (opened.corpus for opened in self.open_components if not opened.prepared)
-        for warning in dict.fromkeys(warning for corpus in corpora for warning in corpus.warnings):
+        for warning in dict.fromkeys(warning for each in self.unprepared for warning in each.corpus.warnings):
             self._reporter.warn(warning)
-        for cache in (opened.prepared for opened in self.open_components if opened.prepared):
+        for cache in self.prepared:
             if predates_readers(cache.manifest):
                 self._reporter.warn(
                     f"The cache {cache.path} was made by an earlier version of overnight, and may hold text that"
@@ -125,13 +116,13 @@ class Mixture:
         texts = self.texts(caches, context)[: len(self.own)]
         if not self.weighted:
             return texts[0]
-        shares, vocab_size = [component.weight for component, _ in self.own], texts[0].vocab_size
-        packed = texts[0].packed
+        shares, vocab_size, packed = self._weights, texts[0].vocab_size, texts[0].packed
         if not (vocab_size and all(text.bytes_per_token for text in texts)):
             return CorpusStats(epoch_size([text.bytes for text in texts], shares), vocab_size, packed=packed)
         tokens = epoch_size([text.tokens(vocab_size) for text in texts], shares)
-        pairs = list(zip(texts, shares, strict=True))
-        per_token = sum(share * (text.bytes_per_token or 0) for text, share in pairs)
+        per_token = sum(
+            share * (text.bytes_per_token or 0) for text, share in zip(texts, shares, strict=True)
+        )
         countable = round(epoch_size([text.countable_tokens for text in texts], shares))
         return CorpusStats(
             tokens * per_token, vocab_size, per_token, countable_tokens=countable, packed=packed
@@ -143,20 +134,18 @@ class Mixture:
     def download_bytes(self, tokens: int | None, in_epochs: int) -> tuple[int, int]:
         """Estimate the files and bytes to download for `tokens`, or else for a budget of `in_epochs` tokens."""
         downloads = [
-            opened.corpus.download_bytes(
-                component.share_of(tokens or in_epochs) if tokens or component.weight < 1 else None
+            each.corpus.download_bytes(
+                each.component.share_of(tokens or in_epochs) if tokens or each.component.weight < 1 else None
             )
-            for component, opened in zip(self.components, self.open_components, strict=True)
-            if not opened.prepared
+            for each in self.unprepared
         ]
         return sum(files for files, _ in downloads), sum(size for _, size in downloads)
 
     def refuse_unread_sources(self, settings: Settings, tokens: int | None) -> None:
         """Refuse a pooled source that the budget never reaches. This is for new runs, not for rebuilt caches."""
-        for component, opened in zip(self.components, self.open_components, strict=True):
-            if not opened.prepared:
-                whole = not tokens or (settings.budget.epochs and component.weight)
-                opened.corpus.refuse_unread_sources(None if whole else component.share_of(tokens or 0))
+        for each in self.unprepared:
+            whole = not tokens or (settings.budget.epochs and each.component.weight)
+            each.corpus.refuse_unread_sources(None if whole else each.component.share_of(tokens or 0))
 
     def caches_in_time(self, plan: RunPlan, seconds_left: float) -> list[TokenCache]:
         prepare = partial(self.caches_for, plan, plan.config.model.vocab_size)
@@ -166,7 +155,7 @@ class Mixture:
         self, prepare: Callable[[float | None], list[TokenCache]], seconds_left: float
     ) -> list[TokenCache]:
         """Take only a part of the local text, aloud, if preparing all of it would use up the `seconds_left`, if any."""
-        local = [size for _, each in self.own if not each.prepared and (size := each.corpus.local_bytes)]
+        local = [size for each in self.own if not each.prepared and (size := each.corpus.local_bytes)]
         is_timed = local and seconds_left > 0 and not self.settings.data.max_bytes
         try:
             return prepare(MOST_TIME_PREPARING * seconds_left / len(local) if is_timed else None)
@@ -187,7 +176,7 @@ class Mixture:
 
     @property
     def is_quick_to_prepare(self) -> bool:
-        return all(opened.is_quick_to_prepare for _, opened in self.own)
+        return all(opened.is_quick_to_prepare for opened in self.own)
 
     def caches_in(self, scratch: Path, plan: RunPlan) -> list[TokenCache]:
         """Make the caches in `scratch`, in silence, to count them. Replayed text is left out unless it is small."""
@@ -245,22 +234,22 @@ class Mixture:
 
     @property
     def _weights(self) -> list[float]:
-        return [component.weight for component, _ in self.own]
+        return [each.component.weight for each in self.own]
 
     def _to_learn_from(
         self, vocab_size: int | None, sizes: Sequence[tuple[int | None, int]]
     ) -> list[BuildRequest]:
         """Return nothing if the tokenizer is given, or if one cache can learn it by itself."""
-        if not self.weighted or any(each.prepared or each.tokenizer not in _LEARNED for _, each in self.own):
+        if not self.weighted or any(each.prepared or each.tokenizer not in _LEARNED for each in self.own):
             return []
-        return [each.request(vocab_size, *size) for (_, each), size in zip(self.own, sizes, strict=False)]
+        return [each.request(vocab_size, *size) for each, size in zip(self.own, sizes, strict=False)]
 
     def stored(self, caches: Sequence[TokenCache]) -> DataSettings:
         """Return the settings from which a run's own caches can be built again."""
         asked, made = self.settings.data, [cache.settings for cache in caches[: len(self.own)]]
         if not self.weighted:
             return made[0] if asked.extract is None else made[0].replace(extract=asked.extract)
-        if built := [each for each, (_, opened) in zip(made, self.own, strict=True) if not opened.prepared]:
+        if built := [each for each, opened in zip(made, self.own, strict=True) if not opened.prepared]:
             chosen = built[0].model_dump(include={"tokenizer", "vocab_size", "shard_tokens"})
             return asked.replace(**chosen)
         made = [each.replace(train_tokens=None) for each in made]
@@ -295,14 +284,9 @@ def _know_each_other(open_components: list[OpenComponent]) -> None:
 
 def _with_prepared_tokenizer(settings: Settings) -> Settings:
     """A prepared cache among weighted sources fixes the tokenizer of them all."""
-    data, weighted = (
-        settings.data,
-        [component for component in components_of(settings) if component.is_weighted],
-    )
+    data, weighted = settings.data, [each for each in components_of(settings) if each.is_weighted]
     caches = [
-        cache
-        for component in weighted
-        if (cache := prepared_cache(DataSettings(sources=component.data.sources)))
+        cache for each in weighted if (cache := prepared_cache(DataSettings(sources=each.data.sources)))
     ]
     if not caches:
         return settings

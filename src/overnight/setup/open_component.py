@@ -25,16 +25,16 @@ _QUICK_BYTES = 4_000_000
 
 
 class OpenComponent:
-    def __init__(self, data: DataSettings, reporter: Reporter, among_others: bool = False) -> None:
-        self._reporter = reporter
-        self.known: list[KnownText] = []  # The other sources that it must not repeat. Its mixture sets them.
+    def __init__(self, component: Component, reporter: Reporter) -> None:
+        self.component, self._reporter, data = component, reporter, component.data
+        self.known: list[KnownText] = []  # The sources that this one must not repeat, set by its mixture.
         self.prepared = prepared_cache(data)
         if self.prepared:
             self.name, self.streamed = self.prepared.path.name, False
             conversations = self.prepared.settings.conversations
             self.absolute = data.replace(sources=[str(self.prepared.path)], conversations=conversations)
             return
-        self.corpus = resolve_corpus(data, reporter, among_others)
+        self.corpus = resolve_corpus(data, reporter, component.is_weighted)
         self.name, self.absolute = self.corpus.name, self.corpus.absolute
         self.streamed = any(source.streamed for source in self.corpus.sources)
         self.tokenizer = self.absolute.tokenizer or self.corpus.tokenizer or "bpe"

@@ -1,6 +1,5 @@
 """An extension of a run whose text a time budget cut takes more of that text, and does not repeat the part."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,7 +28,7 @@ def read_on(
     seconds_left: float,
     reporter: Reporter,
 ) -> dict[int, LargerCache]:
-    """Return larger caches by the numbers of their parts, if a total of `tokens` needs them. The config follows."""
+    """Return larger caches by their components' numbers, if a total of `tokens` needs them. The config follows."""
     cut = {
         number: (component, cache)
         for number, (component, cache) in enumerate(own)
@@ -46,13 +45,15 @@ def read_on(
 
     def rebuilt(size: int | None) -> dict[int, LargerCache]:
         return {
-            number: _larger(run, _cut_at(component, size), cache, corpora[number], tokens, reporter)
+            number: _larger(
+                run, component.with_data(max_bytes=size), cache, corpora[number], tokens, reporter
+            )
             for number, (component, cache) in cut.items()
         }
 
     try:
         corpora = {
-            number: reopened(run, _cut_at(component, None), reporter).corpus
+            number: reopened(run, component.with_data(max_bytes=None), reporter).corpus
             for number, (component, _) in cut.items()
         }
         if all(corpora[number].local_bytes <= limit for number in short):
@@ -78,10 +79,6 @@ def read_on(
         return {}
     run.write_settings(run.settings.replace(data=run.settings.data.replace(max_bytes=larger)))
     return more
-
-
-def _cut_at(component: Component, limit: int | None) -> Component:
-    return dataclasses.replace(component, data=component.data.replace(max_bytes=limit))
 
 
 def _larger(

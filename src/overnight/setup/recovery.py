@@ -178,9 +178,9 @@ def moved_text(run: Run, settings: Settings, reporter: Reporter) -> Settings:
 def _found_again(
     run: Run, component: Component, record: TextRecord, data: DataSettings, reporter: Reporter
 ) -> DataSettings:
-    """Return the settings that name a part's text from any folder. Other text than the recorded is refused."""
+    """Return the settings that name a component's text from any folder. Other text than the recorded is refused."""
     with _keeping_to_its_files(run):
-        opened = OpenComponent(_read_as_then(run, component), reporter, component.is_weighted)
+        opened = _open_as_then(run, component, reporter)
     if present := find_cache(record):
         record = record_text(present, record.requested_tokens)  # An older record says less.
     if opened.prepared or bool(component.data.valid) == bool(run.settings.data.valid and component.weight):
@@ -248,13 +248,12 @@ def _keeping_to_its_files(run: Run) -> AbstractContextManager[None]:
     return keeping_to([version for text in run.texts for version in text.remote_versions])
 
 
-def _read_as_then(run: Run, component: Component) -> DataSettings:
+def _open_as_then(run: Run, component: Component, reporter: Reporter) -> OpenComponent:
     """A run that records no `extract` has read no document as prose, nor conversations if it records none."""
-    data = component.data
+    data, workers = component.data, run.settings.data.workers
     conversations = data.conversations if component.is_prepared else bool(data.conversations)
-    return data.replace(
-        workers=run.settings.data.workers, extract=bool(data.extract), conversations=conversations
-    )
+    as_then = component.with_data(workers=workers, extract=bool(data.extract), conversations=conversations)
+    return OpenComponent(as_then, reporter)
 
 
 def rebuild(
@@ -265,7 +264,7 @@ def rebuild(
     moved: DataSettings | None = None,
     validation: Sequence[str] | None = None,
 ) -> TokenCache:
-    """Build a part's cache with the run's own tokenizer, and with this `validation` text if any is given."""
+    """Build a component's cache with the run's own tokenizer, and with this `validation` text if any is given."""
     with _keeping_to_its_files(run):
         opened = reopened(run, component, reporter, moved)
         if component.data.extract is None and opened.absolute.extract is False and not opened.prepared:
@@ -288,18 +287,17 @@ def rebuild(
 def reopened(
     run: Run, component: Component, reporter: Reporter, moved: DataSettings | None = None
 ) -> OpenComponent:
-    """Open a part's sources as the run read them."""
+    """Open a component's sources as the run read them."""
     data = component.data
     if data.extract and not extraction.is_installed():
         raise needs_extraction("Building this run's cache again", data)
     try:
         with _keeping_to_its_files(run):
-            opened = OpenComponent(_read_as_then(run, component), reporter, component.is_weighted)
+            opened = _open_as_then(run, component, reporter)
             if data.dedup and component.is_weighted:  # What it drops depends on the other sources.
                 others = (moved or run.settings.data).replace(max_bytes=data.max_bytes)
-                mixture = Mixture(Settings(data=others), reporter)
-                names = (each.name for each in mixture.components)
-                opened = dict(zip(names, mixture.open_components, strict=True)).get(component.name, opened)
+                mixed = Mixture(Settings(data=others), reporter).open_components
+                opened = next((each for each in mixed if each.component.name == component.name), opened)
     except OvernightError as error:
         raise OvernightError(
             f"The run's text cannot be read again: {error.cause}",
@@ -309,7 +307,7 @@ def reopened(
 
 
 def _tokenizer_from_caches(run: Run) -> Tokenizer:
-    """One part of a mixture cannot learn the tokenizer again by itself."""
+    """One component of a mixture cannot learn the tokenizer again by itself."""
     if cache := next(filter(None, map(find_cache, run.texts)), None):
         return cache.tokenizer
     settings, requested = run.settings, [record.requested_tokens for record in run.texts]

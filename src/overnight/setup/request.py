@@ -21,10 +21,10 @@ from overnight.planning.speed import FASTEST, Machine
 from overnight.planning.stages import Stage, plan_stages, tuning_request
 from overnight.reporter import Reporter, SilentReporter
 from overnight.run import BaseRecord
-from overnight.setup.components import unfolded
-from overnight.setup.conversations import with_fitting_context
+from overnight.setup.components import with_unfolded
 from overnight.setup.inheritance import Outline, inherit
 from overnight.setup.mixture import Mixture
+from overnight.training.datasets import dataset_class
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,13 @@ class OpenRequest:
         """The facts, with the text's tokens estimated from its bytes."""
         mixture, text = self.mixture, self.mixture.text()
         in_epochs = math.ceil((self.settings.budget.epochs or 1) * text.bytes / USUAL_BYTES_PER_TOKEN)
-        is_prepared = all(opened.prepared for opened in mixture.open_components)
-        downloads = None if is_prepared else partial(mixture.download_bytes, in_epochs=in_epochs)
+        downloads = partial(mixture.download_bytes, in_epochs=in_epochs) if mixture.unprepared else None
         chat = self.chat.facts if self.chat else None
         return Facts(self.settings, text, self.base, downloads, mixture.streamed, chat, mixture.texts())
 
     def measured(self, caches: Sequence[TokenCache]) -> Facts:
         """Return the facts once the text is prepared: its tokens counted, and the context that it needs."""
-        settings = with_fitting_context(self.settings, caches, self.base)
+        settings = _with_fitting_context(self.settings, caches, self.base)
         context = settings.model.context
         text, sources = self.mixture.text(caches, context), self.mixture.texts(caches, context)
         return dataclasses.replace(self.facts, settings=settings, text=text, sources=sources)
@@ -84,7 +83,7 @@ class OpenRequest:
 
 def open_request(asked: Settings, outline: Outline | None, reporter: Reporter) -> OpenRequest:
     """Open a new request. Its settings then name the text from any folder, and hold what it inherits from a base."""
-    asked, base = asked.replace(data=unfolded(asked.data)), None
+    asked, base = with_unfolded(asked), None
     if outline:
         asked = inherit(asked.replace(data=with_remote_kind(asked.data, reporter)), outline, reporter)
         base = dataclasses.replace(outline.record, context=outline.context)
@@ -135,3 +134,15 @@ def open_chat(settings: Settings, base: BaseRecord | None, reporter: Reporter) -
         for _ in read_documents(opened.corpus, reporter):
             pass
     return chat
+
+
+def _with_fitting_context(
+    request: Settings, caches: Sequence[TokenCache], base: BaseRecord | None
+) -> Settings:
+    """Choose the context that the data asks for, unless one is given."""
+    context = None if request.model.context else dataset_class(request.data).fitting_context(caches, base)
+    if context is None:
+        return request
+    if batch := request.training.batch_tokens:
+        context = next(length for length in range(min(context, batch), 0, -1) if batch % length == 0)
+    return request.replace(model=request.model.replace(context=context))

@@ -10,9 +10,8 @@ from overnight.comparison.groups import Outcome
 from overnight.errors import JobFailed, OvernightError, Stopped
 from overnight.planning.speed import Machine
 from overnight.reporter import Reporter
-from overnight.sweeping.cost import describe_cost
 from overnight.sweeping.pool import Devices, train_side_by_side
-from overnight.sweeping.text import plan_trials, prepare_texts
+from overnight.sweeping.text import describe_cost, plan_trials, prepare_texts
 from overnight.sweeping.worker import Reply, Train, train_trial
 from overnight.training.signals import StopRequest
 

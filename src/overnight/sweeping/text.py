@@ -1,4 +1,4 @@
-"""Plan a sweep's runs as `train` would, but with one cache and one validation text for them all."""
+"""Plan a sweep's runs as `train` would, but with one cache and one validation text for them all, and price them."""
 
 import dataclasses
 import json
@@ -27,10 +27,12 @@ from overnight.run import Run, TextRecord
 from overnight.setup.mixture import Mixture
 from overnight.setup.recovery import find_cache
 from overnight.setup.request import OpenRequest, reopen
+from overnight.units import format_amount, format_count, format_dollars, format_duration
 
 # A time budget's tokens are estimated for a typical machine, and the real one may be this much faster.
 _SPARE_FOR_SPEED = 3
 _SHARE_OF_FEW_CONVERSATIONS = "5%"
+_DEVICES = {"cpu": "CPU", "cuda": "GPU", "mps": "Apple GPU"}
 
 
 @dataclass(frozen=True)
@@ -253,7 +255,7 @@ def _has_too_few_to_split(mixture: Mixture) -> bool:
         or (opened.streamed and not data.documents)
         or opened.corpus.valid
         or len(set(islice(read_documents(opened.corpus, SilentReporter()), 10 * fewest))) >= fewest
-        for _, opened in mixture.own
+        for opened in mixture.own
     )
 
 
@@ -264,3 +266,32 @@ def _same_text(cache: TokenCache, record: TextRecord) -> bool:
         and covered <= cache.train_tokens
         and cache.fingerprint(covered) == record.fingerprint
     )
+
+
+def describe_cost(
+    folder: SweepFolder, planned: Sequence[Planned], machine: Machine, workers: int | None, devices: int = 1
+) -> str:
+    """A run that was interrupted counts whole. `workers` is None where the machine is not yet known."""
+    trials = folder.read().trials
+    refused = sum(trial.state == "refused" for trial in trials)
+    counts = {"done": len(trials) - len(planned) - refused, "refused": refused, "to train": len(planned)}
+    runs = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+    if workers:
+        runs += f", {workers} side by side" if workers > 1 else ", one at a time"
+    plans = [stage.plan for each in planned for stage in each.stages]
+    tokens = sum(plan.tokens for plan in plans)
+    flops = sum(plan.tokens * plan.config.model.flops_per_token() for plan in plans)
+    seconds = dollars = 0.0
+    for each in planned:
+        taken = each.seconds(machine, devices)
+        seconds += taken
+        dollars += taken / 3600 * (each.plan.config.price or 0)
+    cost = format_duration(max(1, seconds)) + (f" and {format_dollars(dollars)}" if dollars else "")
+    if all(each.plan.config.budget.time for each in planned):
+        cost = f"{cost} in all, for roughly {format_count(tokens)} tokens"
+    else:
+        cost = (
+            f"{format_count(tokens)} tokens and {flops:.2g} FLOPs in all:"
+            f" roughly {cost} of steps on a typical {_DEVICES[machine.kind]}"
+        )
+    return f"Sweep     {format_amount(len(trials), 'run')}: {runs}\nCost      {cost}"

@@ -34,7 +34,7 @@ def secrets_for(settings: Settings, reporter: Reporter) -> dict[str, str]:
 def _hub_files(settings: Settings) -> dict[str, str]:
     """One file of each thing that the machine will take from the Hub. The catalogue's are all open."""
     mixtures = [Mixture(stage, Reporter()) for stage in stage_requests(settings).values()]
-    corpora = [each.corpus for mixture in mixtures for each in mixture.open_components if not each.prepared]
+    corpora = [each.corpus for mixture in mixtures for each in mixture.unprepared]
     sources = [source for corpus in corpora for source in corpus.sources + corpus.valid]
     urls = {
         source.pinned: source.files[0].url or "" for source in sources if source.pinned.startswith("hf://")
