@@ -44,7 +44,7 @@ class Reporter:
 
 
 class SilentReporter(Reporter):
-    """It is for text that is read twice, and should be reported on once. Only `progress` hears of its tasks."""
+    """A reporter for text that is read twice, and is reported on once. Only `progress` hears of its tasks."""
 
     def __init__(self, progress: Reporter | None = None) -> None:
         self.task = (progress or Reporter()).task  # type: ignore[method-assign]

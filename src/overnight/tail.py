@@ -7,7 +7,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Tail:
-    """This is a reader's place. It knows the line before it, since a file that was cut back grows again."""
+    """A reader's place, with the line before it, since a file that was cut back grows again."""
 
     offset: int = 0
     last_line: bytes = b""

@@ -279,11 +279,11 @@ def _training_text(run: Run | None) -> TrainingText:
     with suppress(OvernightError):
         while run and run.path not in seen:
             seen.add(run.path)
-            for part, record in zip(components_of(run.settings), run.texts, strict=False):
-                if cache := find_cache(record, *part.data.sources):
+            for component, record in zip(components_of(run.settings), run.texts, strict=False):
+                if cache := find_cache(record, *component.data.sources):
                     caches.append(cache)
                 else:
-                    sources += part.data.sources
+                    sources += component.data.sources
             base = run.settings.base
             run = run_named(run.pretrained_path) or (run_named(base) if base else None)
     return TrainingText(caches, sources)

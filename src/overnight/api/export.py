@@ -33,7 +33,7 @@ class ExportResult:
     modelfile: str | None = None
     """Ollama's Modelfile lies here, beside a GGUF file."""
     commands: dict[str, str] = field(default_factory=dict, hash=False)
-    """These shell commands run a GGUF file, each under its program's name."""
+    """The shell commands that run a GGUF file, each under its program's name."""
 
 
 @command(ExportRequest)

@@ -22,12 +22,12 @@ from overnight.reporter import Reporter, Task
 @dataclass(frozen=True)
 class AnswerSample(Sample):
     finish_reason: str | None
-    """It is `stop` at an end token, which `ids` leave out, and `length` at `max_tokens` or the context's end."""
+    """The reason is `stop` at an end token, which `ids` omit, and `length` at `max_tokens` or the context's end."""
 
 
 @dataclass(frozen=True)
 class Answer(AnswerSample):
-    """This is the first of `samples`."""
+    """An answer's own fields are those of the first of its `samples`."""
 
     prompt_ids: list[int]
     dropped_messages: int

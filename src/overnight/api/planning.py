@@ -28,10 +28,9 @@ from overnight.planning.fine_tuning import (
 )
 from overnight.planning.forecast import Forecast
 from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE, Gpu, Hardware, gpu_named
-from overnight.planning.machines import machine_at
 from overnight.planning.quality import Expectation, on_web_text
 from overnight.planning.rental import at_usual_price
-from overnight.planning.speed import FASTEST, Machine
+from overnight.planning.speed import FASTEST, Machine, machine_at
 from overnight.run import SourceResult
 from overnight.setup import what_if
 from overnight.setup.advice import expectation_from_sweep

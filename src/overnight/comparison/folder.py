@@ -35,14 +35,14 @@ class Trial:
     """One combination of the varied settings, with one seed."""
 
     name: str
-    """Its run folder, inside the sweep's."""
+    """The name of the trial's run folder, inside the sweep's."""
     settings: dict[str, Any]
     seed: int
     state: Literal["pending", "finished", "diverged", "refused"] = "pending"
     problem: str | None = None
-    """Why it diverged or was refused."""
+    """Why the trial diverged or was refused."""
     steps: int | None = None
-    """The steps that it finished with. Its run may have been extended since."""
+    """The steps that the trial finished with. Its run may have been extended since."""
 
     def refused(self, error: OvernightError) -> "Trial":
         return dataclasses.replace(self, state="refused", problem=" ".join(str(error).splitlines()))
@@ -58,7 +58,7 @@ class SweepRecord:
 
 
 class SweepFolder(Run):
-    """To `launch`, this is a run that never gets a plan: it is sent, resumed, stopped and fetched like one.
+    """To `launch`, a sweep is a run that never gets a plan: it is sent, resumed, stopped and fetched like one.
 
     Its own `config.yaml` is a trial's, and serves only to set up the place.
     """

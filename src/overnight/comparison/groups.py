@@ -83,7 +83,7 @@ class Group:
 
     @property
     def point(self) -> Point | None:
-        """The means of its scored runs."""
+        """The means of the group's scored runs."""
         rows = [(o.parameters, o.tokens, o.flops, o.bits_per_byte) for o in self.outcomes if o.bits_per_byte]
         return Point(*map(statistics.fmean, zip(*rows, strict=True))) if rows else None
 

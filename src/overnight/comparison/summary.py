@@ -19,7 +19,7 @@ class Ranked:
 
     settings: dict[str, Any]
     runs: list[str]
-    """The folders of its runs. One that was refused may have none."""
+    """The folders of the combination's runs. A run that was refused may have none."""
     mean: float | None
     sd: float | None
     scores: list[float]
@@ -36,7 +36,7 @@ class Ranked:
 class Scaling:
     formula: str
     error: float
-    """The root mean square of its relative errors at the points that it was fitted to."""
+    """The root mean square of the law's relative errors at the points that it was fitted to."""
     largest_flops: float
     predictions: list[Prediction]
 

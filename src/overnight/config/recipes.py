@@ -15,7 +15,7 @@ class OptimizerSpec:
     """AdamW's betas. Under Muon they serve the parameters that are not block matrices."""
     grad_clip: float
     like_muon: bool = False
-    """It needs whole matrices, so FSDP2 cannot shard it, and it takes Muon's batch sizes and learning rates."""
+    """Such an optimizer needs whole matrices, which FSDP2 would shard, and takes Muon's batches and rates."""
 
 
 OPTIMIZERS = {

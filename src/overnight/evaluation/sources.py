@@ -30,7 +30,7 @@ class EvalText:
 
 
 def has_validation(cache: TokenCache) -> bool:
-    """All of it may have been left out, as copies of training text."""
+    """All validation text may have been left out, as copies of training text."""
     return next(cache.stored_validation(), None) is not None
 
 

@@ -1,4 +1,4 @@
-"""This writes a folder that plain `transformers` loads, or an adapter that peft loads."""
+"""Write a folder that plain `transformers` loads, or an adapter that peft loads."""
 
 import json
 from pathlib import Path

@@ -10,9 +10,8 @@ from overnight.planning.constants import BOOT_SECONDS, SET_UP_SECONDS
 from overnight.planning.facts import Facts
 from overnight.planning.forecast import Forecast, forecast
 from overnight.planning.hardware import GPUS, USUAL_GPU, USUAL_RENTALS, Gpu, gpu_named
-from overnight.planning.machines import machine_with
 from overnight.planning.rental import Listing, RentalPricer
-from overnight.planning.speed import Machine
+from overnight.planning.speed import Machine, machine_with
 
 _COUNTS = (1, 2, 4, 8)
 # Several GPUs are taken to scale without loss, so a small gain from more of them is not believed.

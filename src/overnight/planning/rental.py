@@ -42,7 +42,7 @@ class Terms:
     """The $/h of a running instance, with its disk."""
     disk_hourly: float
     inbound: float
-    """Dollars for all that it downloads."""
+    """Dollars for all that the instance downloads."""
     outbound_a_byte: float
     """Dollars per byte fetched. The name is a key of `place.json`."""
     model_bytes: int
@@ -71,7 +71,7 @@ class Terms:
         return 2 * self.set_up_seconds
 
     @property
-    def closing_seconds(self) -> float:
+    def teardown_seconds(self) -> float:
         """The part of a lease that comes after training."""
         return SAVING_SECONDS + self.copying_seconds
 
@@ -98,7 +98,7 @@ class Terms:
         return {
             "boot and set-up": self.dollars(starting),
             "training": self.dollars(training_seconds),
-            "fetching": self.dollars(self.closing_seconds + STOPPING_SECONDS),
+            "fetching": self.dollars(self.teardown_seconds + STOPPING_SECONDS),
             "bandwidth": self.inbound + self.outbound,
             f"{PARKED_HOURS} hours of a stopped disk": self.parked,
             "one restart to fetch": self.restart,

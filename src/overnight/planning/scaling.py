@@ -63,9 +63,9 @@ class ScalingLaw:
     floor: float
     terms: tuple[Term, ...]
     points: tuple[Point, ...]
-    """The points that it was fitted to."""
+    """The points that the law was fitted to."""
     error: float
-    """The root mean square of its relative errors at those."""
+    """The root mean square of the law's relative errors at those points."""
     _covariance: np.ndarray = field(repr=False, compare=False)
     _variance: float = field(repr=False, compare=False)
 
@@ -109,7 +109,7 @@ class ScalingLaw:
         return self.floor + sum(t.coefficient / getattr(point, t.of) ** t.exponent for t in self.terms)
 
     def _flops_per_token(self, parameters: float) -> float:
-        """This is near 6 for each parameter in a large model, but a small one is mostly its embedding."""
+        """A token costs near 6 FLOPs a parameter in a large model, but a small one is mostly its embedding."""
         sizes, costs = np.log([(p.parameters, p.flops / p.tokens) for p in self.points]).T
         slope = np.polyfit(sizes, costs, 1)[0] if np.ptp(sizes) > 0.1 else 1
         return math.exp(costs.mean() + slope * (math.log(parameters) - sizes.mean()))

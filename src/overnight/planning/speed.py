@@ -3,11 +3,11 @@
 import dataclasses
 from dataclasses import dataclass
 
-from overnight.config import ModelConfig
+from overnight.config import ModelConfig, Settings
 from overnight.data.layout import merge_sample_bytes
 from overnight.planning import constants
 from overnight.planning.constants import DEVICE_KINDS
-from overnight.planning.hardware import Hardware, recognise_gpu
+from overnight.planning.hardware import Gpu, Hardware, recognise_gpu
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,12 @@ class Machine:
 
     kind: str = "cpu"
     matrix_rate: float | None = None
-    """The FLOP/s of all its devices together."""
+    """The FLOP/s of all the machine's devices together."""
     pace: float = 1.0
     """How long a CPU takes over all but matrix products, against the one that the constants were fitted on."""
     world_size: int = 1
     hardware: Hardware | None = None
-    """Where it is known, the model is chosen among those that fit its memory."""
+    """Where the hardware is known, the model is chosen among those that fit its memory."""
 
     def step_seconds(self, workload: Workload, batch_tokens: int) -> float:
         kind, model = DEVICE_KINDS[self.kind], workload.model
@@ -127,3 +127,56 @@ class Machine:
 
 FASTEST = Machine("cuda", float("inf"))
 """The machine for checks that come before the real one is known, and must refuse only what none could do."""
+
+
+# ---- Machines that are not at hand to be measured: GPUs by name, and a speed that is given ----
+
+# The model with which the stated MFUs were reached.
+_GPT2_SMALL = ModelConfig.of(
+    Settings(), 32_768, layers=12, width=768, heads=12, kv_heads=12, ffn_width=2048, context=1024
+)
+
+
+def _seconds_per_flop(workload: Workload, batch_tokens: int) -> float:
+    return Machine("cuda").step_seconds(workload, batch_tokens) / (batch_tokens * workload.flops_per_token)
+
+
+_GPT2_SECONDS_PER_FLOP = _seconds_per_flop(Workload(_GPT2_SMALL, uses_muon=False), 98_304)
+
+
+@dataclass(frozen=True)
+class _AtStatedMfu(Machine):
+    """A machine whose `matrix_rate` is the rate of a whole run. A narrower model than GPT-2 small falls short of it."""
+
+    matrix_rate: float = dataclasses.field(kw_only=True)
+
+    def step_seconds(self, workload: Workload, batch_tokens: int) -> float:
+        slowness = max(1, _seconds_per_flop(workload, batch_tokens) / _GPT2_SECONDS_PER_FLOP)
+        computing = slowness * batch_tokens * workload.flops_per_token / self.matrix_rate
+        return constants.SHARE_OF_TIME_IN_STEPS * computing + self.exchange_seconds(workload)
+
+
+@dataclass(frozen=True)
+class _AtGivenSpeed(Machine):
+    """The speed is that of a whole run, so nothing is added to it."""
+
+    tokens_per_second: float = 1.0
+
+    def step_seconds(self, workload: Workload, batch_tokens: int) -> float:
+        return constants.SHARE_OF_TIME_IN_STEPS * batch_tokens / self.tokens_per_second
+
+    @property
+    def compile_seconds(self) -> float:
+        return 0.0
+
+
+def machine_with(gpu: Gpu, count: int) -> Machine:
+    if gpu.kind != "cuda":
+        return Machine(gpu.kind, gpu.teraflops * 1e12, hardware=gpu.hardware(count))
+    return _AtStatedMfu(
+        "cuda", matrix_rate=count * gpu.mfu * gpu.teraflops * 1e12, hardware=gpu.hardware(count)
+    )
+
+
+def machine_at(tokens_per_second: float, hardware: Hardware | None) -> Machine:
+    return _AtGivenSpeed("cuda", hardware=hardware, tokens_per_second=tokens_per_second)

@@ -23,7 +23,7 @@ class Attempt:
     after_step: int
     settings: dict[str, Any]
     ending: Literal["finished", "stopped", "failed"] | None = None
-    """It is None while the attempt goes on, and stays so if its process is killed."""
+    """The ending is None while the attempt goes on, and stays so if its process is killed."""
     error: str | None = None
     best_step: int | None = None
     """The checkpoints have this too, but they may be deleted."""

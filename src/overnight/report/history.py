@@ -39,7 +39,7 @@ _COLUMNS = [field.name for field in fields(_MetricsLine) if field.name != "sampl
 @dataclass(frozen=True)
 class LoggedSample:
     step: int | None
-    """It is None for the finished model, whose weights may be those of an earlier step."""
+    """The step is None for the finished model, whose weights may be those of an earlier step."""
     loss: float | None
     text: str
 

@@ -23,7 +23,7 @@ class RunSnapshot:
     settings: Settings
     plan: Plan | None
     result: TrainResult | None
-    """It is None while the present budget is not yet spent."""
+    """The result is None while the present budget is not yet spent."""
     history: History
     scores: SavedResults
     analysis: Analysis | None

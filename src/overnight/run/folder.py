@@ -216,12 +216,12 @@ class Run:
 
     @property
     def plan(self) -> Plan | None:
-        """None until the automatic choices have been made."""
+        """The plan is None until the automatic choices have been made."""
         return self._manifest().plan
 
     @property
     def base(self) -> BaseRecord | None:
-        """None for a run from scratch, and for a later stage that has not begun."""
+        """The base is None for a run from scratch, and for a later stage that has not begun."""
         if self.settings.base is None or (not self._base_record_path.exists() and self.plan is None):
             return None
         return read_record(self._base_record_path, BaseRecord)
@@ -238,7 +238,7 @@ class Run:
 
     @property
     def validation_identity(self) -> frozenset[str]:
-        """This is the same for runs that are scored on the same text."""
+        """The identity is the same for runs that are scored on the same text."""
         return frozenset(text.validation_sha256 or text.fingerprint for text in self.own_texts)
 
     @property
@@ -293,7 +293,7 @@ class Run:
 
     @property
     def frozen(self) -> Frozen | None:
-        """None until the automatic choices have been made."""
+        """The frozen settings are None until the automatic choices have been made."""
         return self._manifest().frozen
 
     def write_result(self, result: TrainResult) -> None:

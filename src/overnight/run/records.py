@@ -29,7 +29,7 @@ class TextRecord:
     licences: list[str]
     validation_sha256: str | None
     source_bytes: int | None
-    """This and the checksum above are None where they are not known."""
+    """The size and the checksum above are None where they are not known."""
     text_version: str
     source_tokens: int | None
     """An estimate of all that a mixture's source has, if the cache holds only a part."""
@@ -72,7 +72,7 @@ class BaseRecord:
     """The trained model that a run started from, and how it scored before the run."""
 
     foreign: bool
-    """Whether it is a model of `transformers`, not our GPT."""
+    """Whether the base is a model of `transformers`, not our GPT."""
     parameters: int
     vocab_size: int
     licence: str | None = None
@@ -81,12 +81,12 @@ class BaseRecord:
     source_bits_per_byte: list[float | None] = field(default_factory=list)
     tied_embeddings: bool = True
     stacked_experts: bool = False
-    """Whether it has experts that LoRA adapts as parameters."""
+    """Whether the base has experts that LoRA adapts as parameters."""
     context: int | None = None
     marker_rows: list[int] = field(default_factory=list)
-    """The chat template's tokens that it was never trained on. Their rows train under LoRA too."""
+    """The chat template's tokens that the base was never trained on. Their rows train under LoRA too."""
     new_markers: bool = False
-    """Whether it had no template, so that those rows get a new start, and may lie beyond its own."""
+    """Whether the base had no template, so that those rows get a new start, and may lie beyond its own."""
     sample: str | None = None
 
 

@@ -34,7 +34,7 @@ _VALUE = re.compile(r"(?:\([^)]*\)|\[[^\]]*\]|[^,])+")
 class Grid:
     record: SweepRecord
     requests: dict[str, Settings]
-    """By a trial's name. One whose settings conflict has none."""
+    """The requests, by their trials' names. A trial whose settings conflict has none."""
 
 
 def parse_varied(vary: Iterable[tuple[str, Any]], short_names: Mapping[str, str]) -> dict[str, list[Any]]:

@@ -83,7 +83,7 @@ class _Worker:
         replies.put((self, b""))
 
     def give(self, trial: Trial | None) -> None:
-        """Hand it the next trial. With None it saves the one in hand, if any, and exits."""
+        """Hand the worker its next trial. With None it saves the one in hand, if any, and exits."""
         assert self.process.stdin
         self.trial = trial
         with suppress(OSError):  # If it has died, its output ends too, and that is heard.

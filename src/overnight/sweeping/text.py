@@ -50,13 +50,13 @@ class Planned:
 
     @property
     def needed(self) -> float:
-        """The tokens that its cache must hold."""
+        """The tokens that the trial's cache must hold."""
         budget = self.plan.config.budget
         tokens = tokens_needed(budget, self.plan.tokens) or float("inf")
         return tokens * _SPARE_FOR_SPEED if budget.time else tokens
 
     def seconds(self, machine: Machine, devices: int = 1) -> float:
-        """The time that it adds to a sweep on that many devices. A time budget takes them all."""
+        """The time that the trial adds to a sweep on that many devices. A time budget takes them all."""
         stepping = sum(stepping_seconds(stage.plan, machine) for stage in self.stages)
         return self.stages[-1].settings.budget.time or stepping / devices
 

@@ -193,7 +193,7 @@ def test_the_longest_lease_two_parked_days_and_a_restart_come_to_no_more_than_th
     cap = settled + sum(terms.items(training + set_up).values())
     rental = Rental("overnight-0123456789abcdef", 1, terms, 0, 0, 0, only_copy=True).leased(0, 3000)
     lease = Bill(cap, settled, rental).longest_lease(set_up, terms.restart)
-    assert lease >= training + terms.closing_seconds
+    assert lease >= training + terms.teardown_seconds
     back = set_up + lease + STOPPING_SECONDS + 48 * 3600
     fetched = (
         rental.leased(set_up, lease).leased(back, terms.restart_seconds).replace(copied_bytes=14 * 10**9)

@@ -34,7 +34,7 @@ class Rental:
     copied_bytes: int = 0
     instance: int | None = None
     only_copy: bool = False
-    """It may hold training that exists nowhere else."""
+    """Whether the instance may hold training that exists nowhere else."""
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

@@ -59,7 +59,7 @@ class Instance(BaseModel):
 
     @property
     def frozen(self) -> bool:
-        """Its GPU is billed, while its watchdog cannot act."""
+        """A frozen instance's GPU is billed, while its watchdog cannot act."""
         return self.actual_status == "frozen"
 
     @property

@@ -21,7 +21,7 @@ class OpenRental:
     instance: int
     label: str
     run: str | None
-    """None if it was rented from another machine."""
+    """The run is None if the instance was rented from another machine."""
     state: str
     gpu: str | None
     price: float

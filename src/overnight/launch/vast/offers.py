@@ -13,7 +13,6 @@ from overnight.errors import OvernightError
 from overnight.launch.vast.client import Client
 from overnight.planning.forecast import Forecast
 from overnight.planning.hardware import USUAL_RENTALS, Gpu, gpu_named, recognise_gpu
-from overnight.planning.machines import machine_with
 from overnight.planning.rental import (
     HOURS_PER_MONTH,
     IMAGE_BYTES,
@@ -24,6 +23,7 @@ from overnight.planning.rental import (
     Terms,
     too_little,
 )
+from overnight.planning.speed import machine_with
 from overnight.units import format_bytes
 
 _PRICED_GIGABYTES = 8

@@ -209,7 +209,7 @@ class Provisioner:
     def _training_seconds(self) -> float:
         bill, rental = self._manager.bill, self._manager.rental
         lease = bill.longest_lease(clock.now(), rental.terms.parked + rental.terms.restart)
-        if (seconds := lease - rental.terms.closing_seconds) < _SHORTEST_TRAINING_SECONDS:
+        if (seconds := lease - rental.terms.teardown_seconds) < _SHORTEST_TRAINING_SECONDS:
             raise OvernightError("it was so slow to set up that the cap leaves no time to train.")
         return seconds
 
