@@ -44,10 +44,10 @@ def stopped(tmp_path):
 
 
 def assert_ends_as_expected(run, expected):
-    result = overnight.resume(run)
-    scores = {"loss": result.run, "base_loss": result.base_run}
-    found = {key: overnight.load(path).score("A fox.").loss for key, path in scores.items()}
-    assert (result.steps, found) == (3, pytest.approx(json.loads(expected.read_text()), rel=1e-4))
+    """Pretraining goes on as it was planned. Tuning is planned now, by rules that may have changed."""
+    result, base_loss = overnight.resume(run), json.loads(expected.read_text())["base_loss"]
+    assert overnight.load(result.base_run).score("A fox.").loss == pytest.approx(base_loss, rel=1e-4)
+    assert (result.steps, result.conversations) == (3, 12)
     assert json.loads((run / "run.json").read_text())["format"] == migrations.FORMAT
 
 
@@ -110,6 +110,24 @@ def test_a_kill_at_any_moment_of_the_move_loses_nothing(stopped, tmp_path, monke
             migrations.rearrange(folder)
         assert stage.path == folder / "pretrained" and not (folder / "checkpoints").exists()
     assert_ends_as_expected(kills[len(kills) // 2], stopped / "expected.json")
+
+
+def test_a_run_with_chat_of_format_2_goes_on_from_its_pretraining(tmp_path):
+    stored = copied("2", "/tmp/format-2", tmp_path)
+    assert_ends_as_expected(stored / "chat-in-pretraining", stored / "expected.json")
+    finished = Run.open(stored / "chat")
+    assert finished.finished and finished.result.base_run == str(stored / "chat/pretrained")
+    assert overnight.load(finished.path).chat("Who?", max_tokens=2).prompt_ids
+
+
+def test_a_run_and_a_sweep_of_format_2_go_on(tmp_path):
+    stored = copied("2", "/tmp/format-2", tmp_path)
+    result = overnight.resume(stored / "run", settings={"data.sources": str(stored / "cache")})
+    expected = json.loads((stored / "expected-run.json").read_text())
+    assert (result.steps, result.valid_loss) == (8, pytest.approx(expected["valid_loss"], rel=1e-4))
+    table = (stored / "sweep/results.csv").read_text()
+    assert len(overnight.sweep(out=stored / "sweep").results) == 2
+    assert (stored / "sweep/results.csv").read_text() == table
 
 
 def test_the_old_switch_for_tensorboard_becomes_a_logger(tmp_path):
