@@ -23,7 +23,7 @@ from overnight.data.cache import (
     read_validation,
     text_version,
 )
-from overnight.data.cache.conversations import ConversationEncoder, split_by_prompt
+from overnight.data.cache.conversations import split_by_prompt
 from overnight.data.cache.deadline import Pace
 from overnight.data.cache.dedup import KnownText, UniqueReading
 from overnight.data.cache.document_types import document_type
@@ -135,11 +135,9 @@ class _Build:
         for shard in self.folder.glob("train-*.bin"):
             shard.unlink()
         total = min(self.corpus.text_bytes, self.request.trial or 4 * (self.request.capacity or math.inf))
-        encoder: Encoder = (
-            ConversationEncoder(tokenizer, self.folder / VALIDATION)
-            if templated
-            else bulk_encoder(tokenizer, total)
-        )
+        chat_encoder = self.type.chat_encoder
+        chat = chat_encoder(tokenizer, read_validation(self.folder / VALIDATION)) if chat_encoder else None
+        encoder: Encoder = chat or bulk_encoder(tokenizer, total)
         with Spool(self.work, dtype) as spool, self.reporter.task("Encoding", total, "bytes") as task:
             written = write_shards(
                 shuffled(self._encoded(spool, tokenizer, encoder, dtype, split.trainable, task)),
@@ -152,9 +150,9 @@ class _Build:
             )
         self.reading.report()
         unread = self.reading.warn_of_unread_sources(self.stages_begun)
-        if isinstance(encoder, ConversationEncoder):
-            unread += encoder.report(self.reporter, any_taken=written.tokens > 0)
-            encoder = ConversationEncoder(tokenizer)
+        if chat:
+            unread += chat.report(self.reporter, any_taken=written.tokens > 0)
+            encoder = type(chat)(tokenizer)  # This one leaves no validation text out.
         if not written.tokens:
             (self.work / SURVEY).unlink()  # There is nothing to go on from.
             remedy = "Give --valid other text than the training text." if self.valid_files else None
@@ -210,7 +208,7 @@ class _Build:
             spelled_special={} if templated else spool.spelled_special,
             duplicates_dropped=dropped,
             duplicate_examples=examples,
-            first_conversation=self._first_conversation(tokenizer) if templated else None,
+            first_conversation=next(filter(chat.is_taken, self._conversations()), None) if chat else None,
             kept_validation=kept_validation,
         )
         # Unlike pydantic, `json` can write the name of a source that is not UTF-8.
@@ -329,9 +327,8 @@ class _Build:
         whole = (batch for number in range(self.reading.whole_stages) for batch in self.reading.stage(number))
         return chain(whole, self.reading.head(self.head_bytes))
 
-    def _first_conversation(self, tokenizer: Tokenizer) -> Conversation | None:
-        conversations = (from_document(text) for batch in self._surveyed() for text in batch.texts)
-        return next(filter(ConversationEncoder(tokenizer).is_taken, conversations), None)
+    def _conversations(self) -> Iterator[Conversation]:
+        return (from_document(text) for batch in self._surveyed() for text in batch.texts)
 
     def _validation_batches(self) -> Iterator[DocumentBatch]:
         return batches_of(text.encode() for text in read_validation(self.folder / VALIDATION))

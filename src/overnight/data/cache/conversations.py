@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from overnight.config import DataSettings
-from overnight.data.cache import read_validation
 from overnight.data.cache.validation import ValidationSplit, requested_bytes, split_from
 from overnight.data.conversations import Conversation, from_document, prompt_digest
 from overnight.data.documents import DocumentBatch
@@ -61,10 +60,9 @@ def split_by_prompt(
 class ConversationEncoder:
     """An `Encoder` of documents that are conversations. One that is left out has no tokens."""
 
-    def __init__(self, tokenizer: Tokenizer, validation: Path | None = None) -> None:
+    def __init__(self, tokenizer: Tokenizer, validation: Iterable[str] = ()) -> None:
         self._chat = tokenizer.require_chat()
-        documents = read_validation(validation) if validation else ()
-        self._held_out = {prompt_digest(from_document(text)) for text in documents}
+        self._held_out = {prompt_digest(from_document(text)) for text in validation}
         # Several threads encode, and appending is safe among them.
         self._refusals: list[TemplateRefusal] = []
         self._overlaps: list[int] = []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from overnight.config import DataSettings
 from overnight.data import conversations
+from overnight.data.cache.conversations import ConversationEncoder
 from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import Tokenizer
 
@@ -16,8 +17,8 @@ class DocumentType:
     """What messages call one document."""
     divisible: bool
     """Whether a part of a document can stand alone: be held out, be scored or be cut at a limit."""
-    uses_template: bool
-    """Whether a chat template encodes it. Such tokens carry the flags of `data.layout`."""
+    chat_encoder: type[ConversationEncoder] | None = None
+    """What encodes it through a chat template. Such tokens carry the flags of `data.layout`."""
     said: Callable[[bytes], bytes] = bytes
     """A stored document's own words, by which it is compared with others."""
     scored: Callable[[bytes], bytes] = bytes
@@ -26,6 +27,10 @@ class DocumentType:
     """A document's prompt. Two documents that are asked different things are not duplicates."""
     written: Callable[[bytes], bytes] | None = None
     """The text that a tokenizer is learned from, where that is not the stored document."""
+
+    @property
+    def uses_template(self) -> bool:
+        return self.chat_encoder is not None
 
     def prose(self, batch: DocumentBatch) -> DocumentBatch:
         """Return the text that a tokenizer is learned from, under the documents' own digests."""
@@ -37,12 +42,12 @@ class DocumentType:
         return tokenizer.for_chat() if self.uses_template else tokenizer
 
 
-TEXT = DocumentType("text", "document", divisible=True, uses_template=False)
+TEXT = DocumentType("text", "document", divisible=True)
 CONVERSATIONS = DocumentType(
     "conversations",
     "conversation",
     divisible=False,
-    uses_template=True,
+    chat_encoder=ConversationEncoder,
     said=conversations.said,
     scored=conversations.answers,
     asked=conversations.questions,
