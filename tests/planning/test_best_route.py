@@ -9,9 +9,8 @@ from overnight.cli import app
 from overnight.config import load_settings
 from overnight.errors import OvernightError
 from overnight.planning import fine_tuning
-from overnight.planning.corpus import CorpusStats
 from overnight.planning.costs import PricedMachine, estimate_cost
-from overnight.planning.facts import Facts
+from overnight.planning.facts import CorpusStats, Facts
 from overnight.planning.hardware import gpu_named
 from overnight.planning.routes import best_fine_tuning
 from overnight.planning.speed import Machine

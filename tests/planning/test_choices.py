@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from overnight.config import ModelConfig, Settings, load_settings
 from overnight.errors import OvernightError
 from overnight.planning.choices import resolve
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import CorpusStats
 from overnight.planning.hardware import Hardware, recognise_gpu
 from overnight.planning.layout import choose_layout, peak_memory
 from overnight.planning.memory import MemoryEstimate, Method, ModelSize

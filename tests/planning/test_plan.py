@@ -8,8 +8,7 @@ from support import tiny_settings
 import overnight
 from overnight import OvernightError
 from overnight.config import load_settings
-from overnight.planning.corpus import CorpusStats
-from overnight.planning.facts import Facts
+from overnight.planning.facts import CorpusStats, Facts
 from overnight.planning.forecast import forecast
 from overnight.planning.hardware import GPUS, MACS, gpu_named
 from overnight.planning.speed import Machine

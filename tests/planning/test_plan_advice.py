@@ -14,7 +14,7 @@ from overnight import OvernightError
 from overnight.config import Budget, load_settings
 from overnight.planning import fine_tuning
 from overnight.planning.choices import resolve
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import CorpusStats
 from overnight.planning.hardware import gpu_named
 from overnight.planning.speed import Machine
 from overnight.run import Run

@@ -7,7 +7,7 @@ from report_support import copy_of, healthy_rows, write_rows
 import overnight
 from overnight.config import Budget, Settings
 from overnight.planning.choices import resolve
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import CorpusStats
 from overnight.planning.speed import Machine
 from overnight.run import Run
 

@@ -20,7 +20,7 @@ from overnight.errors import Stopped
 from overnight.models.device import Device
 from overnight.models.pretrained import Pretrained
 from overnight.planning.choices import resolve
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import CorpusStats
 from overnight.planning.hardware import Hardware
 from overnight.planning.layout import choose_layout
 from overnight.planning.speed import FASTEST

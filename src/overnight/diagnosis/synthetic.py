@@ -7,8 +7,7 @@ import torch
 from overnight.config import RunConfig, load_settings
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
-from overnight.planning.corpus import CorpusStats
-from overnight.planning.facts import Facts
+from overnight.planning.facts import CorpusStats, Facts
 from overnight.planning.layout import Layout
 from overnight.planning.speed import Machine
 from overnight.planning.stages import plan_run

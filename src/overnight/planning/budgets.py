@@ -2,11 +2,11 @@
 
 import math
 
-from overnight.config import Budget, ModelConfig, Settings
+from overnight.config import Budget, ModelConfig, RunConfig, Settings
 from overnight.config.resolved import VALID_BYTES
 from overnight.errors import OvernightError
 from overnight.planning import constants
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import CorpusStats
 from overnight.planning.sizes import power_of_two
 from overnight.planning.speed import Machine, Workload
 from overnight.units import format_duration
@@ -60,6 +60,12 @@ def max_steps(settings: Settings, batch_tokens: int, text_tokens: int) -> int | 
     return max(1, int(epochs * text_tokens) // batch_tokens)
 
 
+def within_max_epochs(config: RunConfig, tokens: int, epoch_tokens: int) -> int:
+    batch = config.training.batch_tokens
+    steps = max_steps(config, batch, epoch_tokens)
+    return tokens if steps is None else min(tokens, steps * batch)
+
+
 def tokens_needed(budget: Budget, expected_tokens: int) -> int | None:
     """Return what a cache should hold for a budget. None is all of the text."""
     if budget.epochs is not None:
@@ -78,8 +84,8 @@ def batch_and_tokens(
         scoring = scoring_seconds(settings, model, text, machine)
         # A trained model is scored on less text where the time is short.
         shortened = settings.base and training.valid_bytes is None
-        seconds -= constants.CLOSING_SECONDS + (
-            min(scoring, seconds / 5) if shortened else constants.CLOSING_CAUTION * scoring
+        seconds -= constants.SHUTDOWN_SECONDS + (
+            min(scoring, seconds / 5) if shortened else constants.SAFETY_FACTOR * scoring
         )
     for _ in range(6):
         if budget.time is not None:
@@ -156,9 +162,9 @@ def refuse_too_little(
     if budget.time is not None:
         counted = min(settings.training.bigram_tokens or 0, text.countable(model.vocab_size))
         needed = (
-            constants.CLOSING_SECONDS
+            constants.SHUTDOWN_SECONDS
             + 5 * machine.step_seconds(workload, batch)
-            + constants.CLOSING_CAUTION * scoring_seconds(settings, model, text, machine)
+            + constants.SAFETY_FACTOR * scoring_seconds(settings, model, text, machine)
             + machine.bigram_seconds(model, counted)
         )
         if seconds < needed:

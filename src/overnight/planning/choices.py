@@ -11,7 +11,7 @@ from overnight.config import Budget, ModelConfig, RunConfig, Settings
 from overnight.config.resolved import GPU_VALID_BYTES, VALID_BYTES
 from overnight.errors import OvernightError
 from overnight.planning import budgets, constants, cpu_techniques
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import CorpusStats
 from overnight.planning.layout import Fit, refuse_unshardable
 from overnight.planning.memory import BaseModel, ModelSize
 from overnight.planning.rates import choose_rates, fine_tuning_rates

@@ -188,12 +188,12 @@ SECONDS_PER_BIGRAM = 1.3e-8  # For each distinct pair of tokens and channel.
 SECONDS_PER_TABLE_ENTRY = 4e-7
 DISTINCT_BIGRAMS = PowerLaw(2.4e6, at=16e6, exponent=0.7)  # Of the counted tokens.
 DISTINCT_BIGRAMS_BY_VOCABULARY = PowerLaw(1, at=16_384, exponent=0.46)
-LOADING_SECONDS, CLOSING_SECONDS = 4.5, 2
+LOADING_SECONDS, SHUTDOWN_SECONDS = 4.5, 2
 MERGES_PER_SECOND, MERGE_SAMPLE_BYTES_PER_SECOND, ENCODED_BYTES_PER_SECOND = 30e3, 11e6, 60e6
 COST_OF_SCORING = 0.4  # Of a token, against training on it with the whole softmax.
 SHARE_OF_TIME_IN_STEPS = 0.92
 # Guessed. No check.
-CLOSING_CAUTION = 1.25  # A time budget sets aside this many times what its last score and save should take.
+SAFETY_FACTOR = 1.25  # A time budget sets aside this many times what its last score and save should take.
 GPU_HOST_ENCODED_BYTES_PER_SECOND = 100e6
 # Guessed: NCCL's bus bandwidth. PCIe's is of a host without peer-to-peer copies. Check: `gpu.py --part ranks`.
 NVLINK_BYTES_PER_SECOND, PCIE_BYTES_PER_SECOND = 200e9, 10e9

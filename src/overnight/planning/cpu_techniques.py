@@ -7,7 +7,7 @@ import math
 
 from overnight.config import ModelConfig, Settings
 from overnight.planning import constants
-from overnight.planning.corpus import MAX_BIGRAM_TOKENS
+from overnight.planning.facts import MAX_BIGRAM_TOKENS
 from overnight.planning.speed import Machine
 
 

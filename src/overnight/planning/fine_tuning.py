@@ -7,7 +7,7 @@ from overnight.config import DataSettings, ModelConfig, ModelSettings, RunConfig
 from overnight.config.resolved import VALID_BYTES
 from overnight.errors import shell_command
 from overnight.planning import constants
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import CorpusStats
 from overnight.planning.hardware import GPUS, Hardware
 from overnight.planning.memory import USUAL_LORA_RANK, MemoryEstimate, Method, ModelSize
 from overnight.units import format_bytes, format_count

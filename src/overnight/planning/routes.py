@@ -7,6 +7,7 @@ from contextlib import suppress
 from overnight.config import Budget
 from overnight.errors import OvernightError
 from overnight.planning import constants, fine_tuning
+from overnight.planning.budgets import enough_epochs
 from overnight.planning.costs import CostEstimate, PricedMachine, estimate_cost
 from overnight.planning.facts import Facts
 from overnight.planning.fine_tuning import OpenModel, fewest_tokens
@@ -23,8 +24,8 @@ def best_fine_tuning(new: CostEstimate, machines: Sequence[PricedMachine]) -> tu
     That is the largest base that gets through the text, for as many epochs as help, on the cheapest machine.
     """
     facts, budget = new.forecast.facts, new.forecast.facts.settings.budget
-    most = constants.CHAT_EPOCHS if facts.text.packed else constants.EPOCHS_AS_GOOD_AS_FRESH
     for model in reversed(fine_tuning.OPEN_MODELS):
+        most = enough_epochs(facts.settings.replace(base=model.name), facts.text, model.vocab_size)
         for epochs in [budget.epochs] if budget.epochs else range(most, 0, -1):
             estimates = _on_each(machines, facts, model, Budget(epochs=epochs))
             if within := [each for each in estimates if _is_within(each, new)]:

@@ -5,7 +5,7 @@ import math
 from overnight.config import ModelConfig, ModelSettings, Settings, presets
 from overnight.errors import OvernightError
 from overnight.planning import constants
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import CorpusStats
 
 SIZE_SETTINGS = ("layers", "width", "heads", "kv_heads", "ffn_width", "context")
 LARGEST_VOCABULARY = 32_768

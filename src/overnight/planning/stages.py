@@ -116,9 +116,9 @@ def _tuning_share(request: Settings, chat: Facts, whole: RunPlan, machine: Machi
 def _tuning_overhead(chat: Facts, tuning: RunPlan, machine: Machine) -> float:
     """Return the seconds in which the model is loaded, compiled, scored before and after, and saved."""
     config = tuning.config
-    scoring = 2 * constants.CLOSING_CAUTION * scoring_seconds(config, config.model, chat.text, machine)
+    scoring = 2 * constants.SAFETY_FACTOR * scoring_seconds(config, config.model, chat.text, machine)
     compiling = machine.compile_seconds if config.training.compile else 0
-    return constants.CHAT_SET_UP_SECONDS + scoring + compiling + constants.CLOSING_SECONDS
+    return constants.CHAT_SET_UP_SECONDS + scoring + compiling + constants.SHUTDOWN_SECONDS
 
 
 def _plan_tuning(

@@ -10,7 +10,7 @@ from overnight.data.cache import TokenCache, is_cache
 from overnight.data.cache.history import unread_files
 from overnight.errors import OvernightError
 from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
-from overnight.planning.corpus import bytes_per_token
+from overnight.planning.facts import bytes_per_token
 from overnight.planning.fine_tuning import FineTuningAdvice, advise_fine_tuning
 from overnight.planning.forecast import Forecast
 from overnight.planning.hardware import recognise_gpu

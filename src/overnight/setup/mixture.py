@@ -21,7 +21,7 @@ from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.files import escaped
 from overnight.planning.choices import RunPlan
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import CorpusStats
 from overnight.reporter import Reporter, SilentReporter
 from overnight.setup.components import components_of, percent
 from overnight.setup.open_component import OpenComponent, prepared_cache

@@ -12,7 +12,7 @@ from overnight.data.cache.prepare import build_request, identity_of, prepare_cac
 from overnight.data.sources.corpus import resolve_corpus
 from overnight.data.tokenizer import Tokenizer, spelled_special_warning
 from overnight.errors import OvernightError
-from overnight.planning.corpus import CorpusStats
+from overnight.planning.facts import CorpusStats
 from overnight.planning.sizes import LARGEST_VOCABULARY
 from overnight.reporter import Reporter, SilentReporter
 from overnight.run import Run

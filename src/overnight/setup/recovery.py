@@ -1,14 +1,18 @@
-"""A run's token caches once the run has begun: found again, rebuilt or grown, and held against their records."""
+"""A run's token caches once the run has begun: found again or rebuilt, and held against their records."""
 
-import dataclasses
+import os
+import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 
+from overnight import files
 from overnight.config import DataSettings, Settings, as_flags
 from overnight.data import extraction
 from overnight.data.cache import GROUP_SHARDS, TokenCache, is_cache, read_validation
-from overnight.data.cache.history import has_most_files_of, may_read_differently, source_bytes, unread_files
+from overnight.data.cache.history import has_most_files_of, may_read_differently, source_bytes
 from overnight.data.cache.leaks import without_leaks
+from overnight.data.disk import writing
 from overnight.data.sources.answers import keeping_to
 from overnight.data.sources.extracted import needs_extraction
 from overnight.data.tokenizer import Tokenizer
@@ -17,10 +21,8 @@ from overnight.models.stored import LostFile, read_run_tokenizer
 from overnight.reporter import Reporter
 from overnight.run import Run, TextRecord
 from overnight.setup.components import Component, components_of, unfolded
-from overnight.setup.held_out import kept_validation
 from overnight.setup.mixture import Mixture
 from overnight.setup.open_component import OpenComponent
-from overnight.units import format_amount
 
 
 def record_text(
@@ -86,29 +88,10 @@ def _recover(run: Run, component: Component, record: TextRecord, reporter: Repor
     if cache := find_cache(record, *component.data.sources):
         return cache
     reporter.info(f"The cache {record.cache} is gone or changed: building it again from its sources.")
-    return _continued(run, component, record, record.requested_tokens, reporter)
+    return rebuild_as_recorded(run, component, record, record.requested_tokens, reporter)
 
 
-def grow_cache(
-    run: Run, component: Component, cache: TokenCache, needed: int | None, reporter: Reporter
-) -> TokenCache:
-    if component.is_prepared:
-        component = dataclasses.replace(component, data=cache.settings)
-    if not cache.manifest.trial:
-        return _continued(run, component, record_text(cache, None), needed, reporter)
-    reporter.warn(
-        f"The run began on a trial sample of {component.name}. The larger cache has another order, so some text"
-        " may recur."
-    )
-    if not cache.manifest.kept_validation:
-        grown = rebuild(run, component, needed, reporter)
-        # Files that are given for validation were never trained on, however much of them is now taken.
-        if grown.manifest.valid_files or grown.manifest.held_out == cache.manifest.held_out:
-            return grown
-    return rebuild(run, component, needed, reporter, validation=list(read_validation(cache.validation_path)))
-
-
-def _continued(
+def rebuild_as_recorded(
     run: Run, component: Component, record: TextRecord, tokens: int | None, reporter: Reporter
 ) -> TokenCache:
     """Build the recorded cache again. If only this version makes it differ, it is built around the run's split."""
@@ -122,7 +105,7 @@ def _continued(
     if not (lost_its_copy or _differs_by_version(run, cache, record)):
         raise _changed_text(run, component)
     if not (same_validation or cache.manifest.kept_validation):
-        cache = rebuild(run, component, tokens, reporter, validation=kept_validation(run, record))
+        cache = rebuild(run, component, tokens, reporter, validation=_kept_validation(run, record))
     cause = (
         ""
         if lost_its_copy
@@ -150,7 +133,7 @@ def _as_recorded(
     reporter: Reporter,
     moved: DataSettings | None = None,
 ) -> TokenCache:
-    validation = kept_validation(run, record) if record.kept_validation else None
+    validation = _kept_validation(run, record) if record.kept_validation else None
     return rebuild(run, component, tokens, reporter, moved, validation)
 
 
@@ -210,17 +193,6 @@ def _found_again(
         "To train this model on other text, start a new run:"
         f" {train_from(run, data if component.is_weighted else asked)}",
     )
-
-
-def warn_of_unread_files(run: Run, component: Component, cache: TokenCache, reporter: Reporter) -> bool:
-    """Say which files an extension leaves out, because a run keeps to those that it began with. Tell if any."""
-    if unread := unread_files(cache, component.data.sources):
-        reporter.warn(
-            f"The extension trains on the same text as before, but {format_amount(len(unread), 'file')} changed"
-            f" or came since the run began, such as {unread[0]}."
-            f" To train on all of it, start a new run: {train_from(run, run.settings.data)}"
-        )
-    return bool(unread)
 
 
 def _is_recorded(cache: TokenCache, record: TextRecord) -> bool:
@@ -338,3 +310,31 @@ def train_from(run: Run, data: DataSettings) -> str:
     return shell_command(
         "overnight", "train", *sources, "--from", str(run.path.absolute()), "--epochs", "1", *flags
     )
+
+
+def keep_validation(run: Run, caches: Sequence[TokenCache]) -> None:
+    """Give the run a copy of each cache's validation text, which outlasts the cache and is as private."""
+    for cache in caches:
+        stored = cache.manifest.held_out
+        if stored.size and not _is_sound(path := _copy_path(run, stored.sha256), stored.sha256):
+            with writing(path):
+                files.private_folder(path.parent)
+                with files.publishing(path) as draft:
+                    shutil.copyfile(cache.validation_path, draft)
+                    files.make_private(draft)
+
+
+def _kept_validation(run: Run, record: TextRecord) -> list[str]:
+    """Return the validation text of one of a run's caches. A run that has lost its copy has none."""
+    if (checksum := record.validation_sha256) and _is_sound(path := _copy_path(run, checksum), checksum):
+        return list(read_validation(path))
+    return []
+
+
+def _copy_path(run: Run, checksum: str) -> Path:
+    # A record may come from a stranger, so its checksum cannot lead out of the folder.
+    return run.held_out_path / f"{''.join(filter(str.isalnum, checksum[:16]))}.jsonl"
+
+
+def _is_sound(path: Path, checksum: str) -> bool:
+    return path.is_file() and os.access(path, os.R_OK) and files.file_sha256(path) == checksum

@@ -15,8 +15,7 @@ from overnight.config import Settings
 from overnight.data.cache import TOKENIZER, TokenCache
 from overnight.data.sources.corpus import read_documents, with_remote_kind
 from overnight.errors import OvernightError
-from overnight.planning.corpus import USUAL_BYTES_PER_TOKEN
-from overnight.planning.facts import Facts
+from overnight.planning.facts import USUAL_BYTES_PER_TOKEN, Facts
 from overnight.planning.speed import FASTEST, Machine
 from overnight.planning.stages import Stage, plan_stages, tuning_request
 from overnight.reporter import Reporter, SilentReporter

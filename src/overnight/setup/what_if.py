@@ -6,8 +6,7 @@ from overnight.config import Budget, Settings
 from overnight.config.requests import PlanRequest
 from overnight.errors import OvernightError
 from overnight.planning.constants import CHINCHILLA
-from overnight.planning.corpus import USUAL_BYTES_PER_TOKEN, CorpusStats
-from overnight.planning.facts import Facts
+from overnight.planning.facts import USUAL_BYTES_PER_TOKEN, CorpusStats, Facts
 from overnight.planning.sizes import as_settings, typical_model
 from overnight.setup.request import OpenRequest
 

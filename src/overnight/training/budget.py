@@ -4,7 +4,8 @@ import math
 import threading
 import time
 
-from overnight.planning.constants import CLOSING_CAUTION
+from overnight.config import Budget
+from overnight.planning.constants import SAFETY_FACTOR
 from overnight.training.state import TrainState
 from overnight.units import parse_duration
 
@@ -31,6 +32,10 @@ class Stopwatch:
 
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
+
+    def left_of(self, budget: Budget) -> float:
+        """Return the seconds that a time budget has left, and 0 for any other."""
+        return 0.0 if budget.time is None else budget.time - self.read()
 
     def add(self, seconds: float) -> None:
         with self._lock:
@@ -95,5 +100,5 @@ class Clock:
         if (allowed := self._state.budget.time) is None:
             return steps_left
         margin = min(1 + allowed / 100, 30)  # For the exit, and for a machine whose speed drifts.
-        seconds_left = allowed - margin - CLOSING_CAUTION * reserved_seconds - self._stopwatch.read()
+        seconds_left = allowed - margin - SAFETY_FACTOR * reserved_seconds - self._stopwatch.read()
         return min(steps_left, seconds_left / (self.step_seconds or 1e-3))

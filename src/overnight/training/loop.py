@@ -320,7 +320,7 @@ class TrainingLoop:
 
     @cached_property
     def _bigram_tables(self) -> tuple[Tensor, Tensor]:
-        """They are kept, since a run that diverges before its first checkpoint has no time to fit them again."""
+        """Keep the tables: a run that diverges before its first checkpoint has no time to fit them again."""
         model, training, started = self.config.model, self.config.training, self.stopwatch.read()
         tokens = first_tokens(self.sources, training.bigram_tokens)
         with self.reporter.task("Fitting bigrams"):
