@@ -1,7 +1,7 @@
 """This measures chat tuning: `python benchmarks/chat.py NAME...`.
 
 dolly   SmolLM2-135M on 1,000 rows of Dolly: its validation loss, and how many answers end by themselves.
-faq     SmolLM2-135M-Instruct on 50 invented facts: how many it then answers rightly.
+faq     SmolLM2-135M-Instruct on 50 invented facts, or `--rows`: its right answers, as asked and paraphrased.
 rates   The validation loss at several multiples of the default learning rate, for `--base` and `--rows`.
 trl     Trained tokens per CPU second, and the validation loss, against TRL's SFTTrainer. It needs `trl`.
 """
@@ -30,6 +30,13 @@ from overnight.run import Run
 
 BASE, INSTRUCT = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT, TRL_RATE = 1024, 2e-4
+PARAPHRASES = [
+    "Tell me the name of {}'s mayor.",
+    "In what year did {} come into being?",
+    "What river does {} lie on?",
+    "What is the number of bridges in {}?",
+    "Name the most ancient inn in {}.",
+]
 
 
 def dolly_rows(longest: float = float("inf")) -> list[list[dict[str, str]]]:
@@ -89,33 +96,38 @@ def dolly(folder: Path, options: argparse.Namespace) -> None:
         print(f"dolly: {ended} of {len(questions)} {name} end within 256 tokens", flush=True)
 
 
-def invented_facts() -> list[tuple[str, str, str]]:
-    """Return questions, their answers, and the words of each answer that no model can know."""
+def invented_facts() -> list[tuple[str, str, str, str]]:
+    """Return questions, their answers, the words of each answer that no model can know, and paraphrases."""
     choose, facts = random.Random(0), []
 
     def word() -> str:
         return "".join(choose.choice("bdfgklmnprstvz") + choose.choice("aeiou") for _ in range(3)).title()
 
     for town in (word() for _ in range(10)):
-        for question, answer, fact in [
-            ("Who is the mayor of {}?", "The mayor is {}.", word()),
-            ("When was {} founded?", "It was founded in {}.", str(choose.randint(1100, 1900))),
-            ("Which river runs through {}?", "The {} runs through it.", word()),
-            ("How many bridges does {} have?", "It has {} bridges.", str(choose.randint(10, 99))),
-            ("What is the oldest inn of {} called?", "It is called the {}.", word()),
-        ]:
-            facts.append((question.format(town), answer.format(fact), fact))
+        for (question, answer, fact), paraphrase in zip(
+            [
+                ("Who is the mayor of {}?", "The mayor is {}.", word()),
+                ("When was {} founded?", "It was founded in {}.", str(choose.randint(1100, 1900))),
+                ("Which river runs through {}?", "The {} runs through it.", word()),
+                ("How many bridges does {} have?", "It has {} bridges.", str(choose.randint(10, 99))),
+                ("What is the oldest inn of {} called?", "It is called the {}.", word()),
+            ],
+            PARAPHRASES,
+            strict=True,
+        ):
+            facts.append((question.format(town), answer.format(fact), fact, paraphrase.format(town)))
     return facts
 
 
 def faq(folder: Path, options: argparse.Namespace) -> None:
-    facts, epochs = invented_facts(), options.epochs or 8
+    facts, epochs = invented_facts()[: options.rows], options.epochs or 8
     with (folder / "faq.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("question", "answer"), *(fact[:2] for fact in facts)])
     result = overnight.train(folder / "faq.csv", base=INSTRUCT, epochs=epochs, out=folder / "faq")
-    answers = answers_of(result.run, [fact[0] for fact in facts], 24)
-    right = sum(fact[2] in text and ended for fact, (text, ended) in zip(facts, answers, strict=True))
-    print(f"faq: {right} of {len(facts)} right after {epochs:g} epochs, {result.steps} steps")
+    for kind, column in ("as asked", 0), ("paraphrased", 3):
+        answers = answers_of(result.run, [fact[column] for fact in facts], 24)
+        right = sum(fact[2] in text and ended for fact, (text, ended) in zip(facts, answers, strict=True))
+        print(f"faq: {right} of {len(facts)} right {kind} after {epochs:g} epochs, {result.steps} steps")
 
 
 def rates(folder: Path, options: argparse.Namespace) -> None:
