@@ -32,6 +32,10 @@ def test_only_a_file_that_an_earlier_release_wrote_means_its_recipe(tmp_path):
     assert parts(Run(tmp_path).settings) == (True, True, 1.44, True)
 
 
+def test_a_stored_config_repeats_its_run_without_the_embeddings_decay():
+    assert load_settings(STORED / "run/config.yaml").training.embedding_weight_decay == 0
+
+
 def test_a_run_that_joins_an_earlier_sweep_takes_its_recipe(tmp_path):
     def sweep(seeds):
         settings = tiny_settings(data__vocab_size=None)
@@ -56,6 +60,8 @@ def test_a_run_that_joins_an_earlier_sweep_takes_its_recipe(tmp_path):
         {"base": "a/model", "training.residual_lr_ratio": 0.5},
         {"recipe": "classic", "training.momentum_warmup_ratio": 0.1},
         {"base": "a/model", "training.lora": 4, "training.head_weight_decay": 0.1},
+        {"base": "a/model", "training.lora": 4, "training.embedding_weight_decay": 0.1},
+        {"recipe": "classic", "training.embedding_weight_decay": 0.1},
     ],
 )
 def test_a_part_that_could_do_nothing_is_refused(settings):

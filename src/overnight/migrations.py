@@ -69,7 +69,10 @@ def _settings_2(values: Values, path: Path) -> Values:
     values = values | {name: earlier | values[name] for name, earlier in recipe.items()}
     if recipe and "ssh" not in values:  # The first release's files end with `slurm`.
         values |= {"ssh": {}, "vast": {}}
-    return values | {"training": _with_log(values["training"])}
+    training = _with_log(values["training"])
+    if training.get("weight_decay") is not None:  # Its decays were chosen before the embedding had one.
+        training = {"embedding_weight_decay": 0.0} | training
+    return values | {"training": training}
 
 
 def _is_of_a_run(values: Values) -> bool:

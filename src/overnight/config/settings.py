@@ -504,7 +504,7 @@ class TrainingSettings(Section):
 
     @property
     def loggers(self) -> list[str]:
-        return self.log or []
+        return list(self.log or [])
 
 
 class AnalysisSettings(Section):
