@@ -108,6 +108,7 @@ def test_tuning_gets_the_time_that_its_own_steps_take():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"procs": 0, "time": "1h"}, "--procs cannot be 0"),
         ({"on": "slrum", "time": "1h"}, "Did you mean slurm"),
         ({"on": "vast", "cost": 4, "price": 0.5}, "the offer sets the price"),
         ({"on": "slurm", "cost": 4}, "needs the machine's price"),
@@ -124,3 +125,24 @@ def test_plan_refuses_a_place_as_train_does(corpus, tmp_path, options, message):
 def test_yes_goes_only_into_a_command_that_rents(corpus):
     assert "--yes" not in overnight.plan(corpus, time="1m", price=1, yes=True).best.command
     assert overnight.plan(corpus, cost=4, yes=True).best.command.endswith("--on vast --yes")
+
+
+def test_dollars_too_few_for_the_reserves_of_epochs_still_buy_a_large_base(corpus):
+    best = overnight.plan(corpus, cost=4, settings={"vast.gpu": "h100"}).best
+    assert "--cost 4" in best.command and best.cost <= 4
+    assert best.base == "Qwen/Qwen2.5-7B" and "all of the text" in best.reason
+
+
+def test_a_machine_of_unknown_memory_gets_the_smallest_base(corpus):
+    assert overnight.plan(corpus, time="1h", tokens_per_second=5000).best.base.endswith("-135M")
+
+
+def test_the_command_has_no_setting_of_another_place(corpus):
+    command = overnight.plan(corpus, cost=4, settings={"slurm.partition": "long"}).best.command
+    assert "--on vast" in command and "slurm" not in command
+
+
+def test_a_plan_says_whether_training_ends_when_the_text_is_used_up(corpus):
+    assert "`train` stops there" in invoke("plan", corpus, "--time", "8h").stdout
+    sized = {"model.layers": 2, "model.width": 64}
+    assert not overnight.plan(corpus, time="8h", settings=sized).enough.train_stops

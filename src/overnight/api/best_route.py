@@ -81,6 +81,9 @@ def _command(request: PlanRequest, asked: CostEstimate, best: CostEstimate) -> s
     # A machine with a price of its own is one that the user has.
     on = request.on or ("vast" if priced.rented and not request.settings.price else None)
     rents = str(on).strip().lower() == "vast"
+    if request.on is None:  # `train` refuses the settings of a place where it does not run.
+        elsewhere = ("slurm.",) if rents else ("slurm.", "ssh.", "vast.")
+        given = {key: value for key, value in given.items() if not key.startswith(elsewhere)}
     if rents and priced.machine.hardware:
         given |= {
             "vast.gpu": priced.machine.hardware.name,

@@ -61,8 +61,6 @@ def check_place(place: Place, request: PlaceRequest, priced: bool) -> None:
             raise OvernightError(f"{key} is for a run --on {section}.", "Give that, or leave it out.")
     if kind != "here" and under_torchrun():
         raise OvernightError("--on starts its own processes.", "Run the command without torchrun.")
-    if request.procs is not None and request.procs < 1:
-        raise OvernightError(f"--procs cannot be {request.procs}.", "Give 1 or more.")
     if kind == "vast" and priced:
         raise OvernightError(
             "With --on vast the offer sets the price.", "Leave out --price; --cost is the cap."

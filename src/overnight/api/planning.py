@@ -63,11 +63,15 @@ class Enough:
     tokens: int
     hours: float
     cost: float | None
+    train_stops: bool
+    """Whether `train` ends there by itself, on any machine. A new model of a given size trains on."""
 
     @classmethod
-    def of(cls, estimate: CostEstimate) -> "Enough":
+    def of(cls, estimate: CostEstimate, asked: Forecast) -> "Enough":
         made = estimate.forecast
-        return cls(made.facts.settings.budget.epochs or 0, made.tokens, estimate.hours, estimate.cost)
+        epochs = made.facts.settings.budget.epochs or 0
+        stops = asked.plan.config.training.max_epochs == epochs
+        return cls(epochs, made.tokens, estimate.hours, estimate.cost, stops)
 
 
 @dataclass(frozen=True)
@@ -212,7 +216,7 @@ def _result(
         expected_bits_per_byte=[round(end, 3) for end in ends] if (ends := expected.bits_per_byte) else None,
         comparable_to=expected.like,
         reserve=estimate.reserve,
-        enough=Enough.of(enough) if enough else None,
+        enough=Enough.of(enough, made) if enough else None,
         fine_tune=advise_fine_tuning(typed, text.bytes, made.tokens, priced.machine.hardware),
         sources=sources,
     )

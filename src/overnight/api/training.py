@@ -129,10 +129,8 @@ def _folder(opened: OpenRequest, out: str | Path | None) -> Path:
 
 
 def train_here(run: Run, procs: int | None, stopwatch: Stopwatch, reporter: Reporter) -> TrainResult:
-    if procs is not None and (procs < 1 or under_torchrun()):
-        raise OvernightError(
-            f"--procs cannot be {procs} here.", "Give 1 or more, and leave it out under torchrun."
-        )
+    if procs is not None and under_torchrun():
+        raise OvernightError(f"--procs cannot be {procs} here.", "Leave it out under torchrun.")
     if procs is None and not under_torchrun():
         procs = torchrun.default_processes(run.settings.training.device, reporter)
     if procs is None or procs == 1:

@@ -102,9 +102,10 @@ def _print_advice(plan: "PlanResult") -> None:
     notes = []
     if enough := plan.enough:
         cost = f" and {format_dollars(enough.cost)}" if enough.cost else ""
+        stops = "`train` stops there, and " if enough.train_stops else ""
         notes.append(
             f"The text cannot use this budget: --epochs {enough.epochs:g} is enough, in about"
-            f" {_hours(enough.hours)}{cost}. `train --on vast` rents no more than that."
+            f" {_hours(enough.hours)}{cost}. {stops}`train --on vast` rents no more than that."
         )
     elif plan.hours > _LONG_HOURS and plan.basis["cost"] == "given":
         notes.append(

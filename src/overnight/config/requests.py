@@ -161,6 +161,10 @@ class PlaceRequest(SettingsRequest):
     dry_run: bool = option("--dry-run", "Print what would be done, and do nothing.", False)
     yes: bool = option("--yes -y", "With --on vast: rent without asking.", False)
 
+    def __post_init__(self) -> None:
+        if self.procs is not None and self.procs < 1:
+            raise OvernightError(f"--procs cannot be {self.procs}.", "Give 1 or more.")
+
 
 class RunRequest(PlaceRequest, TextRequest):
     """`plan`, `train` and `sweep` all take these options, and the flag of every setting."""
@@ -224,6 +228,7 @@ class PlanRequest(RunRequest):
         return super().of(reporter, **keywords)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.measure and (self.gpu or self.tokens_per_second):
             raise OvernightError(
                 "--measure takes the speed from this machine.", "Give no other speed or GPU."

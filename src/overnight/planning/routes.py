@@ -15,6 +15,7 @@ from overnight.planning.memory import USUAL_LORA_RANK
 from overnight.planning.rental import RentalPricer
 from overnight.units import format_count
 
+_ALL_OF_THE_TEXT = "It is the largest open model that the budget takes through all of the text."
 _NEW_IS_RIGHT = "A new model is still right if its weights must come from your text alone."
 
 
@@ -24,20 +25,33 @@ def best_fine_tuning(new: CostEstimate, machines: Sequence[PricedMachine]) -> tu
     That is the largest base that gets through the text, for as many epochs as help, on the cheapest machine.
     """
     facts, budget = new.forecast.facts, new.forecast.facts.settings.budget
-    for model in reversed(fine_tuning.OPEN_MODELS):
+    # Where the memory is not known, only the smallest is likely to fit.
+    models = fine_tuning.OPEN_MODELS[: None if any(each.machine.hardware for each in machines) else 1]
+    for model in reversed(models):
         most = enough_epochs(facts.settings.replace(base=model.name), facts.text, model.vocab_size)
         for epochs in [budget.epochs] if budget.epochs else range(most, 0, -1):
             estimates = _on_each(machines, facts, model, Budget(epochs=epochs))
             if within := [each for each in estimates if _is_within(each, new)]:
-                why = "It is the largest open model that the budget takes through all of the text."
-                return min(within, key=lambda each: each.cost or 0), _reason(model, why)
+                return min(within, key=lambda each: each.cost or 0), _reason(model, _ALL_OF_THE_TEXT)
     if not (budget.time or budget.cost):
         return None
-    model = fine_tuning.OPEN_MODELS[0]
-    best = max(_on_each(machines, facts, model, budget), key=lambda each: each.forecast.tokens, default=None)
+
+    def furthest(model: OpenModel) -> CostEstimate | None:
+        return max(
+            _on_each(machines, facts, model, budget), key=lambda each: each.forecast.tokens, default=None
+        )
+
+    best, model = furthest(models[0]), models[0]
     if best is None or best.forecast.tokens < fewest_tokens(facts.text.tokens(model.vocab_size)):
         return None
-    return best, _reason(model, "The budget takes it through a part of the text.")
+    if best.forecast.epochs < 1:
+        return best, _reason(model, "The budget takes it through a part of the text.")
+    # A rental in epochs has larger reserves than one in dollars, so the dollars may still get through the text.
+    for larger in models[1:]:
+        if (estimate := furthest(larger)) is None or estimate.forecast.epochs < 1:
+            break
+        best, model = estimate, larger
+    return best, _reason(model, _ALL_OF_THE_TEXT)
 
 
 def _reason(model: OpenModel, why: str) -> str:
