@@ -58,7 +58,7 @@ def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
                     f"The cache {cache.path} was made with another chat template than that of {base.name}.",
                     f"Give the conversations themselves, or prepare them with --tokenizer {base.tokenizer}.",
                 )
-        return settings.replace(data=data.replace(conversations=True))
+        return settings.replace(data=data.replace(conversations=mixture.settings.data.conversations))
     if model.context is not None:
         return settings
     text, context = mixture.text(), base.context

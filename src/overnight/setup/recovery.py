@@ -223,7 +223,7 @@ def _keeping_to_its_files(run: Run) -> AbstractContextManager[None]:
 def _open_as_then(run: Run, component: Component, reporter: Reporter) -> OpenComponent:
     """A run that records no `extract` has read no document as prose, nor conversations if it records none."""
     data, workers = component.data, run.settings.data.workers
-    conversations = data.conversations if component.is_prepared else bool(data.conversations)
+    conversations = data.conversations if component.is_prepared else data.conversations or False
     as_then = component.with_data(workers=workers, extract=bool(data.extract), conversations=conversations)
     return OpenComponent(as_then, reporter)
 
