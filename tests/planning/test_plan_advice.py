@@ -166,3 +166,9 @@ def test_a_quick_model_is_planned_for_the_text_that_its_reserves_cover():
     for cost in (2, 3, 6):
         planned = overnight.plan(cost=cost, gpu="4090", settings=shape)
         assert 0.004 * planned.download_bytes / 1e9 < planned.reserve < cost
+
+
+def test_a_given_limit_on_epochs_is_what_the_text_can_use(corpus):
+    plan = overnight.plan(corpus, cost=4, settings={"training.max_epochs": 200})
+    assert (plan.enough.epochs, plan.enough.train_stops) == (200, True)
+    assert "--epochs 200" in plan.best.command and "max_epochs" not in plan.best.command

@@ -74,7 +74,8 @@ def _command(request: PlanRequest, asked: CostEstimate, best: CostEstimate) -> s
     if settings.base != asked.forecast.facts.settings.base:
         given |= {"base": settings.base, "training.lora": settings.training.lora}
     if settings.budget.epochs and settings.budget.epochs != request.settings.budget.epochs:
-        given = {key: value for key, value in given.items() if not key.startswith("budget.")}
+        replaced = ("budget.", "training.max_epochs")
+        given = {key: value for key, value in given.items() if not key.startswith(replaced)}
         given["budget.epochs"] = f"{settings.budget.epochs:g}"
     elif not request.settings.budget.given and settings.training.tokens_per_parameter:
         given["training.tokens_per_parameter"] = f"{settings.training.tokens_per_parameter:g}"
