@@ -244,5 +244,5 @@ def _result(loop: TrainingLoop) -> TrainResult:
         answers_asked=asked,
         answers_recalled=recalled,
         sample_before=base.sample if base else None,
-        base_run=str(run.stages[-1].path) if run.stages else None,
+        base_run=str(run.stages[0].path) if run.stages else None,
     )

@@ -94,7 +94,7 @@ def test_tuning_gets_the_time_that_its_own_steps_take():
         settings.replace(base="pretrained", chat=type(settings.chat)()), CorpusStats(1e5, packed=True)
     )
     machine = Machine("cpu")
-    pretraining, tuning = plan_stages(Facts(settings, CorpusStats(1e8), chat=chat), machine, 600)
+    pretraining, tuning = plan_stages(Facts(settings, CorpusStats(1e8), later=[chat]), machine, 600)
     seconds = stepping_seconds(tuning.plan, machine)
     assert (
         seconds / tuning.plan.tokens

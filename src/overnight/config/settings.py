@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
@@ -581,6 +581,15 @@ class Settings(Section):
     slurm: SlurmSettings = Field(default_factory=SlurmSettings)
     ssh: SshSettings = Field(default_factory=SshSettings)
     vast: VastSettings = Field(default_factory=VastSettings)
+
+    @property
+    def later(self) -> dict[str, ChatSettings]:
+        """The sections that ask for a stage after pretraining, in order. Each has `sources` and a `share`."""
+        return {name: section for name, section in {"chat": self.chat}.items() if section.sources}
+
+    def with_later(self, key: str, values: Iterable[Any]) -> Self:
+        pairs = zip(self.later.items(), values, strict=True)
+        return self.replace(**{name: section.replace(**{key: value}) for (name, section), value in pairs})
 
     def resolve_recipe(self) -> Recipe:
         """Return the named recipe, with those of its parts that these settings change."""

@@ -177,8 +177,8 @@ def _download_private_text(run: Run, reporter: Reporter) -> None:
     """A job is given no credentials, so it finds the text behind them among the downloads."""
     names = []
     for settings in (each.settings for each in run.folders().values() if each.plan is None):
-        names += [*settings.data.sources, *settings.data.valid, *settings.chat.sources]
-        names += settings.training.replay or []
+        names += [*settings.data.sources, *settings.data.valid, *(settings.training.replay or [])]
+        names += [source for section in settings.later.values() for source in section.sources]
     for name in filter(addresses.is_private, dict.fromkeys(names)):
         private_download(name, reporter)
 

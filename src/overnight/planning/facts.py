@@ -49,8 +49,8 @@ class Facts:
     downloads: Callable[[int | None], tuple[int, int]] | None = None
     """The files and bytes to download for so many tokens. None means that the text is already prepared."""
     streamed: bool = False
-    chat: "Facts | None" = None
-    """The facts of the stage that `--chat` adds."""
+    later: "Sequence[Facts]" = ()
+    """The facts of the stages that follow this one."""
     sources: Sequence[CorpusStats] = ()
     """The size of each weighted source, and of any replayed text. `text` is an epoch of their mixture."""
     exact_tokens: int | None = None

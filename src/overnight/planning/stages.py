@@ -34,19 +34,20 @@ def plan_stages(facts: Facts, machine: Machine, seconds: float = 0.0) -> list[St
     """Plan a request for a machine. The `seconds` that are left count only under a time budget."""
     request = facts.settings
     whole = plan_run(facts, machine, seconds)
-    if facts.chat is None:
+    if not facts.later:
         return [Stage("training", facts, whole)]
-    share = request.chat.share or _tuning_share(request, facts.chat, whole, machine)
+    (chat,) = facts.later
+    share = request.chat.share or _tuning_share(request, chat, whole, machine)
     request = request.replace(chat=request.chat.replace(share=share))
-    first = dataclasses.replace(facts, settings=stage_requests(request)[PRETRAINED], chat=None)
+    first = dataclasses.replace(facts, settings=stage_requests(request)[PRETRAINED], later=())
     reserved = share * (request.budget.time or 0)
     pretraining = plan_run(first, machine, seconds - reserved)
     steps = pretraining.tokens // pretraining.config.training.batch_tokens
     budget = tuning_budget(request, steps, pretraining.tokens)
-    tuning = _plan_tuning(facts.chat, pretraining, budget, machine, reserved)
+    tuning = _plan_tuning(chat, pretraining, budget, machine, reserved)
     return [
         Stage("pretraining", first, pretraining, 1 - share),
-        Stage("tuning", facts.chat.with_settings(budget=budget), tuning, share),
+        Stage("tuning", chat.with_settings(budget=budget), tuning, share),
     ]
 
 
@@ -60,7 +61,7 @@ def stage_requests(request: Settings) -> dict[str, Settings]:
     if not request.chat.sources:
         return {"": request}
     budget = _less(request.budget, request.chat.share) if request.chat.share else request.budget
-    return {PRETRAINED: request.replace(budget=budget, chat=ChatSettings()), "": tuning_request(request)}
+    return {PRETRAINED: request.replace(budget=budget, chat=ChatSettings()), "": _tuning_request(request)}
 
 
 def _less(budget: Budget, share: float) -> Budget:
@@ -69,7 +70,7 @@ def _less(budget: Budget, share: float) -> Budget:
     return Budget(**kept | counted)
 
 
-def tuning_request(request: Settings) -> Settings:
+def _tuning_request(request: Settings) -> Settings:
     """Return the request for tuning on `--chat`, but for what it inherits from the pretrained model."""
     chat, data = request.chat, request.data
     # None at all, or a share, holds for both stages. A size in bytes was meant for the text.

@@ -87,8 +87,8 @@ def stages(pretraining: RunSnapshot, tuning: RunSnapshot) -> Table:
 def facts(snapshot: RunSnapshot) -> dict[str, str]:
     settings, plan = snapshot.settings, snapshot.plan
     rows = {"State": standing(snapshot).summary, "Sources": "\n".join(settings.data.sources)}
-    if chat := snapshot.run.whole.settings.chat.sources:
-        rows["To be tuned on"] = "\n".join(chat)
+    if later := snapshot.run.whole.settings.later.values():
+        rows["To be tuned on"] = "\n".join(source for section in later for source in section.sources)
     if settings.base:
         rows["Started from"] = settings.base
     else:

@@ -14,7 +14,7 @@ from overnight.reporter import Reporter
 from overnight.run import Run
 from overnight.setup.inheritance import refuse_hf_dropout
 from overnight.setup.recovery import moved_text
-from overnight.setup.request import open_chat
+from overnight.setup.request import open_later
 from overnight.setup.stages import requests_of
 from overnight.units import format_count, format_duration
 
@@ -73,8 +73,7 @@ def _with_moved_chat(run: Run, new: Settings, reporter: Reporter) -> Settings:
         raise OvernightError(
             "chat.sources is fixed once a run has begun.", f"To tune this run, train --from {run.path}."
         )
-    sources = open_chat(new, None, reporter).mixture.settings.data.sources
-    return new.replace(chat=new.chat.replace(sources=sources))
+    return open_later(new, None, reporter)[0]
 
 
 def _checked(run: Run, new: Settings, reporter: Reporter) -> Settings:

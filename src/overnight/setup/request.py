@@ -17,7 +17,7 @@ from overnight.data.sources.corpus import read_documents, with_remote_kind
 from overnight.errors import OvernightError
 from overnight.planning.facts import USUAL_BYTES_PER_TOKEN, Facts
 from overnight.planning.speed import FASTEST, Machine
-from overnight.planning.stages import Stage, plan_stages, tuning_request
+from overnight.planning.stages import Stage, plan_stages, stage_requests
 from overnight.reporter import Reporter, SilentReporter
 from overnight.run import BaseRecord
 from overnight.setup.components import with_unfolded
@@ -31,7 +31,7 @@ class OpenRequest:
     settings: Settings
     base: BaseRecord | None
     mixture: Mixture
-    chat: "OpenRequest | None" = None
+    later: "Sequence[OpenRequest]"
 
     @property
     def facts(self) -> Facts:
@@ -39,8 +39,8 @@ class OpenRequest:
         mixture, text = self.mixture, self.mixture.text()
         in_epochs = math.ceil((self.settings.budget.epochs or 1) * text.bytes / USUAL_BYTES_PER_TOKEN)
         downloads = partial(mixture.download_bytes, in_epochs=in_epochs) if mixture.unprepared else None
-        chat = self.chat.facts if self.chat else None
-        return Facts(self.settings, text, self.base, downloads, mixture.streamed, chat, mixture.texts())
+        later = [opened.facts for opened in self.later]
+        return Facts(self.settings, text, self.base, downloads, mixture.streamed, later, mixture.texts())
 
     def measured(self, caches: Sequence[TokenCache]) -> Facts:
         """Return the facts once the text is prepared: its tokens counted, and the context that it needs."""
@@ -65,19 +65,22 @@ class OpenRequest:
                 return self.counted(machine, Path(folder))
         stages = self.first_plan(machine)
         caches = self.mixture.caches_in(scratch, stages[0].plan)
-        facts = self.measured(caches)
-        if self.chat is None:
+        facts, seconds = self.measured(caches), self.settings.budget.time
+        if not self.later:
             return facts
-        if self.settings.budget.time is None:  # `train` divides the budget before it has counted.
-            facts = facts.with_settings(chat=facts.settings.chat.replace(share=stages[-1].share))
-        if not self.chat.mixture.is_quick_to_prepare:
-            return facts
-        pretraining, tuning = plan_stages(facts, machine, self.settings.budget.time or 0)
-        model, asked = pretraining.plan.config.model, self.chat.settings
+        if seconds is None:  # `train` divides the budget before it has counted.
+            shares = [stage.share for stage in stages[1:]]
+            facts = dataclasses.replace(facts, settings=facts.settings.with_later("share", shares))
+        first, *rest = plan_stages(facts, machine, seconds or 0)
+        model, later = first.plan.config.model, list(facts.later)
         own = BaseRecord(False, model.parameters, model.vocab_size, context=model.context)
-        asked = asked.replace(data=asked.data.replace(tokenizer=str(caches[0].path / TOKENIZER)))
-        chat = reopen(asked, self.base if self.base and self.base.foreign else own, SilentReporter())
-        return dataclasses.replace(facts, chat=chat.measured(chat.mixture.caches_in(scratch, tuning.plan)))
+        for number, opened in enumerate(self.later):
+            if opened.mixture.is_quick_to_prepare:
+                data = opened.settings.data.replace(tokenizer=str(caches[0].path / TOKENIZER))
+                base = self.base if self.base and self.base.foreign else own
+                again = reopen(opened.settings.replace(data=data), base, SilentReporter())
+                later[number] = again.measured(again.mixture.caches_in(scratch, rest[number].plan))
+        return dataclasses.replace(facts, later=later)
 
 
 def open_request(asked: Settings, outline: Outline | None, reporter: Reporter) -> OpenRequest:
@@ -88,51 +91,50 @@ def open_request(asked: Settings, outline: Outline | None, reporter: Reporter) -
         base = dataclasses.replace(outline.record, context=outline.context)
     mixture = Mixture.requested(asked, reporter)
     mixture.warn_of_skipped_files()
-    settings = mixture.settings
-    if not settings.chat.sources:
-        return OpenRequest(settings, base, mixture)
-    chat = open_chat(settings, base, reporter)
-    pinned = settings.chat.replace(sources=chat.mixture.settings.data.sources)
-    return OpenRequest(settings.replace(chat=pinned), base, mixture, chat)
+    settings, later = open_later(mixture.settings, base, reporter) if asked.later else (mixture.settings, [])
+    return OpenRequest(settings, base, mixture, later)
 
 
 def reopen(settings: Settings, base: BaseRecord | None, reporter: Reporter) -> OpenRequest:
     """Open the request that a run's folder records, which was checked when it was new."""
-    chat = reopen(tuning_request(settings), base, reporter) if settings.chat.sources else None
-    return OpenRequest(settings, base, Mixture(settings, reporter), chat)
+    later = [reopen(each, base, reporter) for each in list(stage_requests(settings).values())[1:]]
+    return OpenRequest(settings, base, Mixture(settings, reporter), later)
 
 
-def open_chat(settings: Settings, base: BaseRecord | None, reporter: Reporter) -> OpenRequest:
-    """Check the conversations now, and not after a night of pretraining."""
+def open_later(
+    settings: Settings, base: BaseRecord | None, reporter: Reporter
+) -> tuple[Settings, list[OpenRequest]]:
+    """Check the later stages' text now, and not after a night of pretraining. The settings then pin its paths."""
+    flag = " or ".join(f"--{name}" for name in settings.later)
     if settings.data.conversations:
         raise OvernightError(
-            "With --chat, SOURCE is the text to pretrain on.", "Give conversations to --chat alone."
+            f"With {flag}, SOURCE is the text to pretrain on.", "Give conversations to --chat alone."
         )
     if not settings.budget.given or settings.budget.steps == 1:
         raise OvernightError(
-            "--chat needs a budget to divide.", "Give one such as --time 8h or --tokens 100M."
+            f"{flag} needs a budget to divide.", "Give one such as --time 8h or --tokens 100M."
         )
     if settings.data.tokenizer == "char":
         raise OvernightError(
-            "A char tokenizer may lack the conversations' letters.", "Leave out --tokenizer char."
+            f"A char tokenizer may lack the letters of {flag}.", "Leave out --tokenizer char."
         )
     try:
-        chat = reopen(tuning_request(settings), base, reporter)
+        later = [reopen(each, base, reporter) for each in list(stage_requests(settings).values())[1:]]
     except OvernightError as error:
         if "--encoding" not in error.remedy:
             raise
         raise OvernightError(
             error.cause, "Name the encoding of --chat's files: --conversations --encoding cp1252"
         ) from None
-    (opened,) = chat.mixture.open_components
-    if opened.prepared:
-        raise OvernightError(
-            "--chat needs the tokenizer that this run has yet to make.", "Give the files, not a cache."
-        )
-    if not opened.corpus.remote:
-        for _ in read_documents(opened.corpus, reporter):
-            pass
-    return chat
+    for opened in (opened for stage in later for opened in stage.mixture.open_components):
+        if opened.prepared:
+            raise OvernightError(
+                f"{flag} needs the tokenizer that this run has yet to make.", "Give the files, not a cache."
+            )
+        if not opened.corpus.remote:
+            for _ in read_documents(opened.corpus, reporter):
+                pass
+    return settings.with_later("sources", [stage.mixture.settings.data.sources for stage in later]), later
 
 
 def _with_fitting_context(

@@ -107,16 +107,15 @@ def split_budget(run: Run, stage: Run, machine: Machine, spent: float, reporter:
     if stage.path == run.path or stage.plan or stage.path != run.stages[0].path:
         return
     request = run.settings
-    if request.chat.share is None:
+    if not all(section.share for section in request.later.values()):
         # On a host, only the stage's own settings name its text.
-        whole = stage.settings.replace(budget=request.budget, chat=request.chat)
+        whole = stage.settings.replace(budget=request.budget, **request.later)
         facts = reopen(whole, stage.base, Reporter()).facts
-        share = plan_stages(facts, machine, (request.budget.time or spent) - spent)[-1].share
-        run.write_settings(request := request.replace(chat=request.chat.replace(share=share)))
+        _, *later = plan_stages(facts, machine, (request.budget.time or spent) - spent)
+        run.write_settings(request := request.with_later("share", [each.share for each in later]))
         next_stage(run, reporter)
-    reporter.info(
-        f"Pretraining comes first, and leaves {percent(request.chat.share or 0)} of the budget for tuning."
-    )
+    left = percent(sum(section.share or 0 for section in request.later.values()))
+    reporter.info(f"Pretraining comes first, and leaves {left} of the budget for tuning.")
 
 
 def prepare_ahead(run: Run, stage: Run, spent: float, reporter: Reporter) -> Path | None:
@@ -149,5 +148,5 @@ def warn_of_unspent(run: Run, allowed: float | None, seconds: float, reporter: R
 def warn_of_tuning_budget(run: Run, overrides: Mapping[str, Any], reporter: Reporter) -> None:
     """Whoever repeats the first command's budget does not expect all of it to go to tuning."""
     units = [unit for unit in ("steps", "tokens", "epochs") if f"budget.{unit}" in overrides]
-    if units and run.stages and len(stage_requests(run.settings)) == 1:
+    if units and run.stages and not run.settings.later:
         reporter.warn(f"Pretraining is over, so --{units[0]} counts the tuning alone.")

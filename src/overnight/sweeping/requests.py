@@ -62,6 +62,8 @@ def _absolute(name: str) -> str:
 def _from_any_folder(request: Settings) -> dict[str, Any]:
     data, training = request.data, request.training
     is_learned = data.tokenizer in (None, "bpe", "char")
+    later = [list(map(_absolute, section.sources)) for section in request.later.values()]
+    request = request.with_later("sources", later)
     return request.replace(
         base=request.base and _absolute(request.base),
         data=data.replace(
@@ -69,6 +71,5 @@ def _from_any_folder(request: Settings) -> dict[str, Any]:
             valid=list(map(_absolute, data.valid)),
             tokenizer=data.tokenizer if is_learned else _absolute(str(data.tokenizer)),
         ),
-        chat=request.chat.replace(sources=list(map(_absolute, request.chat.sources))),
         training=training.replace(replay=training.replay and list(map(_absolute, training.replay))),
     ).model_dump(mode="json", exclude_defaults=True)

@@ -127,12 +127,10 @@ class _TrialPlanner:
 
     def _open(self, run: Run) -> OpenRequest:
         """Runs that read the same text open it once. Only the first stage's own settings are sure to name it."""
-        first = _first_stage(run)
-        settings = first.settings
-        if chat := run.settings.chat if run.settings.chat.sources else None:
-            settings = settings.replace(budget=run.settings.budget, chat=chat)
+        first, later = _first_stage(run), run.settings.later
+        settings = first.settings.replace(budget=run.settings.budget, **later) if later else first.settings
         key = repr(
-            (settings.data, settings.training.replay, settings.training.replay_share, chat and settings)
+            (settings.data, settings.training.replay, settings.training.replay_share, later and settings)
         )
         if key not in self._opened:
             self._opened[key] = reopen(settings, first.base, self._reporter)

@@ -120,17 +120,20 @@ def run_bundle(run: Run, settings: Settings, folder: str) -> Bundle:
 
 
 def _add_settings(bundle: Bundle, run: Run, settings: Settings, folder: str, inside: str) -> None:
-    chat = [_add_source(bundle, source, folder, settings.data) for source in settings.chat.sources]
-    if not (chat and run.stages):  # Or else its first stage brings the text.
-        settings = _with_text(bundle, run, settings, folder)
-    settings = settings.replace(chat=settings.chat.replace(sources=chat))
-    bundle.contents[f"run/{inside}config.yaml"] = settings_yaml(settings).encode()
-
-
-def _with_text(bundle: Bundle, run: Run, settings: Settings, folder: str) -> Settings:
     def sent(sources: list[str]) -> list[str]:
         return [_add_source(bundle, source, folder, settings.data) for source in sources]
 
+    written = settings.with_later("sources", [sent(section.sources) for section in settings.later.values()])
+    if not (settings.later and run.stages):  # Or else its first stage brings the text.
+        data = _host_data(bundle, run, settings, folder)
+        written = written.replace(
+            data=data.replace(sources=sent(data.sources), valid=sent(data.valid)),
+            training=settings.training.replace(replay=sent(settings.training.replay or []) or None),
+        )
+    bundle.contents[f"run/{inside}config.yaml"] = settings_yaml(written).encode()
+
+
+def _host_data(bundle: Bundle, run: Run, settings: Settings, folder: str) -> DataSettings:
     data = _with_caches(run, settings.data)
     if all(map(is_cache, data.sources)):
         data = data.replace(valid=[], tokenizer=None if _is_new(run) else data.tokenizer)
@@ -140,19 +143,15 @@ def _with_text(bundle: Bundle, run: Run, settings: Settings, folder: str) -> Set
         name = f"tokenizer-{hashlib.sha256(tokenizer).hexdigest()[:8]}.json"  # A sweep may have several.
         bundle.contents[name] = tokenizer
         data = data.replace(tokenizer=f"{folder}/{name}")
-    return settings.replace(
-        data=data.replace(sources=sent(data.sources), valid=sent(data.valid)),
-        training=settings.training.replace(replay=sent(settings.training.replay or []) or None),
-    )
+    return data
 
 
 def with_own_paths(fetched: Settings, own: Settings) -> Settings:
     """Undo `run_bundle`. This also keeps a host from naming files of this machine, to be sent next time."""
     tokenizer = own.data.tokenizer or fetched.data.tokenizer
-    return fetched.replace(
+    return fetched.with_later("sources", [getattr(own, name).sources for name in fetched.later]).replace(
         base=own.base,
         data=fetched.data.replace(sources=own.data.sources, valid=own.data.valid, tokenizer=tokenizer),
-        chat=fetched.chat.replace(sources=own.chat.sources) if fetched.chat.sources else fetched.chat,
         training=fetched.training.replace(replay=own.training.replay),
         ssh=own.ssh,
         vast=own.vast,

@@ -215,7 +215,7 @@ def _own_settings(run: Run, folder: Run, fetched: Settings) -> Settings:
     """Return the settings that name this machine's files. The host may have gone on to the next stage."""
     if not folder.config_path.exists():
         return requests_of(run, run.settings)[folder.path]
-    return folder.settings if fetched.chat.sources else requests_of(folder, folder.settings)[folder.path]
+    return folder.settings if fetched.later else requests_of(folder, folder.settings)[folder.path]
 
 
 def _drop_replaced(run: Run, names: set[str]) -> None:
