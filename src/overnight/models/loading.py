@@ -115,7 +115,8 @@ def _load_pretrained(folder: Path, name: str, device: Device) -> LoadedModel:
     if device.precision != "fp16":
         model.to(device.where)
     model.eval().examine(name)  # An overflow in fp16 would pass for a fault of the architecture.
-    cast_weights(model.requires_grad_(False), device)
+    if device.precision == "fp16":
+        cast_weights(model.requires_grad_(False), device)
     return LoadedModel(model.to(device.where), tokenizer, device)
 
 
