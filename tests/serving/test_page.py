@@ -221,15 +221,15 @@ def test_lines_keep_their_direction_and_fences_their_code(tab):
 
 
 def test_a_selection_outlives_the_rest_of_the_answer(tab, gate):
-    gate.let(4)
+    gate.let(1)
     say(tab, "Who?")
-    expect(tab.locator(".assistant p")).to_contain_text("Zo")
+    expect(tab.locator(".assistant p")).to_contain_text("Z")
     tab.eval_on_selector(
-        ".assistant p", "p => getSelection().setBaseAndExtent(p.firstChild, 0, p.firstChild, 2)"
+        ".assistant p", "p => getSelection().setBaseAndExtent(p.firstChild, 0, p.firstChild, 1)"
     )
     gate.let()
     expect_messages(tab, "Who?", WHO)
-    assert tab.evaluate("getSelection().toString()") == "Zo"
+    assert tab.evaluate("getSelection().toString()") == "Z"
 
 
 def test_a_proxys_error_page_is_named_and_the_message_is_kept(tab):

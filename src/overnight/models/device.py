@@ -183,7 +183,6 @@ def _fast_precision(where: torch.device) -> str:
 
 def return_freed_memory() -> None:
     """Give the system what glibc has been told to keep, after a model has been let go."""
-    gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

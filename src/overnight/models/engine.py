@@ -46,6 +46,7 @@ class _Slot:
     capacity: int
     read: int = 0
     cache: Any = None
+    has_begun: bool = False
 
 
 class Engine:
@@ -112,28 +113,33 @@ class Engine:
     def cancel(self, request: Sequence[Row]) -> None:
         self._changes.append(lambda: self._drop(set(request)))
 
-    def step(self) -> None:
-        """Give each running row a token, or read more of its prompt. A row that cannot go on gets an `error`."""
+    def step(self) -> bool:
+        """Give each running row a token, or read more of its prompt, and tell whether any has begun or ended.
+
+        A row that cannot go on gets an `error`.
+        """
         with self._lock:
             try:
                 while self._changes:
                     self._changes.popleft()()
                 self._admit()
-                self._advance()
+                return self._advance()
             except BaseException as error:
                 for row in self._running:
                     row.error = error
                 self._running.clear()
                 if not isinstance(error, Exception):
                     raise
+                return True
 
-    def _advance(self) -> None:
+    def _advance(self) -> bool:
         rows = {slot: row for row, (slot, _) in self._running.items()}
+        begun = sum(slot.has_begun for slot in rows)
         for slots, logits in self._reader.read(list(rows)):
             for slot, scores in zip(
                 slots, logits[:, : self.tokenizer.vocab_size].float().cpu().numpy(), strict=True
             ):
-                row = rows[slot]
+                row, slot.has_begun = rows[slot], True
                 try:
                     row.take(scores)
                 except OvernightError as error:
@@ -142,6 +148,7 @@ class Engine:
                     self._reader.keep(self._running.pop(row)[0])
                 elif row.window is not slot.ids:
                     self._running[row] = self._slot(row), self._running[row][1]
+        return len(self._running) < len(rows) or begun < sum(slot.has_begun for slot in rows)
 
     def _admit(self) -> None:
         """A request's further rows get only half of the room, so that there is some for the next request."""

@@ -1,11 +1,14 @@
 """Build a run's model, and open any trained model with its tokenizer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from overnight.config import RunConfig
 from overnight.data.tokenizer import Tokenizer
@@ -64,7 +67,8 @@ def _ways_to_load(source: Run | Path) -> Iterator[tuple[Device, bool]]:
     fp32 comes first wherever it fits: bf16 rounds GPT-2's logits, which are near -100, to halves.
     """
     if isinstance(source, Run):
-        parameters, eight_bit = require_model(source).parameters, source.settings.training.base_bits == 8
+        plan = source.plan or require_model(source)  # Loading checks the files, which is slow.
+        parameters, eight_bit = plan.parameters, source.settings.training.base_bits == 8
     else:
         parameters, eight_bit = count_stored(source), False
     # Weights pass through the host's memory, where those that are mapped from their files need no room.
@@ -152,13 +156,32 @@ def require_model(run: Run, weights: Path | None = None) -> Plan:
 def read_model(run: Run, weights: Path) -> LanguageModel:
     """Return a run's model with its own or a checkpoint's `weights`: on the CPU, in fp32, with all parts merged."""
     require_model(run, weights)
-    model = build_model(run, run.read_config(), for_training=False)
+    model = _build_to_fill(run)
     load_into(trainable_weights(model), weights)
     merge_rows(model)
     merge_adapters(model)
     if isinstance(model, GPT):
         model.merge_tie()
     return model
+
+
+def _build_to_fill(run: Run) -> LanguageModel:
+    """Drawing initial weights takes longer than reading the trained ones, so a GPT that stores them all skips it."""
+    config = run.read_config()
+    if not (base.is_hf(run) or config.training.lora):
+        with _WithoutInit():
+            model = build_model(run, config, for_training=False)
+        buffers = {name for name, _ in model.named_buffers()}
+        if buffers <= {"rope", "dropout_masks"} and all(each.requires_grad for each in model.parameters()):
+            return model
+    return build_model(run, config, for_training=False)
+
+
+class _WithoutInit(TorchFunctionMode):
+    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (nn.init.normal_, nn.init.kaiming_uniform_):
+            return kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
 
 
 def build_model(run: Run, config: RunConfig, for_training: bool, compact: bool = False) -> LanguageModel:

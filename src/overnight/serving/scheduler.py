@@ -1,9 +1,11 @@
 """One thread steps the engines for as long as any request has rows in them. No client's reading holds it up."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from overnight.errors import OvernightError
@@ -16,6 +18,7 @@ from overnight.serving.refusal import Refusal
 T = TypeVar("T")
 
 MAX_REQUESTS = 64
+_SECONDS_BETWEEN_SENDS = 0.05
 
 
 class Scheduler:
@@ -77,10 +80,16 @@ class Scheduler:
     async def _keep_stepping(self, engine: Engine) -> None:
         with suppress(Refusal):  # The server is closing, which those who wait find out as they wake.
             while engine.busy:
-                await self.call(engine.step)
+                await self.call(partial(self._step_a_while, engine))
                 self._wake()
         del self._stepping[engine]
         self._wake()
+
+    def _step_a_while(self, engine: Engine) -> None:
+        """Waking the event loop takes a core from the model, so that waits unless a row has begun or ended."""
+        until = time.monotonic() + _SECONDS_BETWEEN_SENDS
+        while not engine.step() and engine.busy and time.monotonic() < until:
+            pass
 
     def _wake(self) -> None:
         self._stepped.set()

@@ -45,6 +45,8 @@ class Server:
         api_key: str | None,
         reporter: Reporter,
     ) -> None:
+        # Connections inherit this. Without it, an answer's body waits 40 ms for its headers to be acknowledged.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, port = listener.getsockname()[:2]
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
         self.url = f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}"
