@@ -202,12 +202,15 @@ def _choose(logits: np.ndarray, sampling: Sampling, generator: np.random.Generat
         )
     if sampling.temperature == 0:
         return best
-    # Sorting the values alone, and looking one of them up, is many times quicker than sorting ids.
-    ranked = np.sort(logits)[::-1][: sampling.top_k]
     with np.errstate(over="ignore"):
-        odds = np.exp((ranked - ranked[0]).astype(np.float64) / sampling.temperature)
-    cumulative, likely = odds.cumsum(), int(np.count_nonzero(odds >= sampling.min_p))
-    last = min(int(cumulative.searchsorted(sampling.top_p * cumulative[-1])), likely - 1)
+        odds = np.exp((logits - logits[best]).astype(np.float64) / sampling.temperature)
+    # Tokens below this floor add up to less than top-p leaves out, so they need no sorting.
+    total = (odds if sampling.top_k is None else np.sort(odds)[-sampling.top_k :]).sum()
+    floor = max(sampling.min_p, (1 - sampling.top_p) * total / len(odds))
+    # Sorting the values alone, and looking one of them up, is many times quicker than sorting ids.
+    ranked = np.sort(odds[odds >= floor])[::-1][: sampling.top_k]
+    cumulative = ranked.cumsum()
+    last = min(int(cumulative.searchsorted(sampling.top_p * total)), len(ranked) - 1)
     rank = cumulative.searchsorted(generator.random() * cumulative[last])
-    equals = np.flatnonzero(logits == ranked[rank])
-    return int(equals[rank - np.count_nonzero(logits > ranked[rank])])
+    equals = np.flatnonzero(odds == ranked[rank])
+    return int(equals[rank - np.count_nonzero(ranked > ranked[rank])])
