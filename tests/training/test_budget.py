@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from overnight.config import Budget
@@ -44,6 +46,14 @@ def test_a_minute_ends_inside_its_last_tenth_fully_decayed(step_seconds):
     history, ended = spend(Budget(time=60), None, step_seconds)
     assert 54 < ended < 60
     assert history == sorted(history) and history[-2] > 0.9 and history[-1] == 1
+
+
+@pytest.mark.parametrize("slow_steps", [{0}, {1}, {2}, {3}, {4}, {5}, {8}, {30}, {1, 2}, {1, 3}, {1, 2, 3}])
+def test_a_stall_neither_ends_a_run_nor_skips_its_schedule(slow_steps):
+    stall = 6 / len(slow_steps)
+    history, ended = spend(Budget(time=20), None, lambda step: 0.05 + stall * (step in slow_steps))
+    assert 17 < ended < 20
+    assert max(after - before for before, after in pairwise(history)) < 0.1
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from overnight.units import parse_duration
 
 _HEARTBEAT_SECONDS = 0.5
 _SLEEP_SECONDS = 3.0
-_WARM_UP_STEPS = 3
+_WARM_UP_STEPS = 4
+_MEAN_STEPS = 20
 
 
 class Stopwatch:
@@ -82,13 +83,18 @@ class Clock:
         self._max_steps = math.inf if max_steps is None else max_steps
         self.step_seconds = 0.0
         self._steps_timed = 0
+        self._quickest = math.inf
 
     def record_step(self, seconds: float) -> None:
         self._steps_timed += 1
-        # The first steps compile and tune, and say nothing of the later ones. So each forgets the last.
-        if self._steps_timed > 1:
-            weight = 1 / min(max(1, self._steps_timed - _WARM_UP_STEPS), 20)
-            self.step_seconds += weight * (seconds - self.step_seconds)
+        if self._steps_timed <= _WARM_UP_STEPS:
+            # Any of the first steps may compile and tune, so only the quickest says anything of the later ones.
+            self._quickest = min(self._quickest, seconds)
+            self.step_seconds = self._quickest if self._steps_timed > 1 else 0.0
+        else:
+            # One stall can at most double the mean. A machine that stays slow is still followed in a few steps.
+            steps = min(self._steps_timed - _WARM_UP_STEPS + 1, _MEAN_STEPS)
+            self.step_seconds += min((seconds - self.step_seconds) / steps, self.step_seconds or math.inf)
 
     def next_progress(self, reserved_seconds: float) -> float:
         """`reserved_seconds` are kept back for the final evaluation and checkpoint."""
