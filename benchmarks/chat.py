@@ -89,6 +89,7 @@ def dolly(folder: Path, options: argparse.Namespace) -> None:
     questions = [each for each in unseen if len(each) <= 50 and each.endswith("?")][: options.valid]
     for name, model, sampled in [
         ("greedy answers", result.run, {}),
+        ("penalised greedy answers", result.run, {"temperature": 0, "frequency_penalty": 0.3}),
         ("sampled answers", result.run, {"temperature": 0.8, "top_p": 0.95}),
         (f"greedy answers of {INSTRUCT}", INSTRUCT, {}),
     ]:
