@@ -63,3 +63,9 @@ def test_commands_use_flags_and_settings_that_exist(page, flags):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
+
+
+def test_the_source_names_only_pages_that_exist():
+    sources = [*ROOT.glob("src/**/*.py"), *ROOT.glob("benchmarks/*.py")]
+    named = {name for file in sources for name in re.findall(r"docs/[\w-]+\.md", file.read_text("utf-8"))}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []

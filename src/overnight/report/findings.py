@@ -1,4 +1,4 @@
-"""Findings are plain conclusions from a run's figures, each with advice. docs/report.md has the rules."""
+"""Findings are plain conclusions from a run's figures, each with advice."""
 
 import math
 from collections.abc import Sequence
