@@ -3,6 +3,7 @@
 import gc
 import random
 import shutil
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -189,6 +190,69 @@ def test_threads_share_one_model(trained_run):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(write, range(8))) == list(map(write, range(8)))
+
+
+def test_a_thread_gets_its_text_while_another_is_in_a_long_step(trained_run):
+    engine, stepping, answered = Engine.load(trained_run), threading.Event(), threading.Event()
+    short, slow = (Continuation(engine, [5], Sampling(count), ends=()) for count in (1, 2))
+
+    def take(logits):
+        if not slow.ids:
+            Continuation.take(slow, logits)
+            return
+        stepping.set()
+        assert answered.wait(5)
+        Continuation.take(slow, logits)
+
+    slow.take = take
+    with ThreadPoolExecutor(1) as pool:
+        engine.add([short])
+        other = pool.submit(generate_together, [slow])
+        assert stepping.wait(60)
+        engine.step()  # As a thread does that last looked at its row just before it ended.
+        answered.set()
+        assert short.has_ended() and other.result()
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+@pytest.mark.parametrize(
+    ("prompt", "options"), [([10**6] * 3, {}), ([5], {"top_k": 2.5})], ids=["reading", "choosing"]
+)
+def test_a_row_that_fails_takes_no_other_with_it(kind, prompt, options, trained_run, tmp_path):
+    engine = Engine.load(save_model(tiny_model(kind), tmp_path, trained_run))
+    sound = Continuation(engine, [7, 8], Sampling(9, seed=0), ends=())
+    alone, pieces = "".join(sound), iter(sound)
+    first = next(pieces)
+    with pytest.raises((IndexError, TypeError)):
+        "".join(Continuation(engine, prompt, Sampling(**options)))
+    assert first + "".join(pieces) == alone
+
+
+def test_a_prompt_that_overflows_spoils_no_later_one_that_starts_alike(trained_run, tmp_path):
+    stock = tiny_model(tie_word_embeddings=False)
+    stock.get_input_embeddings().weight.data[99] = torch.inf
+    engine = Engine.load(save_model(stock, tmp_path, trained_run))
+    assert "not a number" in refusal("".join, Continuation(engine, [1, 2, 3, 99], Sampling()))
+    assert generate_together([row := Continuation(engine, [1, 2, 3, 4], Sampling(1, temperature=0), ends=())])
+    assert row.ids == [
+        stock(torch.tensor([[1, 2, 3, 4]])).logits[0, -1, : engine.tokenizer.vocab_size].argmax()
+    ]
+
+
+def test_another_activation_is_not_taken_for_rounding(trained_run, tmp_path, packing):
+    folder = save_model(tiny_model(hidden_act="mish").bfloat16(), tmp_path, trained_run)
+    assert Engine.load(folder)._decoder is None
+
+
+def test_weights_beyond_fp16_are_not_packed(trained_run, tmp_path, packing):
+    """Token 99 alone wakes a feature whose weights are huge, so a trial on other tokens would pass."""
+    stock = tiny_model(num_hidden_layers=1, tie_word_embeddings=False).requires_grad_(False)
+    embedding, attention = stock.get_input_embeddings().weight, stock.model.layers[0].self_attn
+    embedding[:, 0], embedding[99, 0] = 0, 1
+    attention.v_proj.weight[:2, 0] = torch.tensor([1e5, 1e6])
+    engine = Engine.load(save_model(stock, tmp_path, trained_run))
+    (found,) = engine._decoder([Span([99], 0, 1, engine._decoder.new_cache(1))])
+    torch.testing.assert_close(found, stock(torch.tensor([[99]])).logits[0, 0], atol=0.01, rtol=0)
 
 
 def test_penalties_and_min_p_are_those_of_their_authors():

@@ -226,6 +226,8 @@ class Decoder:
         bias = (
             None if layers[0].bias is None else torch.cat([layer.bias.detach() for layer in layers]).float()
         )
+        if max(map(abs, weight.aminmax())) > torch.finfo(torch.float16).max:  # Packing would clip it.
+            return lambda x: F.linear(x, weight, bias)
         matrix = torch.ops.quantized.linear_prepack_fp16(weight, bias)
         multiply = torch.ops.quantized.linear_dynamic_fp16.default
         return lambda x: multiply(x, matrix)
@@ -266,8 +268,11 @@ def _pool() -> Iterator[ThreadPoolExecutor]:
 
 
 def is_llama(config: Any) -> bool:
-    """Tell whether a `transformers` model has this block. A short trial would miss a window or a changing RoPE."""
-    if config.model_type not in _LLAMAS:
+    """Tell whether a `transformers` model has this block.
+
+    A short trial would miss a window or a changing RoPE, and in 16 bits take a similar activation for rounding.
+    """
+    if config.model_type not in _LLAMAS or config.hidden_act != "silu":
         return False
     window = getattr(config, "sliding_window", None) or config.max_position_embeddings
     return window >= config.max_position_embeddings and config.rope_parameters["rope_type"] in _FIXED_ROPES

@@ -23,6 +23,7 @@ MAX_ROWS = 32
 PREFIX_TOKENS, _PREFIXES = 8192, 32
 _TOKENS_PER_STEP = {"cpu": 256, "mps": 512, "cuda": 2048}  # Answers go on between the parts of a long prompt.
 _LOCKSTEP_TOKENS = 64
+_SECONDS_FOR_LOCK = 0.02
 
 
 class Row(Protocol):
@@ -47,6 +48,7 @@ class _Slot:
     read: int = 0
     cache: Any = None
     has_begun: bool = False
+    error: Exception | None = None
 
 
 class Engine:
@@ -118,19 +120,23 @@ class Engine:
 
         A row that cannot go on gets an `error`.
         """
-        with self._lock:
-            try:
-                while self._changes:
-                    self._changes.popleft()()
-                self._admit()
-                return self._advance()
-            except BaseException as error:
-                for row in self._running:
-                    row.error = error
-                self._running.clear()
-                if not isinstance(error, Exception):
-                    raise
-                return True
+        # A lock is not fair. The thread that keeps it advances the caller's rows too, so the caller looks again.
+        if not self._lock.acquire(timeout=_SECONDS_FOR_LOCK):
+            return False
+        try:
+            while self._changes:
+                self._changes.popleft()()
+            self._admit()
+            return self._advance()
+        except BaseException as error:
+            for row in self._running:
+                row.error = error
+            self._running.clear()
+            if not isinstance(error, Exception):
+                raise
+            return True
+        finally:
+            self._lock.release()
 
     def _advance(self) -> bool:
         rows = {slot: row for row, (slot, _) in self._running.items()}
@@ -142,12 +148,16 @@ class Engine:
                 row, slot.has_begun = rows[slot], True
                 try:
                     row.take(scores)
-                except OvernightError as error:
+                except Exception as error:
                     row.error = error
                 if row.error or not row.tokens_left:
                     self._reader.keep(self._running.pop(row)[0])
                 elif row.window is not slot.ids:
                     self._running[row] = self._slot(row), self._running[row][1]
+        for slot, row in rows.items():
+            if slot.error:
+                row.error = slot.error
+                del self._running[row]
         return len(self._running) < len(rows) or begun < sum(slot.has_begun for slot in rows)
 
     def _admit(self) -> None:
@@ -190,8 +200,18 @@ class _PrefixReader:
         self._decoder, self._tokens_per_step, self.token_bytes = decoder, tokens_per_step, decoder.token_bytes
         self.kept: list[_Slot] = []  # The latest is last.
 
-    @torch.inference_mode()
     def read(self, slots: list[_Slot]) -> list[tuple[list[_Slot], Tensor]]:
+        """A pass that fails, as for want of memory, is tried again for each slot alone."""
+        try:
+            return self._read_together(slots)
+        except Exception as error:
+            if len(slots) == 1:
+                slots[0].error = error
+                return []
+        return [result for slot in slots for result in self.read([slot])]
+
+    @torch.inference_mode()
+    def _read_together(self, slots: list[_Slot]) -> list[tuple[list[_Slot], Tensor]]:
         room, spans = self._tokens_per_step, dict[_Slot, Span]()
         for slot in sorted(slots, key=lambda slot: len(slot.ids) - slot.read):
             if room <= 0:
@@ -212,7 +232,9 @@ class _PrefixReader:
         best = max(others, key=partial(_shared, slot))
         slot.cache = self._decoder.new_cache(slot.capacity)
         # The last token is always read, since its logits are not kept.
-        if shared := min(_shared(slot, best), len(slot.ids) - 1):
+        shared = min(_shared(slot, best), len(slot.ids) - 1)
+        # An overflow spreads to earlier tokens too, since 0 times NaN is NaN. It always reaches the last layer.
+        if shared and best.cache[-1, :, :shared].isfinite().all():
             slot.cache[:, :, :shared], slot.read = best.cache[:, :, :shared], shared
 
     @torch.inference_mode()
@@ -264,10 +286,16 @@ class _OwnReader:
             start, end = batch.read, batch.read + 1 if batch.read else len(batch.rows[0])
             # A row that has ended keeps its place, and is fed anything.
             ids = torch.tensor([row[start:end] or row[-1:] for row in batch.rows], device=device.where)
-            with torch.no_grad(), device.autocast(), without_cudnn_attention():
-                logits = model.logits(model.hidden(ids, batch.cache)[:, -1])
+            members = [slot for slot in slots if slot.cache is batch]
+            try:
+                with torch.no_grad(), device.autocast(), without_cudnn_attention():
+                    logits = model.logits(model.hidden(ids, batch.cache)[:, -1])
+            except Exception as error:
+                for slot in members:
+                    slot.error = error
+                continue
             batch.read, places = end, {id(row): place for place, row in enumerate(batch.rows)}
-            due = [slot for slot in slots if slot.cache is batch and len(slot.ids) == end]
+            due = [slot for slot in members if len(slot.ids) == end]
             yield due, logits[[places[id(slot.ids)] for slot in due]]
 
     def keep(self, slot: _Slot) -> None:
