@@ -193,6 +193,17 @@ def test_penalties_and_min_p_change_the_text_as_in_python(client, trained_run, s
     assert text == model.generate("A fox", **usual, **options or sent) != model.generate("A fox", **usual)
 
 
+def test_a_seed_of_minus_one_is_none(client):
+    options = {"model": "run", "prompt": "A", "max_tokens": 20, "temperature": 5, "seed": -1}
+    assert len({client.completions.create(**options).choices[0].text for _ in range(3)}) > 1
+
+
+def test_thinking_is_not_left_on_by_the_word_false(client):
+    quoted = {"chat_template_kwargs": {"enable_thinking": "false"}}
+    with pytest.raises(openai.BadRequestError, match="without quotes"):
+        client.chat.completions.create(messages=turns("Who?"), extra_body=quoted, **GREEDY)
+
+
 def test_an_answer_that_has_begun_is_continued_without_a_limit(client):
     result = client.chat.completions.create(messages=turns("Who?", "Zoë,"), max_tokens=-1, **GREEDY)
     assert (result.choices[0].message.content, result.choices[0].finish_reason) == (" 中 the cook.", "stop")

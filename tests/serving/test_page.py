@@ -190,7 +190,7 @@ def test_what_regenerate_or_new_replaces_is_kept_or_one_step_away(tab, chat_mode
     tab.dblclick("#clear")
     tab.reload()
     expect_messages(tab)
-    tab.click("#undo")
+    tab.dblclick("#undo")
     expect_messages(tab, "Who?", WHO)
 
 
@@ -218,6 +218,21 @@ def test_lines_keep_their_direction_and_fences_their_code(tab):
     }"""
     hebrew, english = (tab.locator(".user p").first.evaluate(left_of, word) for word in ("שלום", "world"))
     assert hebrew > english
+
+
+@pytest.mark.parametrize(
+    ("message", "code", "prose"),
+    [
+        ("1. ```sh\n   a\n   ```\nb", "a", ["1.", "b"]),
+        ("- ```\n  a\n  ```\nb", "a", ["-", "b"]),
+        ("```\na\n    ```\n- ```\n```\nb", "a\n    ```\n- ```", ["b"]),
+    ],
+)
+def test_fences_in_lists_and_in_code_swap_nothing(tab, message, code, prose):
+    say(tab, message)
+    expect(tab.locator(".user")).to_be_visible()
+    assert tab.locator(".user pre").all_text_contents() == [code]
+    assert tab.locator(".user p").all_text_contents() == prose
 
 
 def test_a_selection_outlives_the_rest_of_the_answer(tab, gate):

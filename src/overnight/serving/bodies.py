@@ -43,7 +43,7 @@ class Body(BaseModel):
     repeat_penalty: float | None = Field(None, ge=0.1, le=10)  # This is llama.cpp's name for it.
     frequency_penalty: float = Field(Sampling.frequency_penalty, ge=-2, le=2)
     presence_penalty: float = Field(Sampling.presence_penalty, ge=-2, le=2)
-    seed: int | None = None
+    seed: int = -1  # To llama.cpp's clients, -1 is a new seed each time.
     stop: list[Annotated[str, Field(max_length=256)]] = Field([], max_length=16)
     n: int = Field(1, ge=1, le=16)
     stream: bool = False
@@ -88,7 +88,7 @@ class Body(BaseModel):
             self.temperature if self.top_p else 0,
             self.top_k if self.top_k > 0 else None,
             self.top_p or 1,
-            None if self.seed is None else self.seed % 2**63,
+            None if self.seed == -1 else self.seed % 2**63,
             self.min_p,
             self.repetition_penalty or self.repeat_penalty or 1,
             self.frequency_penalty,
@@ -99,6 +99,13 @@ class Body(BaseModel):
 class ChatBody(Body):
     messages: list[Any]
     chat_template_kwargs: dict[str, Any] = {}
+
+    @field_validator("chat_template_kwargs")
+    @classmethod
+    def _unquoted_switch(cls, variables: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(variables.get("enable_thinking"), str):  # To a template, "false" is true.
+            raise ValueError("give enable_thinking as true or false, without quotes")
+        return variables
 
 
 class CompletionBody(Body):

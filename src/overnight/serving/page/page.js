@@ -226,9 +226,13 @@ function blocksOf(content) {
   const blocks = [{ lines: [] }];
   for (const line of content.split(/\r?\n/)) {
     const { fence, indent, lines } = blocks.at(-1);
-    const [, space, mark, language] = line.match(/^(\s*)(`{3,}(?!.*`)|~{3,})(.*)$/) ?? [];
-    if (mark && !fence) blocks.push({ fence: mark, indent: space.length, lines: [] });
-    else if (mark?.startsWith(fence) && !language.trim()) blocks.push({ lines: [] });
+    const [, lead, mark, language] = line.match(/^(\s*(?:(?:[-*+]|\d+[.)]) +)?)(`{3,}(?!.*`)|~{3,})(.*)$/) ?? [];
+    // As in CommonMark, a fence may follow a list's marker, and one that is indented much further is code.
+    const closes = mark?.startsWith(fence) && !(lead + language).trim() && lead.length < indent + 4;
+    if (mark && !fence) {
+      if (lead.trim()) lines.push(lead.trimEnd());
+      blocks.push({ fence: mark, indent: lead.length, lines: [] });
+    } else if (closes) blocks.push({ lines: [] });
     else lines.push(fence ? line.slice(Math.min(indent, line.search(/\S|$/))) : line);
   }
   return blocks.map(({ fence, lines }) => ({ isCode: Boolean(fence), text: lines.join("\n") }));
@@ -341,9 +345,9 @@ $("text").oninput = () => {
 };
 $("stop").onclick = () => running?.abort();
 $("regenerate").onclick = regenerate;
-// Send and Stop take each other's place, so the second half of a double tap would land on the other.
+// The second half of a double tap would take back the first: Send and Stop swap places, and Undo undoes itself.
 let lastTap = null;
-$("composer").addEventListener("click", (tap) => {
+document.addEventListener("click", (tap) => {
   if (!tap.detail || !tap.target.closest("button")) return; // A key's click has no detail.
   const isSecond = lastTap && (tap.detail > 1 || tap.timeStamp - lastTap.timeStamp < DOUBLE_TAP_MS)
     && Math.hypot(tap.clientX - lastTap.clientX, tap.clientY - lastTap.clientY) < DOUBLE_TAP_PIXELS;
