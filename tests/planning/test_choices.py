@@ -144,8 +144,8 @@ def test_fine_tuning_takes_smaller_steps_the_more_it_repeats():
         plan = chosen(CorpusStats(1e5, packed=packed), budget__epochs=epochs, **shape)
         return plan.config.training.learning_rate
 
-    assert [rate(epochs) for epochs in (1, 2, 8)] == [2e-4, 2e-4, 1e-4]
-    assert [rate(epochs, packed=True) for epochs in (8, 16, 64)] == [2e-4, 2e-4, 1e-4]
+    assert [rate(epochs) for epochs in (1, 2, 4)] == [2e-4, 2e-4, 1e-4]
+    assert [rate(epochs, packed=True) for epochs in (8, 16, 32)] == [2e-4, 2e-4, 1e-4]
 
 
 def test_a_budget_in_steps_does_not_run_away_with_the_batch():
