@@ -273,7 +273,7 @@ def test_a_headline_of_earlier_weights_says_so_and_the_curve_marks_them(tmp_path
     shutil.rmtree(run.checkpoints_path)
     tab = open_page(Path(overnight.write_report(run.path).report))
     assert words(tab, "#state").startswith(
-        f"Finished after 60 steps, with the weights of step {best['step']} "
+        f"Finished after 60 steps, extended after step 15, with the weights of step {best['step']} "
     )
     assert headline(tab)["Validation loss"] == f"{best['valid_loss']:.3f}"
     marks = plot(tab, "loss", "plot.layout.shapes.map(line => [line.label.text, line.x0])")

@@ -166,7 +166,7 @@ class TrainingLoop:
                     after_evaluation()
                     report_timings.append(time.perf_counter() - started)
         if state.step == self._max_steps:
-            self.reporter.warn(
+            self._warn_once(
                 f"The text has been read {training.max_epochs:g} times, so the rest of the budget is not spent."
                 " More text would help. To read it more often, raise training.max_epochs."
             )
@@ -277,10 +277,14 @@ class TrainingLoop:
         """Go back to the best weights. The clock then fits the rest of the schedule into a few steps."""
         self._save(wait=True)
         self._load_best()
-        self.reporter.warn(
+        self._warn_once(
             f"The model began to overfit, so the weights of step {self.state.best_step:,} are annealed,"
             " and the rest of the budget is not spent. More text would help."
         )
+
+    def _warn_once(self, message: str) -> None:
+        if self.ranks.is_main:
+            self.reporter.warn(message)
 
     def _load_best(self) -> None:
         """Every rank reads the best weights from this step's checkpoint, since only the main one holds them."""
@@ -298,7 +302,7 @@ class TrainingLoop:
         state = self.state
         if state.best_step not in (None, state.step):
             self._load_best()
-            self.reporter.warn(
+            self._warn_once(
                 f"The model began to overfit, so the weights of step {state.best_step:,} are kept."
                 " More text would help."
             )
