@@ -4,9 +4,11 @@ import json
 import math
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import openai
 import pytest
+import torch
 from reciter import turns
 from support import Recorder, stories
 
@@ -14,7 +16,8 @@ import overnight
 from overnight.data.tokenizer.chat import CHATML
 from overnight.evaluation.choices import score_task
 from overnight.evaluation.tasks import load_benchmark
-from overnight.models import generation
+from overnight.models import decoder, generation
+from overnight.models.device import Device
 from overnight.models.loading import load_model
 from overnight.reporter import Task
 
@@ -227,6 +230,30 @@ def test_a_template_gets_the_requests_variables(chat_model, tmp_path):
     assert spelled.usage.prompt_tokens > brief.usage.prompt_tokens + 1, (
         "a special token in a value stays text"
     )
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_run_that_trains_on_is_served_as_it_was_loaded(trained_run, tmp_path, monkeypatch, finished):
+    monkeypatch.setattr(decoder, "_FEWEST_PARAMETERS_TO_PACK", 0)
+    if not decoder.can_pack(Device.for_inference(), 0):
+        pytest.skip("FBGEMM runs only on x86.")
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    with monkeypatch.context() as patch:
+        patch.setattr("overnight.run.Run.finished", finished)
+        server = overnight.serve(run, port=0, wait=False)
+    with server, openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0) as client:
+        ask = partial(client.completions.create, model="run", prompt="A fox", temperature=0)
+        before = ask().choices[0].text
+        overnight.resume(run, steps=155)
+        assert ask().choices[0].text == before
+        if finished:
+            with pytest.raises(openai.APIStatusError, match=r"410.*has changed"):
+                ask(logprobs=0)
+        else:
+            scores = ask(prompt=[5, 6], echo=True, max_tokens=0, logprobs=0).choices[0].logprobs
+            model = load_model(trained_run).model
+            expected = model.logits(model.hidden(torch.tensor([[5]]))).log_softmax(-1)[0, 0, 6].item()
+            assert scores.token_logprobs[1] == pytest.approx(expected, abs=1e-5)
 
 
 def test_logprobs_go_on_past_the_context(client, trained_run):

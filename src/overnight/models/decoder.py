@@ -281,8 +281,8 @@ def is_llama(config: Any) -> bool:
 def can_pack(device: Device, parameters: int) -> bool:
     """Tell whether to hold the matrices in FBGEMM's fp16, for arithmetic in fp32.
 
-    Decoding is bound by the bytes of the weights. On x86 this reads them faster than torch's bf16 and int8 weights,
-    and changes scores by far less. Rounding the activations to int8 too is quicker still, but spoils small models.
+    Decoding is bound by the bytes of the weights. On x86 this reads them faster than torch's bf16 and int8 weights.
+    Products in int8 are quicker still, but cost a small model more than 0.5% in bits per byte.
     """
     is_x86 = device.kind == "cpu" and "fbgemm" in torch.backends.quantized.supported_engines
     has_room = 3 * parameters < psutil.virtual_memory().available

@@ -17,7 +17,7 @@ from overnight.errors import OvernightError
 from overnight.models.decoder import Decoder, Span
 from overnight.models.device import return_freed_memory
 from overnight.models.interface import without_cudnn_attention
-from overnight.models.loading import LoadedModel, load_model
+from overnight.models.loading import LoadedModel, load_model, run_named
 
 MAX_ROWS = 32
 PREFIX_TOKENS, _PREFIXES = 8192, 32
@@ -79,6 +79,8 @@ class Engine:
     @classmethod
     def load(cls, name: str | Path) -> Self:
         """Open a model for generating. Where the decoder has its own weights, the model's are let go."""
+        if (run := run_named(name)) and not run.finished:  # Its files may be replaced at any moment.
+            return cls.fastest(load_model(name))
         loaded = load_model(name, to_pack=True)
         engine = cls.fastest(loaded)
         if engine._decoder and engine._decoder.packed:

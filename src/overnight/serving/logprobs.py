@@ -7,10 +7,12 @@ from typing import Any
 import torch
 
 from overnight.data.tokenizer import Tokenizer
+from overnight.errors import OvernightError
 from overnight.evaluation.inference import logit_rows, scoring
 from overnight.models.engine import Engine
 from overnight.models.generation import Continuation
 from overnight.models.loading import LoadedModel
+from overnight.serving.refusal import Refusal
 
 
 def logprobs_of(engine: Engine, row: Continuation, added: int, echo: bool, top: int) -> dict[str, Any]:
@@ -19,12 +21,18 @@ def logprobs_of(engine: Engine, row: Continuation, added: int, echo: bool, top: 
     The prompt begins with `added` start tokens, which its text does not show. An end token has an entry too:
     lm-eval drops the last one unseen, and expects it to be generated.
     """
+    try:
+        exact = engine.exact
+    except OvernightError as error:  # A client would repeat a 500, and each try loads the model.
+        raise Refusal(
+            410, "model_changed", f"{error.cause} For `logprobs`, start the server again."
+        ) from None
     entries: list[tuple[int, float | None, dict[str, float] | None]] = []
     windows = list(row.windows)
     if echo:  # Nothing predicts a prompt's first token.
         entries, windows[0] = [(row.prompt_ids[0], None, None)], (windows[0][0], 1)
     for window, start in windows:
-        entries += _scored(engine.exact, window, start, top)
+        entries += _scored(exact, window, start, top)
     ids, unshown = [entry[0] for entry in entries], added if echo else 0
     return {
         "tokens": [_spelled(engine.tokenizer, token) for token in ids],
