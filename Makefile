@@ -18,7 +18,7 @@ QUICK_TESTS := \
 	tests/export/test_gguf.py::test_a_transformers_folder_of_our_block_gives_the_same_file \
 	tests/training/test_fine_tuning.py::test_eight_bits_learn_about_as_much_as_32
 
-.PHONY: demo setup test test-wheel test-lowest lint
+.PHONY: demo setup test test-slow test-wheel test-lowest lint
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -28,7 +28,10 @@ demo: .venv/installed
 setup: .venv/installed-with-extras
 
 test: setup
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) -m "not slow"
+
+test-slow: setup
+	$(BIN)/python $(PYTEST) -m slow
 
 test-wheel: $(SCRATCH)/wheel/installed
 	$(BIN)/python .ci/readme.py $(<D)

@@ -173,6 +173,7 @@ TRAINING_EFFECTS = {
     "training.residual_lr_ratio": ("weights", 0.123, {}),
     "training.soft_tying": ("weights", True, UNTIED),
     "training.weight_decay": ("weights", 0.123, {}),
+    "training.embedding_weight_decay": ("weights", 0.123, {}),
     "training.head_weight_decay": ("weights", 0.123, {}),
     "training.z_loss": ("weights", 0.123, {}),
     "training.dropout": ("weights", 0.123, {}),
@@ -219,7 +220,7 @@ DATA_EFFECTS = {
 }
 # These need a clock, a GPU, several ranks, another command or a special file, and have tests of their own.
 TESTED_APART = [
-    *("preset", "price", "budget.time", "budget.cost", "analysis.tokens"),
+    *("preset", "price", "budget.time", "budget.cost", "training.max_epochs", "analysis.tokens"),
     *("data.sender", "data.assistant", "data.workers", "training.device", "training.parallel"),
 ]
 OTHER_SECTIONS = ("chat.", "slurm.", "ssh.", "vast.")

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support import public_data
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).parents[1] / "benchmarks/gpu.py"
 ROWS = {"doctor": 1, "speed": 1, "automatic": 1, "recipe": 5, "tuning": 5, "profile": 1, "ranks": 2}
 

@@ -27,7 +27,7 @@ jobs:
       - if: runner.os == 'Windows'
         run: choco install make
       # These runners lack Slurm, llama.cpp and the public data, so their tests may skip. .ci/run has them all.
-      - run: CI= make test PYTHON=python
+      - run: CI= make test test-slow PYTHON=python
 
   install:
     strategy:

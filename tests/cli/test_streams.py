@@ -41,6 +41,7 @@ def test_a_full_disk_is_a_failure_for_the_result_but_not_for_progress(corpus):
     assert done.returncode == 0 and json.loads(done.stdout)["train_tokens"]
 
 
+@pytest.mark.slow
 def test_ranks_train_to_the_end_with_no_stdout_and_a_broken_stderr(corpus, tmp_path, broken_pipe):
     flags = ["--steps", 5, "--procs", 2, "--out", tmp_path / "run", *tiny_flags(training__device="cpu")]
     assert in_shell(">&-", "train", corpus, *flags, stderr=broken_pipe).returncode == 0

@@ -157,6 +157,7 @@ def test_a_quick_check_compiles_if_the_run_will(monkeypatch):
 
 
 @linux_only
+@pytest.mark.slow
 def test_ranks_are_checked_together_and_a_hang_is_a_finding(monkeypatch):
     device = Device(torch.device("cpu"), "bf16")
     assert (check := exchange.check_exchange(device, 2)).ok, check.detail

@@ -19,6 +19,8 @@ from overnight.launch.ssh import fetching
 from overnight.launch.ssh.workspace import Workspace
 from overnight.run import Run
 
+pytestmark = pytest.mark.slow
+
 WEIGHTS = random.Random(0).randbytes(4 << 20)
 
 

@@ -18,6 +18,8 @@ from overnight import OvernightError
 from overnight.launch import STARTED_VARIABLE
 from overnight.run import Run
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = """a "run's" $(touch hacked) `touch hacked` %j \\ #1"""
 # The cluster has no GPUs.
 tiny_settings = partial(support.tiny_settings, training__device="cpu")

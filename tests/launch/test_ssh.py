@@ -34,6 +34,8 @@ from overnight.launch.ssh.place import Ssh
 from overnight.launch.ssh.workspace import Workspace
 from overnight.run import Run
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = """a "b's" $(touch hacked) [x] %h"""
 
 

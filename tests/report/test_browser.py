@@ -18,6 +18,8 @@ from overnight.comparison.folder import SweepFolder
 from overnight.evaluation.results import Result, save_results, weights_fingerprint
 from overnight.run import Run
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '<img src=x onerror="window.ran=1"><a href="x">&amp; {{ 7 * 7 }} %{y} <!-- plotly.js -->'
 SAMPLE = f"</pre></script><script>window.ran=1</script>{MARKUP}"
 PATIENCE_MS = 180_000  # On a busy machine, drawing takes longer than Playwright's usual 30 s.

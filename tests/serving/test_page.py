@@ -8,6 +8,8 @@ from support import program, wait_for
 import overnight
 from overnight.models.loading import load_model
 
+pytestmark = pytest.mark.slow
+
 PATIENCE_MS = 120_000
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 WHO = "Zoë, 中 the cook."

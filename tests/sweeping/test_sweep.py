@@ -37,6 +37,8 @@ from overnight.reporter import Task
 from overnight.run import Run
 from overnight.training.validation import Validator
 
+pytestmark = pytest.mark.slow
+
 LR = "training.learning_rate"
 SMALL = tiny_settings(model__layers=1, training__valid_bytes=500)
 

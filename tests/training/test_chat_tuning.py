@@ -189,6 +189,7 @@ def test_padding_does_not_count_towards_the_epochs_of_weighted_sources(faq, trai
 
 
 @posix_only
+@pytest.mark.slow
 def test_two_ranks_train_as_one_process_does(faq, corpus, trained_run, tmp_path):
     settings = QUICK | {"model.context": 64, "training.batch_tokens": 192, "training.device": "cpu"}
     alone = tune(faq, trained_run, tmp_path / "alone", settings, steps=3, lora=2)

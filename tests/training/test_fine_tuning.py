@@ -251,6 +251,7 @@ def test_ids_above_65535(recipes, trained_run, tmp_path):
 
 
 @posix_only
+@pytest.mark.slow
 def test_fsdp_on_two_ranks_trains_as_one_does(bases, recipes, corpus, tmp_path):
     flags = ["train", recipes, "--from", bases["llama"], "--replay", corpus, "--steps", 12]
     flags += [f"--set={key}={value}" for key, value in (QUICK | {"training.parallel": "fsdp"}).items()]

@@ -20,8 +20,9 @@ from overnight.training.validation import Validator
 
 
 @pytest.mark.parametrize(("slow", "calls"), [("_score", 1), ("sample", 2)])
+@pytest.mark.slow
 def test_warming_up_is_no_evidence_of_what_the_end_will_take(corpus, tmp_path, monkeypatch, slow, calls):
-    real, delays = getattr(Validator, slow), [1.5] * calls
+    real, delays = getattr(Validator, slow), [2.5] * calls
 
     def warming_up(*arguments):
         time.sleep(delays.pop() if delays else 0)
@@ -31,8 +32,8 @@ def test_warming_up_is_no_evidence_of_what_the_end_will_take(corpus, tmp_path, m
     settings = tiny_settings(
         training__valid_bytes=100_000, data__valid_size="40%", training__eval_every=10**6
     )
-    result = overnight.train(corpus, time="10s", out=tmp_path / "run", settings=settings)
-    assert not delays and result.steps > 20 and result.seconds > 7
+    result = overnight.train(corpus, time="15s", out=tmp_path / "run", settings=settings)
+    assert not delays and result.steps > 20 and result.seconds > 10
 
 
 def test_validation_on_conversations_keeps_from_cudnn(trained_run, tmp_path, monkeypatch):
@@ -50,6 +51,7 @@ def test_validation_on_conversations_keeps_from_cudnn(trained_run, tmp_path, mon
 
 
 @pytest.mark.parametrize("most_graphs", [compiling._MOST_GRAPHS, 2])
+@pytest.mark.slow
 def test_gemma_4_trains_with_lora_compiling_and_checkpointing(
     corpus, trained_run, tmp_path, monkeypatch, most_graphs
 ):

@@ -19,7 +19,7 @@ from support import overnight as command
 import overnight
 from overnight.run import Run
 
-pytestmark = posix_only
+pytestmark = [posix_only, pytest.mark.slow]
 
 ON_CPU = {"training__device": "cpu", "training__dropout": 0.1}
 

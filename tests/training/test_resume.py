@@ -36,6 +36,7 @@ def last_step(run):
 
 
 @posix_only
+@pytest.mark.slow
 def test_kills_at_random_moments_change_no_bit(corpus, tmp_path):
     settings = {"training__checkpoint_every": 3, "training__dropout": 0.1, "training__precision": None}
     overnight.train(corpus, steps=200, out=tmp_path / "alone", settings=tiny_settings(**settings))

@@ -113,6 +113,7 @@ def test_the_loss_scale_follows_the_batch_grows_slowly_and_halves_when_a_step_is
     assert all(map(torch.equal, before, tensors))
 
 
+@pytest.mark.slow
 def test_all_blocks_share_one_compiled_graph_and_the_smear_and_the_masked_loss_have_one_each():
     program("g++")
     counters.clear()

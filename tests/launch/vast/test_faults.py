@@ -15,6 +15,8 @@ from overnight.launch.ssh.host import Host
 from overnight.launch.ssh.place import Ssh
 from overnight.run import Run
 
+pytestmark = pytest.mark.slow
+
 ONLY_THE_MODEL = {"vast.checkpoints": False}
 
 

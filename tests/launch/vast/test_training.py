@@ -12,6 +12,8 @@ from overnight import OvernightError
 from overnight.run import Run
 from overnight.training.checkpoints import read_train_state
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = """a "b's" $(touch hacked) `touch hacked`"""
 
 
