@@ -119,6 +119,7 @@ def test_no_setting_is_accepted_and_ignored(command, corpus, trained_run, tmp_pa
             warn = SettingsRequest.warn_of_unused
             patch.setattr(SettingsRequest, "warn_of_unused", lambda *given: stop(warn(*given)))
         patch.setattr("overnight.api.training.train_here", stop)
+        patch.setattr("overnight.api.doctor.run_checks", stop)
         for key in sorted(set(KEYS) - GIVEN):
             said = Recorder()
             with suppress(overnight.OvernightError):

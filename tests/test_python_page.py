@@ -3,11 +3,14 @@ import runpy
 import shutil
 from pathlib import Path
 
+import pytest
+
 import overnight
 
 PAGE = (Path(__file__).parents[1] / "docs" / "python.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_examples_run(corpus, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(corpus, "stories.jsonl")

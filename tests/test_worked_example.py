@@ -8,9 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import tiny_settings
 
 import overnight
+
+pytestmark = pytest.mark.slow
 
 USE_IT = """
 import json, signal, sys

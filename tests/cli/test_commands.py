@@ -13,6 +13,8 @@ from support import COMMAND, overnight, overnight_json, posix_only, public_data,
 from overnight import OvernightError, inspect, prepare
 from overnight.run import Run
 
+pytestmark = pytest.mark.slow
+
 TRAIN_KEYS = {"run", "ranks", "steps", "tokens", "parameters", "seconds", "train_seconds"}
 TRAIN_KEYS |= {"valid_loss", "valid_bits_per_byte", "valid_bytes"}
 

@@ -126,6 +126,7 @@ def test_a_ratio_over_equal_samples_has_the_error_of_a_mean():
     assert ratio.error == pytest.approx((samples / 2).std(ddof=1) / 2)
 
 
+@pytest.mark.slow
 def test_gpt2_scores_hellaswag_as_stock_transformers_does():
     from transformers import AutoModelForCausalLM
 

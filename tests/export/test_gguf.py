@@ -17,6 +17,8 @@ from overnight.export.gguf import write_gguf
 from overnight.export.hf import write_model
 from overnight.models.loading import load_model
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = (
     "Café naïve señor Ærø, déjà vu: e\u0301. 孫悟空は東京へ行った。한국어 Привет, мир! 🦊👩‍👩‍👧 🇫🇷\n"
     "1 12 123 1234 12345678 3.14159 ٣٤٥ ½ x²; I'LL say it's   THEY'RE\tdone...\n\n  def f(x):\n    return x  \n end"

@@ -9,6 +9,8 @@ import overnight
 from overnight.run import Run
 from overnight.units import format_count
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"tokens_per_second": "100k"}
 # Only the size is fixed, to keep the runs short. Vocabulary, context and batch are chosen.
 SMALL = {"model.layers": 1, "model.width": 16, "training.valid_bytes": 300}

@@ -16,6 +16,8 @@ from overnight.data.cache import TokenCache
 from overnight.data.cache.history import may_read_differently
 from overnight.run import Run
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parents[1] / "formats" / "1-without-cache"
 
 

@@ -21,6 +21,8 @@ from overnight.run import Run
 from overnight.setup import from_pretrained, stages
 from overnight.training.budget import Clock
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def options(tmp_path_factory):

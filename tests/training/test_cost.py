@@ -32,6 +32,7 @@ def test_mistakes_are_named(corpus, tmp_path, options, message):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_run_is_extended_in_dollars_at_one_price(trained_run, tmp_path):
     run = shutil.copytree(trained_run, tmp_path / "run")
     before = Run(run).result

@@ -26,6 +26,8 @@ from overnight.planning.layout import choose_layout
 from overnight.planning.speed import FASTEST
 from overnight.run import BaseRecord, Run
 
+pytestmark = pytest.mark.slow
+
 QUICK = {
     "model.context": 32,
     "training.batch_tokens": 256,

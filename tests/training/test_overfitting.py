@@ -52,6 +52,7 @@ def test_an_extension_that_overfits_keeps_the_earlier_result(little, tmp_path):
     assert (more.steps, more.valid_loss, weights(first.run)) == (120, first.valid_loss, before)
 
 
+@pytest.mark.slow
 def test_a_time_budget_ends_annealed_after_max_epochs(tmp_path):
     told, text = Recorder(), write_jsonl(tmp_path / "text.jsonl", stories(20))
     settings = tiny_settings(training__max_epochs=2)

@@ -59,6 +59,7 @@ def test_kills_at_random_moments_change_no_bit(corpus, tmp_path):
 
 
 @posix_only
+@pytest.mark.slow
 def test_ctrl_c_saves_and_a_second_process_is_kept_out(corpus, tmp_path):
     run = tmp_path / "run"
     with running("train", corpus, "--steps", 10**5, "--out", run, *tiny_flags()) as process:
@@ -74,6 +75,7 @@ def test_ctrl_c_saves_and_a_second_process_is_kept_out(corpus, tmp_path):
 
 
 @posix_only
+@pytest.mark.slow
 def test_time_asleep_or_dead_is_not_charged(corpus, tmp_path):
     run = tmp_path / "run"
     with running("train", corpus, "--time", "1h", "--out", run, *tiny_flags()) as process:
@@ -130,6 +132,7 @@ def test_a_damaged_checkpoint_falls_back_aloud(stop_after, corpus, tmp_path, vic
     assert weights(run) == weights(tmp_path / "alone")
 
 
+@pytest.mark.slow
 def test_a_signal_does_not_cost_an_evaluation_or_the_best_weights(stop_after, tmp_path):
     text = write_jsonl(tmp_path / "little.jsonl", stories(10))
     overnight.train(text, steps=120, out=tmp_path / "alone", settings=tiny_settings())

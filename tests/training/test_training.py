@@ -123,6 +123,7 @@ def test_budgets_in_tokens_epochs_and_tokens_a_parameter(corpus, tmp_path):
     assert result.steps == result.parameters // 10 // 256
 
 
+@pytest.mark.slow
 def test_a_time_budget_ends_with_the_rate_decayed(corpus, tmp_path):
     result = train(corpus, tmp_path / "run", options={"time": "6s"})
     rows = metrics(result.run)
@@ -176,6 +177,7 @@ def test_a_step_reads_no_value_from_the_device(corpus, tmp_path, around_steps, r
     assert "_fused_adamw_" in waits.calls and not Waits.NAMES & set(waits.calls)
 
 
+@pytest.mark.slow
 def test_without_a_compiler_it_warns_once_and_trains(corpus, tmp_path):
     environment = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
     flags = tiny_flags(training__compile=True)

@@ -40,7 +40,8 @@ def total_steps(budget: Budget, batch_tokens: int, text_tokens: int) -> int | No
 def enough_epochs(settings: Settings, text: CorpusStats, vocab_size: int) -> int:
     """Return the epochs beyond which a budget buys next to nothing. A short list of facts needs many, to be recited."""
     if settings.base is None:
-        return constants.ENOUGH_EPOCHS
+        short = constants.ENOUGH_EPOCHS_OF_SHORT_TEXT
+        return min(constants.ENOUGH_EPOCHS, round(short(max(short.at, text.bytes))))
     if not text.packed:
         return constants.EPOCHS_AS_GOOD_AS_FRESH
     to_recite = constants.EPOCHS_TO_RECITE

@@ -128,6 +128,8 @@ HEAD_DECAY_SHARE = 0.075  # Of the embedding's decay per epoch.
 MAX_DECAY_PER_STEP = 0.25
 BLOCK_DECAY_BY_EPOCHS = PowerLaw(10, at=16, exponent=math.log(10, 16))  # It is 1 at one epoch.
 DROPOUT_PER_DOUBLING, MAX_DROPOUT = 0.05, 0.3
+# Measured: 100 kB of a book or of Python gain nothing past 16 epochs. Guessed: the rise to `ENOUGH_EPOCHS` at 1 MB.
+ENOUGH_EPOCHS_OF_SHORT_TEXT = PowerLaw(16, at=100e3, exponent=0.58)  # Of the text's bytes.
 # Fitted for recipes whose embedding is not normalised, and so takes no decay. Check: `races recipes-books`.
 DROPOUT_ALONE_PER_DOUBLING, EPOCHS_FOR_DROPOUT_ALONE = 0.08, 50
 # Guessed. Check: `python benchmarks/doubling.py TEXT --from BASE`, `python benchmarks/chat.py faq --epochs 32`.
