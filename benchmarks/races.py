@@ -220,8 +220,6 @@ def step_cost() -> None:
     """CPU seconds of a step of `portable` against the first release's, in turns, at two of the token race's sizes."""
     import token_race
 
-    from overnight.config import flatten
-    from overnight.config.recipes import BEFORE_SMEAR
     from overnight.diagnosis.synthetic import build_trainer, plan_config, random_batch
     from overnight.models.device import Device
     from overnight.planning.layout import Layout
@@ -230,7 +228,7 @@ def step_cost() -> None:
     for size, turns in ("small", 30), ("middle", 10):
         layers, width, vocab_size, batch, _ = token_race.SIZES[size]
         shape = token_race.shape(layers, width, batch)
-        configs = [plan_config(shape | each, vocab_size, False) for each in ({}, dict(flatten(BEFORE_SMEAR)))]
+        configs = [plan_config(shape | each, vocab_size, False) for each in ({}, token_race.FIRST_RELEASE)]
         trainers = [build_trainer(each, Layout(each.batch_rows, False, False), device) for each in configs]
         rows, seconds = random_batch(configs[0], device.where), np.zeros((turns, 2))
         for turn, which in np.ndindex(seconds.shape):

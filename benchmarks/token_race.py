@@ -16,8 +16,6 @@ from command import public_data
 
 import overnight
 from overnight.comparison.summary import SweepResult
-from overnight.config import flatten
-from overnight.config.recipes import BEFORE_SMEAR
 from overnight.data.cache import TokenCache
 from overnight.data.layout import is_cache
 from overnight.models.gpt import GPT
@@ -30,6 +28,18 @@ SIZES = {
     "small": (2, 128, 2048, 2048, 1200),
     "middle": (4, 192, 4096, 4096, 1000),
     "large": (6, 256, 4096, 4096, 3000),
+}
+# `portable` as it was then.
+FIRST_RELEASE = {
+    "model.embedding_norm": False,
+    "model.smear": False,
+    "model.attention_scale": 1.0,
+    "training.normuon": False,
+    "training.residual_lr_ratio": 1.0,
+    "training.soft_tying": False,
+    "training.warmup_steps": 0,
+    "training.head_weight_decay": 0.0,
+    "training.z_loss": 0.0,
 }
 
 
@@ -80,7 +90,7 @@ def race(arguments: argparse.Namespace, out: Path) -> None:
         shape(layers, width, batch) | text_options(arguments.text, vocab_size) | {"budget.steps": steps}
     )
     if arguments.first_release:
-        settings |= dict(flatten(BEFORE_SMEAR))
+        settings |= FIRST_RELEASE
     vary = dict(each.split("=", 1) for each in arguments.vary)
     for key in vary:
         settings.pop("budget.steps" if key == "steps" else key, None)
