@@ -86,6 +86,7 @@ def keys_read(call, monkeypatch):
 
 
 @pytest.mark.parametrize("command", ["train", "train --from", "resume", "prepare", "plan", "doctor"])
+@pytest.mark.slow
 def test_no_setting_is_accepted_and_ignored(command, corpus, trained_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OVERNIGHT_HOME", str(tmp_path / "home"))
