@@ -115,6 +115,11 @@ class LanguageModel(nn.Module, ABC):
         return windows
 
     @torch.no_grad()
+    def overflows(self, ids: Tensor) -> bool:
+        """Try whether the activations pass the range of the caller's autocast."""
+        return not self.hidden(ids).isfinite().all()
+
+    @torch.no_grad()
     def obeys_tree_masks(self, length: int) -> bool:
         """Try whether two rows of that length give the same as one tree. A convolution, for one, would not."""
         ids = torch.randint(self.vocab_size, (2, length), generator=torch.Generator().manual_seed(0))

@@ -86,11 +86,10 @@ def _ways_to_load(source: Run | Path) -> Iterator[tuple[Device, bool]]:
     yield Device.find("cpu", "fp32" if fits else "bf16"), not fits
 
 
-@torch.no_grad()
 def _overflows(loaded: LoadedModel) -> bool:
     ids = torch.tensor([loaded.tokenizer.start_id, *range(8)], device=loaded.device.where)
     with loaded.device.autocast():
-        return not loaded.model.hidden(ids[None]).isfinite().all()
+        return loaded.model.overflows(ids[None])
 
 
 def run_named(name: str | Path) -> Run | None:

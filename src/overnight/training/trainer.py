@@ -162,9 +162,9 @@ class Trainer:
         """Tell whether the model's activations pass fp16's range on any rank, as Gemma 3's do on any text."""
         if self.device.precision != "fp16":
             return False
-        with self.eval_mode() as model, torch.no_grad(), self.device.autocast():
-            finite = model.hidden(batch.inputs[:1]).isfinite().all()
-        return bool(self.ranks.all_reduce_max(not finite)[0])
+        with self.eval_mode() as model, self.device.autocast():
+            overflowed = model.overflows(batch.inputs[:1])
+        return bool(self.ranks.all_reduce_max(overflowed)[0])
 
     def optimizer_state(self) -> Tensors:
         state = {name: tensor for optimizer in self.optimizers for name, tensor in optimizer.state().items()}
