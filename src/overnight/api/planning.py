@@ -88,6 +88,8 @@ class PlanResult:
     """The model and its tokens are those of the first stage. Time and money are for all of them."""
 
     best: Route | None
+    base: str | None
+    """The model that is tuned, or None for a new one."""
     parameters: int
     tokens: int
     hours: float
@@ -188,6 +190,7 @@ def _result(
     typed = config.replace(data=request.settings.data.replace(conversations=config.data.conversations))
     return PlanResult(
         best=best_route(request, estimate, enough, _machines_to_choose(request, estimate, compared)),
+        base=request.settings.base,
         parameters=parameters,
         tokens=made.tokens,
         hours=estimate.hours,

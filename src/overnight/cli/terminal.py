@@ -4,8 +4,7 @@ import dataclasses
 import json
 import sys
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -15,17 +14,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
+from overnight.display import blocks
+from overnight.display.blocks import printable
+from overnight.display.progress import Bar
 from overnight.reporter import Reporter, Task, Unit
-from overnight.units import format_bytes, format_count, format_duration
 
 _PLAIN_LINE_SECONDS = 30
-# Control characters in a sample or a file name must not reach the terminal as commands.
-_CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\n\t"}
-_CONTROL_PICTURES |= dict.fromkeys(range(0x7F, 0xA0), 0xFFFD)
-
-
-def printable(text: str) -> str:
-    return text.replace("\r\n", "\n").translate(_CONTROL_PICTURES)
 
 
 def print_json(result: Any) -> None:
@@ -43,41 +37,14 @@ def print_table(headings: list[str], rows: list[list[str]]) -> None:
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
-class _Bar(Task):
-    def __init__(self, description: str, total: float | None, unit: Unit) -> None:
-        super().__init__()
-        self.description, self.total, self.unit = description, total, unit
-        self.started = time.monotonic()
-        self.first_seen: tuple[float, float] | None = None
-        self.last_seen = self.started, 0.0
-
-    def update(self, done: float, note: str = "") -> None:
-        super().update(done, note)
-        self._note_time()
-
-    def advance(self, amount: float = 1) -> None:
-        super().advance(amount)
-        self._note_time()
-
-    def _note_time(self) -> None:
-        self.last_seen = time.monotonic(), self.done
-        # A resumed task starts part of the way along, so the pace is taken from its first update.
-        if self.first_seen is None and self.done:
-            self.first_seen = self.last_seen
-
-    def status(self) -> str:
-        now, (updated, done) = time.monotonic(), self.last_seen
-        show = format_bytes if self.unit == "bytes" else format_count
-        if self.unit == "fraction":
-            parts = [f"{done:.0%}"]
-        elif self.total:
-            parts = [f"{show(done)} of {show(self.total)}"]
-        else:
-            parts = [show(done) if done else format_duration(now - self.started)]
-        if self.first_seen and self.total and self.first_seen[1] < done < self.total:
-            pace = (updated - self.first_seen[0]) / (done - self.first_seen[1])
-            parts.append(f"{format_duration(max(0, pace * (self.total - done) - (now - updated)))} left")
-        return printable(", ".join(filter(None, [*parts, self.note])))
+def show(view: Iterable[blocks.Block]) -> None:
+    for block in view:
+        if isinstance(block, blocks.Table):
+            print_table(block.headings, block.rows)
+        elif isinstance(block, blocks.Figure):
+            print(printable(f"{block.label:<10}{block.text}" + (f"  [{block.basis}]" if block.basis else "")))
+        elif isinstance(block, str):
+            print(printable(block), flush=True)
 
 
 class Terminal(Reporter):
@@ -85,7 +52,7 @@ class Terminal(Reporter):
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
-        self._bars: list[_Bar] = []
+        self._bars: list[Bar] = []
         self._lock = threading.Lock()
         self._live: Live | None = None
 
@@ -111,12 +78,12 @@ class Terminal(Reporter):
 
     @contextmanager
     def task(self, description: str, total: float | None = None, unit: Unit = "count") -> Iterator[Task]:
-        bar = _Bar(printable(description), 1 if unit == "fraction" else total, unit)
+        bar = Bar(description, total, unit)
         with self._drawn(bar) if self._console.is_terminal else self._logged(bar):
             yield bar
 
     @contextmanager
-    def _drawn(self, bar: _Bar) -> Iterator[None]:
+    def _drawn(self, bar: Bar) -> Iterator[None]:
         with self._lock:
             self._bars.append(bar)
             if self._live is None:
@@ -145,7 +112,7 @@ class Terminal(Reporter):
         return table
 
     @contextmanager
-    def _logged(self, bar: _Bar) -> Iterator[None]:
+    def _logged(self, bar: Bar) -> Iterator[None]:
         finished = threading.Event()
 
         def log() -> None:

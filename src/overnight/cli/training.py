@@ -1,21 +1,20 @@
 """`train`, `resume` and `sweep`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import overnight
 from overnight.cli.machines import show_status
-from overnight.cli.terminal import Terminal, print_json, print_table, printable
+from overnight.cli.terminal import Terminal, print_json, printable, show
 from overnight.comparison.folder import SweepFolder
-from overnight.errors import OvernightError, shell_command
+from overnight.display import training as views
+from overnight.errors import OvernightError
 from overnight.launch.place import Status
 from overnight.reporter import Reporter
-from overnight.run import Run, TrainResult
+from overnight.run import TrainResult
 from overnight.training.ranks import Ranks
-from overnight.units import format_bytes, format_count, format_duration
 
 if TYPE_CHECKING:
-    from overnight.comparison.summary import Ranked, SweepResult
+    from overnight.comparison.summary import SweepResult
 
 
 def train(options: dict[str, Any], json: bool) -> None:
@@ -53,115 +52,6 @@ def _show(result: "TrainResult | SweepResult | Status | str", json: bool) -> Non
     elif isinstance(result, str):
         print(printable(result).rstrip("\n"))
     elif isinstance(result, TrainResult):
-        _show_result(result)
+        show(views.result(result))
     else:
-        _show_ranking(result)
-        print(printable("\n".join(["", *_problems(result), *result.remarks])))
-        _show_scaling(result)
-        print(printable(f"Table: {result.csv}\nReport: {Path(result.sweep, 'report.html')}"))
-
-
-def _show_result(result: TrainResult) -> None:
-    from overnight.report.findings import divergence
-    from overnight.report.history import History
-    from overnight.report.snapshot import RunSnapshot
-
-    run = Run(result.run)
-    print(printable(f"\n{result.sample.strip()}\n\n{_final_score(result)}"))
-    print(
-        printable(f"{_sources(result, run) or _before_and_after(result)}Report: {run.report_path}"),
-        flush=True,
-    )
-    if not divergence(RunSnapshot.read(result.run, run, History(run.metrics_path))):
-        words = ["chat", result.run] if result.conversations else ["sample", result.run, "PROMPT"]
-        print(printable(f"Try it: {shell_command('overnight', *words)}"))
-    if result.base_run:
-        print(printable(f"The pretrained model is in {result.base_run}"))
-
-
-def _final_score(result: TrainResult) -> str:
-    spent = f"{format_count(result.tokens)} tokens and {format_duration(result.seconds)}"
-    recalled = ""
-    if result.answers_asked:
-        recalled = (
-            f"Asked its training questions, it gives back {result.answers_recalled:,} of"
-            f" {result.answers_asked:,} answers word for word."
-        )
-        if result.valid_loss is None:
-            return f"Finished after {spent}.\n{recalled}"
-    if result.valid_loss is None:
-        command = shell_command("overnight", "eval", result.run, "--text", "SOURCE")
-        return f"Finished after {spent}, with no validation text.\nTo score it: {command}"
-    return (
-        f"Validation loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits per byte, after {spent}"
-        f" (scored on {format_bytes(result.valid_bytes)}).\n{recalled}"
-    ).rstrip()
-
-
-def _sources(result: TrainResult, run: Run) -> str:
-    from overnight.setup.components import describe_source, repetitions
-
-    if not run.settings.data.weights:
-        return ""
-    lines = [f"  {describe_source(source)}" for source in result.sources]
-    return "".join(f"{line}\n" for line in [*lines, *(warning for warning, _ in repetitions(result.sources))])
-
-
-def _before_and_after(result: TrainResult) -> str:
-    pairs = {
-        "Your text:   ": (result.valid_bits_per_byte_before, result.valid_bits_per_byte),
-        "General text:": (result.general_bits_per_byte_before, result.general_bits_per_byte),
-    }
-    lines = [
-        f"{text} {before:.3f} bits per byte before, {after:.3f} after.\n"
-        for text, (before, after) in pairs.items()
-        if before is not None and after is not None
-    ]
-    if not lines and result.general_bits_per_byte is not None:
-        lines = [f"General text: {result.general_bits_per_byte:.3f} bits per byte.\n"]
-    return "".join(lines)
-
-
-def _show_ranking(result: "SweepResult") -> None:
-    from overnight.comparison.summary import short_names, shown
-
-    headings = ["", *short_names(result.varied).values()]
-    rows = [
-        [str(rank), *(shown(row.settings[key]) for key in result.varied), *_figures(row)]
-        for rank, row in enumerate(result.results, 1)
-    ]
-    print_table([*headings, "bpb", "sd", "runs", "parameters", "FLOPs", "time", ""], rows)
-
-
-def _figures(row: "Ranked") -> list[str]:
-    note = "see below" if row.problems else "within noise" if row.within_noise else ""
-    if row.mean is None:
-        return ["-", "-", "0", "-", "-", "-", note]
-    sd = "-" if row.sd is None else f"{row.sd:.4f}"
-    size = [format_count(row.parameters or 0), f"{row.flops:.2g}", format_duration(row.seconds or 0)]
-    return [f"{row.mean:.4f}", sd, str(len(row.scores)), *size, note]
-
-
-def _problems(result: "SweepResult") -> list[str]:
-    rows = enumerate(result.results, 1)
-    return [f"Row {rank}: {problem}" for rank, row in rows for problem in dict.fromkeys(row.problems)]
-
-
-def _show_scaling(result: "SweepResult") -> None:
-    from overnight.comparison.summary import prediction_cells
-    from overnight.planning.scaling import CONFIDENCE
-
-    if result.no_scaling:
-        print(f"No scaling law. {result.no_scaling}")
-    if (scaling := result.scaling) is None:
-        return
-    print(f"\nScaling law, {scaling.error:.1%} from the runs: bits per byte = {scaling.formula}")
-    rows = [
-        [f"{each.flops / scaling.largest_flops:.0f} x", *prediction_cells(each)]
-        for each in scaling.predictions
-    ]
-    headings = ["largest run", "FLOPs", "expected bpb", f"{CONFIDENCE:.0%} interval", "best size", "tokens"]
-    print_table(headings[: len(rows[0])], rows)
-    if scaling.predictions[0].parameters is None:
-        print("For the best size too, cross three sizes or more with three budgets or more.")
-    print("The law assumes that the text lasts. Once it is repeated, the gains are smaller.\n")
+        show(views.sweep(result))

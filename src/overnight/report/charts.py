@@ -31,7 +31,7 @@ _ANALYSIS_CHARTS = {
 
 def training_charts(snapshots: Sequence[RunSnapshot], with_validation: bool = True) -> list[Chart]:
     def curves(column: str, **manner: Any) -> list[Series]:
-        return [{"run": i, **_curve(each.history, column), **manner} for i, each in enumerate(snapshots)]
+        return [{"run": i, **curve(each.history, column), **manner} for i, each in enumerate(snapshots)]
 
     with_validation &= any(each.has_validation for each in snapshots)
     scored = {"dots": True, "firstApart": True}
@@ -100,7 +100,7 @@ def analysis_charts(snapshots: Sequence[RunSnapshot]) -> list[Chart]:
     return charts
 
 
-def _curve(history: History, column: str) -> Series:
+def curve(history: History, column: str) -> Series:
     """Average a column over buckets of steps. The extremes go along, so that no spike is averaged away."""
     steps = history.having(column)
     if not len(steps):
@@ -111,8 +111,8 @@ def _curve(history: History, column: str) -> Series:
         starts = np.arange(len(steps))
     sizes = np.diff(starts, append=len(steps))
     columns = {axis: axis for axis in _AXES} | {"y": column}
-    curve = {key: np.add.reduceat(history[name][steps], starts) / sizes for key, name in columns.items()}
+    series = {key: np.add.reduceat(history[name][steps], starts) / sizes for key, name in columns.items()}
     if len(starts) < len(steps) and column in ("loss", "grad_norm"):
         values = history[column][steps]
-        curve |= {"low": np.minimum.reduceat(values, starts), "high": np.maximum.reduceat(values, starts)}
-    return {key: [float(f"{value:.6g}") for value in values.tolist()] for key, values in curve.items()}
+        series |= {"low": np.minimum.reduceat(values, starts), "high": np.maximum.reduceat(values, starts)}
+    return {key: [float(f"{value:.6g}") for value in values.tolist()] for key, values in series.items()}
