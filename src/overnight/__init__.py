@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from overnight.api.reporting import analyze, write_report
     from overnight.api.serving import serve
     from overnight.api.sweep import sweep
+    from overnight.api.teaching import questions
     from overnight.api.training import resume, train
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "load",
     "plan",
     "prepare",
+    "questions",
     "resume",
     "serve",
     "status",
@@ -56,6 +58,7 @@ _MODULES = {
     "load": "model",
     "plan": "planning",
     "prepare": "data",
+    "questions": "teaching",
     "resume": "training",
     "serve": "serving",
     "status": "elsewhere",

@@ -1,6 +1,7 @@
 """Addresses with a password or token in them. Only memory holds those: all else knows a name without them."""
 
 import hashlib
+import logging
 import os
 import re
 
@@ -55,6 +56,12 @@ def environment() -> dict[str, str]:
 def redacted(text: str) -> str:
     """Return a message with the public name of each address in it."""
     return _IN_TEXT.sub(lambda found: _without_credentials(found[0]), text)
+
+
+def redact_record(record: logging.LogRecord) -> bool:
+    """Filter the log of an HTTP client, which names each address in full."""
+    record.msg, record.args = redacted(record.getMessage()), ()
+    return True
 
 
 def _without_credentials(address: str) -> str:

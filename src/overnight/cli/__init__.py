@@ -23,6 +23,7 @@ COMMANDS = {
     "doctor": ("machines", "Check that this machine trains correctly, and how fast."),
     "prepare": ("data", "Turn text into a token cache, or verify one."),
     "inspect": ("data", "Show how text becomes tokens."),
+    "questions": ("teaching", "Write conversations about documents."),
     "sample": ("model", "Continue a prompt."),
     "chat": ("model", "Talk to a chat model."),
     "serve": ("model", "Serve a chat page, and OpenAI's API."),

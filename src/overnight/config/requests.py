@@ -278,6 +278,30 @@ class InspectRequest(Request):
     parse_special: bool = _like("data.parse_special")
 
 
+class QuestionsRequest(Request):
+    """Write conversations about documents, to read, edit and train on."""
+
+    sources: Sources = option(
+        "SOURCE...", "Documents, tables or FAQs: files, folders, globs or URLs.", MISSING
+    )
+    teacher: str | Path = option(
+        "--teacher MODEL_OR_URL",
+        "The chat model, or OpenAI-compatible address, that writes the questions.",
+        MISSING,
+    )
+    teacher_model: str | None = option("--teacher-model NAME", "The model to ask for at that address.")
+    out: str | Path = option("--out FILE", "A .jsonl file. The same command resumes it.", MISSING)
+    rounds: int | None = option(
+        "--rounds N", "Each asks for 8 questions about every passage.", auto="4", parse=_checked_as(Count)
+    )
+    base: str | Path | None = option(
+        "--base MODEL", "The model that will be tuned. Its answers to general questions are added."
+    )
+    encoding: str | None = _like("data.encoding")
+    text_field: str | list[str] | None = _like("data.text_field")
+    conversations: bool = _like("data.conversations")
+
+
 class LoadRequest(Request):
     """Open a trained model, to generate, answer and score text."""
 

@@ -37,6 +37,7 @@ from overnight.data.layout import merge_sample_bytes
 from overnight.data.sources.corpus import Corpus
 from overnight.data.sources.reading import HEAD_BYTES, Reading
 from overnight.data.sources.source import Source, SourceFile
+from overnight.data.sources.written import is_written_by_teacher
 from overnight.data.tokenizer import Tokenizer, bpe
 from overnight.data.tokenizer.encoder import Encoder, bulk_encoder
 from overnight.data.tokenizer.sample import Alphabet, MergeSample
@@ -291,7 +292,9 @@ class _Build:
         with files.publishing(self.folder / VALIDATION) as path:
             if (kept := self.request.validation) is not None:
                 return split_from(batches_of(map(str.encode, kept)), path)
-            if size == 0 or (size is None and not self.valid_files and self._has_few_conversations(index)):
+            if size == 0 or (
+                size is None and not self.valid_files and self._learns_every_conversation(index)
+            ):
                 return split_from([], path)
             if not self.valid_files:
                 if not self.type.divisible:
@@ -313,9 +316,11 @@ class _Build:
                 )
             return split
 
-    def _has_few_conversations(self, index: DuplicateIndex) -> bool:
+    def _learns_every_conversation(self, index: DuplicateIndex) -> bool:
         if self.type.divisible:
             return False
+        if all(is_written_by_teacher(file) for stage in self.reading.stages for file in stage):
+            return True  # However many there are, one of them may be all that teaches a fact.
         count: float = index.documents - index.duplicates()
         streamed = self.reading.whole_stages < len(self.reading.stages)
         if streamed and index.text_bytes >= HEAD_BYTES:  # Only the start of the stream has been counted.

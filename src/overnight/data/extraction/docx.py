@@ -7,7 +7,7 @@ from typing import Any
 
 from overnight.data.extraction import formulas
 from overnight.data.extraction.archive import Archive, linked
-from overnight.data.extraction.blocks import Block, join_blocks, table_row
+from overnight.data.extraction.blocks import Block, Cell, join_blocks, table_row
 from overnight.data.extraction.faults import DAMAGED, LOCKED, UNREACHED, Unreadable, letters, require_most
 from overnight.data.formats import notes
 from overnight.data.formats.opened import Opened
@@ -44,7 +44,8 @@ def read(file: Opened) -> Iterator[str]:
     archive.check_size(parts + margins + related["aFChunk"])
     styles = [style for name in related["styles"] for style in archive.xml(name).iterfind("{*}style")]
     reader = _Reader(file, styles)
-    text = join_blocks(block for part in parts for block in (*reader.blocks(archive.xml(part)), Block()))
+    blocks = (block for part in parts for block in (*reader.blocks(archive.xml(part)), Block()))
+    text = join_blocks(blocks, file.as_markdown)
     beside = {name: _letters_in(archive.xml(name)) for name in margins}
     file.note(notes.UNSHOWN, count=reader.hidden + reader.removed)
     file.note(notes.MARGINS, count=sum(beside.values()))
@@ -92,13 +93,19 @@ class _Reader:
                     yield self._paragraph(element, formulas.spelled(text))
                 yield from boxes
             elif tag == "tr":
-                yield from table_row([list(self.blocks(cell)) for cell in _cells(element)])
+                is_header = element.find("{*}trPr/{*}tblHeader") is not None
+                yield from table_row(list(map(self._cell, _cells(element))), is_header)
             elif tag == "altChunk":
                 self._file.note(notes.EMBEDDED)
             elif tag not in _SKIPPED:
                 yield from self.blocks(element)
         if begun:
             yield Block(formulas.spelled(begun))
+
+    def _cell(self, cell: Any) -> Cell:
+        merge = cell.find("{*}tcPr/{*}vMerge")
+        columns = int(_value(cell.find("{*}tcPr/{*}gridSpan")) or 1)
+        return Cell(list(self.blocks(cell)), columns, rows=int(merge is None or _value(merge) == "restart"))
 
     def _text(self, parent: Any, boxes: list[Block]) -> Iterator[str]:
         for element in parent:
@@ -156,9 +163,9 @@ class _Reader:
             return Block(text.rstrip(), "line")
         text = text.strip("\n").rstrip() if "\n" in text.strip() else " ".join(text.split())
         if style.startswith(("heading", "title", "subtitle")):
-            return Block(text, "heading")
+            return Block(text, "heading", 1 + int(re.sub(r"\D", "", style)[:1] or 0))
         if text and (_is_numbered(settings) or style.endswith("(numbered)")):
-            return Block(f"- {text}", "item")
+            return Block(f"- {text}", "item", int(_value(element.find("{*}pPr/{*}numPr/{*}ilvl"))[:1] or 0))
         return Block(text)
 
 

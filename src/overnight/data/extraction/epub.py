@@ -61,7 +61,7 @@ def _text(content: bytes, file: Opened, script_classes: dict[str, str]) -> str:
     if licence := root.find_class(_LICENCE):
         file.note(notes.LICENCE)
     tree.drop(contents + licence)
-    return join_blocks(markup.to_blocks(root))
+    return join_blocks(markup.to_blocks(root), file.as_markdown)
 
 
 def _is_front(name: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from overnight.data.extraction import formulas
-from overnight.data.extraction.blocks import Block, table_row
+from overnight.data.extraction.blocks import Block, Cell, table_row
 
 HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}
 _CONTAINERS = HEADINGS | set(
@@ -29,6 +29,7 @@ class _Writer:
         self.blocks: list[Block] = []
         self._pieces: list[str] = []
         self._marker = ""  # Of the list item whose first block is yet to come.
+        self._depth = 0
 
     def visit(self, element: Any, number: int | None = None) -> None:
         tag = element.tag
@@ -44,7 +45,10 @@ class _Writer:
             self._pieces[start:] = [_SCRIPTS[tag]("".join(self._pieces[start:]))]
         elif tag == "tr":
             self.end_block()
-            self.blocks += table_row([to_blocks(cell) for cell in element])
+            cells = [
+                Cell(to_blocks(each), _span(each, "colspan"), _span(each, "rowspan")) for each in element
+            ]
+            self.blocks += table_row(cells, is_header=all(each.tag == "th" for each in element[1:]))
             self._pieces += [
                 _SPACES.sub(" ", f" {text}")
                 for text in (element.text, *(cell.tail for cell in element))
@@ -56,9 +60,13 @@ class _Writer:
             before = len(self.blocks)
             if tag == "li":
                 self._marker = f"{number}. " if number else "- "
+                self._depth = sum(1 for _ in element.iterancestors("li"))
             self._visit_inside(element)
             is_leaf = len(self.blocks) == before
-            self.end_block("heading" if tag in HEADINGS else "line" if _is_line(element) else "paragraph")
+            if tag in HEADINGS:
+                self.end_block("heading", int(tag[1]))
+            else:
+                self.end_block("line" if _is_line(element) else "paragraph")
             if tag == "li":
                 self._marker = ""
             elif (not is_leaf or len(self.blocks) == before) and not _is_in_item(element):
@@ -74,15 +82,21 @@ class _Writer:
             self.visit(child, number if element.tag == "ol" else None)
             self._pieces.append(_SPACES.sub(" ", child.tail or ""))
 
-    def end_block(self, kind: Any = "paragraph") -> None:
+    def end_block(self, kind: Any = "paragraph", level: int = 0) -> None:
         whole = formulas.spelled("".join(self._pieces))
         lines = (re.sub("  +", " ", line).lstrip(" ").rstrip() for line in whole.split("\n"))
         text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines).strip("\n"))
         self._pieces = []
         if text:
             text = text if "\n" in text or kind == "line" else text.lstrip()
-            self.blocks.append(Block(self._marker + text, "item" if self._marker else kind))
+            self.blocks.append(
+                Block(self._marker + text, "item", self._depth) if self._marker else Block(text, kind, level)
+            )
             self._marker = ""
+
+
+def _span(cell: Any, name: str) -> int:
+    return max(1, int(given)) if (given := cell.get(name, "")[:4]).isdecimal() else 1
 
 
 def _is_in_item(element: Any) -> bool:

@@ -79,7 +79,7 @@ def main_text(page: str, file: Opened) -> str:
     shown = letters(root.text_content())
     # Looking for the main text can only lose some of a chapter or an exported document, which has no other.
     if not _has_furniture(root, shown):
-        return join_blocks(markup.to_blocks(root))
+        return join_blocks(markup.to_blocks(root), file.as_markdown)
     whole = deepcopy(root)
     title, parts = _main_parts(root)
     read = sum(letters(each.text_content()) for each in parts)
@@ -91,9 +91,9 @@ def main_text(page: str, file: Opened) -> str:
             title, parts, read = "", [whole], rest
     blocks = [block for each in parts for block in markup.to_blocks(each)]
     if title and all(block.text != title for block in blocks):
-        blocks.insert(0, Block(title, "heading"))
+        blocks.insert(0, Block(title, "heading", 1))
         read += letters(title)
-    if text := join_blocks(blocks):
+    if text := join_blocks(blocks, file.as_markdown):
         file.note(notes.PAGE_FURNITURE, count=max(0, shown - read))
     return text
 

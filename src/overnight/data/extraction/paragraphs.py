@@ -12,7 +12,7 @@ _BULLETS = "•◦▪▫■□●○‣⁃∙·➢►✓"
 _ITEM = re.compile(r"[-–—*] |\(?(\d{1,3}|[a-zA-Z]|[ivx]{1,4})[.)] |\[\d{1,3}\] ")
 _PUNCTUATION = frozenset(",.;:!?—–…)”’\"'»，。；：！？、{}")
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 _CODE = re.compile(r"[=_{}<>\\#$]|\w\(|[;:]$")
 _EDGES = string.punctuation + "“”‘’«»—…"
 _COMPOUND_STARTS = {"self", "well", "half", "non", "ill", "cross", "high", "low", "long", "twenty", "thirty"}
@@ -85,7 +85,7 @@ def join_lines(pages: list[list[Line]], size: float) -> str:
 
 
 def space_between(before: str, after: str) -> str:
-    return "" if _UNSPACED.match(before[-1]) and _UNSPACED.match(after[0]) else " "
+    return "" if UNSPACED.match(before[-1]) and UNSPACED.match(after[0]) else " "
 
 
 def _leading(lines: list[Line]) -> float:
@@ -176,7 +176,7 @@ def _is_item(text: str) -> bool:
 
 def _first_word(line: Line) -> float:
     """Estimate the room that the line's first word would have taken on the line before."""
-    letters = 2 if _UNSPACED.match(line.text) else line.text.find(" ") + 1 or len(line.text) + 1
+    letters = 2 if UNSPACED.match(line.text) else line.text.find(" ") + 1 or len(line.text) + 1
     return letters * (line.right - line.left) / len(line.text)
 
 

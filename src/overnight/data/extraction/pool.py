@@ -26,7 +26,14 @@ _JOBS_AHEAD_PER_PROCESS = 64
 
 
 def jobs_for(
-    name: str, path: str, size: int, version: str, kind: str, encoding: str, senders: Sequence[str]
+    name: str,
+    path: str,
+    size: int,
+    version: str,
+    kind: str,
+    encoding: str,
+    senders: Sequence[str],
+    as_markdown: bool,
 ) -> list[Job]:
     """Return a file's one job, or the several of a large mailbox."""
     extractor, parts = EXTRACTORS[kind], list[tuple[int, int] | None]([None])
@@ -35,9 +42,19 @@ def jobs_for(
     encoding = "utf-8" if extractor.is_binary else encoding
     senders = tuple(senders) if kind in MAIL else ()
     folder, stamp = store.folder(), f"{size} {version} {extraction.version()}"
-    keys = (store.entry_name(name, path, encoding, part, senders) for part in parts)
+    keys = (store.entry_name(name, path, encoding, part, senders, as_markdown) for part in parts)
     return [
-        Job(name, path, extractor.reader, encoding, part, f"{folder}{os.sep}{key}", stamp, senders)
+        Job(
+            name,
+            path,
+            extractor.reader,
+            encoding,
+            part,
+            f"{folder}{os.sep}{key}",
+            stamp,
+            senders,
+            as_markdown,
+        )
         for part, key in zip(parts, keys, strict=True)
     ]
 

@@ -33,6 +33,7 @@ class Job(NamedTuple):
     entry: str  # Its path. A file that has changed overwrites its old entry.
     stamp: str  # The versions of the file and of the extractor.
     senders: tuple[str, ...] = ()  # Whose mail to take, if not everyone's.
+    as_markdown: bool = False
 
 
 class Mail(NamedTuple):

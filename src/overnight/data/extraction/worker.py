@@ -33,7 +33,7 @@ _PRIVATE = re.compile("[\ue000-\uf8ff]")
 
 def extract(job: Job, raw: BinaryIO) -> tuple[Entry, list[str]]:
     reader = pkgutil.resolve_name(f"{__package__}.{job.reader}")
-    file = Opened(job.name, raw, job.encoding)
+    file = Opened(job.name, raw, job.encoding, as_markdown=job.as_markdown)
     try:
         if job.part:
             file.raw = _messages_from(raw, *job.part)

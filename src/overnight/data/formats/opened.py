@@ -59,6 +59,7 @@ class Opened:
     conversations: bool | None = False  # Each document is a conversation. None: text, unless that loses much.
     assistant: str | None = None  # Whom to imitate in a messenger's log.
     keep_markup: bool = False
+    as_markdown: bool = False  # Extracted text keeps its headings, lists and tables marked.
     tally: notes.Tally = field(default_factory=notes.Tally)
 
     @property

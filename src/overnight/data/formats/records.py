@@ -17,6 +17,18 @@ def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str
 
     A header is recognised by one of the `known` names.
     """
+    for place, cells in table_rows(file, known):
+        fields: dict[str, Any] = {}
+        for key, value in cells:
+            if (name := normalized(key)) and name in fields:
+                raise OvernightError(f"{place} of {file.name} has {name!r} twice.", "Rename one.")
+            fields[name] = value
+        if any(value is not None and str(value).strip() for value in fields.values()):
+            yield place, fields
+
+
+def table_rows(file: Opened, known: list[str]) -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
+    """Yield each row's place, and its cells with their names as they are spelled."""
     with explain_read_errors(file):
         if not (start := file.start()):
             return
@@ -28,14 +40,7 @@ def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str
                 f"{file.name} is not a table.",
                 "Give JSON Lines, Parquet, Arrow, or a file named .csv or .tsv.",
             )
-        for place, cells in _rows(file, kind, known):
-            fields: dict[str, Any] = {}
-            for key, value in cells:
-                if (name := normalized(key)) and name in fields:
-                    raise OvernightError(f"{place} of {file.name} has {name!r} twice.", "Rename one.")
-                fields[name] = value
-            if any(value is not None and str(value).strip() for value in fields.values()):
-                yield place, fields
+        yield from _rows(file, kind, known)
 
 
 def _rows(file: Opened, kind: str, known: list[str]) -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:

@@ -128,7 +128,19 @@ class Corpus:
 
 
 def resolve_corpus(settings: DataSettings, reporter: Reporter, among_others: bool = False) -> Corpus:
-    """Find the files. A source that stands `among_others` in a mixture need not have a use for every option."""
+    """Find the files, and whether they hold text or conversations."""
+    sources, valid, absolute = find_sources(settings, reporter, among_others)
+    with reporter.task("Reading the first documents") if absolute.extract else nullcontext():
+        return Corpus(sources, valid, *settle_kind(sources, absolute))
+
+
+def find_sources(
+    settings: DataSettings, reporter: Reporter, among_others: bool = False
+) -> tuple[list[Source], list[Source], DataSettings]:
+    """Return the sources to train and validate on, and the settings with their names pinned.
+
+    A source that stands `among_others` in a mixture need not have a use for every option.
+    """
     if not settings.sources:
         raise OvernightError(
             "No text was given.", "Name files, a folder, or one of `overnight prepare --list`."
@@ -146,8 +158,7 @@ def resolve_corpus(settings: DataSettings, reporter: Reporter, among_others: boo
         valid = [source.for_scoring() for source in sources if source.held_out]
     if not among_others:
         refuse_unused_options(sources, valid, absolute)
-    with reporter.task("Reading the first documents") if absolute.extract else nullcontext():
-        return Corpus(sources, valid, *settle_kind(sources, absolute))
+    return sources, valid, absolute
 
 
 def with_remote_kind(settings: DataSettings, reporter: Reporter) -> DataSettings:

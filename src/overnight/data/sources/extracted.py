@@ -88,8 +88,10 @@ def without_extra_warning(
 class Extraction:
     """`fetch` gives the path of a remote file. Those are extracted one by one, as they are asked for."""
 
-    def __init__(self, settings: DataSettings, fetch: Callable[[SourceFile], Path]) -> None:
-        self._settings, self._fetch = settings, fetch
+    def __init__(
+        self, settings: DataSettings, fetch: Callable[[SourceFile], Path], as_markdown: bool
+    ) -> None:
+        self._settings, self._fetch, self._as_markdown = settings, fetch, as_markdown
         self.pool = Pool(settings.workers or allowed_cores())
         self._jobs: dict[SourceFile, list[Job]] = {}
         self.unreadable: dict[SourceFile, Unreadable] = {}
@@ -113,6 +115,7 @@ class Extraction:
                 file.extractor,
                 self._settings.encoding,
                 self._settings.sender or (),
+                self._as_markdown,
             )
         return self._jobs[file]
 

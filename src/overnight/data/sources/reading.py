@@ -59,10 +59,16 @@ class Reading:
     """Text comes in stages, each one large file or a few small ones, so that work can resume between them.
 
     With `trial`, only that many bytes of the streamed text are read, from the first parts of its files.
+    With `as_markdown`, the text of Word files, pages and e-books keeps its headings, lists and tables marked.
     """
 
     def __init__(
-        self, sources: list[Source], settings: DataSettings, reporter: Reporter, trial: int | None = None
+        self,
+        sources: list[Source],
+        settings: DataSettings,
+        reporter: Reporter,
+        trial: int | None = None,
+        as_markdown: bool = False,
     ) -> None:
         self.workers = Workers(settings.workers or default_workers())
         self._settings, self._reporter, self._trial = settings, reporter, trial
@@ -90,7 +96,7 @@ class Reading:
         self.whole_stages = len(self.stages)
         self.stages += [streamed] if trial and streamed else [[file] for file in streamed]
         self._in_part = {file for file in files(True) if trial or settings.documents}
-        self.extraction = Extraction(settings, lambda file: self.downloads.fetch(file))
+        self.extraction = Extraction(settings, lambda file: self.downloads.fetch(file), as_markdown)
         self.extraction.expect(whole)
 
     def __enter__(self) -> Self:
@@ -169,7 +175,7 @@ class Reading:
             yield from by_lines(batches) if self._settings.lines else batches
 
     def _read_file(self, file: SourceFile, in_part: bool) -> Iterator[DocumentBatch]:
-        with self._open(file, in_part) as raw:
+        with self.open(file, in_part) as raw:
             reader = opened(file, raw, self._settings, self.workers)
             self._findings[file.name] = reader.findings
             try:
@@ -244,7 +250,7 @@ class Reading:
             self.cut_short |= size >= limit
             yield batch
 
-    def _open(self, file: SourceFile, in_part: bool) -> Any:
+    def open(self, file: SourceFile, in_part: bool = False) -> Any:
         if file.url:
             return self.downloads.open(file, in_part=in_part)
         try:

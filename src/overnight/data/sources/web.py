@@ -36,7 +36,7 @@ def with_retries(subject: str, attempt: Callable[[], Result], reporter: Reporter
     """Call `attempt` until it succeeds, or raise an error that says why `subject` cannot be fetched."""
     logging.getLogger("huggingface_hub.utils._http").addFilter(_announce_library_wait)
     for name in ("httpx", "httpx2", "huggingface_hub.utils._http", "huggingface_hub.file_download"):
-        logging.getLogger(name).addFilter(_redact)
+        logging.getLogger(name).addFilter(addresses.redact_record)
     tries = 0
     while True:
         token, tries = _reporter.set(reporter), tries + 1
@@ -170,12 +170,6 @@ def _announce_library_wait(record: logging.LogRecord) -> bool:
     if wait and (reporter := _reporter.get()):
         _announce_wait(int(wait[1]), reporter)
         return False
-    return True
-
-
-def _redact(record: logging.LogRecord) -> bool:
-    """The clients log each address in full."""
-    record.msg, record.args = addresses.redacted(record.getMessage()), ()
     return True
 
 

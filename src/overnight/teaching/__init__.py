@@ -1,0 +1,1 @@
+"""Documents become conversations: a teacher writes the questions, and each answer is a passage's own words."""

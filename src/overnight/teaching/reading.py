@@ -1,0 +1,161 @@
+"""The passages of the user's files. Each file is read as what it is: a document, an FAQ or a table of facts."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from overnight.config import DataSettings
+from overnight.data.documents import DocumentBatch, whole_documents
+from overnight.data.formats import notes
+from overnight.data.formats.columns import USUAL_NAMES
+from overnight.data.formats.conversations import holds, read_conversations
+from overnight.data.formats.kinds import MARKDOWN, TABLES, kind_of, suffix_of
+from overnight.data.formats.names import normalized
+from overnight.data.formats.opened import Opened
+from overnight.data.formats.records import table_rows
+from overnight.data.sources.corpus import Corpus, find_sources
+from overnight.data.sources.reading import Reading, opened
+from overnight.data.sources.source import SourceFile
+from overnight.data.sources.written import is_written_by_teacher
+from overnight.errors import OvernightError
+from overnight.files import escaped
+from overnight.reporter import Reporter
+from overnight.teaching.languages import language_of
+from overnight.teaching.passages import Passage, cut, labelled
+from overnight.units import format_amount, format_bytes
+
+MOST_BYTES = 10_000_000
+_COMMENT = re.compile(r"^<!--(?:(?!<!--).)*?-->", re.S | re.M)
+_SAMPLE_ROWS = 30
+
+
+def resolve_documents(settings: DataSettings, reporter: Reporter) -> Corpus:
+    """Find the files without reading them as one kind, since a folder may hold FAQs and tables beside documents."""
+    sources, _, absolute = find_sources(settings, reporter)
+    return Corpus(sources, [], absolute, sum(source.text_bytes or 0 for source in sources))
+
+
+def read_passages(corpus: Corpus, reporter: Reporter) -> list[Passage]:
+    """Return each different passage once, in the order of the text."""
+    if any(source.streamed for source in corpus.sources):
+        raise _too_much()
+    for warning in dict.fromkeys(warning for source in corpus.sources for warning in source.warnings):
+        reporter.warn(warning)
+    passages: dict[str, Passage] = {}
+    with Reading(
+        corpus.sources, corpus.absolute.replace(conversations=False), reporter, as_markdown=True
+    ) as reading:
+        reader = _Reader(reading, corpus.absolute, reporter)
+        files = [file for stage in reading.stages for file in stage]
+        for file, name in zip(files, _short_names(files), strict=True):
+            for passage in reader.passages(file, name):
+                passages.setdefault(passage.key, passage)
+        reading.report()
+    for message, is_warning in notes.messages(reader.findings):
+        (reporter.warn if is_warning else reporter.info)(message)
+    if not passages:
+        raise OvernightError(
+            f"There is no text in {', '.join(corpus.absolute.sources)}.", "Give documents that are not empty."
+        )
+    return list(passages.values())
+
+
+def _short_names(files: list[SourceFile]) -> list[str]:
+    """Name local files from the folder that they share, so that rows tell nothing of this machine."""
+    top = os.path.commonprefix([Path(file.name).parent.parts for file in files if not file.url])  # noqa: RUF071
+    return [file.name if file.url else escaped("/".join(Path(file.name).parts[len(top) :])) for file in files]
+
+
+def _too_much() -> OvernightError:
+    return OvernightError(
+        f"Questions can be written for up to {format_bytes(MOST_BYTES)} of text, and this is more.",
+        "Give the documents that matter most, or train on the bare text with --as-text.",
+    )
+
+
+class _Reader:
+    def __init__(self, reading: Reading, settings: DataSettings, reporter: Reporter) -> None:
+        self._reading, self._settings, self._reporter = reading, settings, reporter
+        self._size = 0
+        self.findings: dict[str, notes.Findings] = {}
+
+    def passages(self, file: SourceFile, name: str) -> Iterator[Passage]:
+        if file.in_folder and is_written_by_teacher(file):
+            self._reporter.info(f"Skipped {name}, which holds questions that were written earlier.")
+            return
+        if kind_of(file.name) in TABLES and not file.extractor:
+            with self._reading.open(file) as raw:
+                table = opened(file, raw, self._settings)
+                if (found := self._from_table(table, name, file.in_folder)) is not None:
+                    self.findings[file.name] = table.findings
+                    yield from found
+                    return
+        is_markdown = suffix_of(file.name) in (*MARKDOWN, "ipynb")
+        for text in whole_documents(self._counted(self._reading.read([file]))):
+            text, comments = _COMMENT.subn("", text) if is_markdown else (text, 0)
+            if comments:
+                self._reporter.info(f"Left out {format_amount(comments, 'comment')} in {name}.")
+            yield from cut(text, name, is_markdown)
+
+    def _from_table(self, table: Opened, name: str, in_folder: bool) -> Iterator[Passage] | None:
+        """Return nothing if a column holds documents, or if the usual reader should say what is wrong."""
+        asked = self._settings.conversations
+        if asked or (asked is None and not table.text_fields and holds(table) == "conversations"):
+            table.conversations = True
+            return self._from_faq(table, name)
+        if table.text_fields:
+            return None
+        with suppress(*[OvernightError] * in_folder):
+            rows = (dict(cells) for _, cells in table_rows(table, USUAL_NAMES))
+            first = list(islice(rows, _SAMPLE_ROWS))
+            if not any(normalized(column) in USUAL_NAMES for row in first for column in row):
+                return self._from_rows(chain(first, rows), name, language_of(" ".join(map(_values, first))))
+        return None
+
+    def _from_rows(self, rows: Iterable[dict[str, Any]], name: str, code: str) -> Iterator[Passage]:
+        for row in rows:
+            for text in labelled([column.strip() for column in row], list(map(_cell, row.values()))):
+                self._count(len(text))
+                if text:
+                    yield Passage(name, Path(name).stem, text, language=code)
+
+    def _from_faq(self, table: Opened, name: str) -> Iterator[Passage]:
+        pairs, others = [], 0
+        for conversation in read_conversations(table):
+            turns = [each for each in conversation if each["role"] != "system"]
+            if [each["role"] for each in turns[:2]] == ["user", "assistant"] and turns[1].get("weight", 1):
+                pairs.append((turns[0]["content"], turns[1]["content"]))
+                self._count(sum(map(len, pairs[-1])))
+            others += len(conversation) > 2
+        if others:
+            self._reporter.warn(
+                f"Took only the first question and answer of {format_amount(others, 'conversation')} in {name}."
+            )
+        code = language_of(" ".join(chain.from_iterable(pairs[:_SAMPLE_ROWS])))
+        for question, answer in pairs:
+            yield Passage(name, "", answer, question=question, language=language_of(question, code))
+
+    def _counted(self, batches: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
+        for batch in batches:
+            self._count(batch.size)
+            yield batch
+
+    def _count(self, size: int) -> None:
+        self._size += size
+        if self._size > MOST_BYTES:
+            raise _too_much()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else " ".join(str(value).split())
+
+
+def _values(row: dict[str, Any]) -> str:
+    return " ".join([*row, *map(_cell, row.values())])
