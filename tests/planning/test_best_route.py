@@ -82,7 +82,7 @@ def test_no_dollars_plan_a_night_here_and_the_command_runs(trained_run, tmp_path
     monkeypatch.chdir(tmp_path)
     (tmp_path / "-my text's.txt").write_text("The cat sat on the mat. " * 30)
     plan = overnight.plan("-my text's.txt", cost=0, out="tuned")
-    assert plan.hours == pytest.approx(8) and plan.best.cost is None and "--on" not in plan.best.command
+    assert plan.hours == plan.enough.hours < 8 and plan.best.cost is None and "--on" not in plan.best.command
     invoke(*shlex.split(plan.best.command)[1:])
     assert Run("tuned").finished and Run("tuned").settings.base == str(trained_run)
 

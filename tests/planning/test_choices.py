@@ -130,6 +130,10 @@ def test_a_time_budget_ends_when_its_text_is_used_up():
     assert most(WEB) is most(little, vast__spend_all=True) is None
     night, week = (chosen(little, budget__time=time).config for time in ("8h", "7d"))
     assert (night.model, night.training.learning_rate) == (week.model, week.training.learning_rate)
+    # So it is the run of that many epochs, on any machine.
+    same = chosen(little, budget__epochs=most(little)).config
+    for config in night, chosen(little, machine=RTX_4090, budget__time="8h").config:
+        assert (config.model, config.training.batch_tokens) == (same.model, same.training.batch_tokens)
 
 
 def test_max_epochs_goes_only_with_a_time_budget(tmp_path):

@@ -100,7 +100,9 @@ def test_more_time_for_the_same_dollars_extends_a_finished_run_and_idle_dollars_
 
 def test_a_short_text_is_told_what_is_enough():
     plan = overnight.plan("shakespeare", cost=20)
-    assert plan.epochs == plan.tokens / plan.text_tokens > 10**5
+    assert plan.epochs == plan.tokens / plan.text_tokens == pytest.approx(plan.enough.epochs, rel=0.01)
+    assert (plan.cost, plan.hours, plan.basis["cost"]) == (plan.enough.cost, plan.enough.hours, "estimated")
+    assert max(row.hours for row in plan.comparison) < 2
     enough = overnight.plan("shakespeare", epochs=plan.enough.epochs)
     assert (enough.tokens, enough.cost, enough.enough) == (plan.enough.tokens, plan.enough.cost, None)
     assert enough.cost < 1 and overnight.plan("fineweb-edu", cost=20).enough is None

@@ -171,6 +171,12 @@ def _result(
     compared: dict[Gpu, CostEstimate],
     basis: dict[str, str],
 ) -> PlanResult:
+    less = _enough(estimate)
+    best = best_route(request, estimate, less, _machines_to_choose(request, estimate, compared))
+    enough = Enough.of(less, estimate.forecast) if less else None
+    if less and enough and enough.train_stops:  # The figures are those of the run that would be made.
+        estimate, compared = less, compare_gpus(less.forecast.facts, request.gpus)
+        best = best and dataclasses.replace(best, as_asked=best.base == less.forecast.facts.settings.base)
     made, priced = estimate.forecast, estimate.priced
     config, text = made.plan.config, made.facts.text
     model, parameters = config.model, request.parameters or made.size.parameters
@@ -185,11 +191,11 @@ def _result(
         text_tokens, text_bytes = sum(sizes[:own]), sum(each.bytes for each in texts[:own])
     for warning in repetitions(sources):
         request.reporter.warn(" ".join(warning))
-    expected, enough = _expectation(request, made), _enough(estimate)
+    expected = _expectation(request, made)
     # A command is shown with the sources as they were typed.
     typed = config.replace(data=request.settings.data.replace(conversations=config.data.conversations))
     return PlanResult(
-        best=best_route(request, estimate, enough, _machines_to_choose(request, estimate, compared)),
+        best=best,
         base=request.settings.base,
         parameters=parameters,
         tokens=made.tokens,
@@ -219,7 +225,7 @@ def _result(
         expected_bits_per_byte=[round(end, 3) for end in ends] if (ends := expected.bits_per_byte) else None,
         comparable_to=expected.like,
         reserve=estimate.reserve,
-        enough=Enough.of(enough, made) if enough else None,
+        enough=enough,
         fine_tune=advise_fine_tuning(typed, text.bytes, made.tokens, priced.machine.hardware),
         sources=sources,
     )
@@ -333,6 +339,7 @@ def _this_machine(asked: Settings, count: int | None) -> PricedMachine:
 def _basis(request: PlanRequest, estimate: CostEstimate) -> dict[str, str]:
     asked, priced, made = request.settings, estimate.priced, estimate.forecast
     budget, sized = asked.budget, asked.model.layers and asked.model.width
+    is_timed = budget.time and made.facts.settings.budget.time
     tokens = "given" if budget.tokens or request.text_tokens else "estimated"
     if (request.words or request.pages) and not (budget.time or budget.cost or budget.tokens or budget.steps):
         pages = f"{WORDS_PER_PAGE} words per page and " if request.pages else ""
@@ -349,7 +356,7 @@ def _basis(request: PlanRequest, estimate: CostEstimate) -> dict[str, str]:
         "parameters": parameters,
         "tokens": tokens,
         "text": "given" if request.text_tokens else "counted" if is_counted else "estimated",
-        "hours": "given" if budget.time and not (budget.cost or priced.rented) else "estimated",
+        "hours": "given" if is_timed and not (budget.cost or priced.rented) else "estimated",
         "cost": "given" if budget.cost and math.isclose(estimate.cost or 0, budget.cost) else "estimated",
         "disk": "estimated" if has_text else f"estimated for web text like {USUAL_SOURCE}",
     } | ({"memory": memory} if priced.machine.hardware else {})

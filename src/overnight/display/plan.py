@@ -92,10 +92,12 @@ def _advice(plan: PlanResult) -> Iterator[Block]:
     notes = []
     if enough := plan.enough:
         cost = f" and {format_dollars(enough.cost)}" if enough.cost else ""
-        stops = "`train` stops there, and " if enough.train_stops else ""
+        ending = "`train --on vast` rents no more than that."
+        if enough.train_stops:
+            ending = "`train` stops there, so those are the figures above."
         notes.append(
             f"The text cannot use this budget: --epochs {enough.epochs:g} is enough, in about"
-            f" {_hours(enough.hours)}{cost}. {stops}`train --on vast` rents no more than that."
+            f" {_hours(enough.hours)}{cost}. {ending}"
         )
     elif plan.hours > _LONG_HOURS and plan.basis["cost"] == "given":
         notes.append(

@@ -48,6 +48,15 @@ def enough_epochs(settings: Settings, text: CorpusStats, vocab_size: int) -> int
     return max(constants.CHAT_EPOCHS, round(to_recite(max(to_recite.at, text.tokens(vocab_size)))))
 
 
+def most_tokens(settings: Settings, text: CorpusStats, vocab_size: int) -> float:
+    """Return where a time budget ends early. A new model of a given size may be small enough to learn on."""
+    epochs, is_sized = settings.training.max_epochs, settings.model.layers and settings.model.width
+    is_endless = not epochs and (settings.vast.spend_all or (is_sized and not settings.base))
+    if settings.budget.time is None or is_endless:
+        return math.inf
+    return (epochs or enough_epochs(settings, text, vocab_size)) * max(1, text.tokens(vocab_size))
+
+
 def damped_tokens(tokens: float, text_tokens: int) -> float:
     """Return the length of the run on fresh text whose batch and techniques suit one that repeats its text."""
     return min(tokens, math.sqrt(min(tokens, constants.ENOUGH_EPOCHS * text_tokens) * text_tokens))
@@ -100,7 +109,8 @@ def batch_and_tokens(
         else:
             tokens = budget.tokens or (training.tokens_per_parameter or 0) * model.parameters
         tokens = max(1, tokens)
-        best = training.batch_tokens or _batch(budget, workload, tokens, text_tokens)
+        trained = min(tokens, most_tokens(settings, text, model.vocab_size))
+        best = training.batch_tokens or _batch(budget, workload, trained, text_tokens)
         if best == batch:
             break
         batch = best

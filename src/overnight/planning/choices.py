@@ -36,6 +36,8 @@ class _Candidate:
     tokens: int
     bigram_tokens: int
     fits: bool
+    most_tokens: float
+    """Where a time budget ends early."""
     limited_by_memory: bool = False
 
 
@@ -115,13 +117,10 @@ def resolve(
 
 
 def _max_epochs(request: Settings, text: CorpusStats, best: _Candidate) -> float | None:
-    """End a time budget that may outlast its text. A new model of a given size may be small enough to learn on."""
-    vocab_size, is_sized = best.workload.model.vocab_size, request.model.layers and request.model.width
-    if request.budget.time is None or request.vast.spend_all or (is_sized and not request.base):
+    """End a time budget that may outlast its text: the machine may prove quicker than expected."""
+    if 2 * best.tokens <= best.most_tokens:
         return None
-    enough = budgets.enough_epochs(request, text, vocab_size)
-    # The machine may prove quicker than expected.
-    return float(enough) if 2 * best.tokens > enough * text.tokens(vocab_size) else None
+    return float(budgets.enough_epochs(request, text, best.workload.model.vocab_size))
 
 
 def workload_of(config: RunConfig, activation_checkpointing: bool = False) -> Workload:
@@ -191,6 +190,7 @@ class _Search:
             return abs(math.log(tokens / fresh))
         if ratio := request.training.tokens_per_parameter:
             return abs(math.log(tokens / workload.model.parameters / ratio))
+        tokens = min(tokens, candidate.most_tokens)
         worth = worth_in_fresh_tokens(tokens, fresh)
         return abs(math.log(worth / best_tokens(workload, candidate.bigram_tokens / tokens)))
 
@@ -221,7 +221,8 @@ class _Search:
             fits = fit.fits
         seconds = self._seconds - machine.bigram_seconds(model, min(counted, countable))
         batch, tokens = budgets.batch_and_tokens(request, workload, text, machine, seconds)
-        return _Candidate(workload, batch, tokens, counted, fits)
+        most = budgets.most_tokens(request, text, model.vocab_size)
+        return _Candidate(workload, batch, tokens, counted, fits, most)
 
     def _with_affordable_vocabulary(self, model: ModelConfig) -> ModelConfig:
         """With both techniques a step's cost hardly depends on it, and a pair of longer tokens knows more."""

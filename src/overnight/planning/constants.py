@@ -66,6 +66,7 @@ VOCABULARY = PowerLaw(4096, at=128, exponent=1.16)  # Of the width.
 CONTEXT = PowerLaw(110, at=128, exponent=1.15)  # Of the width.
 # Quoted: GPT-2's context, which published scores assume. A model this wide gets it, and any after an hour on a GPU.
 LONG_CONTEXT, LONG_CONTEXT_WIDTH, LONG_CONTEXT_GPU_SECONDS = 1024, 448, 3600
+LONG_CONTEXT_TEXT_BYTES = 10e6  # Guessed: less text is used up in minutes.
 TEXT_BYTES_PER_VOCABULARY_TOKEN = 700
 # Fitted to English: 3 bytes per token with 2,048 tokens, and 4.4 with 32,768. No check.
 BYTES_PER_TOKEN_SLOPE, BYTES_PER_TOKEN_OFFSET = 0.35, -0.85  # Against log2 of the vocabulary.

@@ -41,6 +41,7 @@ def models_to_try(
         for layers, width in (_BIGRAM_SIZES if bigram_init else _SIZES)
     )
     long_on_gpu = on_gpu and (settings.budget.time or 0) >= constants.LONG_CONTEXT_GPU_SECONDS
+    long_on_gpu &= text.bytes >= constants.LONG_CONTEXT_TEXT_BYTES
     return [_model(settings, text, layers, width, long_on_gpu) for layers, width in sizes]
 
 
