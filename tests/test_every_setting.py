@@ -224,6 +224,7 @@ DATA_EFFECTS = {
 TESTED_APART = [
     *("preset", "price", "budget.time", "budget.cost", "training.max_epochs", "analysis.tokens"),
     *("data.sender", "data.assistant", "data.workers", "training.device", "training.parallel"),
+    "training.dpo_beta",
 ]
 OTHER_SECTIONS = ("chat.", "slurm.", "ssh.", "vast.")
 

@@ -184,6 +184,7 @@ def _bits(score: TextScore | None) -> float | None:
 def _score_base(loop: TrainingLoop) -> None:
     with loop.reporter.task("Scoring the base model"):
         own, general, scores = _scores(loop)
+        _, accuracy = loop.validator.rank_pairs(loop.trainer, own)
         sample = loop.validator.sample(loop.trainer) if loop.dataset.documents.uses_template else None
     if sample:
         sample = loop.config.training.prompt + sample
@@ -192,6 +193,7 @@ def _score_base(loop: TrainingLoop) -> None:
         scored = dataclasses.replace(
             base,
             sample=sample,
+            preference_accuracy=accuracy,
             valid_bits_per_byte=_bits(own),
             general_bits_per_byte=_bits(general),
             source_bits_per_byte=list(map(_bits, scores)),
@@ -221,6 +223,7 @@ def _result(loop: TrainingLoop) -> TrainResult:
         own, general, scores = _scores(loop)
         sample = loop.validator.sample(loop.trainer)
         asked, recalled = loop.validator.count_recalled(loop.trainer)
+        pairs, accuracy = loop.validator.rank_pairs(loop.trainer, own)
     return TrainResult(
         run=str(loop.run.path),
         ranks=loop.ranks.world_size,
@@ -243,6 +246,9 @@ def _result(loop: TrainingLoop) -> TrainResult:
         else None,
         answers_asked=asked,
         answers_recalled=recalled,
+        preference_pairs=pairs,
+        preference_accuracy_before=base.preference_accuracy if base else None,
+        preference_accuracy=accuracy,
         sample_before=base.sample if base else None,
         base_run=str(run.stages[0].path) if run.stages else None,
     )

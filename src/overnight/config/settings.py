@@ -293,8 +293,8 @@ class DataSettings(Section):
         flag="--sender ADDRESS...",
         use=Use.TEXT | Use.READING,
     )
-    conversations: bool | None = setting(
-        "Read conversations, even from files that could be text.",
+    conversations: Annotated[bool | Literal["preferences"] | None, AnyCase] = setting(
+        "Read conversations, even from files that could be text or `preferences`.",
         flag="--conversations",
         auto="found",
         use=Use.TEXT | Use.READING,
@@ -333,10 +333,14 @@ class DataSettings(Section):
         return _listed(self.text_field or [])
 
     @property
+    def has_preferences(self) -> bool:
+        return self.conversations == "preferences"
+
+    @property
     def reading(self) -> dict[str, Any]:
         """The settings that say which text is read and how, by dotted key, where they are not the defaults."""
         given = self.model_dump(include=names_for(Use.READING, "data"), exclude_defaults=True)
-        if given.get("conversations") is False or self.assistant:  # Reading finds that out again.
+        if self.conversations is not True or self.assistant:  # Reading finds that out again.
             given.pop("conversations", None)
         return {f"data.{name}": value for name, value in given.items()}
 
@@ -492,6 +496,11 @@ class TrainingSettings(Section):
     base_bits: Annotated[Literal[8] | None, BeforeValidator(_count)] = setting(
         "With --lora: 8 holds the frozen matrices in 8 bits.", use=Use.PLAN | Use.STAGES
     )
+    dpo_beta: Positive | None = setting(
+        "With preferences: DPO's beta. A higher one keeps the model closer to its base.",
+        auto="0.1",
+        use=Use.PLAN,
+    )
     replay: SourceNames | None = setting(
         "General text to mix in.", flag="--replay SOURCE...", use=Use.PLAN | Use.FINISHED
     )
@@ -623,6 +632,7 @@ class Settings(Section):
         for given, needed, problem in [
             (training.lora, self.base, "--lora needs --from"),
             (training.optimizer_bits, self.base, "training.optimizer_bits needs --from"),
+            (training.dpo_beta, self.base, "training.dpo_beta needs --from"),
             (training.base_bits, training.lora, "training.base_bits needs --lora, which freezes the base"),
             (training.replay_share, training.replay, "training.replay_share needs --replay"),
         ]:

@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 # Messages with `role` and `content`. An answer may have `reasoning_content`, and one of `weight` 0 is not learned.
+# In a preference pair, the last answer is the chosen one, and holds the other message under `rejected`.
 Conversation = list[dict[str, Any]]
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
@@ -21,9 +22,26 @@ def from_document(text: bytes | str) -> Conversation:
     return json.loads(text)
 
 
+def as_pair(chosen: Conversation, rejected: dict[str, Any]) -> Conversation:
+    prompt = [each | {"weight": 0} if each["role"] == "assistant" else each for each in chosen[:-1]]
+    return [*prompt, chosen[-1] | {"rejected": rejected}]
+
+
+def sides(pair: Conversation) -> tuple[Conversation, Conversation]:
+    """Return the conversation with its chosen answer, and with its rejected one."""
+    last = dict(pair[-1])
+    rejected = last.pop("rejected")
+    return [*pair[:-1], last], [*pair[:-1], rejected]
+
+
+def _messages(text: bytes) -> Conversation:
+    messages = from_document(text)
+    return messages + [each["rejected"] for each in messages[-1:] if "rejected" in each]
+
+
 def said(text: bytes) -> bytes:
     """Return the words of the user and the assistant in a document."""
-    turns = (message["content"] for message in from_document(text) if message["role"] != "system")
+    turns = (message["content"] for message in _messages(text) if message["role"] != "system")
     return "\n\n".join(turns).encode()
 
 
@@ -37,7 +55,7 @@ def questions(text: bytes) -> str:
 
 def as_prose(text: bytes) -> bytes:
     """Return a document as a template would roughly write it."""
-    return "".join(map(_prose_of, from_document(text))).encode()
+    return "".join(map(_prose_of, _messages(text))).encode()
 
 
 def _prose_of(message: dict[str, Any]) -> str:

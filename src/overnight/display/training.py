@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from overnight.display.blocks import Block, LossCurves, Table, Verbatim
 from overnight.errors import shell_command
 from overnight.run import Run, TrainResult
-from overnight.units import format_bytes, format_count, format_duration
+from overnight.units import format_amount, format_bytes, format_count, format_duration
 
 if TYPE_CHECKING:
     from overnight.comparison.summary import Ranked, SweepResult
@@ -35,6 +35,16 @@ def result(result: TrainResult) -> Iterator[Block]:
 def _final_score(result: TrainResult) -> str:
     spent = f"{format_count(result.tokens)} tokens and {format_duration(result.seconds)}"
     recalled = ""
+    if result.preference_pairs and result.preference_accuracy is not None:
+        before, unit = (
+            result.preference_accuracy_before,
+            "training" if result.valid_loss is None else "held-out",
+        )
+        return (
+            f"Finished after {spent}.\nIt prefers the chosen answer in {result.preference_accuracy:.0%} of"
+            f" {format_amount(result.preference_pairs, f'{unit} pair')}"
+            f"{'' if before is None else f', against {before:.0%} before'}."
+        )
     if result.answers_asked:
         recalled = (
             f"Asked its training questions, it gives back {result.answers_recalled:,} of"

@@ -22,21 +22,21 @@ from overnight.models.loading import LoadedModel
 from overnight.reporter import Task
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     inputs: np.ndarray
     targets: np.ndarray
     replies: str = ""
 
 
-def _row(ids: np.ndarray, learned: np.ndarray, replies: str = "") -> _Row:
+def row_of(ids: np.ndarray, learned: np.ndarray, replies: str = "") -> Row:
     """Return the ids as far as the last one that is learned."""
     end = np.flatnonzero(learned).max(initial=0)
-    return _Row(ids[:end].copy(), np.where(learned, ids, UNSCORED)[1 : end + 1], replies)
+    return Row(ids[:end].copy(), np.where(learned, ids, UNSCORED)[1 : end + 1], replies)
 
 
-def _padded(rows: Iterable[_Row], part: int = 0, parts: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+def _padded(rows: Iterable[Row], part: int = 0, parts: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield share number `part` of each batch. A batch has rows of similar length, so that little is padded."""
-    batches: list[list[_Row]] = []
+    batches: list[list[Row]] = []
     for row in sorted(rows, key=lambda row: -len(row.inputs)):
         longest = len(batches[-1][0].inputs) if batches else 0
         if (
@@ -59,26 +59,28 @@ class ScoredConversations(ValidationSet):
     """Each example is scored alone, and as far as the context reaches."""
 
     def __init__(self, conversations: Iterable[Conversation], tokenizer: Tokenizer, context: int) -> None:
-        chat = tokenizer.require_chat()
-        rows = list[_Row]()
+        rows = list[Row]()
         self._read_bytes = self.count = 0
         for conversation in conversations:
             earlier = len(rows)
             with suppress(TemplateRefusal):
-                for encoded in chat.training_ids([conversation]):
-                    ids, learned = (each[: context + 1] for each in encoded)
-                    if learned[1:].any():
-                        said = ids[learned & ~np.isin(ids, chat.end_ids)]
-                        rows.append(_row(ids, learned, tokenizer.decode(said)))
+                rows += self._rows_of(conversation, tokenizer, context)
             if len(rows) > earlier:
                 self.count += 1
                 self._read_bytes += sum(len(each["content"].encode()) for each in conversation)
         self._keep(rows)
 
+    @staticmethod
+    def _rows_of(conversation: Conversation, tokenizer: Tokenizer, context: int) -> Iterator[Row]:
+        for encoded in (chat := tokenizer.require_chat()).training_ids([conversation]):
+            ids, learned = (each[: context + 1] for each in encoded)
+            if learned[1:].any():
+                yield row_of(ids, learned, tokenizer.decode(ids[learned & ~np.isin(ids, chat.end_ids)]))
+
     def __len__(self) -> int:
         return len(self._rows)
 
-    def _keep(self, rows: list[_Row]) -> None:
+    def _keep(self, rows: list[Row]) -> None:
         self._rows = sorted(rows, key=lambda row: -len(row.inputs))
         self.tokens = sum(int((row.targets != UNSCORED).sum()) for row in rows)
         self.bytes = max(1, sum(len(row.replies.encode()) for row in rows))
@@ -96,20 +98,21 @@ class ScoredConversations(ValidationSet):
 
 
 class ConversationScorer(Scorer):
+    scored = ScoredConversations
+    unscored = "with no answer in its context"
+
     def read(self, batches: Iterable[DocumentBatch], progress: Task) -> TextScore:
         loaded, skipped = self._loaded, 0
         context = min(loaded.model.context, LONGEST_WINDOW)
         for batch in batches:
-            scored = ScoredConversations(map(from_document, batch.texts), loaded.tokenizer, context)
+            scored = self.scored(map(from_document, batch.texts), loaded.tokenizer, context)
             skipped += len(batch.texts) - scored.count
             if scored:
                 with scoring(loaded.device):
-                    self.score += scored.score(scored.nats(loaded))
+                    self.score += scored.evaluate(loaded)
             progress.advance(batch.size)
         if skipped:
-            self.notes.append(
-                f"Left out {skipped:,} that its template refuses, or with no answer in its context."
-            )
+            self.notes.append(f"Left out {skipped:,} that its template refuses, or {self.unscored}.")
         return self.score
 
 
@@ -123,7 +126,7 @@ class Recall:
         """The examples are tokens with the flags of `data.layout`."""
         every = max(1, math.ceil(sum(map(len, examples)) / most_tokens))
         asked = sorted(examples, key=len, reverse=True)[every // 2 :: every]
-        self._rows = [_row(each & ID_BITS, each < NOT_LEARNED) for each in asked]
+        self._rows = [row_of(each & ID_BITS, each < NOT_LEARNED) for each in asked]
         self.tokens = sum(map(len, asked))
 
     @torch.no_grad()

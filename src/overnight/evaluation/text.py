@@ -5,8 +5,9 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -33,8 +34,23 @@ class TextScore:
     bytes: int
     characters: int
 
-    def __add__(self, other: "TextScore") -> "TextScore":
-        return TextScore(*map(operator.add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: "TextScore") -> Self:
+        return type(self)(*map(operator.add, vars(self).values(), vars(other).values()))
+
+    @classmethod
+    def mixed(cls, scores: Sequence["TextScore"], shares: Sequence[float]) -> "TextScore":
+        """Return the score of a text in which each of these has its share of the tokens."""
+        tokens = sum(each.tokens for each in scores)
+        scaled = [
+            (each, share / sum(shares) * tokens / each.tokens)
+            for each, share in zip(scores, shares, strict=True)
+        ]
+        return TextScore(
+            sum(each.nats * scale for each, scale in scaled),
+            tokens,
+            round(sum(each.bytes * scale for each, scale in scaled)),
+            round(sum(each.characters * scale for each, scale in scaled)),
+        )
 
     @property
     def loss(self) -> float:
@@ -76,6 +92,12 @@ class ValidationSet(ABC):
 
     def score(self, nats: float) -> TextScore:
         return TextScore(nats, self.tokens, self.bytes, self.characters)
+
+    def evaluate(
+        self, loaded: LoadedModel, part: int = 0, parts: int = 1, total: Callable[[float], float] = float
+    ) -> TextScore:
+        """Score share number `part`. `total` sums a figure over all the shares."""
+        return self.score(total(self.nats(loaded, part, parts)))
 
 
 class PackedText(ValidationSet):

@@ -97,6 +97,7 @@ def _training_facts(run: Run) -> list[list[str]]:
             ["Started from", _code(public_name(settings.base))],
             ["Licence of that model", _code(base.licence) if base.licence else "not recorded"],
             ["Fine-tuning", f"LoRA of rank {training.lora}" if training.lora else "all weights"],
+            *[["Loss", f"DPO, with beta {training.dpo_beta}"]] * bool(training.dpo_beta),
         ]
     else:
         facts.append(["Recipe", f"{settings.recipe}: {settings.resolve_recipe().description}"])
@@ -161,8 +162,15 @@ def _budget(settings: Settings) -> str:
 def _scores(run: Run) -> list[list[str]]:
     rows = []
     if result := run.result:
+        pairs = f"{'training' if result.valid_loss is None else 'held-out'} pairs"
         figures = [
-            ("validation text", "loss, nats per token", result.valid_loss),
+            (pairs, "preference accuracy", result.preference_accuracy),
+            (pairs, "preference accuracy before training", result.preference_accuracy_before),
+            (
+                "validation text",
+                "DPO loss" if result.preference_pairs else "loss, nats per token",
+                result.valid_loss,
+            ),
             ("validation text", "bits per byte", result.valid_bits_per_byte),
             ("validation text", "bits per byte before training", result.valid_bits_per_byte_before),
             ("general text", "bits per byte", result.general_bits_per_byte),

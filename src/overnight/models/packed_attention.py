@@ -20,11 +20,13 @@ class PackedMask(Tensor):
 
     borders: Tensor
     """Where each text begins among all the batch's tokens, and where the last ends: FlashAttention's `cu_seqlens`."""
+    shared: tuple[Tensor, Tensor] | None
+    """Where texts share tokens: the batch's token at each place of the texts, and the first place of each token."""
 
     @classmethod
-    def of(cls, mask: Tensor, borders: Tensor) -> "PackedMask":
+    def of(cls, mask: Tensor, borders: Tensor, shared: tuple[Tensor, Tensor] | None = None) -> "PackedMask":
         made = mask.as_subclass(cls)
-        made.borders = borders
+        made.borders, made.shared = borders, shared
         return made
 
     @classmethod
@@ -39,6 +41,8 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: PackedMask,
     if not one_by_one and (size % 8 or size > _WIDEST_FLASH_HEAD or value.size(-1) != size):
         return F.scaled_dot_product_attention(query, key, value, attn_mask, **options)
     q, k, v = (t.to(dtype).transpose(1, 2).flatten(0, 1) for t in (query, key, value))
+    if attn_mask.shared:
+        q, k, v = (t.index_select(0, attn_mask.shared[0]) for t in (q, k, v))
     borders, scale = attn_mask.borders, options.get("scale")
     if one_by_one:
         texts = zip(*(t.split(borders.diff().tolist()) for t in (q, k, v)), strict=True)
@@ -52,6 +56,8 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: PackedMask,
             k, v = k.repeat_interleave(groups, 1), v.repeat_interleave(groups, 1)
         longest = query.size(2)
         output = varlen_attn(q, k, v, borders, borders, longest, longest, scale=scale, window_size=(-1, 0))
+    if attn_mask.shared:
+        output = output.index_select(0, attn_mask.shared[1])
     return output.unflatten(0, (len(query), -1)).transpose(1, 2)
 
 

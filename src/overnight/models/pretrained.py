@@ -85,7 +85,7 @@ class Pretrained(LanguageModel):
             bias = torch.zeros_like(tree.visible, dtype=self.head_weight.dtype)
             bias.masked_fill_(~tree.visible, -torch.inf)
             if isinstance(tree.visible, PackedMask):
-                bias = PackedMask.of(bias, tree.visible.borders)
+                bias = PackedMask.of(bias, tree.visible.borders, tree.visible.shared)
             return self._body(
                 input_ids=ids, position_ids=tree.positions, attention_mask=bias, use_cache=False
             )[0]

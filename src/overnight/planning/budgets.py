@@ -44,6 +44,8 @@ def enough_epochs(settings: Settings, text: CorpusStats, vocab_size: int) -> int
         return min(constants.ENOUGH_EPOCHS, round(short(max(short.at, text.bytes))))
     if not text.packed:
         return constants.EPOCHS_AS_GOOD_AS_FRESH
+    if settings.data.has_preferences:
+        return constants.CHAT_EPOCHS
     to_recite = constants.EPOCHS_TO_RECITE
     return max(constants.CHAT_EPOCHS, round(to_recite(max(to_recite.at, text.tokens(vocab_size)))))
 
@@ -102,6 +104,9 @@ def batch_and_tokens(
             tokens = (
                 batch * seconds * constants.SHARE_OF_TIME_IN_STEPS / machine.step_seconds(workload, batch)
             )
+            if settings.data.has_preferences:  # The reference scores each pair once.
+                cost = constants.COST_OF_SCORING
+                tokens = max(tokens / (1 + cost), tokens - cost * text_tokens)
         elif budget.steps is not None:
             tokens = batch * budget.steps
         elif budget.epochs is not None:

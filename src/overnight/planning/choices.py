@@ -27,6 +27,8 @@ class RunPlan:
     workload: Workload
     limited_by_memory: bool
     """Whether the budget suits a larger model than the devices hold."""
+    reference_tokens: int = 0
+    """The tokens that DPO's reference scores before the first step."""
 
 
 @dataclass(frozen=True)
@@ -109,11 +111,15 @@ def resolve(
     )
     if request.base:
         tied = base.tied_embeddings if base and base.foreign else model.tied_embeddings
-        training = fine_tuning_rates(settings, model.width, tied, trained / text_tokens, text.packed)
+        training = fine_tuning_rates(
+            settings, model.width, tied, trained / text_tokens, text.packed, trained / batch
+        )
     else:
         training = choose_rates(settings, model.width, batch, trained, text_tokens)
     config = RunConfig.of(settings.replace(training=training), model.vocab_size)
-    return RunPlan(config, max(tokens // batch, must_start) * batch, workload, best.limited_by_memory)
+    tokens = max(tokens // batch, must_start) * batch
+    scored = min(tokens, text_tokens) if request.data.has_preferences else 0
+    return RunPlan(config, tokens, workload, best.limited_by_memory, scored)
 
 
 def _max_epochs(request: Settings, text: CorpusStats, best: _Candidate) -> float | None:

@@ -115,6 +115,13 @@ ADAMW_LARGE_EMBEDDING_LR = 0.18
 # Guessed: about a tenth of a model's pretraining rate. Check: `python benchmarks/continuing.py`.
 FINE_TUNING_LR = PowerLaw(2e-4, at=576, exponent=-1.15)  # Of the width.
 MAX_FINE_TUNING_LR, LORA_LR_SCALE, FINE_TUNING_WEIGHT_DECAY = 1e-3, 5, 0.01
+# Guessed, so that 100 steps of a 7B model get TRL's rate of 1e-6. Check: `python benchmarks/preferences.py rates`.
+DPO_LR_SHARE, MAX_DPO_LR_SHARE = (
+    PowerLaw(0.05, at=100, exponent=-0.5),
+    0.1,
+)  # Of fine-tuning's rate, by the steps.
+# Quoted: Rafailov et al. 2023, and TRL's default.
+DPO_BETA = 0.1
 # Quoted: Liu et al. 2025, "Muon is Scalable for LLM Training". Muon's own update has RMS 1 / sqrt(width).
 ADAMW_UPDATE_RMS = 0.2
 

@@ -90,7 +90,7 @@ def _table_decays(
 
 
 def fine_tuning_rates(
-    settings: Settings, width: int, tied_embeddings: bool, epochs: float, packed: bool
+    settings: Settings, width: int, tied_embeddings: bool, epochs: float, packed: bool, steps: float
 ) -> TrainingSettings:
     """Fill in a trained model's open rates. Muon's updates are made as large as AdamW's would be."""
     training = settings.training
@@ -101,6 +101,9 @@ def fine_tuning_rates(
     if training.lora:
         lr *= constants.LORA_LR_SCALE
     chosen = {"weight_decay": constants.FINE_TUNING_WEIGHT_DECAY, "dropout": 0.0}
+    if settings.data.has_preferences:
+        lr *= min(constants.MAX_DPO_LR_SHARE, constants.DPO_LR_SHARE(max(1, steps)))
+        chosen["dpo_beta"] = constants.DPO_BETA
     if settings.resolve_recipe().uses_muon:
         muon_scale = constants.ADAMW_UPDATE_RMS * math.sqrt(width)
         lr = training.learning_rate or muon_scale * lr

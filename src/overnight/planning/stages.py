@@ -146,5 +146,5 @@ def _plan_tuning(
 
 def stepping_seconds(plan: RunPlan, machine: Machine) -> float:
     batch = plan.config.training.batch_tokens
-    steps = plan.tokens / batch
+    steps = (plan.tokens + constants.COST_OF_SCORING * plan.reference_tokens) / batch
     return steps * machine.step_seconds(plan.workload, batch) / constants.SHARE_OF_TIME_IN_STEPS

@@ -41,6 +41,8 @@ def training_charts(snapshots: Sequence[RunSnapshot], with_validation: bool = Tr
             "valid_loss", label="validation", **scored
         )
         title = "Loss, in nats per token"
+    if all(each.settings.data.has_preferences for each in snapshots):
+        title = title.replace("nats per token", "nats per pair (DPO)")
     charts = [{"id": "loss", "title": title, "series": losses, "guessing": _guessing(snapshots)}]
     if with_validation and len(snapshots) > 1:
         title = "Validation bits per byte, which is fair across tokenizers"

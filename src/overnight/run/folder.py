@@ -44,6 +44,7 @@ class Run:
         self.analysis_path = self.path / "analysis.json"
         self.checkpoints_path = self.path / "checkpoints"
         self.held_out_path = self.path / "held-out"
+        self.reference_path = self.path / "reference.safetensors"
         self.lock_path = self.path / ".lock"
         self.base_path = self.path / "base"
         self.pretrained_path = self.path / "pretrained"

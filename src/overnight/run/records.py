@@ -88,6 +88,7 @@ class BaseRecord:
     new_markers: bool = False
     """Whether the base had no template, so that those rows get a new start, and may lie beyond its own."""
     sample: str | None = None
+    preference_accuracy: float | None = None
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,11 @@ class TrainResult:
     """Under 1,000 conversations, a run ends by asking the model its training questions."""
     answers_recalled: int | None = None
     """The answers that greedy decoding gives back word for word."""
+    preference_pairs: int | None = None
+    """The pairs that the accuracies are of: held-out ones or, without a `valid_loss`, training ones."""
+    preference_accuracy_before: float | None = None
+    preference_accuracy: float | None = None
+    """The share of them whose chosen answer has the higher log-probability per token."""
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,8 @@ def _fine_tuning(config: RunConfig) -> str:
         return ""
     training = config.training
     parts = [f"LoRA of rank {training.lora}" if training.lora else "all weights train"]
+    if training.dpo_beta:
+        parts.append(f"DPO with beta {training.dpo_beta:g}")
     if training.base_bits == 8:
         parts.append("8-bit base")
     if training.optimizer_bits == 8:

@@ -8,7 +8,7 @@ from typing import Self
 
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TOKENIZER, TokenCache, check_settings
-from overnight.data.cache.build import FEWEST_CONVERSATIONS_TO_SPLIT, BuildRequest
+from overnight.data.cache.build import BuildRequest
 from overnight.data.cache.deadline import OutOfTime, time_limit
 from overnight.data.cache.dedup import KnownText
 from overnight.data.cache.document_types import TEXT, document_type
@@ -225,9 +225,9 @@ class Mixture:
                 tokenizer = tokenizer or caches[0].tokenizer
                 _require_tokenizer(caches[-1], tokenizer)
         if not self._told_of_no_split and all(map(_has_too_few_to_split, caches[: len(self.own)])):
-            self._told_of_no_split = True
+            self._told_of_no_split, kind = True, document_type(caches[0].settings)
             self._reporter.info(
-                f"With under {FEWEST_CONVERSATIONS_TO_SPLIT:,} conversations{' in each source' * self.weighted},"
+                f"With under {kind.fewest_to_split:,} {kind.unit}s{' in each source' * self.weighted},"
                 " all are learned and none is held out. For a validation score: --set data.valid_size=5%"
             )
         return caches

@@ -90,6 +90,7 @@ def open_request(asked: Settings, outline: Outline | None, reporter: Reporter) -
         asked = inherit(asked.replace(data=with_remote_kind(asked.data, reporter)), outline, reporter)
         base = dataclasses.replace(outline.record, context=outline.context)
     mixture = Mixture.requested(asked, reporter)
+    dataset_class(mixture.settings.data).check_request(mixture.settings)
     mixture.warn_of_skipped_files()
     settings, later = open_later(mixture.settings, base, reporter) if asked.later else (mixture.settings, [])
     return OpenRequest(settings, base, mixture, later)

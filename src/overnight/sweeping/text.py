@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 from overnight.comparison.folder import SweepFolder, Trial, lack_of_room
 from overnight.config import DataSettings, Settings
 from overnight.data.cache import TokenCache, text_version
-from overnight.data.cache.build import FEWEST_CONVERSATIONS_TO_SPLIT
 from overnight.data.cache.document_types import document_type
 from overnight.data.cache.leaks import without_leaks
 from overnight.data.sources.corpus import read_documents
@@ -134,6 +133,11 @@ class _TrialPlanner:
         )
         if key not in self._opened:
             self._opened[key] = reopen(settings, first.base, self._reporter)
+        if settings.data.has_preferences:
+            raise OvernightError(
+                "A sweep ranks by bits per byte, so it cannot rank runs on preferences.",
+                "Train each, and compare their accuracies. To sweep on the chosen answers, add --conversations.",
+            )
         return dataclasses.replace(self._opened[key], settings=settings, base=first.base)
 
     def _plan(self, trials: Sequence[Trial], scratch: Path | None = None) -> list[Planned]:
@@ -245,7 +249,7 @@ def _with_validation(text: SharedText, reporter: Reporter) -> Mixture:
 
 
 def _has_too_few_to_split(mixture: Mixture) -> bool:
-    data, fewest = mixture.settings.data, FEWEST_CONVERSATIONS_TO_SPLIT
+    data, fewest = mixture.settings.data, document_type(mixture.settings.data).fewest_to_split
     if document_type(data).divisible or data.valid or data.valid_size is not None:
         return False
     return not any(

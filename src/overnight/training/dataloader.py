@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from overnight.config import RunConfig
 from overnight.data.loader.mixing import Stream
+from overnight.models.branches import answer_starts
 from overnight.models.device import Device
 from overnight.training.ranks import Ranks
 
@@ -29,10 +30,17 @@ class Batch:
     """Where the step's whole batch begins in the order of the data. It seeds what the step draws."""
     starts: Tensor | None = None
     """In a packed dataset, whether each input is the first token of an example."""
+    paired: bool = False
+    """Whether each example is a prompt with two answers, which do not see each other."""
 
     @property
     def mask(self) -> Tensor:
         return self.targets != IGNORE_INDEX
+
+    @property
+    def count(self) -> Tensor:
+        """What the loss is a mean over: the targets, or the pairs."""
+        return answer_starts(self.mask).sum() // 2 if self.paired else self.mask.sum()
 
     def split(self, micro_batch: int) -> list["Batch"]:
         """Return micro-batches of nearly equal size, each of at most that many sequences."""
@@ -41,7 +49,10 @@ class Batch:
         noise, starts = (
             [None] * parts if each is None else each.tensor_split(parts) for each in (self.noise, self.starts)
         )
-        return [Batch(inputs[n], targets[n], noise[n], self.first_sequence, starts[n]) for n in range(parts)]
+        return [
+            replace(self, inputs=inputs[n], targets=targets[n], noise=noise[n], starts=starts[n])
+            for n in range(parts)
+        ]
 
 
 class DataLoader:

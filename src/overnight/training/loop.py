@@ -36,9 +36,11 @@ from overnight.training.checkpoints import (
 )
 from overnight.training.dataloader import DataLoader
 from overnight.training.datasets import mixed_stream, open_dataset
+from overnight.training.dpo import DpoLoss
 from overnight.training.metrics import Metrics, MetricsLog, MetricsWindow
 from overnight.training.optimizers import lr_scale_at
 from overnight.training.ranks import Ranks
+from overnight.training.reference import ReferencePass
 from overnight.training.signals import StopRequest
 from overnight.training.state import TrainState
 from overnight.training.trainer import Trainer
@@ -73,10 +75,11 @@ class TrainingLoop:
     stopwatch: Stopwatch
     reporter: Reporter
 
-    def set_up(self, checkpoint: Path | None) -> None:
-        """Build the loader, model, trainer and validator, and load any checkpoint into them."""
+    def set_up(self, checkpoint: Path | None, sequence: int = 0) -> None:
+        """Build the loader, model, trainer and validator, and load any checkpoint. The data may skip to `sequence`."""
         config, training = self.config, self.config.training
         state = read_train_state(checkpoint).under(config.budget) if checkpoint else TrainState(config.budget)
+        state.sequence = max(state.sequence, sequence)
         self.state, self.dataset = state, open_dataset(self.sources[0].cache)
         stream = mixed_stream(self.sources, config.model.context, training.seed)
         self.loader = DataLoader(stream, self.dataset.batch, config, self.device, self.ranks)
@@ -90,21 +93,42 @@ class TrainingLoop:
         self.checkpoints = CheckpointManager(
             self.run, training.keep_checkpoints, tensors, self.ranks, self.reporter
         )
+        if config.base and trainer.overflows(self.loader.batch_at(state.sequence)):
+            raise Fp16Overflow(
+                f"The activations of {config.base} overflow in fp16.",
+                "Leave out training.precision, or give bf16 or fp32.",
+            )
+        steps = total_steps(config.budget, training.batch_tokens, self.plan.epoch_tokens)
+        self._last_step = self._max_steps if steps is None else steps
+        if isinstance(trainer.loss, DpoLoss):
+            self._score_reference(trainer.loss)
         if checkpoint is not None:
             if state.best_step is not None:
                 self._restore_best(checkpoint / "best.safetensors")
             name = "best" if state.rewound_at == state.step and state.best_step else "model"
             load_into(self.weights, checkpoint / f"{name}.safetensors")
             load_into(trainer.optimizer_state(), checkpoint / "optimizer.safetensors")
-        if config.base and trainer.overflows(self.loader.batch_at(state.sequence)):
-            raise Fp16Overflow(
-                f"The activations of {config.base} overflow in fp16.",
-                "Leave out training.precision, or give bf16 or fp32.",
-            )
         if state.progress < 1:
             with self.reporter.task("Compiling" if training.compile else "Trying a step"), self.device.tf32():
                 trainer.dry_run(self.loader.batch_at(state.sequence))
         self.log = MetricsLog(self.run, state.step, self.reporter) if self.ranks.is_main else None
+
+    def _score_reference(self, loss: DpoLoss) -> None:
+        """Score the coming batches under the base. A time budget may end the run where that had to stop."""
+        config, state, rows = self.config, self.state, self.config.batch_rows
+        # From any place in the order, two epochs of the slowest source meet every pair.
+        epoch = max(
+            open_dataset(each.cache).epoch_tokens(config.model.context) / each.weight for each in self.sources
+        )
+        steps = math.ceil(2 * epoch / config.training.batch_tokens) + 1
+        steps = min(steps, (self._last_step or state.step + steps) - state.step) if state.progress < 1 else 0
+        batches = (self.loader.batch_at(state.sequence + step * rows) for step in range(steps))
+        seconds = self.stopwatch.left_of(config.budget) if config.budget.time else math.inf
+        with self.reporter.task("Scoring the reference") as task:
+            scoring = ReferencePass(self.run.reference_path, loss.reference, self.trainer, task)
+            scored = scoring.run(self.validator.texts, batches, seconds, frozen=bool(config.training.lora))
+        if scored is not None:
+            self._last_step = state.step + scored
 
     def train(self, stop: StopRequest, after_evaluation: Callable[[], None]) -> None:
         """Spend the budget. If the loss stops being finite, go back to the last checkpoint and skip ahead."""
@@ -119,15 +143,14 @@ class TrainingLoop:
 
     def _train_steps(self, stop: StopRequest, after_evaluation: Callable[[], None]) -> None:
         config, training, state, ranks = self.config, self.config.training, self.state, self.ranks
-        steps = total_steps(config.budget, training.batch_tokens, self.plan.epoch_tokens)
-        clock = Clock(state, self._max_steps if steps is None else steps, self.stopwatch)
+        clock = Clock(state, self._last_step, self.stopwatch)
         report_timings = list[float]()
         saves, evaluations = Interval(self.stopwatch), Interval(self.stopwatch)
         window = MetricsWindow(state.step, skipped_batches=state.sequence // config.batch_rows - state.step)
         with self.reporter.task("Training", unit="fraction") as task:
             while state.progress < 1:
                 reserved = self.validator.final_eval_seconds + 1.5 * self.checkpoints.seconds
-                recall_steps = COST_OF_SCORING * self.validator.recall.tokens / training.batch_tokens
+                recall_steps = COST_OF_SCORING * self.validator.asked_tokens / training.batch_tokens
                 reserved += recall_steps * clock.step_seconds
                 # The first report also imports its libraries.
                 progress = clock.next_progress(reserved + min(report_timings[1:][-2:], default=0))
@@ -353,8 +376,10 @@ class TrainingLoop:
             )
         del self.trainer, self.weights
         gc.collect()  # Their tensors must leave the device before the next ones arrive.
-        self.set_up(self.ranks.broadcast_from_main(last_sound_checkpoint, self.run, self.reporter))
-        self.state.sequence, self.state.train_seconds = failed.sequence, failed.train_seconds
+        self.set_up(
+            self.ranks.broadcast_from_main(last_sound_checkpoint, self.run, self.reporter), failed.sequence
+        )
+        self.state.train_seconds = failed.train_seconds
         self.state.divergences = failed.divergences + 1
         self.reporter.warn(
             f"The loss stopped being finite by step {failed.step:,}:"

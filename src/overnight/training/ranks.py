@@ -80,6 +80,15 @@ class Ranks:
             dist.all_reduce(tensor)
         return tensor
 
+    def all_gather(self, own: Value) -> list[Value]:
+        """Return each rank's object, in the ranks' order."""
+        gathered = [own] * self.world_size
+        if self.world_size > 1:
+            import torch.distributed as dist
+
+            dist.all_gather_object(gathered, own, self._patient)
+        return gathered
+
     def all_gather_shares(self, own: "Tensor", rows: int) -> "Tensor":
         """Return all the rows, of which each rank has computed its `share`."""
         if self.world_size == 1:

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import CheckpointError
 
 from overnight.config import RunConfig
 from overnight.errors import OvernightError
+from overnight.models.branches import branched_hidden
 from overnight.models.device import Device, is_out_of_memory
 from overnight.models.interface import LanguageModel, Tree
 from overnight.models.packed_attention import has_varlen_attention
@@ -42,6 +43,11 @@ class ModelWithLoss(nn.Module):
         self.model, self.loss, self.isolating, self.varlen = model, loss, isolating, varlen
 
     def forward(self, batch: Batch) -> Tensor:
+        if batch.paired and batch.starts is not None:
+            hidden = branched_hidden(
+                self.model, batch.inputs, batch.starts, batch.mask, batch.noise, self.varlen
+            )
+            return self.loss(self.model, hidden, batch)
         inputs, tree = self.model.with_bos(batch.inputs), None
         if batch.starts is not None:
             inputs = batch.inputs.where(batch.starts[:, :1], inputs)  # A template brings its own start.
@@ -61,7 +67,7 @@ class Trainer:
         ranks: Ranks,
         reporter: Reporter,
     ) -> None:
-        self.model, self.device, self.ranks, self.reporter = model, device, ranks, reporter
+        self.model, self.loss, self.device, self.ranks, self.reporter = model, loss, device, ranks, reporter
         self.micro_batch, self.sharded = layout.micro_batch, layout.sharded
         self.grad_clip = config.training.grad_clip
         self.compiler = Compiler(bool(config.training.compile), reporter)
@@ -91,7 +97,7 @@ class Trainer:
 
         Both stay on the device. Nothing here waits for it, but to count a micro-batch's packed conversations.
         """
-        counted_tokens = self.ranks.all_reduce_sum(batch.mask.sum()).clamp_min(1)
+        counted_tokens = self.ranks.all_reduce_sum(batch.count).clamp_min(1)
         while True:
             with self._retrying():
                 loss = self.forward_backward(batch.split(self.micro_batch), counted_tokens)
@@ -145,7 +151,7 @@ class Trainer:
         """Compile, and have the ranks agree on a micro-batch that fits. No weight changes."""
         if not self.compiler.enabled and self.ranks.world_size == 1:
             return
-        counted_tokens = batch.mask.sum().clamp_min(1)
+        counted_tokens = batch.count.clamp_min(1)
         while True:
             with self._retrying():
                 # The second pass runs beside the first one's gradients. Under DDP neither is exchanged.

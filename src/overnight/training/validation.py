@@ -11,6 +11,7 @@ import torch
 from overnight.config import RunConfig
 from overnight.data.loader.mixing import WeightedCache
 from overnight.evaluation.conversations import Recall
+from overnight.evaluation.preferences import PairScore
 from overnight.evaluation.text import TextScore, ValidationSet
 from overnight.models.interface import without_cudnn_attention
 from overnight.models.loading import LoadedModel
@@ -38,7 +39,7 @@ class Validator:
         self._epochs_per_step = max(
             training.batch_tokens * each.weight / each.cache.train_tokens for each in sources
         )
-        self._texts = [self._text(source, sources) for source in sources]
+        self.texts = [self._text(source, sources) for source in sources]
         steps = max(0, tokens_to_train) / training.batch_tokens
         self._intervals = evaluations = min(max(2, round(math.sqrt(steps) / 6)), 40)
         if isinstance(training.eval_every, int):
@@ -58,6 +59,7 @@ class Validator:
             self._dataset.examples_to_recall(own, config.model.context),
             max(1, tokens_to_train / 5) if config.budget.time else math.inf,
         )
+        self._stand_in = None if any(self.texts) else self._dataset.stand_in(config)
         self._final_timings: list[float] = []
         self._warm: set[str] = set()
         self._prompts = self._dataset.sample_prompts(training.prompt)
@@ -70,6 +72,11 @@ class Validator:
         elif source.weight and source is not sources[0]:
             return None
         return open_dataset(source.cache).validation(size, self._config.model.context)
+
+    @property
+    def asked_tokens(self) -> int:
+        """The tokens of the training examples that the finished model is scored on."""
+        return self.recall.tokens + (self._stand_in.positions if self._stand_in else 0)
 
     @property
     def final_eval_seconds(self) -> float:
@@ -92,9 +99,9 @@ class Validator:
         """Score about `size` bytes, spread over all of the run's own text, and write a short sample."""
         texts = [
             text.spread_sample(math.ceil(share * size), trainer.model.context) if text and share else None
-            for text, share in zip(self._texts, self._interim_shares(), strict=True)
+            for text, share in zip(self.texts, self._interim_shares(), strict=True)
         ]
-        final_tokens, tokens = (sum(each.tokens for each in some if each) for some in (self._texts, texts))
+        final_tokens, tokens = (sum(each.tokens for each in some if each) for some in (self.texts, texts))
         score, scoring = self._time(
             "score",
             lambda: self.overall([self._score(trainer, text) if text else None for text in texts]),
@@ -128,7 +135,7 @@ class Validator:
         return outcome, seconds
 
     def _interim_shares(self) -> list[float]:
-        shares = [share if text else 0 for share, text in zip(self._shares, self._texts, strict=True)]
+        shares = [share if text else 0 for share, text in zip(self._shares, self.texts, strict=True)]
         return [share and share / sum(shares) for share in shares]
 
     def overall(self, scores: Sequence[TextScore | None]) -> TextScore | None:
@@ -136,25 +143,25 @@ class Validator:
         own = [(each, share) for each, share in zip(scores, self._shares, strict=True) if each and share]
         if len(own) < 2:
             return own[0][0] if own else None
-        tokens, total = sum(each.tokens for each, _ in own), sum(share for _, share in own)
-        scaled = [(each, share / total * tokens / each.tokens) for each, share in own]
-        return TextScore(
-            sum(each.nats * scale for each, scale in scaled),
-            tokens,
-            round(sum(each.bytes * scale for each, scale in scaled)),
-            round(sum(each.characters * scale for each, scale in scaled)),
-        )
+        return own[0][0].mixed([each for each, _ in own], [share for _, share in own])
 
     def full_scores(self, trainer: Trainer) -> list[TextScore | None]:
         """Return each cache's score, or None for one that has no validation text."""
         self._warm.add("score")
-        return [self._score(trainer, text) if text else None for text in self._texts]
+        return [self._score(trainer, text) if text else None for text in self.texts]
 
     def count_recalled(self, trainer: Trainer) -> tuple[int, int] | tuple[None, None]:
         if not self.recall.tokens:
             return None, None
         with trainer.eval_mode() as model:
             return self.recall.count(LoadedModel(model, self._tokenizer, trainer.device))
+
+    def rank_pairs(
+        self, trainer: Trainer, overall: TextScore | None
+    ) -> tuple[int, float] | tuple[None, None]:
+        """Return the preference pairs that were scored, and the accuracy: on training pairs, if none is held out."""
+        score = self._score(trainer, self._stand_in) if self._stand_in else overall
+        return (score.pairs, score.accuracy) if isinstance(score, PairScore) else (None, None)
 
     def sample(self, trainer: Trainer, tokens: int = _FINAL_SAMPLE_TOKENS) -> str:
         # A sharded model runs only if every rank runs it. The seed makes them all write the same.
@@ -167,8 +174,10 @@ class Validator:
 
     def _score(self, trainer: Trainer, text: ValidationSet) -> TextScore:
         ranks = trainer.ranks
+
+        def total(own: float) -> float:
+            return ranks.all_reduce_sum(torch.tensor(own, dtype=torch.float64)).item()
+
         with trainer.eval_mode() as model, without_cudnn_attention():
-            nats = text.nats(
-                LoadedModel(model, self._tokenizer, trainer.device), ranks.rank, ranks.world_size
-            )
-        return text.score(ranks.all_reduce_sum(torch.tensor(nats, dtype=torch.float64)).item())
+            loaded = LoadedModel(model, self._tokenizer, trainer.device)
+            return text.evaluate(loaded, ranks.rank, ranks.world_size, total)

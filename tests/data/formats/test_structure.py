@@ -5,7 +5,6 @@ import io
 import json
 import random
 import re
-import shlex
 
 import numpy as np
 import pyarrow as pa
@@ -393,11 +392,9 @@ def transcript(turns):
         {"prompt": TALK[:3], "chosen": "Lima.", "rejected": "Go away.", "text": "Some text"},
     ],
 )
-def test_preferences_are_named_and_the_command_tunes_on_the_chosen_answer(row, tmp_path):
+def test_preferences_are_pairs_unless_conversations_are_asked_for(row, tmp_path):
     path = write(tmp_path / "my pairs.jsonl", lines([row] * 2))
-    message = refusal(read, path)
-    assert "preferences" in message
-    assert shlex.split(message.partition("overnight train")[2]) == [str(path), "--conversations"]
+    assert all(json.loads(each)[-1]["rejected"] == WRONG[3] for each in read(path))
     assert conversations(path, conversations=True) == LAST_ALONE * 2
 
 

@@ -49,7 +49,6 @@ from overnight.units import format_amount, format_bytes
 SURVEY, DRAFT = "survey.json", "cache"
 _TRIAL_VALID_BYTES = 1_000_000
 # What is held out is never learned, and in a short list of facts every row counts.
-FEWEST_CONVERSATIONS_TO_SPLIT = 1000
 ALPHABET_BYTES = 1 << 30  # Of streamed text. It covers the largest trial.
 
 
@@ -325,7 +324,7 @@ class _Build:
         streamed = self.reading.whole_stages < len(self.reading.stages)
         if streamed and index.text_bytes >= HEAD_BYTES:  # Only the start of the stream has been counted.
             count *= max(1, self.corpus.text_bytes / index.text_bytes)
-        return count < FEWEST_CONVERSATIONS_TO_SPLIT
+        return count < self.type.fewest_to_split
 
     def _surveyed(self) -> Iterator[DocumentBatch]:
         """Read the text again that validation text is chosen from."""

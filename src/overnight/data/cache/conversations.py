@@ -21,6 +21,7 @@ from overnight.units import format_amount
 
 # What is held out is never learned, and in a list of facts every row counts.
 _VALID_SHARE, _MOST_VALID_CONVERSATIONS, _FEWEST_TO_SPLIT = 0.05, 1000, 5
+_FEWEST_VALID_PAIRS = 20  # An accuracy of fewer says little.
 # Examples that repeat their history can be far longer than a batch, and encoding takes much memory.
 _CHARACTERS_AT_ONCE = 4_000_000
 
@@ -40,6 +41,8 @@ def split_by_prompt(
     if requested is not None and requested >= total:
         raise OvernightError("data.valid_size leaves no conversation to train on.", "Give a smaller size.")
     by_default = min(math.floor(_VALID_SHARE * conversations), _MOST_VALID_CONVERSATIONS)
+    if settings.has_preferences:
+        by_default = max(by_default, min(_FEWEST_VALID_PAIRS, conversations // 10))
     room, chosen = requested or by_default, set()
     for prompt, (count, size) in sorted(groups.items()):
         if (cost := size if requested else count) <= room:
@@ -50,8 +53,9 @@ def split_by_prompt(
     texts = (text for batch in read() for text in batch.texts)
     held = sorted(pair for pair in zip(prompts, texts, strict=True) if pair[0] in chosen)
     if held and not requested:
+        unit = "pairs" if settings.has_preferences else "conversations"
         reporter.info(
-            f"{len(held):,} of {conversations:,} conversations are held out for validation, and so never learned."
+            f"{len(held):,} of {conversations:,} {unit} are held out for validation, and so never learned."
             " To train on all: --set data.valid_size=0"
         )
     return split_from([DocumentBatch([text for _, text in held])], path)
@@ -77,7 +81,7 @@ class ConversationEncoder:
             self._system_prompts.append(sum(each[0]["role"] == "system" for each in kept.values()))
         rows, counts = [np.empty(0, np.uint32)], np.zeros(len(texts), np.int64)
         for numbers, examples in self._groups(kept):
-            for number, encoded in zip(numbers, self._chat.encode(examples), strict=True):
+            for number, encoded in zip(numbers, self._encode(examples), strict=True):
                 for row in map(_flagged, encoded):
                     rows.append(row)
                     counts[number] += len(row)
@@ -94,6 +98,9 @@ class ConversationEncoder:
                 yield numbers, group
                 numbers, group, size = [], [], 0
         yield numbers, group
+
+    def _encode(self, examples: list[Example]) -> list[list[Encoded]]:
+        return self._chat.encode(examples)
 
     def _examples(self, conversation: Conversation) -> list[Example]:
         try:

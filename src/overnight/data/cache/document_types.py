@@ -1,11 +1,12 @@
 """A document type says how a cache stores and compares its documents. A dataset says how a run trains on them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from overnight.config import DataSettings
 from overnight.data import conversations
 from overnight.data.cache.conversations import ConversationEncoder
+from overnight.data.cache.preferences import PairEncoder
 from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import Tokenizer
 
@@ -27,6 +28,8 @@ class DocumentType:
     """A document's prompt. Two documents that are asked different things are not duplicates."""
     written: Callable[[bytes], bytes] | None = None
     """The text that a tokenizer is learned from, where that is not the stored document."""
+    fewest_to_split: int = 0
+    """Of fewer documents than this, none is held out unless that is asked for."""
 
     @property
     def uses_template(self) -> bool:
@@ -52,8 +55,20 @@ CONVERSATIONS = DocumentType(
     scored=conversations.answers,
     asked=conversations.questions,
     written=conversations.as_prose,
+    fewest_to_split=1000,
+)
+# A preference should carry over to new prompts, so a split is worth its cost sooner than in a list of facts.
+PREFERENCES = replace(
+    CONVERSATIONS,
+    name="preferences",
+    unit="pair",
+    chat_encoder=PairEncoder,
+    scored=conversations.said,
+    fewest_to_split=200,
 )
 
 
 def document_type(settings: DataSettings) -> DocumentType:
+    if settings.has_preferences:
+        return PREFERENCES
     return CONVERSATIONS if settings.conversations else TEXT

@@ -37,7 +37,9 @@ def read_file(file: Opened) -> Iterator[DocumentBatch]:
             if is_compressed(file.name) or (kind and KINDS[kind].is_binary):
                 raise EOFError("it has no bytes")
             return
-        if file.conversations:
+        if file.conversations == "preferences":
+            name = "preferences:pair_batches"
+        elif file.conversations:
             name = "conversations:conversation_batches"
         else:
             check_file_signature(

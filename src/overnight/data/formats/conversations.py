@@ -95,7 +95,9 @@ def holds(file: Opened) -> Literal["conversations", "preferences", "log"] | None
     with suppress(OvernightError), explain_read_errors(file):
         if (kind := kind_in(file)) not in TABLES:
             return "log" if kind == "plain" and messengers.is_whatsapp(file) else None
-        for place, record in islice(_records(file, SAMPLE_RECORDS), 5):
+        if _holds_preferences(file):
+            return "preferences"
+        for place, record in islice(records_in(file, SAMPLE_RECORDS), 5):
             if place == _ROWS and not structure.messages_in(list(record["messages"])):
                 return "log" if messengers.is_talk(record["messages"]) else None
             if is_conversation(record):
@@ -103,6 +105,19 @@ def holds(file: Opened) -> Literal["conversations", "preferences", "log"] | None
             if structure.log_in(record):
                 return "log"
     return None
+
+
+def _holds_preferences(file: Opened) -> bool:
+    """The first rows may lack a side, and must not make the file pass for plain conversations."""
+    with suppress(OvernightError):
+        sample = [record for _, record in islice(records_in(file, SAMPLE_RECORDS), SAMPLE_RECORDS)]
+        pairs = [
+            each
+            for each in sample
+            if structure.is_preference(each) and (named(each, "chosen") or is_conversation(each))
+        ]
+        return bool(pairs) and (bool(named(pairs[0], "chosen")) or 2 * len(pairs) >= len(sample))
+    return False
 
 
 def _turn_lists(file: Opened) -> Iterator[tuple[str, Iterable[Turn]]]:
@@ -114,7 +129,7 @@ def _turn_lists(file: Opened) -> Iterator[tuple[str, Iterable[Turn]]]:
             )
         yield from ((_ROWS, turns) for turns in messengers.split_logs(file, [log]))
         return
-    records = _records(file)
+    records = records_in(file)
     first = list(islice(records, SAMPLE_RECORDS))
     sample, everything = [record for _, record in first], chain(first, records)
     if not file.text_fields and not any(map(is_conversation, sample)):
@@ -127,13 +142,13 @@ def _turn_lists(file: Opened) -> Iterator[tuple[str, Iterable[Turn]]]:
         return
     columns = _named_columns(file, sample)
     inner = [structure.lowered(each[name]) for each in sample for name in named(each, "metadata")]
-    ignored = {*_classes(sample + inner), *columns}
+    ignored = {*classes_in(sample + inner), *columns}
     for place, whole in everything:
         for record in _parted(file, whole) if len(first) == 1 and not columns else [whole]:
-            if flag := _flag_against(file, record, ignored):
+            if flag := flag_against(file, record, ignored):
                 file.note(notes.UNWANTED_ANSWER, repr(flag))
                 continue
-            turns = _turns(file, record, columns)
+            turns = record_turns(file, record, columns)
             is_endless = place == _ROWS and len(record["messages"]) == len(whole["messages"])
             yield from ((place, each) for each in (cut(turns) if is_endless else [turns]))
 
@@ -153,7 +168,7 @@ def _parted(file: Opened, record: Record) -> Iterator[Record]:
             yield from (rest | as_record(row) for row in record[name])
 
 
-def _records(file: Opened, most_rows: int | None = None) -> _Records:
+def records_in(file: Opened, most_rows: int | None = None) -> _Records:
     """Yield the records with their places. Rows that are single messages make one record, of `most_rows`."""
     fields = [normalized(name) for name in file.text_fields]
     if kind_in(file) == "json":
@@ -190,16 +205,22 @@ def _json_records(file: Opened, fields: list[str], most_rows: int | None) -> _Re
     def unwrapped(value: Any, key: str, shared: Record) -> Iterator[Record]:
         """What a wrapper says of its records, such as their system prompt, holds for each."""
         if key and meaning_of(key) == "rejected":
-            _leave_out(file, {key: value}, [])
+            leave_out(file, {key: value}, [])
         elif is_record(record := as_record(value)):
             yield shared | record
         elif structure.first_inside(value, is_record):
-            own = {name: each for name, each in record.items() if meaning_of(name) in ("system", *_FLAGS)}
+            own = {
+                name: each
+                for name, each in record.items()
+                # `train` may be a flag, or hold the records.
+                if meaning_of(name) == "system"
+                or (meaning_of(name) in _FLAGS and not isinstance(each, list | dict))
+            }
             for name, each in structure.children(value):
                 if name not in own:
                     yield from unwrapped(each, name, shared | own)
         elif key:
-            _leave_out(file, {key: value}, [])
+            leave_out(file, {key: value}, [])
         else:
             yield record or {"": value}
 
@@ -242,7 +263,7 @@ def _with_arrays(
             return
 
 
-def _classes(rows: list[Record]) -> set[str]:
+def classes_in(rows: list[Record]) -> set[str]:
     """Return the labels that are no verdicts. One of 0 is none among others such as 2 or "billing"."""
     labels = ((name, row[name]) for row in rows for name in named(row, "verdict"))
     return {name for name, label in labels if label not in (None, "") and truth_of(label) is None}
@@ -253,11 +274,11 @@ def _possible_flags(names: tuple[str, ...]) -> list[str]:
     return [name for name in names if meaning_of(name) in (*_FLAGS, "metadata", "chosen", "rejected")]
 
 
-def _flag_against(file: Opened, fields: Record, ignored: Iterable[str] = ()) -> str | None:
+def flag_against(file: Opened, fields: Record, ignored: Iterable[str] = ()) -> str | None:
     """Return the name of a field which says that a record or a message is not to be learned."""
     for name in _possible_flags(tuple(fields)):
         value, meaning = fields[name], meaning_of(name)
-        if meaning == "metadata" and (inner := _flag_against(file, structure.lowered(value), ignored)):
+        if meaning == "metadata" and (inner := flag_against(file, structure.lowered(value), ignored)):
             return inner
         if meaning in ("chosen", "rejected") and not structure.is_preference(fields):
             is_flag = meaning == "rejected" or isinstance(value, bool) or named(fields, "answer")
@@ -274,39 +295,41 @@ def _flag_against(file: Opened, fields: Record, ignored: Iterable[str] = ()) -> 
     return None
 
 
-def _turns(file: Opened, record: Record, columns: list[str]) -> list[Turn]:
+def record_turns(file: Opened, record: Record, columns: list[str]) -> list[Turn]:
     """Take the conversation out of a record, and count what is left."""
     if structure.is_tree(record):
         return list(chatgpt_turns(file, record))
     columns, rest = columns or _chosen_columns(file, record), dict(record)
     if len(record) == len(columns) == 2 and all(type(record.get(name)) is str for name in columns):
         # The commonest record needs none of the rest.
-        return _side(file, "user", record[columns[0]]) + _side(file, "assistant", record[columns[1]])
+        return side_turns(file, "user", record[columns[0]]) + side_turns(
+            file, "assistant", record[columns[1]]
+        )
     thoughts = [rest.pop(name, None) for name in columns[1:-1] if meaning_of(name) == "reasoning"]
     asked, reply = [rest.pop(name) for name in columns[:-1] if name in rest], rest.pop(columns[-1], None)
     turns = [Turn("system", text_in(file, rest.pop(name)).strip()) for name in named(rest, "system")]
     for name in named(rest, "history"):
-        turns += _side(file, "", rest.pop(name)) if isinstance(rest[name], Messages) else []
+        turns += side_turns(file, "", rest.pop(name)) if isinstance(rest[name], Messages) else []
     # Earlier answers in a prompt are there to be read, and may be the very ones that the last corrects.
-    prompt = _unlearned([turn for each in asked for turn in _side(file, "user", each)])
+    prompt = unlearned([turn for each in asked for turn in side_turns(file, "user", each)])
     for name in _possible_flags(tuple(rest)) if isinstance(reply, Messages) else ():
         is_listed = meaning_of(name) in _FLAGS and isinstance(rest[name], list)
         if is_listed and len(rest[name]) == len(reply):  # There is a flag for each message.
             reply[:] = [each | {name: flag} for each, flag in zip(reply, rest[name], strict=True)]
-    answer = _side(file, "assistant", reply)
+    answer = side_turns(file, "assistant", reply)
     if isinstance(reply, Messages) and prompt:
         prompt, answer = _without_repeats(prompt, answer)
     if structure.is_preference(record):
-        file.note(notes.REJECTED)
+        file.note(notes.REJECTED, count=file.conversations != "preferences")
         rest = {name: each for name, each in rest.items() if meaning_of(name) != "rejected"}
         # Only the last answer was judged.
-        turns, answer = _unlearned(turns), _unlearned(answer[:-1]) + answer[-1:]
+        turns, answer = unlearned(turns), unlearned(answer[:-1]) + answer[-1:]
     has_thoughts = thoughts or named(rest, "reasoning")
     if has_thoughts and answer and role_of(answer[-1].speaker) == "assistant" and not answer[-1].reasoning:
         thoughts += [rest.pop(name) for name in named(rest, "reasoning")]
         answer[-1] = answer[-1]._replace(reasoning=text_in(file, thoughts).strip())
     turns += prompt + answer
-    _leave_out(file, rest, turns)
+    leave_out(file, rest, turns)
     return turns
 
 
@@ -320,7 +343,7 @@ def _without_repeats(prompt: list[Turn], answer: list[Turn]) -> tuple[list[Turn]
     return [turn for turn in prompt if turn.text.strip() not in texts], earlier + answer[-1:]
 
 
-def _unlearned(turns: list[Turn]) -> list[Turn]:
+def unlearned(turns: list[Turn]) -> list[Turn]:
     return [turn if turn.speaker == "user" else turn._replace(learned=False) for turn in turns]
 
 
@@ -344,13 +367,13 @@ def _chosen_columns(file: Opened, record: Record) -> list[str]:
     return [*asked, answers[0] if answers else " "]
 
 
-def _side(file: Opened, role: str, value: Any) -> list[Turn]:
+def side_turns(file: Opened, role: str, value: Any) -> list[Turn]:
     if isinstance(value, Messages):
         if value.speaker:
-            classes = _classes(value) if named(value[-1], "verdict") else set()
+            classes = classes_in(value) if named(value[-1], "verdict") else set()
             return [turn for each in value for turn in _message_turns(file, each, value.speaker, classes)]
-        pairs = ((_turns(file, pair, []), _flag_against(file, pair)) for pair in value)
-        return [turn for turns, flag in pairs for turn in (_unlearned(turns) if flag else turns)]
+        pairs = ((record_turns(file, pair, []), flag_against(file, pair)) for pair in value)
+        return [turn for turns, flag in pairs for turn in (unlearned(turns) if flag else turns)]
     text = text_in(file, value).strip()
     if role == "assistant" and "\n#### " in text and _CALCULATION.search(text):
         file.note(notes.CALCULATIONS)
@@ -369,7 +392,7 @@ def _message_turns(file: Opened, message: Record, speaker_key: str, classes: set
         return [Turn(speaker, text)]
     thoughts = [rest.pop(name) for name in named(rest, "reasoning")]
     is_call = any([rest.pop("tool_calls", None), rest.pop("function_call", None)])
-    flag = _flag_against(file, message, classes) if role_of(speaker) == "assistant" else None
+    flag = flag_against(file, message, classes) if role_of(speaker) == "assistant" else None
     if flag not in (None, "weight"):
         file.note(notes.FLAGGED, repr(flag))
     keys = sorted(named(rest, "text"), key=lambda key: (not rest[key], key != "content"))
@@ -388,7 +411,7 @@ def _message_turns(file: Opened, message: Record, speaker_key: str, classes: set
     return turns + [Turn("tool", "")] * is_call
 
 
-def _leave_out(file: Opened, fields: Record, turns: list[Turn]) -> None:
+def leave_out(file: Opened, fields: Record, turns: list[Turn]) -> None:
     """Count the text of fields that are not read. That of a field which only repeats the turns is not lost."""
     for name, value in fields.items():
         if isinstance(value, str) and value.isascii() and " " not in value:  # An id or a class, as most are.
@@ -401,6 +424,8 @@ def _leave_out(file: Opened, fields: Record, turns: list[Turn]) -> None:
             continue  # It is the conversation in some template, as Alpaca's `text` is.
         if file.text_fields or is_label(name) or meaning_of(name) == "rejected":
             file.note(notes.OTHER_FIELDS, repr(name[:40]), size)
+        elif file.conversations == "preferences":
+            file.note(notes.BESIDE_PAIR, repr(name[:40]), size)
         else:
             file.note(notes.OTHER_COLUMN, repr(name[:40]), size)
             file.tally.lost += size

@@ -99,6 +99,17 @@ UNWANTED_ANSWER = Note(
 )
 FLAGGED = Note("In {where}, {example} keeps {count:,} answer{s} from being learned.", is_warning=False)
 REJECTED = Note("Left out {count:,} rejected answer{s} in {where}.", is_warning=False)
+MISSING_SIDE = Note(
+    "Left out {count:,} row{s} without both a chosen and a rejected answer in {where}, from {example} on."
+)
+EQUAL_SIDES = Note("Left out {count:,} pair{s} whose two answers are the same in {where}, from {example} on.")
+OTHER_PROMPT = Note(
+    "Left out {count:,} pair{s} whose two sides differ before their last answer in {where}, from {example} on."
+)
+BESIDE_PAIR = Note(
+    "Left out {count:,} character{s} in other columns of {where}, such as {example}. Only a column called prompt,"
+    " system, input or context is part of the prompt."
+)
 REASONING = Note("Left out {count:,} piece{s} of reasoning that no answer follows in {where}.")
 CITATIONS = Note("Left out ChatGPT's citation markers in {count:,} message{s} of {where}.", is_warning=False)
 MESSAGE_FIELD = Note(

@@ -8,7 +8,7 @@ import lzma
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from overnight.data.formats import notes
 from overnight.data.formats.kinds import TABLES, is_binary_document, kind_of, not_text, suffix_of
@@ -56,7 +56,8 @@ class Opened:
     text_fields: Sequence[str] = ()
     workers: Workers | None = None  # Threads that a reader may use.
     findings: notes.Findings = field(default_factory=dict)
-    conversations: bool | None = False  # Each document is a conversation. None: text, unless that loses much.
+    # Each document is a conversation, or a preference pair. None: text, unless that loses much.
+    conversations: bool | Literal["preferences"] | None = False
     assistant: str | None = None  # Whom to imitate in a messenger's log.
     keep_markup: bool = False
     as_markdown: bool = False  # Extracted text keeps its headings, lists and tables marked.

@@ -18,6 +18,7 @@ _SIDES = ("question", "input", "context", "answer", "chosen", "rejected")
 _LISTS = ("messages", "history")
 _LOOKED_AT = 60
 _SPELLED = re.compile(r"""\s*(\[\s*\{\s*["']|\{\s*["'](messages|conversations?)["'])""")
+_SPELLED_MESSAGE = re.compile(r"\s*\{")
 _TRANSCRIPT = re.compile(r"\n\n(Human|Assistant): ")
 # In a table of texts by people and by models, these say who wrote each.
 _CLASS = re.compile(r"label|source|class|category|origin|model|generat.*")
@@ -80,6 +81,12 @@ def messages_in(value: Any, meaning: str = "") -> Messages | None:
         if meaning in ("chosen", "rejected") and _TRANSCRIPT.match(value):
             parts = _TRANSCRIPT.split(value)
             value = list(zip(parts[1::2], parts[2::2], strict=True))
+        elif (
+            meaning in ("chosen", "rejected")
+            and _SPELLED_MESSAGE.match(value)
+            and _is_answer(message := _spelled(value))
+        ):
+            value = [message]
         elif _SPELLED.match(value) or (meaning in _LISTS and value.lstrip().startswith("[")):
             value = _spelled(value)
             # An answer may be JSON that only looks like messages: [{"role": "cook", "name": "Ann"}]
@@ -96,6 +103,14 @@ def messages_in(value: Any, meaning: str = "") -> Messages | None:
     if (speaker := _speaker_key(rows, is_promised)) or (meaning in _LISTS and is_conversation(rows[0])):
         return Messages([*rows, *map(_as_message, value[_LOOKED_AT:])], speaker)
     return None
+
+
+def _is_answer(value: Any) -> bool:
+    """ShareGPT's sides are single messages, which a table spells out."""
+    fields = lowered(value)
+    return _has_text(fields) and any(
+        role_of(fields[name]) == "assistant" for name in named(fields, "speaker")
+    )
 
 
 def _has_roles(value: Any) -> bool:

@@ -29,7 +29,10 @@ class Packing:
 
 
 class ConversationStream:
-    """A conversation that is too long is cut at the context, or dropped if no token of an answer lies inside."""
+    """A conversation that is too long is cut at the context, or dropped if no token of an answer lies inside.
+
+    A preference pair is never cut: its answers would be compared by their starts.
+    """
 
     def __init__(self, cache: TokenCache, context: int, seed: int) -> None:
         self._cache, self._context, self._seed = cache, context, seed
@@ -38,7 +41,9 @@ class ConversationStream:
         self.sequences_per_epoch = self._firsts[-1]
         if not self.sequences_per_epoch:
             raise OvernightError(
-                f"No conversation has an answer within its first {context:,} tokens.",
+                f"No pair fits in {context:,} tokens, with its prompt and both answers."
+                if cache.settings.has_preferences
+                else f"No conversation has an answer within its first {context:,} tokens.",
                 "Give a longer model.context, or shorter prompts.",
             )
         self._order = lru_cache(4)(self._shuffle)
@@ -110,17 +115,18 @@ def _packings(cache: TokenCache, context: int) -> list[Packing]:
         if len(_last_packings) >= 8:
             _last_packings.clear()
         pairs = zip(np.split(starts, borders), np.split(lengths, borders), strict=True)
+        may_cut = not cache.settings.has_preferences
         _last_packings[key] = [
-            _pack(tokens, each.tolist(), sizes.tolist(), context + 1) for each, sizes in pairs
+            _pack(tokens, each.tolist(), sizes.tolist(), context + 1, may_cut) for each, sizes in pairs
         ]
     return _last_packings[key]
 
 
-def _pack(tokens: _Tokens, starts: list[int], lengths: list[int], width: int) -> Packing:
+def _pack(tokens: _Tokens, starts: list[int], lengths: list[int], width: int, may_cut: bool) -> Packing:
     too_long = [number for number, length in enumerate(lengths) if length > width]
     for number in too_long:
         learned = np.flatnonzero(tokens.read(starts[number], width) < STARTS_CONVERSATION)
-        lengths[number] = int(learned.max(initial=-1)) + 1
+        lengths[number] = int(learned.max(initial=-1)) + 1 if may_cut else 0
     rows: list[list[tuple[int, int]]] = []
     free: list[tuple[int, int]] = []  # The room that each row has left, and its number, in rising order.
     for length, start in sorted(zip(lengths, starts, strict=True), reverse=True):

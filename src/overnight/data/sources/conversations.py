@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from overnight.config import DataSettings
 from overnight.data.formats import notes
@@ -11,14 +12,14 @@ from overnight.data.formats.kinds import TABLES, kind_of
 from overnight.data.sources.estimate import estimate_text_bytes
 from overnight.data.sources.reading import Reading, opened
 from overnight.data.sources.source import Source, SourceFile
-from overnight.errors import OvernightError, shell_command
+from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
 _FILES_LOOKED_AT = 3  # Of each source, the largest.
 
 
 def settle_kind(sources: list[Source], settings: DataSettings) -> tuple[DataSettings, int]:
-    """Return the settings, with `conversations` true if that is what the sources hold, and their estimated size."""
+    """Return the settings, with `conversations` as the sources hold them, and their estimated size."""
     known = [source for source in sources if source.conversations is not None]
     if settings.conversations is None and (settings.assistant or any(each.conversations for each in known)):
         settings = settings.replace(conversations=True)
@@ -33,14 +34,12 @@ def settle_kind(sources: list[Source], settings: DataSettings) -> tuple[DataSett
             is_undecided = settings.conversations is None and not settings.text_field
             if not (found := dict(_found(sources, settings)) if is_undecided else {}):
                 raise
-        if preferences := [file for file, kind in found.items() if kind == "preferences"]:
-            raise OvernightError(
-                f"{preferences[0].name} holds preferences: chosen and rejected answers. Those are for DPO, which"
-                " overnight cannot do.",
-                "To tune on the chosen answers alone, add --conversations:"
-                f" {shell_command('overnight', 'train', *settings.sources, '--conversations')}",
-            )
-    settings = settings.replace(conversations=True)
+        settings = settings.replace(conversations="preferences" if "preferences" in found.values() else True)
+    if settings.has_preferences and (settings.text_field or settings.assistant):
+        raise OvernightError(
+            "Preferences are read by the names of their columns.",
+            "Call them prompt, chosen and rejected, and leave out --text-field and --assistant.",
+        )
     if settings.lines:
         raise OvernightError("--lines is for text, and these are conversations.", "Leave it out.")
     if settings.parse_special:
@@ -87,22 +86,26 @@ def mostly_conversations(sources: list[Source], settings: DataSettings, reporter
     if file.extractor or file.ours or kind_of(file.name) == "source":
         return False
     with Reading([source], settings, reporter) as reading:
-        return _is_for_tuning(reading, source, file, settings)
+        return _kind_for_tuning(reading, source, file, settings) is True
 
 
-def _is_for_tuning(reading: Reading, source: Source, file: SourceFile, settings: DataSettings) -> bool:
-    """Preferences are not, until that is asked for."""
+def _kind_for_tuning(
+    reading: Reading, source: Source, file: SourceFile, settings: DataSettings
+) -> bool | Literal["preferences"]:
     with (
         suppress(OSError),  # Reading the file says what is wrong with it.
         reading.downloads.open(file, in_part=source.streamed)
         if file.url
         else Path(file.name).open("rb") as raw,
     ):
-        return holds(opened(file, raw, settings)) in ("conversations", "log")
+        kind = holds(opened(file, raw, settings))
+        return "preferences" if kind == "preferences" else kind is not None
     return False
 
 
-def holds_remote_conversations(source: Source, settings: DataSettings, reporter: Reporter) -> bool:
+def remote_conversations(
+    source: Source, settings: DataSettings, reporter: Reporter
+) -> bool | Literal["preferences"]:
     """Read the start of the first remote table, which finding the sources never does."""
     if settings.conversations is not None or settings.text_field:
         return False
@@ -112,7 +115,7 @@ def holds_remote_conversations(source: Source, settings: DataSettings, reporter:
         try:
             next(reading.read([file], in_part=source.streamed), None)
         except OvernightError:
-            return _is_for_tuning(reading, source, file, settings)
+            return _kind_for_tuning(reading, source, file, settings)
     return False
 
 

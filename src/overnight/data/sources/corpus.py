@@ -18,9 +18,9 @@ from overnight.data.layout import GROUP_SHARDS, SHARD_TOKENS, capacity_for
 from overnight.data.sources import local
 from overnight.data.sources.catalogue import catalogue, catalogue_name
 from overnight.data.sources.conversations import (
-    holds_remote_conversations,
     notes_on_kind,
     refuse_unused_assistant,
+    remote_conversations,
     settle_kind,
 )
 from overnight.data.sources.estimate import estimate_text_bytes
@@ -162,10 +162,10 @@ def find_sources(
 
 
 def with_remote_kind(settings: DataSettings, reporter: Reporter) -> DataSettings:
-    """Return the settings, with `conversations` true if they name an address that holds such."""
+    """Return the settings, with `conversations` set if they name an address that holds such."""
     first = _resolve_all([name for name in settings.sources[:1] if is_address(name)], settings, Reporter())
-    found = first and holds_remote_conversations(first[0], settings, reporter)
-    return settings.replace(conversations=True) if found else settings
+    found = first and remote_conversations(first[0], settings, reporter)
+    return settings.replace(conversations=found) if found else settings
 
 
 def read_documents(corpus: Corpus, reporter: Reporter) -> Iterator[str]:

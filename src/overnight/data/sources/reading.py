@@ -203,6 +203,7 @@ class Reading:
             noun, what = (
                 ("file", "conversations") if self._settings.conversations else ("JSON or table file", "text")
             )
+            what = "preferences" if self._settings.has_preferences else what
             amount = format_amount(len(skipped), noun)
             said.append((f"Skipped {amount} with no {what}. {self._largest_fault(skipped).cause}", True))
         for source in self._sources:

@@ -8,9 +8,10 @@ from overnight.data.cache.document_types import document_type
 from overnight.data.loader.mixing import Stream, WeightedCache, mix
 from overnight.training.datasets.conversations import ConversationDataset
 from overnight.training.datasets.dataset import Dataset
+from overnight.training.datasets.preferences import PreferenceDataset
 from overnight.training.datasets.text import TextDataset
 
-DATASETS: list[type[Dataset]] = [TextDataset, ConversationDataset]
+DATASETS: list[type[Dataset]] = [TextDataset, ConversationDataset, PreferenceDataset]
 
 
 def dataset_class(data: DataSettings) -> type[Dataset]:

@@ -11,7 +11,6 @@ import numpy as np
 
 from overnight.config import RunConfig, as_flags
 from overnight.data.cache import TokenCache
-from overnight.data.cache.build import FEWEST_CONVERSATIONS_TO_SPLIT
 from overnight.data.cache.document_types import CONVERSATIONS, document_type
 from overnight.data.conversations import Conversation, opening
 from overnight.data.layout import ID_BITS, NOT_LEARNED, STARTS_CONVERSATION
@@ -71,27 +70,38 @@ class ConversationDataset(Dataset):
     @classmethod
     def describe(cls, caches: Sequence[TokenCache], config: RunConfig, reporter: Reporter) -> None:
         context = config.model.context
-        reporter.info(_first_conversation(caches[0]))
+        reporter.info(cls.first_example(caches[0]))
         for cache in caches:
-            stream, name = ConversationStream(cache, context, 0), ", ".join(cache.settings.sources)
+            stream = ConversationStream(cache, context, 0)
             packed = sum(len(row) for packing in stream.packings for row in packing.rows)
             reporter.info(
-                f"Packed {format_amount(packed, 'conversation')} into"
+                f"Packed {format_amount(packed, cls.documents.unit)} into"
                 f" {format_amount(stream.sequences_per_epoch, 'sequence')}, with {stream.padding_share:.1%} padding."
             )
-            cut, dropped = (sum(getattr(each, key) for each in stream.packings) for key in ("cut", "dropped"))
-            if cut or dropped:
-                reporter.warn(
-                    f"The context of {context:,} tokens is too short for {format_amount(cut + dropped, 'conversation')}"
-                    f" of {name}: {cut:,} cut at that length, and {dropped:,} dropped, whose first answer begins"
-                    " beyond it."
-                )
+            if warning := cls.too_long(stream, cache, config):
+                reporter.warn(warning)
         if config.base is None:
             words = [*as_flags(config.data.reading), "--from", USUAL_CHAT_BASE, "--epochs", "3"]
             reporter.warn(
                 "A new model must learn the language itself from these conversations. A pretrained base would do"
                 f" far better: {shell_command('overnight', 'train', *words)}"
             )
+
+    @staticmethod
+    def first_example(cache: TokenCache) -> str:
+        parts = cache.tokenizer.require_chat().training_text(cache.manifest.first_conversation or [])
+        return f"The first conversation, with the loss on what is «marked»:\n{marked(parts)}"
+
+    @staticmethod
+    def too_long(stream: ConversationStream, cache: TokenCache, config: RunConfig) -> str | None:
+        cut, dropped = (sum(getattr(each, key) for each in stream.packings) for key in ("cut", "dropped"))
+        if not (cut or dropped):
+            return None
+        return (
+            f"The context of {config.model.context:,} tokens is too short for"
+            f" {format_amount(cut + dropped, 'conversation')} of {', '.join(cache.settings.sources)}: {cut:,} cut at"
+            f" that length, and {dropped:,} dropped, whose first answer begins beyond it."
+        )
 
     @classmethod
     def repetition_warning(cls, config: RunConfig, epochs: float, one_source_repeats: bool) -> str | None:
@@ -113,7 +123,7 @@ class ConversationDataset(Dataset):
             "conversations": sum(each.cache.documents for each in sources),
             "first_conversation": {
                 "messages": messages,
-                "text": _first_conversation(cache),
+                "text": cls.first_example(cache),
                 "ids": ids,
                 "labels": labels(cache.tokenizer, ids),
                 "learned": np.concatenate([row.learned for row in rows]).tolist(),
@@ -135,7 +145,7 @@ class ConversationDataset(Dataset):
     @classmethod
     def examples_to_recall(cls, caches: Sequence[TokenCache], context: int) -> list[np.ndarray]:
         """Return every conversation, if they are too few to hold any out."""
-        if sum(cache.documents for cache in caches) >= FEWEST_CONVERSATIONS_TO_SPLIT:
+        if sum(cache.documents for cache in caches) >= cls.documents.fewest_to_split:
             return []
         streams = [ConversationStream(cache, context, seed=0) for cache in caches]
         tokens = np.concatenate([each.read(0, each.sequences_per_epoch).ravel() for each in streams])
@@ -190,9 +200,8 @@ def _power_of_two_above(length: float) -> int:
     return 2 ** math.ceil(math.log2(length))
 
 
-def _first_conversation(cache: TokenCache) -> str:
-    """Show the first conversation in the template's words, with what is learned in «guillemets», and long parts cut."""
-    parts = cache.tokenizer.require_chat().training_text(cache.manifest.first_conversation or [])
+def marked(parts: list[str]) -> str:
+    """Show a conversation in the template's words, with what is learned in «guillemets», and long parts cut."""
     half, shown = _PART_CHARACTERS // 2, []
     for number, part in enumerate(parts[:_SHOWN_PARTS]):
         if len(part) > _PART_CHARACTERS + 40:
@@ -200,4 +209,4 @@ def _first_conversation(cache: TokenCache) -> str:
         shown.append(f"«{part}»" if number % 2 else part)
     if more := len(parts[_SHOWN_PARTS + 1 :: 2]):
         shown.append(f"\n[... {format_amount(more, 'more answer')}]")
-    return "The first conversation, with the loss on what is «marked»:\n" + "".join(shown).rstrip()
+    return "".join(shown).rstrip()

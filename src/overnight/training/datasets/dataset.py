@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from overnight.config import RunConfig
+from overnight.config import RunConfig, Settings
 from overnight.data.cache import TokenCache
 from overnight.data.cache.document_types import DocumentType
 from overnight.data.loader.mixing import Stream, WeightedCache, first_tokens
+from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.run import BaseRecord
 
 if TYPE_CHECKING:
+    from overnight.evaluation.preferences import ScoredPairs
     from overnight.evaluation.text import Scorer, ValidationSet
     from overnight.models.device import Device
     from overnight.models.loading import LoadedModel
@@ -39,6 +41,14 @@ class Dataset(ABC):
 
     def __init__(self, cache: TokenCache) -> None:
         self.cache = cache
+
+    @classmethod
+    def check_request(cls, settings: Settings) -> None:
+        """Refuse settings that do not go with this kind of data."""
+        if settings.training.dpo_beta:
+            raise OvernightError(
+                f"training.dpo_beta is for preferences, not for {cls.documents.name}.", "Leave it out."
+            )
 
     @classmethod
     def fitting_context(cls, caches: Sequence[TokenCache], base: BaseRecord | None) -> int | None:
@@ -98,6 +108,10 @@ class Dataset(ABC):
     @abstractmethod
     def validation(self, size: int, context: int) -> ValidationSet | None:
         """Return about `size` bytes of the held-out data, or None if there is none."""
+
+    def stand_in(self, config: RunConfig) -> ScoredPairs | None:
+        """Return the training pairs that are ranked before and after a run that holds none out."""
+        return None
 
     @staticmethod
     @abstractmethod
