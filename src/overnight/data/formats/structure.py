@@ -94,7 +94,9 @@ def messages_in(value: Any, meaning: str = "") -> Messages | None:
         else:
             return None
     if isinstance(value, dict):
-        inner = named(fields := lowered(value), "messages") if meaning in _SIDES else None
+        if named(fields := lowered(value), "rejected"):  # Two sides of equal length are no table's columns.
+            return None
+        inner = named(fields, "messages") if meaning in _SIDES else None
         value = fields[inner[0]] if inner else transposed(value)
     if not (value and isinstance(value, list)) or isinstance(value[0], str):
         return None
