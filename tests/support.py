@@ -105,6 +105,7 @@ TINY = {
     "training.batch_tokens": 256,
     "training.compile": False,
     "training.precision": "fp32",
+    "training.sample_tokens": 12,  # Whole samples would take more than half of a tiny run.
     "training.valid_bytes": 2000,
 }
 

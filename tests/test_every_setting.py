@@ -22,7 +22,6 @@ from overnight.config.requests import SettingsRequest
 from overnight.data.cache import TokenCache
 from overnight.models.gpt import FeedForward
 from overnight.report import RunPage
-from overnight.training.validation import Validator
 
 KEYS = [key for key, _ in flatten(Settings().model_dump())]
 CANDIDATES = [
@@ -196,6 +195,7 @@ TRAINING_EFFECTS = {
     "training.keep_checkpoints": ("checkpoints", 4, {}),
     "training.eval_every": ("evaluations", 1, {}),
     "training.prompt": ("sample", "The cook", {}),
+    "training.sample_tokens": ("sample", 20, {}),
     "training.valid_bytes": ("valid_bytes", 500, {}),
     "training.log": ("events", "tensorboard", {}),
 }
@@ -270,8 +270,7 @@ def outcome(folder):
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(folder)
             # Samples and the report would take most of the time.
-            patch.setattr("overnight.training.validation._INTERIM_SAMPLE_TOKENS", 1)
-            patch.setattr(Validator.sample, "__defaults__", (1,))
+            settings["training.sample_tokens"] = changes.get("training.sample_tokens", 1)
             patch.setattr(RunPage, "refresh", lambda *_, **__: None)
             patch.setattr(FeedForward, "forward", counted)
             patch.setattr(torch, "compile", lambda function, **_: calls.update(["compiled"]) or function)

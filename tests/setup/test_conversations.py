@@ -17,7 +17,7 @@ from overnight.data.tokenizer import Tokenizer
 from overnight.run import Run
 from overnight.setup.inheritance import open_for_base
 
-QUICK = {"training.precision": "fp32", "training.compile": False}
+QUICK = {"training.precision": "fp32", "training.compile": False, "training.sample_tokens": 12}
 
 
 @pytest.fixture(scope="module")

@@ -32,6 +32,7 @@ QUICK = {
     "model.context": 32,
     "training.batch_tokens": 256,
     "training.precision": "fp32",
+    "training.sample_tokens": 12,
     "training.valid_bytes": 2000,
 }
 LORA = {"training.lora": 4}

@@ -20,7 +20,12 @@ from overnight.models.loading import build_model, load_model
 from overnight.run import Run
 from overnight.training import reference
 
-QUICK = {"training.precision": "fp32", "training.compile": False, "model.context": 160}
+QUICK = {
+    "training.precision": "fp32",
+    "training.compile": False,
+    "model.context": 160,
+    "training.sample_tokens": 2,
+}
 PAIRS = [
     (
         f"Where is {thing} of {who}?",
@@ -42,11 +47,6 @@ def write_pairs(path, pairs):
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     return write_pairs(tmp_path_factory.mktemp("pairs") / "pairs.csv", PAIRS)
-
-
-@pytest.fixture(autouse=True)
-def _short_samples(monkeypatch):
-    monkeypatch.setattr("overnight.training.datasets.conversations._ANSWER_TOKENS", 2)
 
 
 @pytest.fixture

@@ -482,6 +482,9 @@ class TrainingSettings(Section):
         "How many to keep, spread over the run, beside the last two.", 0, use=Use.RENTAL | Use.RESUME
     )
     prompt: str = setting("What the samples during a run continue or answer.", "")
+    sample_tokens: Count | None = setting(
+        "The length of the final sample.", auto="96; 64 for an answer", use=Use.STAGES
+    )
     valid_bytes: Count | None = setting(
         "Bytes of validation text in the final score.",
         auto="250,000; more on CUDA",

@@ -29,7 +29,8 @@ def probe(device: Device, count: int, seconds: float) -> Machine:
     Ranks on a CPU slow each other down, so all of them probe at once.
     """
     if device.kind != "cpu" or not seconds:
-        return Machine(device.kind, count * device.measure_matrix_rate(0.1), world_size=count)
+        rate = device.measure_matrix_rate(0.02 if device.kind == "cpu" else 0.1)
+        return Machine(device.kind, count * rate, world_size=count)
     config = RunConfig.of(validate_settings(_SETTINGS), vocab_size=2048)
     rate, step_seconds = _rate_and_step_seconds(config, device, min(seconds, LONGEST_SECONDS))
     workload = Workload(config.model, uses_muon=True)

@@ -20,7 +20,7 @@ from overnight.training.datasets import open_dataset
 from overnight.training.trainer import Trainer
 from overnight.units import parse_duration
 
-_INTERIM_SAMPLE_TOKENS, _FINAL_SAMPLE_TOKENS = 32, 96
+_INTERIM_SAMPLE_TOKENS = 32
 _SCORED_PER_TRAINED_TOKEN = 0.032 / COST_OF_SCORING  # The samples take the rest of the 5%.
 _FEWEST_BYTES = 8000
 # A first timing is repeated if it would take this share of a time budget, a second at the next share, and so on.
@@ -63,6 +63,8 @@ class Validator:
         self._final_timings: list[float] = []
         self._warm: set[str] = set()
         self._prompts = self._dataset.sample_prompts(training.prompt)
+        self._final_sample_tokens = training.sample_tokens or self._dataset.sample_tokens
+        self._interim_sample_tokens = min(_INTERIM_SAMPLE_TOKENS, math.ceil(self._final_sample_tokens / 2))
 
     def _text(self, source: WeightedCache, sources: Sequence[WeightedCache]) -> ValidationSet | None:
         """Weighted sources have equal parts of `training.valid_bytes`. Text from --valid is scored once."""
@@ -110,9 +112,8 @@ class Validator:
         )
         sample, sampling = "", 0.0
         if score is None or math.isfinite(score.nats):
-            sample, sampling = self._time(
-                "sample", lambda: self.sample(trainer, _INTERIM_SAMPLE_TOKENS), 4, trainer
-            )
+            scale = 1 + max(3, self._final_sample_tokens / self._interim_sample_tokens)
+            sample, sampling = self._time("sample", lambda: self.sample(trainer, False), scale, trainer)
         self._final_timings.append(scoring + sampling)
         return score, sample
 
@@ -163,11 +164,12 @@ class Validator:
         score = self._score(trainer, self._stand_in) if self._stand_in else overall
         return (score.pairs, score.accuracy) if isinstance(score, PairScore) else (None, None)
 
-    def sample(self, trainer: Trainer, tokens: int = _FINAL_SAMPLE_TOKENS) -> str:
+    def sample(self, trainer: Trainer, is_final: bool = True) -> str:
         # A sharded model runs only if every rank runs it. The seed makes them all write the same.
         if not (trainer.ranks.is_main or trainer.sharded):
             return ""
-        prompts = self._prompts[: 1 if tokens < _FINAL_SAMPLE_TOKENS else None]
+        prompts = self._prompts[: None if is_final else 1]
+        tokens = self._final_sample_tokens if is_final else self._interim_sample_tokens
         with trainer.eval_mode() as model:
             loaded = LoadedModel(model, self._tokenizer, trainer.device)
             return self._dataset.sample(loaded, prompts, tokens, self._config)

@@ -32,13 +32,14 @@ if TYPE_CHECKING:
 
 USUAL_CHAT_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PART_CHARACTERS, _SHOWN_PARTS = 400, 6
-_CANDIDATE_BYTES, _QUESTION_CHARACTERS, _ANSWER_TOKENS = 20_000, 200, 64
+_CANDIDATE_BYTES, _QUESTION_CHARACTERS = 20_000, 200
 _MOST_EPOCHS = 30
 
 
 class ConversationDataset(Dataset):
     documents = CONVERSATIONS
     packed = True
+    sample_tokens = 64
     keeps_best_weights = False  # Facts and manners are learned long after the validation score has turned.
     overfitting_advice = (
         "That is expected if it is to recite facts. Otherwise add conversations, or give fewer epochs."
@@ -185,7 +186,7 @@ class ConversationDataset(Dataset):
         shown = []
         for prompt in prompts:
             try:
-                reply = Reply(Engine(loaded), prompt, Sampling(min(tokens, _ANSWER_TOKENS), temperature=0))
+                reply = Reply(Engine(loaded), prompt, Sampling(tokens, temperature=0))
                 answer = "".join(reply) + ("" if reply.finish_reason == "stop" else "...")
             except PromptTooLong:
                 answer = "(The prompt fills the context.)"

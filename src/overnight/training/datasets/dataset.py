@@ -38,6 +38,7 @@ class Dataset(ABC):
     keeps_best_weights: ClassVar[bool]
     """Whether a run that overfits keeps the weights that scored best, and not its last."""
     overfitting_advice: ClassVar[str]
+    sample_tokens: ClassVar[int] = 96
 
     def __init__(self, cache: TokenCache) -> None:
         self.cache = cache
