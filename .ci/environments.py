@@ -17,7 +17,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[1]
-LINTERS = {"import-linter", "mypy", "ruff", "types-PyYAML"}
+UNUSED_TOOLS = {"import-linter", "ipykernel", "mypy", "nbclient", "ruff", "types-PyYAML"}
 
 
 def pip(*arguments):
@@ -36,7 +36,7 @@ def lower_bound(line):
 def lowest(folder):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    tools = [tool for tool in extras.pop("dev") if tool not in LINTERS]
+    tools = [tool for tool in extras.pop("dev") if tool not in UNUSED_TOOLS]
     pins = [lower_bound(line) for lines in (project["dependencies"], *extras.values()) for line in lines]
     # The test tools are not under test, so they keep their usual versions.
     usual = (ROOT / "constraints.txt").read_text(encoding="utf-8").splitlines()

@@ -22,7 +22,7 @@ def settings_table() -> list[str]:
 
 def functions_table() -> list[str]:
     rows = ["| Function | Does |", "|---|---|"]
-    for name in filter(str.islower, overnight.__all__):
+    for name in filter(str.islower, dir(overnight)):
         function = getattr(overnight, name)
         parameters = inspect.signature(function).parameters
         hidden = {"reporter", *(FLAGGED if "settings" in parameters else ())}

@@ -4,6 +4,7 @@ The names here are the whole Python interface. Each is imported when first used,
 """
 
 import importlib
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from overnight.errors import OvernightError
@@ -20,15 +21,19 @@ if TYPE_CHECKING:
     from overnight.api.planning import plan
     from overnight.api.reporting import analyze, write_report
     from overnight.api.serving import serve
+    from overnight.api.storage import clean
+    from overnight.api.storage import list as list
     from overnight.api.sweep import sweep
     from overnight.api.teaching import questions
     from overnight.api.training import resume, train
 
+# `list` is left out, or `from overnight import *` would hide the builtin.
 __all__ = [
     "OvernightError",
     "Reporter",
     "analyze",
     "chat",
+    "clean",
     "doctor",
     "evaluate",
     "export_model",
@@ -50,11 +55,13 @@ __all__ = [
 _MODULES = {
     "analyze": "reporting",
     "chat": "model",
+    "clean": "storage",
     "doctor": "doctor",
     "evaluate": "evaluation",
     "export_model": "export",
     "fetch": "elsewhere",
     "inspect": "inspection",
+    "list": "storage",
     "load": "model",
     "plan": "planning",
     "prepare": "data",
@@ -69,8 +76,8 @@ _MODULES = {
 }
 
 
-def __dir__() -> list[str]:
-    return __all__
+def __dir__() -> Iterable[str]:
+    return [*__all__, "list"]
 
 
 def __getattr__(name: str) -> Any:

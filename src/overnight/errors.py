@@ -37,6 +37,10 @@ class Stopped(KeyboardInterrupt):
         super().__init__(signal)
         self.signal = signal
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback, since nothing has gone wrong."""
+        return ["Stopped by a signal."]
+
 
 class JobFailed(RuntimeError):
     """Processes that we started have failed, and have said why. The command exits with their status."""

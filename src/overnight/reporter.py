@@ -1,9 +1,12 @@
-"""The one way to show progress, warn and ask. The terminal's version lives in `cli`."""
+"""The one way to show progress, warn and ask. The terminal's version lives in `cli`, a notebook's in `display`."""
 
+import importlib
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from pathlib import Path
+from typing import ClassVar, Literal
 
 from overnight.files import escaped
 
@@ -42,6 +45,11 @@ class Reporter:
     def task(self, description: str, total: float | None = None, unit: Unit = "count") -> Iterator[Task]:
         yield Task()
 
+    @contextmanager
+    def watching(self, folder: Path) -> Iterator[None]:
+        """The run or sweep in this folder trains within this block, so a reporter may draw its metrics."""
+        yield
+
 
 class SilentReporter(Reporter):
     """A reporter for text that is read twice, and is reported on once. Only `progress` hears of its tasks."""
@@ -53,3 +61,20 @@ class SilentReporter(Reporter):
         pass
 
     warn = info
+
+
+def default_reporter() -> Reporter:
+    """Return the reporter of a caller who gives none. In a kernel, as in Jupyter and Colab, it draws."""
+    ipython = sys.modules.get("IPython")
+    if ipython and getattr(ipython.get_ipython(), "kernel", None):
+        return importlib.import_module("overnight.display.notebook").Notebook()
+    return Reporter()
+
+
+class Displayed:
+    """A notebook draws such a result with the function of `display` that `_view` names, such as `plan.plan`."""
+
+    _view: ClassVar[str]
+
+    def _repr_html_(self) -> str | None:
+        return importlib.import_module("overnight.display.html").html_of(self, self._view)

@@ -36,7 +36,7 @@ from overnight.models.answering import require_chat
 from overnight.models.folders import find_folder, read_config, read_tokenizer, stored_weights
 from overnight.models.loading import load_model, require_model, run_named
 from overnight.report import RunPage
-from overnight.reporter import Reporter
+from overnight.reporter import Displayed, Reporter
 from overnight.run import Run
 from overnight.setup.components import components_of, unfolded
 from overnight.setup.recovery import find_cache, recover_caches
@@ -57,7 +57,9 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class EvalResult:
+class EvalResult(Displayed):
+    _view = "evaluation.scores"
+
     results: list[Result]
     comparisons: list[Comparison]
     replies: list[GradedReply] = field(default_factory=list)

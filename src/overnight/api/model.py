@@ -1,22 +1,34 @@
 """`load` opens a trained model as an object that generates, answers and scores text."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from overnight.api.options import command
+import torch
+
+from overnight.api.options import command, takes_sampling
 from overnight.config.requests import ANSWER_TOKENS, ChatRequest, LoadRequest
 from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import spelled_special_warning
 from overnight.data.tokenizer.chat import Messages
 from overnight.errors import OvernightError
+from overnight.evaluation.inference import scoring
 from overnight.evaluation.text import TextScore, TextScorer
 from overnight.models.answering import Reply, plain_messages, require_chat
 from overnight.models.engine import Engine
 from overnight.models.folders import find_folder, read_tokenizer
-from overnight.models.generation import Continuation, Sample, Sampling, draw_samples, generate_together
+from overnight.models.generation import (
+    Continuation,
+    Sample,
+    Sampling,
+    draw_samples,
+    encode_prompt,
+    generate_together,
+    last_ids,
+)
 from overnight.models.loading import run_named
-from overnight.reporter import Reporter, Task
+from overnight.reporter import Displayed, Reporter, Task
 
 
 @dataclass(frozen=True)
@@ -34,26 +46,54 @@ class Answer(AnswerSample):
     samples: list[AnswerSample]
 
 
+@dataclass(frozen=True)
+class NextToken:
+    text: str
+    id: int
+    probability: float
+    """The probability is the model's own, before any temperature or penalty."""
+
+
+class NextTokens(Displayed, list[NextToken]):
+    _view = "model.next_tokens"
+
+
+@dataclass(frozen=True)
+class TokenLoss:
+    text: str
+    """A character that takes several tokens is the text of its last."""
+    id: int
+    loss: float
+
+
+class TokenLosses(Displayed, list[TokenLoss]):
+    _view = "model.token_losses"
+
+
 class Model:
     def __init__(self, engine: Engine, reporter: Reporter | None = None, name: str = "MODEL") -> None:
         self._engine, self._reporter, self._name = engine, reporter or Reporter(), name
 
+    @takes_sampling()
     def stream(self, prompt: str = "", **sampling: Any) -> Continuation:
-        """Yield the continuation in pieces. The options are `max_tokens`, `temperature`, `top_k`, `top_p`, `seed`."""
+        """Yield the continuation in pieces."""
         self._warn_of_spelled_special(prompt)
         return Continuation(self._engine, prompt, Sampling(**sampling))
 
+    @takes_sampling()
     def generate(self, prompt: str = "", **sampling: Any) -> str:
-        """Return the continuation, without the prompt. The options are those of `stream`."""
+        """Return the continuation, without the prompt."""
         return "".join(self.stream(prompt, **sampling))
 
+    @takes_sampling()
     def samples(self, prompt: str, count: int, **sampling: Any) -> list[Sample]:
-        """Return several continuations, each with its `text` and `ids`. The options are those of `stream`."""
+        """Return several continuations, each with its `text` and `ids`."""
         self._warn_of_spelled_special(prompt)
         return draw_samples(self._engine, prompt, Sampling(**sampling), count)
 
+    @takes_sampling(max_tokens=ANSWER_TOKENS)
     def stream_chat(self, messages: str | Messages, *, system: str | None = None, **sampling: Any) -> Reply:
-        """Yield in pieces the answer to a message, or to a list of them. The options are those of `stream`."""
+        """Yield in pieces the answer to a message, or to a list of them."""
         require_chat(self._engine.tokenizer, self._name)
         if isinstance(messages, str) and not messages.strip():
             raise OvernightError("The message is empty.", "Give some text to answer.")
@@ -65,11 +105,14 @@ class Model:
                 "There are two system prompts.", "Give one: as `system`, or as the first message."
             )
         first = [{"role": "system", "content": system}] if system else []
-        return Reply(self._engine, first + turns, Sampling(**{"max_tokens": ANSWER_TOKENS} | sampling))
+        return Reply(self._engine, first + turns, Sampling(**sampling))
 
-    def chat(self, messages: str | Messages, *, samples: int = 1, **options: Any) -> Answer:
-        """Return the whole answer. The options are those of `stream_chat`."""
-        rows = (reply := self.stream_chat(messages, **options)).siblings(samples)
+    @takes_sampling(max_tokens=ANSWER_TOKENS)
+    def chat(
+        self, messages: str | Messages, *, system: str | None = None, samples: int = 1, **sampling: Any
+    ) -> Answer:
+        """Return the whole answer, or with `samples` several."""
+        rows = (reply := self.stream_chat(messages, system=system, **sampling)).siblings(samples)
         texts = generate_together(rows)
         every = [
             AnswerSample(text, row.ids, row.finish_reason) for text, row in zip(texts, rows, strict=True)
@@ -80,9 +123,46 @@ class Model:
 
     def score(self, text: str) -> TextScore:
         """Score a text as `eval --text` does: `loss` (nats per token), `bits_per_byte`, `bits_per_character`."""
-        if not self._engine.tokenizer.encode(text):
+        return self._scored(text, None)
+
+    def token_losses(self, text: str) -> TokenLosses:
+        """Return each token's `text`, `id` and `loss` in nats. Their mean is the loss that `score` gives."""
+        self._scored(text, losses := list[float]())
+        ids = self.encode(text)
+        return TokenLosses(map(TokenLoss, self._engine.tokenizer.decode_stream(ids), ids, losses))
+
+    def next_tokens(self, prompt: str = "", top: int | None = 10) -> NextTokens:
+        """Return the `text`, `id` and `probability` of the `top` likeliest next tokens, or with None of all."""
+        if top is not None and not (isinstance(top, int) and top >= 1):
+            raise OvernightError(f"top cannot be {top!r}.", "Give 1 or more, or None for every token.")
+        self._warn_of_spelled_special(prompt)
+        engine, exact = self._engine, self._engine.exact
+        window = last_ids(encode_prompt(engine, prompt), engine.context, engine.bos_ids)
+        with scoring(exact.device):
+            hidden = exact.model.hidden(torch.tensor([window], device=exact.device.where))
+            probabilities = exact.model.logits(hidden[0, -1:])[0].float().softmax(-1)
+        ranked, ids = (each[:top].tolist() for each in probabilities.sort(descending=True, stable=True))
+        return NextTokens(map(NextToken, map(engine.tokenizer.spelled, ids), ids, ranked))
+
+    def encode(self, text: str) -> list[int]:
+        """Return the ids of a text, without any start token."""
+        return self._engine.tokenizer.encode(text)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self._engine.tokenizer.decode(ids)
+
+    @property
+    def module(self) -> torch.nn.Module:
+        """The torch module turns ids of [batch, time] into logits.
+
+        `score`, `token_losses` and `next_tokens` run it, with any hooks or edits. Generating may run a copy.
+        """
+        return self._engine.exact.model
+
+    def _scored(self, text: str, losses: list[float] | None) -> TextScore:
+        if not self.encode(text):
             raise OvernightError("There is no text to score.", "Give at least one character.")
-        return TextScorer(self._engine.exact).read([DocumentBatch([text.encode()])], Task())
+        return TextScorer(self._engine.exact, losses).read([DocumentBatch([text.encode()])], Task())
 
     def _warn_of_spelled_special(self, prompt: str) -> None:
         if spelled := self._engine.tokenizer.spelled_special(prompt.encode(errors="replace")):

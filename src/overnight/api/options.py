@@ -3,19 +3,21 @@
 import functools
 import inspect
 import operator
-import textwrap
 from collections.abc import Callable
-from dataclasses import MISSING
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
 from types import NoneType, SimpleNamespace, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from overnight.config.options import Option
 from overnight.config.requests import FLAGGED, Request, Sources
+from overnight.config.sampling import Sampling
+from overnight.errors import OvernightError, suggest
 from overnight.reporter import Reporter
 
 Asked = TypeVar("Asked", bound=Request)
 Result = TypeVar("Result")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def command(kind: type[Asked]) -> Callable[[Callable[[Asked], Result]], Callable[..., Result]]:
@@ -39,12 +41,39 @@ def command(kind: type[Asked]) -> Callable[[Callable[[Asked], Result]], Callable
         function.__annotations__ = {each.name: each.annotation for each in parameters} | {
             "return": signature.return_annotation
         }
-        lines = "\n".join(f"{name}: {each.description}" for name, each in options.items())
-        parts = [inspect.getdoc(kind), inspect.getdoc(body), f"Args:\n{textwrap.indent(lines, '    ')}"]
+        parts = [inspect.getdoc(kind), inspect.getdoc(body), _described(options)]
         function.__doc__ = "\n\n".join(filter(None, parts))
         return function
 
     return decorate
+
+
+def takes_sampling(**defaults: Any) -> Callable[[Method], Method]:
+    """Spell out a method's `**sampling` in its signature and its help, with these other defaults."""
+    options = {each.name: replace(each.metadata["option"], type=each.type) for each in fields(Sampling)}
+    options |= {name: replace(options[name], default=value) for name, value in defaults.items()}
+
+    def decorate(body: Method) -> Method:
+        *own, _ = (written := inspect.signature(body)).parameters.values()
+        signature = written.replace(parameters=[*own, *map(_parameter, options, options.values())])
+
+        @functools.wraps(body)
+        def method(*arguments: Any, **keywords: Any) -> Any:
+            for name in sorted(keywords.keys() - signature.parameters.keys()):
+                raise OvernightError(
+                    f"There is no option {name!r}.", suggest(name, [*signature.parameters][1:])
+                )
+            return body(*arguments, **defaults | keywords)
+
+        method.__signature__ = signature  # type: ignore[attr-defined]
+        method.__doc__ = f"{inspect.getdoc(body)}\n\n{_described(options)}"
+        return cast(Method, method)
+
+    return decorate
+
+
+def _described(options: dict[str, Option]) -> str:
+    return "\n    ".join(["Args:", *(f"{name}: {each.description}" for name, each in options.items())])
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:

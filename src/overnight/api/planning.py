@@ -31,6 +31,7 @@ from overnight.planning.hardware import NO_GPU_MEASURED, PRICES_DATE, Gpu, Hardw
 from overnight.planning.quality import Expectation, on_web_text
 from overnight.planning.rental import at_usual_price
 from overnight.planning.speed import FASTEST, Machine, machine_at
+from overnight.reporter import Displayed
 from overnight.run import SourceResult
 from overnight.setup import what_if
 from overnight.setup.advice import expectation_from_sweep
@@ -84,8 +85,10 @@ class StageRow:
 
 
 @dataclass(frozen=True)
-class PlanResult:
+class PlanResult(Displayed):
     """The model and its tokens are those of the first stage. Time and money are for all of them."""
+
+    _view = "plan.plan"
 
     best: Route | None
     base: str | None

@@ -86,9 +86,10 @@ def sweep(request: SweepRequest) -> SweepResult | Status | str:
             if isinstance(place, Here):
                 from overnight.sweeping.runner import finish_sweep
 
-                finish_sweep(
-                    folder, procs, lambda run, *rest: training.train_here(run, None, *rest), reporter
-                )
+                with request.reporter.watching(folder.path):
+                    finish_sweep(
+                        folder, procs, lambda run, *rest: training.train_here(run, None, *rest), reporter
+                    )
                 return _result(folder)
             reporter.info(_cost(folder, place, reporter))
         place = places.recorded(folder) if places.is_recorded(folder) else places.unstarted(place)

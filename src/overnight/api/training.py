@@ -133,10 +133,11 @@ def train_here(run: Run, procs: int | None, stopwatch: Stopwatch, reporter: Repo
         raise OvernightError(f"--procs cannot be {procs} here.", "Leave it out under torchrun.")
     if procs is None and not under_torchrun():
         procs = torchrun.default_processes(run.settings.training.device, reporter)
-    if procs is None or procs == 1:
-        from overnight.pipeline import spend_budget
+    with reporter.watching(run.path):
+        if procs is None or procs == 1:
+            from overnight.pipeline import spend_budget
 
-        return spend_budget(run, stopwatch, reporter)
-    torchrun.run_on_ranks(["resume", "--", str(run.path)], procs, time.time() - stopwatch.read())
+            return spend_budget(run, stopwatch, reporter)
+        torchrun.run_on_ranks(["resume", "--", str(run.path)], procs, time.time() - stopwatch.read())
     assert run.result is not None
     return run.result

@@ -34,6 +34,8 @@ COMMANDS = {
     "status": ("machines", "Say where a run is and how far it has come."),
     "fetch": ("machines", "Copy a run here from the machine that trains it."),
     "stop": ("machines", "Have a run save and stop, wherever it is."),
+    "list": ("storage", "List runs and caches, with their state, score, size and age."),
+    "clean": ("storage", "Free disk space, after showing what can go."),
 }
 
 

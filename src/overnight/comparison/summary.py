@@ -8,6 +8,7 @@ from typing import Any
 from overnight.comparison.folder import SweepFolder
 from overnight.comparison.groups import Comparison, Group
 from overnight.planning.scaling import NoLaw, Prediction
+from overnight.reporter import Displayed
 from overnight.units import format_count
 
 _BUDGET_FACTORS = (1, 4, 16)
@@ -42,8 +43,10 @@ class Scaling:
 
 
 @dataclass(frozen=True)
-class SweepResult:
+class SweepResult(Displayed):
     """What `sweep` returns."""
+
+    _view = "training.sweep"
 
     sweep: str
     csv: str

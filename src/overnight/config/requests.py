@@ -15,7 +15,7 @@ from overnight.config.options import Option, Use, option
 from overnight.config.sampling import Sampling
 from overnight.config.settings import SETTINGS, Count, Rate, Settings
 from overnight.errors import OvernightError, suggest
-from overnight.reporter import Reporter
+from overnight.reporter import Reporter, default_reporter
 
 Sources = str | Path | Sequence[str | Path]
 
@@ -93,7 +93,7 @@ class Request(_Fields):
                     fields.setdefault("flags", {})[name] = str(value) if isinstance(value, Path) else value
             elif value is not None or declared.default is MISSING:
                 fields[declared.key] = _parsed(declared, value)
-        return cls(reporter=reporter or Reporter(), **fields)
+        return cls(reporter=reporter or default_reporter(), **fields)
 
 
 def _parsed(declared: Option, value: Any) -> Any:
@@ -421,3 +421,18 @@ class StopRequest(Request):
     """Have a run save and stop, wherever it is."""
 
     run: str | Path = option("RUN", _RUN, MISSING)
+
+
+class ListRequest(Request):
+    """List runs and token caches, with their state, score, size and age."""
+
+    folders: Sources = option("FOLDER...", "Where to look.", (), auto="the current folder")
+
+
+class CleanRequest(Request):
+    """Free the disk space of finished runs' optimizer state, and of token caches that no run needs."""
+
+    paths: Sources = option(
+        "PATH...", "Runs, caches or their folders.", (), auto="the current folder, and OVERNIGHT_HOME"
+    )
+    yes: bool = option("--yes -y", "Remove without asking.", False)

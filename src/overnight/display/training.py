@@ -24,12 +24,24 @@ def result(result: TrainResult) -> Iterator[Block]:
     yield Verbatim(f"\n{result.sample.strip()}\n")
     yield _final_score(result)
     yield f"{_sources(result, run) or _before_and_after(result)}Report: {run.report_path}"
+    yield _disk(run)
     if not divergence(RunSnapshot.read(result.run, run, History(run.metrics_path))):
         words = ["chat", result.run] if result.conversations else ["sample", result.run, "PROMPT"]
         yield f"Try it: {shell_command('overnight', *words)}"
     if result.base_run:
         yield f"The pretrained model is in {result.base_run}"
     yield LossCurves([run.path])
+
+
+def _disk(run: Run) -> str:
+    from overnight.storage.runs import optimizer_files
+    from overnight.storage.walk import freed_by, size_of
+
+    taken = f"Disk: the run takes {format_bytes(size_of(run.path))}."
+    spare = freed_by(file for each in run.folders().values() for file in optimizer_files(each))
+    if not spare:
+        return taken
+    return f"{taken} To free {format_bytes(spare)} of optimizer state: {run.command('clean')}"
 
 
 def _final_score(result: TrainResult) -> str:

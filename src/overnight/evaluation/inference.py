@@ -35,11 +35,15 @@ def at_targets(
     return values.view(targets.shape)
 
 
-def row_nats(loaded: LoadedModel, inputs: Tensor, targets: Tensor) -> Tensor:
-    """Return the summed loss of each row."""
+def token_nats(loaded: LoadedModel, inputs: Tensor, targets: Tensor) -> Tensor:
     return at_targets(
         loaded, inputs, targets, lambda logits, ids: F.cross_entropy(logits.float(), ids, reduction="none")
-    ).sum(1)
+    )
+
+
+def row_nats(loaded: LoadedModel, inputs: Tensor, targets: Tensor) -> Tensor:
+    """Return the summed loss of each row."""
+    return token_nats(loaded, inputs, targets).sum(1)
 
 
 @contextmanager

@@ -16,11 +16,11 @@ from torch import Tensor
 
 from overnight.data.documents import DocumentBatch
 from overnight.data.tokenizer import Tokenizer
-from overnight.evaluation.inference import TOKENS_PER_FORWARD, UNSCORED, row_nats, scoring
+from overnight.evaluation.inference import TOKENS_PER_FORWARD, UNSCORED, row_nats, scoring, token_nats
 from overnight.evaluation.results import RatioEstimator, Result
 from overnight.models.interface import LanguageModel
 from overnight.models.loading import LoadedModel
-from overnight.reporter import Task
+from overnight.reporter import Displayed, Task
 from overnight.units import format_amount
 
 # Some models allow a million tokens, and attention over that many would take hours.
@@ -28,7 +28,9 @@ LONGEST_WINDOW = 8192
 
 
 @dataclass(frozen=True)
-class TextScore:
+class TextScore(Displayed):
+    _view = "model.score"
+
     nats: float
     tokens: int
     bytes: int
@@ -163,8 +165,10 @@ class Scorer(ABC):
 class TextScorer(Scorer):
     """Text is packed into windows as in `PackedText`. The standard errors treat the windows as samples."""
 
-    def __init__(self, loaded: LoadedModel) -> None:
+    def __init__(self, loaded: LoadedModel, losses: list[float] | None = None) -> None:
+        """The loss of each token is added to `losses`, if that is given."""
         super().__init__(loaded)
+        self._losses = losses
         self._missing, self._altered = MissingCharacters(loaded.tokenizer), 0
         self._window = min(loaded.model.context, LONGEST_WINDOW) - len(loaded.model.bos_ids)
         self._start = loaded.model.bos_ids[-1] if loaded.model.bos_ids else loaded.tokenizer.start_id
@@ -212,8 +216,10 @@ class TextScorer(Scorer):
             targets.append([UNSCORED] * len(lead) + ids[1:] + [UNSCORED] * padding)
         del self._pending[:count]
         with scoring(self._loaded.device):
-            sums = row_nats(self._loaded, torch.tensor(inputs), torch.tensor(targets)).tolist()
-        for nats, window in zip(sums, targets, strict=True):
+            losses = token_nats(self._loaded, torch.tensor(inputs), wanted := torch.tensor(targets))
+        if self._losses is not None:
+            self._losses += losses.cpu()[wanted != UNSCORED].tolist()
+        for nats, window in zip(losses.sum(1).tolist(), targets, strict=True):
             ids = [each for each in window if each != UNSCORED]
             text = self._loaded.tokenizer.decode(ids)
             for ratio, size in zip(

@@ -98,6 +98,10 @@ class LanguageModel(nn.Module, ABC):
     def logits(self, hidden: Tensor) -> Tensor:
         return F.linear(hidden, self.head_weight)
 
+    def forward(self, ids: Tensor) -> Tensor:
+        """Return the logits for ids of [batch, time]. This is for users: the package calls the two halves."""
+        return self.logits(self.hidden(ids))
+
     @abstractmethod
     def new_cache(self) -> Any:
         """Return an empty KV cache, with room for `context` tokens."""

@@ -13,7 +13,7 @@ from overnight import files, migrations
 from overnight.config import RunConfig, Settings, read_settings_file, validate_settings
 from overnight.config.strict_yaml import read_yaml
 from overnight.errors import OvernightError, shell_command
-from overnight.run import creating
+from overnight.run import creating, registry
 from overnight.run.config_file import frozen_settings, problem_with, settings_yaml
 from overnight.run.records import (
     BaseRecord,
@@ -29,6 +29,8 @@ from overnight.run.records import (
 
 # Long enough for the workers of a launcher that was just killed to notice, and save.
 _LOCK_WAIT_SECONDS = 3
+# In a checkpoint. `clean` leaves the empty second file in place of the first, so that a loss is still known as one.
+OPTIMIZER, OPTIMIZER_REMOVED = "optimizer.safetensors", "optimizer-removed.txt"
 
 
 class Run:
@@ -91,6 +93,7 @@ class Run:
             if fill:
                 fill(run)
             run._write_manifest(Manifest(migrations.FORMAT, list(stages)))
+        registry.register(run.path)
         return run
 
     def discard(self) -> None:
@@ -109,6 +112,7 @@ class Run:
                 "Wait for it to end, or stop it.",
             ) from None
         try:
+            registry.register(self.path)  # It may have been moved, or made by an earlier release.
             yield
         finally:
             lock.release()

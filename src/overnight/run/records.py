@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from overnight import migrations
 from overnight.config import Budget
 from overnight.errors import OvernightError
+from overnight.reporter import Displayed
 
 Record = TypeVar("Record")
 
@@ -105,8 +106,10 @@ class SourceResult:
 
 
 @dataclass(frozen=True)
-class TrainResult:
+class TrainResult(Displayed):
     """What `train` and `resume` return."""
+
+    _view = "training.result"
 
     run: str
     ranks: int

@@ -35,7 +35,7 @@ def logprobs_of(engine: Engine, row: Continuation, added: int, echo: bool, top: 
         entries += _scored(exact, window, start, top)
     ids, unshown = [entry[0] for entry in entries], added if echo else 0
     return {
-        "tokens": [_spelled(engine.tokenizer, token) for token in ids],
+        "tokens": [engine.tokenizer.spelled(token) for token in ids],
         "token_logprobs": [entry[1] for entry in entries],
         "top_logprobs": [entry[2] for entry in entries],
         "text_offset": [0] * unshown
@@ -62,14 +62,8 @@ def _scored(
             likeliest: dict[str, float] = {}
             # Parts of characters are all spelled alike. The likeliest stays, for lm-eval takes the maximum.
             for token, each in [*zip(top_tokens, top_values, strict=True), (target, value)]:
-                likeliest.setdefault(_spelled(loaded.tokenizer, token), each)
+                likeliest.setdefault(loaded.tokenizer.spelled(token), each)
             yield target, value, likeliest
-
-
-def _spelled(tokenizer: Tokenizer, token: int) -> str:
-    # Some tokenizers drop the space that a text's first token begins with.
-    start = [tokenizer.start_id]
-    return tokenizer.decode([*start, token]).removeprefix(tokenizer.decode(start))
 
 
 def _offsets(tokenizer: Tokenizer, ids: list[int], after: Sequence[int]) -> list[int]:

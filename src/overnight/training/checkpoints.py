@@ -15,6 +15,7 @@ from overnight.files import file_sha256
 from overnight.models.weights import Tensors, save_tensors
 from overnight.reporter import Reporter
 from overnight.run import Run, read_record, record_json
+from overnight.run.folder import OPTIMIZER, OPTIMIZER_REMOVED
 from overnight.training.ranks import Ranks
 from overnight.training.state import TrainState
 
@@ -63,9 +64,16 @@ def last_sound_checkpoint(run: Run, reporter: Reporter) -> Path | None:
 def is_sound(folder: Path) -> bool:
     try:
         sha256 = read_record(folder / "state.json", _StateFile).sha256
+        if was_cleaned(folder):
+            sha256.pop(OPTIMIZER, None)
         return sha256 == {path.name: file_sha256(path) for path in folder.glob("*.safetensors")}
     except (OvernightError, OSError):
         return False
+
+
+def was_cleaned(folder: Path) -> bool:
+    """Tell whether `clean` has removed a checkpoint's optimizer state."""
+    return (folder / OPTIMIZER_REMOVED).exists() and not (folder / OPTIMIZER).exists()
 
 
 def snapshot(tensors: Tensors, ranks: Ranks) -> Tensors:

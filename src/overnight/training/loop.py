@@ -25,6 +25,7 @@ from overnight.planning.constants import COST_OF_SCORING
 from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
+from overnight.run.folder import OPTIMIZER
 from overnight.training.bigrams import bigram_tables
 from overnight.training.budget import Clock, Interval, Stopwatch
 from overnight.training.checkpoints import (
@@ -33,6 +34,7 @@ from overnight.training.checkpoints import (
     last_sound_checkpoint,
     read_train_state,
     snapshot,
+    was_cleaned,
 )
 from overnight.training.dataloader import DataLoader
 from overnight.training.datasets import mixed_stream, open_dataset
@@ -107,7 +109,10 @@ class TrainingLoop:
                 self._restore_best(checkpoint / "best.safetensors")
             name = "best" if state.rewound_at == state.step and state.best_step else "model"
             load_into(self.weights, checkpoint / f"{name}.safetensors")
-            load_into(trainer.optimizer_state(), checkpoint / "optimizer.safetensors")
+            if not was_cleaned(checkpoint):
+                load_into(trainer.optimizer_state(), checkpoint / OPTIMIZER)
+            elif state.progress < 1:
+                self._warn_once("The run was cleaned, so it goes on from its weights with a new optimizer.")
         if state.progress < 1:
             with self.reporter.task("Compiling" if training.compile else "Trying a step"), self.device.tf32():
                 trainer.dry_run(self.loader.batch_at(state.sequence))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import math
 import os
@@ -90,7 +91,7 @@ def prepare_cache(
             found = _existing(out, corpus, settings, tokens) if out and is_cache(out) else None
             found = found or (None if out else _large_enough(stem, request))
             if not found:
-                destination = out or stem.with_name(f"{stem.name}-{request.capacity or 'all'}")
+                destination = out or _free_path(stem.with_name(f"{stem.name}-{request.capacity or 'all'}"))
                 with _work_folder(stem, identity) as work:
                     _check_space(request, work)
                     files.publish(build(request, work, reporter), destination)
@@ -123,6 +124,12 @@ def _handed_over(cache: TokenCache, corpus: Corpus, reporter: Reporter) -> Token
 
 def _automatic_stem(request: BuildRequest) -> Path:
     return files.home() / "caches" / f"{request.corpus.name}-{identity_of(request)[:16]}"
+
+
+def _free_path(path: Path) -> Path:
+    """`clean` leaves a cache's folder if someone has put a file in it."""
+    others = (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], others) if not os.path.lexists(each))
 
 
 def build_request(
@@ -210,7 +217,7 @@ def identity_of(request: BuildRequest) -> str:
 
 def _large_enough(stem: Path, request: BuildRequest) -> TokenCache | None:
     made = [path for path in sorted(stem.parent.iterdir()) if path.name.startswith(f"{stem.name}-")]
-    for cache in map(TokenCache.open, made):
+    for cache in map(TokenCache.open, filter(is_cache, made)):
         if cache.whole or request.trial or cache.train_tokens >= (request.capacity or math.inf):
             return cache
     return None

@@ -6,6 +6,7 @@ An entry is a file of two lines of JSON: what became of a job, and its texts.
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,6 +23,7 @@ from overnight.errors import OvernightError
 # Text that no cache has claimed may be for one that is being made, or whose making will be resumed.
 _UNCLAIMED_SECONDS = 24 * 3600
 _CLAIM = ".claim"
+_ENTRY = re.compile(r"([0-9a-f]{24})-[0-9a-f]{24}(\.\d+\.partial)?")
 
 
 class Job(NamedTuple):
@@ -117,6 +119,22 @@ def keep_for(cache: Path, file_names: Iterable[str]) -> None:
         if keys := sorted(map(_key, file_names)):
             write(f"{_key(str(cache))}{_CLAIM}", json.dumps([str(cache), keys]))
         _delete_unused()
+
+
+def files_of(cache: Path, file_names: Iterable[str], shared: bool) -> list[Path]:
+    """Return the entries of a cache's documents, then its claims. Only with `shared`, those of other caches too."""
+    top, keys, others, claims = files.home().resolve() / folder().name, set(map(_key, file_names)), set(), []
+    for claim in top.glob(f"*{_CLAIM}"):
+        with suppress(OSError, ValueError, TypeError):
+            owner, claimed = json.loads(claim.read_bytes())
+            if Path(owner).resolve() == cache:
+                keys.update(claimed)
+                claims.append(claim)
+            elif not shared and is_cache(owner):
+                others.update(claimed)
+    keys -= others
+    entries = (path for path in top.glob("*-*") if (name := _ENTRY.fullmatch(path.name)) and name[1] in keys)
+    return [*entries, *claims]
 
 
 def _delete_unused() -> None:

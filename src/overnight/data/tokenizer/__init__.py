@@ -187,6 +187,11 @@ class Tokenizer:
     def decode(self, ids: Iterable[int]) -> str:
         return self.backend.decode([int(each) for each in ids], skip_special_tokens=False)
 
+    def spelled(self, token: int) -> str:
+        """Return a token as it reads in mid-text. Some tokenizers drop the space that a first token begins with."""
+        start = [self.start_id]
+        return self.decode([*start, token]).removeprefix(self.decode(start))
+
     def decode_stream(self, ids: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """Yield what each of `ids` adds to the prompt `after`: nothing, for as long as a character is unfinished."""
         window, shown_ids = list(after), len(after)
