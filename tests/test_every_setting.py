@@ -226,7 +226,7 @@ TESTED_APART = [
     *("data.sender", "data.assistant", "data.workers", "training.device", "training.parallel"),
     "training.dpo_beta",
 ]
-OTHER_SECTIONS = ("chat.", "slurm.", "ssh.", "vast.")
+OTHER_SECTIONS = ("chat.", "teaching.", "slurm.", "ssh.", "vast.")
 
 
 def test_every_setting_has_a_row():

@@ -17,10 +17,12 @@ from overnight.planning.speed import Machine
 from overnight.report import RunPage
 from overnight.reporter import Reporter
 from overnight.run import Run, SourceResult, TrainResult
+from overnight.run.records import QuizResult
 from overnight.setup import stages
 from overnight.setup.components import components_of
 from overnight.setup.describe import describe, describe_device
 from overnight.setup.overrides import keep_overrides
+from overnight.setup.questions import write_questions
 from overnight.setup.resolve import open_caches, resolve_run
 from overnight.training.budget import Stopwatch
 from overnight.training.checkpoints import last_sound_checkpoint, read_train_state
@@ -46,6 +48,8 @@ def spend_budget(run: Run, stopwatch: Stopwatch, reporter: Reporter) -> TrainRes
         stopwatch.add(
             read_train_state(checkpoint).seconds if checkpoint else on_main(lambda: run.earlier_seconds)
         )
+        if on_main(lambda: run.settings.teaching.teacher):
+            trainer.write_questions(run)
         while stage.path != run.path:
             with ExitStack() as lock:
                 on_main(lock.enter_context, stage.locked())
@@ -86,16 +90,25 @@ class _StageTrainer:
         gc.collect()  # The first model must leave the device.
         return self._train_in("fp32", run, checkpoint)
 
+    def write_questions(self, run: Run) -> None:
+        on_main = Ranks.current().broadcast_from_main
+        *_, machine = self._measure(None, run)
+        on_main(write_questions, run, machine, self.stopwatch, self.reporter)
+
+    def _measure(self, precision: str | None, run: Run) -> tuple[Device, Hardware, Machine]:
+        ranks = Ranks.current()
+        request, probe_seconds = ranks.broadcast_from_main(_read_request, run)
+        device, hardware = _find_hardware(request, precision, ranks)
+        if device.precision not in self.machines:
+            measured = probe(device, ranks.world_size, probe_seconds)
+            self.machines[device.precision] = dataclasses.replace(measured, hardware=hardware)
+        return device, hardware, self.machines[device.precision]
+
     def _train_in(self, precision: str | None, run: Run, checkpoint: Path | None) -> tuple[TrainResult, int]:
         ranks, stopwatch, reporter = Ranks.current(), self.stopwatch, self.reporter
         on_main = ranks.broadcast_from_main
         with ExitStack() as held:
-            request, probe_seconds = on_main(_read_request, run)
-            device, hardware = _find_hardware(request, precision, ranks)
-            if device.precision not in self.machines:
-                measured = probe(device, ranks.world_size, probe_seconds)
-                self.machines[device.precision] = dataclasses.replace(measured, hardware=hardware)
-            machine = self.machines[device.precision]
+            device, hardware, machine = self._measure(precision, run)
             on_main(stages.split_budget, self.whole, run, machine, stopwatch.read(), reporter)
             config = on_main(resolve_run, run, machine, hardware, stopwatch, reporter)
             on_main(keep_overrides, self.whole)
@@ -107,8 +120,9 @@ class _StageTrainer:
             peak_flops = ranks.world_size * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0
             sources = _open_sources(run, config, reporter if ranks.is_main else Reporter())
             plan = run.require_plan()
+            quiz = on_main(lambda: run.teaching and run.teaching.quiz)
             loop = TrainingLoop(
-                run, config, sources, plan, layout, peak_flops, device, ranks, stopwatch, reporter
+                run, config, sources, plan, layout, peak_flops, device, ranks, stopwatch, reporter, quiz
             )
             page = RunPage(run, reporter)
             if ranks.is_main:
@@ -186,6 +200,7 @@ def _score_base(loop: TrainingLoop) -> None:
         own, general, scores = _scores(loop)
         _, accuracy = loop.validator.rank_pairs(loop.trainer, own)
         sample = loop.validator.sample(loop.trainer) if loop.dataset.documents.uses_template else None
+        right, _ = loop.validator.ask_quiz(loop.trainer)
     if sample:
         sample = loop.config.training.prompt + sample
         loop.reporter.info(f"Before tuning:\n{sample}")
@@ -194,6 +209,7 @@ def _score_base(loop: TrainingLoop) -> None:
             base,
             sample=sample,
             preference_accuracy=accuracy,
+            quiz_right=right,
             valid_bits_per_byte=_bits(own),
             general_bits_per_byte=_bits(general),
             source_bits_per_byte=list(map(_bits, scores)),
@@ -224,6 +240,7 @@ def _result(loop: TrainingLoop) -> TrainResult:
         sample = loop.validator.sample(loop.trainer)
         asked, recalled = loop.validator.count_recalled(loop.trainer)
         pairs, accuracy = loop.validator.rank_pairs(loop.trainer, own)
+        right, wrong = loop.validator.ask_quiz(loop.trainer)
     return TrainResult(
         run=str(loop.run.path),
         ranks=loop.ranks.world_size,
@@ -249,6 +266,9 @@ def _result(loop: TrainingLoop) -> TrainResult:
         preference_pairs=pairs,
         preference_accuracy_before=base.preference_accuracy if base else None,
         preference_accuracy=accuracy,
+        quiz=QuizResult(right + len(wrong), base.quiz_right or 0, right, wrong)
+        if base and right is not None
+        else None,
         sample_before=base.sample if base else None,
         base_run=str(run.stages[0].path) if run.stages else None,
     )

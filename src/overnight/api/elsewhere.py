@@ -76,11 +76,20 @@ def already_active(folder: Run, now: Status) -> OvernightError:
 
 
 def start(place: Place, request: LaunchRequest) -> TrainResult | Status:
+    _ask_teacher_here(place, request)
     if result := place.start(request):
         from overnight.report import RunPage
 
         RunPage(request.run, request.reporter).warn_if_diverged()
     return result or _status(request.run)
+
+
+def _ask_teacher_here(place: Place, request: LaunchRequest) -> None:
+    """A job of Slurm has this machine's files and environment, and so its teacher."""
+    if request.settings.teaching.teacher and places.kind_of(place) != "slurm":
+        from overnight.setup.questions import ask_before_leaving
+
+        ask_before_leaving(request.run, request.reporter)
 
 
 def resume_at(run: Run, place: Place, request: ResumeRequest) -> TrainResult | Status | str | None:
@@ -115,6 +124,7 @@ def resume_at(run: Run, place: Place, request: ResumeRequest) -> TrainResult | S
         with settings_restored_on_failure(run):
             apply_overrides(run, changes, reporter)
             if unfinished := not run.finished:
+                _ask_teacher_here(place, launch({}))
                 place.start(launch({}))
         if unfinished:
             return _status(run)

@@ -38,7 +38,7 @@ from overnight.setup.advice import expectation_from_sweep
 from overnight.setup.base_config import read_outline
 from overnight.setup.components import expected_sources, repetitions
 from overnight.setup.mixture import Mixture
-from overnight.setup.request import open_request
+from overnight.setup.request import OpenRequest, open_request
 from overnight.setup.what_if import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN
 from overnight.units import format_count
 
@@ -154,7 +154,8 @@ def plan(request: PlanRequest) -> PlanResult:
     facts = facts.with_settings(price=None)
     compared = compare_gpus(facts, request.gpus)
     priced, basis = _machine(request, here, facts, compared)
-    return _result(request, opened.mixture, estimate_cost(facts, priced), compared, basis)
+    mixture = opened.mixture if isinstance(opened, OpenRequest) else None
+    return _result(request, mixture, estimate_cost(facts, priced), compared, basis)
 
 
 def _check_place(on: str, request: PlanRequest, asked: Settings) -> None:
@@ -169,7 +170,7 @@ def _check_place(on: str, request: PlanRequest, asked: Settings) -> None:
 
 def _result(
     request: PlanRequest,
-    mixture: Mixture,
+    mixture: Mixture | None,
     estimate: CostEstimate,
     compared: dict[Gpu, CostEstimate],
     basis: dict[str, str],
@@ -185,9 +186,9 @@ def _result(
     model, parameters = config.model, request.parameters or made.size.parameters
     has_text = bool(request.settings.data.sources or what_if.text_tokens(request))
     text_tokens, text_bytes, sources = max(1, text.tokens(model.vocab_size)), text.bytes, []
-    if request.settings.data.sources:
+    if mixture and request.settings.data.sources:
         mixture.refuse_unread_sources(config, made.tokens)
-    if len(mixture.components) > 1:
+    if mixture and len(mixture.components) > 1:
         texts, own = made.facts.sources, len(mixture.own)
         sizes = [each.tokens(model.vocab_size) for each in texts]
         sources = expected_sources(mixture.components, sizes, made.tokens)
@@ -235,7 +236,7 @@ def _result(
 
 
 def _stage_rows(made: Forecast) -> list[StageRow]:
-    return [
+    rows = [
         StageRow(
             name=stage.name,
             tokens=stage.facts.exact_tokens or stage.plan.tokens,
@@ -245,6 +246,13 @@ def _stage_rows(made: Forecast) -> list[StageRow]:
         )
         for stage, seconds in zip(made.stages, made.stage_seconds, strict=True)
     ]
+    if writing := made.stages[0].writing:
+        hours, (tuning,) = writing.seconds / 3600, rows
+        rows = [
+            StageRow("questions", writing.tokens, 0, 0, hours),
+            dataclasses.replace(tuning, hours=tuning.hours - hours),
+        ]
+    return rows
 
 
 def _gpu_row(gpu: Gpu, estimate: CostEstimate, request: PlanRequest) -> GpuRow:

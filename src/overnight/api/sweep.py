@@ -185,7 +185,7 @@ def _record(folder: SweepFolder, grid: Grid, retry_refused: bool, reporter: Repo
                 try:
                     with files.publishing(path) as draft:
                         training.create_run(
-                            like_its_sweep(grid.requests[trial.name], folder), draft, reporter
+                            like_its_sweep(grid.requests[trial.name], folder), draft, reporter, in_sweep=True
                         )
                 except (OvernightError, OSError) as error:
                     refuse(folder, error, trial)

@@ -19,6 +19,7 @@ from overnight.planning.rental import at_usual_price
 from overnight.reporter import Reporter
 from overnight.run import Run, TrainResult
 from overnight.setup import stages
+from overnight.setup.documents import OpenDocuments
 from overnight.setup.overrides import apply_overrides, keep_overrides, overrides_undone_if_refused
 from overnight.setup.repair import refuse_edited, repair
 from overnight.setup.request import OpenRequest, open_request
@@ -56,7 +57,7 @@ def train(request: TrainRequest) -> TrainResult | Status | str:
             return train_here(run, procs, stopwatch, reporter)
         except BaseException as error:
             preempted = isinstance(error, Stopped) and error.signal != signal.SIGINT
-            has_begun = any(each.plan for each in run.folders().values())
+            has_begun = any(each.plan or each.journal_path.exists() for each in run.folders().values())
             if ranks.is_main and not has_begun and not preempted and not places.is_recorded(run):
                 run.discard()
             elif ranks.is_main and type(error) is KeyboardInterrupt and isinstance(place, Here):
@@ -105,12 +106,17 @@ def _started() -> float:
     return float(os.environ.pop(STARTED_VARIABLE, time.time()))
 
 
-def create_run(asked: Settings, out: str | Path | None, reporter: Reporter) -> Path:
+def create_run(asked: Settings, out: str | Path | None, reporter: Reporter, in_sweep: bool = False) -> Path:
     opened, base = _checked(asked, reporter)
+    if in_sweep and isinstance(opened, OpenDocuments):
+        raise OvernightError(
+            "A sweep's runs must read the same text, and each assistant would write questions of its own.",
+            "Write them once with `overnight questions`, and sweep that file. For the bare text, add --as-text.",
+        )
     return stages.create_run(_folder(opened, out), opened.settings, base).path
 
 
-def _checked(asked: Settings, reporter: Reporter) -> "tuple[OpenRequest, Base | None]":
+def _checked(asked: Settings, reporter: Reporter) -> "tuple[OpenRequest | OpenDocuments, Base | None]":
     """Open a new request, and refuse it if no machine could carry it out."""
     base = None
     if asked.base:
@@ -122,8 +128,8 @@ def _checked(asked: Settings, reporter: Reporter) -> "tuple[OpenRequest, Base | 
     return opened, base
 
 
-def _folder(opened: OpenRequest, out: str | Path | None) -> Path:
-    stem = f"{opened.mixture.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+def _folder(opened: OpenRequest | OpenDocuments, out: str | Path | None) -> Path:
+    stem = f"{opened.name}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = (Path("runs", stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
     return Path(out).expanduser() if out is not None else next(name for name in names if not name.exists())
 

@@ -170,6 +170,7 @@ class RunRequest(PlaceRequest, TextRequest):
     """`plan`, `train` and `sweep` all take these options, and the flag of every setting."""
 
     out: str | Path | None = option("--out RUN", "A new folder for the run.", auto="under runs/")
+    as_text: bool = option("--as-text", "Train a chat model on the bare text, and make no assistant.", False)
 
     @classmethod
     def takes(cls, setting: Option) -> bool:
@@ -178,7 +179,11 @@ class RunRequest(PlaceRequest, TextRequest):
     def _flags_by_key(self) -> dict[str, Any]:
         """With --chat, SOURCE is text, so what the flags say of conversations is about those of --chat."""
         flags = super()._flags_by_key()
-        if flags.get("chat.sources"):
+        if self.as_text:
+            if flags.get("data.conversations"):
+                raise OvernightError("--as-text and --conversations contradict each other.", "Give one.")
+            flags["data.conversations"] = False
+        elif flags.get("chat.sources"):
             reading = ["text_field", "encoding"] if flags.pop("data.conversations", None) else []
             for name in ("assistant", *reading):
                 if f"data.{name}" in flags:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -369,6 +370,23 @@ class ChatSettings(Section):
     )
 
 
+class TeachingSettings(Section):
+    """Who writes the questions about the documents that a chat model is to learn."""
+
+    teacher: Annotated[Name, AfterValidator(public_name)] | None = setting(
+        "The chat model, or OpenAI-compatible address, that writes questions about documents or an FAQ.",
+        flag="--teacher MODEL_OR_URL",
+        auto="for documents, the chat model of --from",
+        use=Use.PLAN,
+    )
+    model: Name | None = setting(
+        "The model to ask for at that address.", flag="--teacher-model NAME", use=Use.PLAN
+    )
+    rounds: Count | None = setting(
+        "Each asks for 8 questions about every passage.", auto="chosen", use=Use.PLAN
+    )
+
+
 class ModelSettings(Section):
     layers: Count | None = setting("Blocks.", auto="chosen", use=Use.SIZE)
     width: Count | None = setting("The residual stream's width.", auto="chosen", use=Use.SIZE)
@@ -587,6 +605,7 @@ class Settings(Section):
     budget: Budget = Field(default_factory=Budget)
     data: DataSettings = Field(default_factory=DataSettings)
     chat: ChatSettings = Field(default_factory=ChatSettings)
+    teaching: TeachingSettings = Field(default_factory=TeachingSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
@@ -643,6 +662,10 @@ class Settings(Section):
                 raise ValueError(problem)
         if not self.chat.sources and (idle := self.chat.model_dump(exclude_defaults=True)):
             raise ValueError(f"chat.{next(iter(idle))} needs --chat")
+        if self.teaching.model_dump(exclude_none=True) and (
+            not self.base or self.chat.sources or self.data.conversations is False
+        ):
+            raise ValueError("a teacher needs --from with a chat model, and neither --chat nor --as-text")
         if self.data.assistant and self.data.conversations is False:
             raise ValueError("--assistant makes conversations, which data.conversations=false rules out")
         if self.data.sender and self.data.extract is False:
@@ -736,6 +759,8 @@ def as_flags(values: Mapping[str, Any]) -> list[str]:
         ]
         if declared.is_argument:
             words += [f"./{item}" if item.startswith("-") else item for item in items]
+        elif key == "data.conversations" and value is False:
+            words.append("--as-text")
         elif declared.flags and value is True:
             words.append(declared.flags[0])
         elif declared.metavar:

@@ -62,7 +62,8 @@ def _figures(plan: PlanResult) -> Iterator[Block]:
     for source in plan.sources:
         yield Figure("", describe_source(source))
     for stage in plan.stages if len(plan.stages) > 1 else []:
-        sizes = f"{format_count(stage.tokens)} tokens, context {stage.context}, batch {stage.batch_tokens:,}"
+        sizes = f"{format_count(stage.tokens)} tokens"
+        sizes += f", context {stage.context}, batch {stage.batch_tokens:,}" if stage.batch_tokens else ""
         yield Figure("Stage", f"{stage.name}: {sizes}, {_hours(stage.hours)}", "estimated")
     yield line("Speed", f"{format_count(plan.tokens_per_second)} tokens/s on {plan.machine}", "speed")
     stages = [

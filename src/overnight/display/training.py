@@ -57,6 +57,11 @@ def _final_score(result: TrainResult) -> str:
             f" {format_amount(result.preference_pairs, f'{unit} pair')}"
             f"{'' if before is None else f', against {before:.0%} before'}."
         )
+    if quiz := result.quiz:
+        return (
+            f"Finished after {spent}.\nAsked about the documents in words that it was not trained on, it answers"
+            f" {quiz.right_after:,} of {quiz.questions:,} right. Before, it answered {quiz.right_before:,}."
+        )
     if result.answers_asked:
         recalled = (
             f"Asked its training questions, it gives back {result.answers_recalled:,} of"

@@ -225,3 +225,20 @@ CONVERSATIONS_THAT_FIT, CHAT_CONTEXT_RANGE = 0.98, (256, 4096)
 USUAL_CHAT_CONTEXT = 1024  # Our GPT is taken further only if most conversations need that.
 MOST_CHAT_SHARE, CHAT_EPOCHS = 0.1, 3  # Of a budget, `--chat` takes this much or what these epochs need.
 CHAT_SET_UP_SECONDS, CONVERSATION_BYTES_PER_SECOND = 5, 1e6  # The second is for one core.
+
+# ---- An assistant from documents ----
+
+# Fitted to one handbook with SmolLM2. Check: `python benchmarks/assistant.py handbook --text tuning`.
+MOST_ROUNDS = 8
+ASSISTANT_EPOCHS, MOST_ASSISTANT_EPOCHS = (
+    2,
+    4,
+)  # A budget buys more rounds for as long as it has the first left.
+ASSISTANT_CONTEXT = 512
+GENERAL_SHARE = 0.1  # The base's own answers, against the teacher's questions.
+MOST_WRITING_SHARE, MOST_ASKING_SHARE = 0.5, 0.6  # Of a time budget, for the teacher and then for the base.
+ROWS_PER_ROUND, QUESTION_BYTES = 8, 50  # For each passage, with its share of the declined and general rows.
+# Measured on Zen 3.
+GENERATING_SHARE_OF_RATE, SECONDS_PER_GENERATED_TOKEN, LOADED_PARAMETERS_PER_SECOND = 0.6, 1e-3, 1e8
+# Guessed. No check.
+REMOTE_TEACHER_TOKENS_PER_SECOND = 200

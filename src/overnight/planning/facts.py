@@ -40,6 +40,20 @@ class CorpusStats:
 
 
 @dataclass(frozen=True)
+class Documents:
+    """The size of an assistant's work. The tokens are estimates for one round of questions."""
+
+    passages: int
+    round_tokens: int
+    context: int
+    teacher_tokens: int
+    teacher_parameters: int | None
+    """This is None for a teacher at an address."""
+    base_tokens: int
+    """The base generates these, whatever the rounds: for the quiz, before and after."""
+
+
+@dataclass(frozen=True)
 class Facts:
     """The settings, the text and the base model, which are the same on every machine."""
 
@@ -55,6 +69,8 @@ class Facts:
     """The size of each weighted source, and of any replayed text. `text` is an epoch of their mixture."""
     exact_tokens: int | None = None
     """The tokens to price, where the model is only imagined and its batches mean nothing."""
+    documents: Documents | None = None
+    """These are set where questions are yet to be written. `text` is then the passages."""
 
     def with_settings(self, **changes: Any) -> Self:
         return dataclasses.replace(self, settings=self.settings.replace(**changes))

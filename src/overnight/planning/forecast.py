@@ -125,6 +125,9 @@ def forecast(facts: Facts, machine: Machine, prepares: bool = True) -> Forecast:
     else:
         seconds = [training_seconds(stage.plan, machine, stage.facts.exact_tokens) for stage in stages]
         seconds[0] += preparing
+    if writing := stages[0].writing:
+        facts = dataclasses.replace(facts, text=stages[0].facts.text)
+        seconds[0] += 0 if allowed else writing.seconds
     return Forecast(facts, stages, seconds, files, size, cache_bytes)
 
 

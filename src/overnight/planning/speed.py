@@ -1,6 +1,7 @@
 """How long a run's work takes, estimated from the machine's rate of matrix products and its pace at the rest."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
 from overnight.config import ModelConfig, Settings
@@ -95,6 +96,15 @@ class Machine:
         plain, tokens = Workload(model, uses_muon=False), max(1, tokens)
         training = self.step_seconds(plain, 2 * tokens) - self.step_seconds(plain, tokens)
         return constants.COST_OF_SCORING * training
+
+    def generating_seconds(self, parameters: int, tokens: int) -> float:
+        """Return the time to load a model, and to read and write so many tokens in full batches on one device."""
+        rate = (self.matrix_rate or DEVICE_KINDS[self.kind].typical_rate) / self.world_size
+        computing = 2 * parameters * tokens / (constants.GENERATING_SHARE_OF_RATE * rate)
+        if math.isinf(rate):
+            return 0.0
+        loading = parameters / constants.LOADED_PARAMETERS_PER_SECOND
+        return loading + computing + tokens * constants.SECONDS_PER_GENERATED_TOKEN
 
     def bigram_seconds(self, model: ModelConfig, tokens: int) -> float:
         if not tokens:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from overnight.config import Budget, ChatSettings, DataSettings, Settings, TrainingSettings, Use, names_for
 from overnight.planning import constants
+from overnight.planning.assistant import Writing, plan_assistant
 from overnight.planning.budgets import scoring_seconds
 from overnight.planning.choices import RunPlan, resolve
 from overnight.planning.facts import Facts
@@ -23,6 +24,8 @@ class Stage:
     facts: Facts
     plan: RunPlan
     share: float = 1.0
+    writing: Writing | None = None
+    """An assistant's questions are written before this stage, in its folder."""
 
     @property
     def settings(self) -> Settings:
@@ -33,6 +36,9 @@ class Stage:
 def plan_stages(facts: Facts, machine: Machine, seconds: float = 0.0) -> list[Stage]:
     """Plan a request for a machine. The `seconds` that are left count only under a time budget."""
     request = facts.settings
+    if facts.documents:
+        writing, tuning_facts, plan = plan_assistant(facts, machine, seconds)
+        return [Stage("tuning", tuning_facts, plan, writing=writing)]
     whole = plan_run(facts, machine, seconds)
     if not facts.later:
         return [Stage("training", facts, whole)]

@@ -40,6 +40,9 @@ def shared_and_own(
 def headline(snapshot: RunSnapshot) -> dict[str, str]:
     plan, price = snapshot.plan, snapshot.settings.price
     result, figures = snapshot.result, _own_scores(snapshot)
+    if result and (quiz := result.quiz):
+        counts = {"Right before": quiz.right_before, "Right after": quiz.right_after}
+        figures = {heading: f"{count:,} of {quiz.questions:,}" for heading, count in counts.items()} | figures
     if result and result.answers_asked:
         figures = {
             "Answers given back": f"{result.answers_recalled or 0:,} of {result.answers_asked:,}"

@@ -20,6 +20,8 @@ def settings_yaml(settings: Settings) -> str:
     values["vast"] = settings.vast.model_dump(exclude_defaults=True)
     if not settings.chat.sources:
         del values["chat"]
+    if not values["teaching"]:
+        del values["teaching"]
     return yaml.safe_dump(values, sort_keys=False)
 
 

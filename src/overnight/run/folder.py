@@ -21,6 +21,7 @@ from overnight.run.records import (
     Manifest,
     Plan,
     SourceResult,
+    Teaching,
     TextRecord,
     TrainResult,
     read_record,
@@ -50,6 +51,10 @@ class Run:
         self.lock_path = self.path / ".lock"
         self.base_path = self.path / "base"
         self.pretrained_path = self.path / "pretrained"
+        self.questions_path = self.path / "questions"
+        self.conversations_path = self.questions_path / "conversations.jsonl"
+        self.journal_path = self.questions_path / "journal.jsonl"
+        self._teaching_path = self.questions_path / "teaching.json"
         self._base_record_path = self.path / "base.json"
         self._manifest_path = self.path / self.MANIFEST
 
@@ -98,6 +103,7 @@ class Run:
 
     def discard(self) -> None:
         """Undo `create`, for a run that could not be planned."""
+        files.remove(self.questions_path)
         creating.discard(self.path, self._manifest().stages)
 
     @contextmanager
@@ -178,7 +184,13 @@ class Run:
     @property
     def earlier_seconds(self) -> float:
         """What the finished stages took of a time budget. Their clock goes on in this run."""
-        return max((result.seconds for stage in self.stages if (result := stage.result)), default=0.0)
+        ended = [self.teaching, *(stage.result for stage in self.stages)]
+        return max((each.seconds for each in ended if each), default=0.0)
+
+    @property
+    def teaching(self) -> Teaching | None:
+        """Only an assistant has this record, from when its teacher is first asked."""
+        return read_record(self._teaching_path, Teaching) if self._teaching_path.exists() else None
 
     def members(self) -> "list[Run]":
         """Return the runs in this folder's own folders: its earlier stages, or a sweep's trials."""
@@ -272,6 +284,9 @@ class Run:
 
     def write_settings(self, settings: Settings) -> None:
         files.write_text(self.config_path, settings_yaml(settings))
+
+    def write_teaching(self, teaching: Teaching) -> None:
+        files.write_text(self._teaching_path, record_json(teaching))
 
     def write_base(self, base: BaseRecord) -> None:
         files.write_text(self._base_record_path, record_json(base))

@@ -90,6 +90,7 @@ class BaseRecord:
     """Whether the base had no template, so that those rows get a new start, and may lie beyond its own."""
     sample: str | None = None
     preference_accuracy: float | None = None
+    quiz_right: int | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,43 @@ class SourceResult:
     valid_loss: float | None = None
     valid_bits_per_byte: float | None = None
     valid_bits_per_byte_before: float | None = None
+
+
+@dataclass(frozen=True)
+class QuizQuestion:
+    question: str
+    answer: str
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """`questions/teaching.json` says how an assistant's conversations were written."""
+
+    teacher: str
+    documents: list[str]
+    passages: int
+    rounds: int
+    is_asked: bool
+    """Whether the teacher was asked before the run left for another machine, and is to be asked no more."""
+    seconds: float = 0.0
+    quiz: list[QuizQuestion] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class WrongAnswer:
+    question: str
+    expected: str
+    answer: str
+
+
+@dataclass(frozen=True)
+class QuizResult:
+    """An assistant is asked about its documents in words that it was not trained on."""
+
+    questions: int
+    right_before: int
+    right_after: int
+    wrong: list[WrongAnswer]
 
 
 @dataclass(frozen=True)
@@ -142,6 +180,7 @@ class TrainResult(Displayed):
     preference_accuracy_before: float | None = None
     preference_accuracy: float | None = None
     """The share of them whose chosen answer has the higher log-probability per token."""
+    quiz: QuizResult | None = None
 
 
 @dataclass(frozen=True)

@@ -30,24 +30,34 @@ class Outline:
     record: BaseRecord
 
 
-def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
+def with_base(asked: Settings, base: Outline, tokenizer: Tokenizer) -> Settings:
     """Return the settings with the base's tokenizer and architecture. Any that contradict those are refused."""
     _refuse_other_architecture(asked, base)
     _refuse_idle_settings(asked, base)
-    tokenizer = Tokenizer.named(base.tokenizer)
     data = _with_tokenizer(asked, base, tokenizer)
     model = base.model.replace(context=asked.model.context)
     if model.heads and model.width and model.width % (2 * model.heads):
         model = model.replace(heads=None, kv_heads=None)  # Here they serve only to estimate speed.
-    settings = asked.replace(base=base.name, recipe=base.recipe, data=data, model=model)
-    mixture = open_for_base(settings, tokenizer, reporter)
-    packed = dataset_class(mixture.settings.data).packed
-    # Our GPT can learn to read conversations that are longer than its pretraining's sequences.
-    if (model.context or 0) > base.context and (base.record.foreign or not packed):
+    return asked.replace(base=base.name, recipe=base.recipe, data=data, model=model)
+
+
+def refuse_long_context(settings: Settings, base: Outline, packed: bool) -> None:
+    """Our GPT can learn to read conversations that are longer than its pretraining's sequences."""
+    if (settings.model.context or 0) > base.context and (base.record.foreign or not packed):
         raise OvernightError(
-            f"model.context={model.context} is longer than the {base.context} of {base.name}.",
+            f"model.context={settings.model.context} is longer than the {base.context} of {base.name}.",
             "Give a shorter one, or leave it out.",
         )
+
+
+def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
+    """Return the settings with all that they take from the base, and with the context that suits their text."""
+    tokenizer = Tokenizer.named(base.tokenizer)
+    settings = with_base(asked, base, tokenizer)
+    data, model = settings.data, settings.model
+    mixture = open_for_base(settings, tokenizer, reporter)
+    packed = dataset_class(mixture.settings.data).packed
+    refuse_long_context(settings, base, packed)
     if packed:  # The context of conversations is chosen once they have been measured.
         for cache in mixture.prepared:
             if (
@@ -143,7 +153,7 @@ def _with_tokenizer(asked: Settings, base: Outline, tokenizer: Tokenizer) -> Dat
 def open_for_base(settings: Settings, tokenizer: Tokenizer, reporter: Reporter) -> Mixture:
     """Open the sources. For a chat model, those that can be read both as text and as conversations are the latter."""
     mixture = Mixture(settings, reporter)
-    if not _is_chat_model(tokenizer) or not all(
+    if not is_chat_model(tokenizer) or not all(
         not each.prepared and mostly_conversations(each.corpus.sources, each.absolute, reporter)
         for each in mixture.own
     ):
@@ -159,18 +169,18 @@ def open_for_base(settings: Settings, tokenizer: Tokenizer, reporter: Reporter) 
             remedy = f"To imitate one of them: {command} --assistant NAME"
         raise OvernightError(
             f"{settings.base} is a chat model, so it is tuned on conversations. {error.cause}",
-            f"{remedy}\nTo train on the bare text: {command} --set data.conversations=false",
+            f"{remedy}\nTo train on the bare text: {command} --as-text",
         ) from None
 
 
-def _is_chat_model(tokenizer: Tokenizer) -> bool:
+def is_chat_model(tokenizer: Tokenizer) -> bool:
     """Some bases, such as Qwen's, come with their instruct model's template, and do not stop at its end token."""
     return (chat := tokenizer.chat) is not None and set(chat.end_ids) == set(chat.template.eos_ids)
 
 
 def with_markers(record: BaseRecord, tokenizer: Tokenizer) -> BaseRecord:
     """Record the markers that a base with this tokenizer has never been trained on."""
-    if _is_chat_model(tokenizer):
+    if is_chat_model(tokenizer):
         return record
     tuned = tokenizer.for_chat()
     assert tuned.chat

@@ -21,6 +21,7 @@ from overnight.planning.stages import Stage, plan_stages, stage_requests
 from overnight.reporter import Reporter, SilentReporter
 from overnight.run import BaseRecord
 from overnight.setup.components import with_unfolded
+from overnight.setup.documents import OpenDocuments, makes_assistant, open_documents
 from overnight.setup.inheritance import Outline, inherit
 from overnight.setup.mixture import Mixture
 from overnight.training.datasets import dataset_class
@@ -32,6 +33,10 @@ class OpenRequest:
     base: BaseRecord | None
     mixture: Mixture
     later: "Sequence[OpenRequest]"
+
+    @property
+    def name(self) -> str:
+        return self.mixture.name
 
     @property
     def facts(self) -> Facts:
@@ -83,10 +88,12 @@ class OpenRequest:
         return dataclasses.replace(facts, later=later)
 
 
-def open_request(asked: Settings, outline: Outline | None, reporter: Reporter) -> OpenRequest:
+def open_request(asked: Settings, outline: Outline | None, reporter: Reporter) -> OpenRequest | OpenDocuments:
     """Open a new request. Its settings then name the text from any folder, and hold what it inherits from a base."""
     asked, base = with_unfolded(asked), None
     if outline:
+        if makes_assistant(asked, outline, reporter):
+            return open_documents(asked, outline, reporter)
         asked = inherit(asked.replace(data=with_remote_kind(asked.data, reporter)), outline, reporter)
         base = dataclasses.replace(outline.record, context=outline.context)
     mixture = Mixture.requested(asked, reporter)

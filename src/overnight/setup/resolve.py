@@ -70,7 +70,7 @@ def _resolve_new(
 ) -> tuple[Settings, Plan]:
     """Plan twice: from estimates, to know what to prepare, and again from the tokens and time there are."""
     request, base = run.settings, run.base
-    opened, must_start = reopen(request, base, reporter), bool(run.stages)
+    opened, must_start = reopen(request, base, reporter), bool(run.stages or run.teaching)
     mixture = opened.mixture
     guess = plan_run(opened.facts, machine, stopwatch.left_of(request.budget), must_start)
     choose_layout(guess.config, base, hardware)

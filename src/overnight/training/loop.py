@@ -26,6 +26,7 @@ from overnight.planning.layout import Layout
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
 from overnight.run.folder import OPTIMIZER
+from overnight.run.records import QuizQuestion
 from overnight.training.bigrams import bigram_tables
 from overnight.training.budget import Clock, Interval, Stopwatch
 from overnight.training.checkpoints import (
@@ -76,6 +77,7 @@ class TrainingLoop:
     ranks: Ranks
     stopwatch: Stopwatch
     reporter: Reporter
+    quiz: Sequence[QuizQuestion] | None = None
 
     def set_up(self, checkpoint: Path | None, sequence: int = 0) -> None:
         """Build the loader, model, trainer and validator, and load any checkpoint. The data may skip to `sequence`."""
@@ -89,7 +91,7 @@ class TrainingLoop:
         self.trainer = trainer = self._build_trainer(is_new=checkpoint is None)
         self.weights = trainable_weights(trainer.model)
         tokens_to_train = self.plan.expected_tokens - state.extended_at * training.batch_tokens
-        self.validator = Validator(self.sources, config, tokens_to_train)
+        self.validator = Validator(self.sources, config, tokens_to_train, self.quiz)
         self.interim_bytes = state.interim_bytes = state.interim_bytes or self.validator.affordable_bytes
         tensors = [*self.weights.values(), *trainer.optimizer_state().values()]
         self.checkpoints = CheckpointManager(

@@ -24,6 +24,7 @@ from overnight.training.datasets import dataset_class
 from overnight.training.losses import Loss
 from overnight.training.optimizers import build_optimizers, gradient_of
 from overnight.training.parallel import apply_activation_checkpointing, parallelize, unsharded
+from overnight.training.prefixes import SharedPrefixes
 from overnight.training.ranks import Ranks
 
 _LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
@@ -51,6 +52,10 @@ class ModelWithLoss(nn.Module):
         inputs, tree = self.model.with_bos(batch.inputs), None
         if batch.starts is not None:
             inputs = batch.inputs.where(batch.starts[:, :1], inputs)  # A template brings its own start.
+            # A GPU would wait for the tree, and dropout differs between the texts that share a token.
+            may_share = self.varlen and inputs.is_cpu and batch.noise is None
+            if may_share and (shared := SharedPrefixes.of(inputs, batch.starts, batch.mask)):
+                return self.loss(self.model, shared.hidden(self.model), batch)
             tree = Tree.of_packed(batch.starts, self.varlen) if self.isolating else None
         hidden = self.model.hidden(inputs, noise=batch.noise, tree=tree)
         return self.loss(self.model, hidden, batch)

@@ -12,10 +12,13 @@ from overnight.config import RunConfig
 from overnight.data.loader.mixing import WeightedCache
 from overnight.evaluation.conversations import Recall
 from overnight.evaluation.preferences import PairScore
+from overnight.evaluation.quiz import quiz_tokens, wrong_answers
 from overnight.evaluation.text import TextScore, ValidationSet
+from overnight.models.engine import Engine
 from overnight.models.interface import without_cudnn_attention
 from overnight.models.loading import LoadedModel
 from overnight.planning.constants import COST_OF_SCORING
+from overnight.run.records import QuizQuestion, WrongAnswer
 from overnight.training.datasets import open_dataset
 from overnight.training.trainer import Trainer
 from overnight.units import parse_duration
@@ -32,7 +35,13 @@ Outcome = TypeVar("Outcome")
 class Validator:
     """The evaluations during a run score its own text, and not what it replays. All ranks call alike."""
 
-    def __init__(self, sources: Sequence[WeightedCache], config: RunConfig, tokens_to_train: int) -> None:
+    def __init__(
+        self,
+        sources: Sequence[WeightedCache],
+        config: RunConfig,
+        tokens_to_train: int,
+        quiz: Sequence[QuizQuestion] | None = None,
+    ) -> None:
         training, caches = config.training, [source.cache for source in sources]
         self._config, self._tokenizer = config, caches[0].tokenizer
         self._shares = [source.weight for source in sources]
@@ -56,15 +65,17 @@ class Validator:
         )
         self._dataset, own = open_dataset(caches[0]), [each.cache for each in sources if each.weight]
         self.recall = Recall(
-            self._dataset.examples_to_recall(own, config.model.context),
+            self._dataset.examples_to_recall(own, config.model.context) if quiz is None else [],
             max(1, tokens_to_train / 5) if config.budget.time else math.inf,
         )
         self._stand_in = None if any(self.texts) else self._dataset.stand_in(config)
         self._final_timings: list[float] = []
         self._warm: set[str] = set()
-        self._prompts = self._dataset.sample_prompts(training.prompt)
         self._final_sample_tokens = training.sample_tokens or self._dataset.sample_tokens
         self._interim_sample_tokens = min(_INTERIM_SAMPLE_TOKENS, math.ceil(self._final_sample_tokens / 2))
+        self._prompts, self._quiz = self._dataset.sample_prompts(training.prompt), quiz
+        if quiz and not training.prompt:
+            self._prompts = [[{"role": "user", "content": quiz[0].question}]]
 
     def _text(self, source: WeightedCache, sources: Sequence[WeightedCache]) -> ValidationSet | None:
         """Weighted sources have equal parts of `training.valid_bytes`. Text from --valid is scored once."""
@@ -78,7 +89,8 @@ class Validator:
     @property
     def asked_tokens(self) -> int:
         """The tokens of the training examples that the finished model is scored on."""
-        return self.recall.tokens + (self._stand_in.positions if self._stand_in else 0)
+        quiz = quiz_tokens(self._quiz or [], self._tokenizer)
+        return self.recall.tokens + quiz + (self._stand_in.positions if self._stand_in else 0)
 
     @property
     def final_eval_seconds(self) -> float:
@@ -163,6 +175,18 @@ class Validator:
         """Return the preference pairs that were scored, and the accuracy: on training pairs, if none is held out."""
         score = self._score(trainer, self._stand_in) if self._stand_in else overall
         return (score.pairs, score.accuracy) if isinstance(score, PairScore) else (None, None)
+
+    def ask_quiz(self, trainer: Trainer) -> tuple[int | None, list[WrongAnswer]]:
+        """Return the count of right answers, and the wrong ones. A sharded model runs only if every rank runs it."""
+        if self._quiz is None:
+            return None, []
+        with trainer.eval_mode() as model:
+            loaded, quiz = LoadedModel(model, self._tokenizer, trainer.device), self._quiz
+            if trainer.sharded:
+                wrong = wrong_answers(Engine(loaded), quiz)
+            else:
+                wrong = trainer.ranks.broadcast_from_main(lambda: wrong_answers(Engine.fastest(loaded), quiz))
+        return len(quiz) - len(wrong), wrong
 
     def sample(self, trainer: Trainer, is_final: bool = True) -> str:
         # A sharded model runs only if every rank runs it. The seed makes them all write the same.

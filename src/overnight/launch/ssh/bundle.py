@@ -139,7 +139,8 @@ def _host_data(bundle: Bundle, run: Run, settings: Settings, folder: str) -> Dat
         data = data.replace(valid=[], tokenizer=None if _is_new(run) else data.tokenizer)
     if _is_new(run) and data.tokenizer and Path(data.tokenizer).is_absolute():
         named = Tokenizer.named(data.tokenizer)  # Only one that is made for chat takes its template along.
-        tokenizer = document_type(data).tokenizer(named).to_json().encode()
+        to_train = data.replace(conversations=True) if settings.teaching.teacher else data
+        tokenizer = document_type(to_train).tokenizer(named).to_json().encode()
         name = f"tokenizer-{hashlib.sha256(tokenizer).hexdigest()[:8]}.json"  # A sweep may have several.
         bundle.contents[name] = tokenizer
         data = data.replace(tokenizer=f"{folder}/{name}")
@@ -151,6 +152,7 @@ def with_own_paths(fetched: Settings, own: Settings) -> Settings:
     tokenizer = own.data.tokenizer or fetched.data.tokenizer
     return fetched.with_later("sources", [getattr(own, name).sources for name in fetched.later]).replace(
         base=own.base,
+        teaching=own.teaching,
         data=fetched.data.replace(sources=own.data.sources, valid=own.data.valid, tokenizer=tokenizer),
         training=fetched.training.replace(replay=own.training.replay),
         ssh=own.ssh,

@@ -215,6 +215,10 @@ def _own_settings(run: Run, folder: Run, fetched: Settings) -> Settings:
     """Return the settings that name this machine's files. The host may have gone on to the next stage."""
     if not folder.config_path.exists():
         return requests_of(run, run.settings)[folder.path]
+    if folder.settings.teaching.teacher and not fetched.teaching.teacher:
+        from overnight.setup.questions import with_conversations
+
+        return with_conversations(folder, folder.settings)
     return folder.settings if fetched.later else requests_of(folder, folder.settings)[folder.path]
 
 

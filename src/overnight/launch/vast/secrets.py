@@ -4,12 +4,14 @@ from pathlib import Path
 
 import httpx
 
+from overnight.addresses import is_address
 from overnight.config import Settings
 from overnight.data.sources.hub import model_url
 from overnight.errors import OvernightError
 from overnight.planning.stages import stage_requests
 from overnight.reporter import Reporter
 from overnight.setup.mixture import Mixture
+from overnight.teaching.reading import resolve_documents
 from overnight.training.loggers.wandb import WeightsAndBiases, api_key, shared_variables
 
 
@@ -33,14 +35,21 @@ def secrets_for(settings: Settings, reporter: Reporter) -> dict[str, str]:
 
 def _hub_files(settings: Settings) -> dict[str, str]:
     """One file of each thing that the machine will take from the Hub. The catalogue's are all open."""
-    mixtures = [Mixture(stage, Reporter()) for stage in stage_requests(settings).values()]
-    corpora = [each.corpus for mixture in mixtures for each in mixture.unprepared]
+    if teacher := settings.teaching.teacher:
+        corpora = [resolve_documents(settings.data, Reporter())]
+    else:
+        mixtures = [Mixture(stage, Reporter()) for stage in stage_requests(settings).values()]
+        corpora = [each.corpus for mixture in mixtures for each in mixture.unprepared]
     sources = [source for corpus in corpora for source in corpus.sources + corpus.valid]
     urls = {
         source.pinned: source.files[0].url or "" for source in sources if source.pinned.startswith("hf://")
     }
-    for name, file in ((settings.data.tokenizer, "tokenizer.json"), (settings.base, "config.json")):
-        if name and name not in ("bpe", "char") and not Path(name).is_absolute():
+    for name, file in (
+        (settings.data.tokenizer, "tokenizer.json"),
+        (settings.base, "config.json"),
+        (teacher, "config.json"),
+    ):
+        if name and name not in ("bpe", "char") and not (Path(name).is_absolute() or is_address(name)):
             urls[name] = model_url(name, file)
     return urls
 

@@ -12,7 +12,8 @@ from overnight.launch.vast.offers import Offer, OfferRanker, PricedOffer, search
 from overnight.planning.rental import PARKED_HOURS, RentalPricer
 from overnight.reporter import Reporter
 from overnight.run import Run
-from overnight.setup.request import reopen
+from overnight.setup.documents import reopen_documents
+from overnight.setup.request import OpenRequest, reopen
 from overnight.units import format_bytes, format_count, format_dollars, format_duration
 
 _OTHERS_SHOWN = 3
@@ -40,7 +41,12 @@ class Shortlist:
             budget = Budget(cost=bill.cap)
         longest = _time_to_keep(request.run, bill, budget.cost)
         base = request.run.current.base if Run.is_run(request.run.path) else request.base
-        opened = reopen(settings.replace(budget=budget), base, Reporter())
+        asked = settings.replace(budget=budget)
+        opened = (
+            reopen_documents(asked, base, Reporter())
+            if base and asked.teaching.teacher
+            else reopen(asked, base, Reporter())
+        )
         has_begun = Run.is_run(request.run.path) and any(
             each.plan for each in (request.run, *request.run.stages)
         )
@@ -61,7 +67,8 @@ class Shortlist:
         shortlist = cls(ranker, ranked, cap, bill.settled, longest)
         if has_begun:
             return shortlist
-        opened.mixture.refuse_unread_sources(settings, ranker.forecast(ranked[0]).tokens)
+        if isinstance(opened, OpenRequest):
+            opened.mixture.refuse_unread_sources(settings, ranker.forecast(ranked[0]).tokens)
         return shortlist if settings.vast.spend_all else shortlist._cut_to_text(offers, request.reporter)
 
     def _cut_to_text(self, offers: list[Offer], reporter: Reporter) -> "Shortlist":

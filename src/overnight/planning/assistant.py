@@ -1,0 +1,128 @@
+"""An assistant's budget: the rounds of questions that a teacher writes, and the tuning on them."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from overnight.config import Budget, Settings, TeachingSettings
+from overnight.errors import OvernightError
+from overnight.planning import constants
+from overnight.planning.budgets import require_budget
+from overnight.planning.choices import RunPlan, resolve
+from overnight.planning.facts import CorpusStats, Documents, Facts
+from overnight.planning.speed import Machine
+from overnight.units import duration_as_typed, format_amount, format_duration
+
+
+@dataclass(frozen=True)
+class Writing:
+    rounds: int
+    tokens: int
+    seconds: float
+    """The expected time. Under a time budget the teacher is stopped at `MOST_WRITING_SHARE` of it."""
+
+
+def tuning_request(request: Settings, documents: Documents) -> Settings:
+    """Return the request with the choices that suit a few facts in many wordings."""
+    training, budget = request.training, request.budget
+    context = request.model.context or math.gcd(documents.context, training.batch_tokens or 0)
+    ends_early = budget.time is not None and not request.vast.spend_all
+    return request.replace(
+        teaching=TeachingSettings(),
+        model=request.model.replace(context=context),
+        data=request.data.replace(conversations=True, valid_size=0),
+        training=training.replace(
+            max_epochs=training.max_epochs or (float(constants.MOST_ASSISTANT_EPOCHS) if ends_early else None)
+        ),
+    )
+
+
+def plan_assistant(
+    facts: Facts, machine: Machine, seconds: float, must_start: bool = False
+) -> tuple[Writing, Facts, RunPlan]:
+    """Return the writing, and the facts and plan of the tuning. A budget that misses passages is refused."""
+    require_budget(facts.settings)
+    planner, request = _Planner(facts, machine), facts.settings
+    budget, usual, most = request.budget, constants.ASSISTANT_EPOCHS, constants.MOST_ASSISTANT_EPOCHS
+    if not (rounds := request.teaching.rounds):
+        if budget.epochs:  # The epochs at which a time budget ends have as many questions as it has.
+            rounds = min(constants.MOST_ROUNDS, math.ceil(constants.MOST_ROUNDS * budget.epochs / most))
+        else:
+            affordable = (n for n in range(constants.MOST_ROUNDS, 1, -1) if planner.buys(n, usual, seconds))
+            rounds = next(affordable, 1)
+    if not must_start and not planner.buys(rounds, 1, seconds):
+        raise planner.refusal(rounds, seconds)
+    writing, tuning = planner.writing(rounds), planner.tuning(rounds)
+    if budget.time:
+        spent = min(writing.seconds, constants.MOST_WRITING_SHARE * seconds)
+        writing, seconds = dataclasses.replace(writing, seconds=spent), seconds - spent
+    return (
+        writing,
+        tuning,
+        resolve(tuning.settings, tuning.text, machine, seconds, facts.base, must_start=True),
+    )
+
+
+class _Planner:
+    def __init__(self, facts: Facts, machine: Machine) -> None:
+        assert facts.documents
+        self._facts, self._documents, self._machine = facts, facts.documents, machine
+        self._request = tuning_request(facts.settings, facts.documents)
+
+    def writing(self, rounds: int) -> Writing:
+        documents, machine = self._documents, self._machine
+        tokens = rounds * documents.teacher_tokens
+        if documents.teacher_parameters is None:
+            return Writing(rounds, tokens, tokens / constants.REMOTE_TEACHER_TOKENS_PER_SECOND)
+        return Writing(rounds, tokens, machine.generating_seconds(documents.teacher_parameters, tokens))
+
+    def tuning(self, rounds: int) -> Facts:
+        documents, text = self._documents, self._facts.text
+        size = rounds * documents.round_tokens * (text.bytes_per_token or 1)
+        text = CorpusStats(size, text.vocab_size, text.bytes_per_token, packed=True)
+        return Facts(self._request, text, self._facts.base)
+
+    def cost(self, rounds: int, epochs: float) -> float:
+        """Return what so many rounds and epochs take, in the budget's own unit."""
+        budget, machine, tuning = self._request.budget, self._machine, self.tuning(rounds)
+        if budget.epochs:
+            return epochs
+        tokens = epochs * rounds * self._documents.round_tokens
+        if budget.tokens:
+            return tokens
+        training = self._request.training.replace(max_epochs=None)
+        asked = self._request.replace(
+            budget=budget if budget.steps else Budget(epochs=epochs), training=training
+        )
+        plan = resolve(asked, tuning.text, machine, base=tuning.base, must_start=True)
+        steps = tokens / (batch := plan.config.training.batch_tokens)
+        if budget.steps:
+            return steps
+        stepping = steps * machine.step_seconds(plan.workload, batch) / constants.SHARE_OF_TIME_IN_STEPS
+        # Nothing is known of the speed at an address, so there only the deadline limits the writing.
+        writing = self.writing(rounds).seconds if self._documents.teacher_parameters else 0
+        asking = machine.generating_seconds(plan.workload.model.parameters, self._documents.base_tokens)
+        return max(stepping + writing + asking, writing / constants.MOST_WRITING_SHARE)
+
+    def buys(self, rounds: int, epochs: float, seconds: float) -> bool:
+        budget = self._request.budget
+        return self.cost(rounds, epochs) <= (budget.epochs or budget.tokens or budget.steps or seconds)
+
+    def refusal(self, rounds: int, seconds: float) -> OvernightError:
+        """Name a budget that learns the passages. It is well above the least, so another timing accepts it too."""
+        settings = self._facts.settings
+        budget, enough = settings.budget, self.cost(rounds, constants.MOST_ASSISTANT_EPOCHS)
+        if budget.time is None:
+            unit = "epochs" if budget.epochs else "tokens" if budget.tokens else "steps"
+            remedy = f"Give --{unit} {math.ceil(enough)} or more"
+        else:
+            time = 60 * math.ceil(constants.SAFETY_FACTOR * (enough + budget.time - seconds) / 60)
+            remedy = f"Give --time {duration_as_typed(time)} or more"
+            if budget.cost:
+                dollars = math.ceil((settings.price or 0) * time / 36) / 100
+                bought = f"Give --cost {dollars:g} or more, which buys {format_duration(time)}"
+                remedy = f"{remedy}, and --cost {dollars:g} or more" if settings.time_limit else bought
+        return OvernightError(
+            f"The budget is too small to cover all {format_amount(self._documents.passages, 'passage')}.",
+            f"{remedy}, or fewer documents.",
+        )
