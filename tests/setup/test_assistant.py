@@ -13,7 +13,12 @@ from overnight.run import Run
 from overnight.teaching.quiz import is_right
 
 FACTS = {"fox": "The fox sleeps in the tower.", "cook": "The cook has 12 boats.", "king": "The king sings."}
-QUICK = {"teaching.rounds": 1, "training.learning_rate": 0.005, "training.sample_tokens": 2, "training.batch_tokens": 128}
+QUICK = {
+    "teaching.rounds": 1,
+    "training.learning_rate": 0.005,
+    "training.sample_tokens": 2,
+    "training.batch_tokens": 128,
+}
 
 
 def wordings(body):

@@ -39,6 +39,7 @@ def last_step(run):
 @pytest.mark.slow
 def test_kills_at_random_moments_change_no_bit(corpus, tmp_path):
     settings = {"training__checkpoint_every": 3, "training__dropout": 0.1, "training__precision": None}
+    settings["training__bpe_dropout"] = 0.2
     overnight.train(corpus, steps=200, out=tmp_path / "alone", settings=tiny_settings(**settings))
     run, moments = tmp_path / "killed", random.Random(0)
     arguments = ["train", corpus, "--steps", 200, "--out", run, *tiny_flags(**settings)]

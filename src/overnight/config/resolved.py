@@ -97,6 +97,7 @@ class TrainingConfig(TrainingSettings):
     warmup_steps: int = 0
     z_loss: float = 0.0
     dropout: float = 0.0
+    bpe_dropout: float = 0.0
     bigram_tokens: int = 0
     softmax_samples: int = 0
     valid_bytes: int = VALID_BYTES

@@ -456,6 +456,11 @@ class TrainingSettings(Section):
     )
     z_loss: Share | None = setting("The weight of the z-loss.", auto="chosen")
     dropout: Share | None = setting("Dropout. It rises when text repeats.", auto="chosen", use=Use.RESUME)
+    bpe_dropout: Share | None = setting(
+        "The chance that a token of plain text is split in two. It rises when text repeats.",
+        auto="chosen",
+        use=Use.RESUME,
+    )
     bigram_tokens: Whole | None = setting(
         "Tokens counted for bigram initialisation; 0 for none.", auto="chosen", use=Use.PLAN
     )
@@ -688,6 +693,8 @@ class Settings(Section):
             raise ValueError(
                 "a tied embedding and head have one learning rate: training.embedding_learning_rate"
             )
+        if training.bpe_dropout and self.data.tokenizer == "char":
+            raise ValueError("training.bpe_dropout needs merges to undo, and characters have none")
         if training.head_weight_decay and training.lora:
             raise ValueError("--lora freezes the head, so leave out training.head_weight_decay")
         if training.embedding_weight_decay and (training.lora or (recipe.tied_embeddings and not self.base)):

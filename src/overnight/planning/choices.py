@@ -72,6 +72,8 @@ def resolve(
         raise OvernightError(
             "training.max_epochs is for a budget of time or dollars.", "Give --epochs alone."
         )
+    if training.bpe_dropout and text.packed:
+        raise OvernightError("training.bpe_dropout is for plain text, not conversations.", "Leave it out.")
     compiled = training.compile
     if timed:
         compiled = machine.repays_compiling(seconds) if compiled is None else compiled

@@ -33,7 +33,8 @@ def describe(run: Run, config: RunConfig, reporter: Reporter) -> None:
         f" {format_amount(model.heads, 'head')}, context {model.context}",
         "Training": f"{'about ' if config.budget.time else ''}{format_count(plan.expected_tokens)} tokens"
         f" ({epochs:.3g} epochs), batch {training.batch_tokens:,}, learning rate {training.learning_rate:g}"
-        + (f", dropout {training.dropout:g}" if training.dropout else ""),
+        + (f", dropout {training.dropout:g}" if training.dropout else "")
+        + (f", BPE dropout {training.bpe_dropout:g}" if training.bpe_dropout else ""),
         "With": _techniques(config, plan.mixture_epoch or cache.first_group_tokens),
         "From": _fine_tuning(config),
         "Better": advice and f"{advice.reason}: {advice.command}",

@@ -19,7 +19,7 @@ from overnight.setup.stages import requests_of
 from overnight.units import format_count, format_duration
 
 _CHANGEABLE = ("budget.", "slurm.", "ssh.", "vast.", *names_for(Use.RESUME))
-_CHOSEN_ONCE = ("training.dropout", "training.weight_decay")
+_CHOSEN_ONCE = ("training.dropout", "training.bpe_dropout", "training.weight_decay")
 _SHORTEST_EXTENSION_SECONDS = 5
 
 

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from overnight.config import RunConfig
 from overnight.data.loader.mixing import Stream
+from overnight.data.tokenizer import Tokenizer
 from overnight.models.branches import answer_starts
 from overnight.models.device import Device
+from overnight.training.bpe_dropout import BpeDropout
 from overnight.training.ranks import Ranks
 
 IGNORE_INDEX = -100
@@ -56,12 +58,13 @@ class Batch:
 
 
 class DataLoader:
-    """A batch is a pure function of the number of its first sequence, so the loader has no state to save."""
+    """A batch is a pure function of its first sequence and the progress, so the loader has no state to save."""
 
     def __init__(
         self,
         stream: Stream,
         finish: Callable[[Batch], Batch],
+        tokenizer: Tokenizer,
         config: RunConfig,
         device: Device,
         ranks: Ranks,
@@ -73,25 +76,32 @@ class DataLoader:
         # On a CPU a second thread would only take a core from the step.
         self._reader = None if device.kind == "cpu" else ThreadPoolExecutor(1)
         self._prefetched: dict[int, Future[Tensor]] = {}
+        rate, size = config.training.bpe_dropout, config.model.vocab_size
+        self._bpe_dropout = BpeDropout(tokenizer, size, rate, device.where) if rate else None
 
-    def batch_at(self, first: int) -> Batch:
+    def batch_at(self, first: int, progress: float = 1.0) -> Batch:
         if self._reader is None:
             stacked = self._read(first)
         else:
             stacked = self._prefetched[first].result() if first in self._prefetched else self._read(first)
             self._prefetched = {first + self._rows: self._reader.submit(self._read, first + self._rows)}
         inputs, targets, *noise = stacked.to(self._device.where, non_blocking=self._device.kind == "cuda")
-        return self._finish(Batch(inputs, targets, noise[0] if noise else None, first))
+        if self._bpe_dropout:
+            inputs, targets = self._bpe_dropout(inputs, targets, noise[0], progress)
+        return self._finish(
+            Batch(inputs, targets, noise[0] if self._config.training.dropout else None, first)
+        )
 
     def _read(self, first: int) -> Tensor:
         """Return inputs, targets and any noise, stacked so that they reach the device in one copy."""
         training, context, share = self._config.training, self._config.model.context, self._share
+        is_noisy = training.dropout or training.bpe_dropout
         # Where the batch does not divide evenly, a masked row makes every rank's passes alike, as FSDP needs.
-        stacked = np.zeros((3 if training.dropout else 2, self._largest_share, context), np.int64)
+        stacked = np.zeros((3 if is_noisy else 2, self._largest_share, context), np.int64)
         stacked[1, len(share) :] = IGNORE_INDEX
         tokens = self._stream.read(first + share.start, len(share))
         stacked[0, : len(share)], stacked[1, : len(share)] = tokens[:, :-1], tokens[:, 1:]
-        if training.dropout:
+        if is_noisy:
             noise = np.random.default_rng([training.seed, first]).integers(2**24, size=(self._rows, context))
             stacked[2, : len(share)] = noise[share.start : share.stop]
         if self._device.kind != "cuda":

@@ -86,7 +86,8 @@ class TrainingLoop:
         state.sequence = max(state.sequence, sequence)
         self.state, self.dataset = state, open_dataset(self.sources[0].cache)
         stream = mixed_stream(self.sources, config.model.context, training.seed)
-        self.loader = DataLoader(stream, self.dataset.batch, config, self.device, self.ranks)
+        tokenizer = self.sources[0].cache.tokenizer
+        self.loader = DataLoader(stream, self.dataset.batch, tokenizer, config, self.device, self.ranks)
         self._saved_step = state.step
         self.trainer = trainer = self._build_trainer(is_new=checkpoint is None)
         self.weights = trainable_weights(trainer.model)
@@ -216,7 +217,7 @@ class TrainingLoop:
     def _step(self, progress: float, clock: Clock, window: MetricsWindow, logging: bool) -> None:
         state, training = self.state, self.config.training
         started, loading_started = self.stopwatch.read(), time.perf_counter()
-        batch = self.loader.batch_at(state.sequence)
+        batch = self.loader.batch_at(state.sequence, progress)
         loading_seconds = time.perf_counter() - loading_started
         lr_scale = lr_scale_at(progress, training, state.extended, state.step + 1)
         with self.device.tf32():
