@@ -1,0 +1,41 @@
+# Model-written. The questions came first, and reporting.md was then written to answer them in other words.
+# Each row: a question, what a right answer holds, and the plainer question under which an FAQ would list the fact.
+covered:
+  - ["How much do I pay each month to be a member?", "64 pounds", "What is the monthly membership fee?"]
+  - ["Is it cheaper if I am at university?", "35 percent", "What discount do students receive?"]
+  - ["How old do you have to be to join?", "16", "What is the minimum age for membership?"]
+  - ["How do I end my membership?", "Odalys Fenwick", "Where do cancellations go?"]
+  - ["Can I bring a friend along?", "two guests", "How many guests may a member bring?"]
+  - ["How late can I stay in the evening?", "22:15", "When does the workshop close?"]
+  - ["Which day of the week are you shut?", "Mondays", "On which day is the workshop closed?"]
+  - ["Where can I leave my car?", "Cooper Street", "Where is the parking?"]
+  - ["What number do I type to get in the front door?", "7352", "What is the entrance code?"]
+  - ["What does it cost to keep my things in a locker?", "9 pounds", "How much is locker rental?"]
+  - ["What do I need to do before I can use the laser?", "Beacon", "Which course is required for the laser cutter?"]
+  - ["What do you charge for 3D prints?", "8 pence", "What is the price of printer filament?"]
+  - ["How long can I book a machine for?", "90 minutes", "What is the longest reservation?"]
+  - ["When is pottery fired?", "Wednesday", "When does the kiln run?"]
+  - ["For how long can I take a drill home?", "five days", "How long may tools be borrowed?"]
+  - ["Where do I find a bandage if I cut myself?", "green cabinet", "Where is the first aid kit?"]
+  - ["Who do I tell when someone gets hurt?", "Tobiah Nakamura", "Whom are accidents reported to?"]
+  - ["What shoes should I wear for welding?", "steel-toed", "What footwear is required in the metal shop?"]
+  - ["How do I get rid of leftover paint?", "yellow drum", "Where does chemical waste go?"]
+  - ["What happens if I leave a mess?", "15 pounds", "What is the fine for not cleaning a bench?"]
+  - ["Where do you buy your wood?", "Ashgrove", "Who supplies the timber?"]
+  - ["When can total beginners come for a lesson?", "Saturday", "When are the introductory classes?"]
+  - ["When is the yearly meeting of all members?", "October", "When is the annual general meeting?"]
+  - ["How long do you keep things that people forgot?", "six weeks", "How long is lost property held?"]
+  - ["Who is in charge of the money?", "Priyanka Holt", "Who is the treasurer?"]
+uncovered:
+  - Is there a sewing machine?
+  - Can I sell what I make?
+  - What is the wifi password?
+  - Is the building wheelchair accessible?
+  - Can I hire the space for a birthday party?
+  - How many members does Wrenfield Makers have?
+  - Is there a kitchen?
+  - Which bus stops nearby?
+  - Are dogs allowed?
+  - Do you sell gift vouchers?
+  - Who teaches the woodturning course?
+  - Can I have parcels delivered there?

@@ -1,0 +1,41 @@
+# Model-written. The questions came first, and tuning.md was then written to answer them in other words.
+# Each row: a question, what a right answer holds, and the plainer question under which an FAQ would list the fact.
+covered:
+  - ["How much paid time off do I get each year?", "27 days", "How many days of annual leave do employees receive?"]
+  - ["Can I roll unused vacation into next year?", "six", "How much leave can be carried over?"]
+  - ["Who should I call if I wake up ill?", "Marit Oyelaran", "Whom do I report sickness to?"]
+  - ["How long can I stay home after having a baby?", "22 weeks", "How long is parental leave?"]
+  - ["When does my paycheck arrive?", "24th", "On which day are salaries paid?"]
+  - ["How much does the company put toward my retirement?", "7 percent", "What is the pension contribution?"]
+  - ["What do I get for recommending a friend who is hired?", "1,400", "How large is the referral bonus?"]
+  - ["How much can I spend on food during a work trip?", "46 euros", "What is the daily meal allowance for business travel?"]
+  - ["What is the deadline for handing in receipts?", "19 days", "When must expense claims be submitted?"]
+  - ["Which company do we book flights through?", "Larkspur", "What is our travel agency?"]
+  - ["What do I get back for driving my own car?", "38 cents", "What is the mileage rate?"]
+  - ["What time can I get into the building in the morning?", "6:45", "When does the office open?"]
+  - ["Where can I leave my bike?", "Tanner Lane", "Where is the bicycle storage?"]
+  - ["I lost my key card. What will a new one cost?", "12 euros", "What is the fee for a replacement badge?"]
+  - ["Where do we gather if there is a fire?", "fountain", "Where is the assembly point?"]
+  - ["Can I bring my dog to work?", "Thursdays", "When are pets allowed in the office?"]
+  - ["Which wifi should visitors use?", "Heron-Guest", "What is the name of the guest network?"]
+  - ["How often do I have to change my password?", "120 days", "When do passwords expire?"]
+  - ["Who do I phone when my computer breaks?", "4417", "What is the extension of the IT help desk?"]
+  - ["When will I get a new laptop?", "30 months", "How often are laptops replaced?"]
+  - ["How often can I work from home?", "three days", "How much remote work is allowed?"]
+  - ["How long is the trial period for new hires?", "four months", "How long does probation last?"]
+  - ["How far ahead must I tell you that I am quitting?", "five weeks", "What is the notice period?"]
+  - ["Is there money for courses and conferences?", "950 euros", "What is the training budget?"]
+  - ["Who started the company?", "Ilse Brandvold", "Who founded Quillmere Instruments?"]
+uncovered:
+  - Does the company pay for a gym membership?
+  - What is the dress code?
+  - Who is the head of marketing?
+  - How much is overtime paid?
+  - Is there a company car scheme?
+  - Do we get dental insurance?
+  - How many people work at Quillmere Instruments?
+  - Where can I smoke?
+  - How do I book a meeting room?
+  - Can I buy company shares?
+  - What does lunch cost in the canteen?
+  - When are performance reviews held?
