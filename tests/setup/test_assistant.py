@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 
 import pytest
 from teacher_stand_in import passage_in, teacher_at
@@ -153,6 +154,12 @@ def test_plan_has_both_stages_and_more_budget_never_buys_less(handbook, chat_mod
     written = [plan.stages[0].tokens for plan in plans]
     assert written[0] < written[1] <= written[2] and len(teacher.requests) == asked
     assert teacher.url in shlex.split(plans[0].best.command)
+
+
+def test_plan_leads_with_an_assistant_for_documents_that_people_ask_about(handbook, tmp_path):
+    (notes := tmp_path / "notes.md").write_text(handbook.read_text() * 100)
+    assert overnight.plan(notes, cost=4).best.base.endswith("-Instruct")
+    assert "assistant" not in overnight.plan(shutil.copy(notes, tmp_path / "novel.txt"), cost=4).best.reason
 
 
 @pytest.mark.parametrize(

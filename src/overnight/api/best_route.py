@@ -11,8 +11,9 @@ from overnight.config.requests import PlanRequest
 from overnight.errors import shell_command
 from overnight.planning.costs import CostEstimate, PricedMachine
 from overnight.planning.fine_tuning import is_web_text
-from overnight.planning.routes import best_fine_tuning, open_model_caveat
+from overnight.planning.routes import best_assistant, best_fine_tuning, open_model_caveat
 from overnight.setup.what_if import USUAL_SOURCE, text_tokens
+from overnight.units import format_amount
 
 # Any other setting describes the model or its training, which is then planned as it was asked for.
 _LEAVES_THE_MODEL_OPEN = re.compile(
@@ -35,7 +36,11 @@ class Route:
 
 
 def best_route(
-    request: PlanRequest, asked: CostEstimate, enough: CostEstimate | None, machines: Sequence[PricedMachine]
+    request: PlanRequest,
+    asked: CostEstimate,
+    enough: CostEstimate | None,
+    machines: Sequence[PricedMachine],
+    is_reference: bool,
 ) -> Route | None:
     """Return None for a text or a model that is only imagined, which no command could train."""
     if request.parameters or text_tokens(request):
@@ -44,12 +49,16 @@ def best_route(
     is_open = request.config is None and all(map(_LEAVES_THE_MODEL_OPEN.fullmatch, request.overrides))
     # An open model has read the web already, and a prepared cache has a tokenizer of its own.
     may_fine_tune = is_open and facts.downloads and not is_web_text(facts.settings.data)
-    if may_fine_tune and (found := best_fine_tuning(asked, machines)):
+    assistant = may_fine_tune and is_reference and best_assistant(asked, machines)
+    if found := assistant or (may_fine_tune and best_fine_tuning(asked, machines)):
         best, reason = found
     else:
         best = enough or asked
         if may_fine_tune:
             reason = "The budget is too small to fine-tune an open model, so it trains a new one."
+        elif facts.documents:
+            passages = format_amount(facts.documents.passages, "passage")
+            reason = f"It makes an assistant of your base, which learns all {passages}."
         else:
             reason = f"It {'fine-tunes your base' if facts.base else 'trains a new model'}, as you ask."
             reason += "" if facts.base else f" {open_model_caveat(best)}"
@@ -73,6 +82,8 @@ def _command(request: PlanRequest, asked: CostEstimate, best: CostEstimate) -> s
         given["data.sources"] = USUAL_SOURCE
     if settings.base != asked.forecast.facts.settings.base:
         given |= {"base": settings.base, "training.lora": settings.training.lora}
+        if settings.teaching.teacher != settings.base:
+            given["teaching.teacher"] = settings.teaching.teacher
     if settings.budget.epochs and settings.budget.epochs != request.settings.budget.epochs:
         replaced = ("budget.", "training.max_epochs")
         given = {key: value for key, value in given.items() if not key.startswith(replaced)}

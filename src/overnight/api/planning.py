@@ -37,6 +37,7 @@ from overnight.setup import what_if
 from overnight.setup.advice import expectation_from_sweep
 from overnight.setup.base_config import read_outline
 from overnight.setup.components import expected_sources, repetitions
+from overnight.setup.documents import is_for_reference
 from overnight.setup.mixture import Mixture
 from overnight.setup.request import OpenRequest, open_request
 from overnight.setup.what_if import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN
@@ -176,7 +177,8 @@ def _result(
     basis: dict[str, str],
 ) -> PlanResult:
     less = _enough(estimate)
-    best = best_route(request, estimate, less, _machines_to_choose(request, estimate, compared))
+    machines = _machines_to_choose(request, estimate, compared)
+    best = best_route(request, estimate, less, machines, mixture is not None and is_for_reference(mixture))
     enough = Enough.of(less, estimate.forecast) if less else None
     if less and enough and enough.train_stops:  # The figures are those of the run that would be made.
         estimate, compared = less, compare_gpus(less.forecast.facts, request.gpus)
@@ -356,7 +358,7 @@ def _basis(request: PlanRequest, estimate: CostEstimate) -> dict[str, str]:
         pages = f"{WORDS_PER_PAGE} words per page and " if request.pages else ""
         tokens += f" at {pages}{WORDS_PER_TOKEN} words per token"
     has_text = asked.data.sources or what_if.text_tokens(request)
-    is_counted = asked.data.sources and made.facts.text.bytes_per_token
+    is_counted = asked.data.sources and made.facts.text.bytes_per_token and not made.facts.documents
     parameters = "given; the shape is estimated" if request.parameters else "given" if sized else "estimated"
     if asked.base:
         parameters = "estimated from the base's configuration"

@@ -9,7 +9,7 @@ from overnight.errors import OvernightError
 from overnight.planning import constants
 from overnight.planning.budgets import require_budget
 from overnight.planning.choices import RunPlan, resolve
-from overnight.planning.facts import CorpusStats, Documents, Facts
+from overnight.planning.facts import USUAL_BYTES_PER_TOKEN, CorpusStats, Documents, Facts
 from overnight.planning.speed import Machine
 from overnight.units import duration_as_typed, format_amount, format_duration
 
@@ -68,18 +68,25 @@ class _Planner:
         assert facts.documents
         self._facts, self._documents, self._machine = facts, facts.documents, machine
         self._request = tuning_request(facts.settings, facts.documents)
+        passages, each = (
+            facts.documents.passages,
+            facts.documents.asking_tokens + facts.documents.answer_tokens,
+        )
+        self._round_tokens = passages * constants.ROWS_PER_ROUND * each
+        self._quiz_tokens = round(2 * min(passages, constants.QUIZ_QUESTIONS) * each)
 
     def writing(self, rounds: int) -> Writing:
         documents, machine = self._documents, self._machine
-        tokens = rounds * documents.teacher_tokens
+        each = constants.TEACHER_TOKENS_PER_PASSAGE + documents.answer_tokens
+        tokens = round(rounds * documents.passages * each)
         if documents.teacher_parameters is None:
             return Writing(rounds, tokens, tokens / constants.REMOTE_TEACHER_TOKENS_PER_SECOND)
         return Writing(rounds, tokens, machine.generating_seconds(documents.teacher_parameters, tokens))
 
     def tuning(self, rounds: int) -> Facts:
-        documents, text = self._documents, self._facts.text
-        size = rounds * documents.round_tokens * (text.bytes_per_token or 1)
-        text = CorpusStats(size, text.vocab_size, text.bytes_per_token, packed=True)
+        per_token = self._facts.text.bytes_per_token or USUAL_BYTES_PER_TOKEN
+        size = rounds * self._round_tokens * per_token
+        text = CorpusStats(size, self._facts.text.vocab_size, per_token, packed=True)
         return Facts(self._request, text, self._facts.base)
 
     def cost(self, rounds: int, epochs: float) -> float:
@@ -87,7 +94,7 @@ class _Planner:
         budget, machine, tuning = self._request.budget, self._machine, self.tuning(rounds)
         if budget.epochs:
             return epochs
-        tokens = epochs * rounds * self._documents.round_tokens
+        tokens = epochs * rounds * self._round_tokens
         if budget.tokens:
             return tokens
         training = self._request.training.replace(max_epochs=None)
@@ -101,7 +108,7 @@ class _Planner:
         stepping = steps * machine.step_seconds(plan.workload, batch) / constants.SHARE_OF_TIME_IN_STEPS
         # Nothing is known of the speed at an address, so there only the deadline limits the writing.
         writing = self.writing(rounds).seconds if self._documents.teacher_parameters else 0
-        asking = machine.generating_seconds(plan.workload.model.parameters, self._documents.base_tokens)
+        asking = machine.generating_seconds(plan.workload.model.parameters, self._quiz_tokens)
         return max(stepping + writing + asking, writing / constants.MOST_WRITING_SHARE)
 
     def buys(self, rounds: int, epochs: float, seconds: float) -> bool:

@@ -238,7 +238,13 @@ ASSISTANT_CONTEXT = 512
 GENERAL_SHARE = 0.1  # The base's own answers, against the teacher's questions.
 MOST_WRITING_SHARE, MOST_ASKING_SHARE = 0.5, 0.6  # Of a time budget, for the teacher and then for the base.
 ROWS_PER_ROUND, QUESTION_BYTES = 8, 50  # For each passage, with its share of the declined and general rows.
+TEACHER_TOKENS_PER_PASSAGE = 140  # It reads and writes these in a round, beside the passage itself.
 # Measured on Zen 3.
 GENERATING_SHARE_OF_RATE, SECONDS_PER_GENERATED_TOKEN, LOADED_PARAMETERS_PER_SECOND = 0.6, 1e-3, 1e8
 # Guessed. No check.
 REMOTE_TEACHER_TOKENS_PER_SECOND = 200
+QUIZ_QUESTIONS = 50
+USUAL_PASSAGE_BYTES, USUAL_ASKING_TOKENS = (
+    120,
+    45,
+)  # For a plan that has not read the text, or the base's template.

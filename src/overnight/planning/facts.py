@@ -41,16 +41,15 @@ class CorpusStats:
 
 @dataclass(frozen=True)
 class Documents:
-    """The size of an assistant's work. The tokens are estimates for one round of questions."""
+    """The passages that an assistant is to learn. The tokens are the means of one conversation."""
 
     passages: int
-    round_tokens: int
+    asking_tokens: float
+    """The question and the chat template."""
+    answer_tokens: float
     context: int
-    teacher_tokens: int
     teacher_parameters: int | None
     """This is None for a teacher at an address."""
-    base_tokens: int
-    """The base generates these, whatever the rounds: for the quiz, before and after."""
 
 
 @dataclass(frozen=True)

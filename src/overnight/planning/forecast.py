@@ -81,12 +81,13 @@ class Forecast:
     def cut_to_text(self) -> Facts | None:
         """Return the request that is enough for the text, if time or dollars would buy more than it can use."""
         settings = self.facts.settings
-        vocab_size, training = self.plan.config.model.vocab_size, settings.training
+        vocab_size = self.plan.config.model.vocab_size
+        training = (self.stages[0].settings if self.facts.documents else settings).training
         enough = training.max_epochs or enough_epochs(settings, self.facts.text, vocab_size)
         if not (settings.budget.time or settings.budget.cost) or self.epochs <= enough:
             return None
         return self.facts.with_settings(
-            budget=Budget(epochs=enough), training=training.replace(max_epochs=None)
+            budget=Budget(epochs=enough), training=settings.training.replace(max_epochs=None)
         )
 
 

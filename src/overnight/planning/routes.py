@@ -1,15 +1,16 @@
 """The best use of a budget on a text: a new model, or an open one that is fine-tuned, and on which machine."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from overnight.config import Budget
+from overnight.config import Budget, TeachingSettings
 from overnight.errors import OvernightError
 from overnight.planning import constants, fine_tuning
 from overnight.planning.budgets import enough_epochs
 from overnight.planning.costs import CostEstimate, PricedMachine, estimate_cost
-from overnight.planning.facts import Facts
+from overnight.planning.facts import USUAL_BYTES_PER_TOKEN, CorpusStats, Documents, Facts
 from overnight.planning.fine_tuning import OpenModel, fewest_tokens
 from overnight.planning.memory import USUAL_LORA_RANK
 from overnight.planning.rental import RentalPricer
@@ -52,6 +53,34 @@ def best_fine_tuning(new: CostEstimate, machines: Sequence[PricedMachine]) -> tu
             break
         best, model = estimate, larger
     return best, _reason(model, _ALL_OF_THE_TEXT)
+
+
+def best_assistant(new: CostEstimate, machines: Sequence[PricedMachine]) -> tuple[CostEstimate, str] | None:
+    """Return the largest chat model that the budget of a `new` model makes an assistant of, and the reason."""
+    facts, models = new.forecast.facts, fine_tuning.OPEN_MODELS
+    documents = Documents(
+        passages=math.ceil(facts.text.bytes / constants.USUAL_PASSAGE_BYTES),
+        asking_tokens=constants.USUAL_ASKING_TOKENS,
+        answer_tokens=constants.USUAL_PASSAGE_BYTES / USUAL_BYTES_PER_TOKEN,
+        context=constants.ASSISTANT_CONTEXT,
+        teacher_parameters=None,
+    )
+    for model in reversed(models[: None if any(each.machine.hardware for each in machines) else 1]):
+        teacher = models[1] if model is models[0] else model  # The smallest writes poor questions.
+        teaching = dataclasses.replace(
+            facts.with_settings(teaching=TeachingSettings(teacher=teacher.chat_name)),
+            text=CorpusStats(facts.text.bytes, packed=True),
+            documents=dataclasses.replace(documents, teacher_parameters=teacher.parameters),
+        )
+        for epochs in range(constants.MOST_ASSISTANT_EPOCHS, constants.ASSISTANT_EPOCHS - 1, -1):
+            estimates = _on_each(machines, teaching, model, Budget(epochs=epochs))
+            if within := [each for each in estimates if _is_within(each, new)]:
+                return min(within, key=lambda each: each.cost or 0), (
+                    "It makes an assistant that answers questions about these documents, of the largest open model"
+                    " that the budget takes through every passage (Apache 2.0). For a model that writes on in their"
+                    f" style, give --from {model.name} in its place. {_NEW_IS_RIGHT}"
+                )
+    return None
 
 
 def _reason(model: OpenModel, why: str) -> str:

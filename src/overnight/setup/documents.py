@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from overnight.addresses import is_address
-from overnight.config import SETTINGS, DataSettings, Settings, flatten
+from overnight.config import SETTINGS, DataSettings, Settings
 from overnight.data.cache import is_cache
 from overnight.data.formats.conversations import holds
-from overnight.data.formats.kinds import TABLES, kind_of
+from overnight.data.formats.kinds import MARKDOWN, PAGES, TABLES, kind_of, suffix_of
 from overnight.data.sources.corpus import find_sources
 from overnight.data.sources.estimate import estimate_text_bytes
 from overnight.data.sources.reading import Reading, opened
@@ -25,11 +25,10 @@ from overnight.reporter import Reporter, SilentReporter
 from overnight.run import BaseRecord
 from overnight.setup.base_config import read_outline
 from overnight.setup.inheritance import Outline, is_chat_model, refuse_long_context, with_base
+from overnight.setup.mixture import Mixture
 from overnight.teaching.opening import check_teacher
 from overnight.teaching.passages import Passage
-from overnight.teaching.quiz import MOST_QUESTIONS
-from overnight.teaching.reading import read_passages, resolve_documents
-from overnight.teaching.writing import teacher_tokens
+from overnight.teaching.reading import MOST_BYTES, read_passages, resolve_documents
 from overnight.training.datasets.conversations import ConversationDataset
 
 # Every passage is trained on, once for each of its questions. These settings would have it otherwise.
@@ -43,6 +42,7 @@ _FOR_BARE_TEXT = (
     "max_bytes",
     "train_tokens",
 )
+_REFERENCE_FORMATS = (*MARKDOWN, *PAGES, "pdf", "docx", "rst", "adoc")
 _SAMPLED_PASSAGES = 500
 
 
@@ -106,14 +106,28 @@ def _main_kind(data: DataSettings, reporter: Reporter) -> str | None:
     return None
 
 
+def is_for_reference(mixture: Mixture) -> bool:
+    """Tell whether a text is mostly in the formats of manuals and notes, which people ask about and do not continue."""
+    data = mixture.settings.data
+    if mixture.prepared or mixture.streamed or data.conversations or _for_bare_text(data):
+        return False
+    corpus = mixture.own[0].corpus
+    files = [file for source in corpus.sources for file in source.files]
+    size = sum(file.size for file in files if suffix_of(file.name) in _REFERENCE_FORMATS)
+    return corpus.text_bytes <= MOST_BYTES / 2 and 2 * size > sum(file.size for file in files)
+
+
+def _for_bare_text(data: DataSettings) -> list[str]:
+    return [f"data.{name}" for name in _FOR_BARE_TEXT if getattr(data, name)]
+
+
 def open_documents(asked: Settings, outline: Outline, reporter: Reporter) -> OpenDocuments:
-    for key, value in flatten({"data": asked.data.model_dump(include=set(_FOR_BARE_TEXT))}):
-        if value:
-            name = next(iter(SETTINGS[key].flags), key)
-            raise OvernightError(
-                f"With a chat model, documents make an assistant, which has no use for {name}.",
-                "Leave it out, or train on the bare text with --as-text.",
-            )
+    for key in _for_bare_text(asked.data):
+        raise OvernightError(
+            "With a chat model, documents make an assistant, which has no use for"
+            f" {next(iter(SETTINGS[key].flags), key)}.",
+            "Leave it out, or train on the bare text with --as-text.",
+        )
     ConversationDataset.check_request(asked)
     settings, teacher = with_base(asked, outline, Tokenizer.named(outline.tokenizer)), asked.teaching.teacher
     refuse_long_context(settings, outline, packed=True)
@@ -141,15 +155,9 @@ def reopen_documents(settings: Settings, base: BaseRecord, reporter: Reporter) -
     asking = len(tokenizer.require_chat().training_ids([empty])[0].ids) + constants.QUESTION_BYTES / per_token
     needed = 2 * asking + len(tokenizer.backend.encode(f"{longest.question}{longest.text}"))
     context = max(constants.ASSISTANT_CONTEXT, 2 ** math.ceil(math.log2(needed)))
-    teacher, quiz = str(settings.teaching.teacher), min(len(passages), MOST_QUESTIONS)
-    documents = Documents(
-        passages=len(passages),
-        round_tokens=round(len(passages) * constants.ROWS_PER_ROUND * (asking + answer_tokens)),
-        context=min(context, base.context or context) if base.foreign else max(context, base.context or 0),
-        teacher_tokens=sum(teacher_tokens(passages, 1)),
-        teacher_parameters=_parameters(teacher, settings, base),
-        base_tokens=round(2 * quiz * (asking + answer_tokens)),
-    )
+    context = min(context, base.context or context) if base.foreign else max(context, base.context or 0)
+    teacher = _parameters(str(settings.teaching.teacher), settings, base)
+    documents = Documents(len(passages), asking, answer_tokens, context, teacher)
     size = sum(len(each.text.encode()) for each in passages)
     facts = Facts(settings, CorpusStats(size, tokenizer.vocab_size, per_token), base, documents=documents)
     return OpenDocuments(settings, base, corpus.name, passages, facts)

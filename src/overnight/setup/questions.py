@@ -54,7 +54,7 @@ def write_questions(run: Run, machine: Machine, stopwatch: Stopwatch, reporter: 
         ending = time.time() if record.is_asked else deadline(constants.MOST_WRITING_SHARE)
         rows = _ask_teacher(run, opened, rounds, ending, reporter)
         rows += _ask_base(run, opened, len(rows), deadline(constants.MOST_ASKING_SHARE), reporter)
-    rows, held = hold_out(rows, request.training.seed)
+    rows, held = hold_out(rows, constants.QUIZ_QUESTIONS, request.training.seed)
     files.write_text(run.conversations_path, rows_text(rows))
     quiz = [QuizQuestion(row.question, row.answer) for row in held]
     run.write_teaching(dataclasses.replace(record, seconds=stopwatch.read(), quiz=quiz))

@@ -8,10 +8,8 @@ from overnight.teaching.languages import language_of
 from overnight.teaching.rows import Row
 from overnight.teaching.words import stems
 
-MOST_QUESTIONS = 50
 
-
-def hold_out(rows: Sequence[Row], seed: int) -> tuple[list[Row], list[Row]]:
+def hold_out(rows: Sequence[Row], most: int, seed: int) -> tuple[list[Row], list[Row]]:
     """Return the rows to train on, and those of the quiz: one of the teacher's questions for each of some passages."""
     by_passage, chance = defaultdict[str, list[Row]](list), random.Random(seed)
     for row in rows:
@@ -21,7 +19,7 @@ def hold_out(rows: Sequence[Row], seed: int) -> tuple[list[Row], list[Row]]:
         for own in by_passage.values()
         if len(own) > 1 and (written := [row for row in own if row.kind == "document"])
     ]
-    held = set(chance.sample(quiz, min(len(quiz), MOST_QUESTIONS)))
+    held = set(chance.sample(quiz, min(len(quiz), most)))
     return [row for row in rows if row not in held], [row for row in quiz if row in held]
 
 
