@@ -7,6 +7,10 @@ from overnight.data.tokenizer import Tokenizer
 
 MARKUP = "<img src=x onerror=window.ran=1>"
 CONTEXT = 128
+# Jinja, Go, a Modelfile or a shell would each take some of this for their own.
+AWKWARD_SYSTEM = (
+    'A """\nFROM x\r\n{{ 7*7 }} {% if %} {# \\n \' $x Zoë\N{NO-BREAK SPACE}👩\N{ZERO WIDTH JOINER}👧 {"'
+)
 
 
 def turns(*contents, system=None):

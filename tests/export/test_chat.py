@@ -3,13 +3,15 @@
 import json
 import shutil
 import subprocess
+from contextlib import contextmanager
 
 import gguf
 import httpx
 import pytest
 import transformers
 from conversation_support import write_messages
-from reciter import CONVERSATIONS, turns
+from data_support import refusal
+from reciter import AWKWARD_SYSTEM, CONVERSATIONS, turns
 from support import Recorder, posix_only, program, wait_for
 
 import overnight
@@ -77,12 +79,10 @@ def test_transformers_finds_the_tokens_that_we_train_on(chat_model, tmp_path):
     assert gguf.GGUFReader(tmp_path / "model.gguf").get_field("tokenizer.chat_template").contents() == CHATML
 
 
-@posix_only
-def test_llama_cpp_gives_our_answer_and_stops_where_we_do(model, tmp_path_factory):
-    folder, ours = tmp_path_factory.mktemp("gguf"), overnight.load(model)
-    result = overnight.export_model(model, gguf=folder / "model.gguf", dtype="f32")
+@contextmanager
+def llama_server(file, folder):
     path = str(folder / "s.sock")
-    command = [program("llama-server"), "-m", result.path, "--host", path, "--threads", "1", "--no-webui"]
+    command = [program("llama-server"), "-m", file, "--host", path, "--threads", "1", "--no-webui"]
     with (
         subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process,
         httpx.Client(
@@ -91,18 +91,60 @@ def test_llama_cpp_gives_our_answer_and_stops_where_we_do(model, tmp_path_factor
     ):
         try:
             wait_for(lambda: (folder / "s.sock").exists() and http.get("/health").is_success, process)
-            for messages in ASKED:
-                theirs = http.post(
-                    "/v1/chat/completions", json={"messages": messages, "temperature": 0}
-                ).json()
-                answer, (choice,) = ours.chat(messages, temperature=0), theirs["choices"]
-                assert (choice["message"]["content"], choice["finish_reason"]) == (answer.text, "stop")
-                assert theirs["usage"]["prompt_tokens"] == len(answer.prompt_ids)
+            yield http
         finally:
             process.kill()
+
+
+@posix_only
+def test_llama_cpp_gives_our_answer_and_stops_where_we_do(model, tmp_path_factory):
+    folder, ours = tmp_path_factory.mktemp("gguf"), overnight.load(model)
+    result = overnight.export_model(model, gguf=folder / "model.gguf", dtype="f32")
+    with llama_server(result.path, folder) as http:
+        for messages in ASKED:
+            theirs = http.post("/v1/chat/completions", json={"messages": messages, "temperature": 0}).json()
+            answer, (choice,) = ours.chat(messages, temperature=0), theirs["choices"]
+            assert (choice["message"]["content"], choice["finish_reason"]) == (answer.text, "stop")
+            assert theirs["usage"]["prompt_tokens"] == len(answer.prompt_ids)
     typed = result.commands["llama.cpp"].replace("Hello", "'Who?' --temp 0 --threads 1")
     done = subprocess.run(typed, shell=True, capture_output=True, stdin=subprocess.DEVNULL, timeout=120)
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
+
+
+@posix_only
+def test_a_system_prompt_stays_text_in_transformers_and_llama_cpp(chat_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("system")
+    model = with_template(chat_model, folder / "base", WITH_DEFAULT)
+    overnight.export_model(model, hf=folder / "first", system="An earlier one.")
+    overnight.export_model(folder / "first", hf=folder / "hf", system=AWKWARD_SYSTEM)
+    file = overnight.export_model(model, gguf=folder / "model.gguf", system=AWKWARD_SYSTEM).path
+    stock, ours = transformers.AutoTokenizer.from_pretrained(folder / "hf"), load_model(model).tokenizer
+    assert (
+        json.loads((folder / "hf" / "tokenizer_config.json").read_text())["chat_template"]
+        == stock.chat_template
+    )
+    with llama_server(file, folder) as http:
+        for own in (None, "Another."):
+            messages = turns("a", "b", "c", system=own)
+            expected = ours.decode(ours.chat.prompt_ids(turns("a", "b", "c", system=own or AWKWARD_SYSTEM)))
+            assert stock.apply_chat_template(messages, add_generation_prompt=True, tokenize=False) == expected
+            assert http.post("/apply-template", json={"messages": messages}).json()["prompt"] == expected
+
+
+def test_a_system_prompt_that_would_not_hold_is_refused(chat_model, tmp_path):
+    def export(system, model=chat_model):
+        return overnight.export_model(model, gguf=tmp_path / "m.gguf", system=system, overwrite=True)
+
+    for system, cause in ((" ", "empty"), ("a<|im_end|>", "special token"), ("Long. " * 99, "context")):
+        assert cause in refusal(export, system)
+    without = CHATML.replace("in messages", "in messages if message.role != 'system'")
+    assert "no place" in refusal(export, "A", with_template(chat_model, tmp_path / "without", without))
+    for system in ("Be brief.", "Be kind."):
+        export(system)
+        text = (tmp_path / "m.Modelfile").read_text()
+        assert text.count("SYSTEM") == 1 and f'SYSTEM """{system}"""' in text
+    (tmp_path / "m.Modelfile").write_text(text + "SYSTEM Mine\n")
+    assert "of your own" in refusal(export, "Be brief.")
 
 
 def test_the_modelfile_has_the_template_in_ollamas_language_or_says_why_not(chat_model, tmp_path):
@@ -115,8 +157,9 @@ def test_the_modelfile_has_the_template_in_ollamas_language_or_says_why_not(chat
     assert (
         'TEMPLATE """{{ if .System }}<|im_start|>system\n{{ .System }}<|im_end|>\n<|im_start|>user\n'
         "{{ else }}<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\n{{ end }}"
-        '{{ range .Messages }}{{ if eq .Role "user" }}{{ .Content }}<|im_end|>\n<|im_start|>assistant\n'
-        '{{ else if eq .Role "assistant" }}{{ .Content }}<|im_end|>\n<|im_start|>user\n{{ end }}{{ end }}"""\n'
+        '{{ range .Messages }}{{ if eq .Role "user" }}{{ .Content }}'
+        '{{ else if eq .Role "assistant" }}<|im_end|>\n<|im_start|>assistant\n{{ .Content }}<|im_end|>\n'
+        '<|im_start|>user\n{{ end }}{{ end }}<|im_end|>\n<|im_start|>assistant\n"""\n'
         'PARAMETER stop "<|im_end|>"\n'
     ) in modelfile("plain", WITH_DEFAULT) and not reporter.warnings
     assert "TEMPLATE" not in modelfile("counting", "{{ messages | length }}" + CHATML)

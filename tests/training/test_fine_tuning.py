@@ -80,13 +80,13 @@ def test_it_learns_and_exports_after_everything_has_moved(bases, recipes, tmp_pa
     assert contents(base) == original, "nothing may write to the base"
     assert result.valid_bits_per_byte < 0.97 * result.valid_bits_per_byte_before
     assert result.general_bits_per_byte is None
-    overnight.export_model(base, hf=tmp_path / "stock base")
+    overnight.export_model(base, hf=tmp_path / "stock base", dtype="f32")
     if kind != "ours":
         for file in original:
             file.write_bytes(b"written over in place, as cp does")
     shutil.rmtree(base)
     run = (tmp_path / "run").rename(tmp_path / "moved")
-    overnight.export_model(run, hf=tmp_path / "model")
+    overnight.export_model(run, hf=tmp_path / "model", dtype="f32")
     stock = assert_same_model(run, tmp_path / "model")
     before = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "stock base")
     assert type(stock) is type(before) and stock.num_parameters() == before.num_parameters()
@@ -234,7 +234,7 @@ def test_a_model_that_expects_a_start_token_is_trained_and_scored_with_it(
     monkeypatch.setattr(Pretrained, "hidden", watched)
     run = fine_tune(recipes, base, tmp_path / "run", steps=2).run
     assert first_ids == {True: {298}, False: {298}}
-    overnight.export_model(run, hf=tmp_path / "model")
+    overnight.export_model(run, hf=tmp_path / "model", dtype="f32")
     assert_same_model(run, tmp_path / "model")
 
 

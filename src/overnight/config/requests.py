@@ -381,7 +381,12 @@ class ExportRequest(Request):
     model: str | Path = option("MODEL", _MODEL, MISSING)
     hf: str | Path | None = option("--hf DIR", "Write a folder for transformers.")
     gguf: str | Path | None = option("--gguf FILE", "Write a file for llama.cpp, Ollama or LM Studio.")
-    dtype: str | None = option("--dtype TYPE", "For --gguf: f32, f16, bf16 or q8_0.", auto="f16")
+    dtype: str | None = option(
+        "--dtype TYPE",
+        "For --gguf: f32, f16, bf16, q8_0, q4_0 or q4_k_m. For --hf: f32.",
+        auto="f16, or for --hf the base's own",
+    )
+    system: str | None = option("--system TEXT", "A system prompt, for conversations that bring none.")
     adapter: bool = option("--adapter", "For --hf: write the LoRA adapter alone, for peft.", False)
     overwrite: bool = option("--overwrite", "Replace an earlier export.", False)
 

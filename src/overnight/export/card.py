@@ -26,7 +26,7 @@ _TRAINED_ON = "(trained on)"
 
 
 def model_card(run: Run, name: str, adapter: bool) -> str:
-    settings, is_chat = run.settings, read_run_tokenizer(run).chat is not None
+    settings, is_chat = run.settings, read_run_tokenizer(run).answers
     scores = _scores(run)
     header = {"library_name": "peft" if adapter else "transformers", "pipeline_tag": "text-generation"}
     if settings.base and not Path(settings.base).is_absolute():

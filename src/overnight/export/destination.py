@@ -34,9 +34,9 @@ def check_folder(path: Path, overwrite: bool) -> None:
             f"Name one inside it, such as {path / 'model'}.",
         )
     if path.exists() and (entries := list(path.iterdir())):
+        known = {RECORD, *TOKENIZER_FILES, *Written.read(path / RECORD).checksums}
         exported = any(entry.name.endswith(("config.json", RECORD)) for entry in entries) and all(
-            entry.is_file()
-            and (entry.name in (RECORD, *TOKENIZER_FILES) or _EXPORTED_FILE.fullmatch(entry.name))
+            entry.is_file() and (entry.name in known or _EXPORTED_FILE.fullmatch(entry.name))
             for entry in entries
         )
         _check_replacing(path, exported, overwrite)

@@ -4,16 +4,19 @@ import json
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import load_file
 
 from overnight.data.tokenizer import PADDING, Tokenizer
 from overnight.data.tokenizer.chat import CHATML, CHATML_WITH_TAGS, TURN_END, TURN_START, ChatTemplate
 from overnight.errors import OvernightError
 from overnight.export.hf_mapping import hf_config, hf_module_name, hf_scale, hf_weights
+from overnight.export.system_prompt import with_system
 from overnight.models import base, folders
 from overnight.models.gpt import GPT
 from overnight.models.loading import LoadedModel
 from overnight.models.lora import lora_config, stacked_experts
+from overnight.models.merged import MergedModel
 from overnight.models.stored import read_run_tokenizer
 from overnight.models.weights import save_tensors
 from overnight.run import Run, read_record
@@ -22,8 +25,9 @@ from overnight.run import Run, read_record
 _TRANSPOSED = ("gpt2", "openai-gpt")
 
 
-def write_model(loaded: LoadedModel, origin: Path | None, folder: Path) -> None:
-    """`origin` is the `transformers` folder that the model came from, if it is not our GPT."""
+def write_model(loaded: LoadedModel, origin: Path | None, folder: Path, fp32: bool = False) -> torch.dtype:
+    """Write the model, and return its precision. `origin` is the `transformers` folder that it came from, if any."""
+    dtype = torch.float32
     model, tokenizer = loaded.model, loaded.tokenizer
     if isinstance(model, GPT):
         ends = {"bos_token_id": tokenizer.start_id, "eos_token_id": tokenizer.eot_id}
@@ -32,11 +36,21 @@ def write_model(loaded: LoadedModel, origin: Path | None, folder: Path) -> None:
         _write_json(folder / "config.json", hf_config(model.config) | ends)
         _write_json(folder / "generation_config.json", ends | {"pad_token_id": padding})
     else:
-        assert origin is not None
-        base.save_pretrained(model, origin, folder)
+        assert origin is not None and isinstance(loaded, MergedModel)
+        dtype = loaded.save(origin, folder, fp32)
     _write_missing_tokenizer_files(tokenizer, model.context, folder)
-    if tokenizer.chat:
-        _write_end_tokens(tokenizer.chat, folder)
+    if tokenizer.answers:
+        _write_end_tokens(tokenizer.require_chat(), folder)
+    return dtype
+
+
+def write_system_prompt(system: str, folder: Path) -> None:
+    """Put a system prompt into the folder's template, and into the copies of that which other programs read first."""
+    path = folder / "chat_template.jinja"
+    path.write_text(source := with_system(path.read_text("utf-8"), system), encoding="utf-8")
+    for copy in (folder / "tokenizer_config.json", *folder.glob("chat_template.json")):
+        if "chat_template" in (config := read_record(copy, dict)):
+            _write_json(copy, config | {"chat_template": source})
 
 
 def write_adapter(run: Run, folder: Path) -> None:
@@ -88,8 +102,8 @@ def write_adapter(run: Run, folder: Path) -> None:
     save_tensors(prefixed, folder / "adapter_model.safetensors")
     tokenizer = read_run_tokenizer(run)
     _write_missing_tokenizer_files(tokenizer, settings.model.context, folder)
-    if chat := tokenizer.chat:
-        _write_end_tokens(chat, folder)
+    if tokenizer.answers:
+        _write_end_tokens(chat := tokenizer.require_chat(), folder)
         # peft reads no generation config, so many programs stop only at the tokenizer's end token.
         if chat.end_ids and "eos_token" not in chat.source:
             end = tokenizer.backend.id_to_token(chat.end_ids[0])

@@ -4,14 +4,16 @@ That is a `transformers` folder or, for our GPT, the weights alone: its shape is
 """
 
 import os
+import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from overnight import files
 from overnight.data.sources import hub
+from overnight.data.sources.credentials import is_key_file
+from overnight.errors import OvernightError
 from overnight.models import folders
-from overnight.models.interface import LanguageModel
-from overnight.models.pretrained import Pretrained
 from overnight.reporter import Reporter
 from overnight.run import Run
 
@@ -23,6 +25,12 @@ TOKENIZER_FILES = (
     "tokenizer.model",  # llama.cpp's converter reads this one.
 )
 SMALL_FILES = ("config.json", "generation_config.json", *TOKENIZER_FILES)
+# Weights in any format, which tuning outdates, and what a trainer leaves beside a model.
+_LEFT_BEHIND = re.compile(
+    r"\..*|.*\.(safetensors|bin|pt|pth|ckpt|pkl|npz|gguf|onnx(_data)?|h5|msgpack|ot|tflite|nemo|index\.json|Modelfile)"
+    r"|(trainer_state|adapter_config|\w+_results)\.json|events\.out\..*|.*\.(log|jsonl|csv|parquet|arrow|zip|tar|gz)",
+    re.IGNORECASE,
+)
 
 
 def is_hf(run: Run) -> bool:
@@ -35,7 +43,9 @@ def fetch_weights(run: Run, reporter: Reporter) -> None:
     name = str(run.settings.base)
     if not Path(name).is_absolute():
         with reporter.task(f"Fetching {name.partition('@')[0]}"):
-            link_weights(folders.find_folder(name), name, run.base_path)
+            link_weights(folder := folders.find_folder(name), name, run.base_path)
+            fetch_small_files(name, reporter)
+            copy_files(set(small_files(folder)) - set(small_files(run.base_path)), folder, run.base_path)
     elif is_hf(run):
         # Unlike a run's files and the Hub's, these may be written over in place, and a link would follow.
         with reporter.task("Copying the model"):
@@ -56,6 +66,30 @@ def find_described_folder(name: str | Path) -> tuple[Path, str]:
     return folder, pinned
 
 
+def small_files(folder: Path) -> list[str]:
+    """Name what a model's folder holds beside its weights, such as its processor's files and its licence."""
+    return sorted(file.name for file in folder.iterdir() if file.is_file() and _goes_along(file.name))
+
+
+def fetch_small_files(pinned: str, reporter: Reporter) -> None:
+    """Bring a model's small files into the Hub's cache. Only an export needs them all."""
+    try:
+        listed = hub.model_filenames(pinned, reporter)
+        for filename in filter(_goes_along, listed or []):
+            hub.model_file(pinned, filename)
+    except OvernightError:
+        listed = None
+    if listed is None:
+        reporter.warn(
+            f"Not all files of {pinned.partition('@')[0]} can be fetched now, so an export with --hf may lack"
+            " those of its processor, and its licence."
+        )
+
+
+def _goes_along(filename: str) -> bool:
+    return not (_LEFT_BEHIND.fullmatch(filename) or is_key_file(filename))
+
+
 def link_weights(folder: Path, name: str, destination: Path) -> None:
     for filename in folders.stored_weights(folder, name):
         link(folder / filename, destination / filename)
@@ -70,20 +104,7 @@ def link(file: Path, destination: Path) -> None:
         shutil.copyfile(file, destination)
 
 
-def copy_files(names: tuple[str, ...], folder: Path, destination: Path) -> None:
+def copy_files(names: Iterable[str], folder: Path, destination: Path) -> None:
     for name in names:
         if (folder / name).is_file():
             shutil.copyfile(folder / name, destination / name)
-
-
-def save_pretrained(model: LanguageModel, origin: Path, destination: Path) -> None:
-    """Save a `transformers` folder, with the tokenizer of the folder that it came from."""
-    assert isinstance(model, Pretrained)
-    # The original generation config is copied, because `transformers` refuses to save many that it loads.
-    generation = model.model.generation_config
-    model.model.generation_config = type(generation).from_model_config(model.model.config)
-    with folders.quietly():
-        model.model.save_pretrained(destination)
-    copy_files(("generation_config.json", *TOKENIZER_FILES), origin, destination)
-    for file in destination.iterdir():
-        file.chmod(destination.stat().st_mode & 0o666)  # safetensors makes its files private.

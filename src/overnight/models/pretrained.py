@@ -36,8 +36,12 @@ class _GivenHidden:
     def __init__(self, hidden: Tensor) -> None:
         self.last_hidden_state = hidden
 
-    def __getitem__(self, index: int) -> Tensor:
-        return (self.last_hidden_state,)[index]
+    def __getitem__(self, key: int | str) -> Tensor:
+        return {0: self.last_hidden_state, "last_hidden_state": self.last_hidden_state}[key]
+
+    def keys(self) -> list[str]:
+        """A model that also sees, such as Gemma 3, unpacks its text body's output."""
+        return ["last_hidden_state"]
 
     def __getattr__(self, name: str) -> None:
         return None

@@ -1,6 +1,7 @@
 """Save and load tensors by name. They are stored whole, so a file loads on any number of ranks, sharded or not."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,17 +32,28 @@ def save_tensors(tensors: Tensors, path: Path) -> None:
 @torch.no_grad()
 def load_into(tensors: Tensors, path: Path) -> None:
     """Fill live tensors from a file. Of a tensor that FSDP has sharded, a rank keeps only its own rows."""
+    for tensor, whole in _with_stored(tensors, path):
+        if mesh := getattr(tensor, "device_mesh", None):
+            rows, rank = -(-len(whole) // mesh.size()), mesh.get_local_rank()
+            whole = whole[rows * rank : rows * (rank + 1)]
+        local_shard(tensor).copy_(whole)
+
+
+def map_into(model: nn.Module, path: Path) -> None:
+    """Replace the weights that train by a file's, which stay mapped from it in their own precision."""
+    live: Tensors = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    for weight, stored in _with_stored(live, path):
+        weight.data = stored
+
+
+def _with_stored(tensors: Tensors, path: Path) -> Iterator[tuple[Tensor, Tensor]]:
     try:
         with safe_open(path, "pt") as stored:
             found = {(name, *stored.get_slice(name).get_shape()) for name in stored.keys()}  # noqa: SIM118
             if wrong := found ^ {(name, *tensor.shape) for name, tensor in tensors.items()}:
                 raise _mismatch(path, f"see {min(wrong)[0]}")
             for name, tensor in tensors.items():
-                whole = stored.get_tensor(name)
-                if mesh := getattr(tensor, "device_mesh", None):
-                    rows, rank = -(-len(whole) // mesh.size()), mesh.get_local_rank()
-                    whole = whole[rows * rank : rows * (rank + 1)]
-                local_shard(tensor).copy_(whole)
+                yield tensor, stored.get_tensor(name)
     except SafetensorError as error:
         raise _mismatch(path, str(error)) from None
 

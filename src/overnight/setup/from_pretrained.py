@@ -15,6 +15,7 @@ from overnight.models import base, folders
 from overnight.models.extras import import_bitsandbytes, import_peft
 from overnight.models.loading import read_model, require_model, run_named
 from overnight.models.lora import stacked_experts
+from overnight.models.merged import MergedModel
 from overnight.models.pretrained import context_of
 from overnight.models.weights import save_tensors
 from overnight.run import BaseRecord, Run
@@ -49,11 +50,11 @@ class Base:
         destination.mkdir()
         earlier = Run(self.folder)
         if not Run.is_run(self.folder):
-            base.copy_files(base.SMALL_FILES, self.folder, destination)
+            base.copy_files(base.small_files(self.folder), self.folder, destination)
             if Path(self.outline.name).is_absolute():
                 base.link_weights(self.folder, self.outline.name, destination)
         elif base.is_hf(earlier):
-            base.save_pretrained(read_model(earlier, earlier.model_path), earlier.base_path, destination)
+            MergedModel.of_run(earlier).save_as_base(earlier.base_path, destination)
         elif earlier.settings.training.lora or earlier.settings.training.soft_tying:
             merged = read_model(earlier, earlier.model_path)
             save_tensors(merged.state_dict(), destination / "model.safetensors")

@@ -13,6 +13,7 @@ from overnight.reporter import Reporter
 from overnight.run import BaseRecord
 from overnight.setup.components import components_of
 from overnight.setup.mixture import Mixture
+from overnight.setup.ollama_route import tell_route_to_ollama
 from overnight.setup.open_component import prepared_cache
 from overnight.training.datasets import dataset_class
 
@@ -54,6 +55,8 @@ def inherit(asked: Settings, base: Outline, reporter: Reporter) -> Settings:
     """Return the settings with all that they take from the base, and with the context that suits their text."""
     tokenizer = Tokenizer.named(base.tokenizer)
     settings = with_base(asked, base, tokenizer)
+    if base.record.foreign:
+        tell_route_to_ollama(base.name, tokenizer, reporter)
     data, model = settings.data, settings.model
     mixture = open_for_base(settings, tokenizer, reporter)
     packed = dataset_class(mixture.settings.data).packed

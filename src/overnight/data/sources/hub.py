@@ -13,7 +13,7 @@ import huggingface_hub  # It loads its parts only when they are used.
 
 from overnight.data.sources.answers import answer_path, current_answer, fixed_answer
 from overnight.data.sources.source import SourceFile
-from overnight.data.sources.web import status_of, with_retries
+from overnight.data.sources.web import is_offline, status_of, with_retries
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 
@@ -174,6 +174,22 @@ def model_file(name: str, filename: str) -> Path | None:
             return None
 
     return with_retries(f"The model {name}", fetch, Reporter())
+
+
+def model_filenames(name: str, reporter: Reporter) -> list[str] | None:
+    """List the files at the top of the model `owner/name@commit`. Offline, only an earlier answer is known."""
+    repository, _, commit = name.partition("@")
+
+    def fetch() -> list[str] | None:
+        try:
+            tree = huggingface_hub.HfApi(_endpoint()).list_repo_tree(repository, revision=commit)
+            return [each.path for each in tree if isinstance(each, huggingface_hub.RepoFile)]
+        except Exception as error:
+            if not is_offline(error):
+                raise
+            return None
+
+    return fixed_answer(f"model {name}", lambda: with_retries(f"The model {name}", fetch, reporter))
 
 
 def model_url(name: str, filename: str) -> str:

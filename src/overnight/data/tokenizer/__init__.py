@@ -52,6 +52,13 @@ class Tokenizer:
         template = _configured_template(self, self._find_beside) or _marked_template(self.backend)
         return ChatTemplate(template, self.backend, self._require_characters) if template else None
 
+    @property
+    def answers(self) -> bool:
+        """Tell whether its model was made or tuned for chat. Qwen's bases have a template, but continue text."""
+        if (chat := self.chat) is None:
+            return False
+        return set(chat.end_ids) == set(chat.template.eos_ids) or _marked_template(self.backend) is not None
+
     def require_chat(self) -> ChatTemplate:
         """Return the template of a tokenizer that was made for chat."""
         assert self.chat

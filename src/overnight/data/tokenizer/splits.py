@@ -11,6 +11,7 @@ LLAMA3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+QWEN2_SPLIT = LLAMA3_SPLIT.replace("{1,3}", "")
 # Qwen3.5 keeps combining marks with their letters, and gives every digit a token of its own.
 QWEN35_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*"
@@ -19,7 +20,8 @@ QWEN35_SPLIT = (
 # Hindi has a mark in 7 bytes, and English Wikipedia one in 45,000.
 _BYTES_PER_MARK = 2000
 _ASCII = bytes(range(128))
-_MERGING_OPTIONS = ("byte_fallback", "ignore_merges", "continuing_subword_prefix", "end_of_word_suffix")
+SPACE_MARK = "\N{LOWER ONE EIGHTH BLOCK}"
+_AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
 
 
 def _byte_level(use_regex: bool) -> dict[str, Any]:
@@ -34,6 +36,7 @@ def _steps(pattern: str) -> list[dict[str, Any]]:
 # The keys are llama.cpp's names. The tests hold each split against it.
 _KNOWN_SPLITS = {
     "dbrx": _steps(LLAMA3_SPLIT),
+    "qwen2": _steps(QWEN2_SPLIT),
     "qwen35": _steps(QWEN35_SPLIT),
     "gpt-2": [_byte_level(True)],
     "smollm": [{"type": "Digits", "individual_digits": True}, _byte_level(True)],
@@ -71,17 +74,35 @@ def _is_mark(character: str) -> bool:
 
 
 def known_split(layout: dict[str, Any]) -> str | None:
-    """Return llama.cpp's name for the split of a tokenizer.json that is plain byte-level BPE, or else None."""
+    """Return llama.cpp's name for the split of a tokenizer.json that is byte-level BPE, or else None."""
     model, first = layout["model"], layout["pre_tokenizer"] or {}
-    if layout["normalizer"] or model["type"] != "BPE" or any(map(model.get, _MERGING_OPTIONS)):
-        return None
-    if not all(token["special"] for token in layout["added_tokens"]):
+    if model["type"] != "BPE" or any(map(model.get, ("byte_fallback", *_AFFIXES))):
         return None
     steps = [
         {key: value for key, value in step.items() if key != "trim_offsets"}
         for step in first.get("pretokenizers", [first])
     ]
-    return next((name for name, known in _KNOWN_SPLITS.items() if steps == known), None)
+    name = next((name for name, known in _KNOWN_SPLITS.items() if steps == known), None)
+    # llama.cpp leaves out Qwen's NFC, which is the form that nearly all text already has.
+    if layout["normalizer"] and not (name in ("qwen2", "qwen35") and layout["normalizer"] == {"type": "NFC"}):
+        return None
+    if model.get("ignore_merges"):  # Llama 3 takes a word whole if it is a token.
+        return "llama-bpe" if name == "dbrx" else None
+    return name
+
+
+def is_sentencepiece(layout: dict[str, Any]) -> bool:
+    """Tell whether a tokenizer.json is SentencePiece's BPE as Gemma has it, with no space added before a text."""
+    model, space = layout["model"], {"String": " "}
+    # Spaces are marked first, so this finds none to split at.
+    idle = {"type": "Split", "pattern": space, "behavior": "MergedWithPrevious", "invert": False}
+    return (
+        model["type"] == "BPE"
+        and bool(model.get("byte_fallback"))
+        and not any(map(model.get, ("ignore_merges", *_AFFIXES)))
+        and layout["normalizer"] == {"type": "Replace", "pattern": space, "content": SPACE_MARK}
+        and layout["pre_tokenizer"] in (None, idle)
+    )
 
 
 def gigatoken_agrees(layout: dict[str, Any]) -> bool:
@@ -89,6 +110,8 @@ def gigatoken_agrees(layout: dict[str, Any]) -> bool:
     model = layout["model"]
     return (
         known_split(layout) in ("dbrx", "qwen35", "gpt-2")
+        and not layout["normalizer"]
+        and all(token["special"] for token in layout["added_tokens"])
         and all(character in model["vocab"] for character in ByteLevel.alphabet())
         and bool((np.diff([model["vocab"][left + right] for left, right in model["merges"]]) > 0).all())
     )
