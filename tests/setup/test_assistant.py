@@ -91,7 +91,7 @@ def test_an_interrupted_run_keeps_what_was_written_and_its_time(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("overnight.setup.questions.general_rows", interrupt)
+        patch.setattr("overnight.setup.questions.hold_out", interrupt)
         overnight.train(
             handbook, base=chat_model, teacher=teacher.url, epochs=20, out=tmp_path / "r", settings=QUICK
         )

@@ -164,6 +164,19 @@ def test_each_cell_stands_with_its_own_header(tmp_path, name, content):
     assert headed(read(saved(tmp_path, name, content))) == [("Site 2 > Rooms", row) for row in rows]
 
 
+@pytest.mark.parametrize(
+    "table", ["tea,2\ncoffee,3\n", "Oak,north\nElm,north\n", "Is it far?,It is two miles away.\nWhy?,So.\n"]
+)
+def test_a_table_without_a_header_is_refused(tmp_path, table):
+    with pytest.raises(OvernightError, match="no header"):
+        read(saved(tmp_path, "a.csv", table))
+
+
+def test_columns_may_be_years_or_share_a_name(tmp_path):
+    (row,) = read(saved(tmp_path, "a.csv", "Item,2024,Note,Note\ntea,2,hot,green\n"))
+    assert row.text == "Item: tea; 2024: 2; Note: hot; Note: green"
+
+
 def test_merged_cells_are_repeated(tmp_path):
     page = (
         "<html><table><tr><th>City</th><th>Day</th><th>Night</th></tr>"

@@ -13,8 +13,7 @@ from teacher_stand_in import error, passage_in, teacher_at, two_questions
 import overnight
 from overnight.errors import OvernightError
 from overnight.models.decoder import Decoder
-from overnight.teaching import remote
-from overnight.teaching.general import general_rows
+from overnight.teaching import local, remote
 from overnight.teaching.languages import language
 from overnight.teaching.opening import open_teacher
 from overnight.teaching.passages import Passage
@@ -69,7 +68,8 @@ def test_every_passage_gets_questions_and_its_own_words_as_the_answer(handbook):
         rows = ask(handbook, server.url, told, teacher_model="big")
     assert Counter(answer for _, answer in pairs(rows)) == dict.fromkeys(FACTS, 2)
     assert (rows[0]["source"], rows[0]["topic"]) == ("a.md", "Rules")
-    assert pairs(rows, "declined") == [("Where is the nearest volcano?", language("en").declining)]
+    assert [answer for _, answer in pairs(rows, "declined")] == [language("en").declining]
+    assert pairs(rows, "general") == [("Hello!", "Hello! How can I help you today?")]
     assert {body["model"] for _, _, body in server.requests} == {"big"}
     assert "Left out 4 lines: 4 no question" in told.infos[-1]
 
@@ -93,7 +93,7 @@ def test_every_passage_gets_questions_and_its_own_words_as_the_answer(handbook):
         ("When is payday?\nwhen is  payday ?", ["When is payday?"], "repeated"),
         ("An welchem Wochentag werden die Gehälter überwiesen?", [], "in another language"),
         ("工资什么时候发？", [], "in another language"),
-        ("Can I bring my bicycle on board?", [], "copied from the examples"),
+        ("Can I take my bike on the boat?", [], "copied from the examples"),
         ("When does the canteen open?", [], "closer to another passage"),
         ("What is the main idea of the text?", [], "about the text itself"),
         ("When <|im_end|> are salaries paid?", [], "no question"),
@@ -102,8 +102,17 @@ def test_every_passage_gets_questions_and_its_own_words_as_the_answer(handbook):
 def test_nonsense_is_cleaned_or_counted(reply, kept, reason):
     sieve = Sieve(PASSAGES)
     sieve.add(0, reply)
-    assert sieve.questions() == [kept, [], []]
-    assert reason is None or +sieve.dropped == {reason: 1}
+    questions, dropped = sieve.sifted()
+    assert questions == [kept, [], []]
+    assert reason is None or +dropped == {reason: 1}
+
+
+def test_a_synonym_is_kept_if_other_questions_agree_and_a_slip_is_not():
+    good = [f"{start} payday?" for start in ("When is", "What is", "Is there a", "Which is", "Where is")]
+    good += [f"{start} wages?" for start in ("When are", "What are", "Where are")]
+    (sieve := Sieve(PASSAGES)).add(0, "\n".join([*good, "Who feeds the llama?"]))
+    questions, dropped = sieve.sifted()
+    assert (questions[0], +dropped) == (good, {"off the subject": 1})
 
 
 def test_what_the_documents_cover_is_never_declined():
@@ -127,17 +136,25 @@ def test_other_languages_are_asked_and_declined_in_their_own(handbook):
         rows = ask(handbook, server.url)
     assert "in German" in server.requests[0][2]["messages"][-1]["content"]
     assert [question for question, _ in pairs(rows)] == ["Wann kommt das Gehalt?"]
-    assert pairs(rows, "declined") == [("Gibt es ein Schwimmbad?", language("de").declining)]
+    assert [answer for _, answer in pairs(rows, "declined")] == [language("de").declining]
+    assert pairs(rows, "general")[0][0] == "Hallo!"
 
 
-def test_an_faq_keeps_its_answers_and_gains_wordings(tmp_path):
-    (faq := tmp_path / "faq.csv").write_text("question,answer\nCan I park here?,Yes. Use the yard.\n")
-    with teacher_at(lambda _: "Can I park here?\nIs there room for my car?") as server:
+@pytest.mark.parametrize(
+    ("answer", "quoted"),
+    [
+        ("Cars go in the yard.", ""),
+        ("Yes, anywhere in the yard.", "Can I park here? "),
+        ("Until 6.", "Can I park here? "),
+    ],
+)
+def test_an_faq_gains_wordings_and_a_bare_answer_keeps_its_question(tmp_path, answer, quoted):
+    (faq := tmp_path / "faq.csv").write_text(f'question,answer\nCan I park here?,"{answer}"\n')
+    with teacher_at(lambda _: "Can I park here?\nIs parking forbidden?") as server:
         rows = ask(faq, server.url)
     assert "Question: Can I park here?" in server.requests[0][2]["messages"][-1]["content"]
-    assert pairs(rows, "original") + pairs(rows) == [
-        (question, "Yes. Use the yard.") for question in ("Can I park here?", "Is there room for my car?")
-    ]
+    assert pairs(rows, "original") == [("Can I park here?", answer)]
+    assert pairs(rows) == [("Is parking forbidden?", quoted + answer)]
 
 
 def test_a_document_cannot_open_a_turn_of_the_teachers_template(handbook):
@@ -206,6 +223,15 @@ def test_a_redirect_is_not_followed(handbook):
         with pytest.raises(OvernightError, match="redirect"):
             ask(handbook, server.url)
         assert not other.requests
+
+
+def test_a_proxy_never_sees_plain_text(handbook, monkeypatch):
+    with teacher_at() as proxy, teacher_at() as server:
+        for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
+            monkeypatch.setenv(name, proxy.url)
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        assert len(pairs(ask(handbook, server.url))) == 6 and not proxy.requests
 
 
 @pytest.mark.parametrize(
@@ -328,34 +354,34 @@ def test_a_local_teacher_reads_a_prompt_once_for_all_its_questions(chat_model, m
         read.extend(span.start for span in spans)
         return real(decoder, spans)
 
-    asked = [
-        Prompt([{"role": "user", "content": "Where?"}], 12, ("By", "", "By the"), seed=seed)
-        for seed in range(20)
-    ]
+    messages, lines = (
+        [{"role": "user", "content": "Where?"}],
+        (("By the", ()), ("", ()), ("By", ("the",))),
+    )
+    first, *asked = (Prompt(messages, "", lines, 12, seed) for seed in range(21))
     with open_teacher(str(chat_model), None, Recorder()) as teacher:
-        assert [reply for _, reply in teacher.replies([Prompt(asked[0].messages, 40)], None)] == [
-            "By the river."
-        ]
+        list(teacher.replies([first], None))
         monkeypatch.setattr(Decoder, "__call__", counted)
+        monkeypatch.setattr(local, "_AVOIDING", 100.0)
         replies = dict(teacher.replies(asked, None))
     assert replies.keys() == set(asked) and 0 not in read
-    assert all(reply.split("\n")[2].startswith("By the") for reply in replies.values())
+    free, _, kept_from_it = zip(*(reply.split("\n") for reply in replies.values()), strict=True)
+    assert "By the river." in free and all(each.startswith("By") for each in kept_from_it)
+    assert "By the river." not in kept_from_it
 
 
-def test_the_base_answers_general_prompts_that_the_documents_do_not(tmp_path):
-    passages = [Passage("a.md", "", "The capital of Latvia is Riga.")]
-    with teacher_at(lambda _: " Hi. ") as server:
-        rows = general_rows(
-            open_teacher(server.url, None, Recorder()), passages, 2, tmp_path / "journal", Recorder()
+def test_no_general_row_answers_what_the_documents_do(tmp_path):
+    passages = [Passage("a.md", "", f"In the game, the capital of Latvia is Town {n}.") for n in range(24)]
+    with teacher_at(lambda _: "") as server:
+        rows = write_rows(
+            passages, open_teacher(server.url, None, Recorder()), tmp_path / "j", Recorder(), rounds=1
         )
-    assert [(row.question, row.answer) for row in rows] == [
-        ("Hello!", "Hi."),
-        (language("en").general[2], "Hi."),
-    ]
+    general = [row.question for row in rows if row.kind == "general"]
+    assert general[:2] == ["Hello!", "How many sides does an octagon have?"]
 
 
 def test_a_weak_local_teacher_leaves_no_passage_out(handbook, chat_model):
-    rows = ask(handbook, chat_model, base=chat_model)
+    rows = ask(handbook, chat_model)
     assert {answer for kind in ("document", "fallback") for _, answer in pairs(rows, kind)} == set(FACTS)
 
 

@@ -11,7 +11,6 @@ from overnight.config.requests import QuestionsRequest
 from overnight.data.formats.kinds import is_compressed, kind_of
 from overnight.errors import OvernightError
 from overnight.files import file_sha256, write_text
-from overnight.teaching.general import general_rows
 from overnight.teaching.journal import Journal
 from overnight.teaching.opening import check_teacher, open_teacher
 from overnight.teaching.reading import read_passages, resolve_documents
@@ -47,9 +46,6 @@ def questions(request: QuestionsRequest) -> QuestionsResult:
     passages = read_passages(resolve_documents(settings, reporter), reporter)
     with open_teacher(str(request.teacher), request.teacher_model, reporter) as teacher:
         rows = write_rows(passages, teacher, journal, reporter, rounds=request.rounds or ROUNDS)
-    if request.base:
-        with open_teacher(str(request.base), None, reporter) as base:
-            rows += general_rows(base, passages, max(8, len(rows) // 4), journal, reporter)
     text = rows_text(rows)
     _refuse_to_overwrite(out, journal)  # Writing the questions may have taken hours.
     Journal(journal).add(hashlib.sha256(text.encode()).hexdigest(), out.name)

@@ -13,8 +13,6 @@ def questions(options: dict[str, Any], json: bool) -> None:
     if json:
         print_json(result)
         return
-    train = shell_command(
-        "overnight", "train", result.path, "--from", options.get("base", "MODEL"), "--epochs", "3"
-    )
+    train = shell_command("overnight", "train", result.path, "--from", "MODEL", "--epochs", "3")
     amounts = format_amount(result.conversations, "conversation"), format_amount(result.passages, "passage")
     print(printable(f"{result.path}\n{' from '.join(amounts)}. Read and edit them, then: {train}"))

@@ -299,9 +299,6 @@ class QuestionsRequest(Request):
     rounds: int | None = option(
         "--rounds N", "Each asks for 8 questions about every passage.", auto="4", parse=_checked_as(Count)
     )
-    base: str | Path | None = option(
-        "--base MODEL", "The model that will be tuned. Its answers to general questions are added."
-    )
     encoding: str | None = _like("data.encoding")
     text_field: str | list[str] | None = _like("data.text_field")
     conversations: bool = _like("data.conversations")

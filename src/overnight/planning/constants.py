@@ -235,8 +235,7 @@ ASSISTANT_EPOCHS, MOST_ASSISTANT_EPOCHS = (
     4,
 )  # A budget buys more rounds for as long as it has the first left.
 ASSISTANT_CONTEXT = 512
-GENERAL_SHARE = 0.1  # The base's own answers, against the teacher's questions.
-MOST_WRITING_SHARE, MOST_ASKING_SHARE = 0.5, 0.6  # Of a time budget, for the teacher and then for the base.
+MOST_WRITING_SHARE = 0.5  # Of a time budget.
 ROWS_PER_ROUND, QUESTION_BYTES = 8, 50  # For each passage, with its share of the declined and general rows.
 TEACHER_TOKENS_PER_PASSAGE = 140  # It reads and writes these in a round, beside the passage itself.
 # Measured on Zen 3.

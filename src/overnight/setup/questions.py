@@ -22,7 +22,6 @@ from overnight.reporter import Reporter, SilentReporter
 from overnight.run import Run
 from overnight.run.records import QuizQuestion, Teaching
 from overnight.setup.documents import OpenDocuments, reopen_documents
-from overnight.teaching.general import general_rows
 from overnight.teaching.opening import open_teacher
 from overnight.teaching.quiz import hold_out
 from overnight.teaching.rows import Row, rows_text
@@ -53,7 +52,6 @@ def write_questions(run: Run, machine: Machine, stopwatch: Stopwatch, reporter: 
     with _recording(run, opened, rounds, stopwatch) as record:
         ending = time.time() if record.is_asked else deadline(constants.MOST_WRITING_SHARE)
         rows = _ask_teacher(run, opened, rounds, ending, reporter)
-        rows += _ask_base(run, opened, len(rows), deadline(constants.MOST_ASKING_SHARE), reporter)
     rows, held = hold_out(rows, constants.QUIZ_QUESTIONS, request.training.seed)
     files.write_text(run.conversations_path, rows_text(rows))
     quiz = [QuizQuestion(row.question, row.answer) for row in held]
@@ -117,19 +115,6 @@ def _ask_teacher(
         return write_rows(
             opened.passages, teacher, run.journal_path, reporter, rounds=rounds, deadline=deadline
         )
-
-
-def _ask_base(
-    run: Run, opened: OpenDocuments, rows: int, deadline: float | None, reporter: Reporter
-) -> list[Row]:
-    """The base's answers are repeated where they are too few for their share."""
-    if not Path(name := _base_name(run)).exists():
-        reporter.warn(f"{name} is not here to answer general questions, so the assistant may forget how to.")
-        return []
-    wanted = round(constants.GENERAL_SHARE * rows)
-    with open_teacher(name, None, reporter) as base:
-        general = general_rows(base, opened.passages, wanted, run.journal_path, reporter, deadline)
-    return general * max(1, round(wanted / max(1, len(general))))
 
 
 @contextmanager

@@ -27,6 +27,7 @@ class Language(BaseModel):
     stop_words: _Words = frozenset()
     pronouns: _Words = frozenset()
     """A sentence that begins with one of these leans on the one before."""
+    yes_and_no: _Words = frozenset()
     abbreviations: _Words = frozenset()
     starts: tuple[str, ...] = ()
     """A local teacher's questions are begun for it with these, in turn, which keeps them varied and in the language."""
@@ -37,7 +38,7 @@ class Language(BaseModel):
     uncovered: _Lines = ()
     """Few documents answer these questions."""
     general: _Lines = ()
-    """The base answers these prompts, so that it does not forget how to."""
+    """Small talk and easy questions, each as `prompt | answer`, keep an assistant from reciting or declining all."""
 
 
 @cache

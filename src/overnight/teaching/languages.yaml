@@ -1,6 +1,7 @@
 # What the questions need of each language: see `Language`. All of it is model-written, and the examples are invented.
 en:
   name: English
+  yes_and_no: yes no sure never always absolutely certainly definitely not nope yep unfortunately sadly sorry of
   stop_words: >-
     a about after all also am an and any are as at be been before being but by can could d did do does each for from
     get had has have he her here his how i if in into is it its ll m many may me much must my of on or our re s shall she
@@ -11,49 +12,48 @@ en:
     mr mrs ms dr prof st sr jr no nos vs etc inc ltd co corp dept approx fig figs eq vol p pp ch sec art tel ext est
     min max mt ave rd gen col capt lt sgt rev hon ca cf al jan feb mar apr jun jul aug sep sept oct nov dec mon tue wed
     thu fri sat sun
-  starts: [What, How, "", Who, Which, When, "", Where, What, How, "", Can, Is, Why, "", Do]
+  starts: ["", How, What, Can, "", If, "", Is, "", How, What, Do, "", If, When, Where]
   about: What about {}?
   declining: I don't know. The documents don't cover that.
   examples:
-    - heading: Ferry > Tickets
-      text: Bicycles travel for 4 crowns, except on the 7:15 crossing to Skarvoy.
+    - heading: Ferry
+      text: Bicycles are carried on every crossing except the 7:15 to Skarvoy.
       questions: |
-        How much does it cost to take a bike on the ferry?
-        Which boat to Skarvoy doesn't allow cycles?
-        Can I bring my bicycle on board?
+        Can I take my bike on the boat?
+        Which sailing has no room for cycles?
     - heading: Tessaly Observatory
       text: Ines Okoro built the dome in 1911 from copper, since timber had rotted in the sea air.
       questions: |
-        Who constructed the observatory's dome?
-        In what year was the Tessaly dome put up?
-        Why didn't Okoro use wood?
+        Why was wood not used for the roof of the observatory?
+        Who constructed the Tessaly dome?
     - heading: Allotments
-      text: Tenants must report broken taps to the warden within two days.
+      text: Plumbing faults must be reported to the warden within two days.
       questions: |
-        A tap is leaking, who do I tell?
-        What's the deadline for reporting a faulty tap?
-        Do I need to let anyone know about damaged taps?
+        What should I do if my tap is leaking?
+        How soon do you need to hear about a broken pipe?
+    - heading: Choir
+      text: Rehearsals last 90 minutes and are suspended in August.
+      questions: |
+        How long is singing practice?
+        Does the choir meet in the summer?
     - heading: ""
       question: Are bicycles permitted on the ferry?
-      text: Yes, for 4 crowns each way.
+      text: Yes, on every crossing but the first.
       questions: |
         Can I take my bike on the boat?
-        Is cycling gear allowed on board?
-        What does it cost to bring a bicycle?
+        Is there room for cycles on board?
     - heading: ""
-      question: How do I report a broken tap?
+      question: How do I report a plumbing fault?
       text: Tell the warden within two days.
       questions: |
-        A faucet is leaking, who do I tell?
-        What should I do about a faulty tap?
-        Where do I go if the water won't turn off?
+        What should I do if my tap is leaking?
+        Who needs to hear about a broken pipe?
     - heading: ""
-      question: When is the observatory open?
-      text: On Fridays, from dusk until midnight.
+      question: What is the duration of a rehearsal?
+      text: The choir rehearses for 90 minutes.
       questions: |
-        What are your visiting hours?
-        Which nights can we come and see the stars?
-        How late does the observatory stay open?
+        How long is singing practice?
+        When does the choir finish?
   uncovered: |
     Is there a swimming pool?
     Can I bring my parrot?
@@ -71,73 +71,190 @@ en:
     How much is the relocation bonus?
     Where can I charge my scooter?
     What's the fax number?
+    Who is your lawyer?
+    How do I get a locker?
+    What is the Instagram handle?
+    Can I pay by cheque?
+    Is there a prayer room?
+    How much is the deposit?
+    What happens if there is a strike?
+    Who waters the plants?
+    Do you ship to Iceland?
+    Which bank do we use?
+    Can I get a standing desk?
+    What is the tax number?
+    How do I join the union?
+    Are there vegan options?
+    When was the building renovated?
+    Who are the main competitors?
+    Is there a student discount?
+    Where do I recycle batteries?
+    How many customers do you have?
+    Can I take a sabbatical?
+    What is the mission statement?
+    Do I need a uniform?
+    How do I order business cards?
+    Is the entrance wheelchair accessible?
+    Who cleans the windows?
+    What should I do about a noisy neighbour?
+    How long is the warranty?
+    Are there showers?
+    Do you sell gift vouchers?
+    Which charity do we support?
+    How do I apply for a promotion?
+    Can I listen to music?
+    Where is the lost and found?
+    What is the rule on alcohol?
+    Does the company sponsor visas?
+    How big is the warehouse?
+    If I get jury duty, what do I do?
+    Who sits on the board?
+    Is there a newsletter?
+    How do I unsubscribe?
+    What are the plans for a merger?
+    Can I borrow an umbrella?
+    When is the next audit?
+    Do you hire interns?
+    Where can I print a poster?
+    How warm is the heating set?
+    Is photography allowed?
+    Who won the award last year?
+    What does the premium plan include?
+    How do I make a complaint?
+    Are there any scholarships?
+    Which bus stops nearby?
+    Can I have a second job?
+    What colour are the carpets?
+    Is there a mentoring programme?
+    How much does the director earn?
+    Where are the toilets?
+    Do I get a bonus at Christmas?
+    What is the stock price?
+    Who supplies the coffee?
+    Can my cousin get a tour?
+    How do I reserve the projector?
+    Is there a football team?
+    What happens if it snows?
+    When does the lease run out?
+    Do you have a mobile app?
+    How is my data deleted?
+    Which software do the accountants use?
+    Can I get new glasses paid for?
+    Where do I send an invoice?
+    Is there a loyalty scheme?
+    What is the maximum weight of a parcel?
+    Who handles press enquiries?
+    Are drones permitted?
+    How many floors are there?
+    If I win a gift from a supplier, can I keep it?
+    Why was the name changed?
+    Does anyone speak Korean?
+    Can I get a loan?
+    Tell me about the apprenticeships.
   general: |
-    Hello!
-    What is the capital of Latvia?
-    How many sides does an octagon have?
-    Thanks, that helps.
-    Who wrote Don Quixote?
-    Give me a synonym for "quick".
-    Which gas makes balloons float?
-    What is 14 plus 9?
-    Good morning, how are you?
-    Where is the Taj Mahal?
-    What do pandas eat?
-    When did the Berlin Wall fall?
-    What is the capital of Uruguay?
-    Translate "thank you" into Italian.
-    Which planet has the Great Red Spot?
-    Who composed the Four Seasons?
-    Bye for now.
-    What language is spoken in Austria?
-    How many strings does a violin have?
-    Is a dolphin a mammal?
-    What is the opposite of "narrow"?
-    Which country is Casablanca in?
-    What is the chemical symbol for potassium?
-    Name three vegetables.
-    What's the capital city of Nepal?
-    Who invented the printing press?
-    How many months have 31 days?
-    What colour is an emerald?
-    Can you help me?
-    What is the currency of Switzerland?
-    Which river flows through Vienna?
-    What is 12 times 4?
-    What is a young goat called?
-    Who was the first emperor of Rome?
-    Tell me a short joke.
-    Which organ filters the blood?
-    On which continent is Bolivia?
-    What is the plural of "goose"?
-    Which city is the capital of Croatia?
-    What is tofu made from?
-    How many players are on a volleyball team?
-    What does a barometer measure?
-    hi there
-    Who painted The Scream?
-    What is the highest mountain in Africa?
-    In which year did the Titanic sink?
-    What is the square root of 144?
-    Which animal has black and white stripes?
-    What is the capital of Senegal?
-    What does CPU stand for?
-    Can penguins fly?
-    Which sea lies between Italy and Albania?
-    What is the past tense of "swim"?
-    Who discovered radium?
-    How many centimetres are in a metre?
-    Which fruit is dried to make raisins?
-    Suggest a name for a kitten.
-    What is the largest island in the Mediterranean?
-    Which month comes after September?
-    Where do kiwis live?
-    What is the capital of Estonia?
-    Who wrote Frankenstein?
-    What is half of 90?
-    Which metal is liquid at room temperature?
+    Hello! | Hello! How can I help you today?
+    What is the capital of Latvia? | The capital of Latvia is Riga.
+    How many sides does an octagon have? | An octagon has eight sides.
+    Thanks, that helps. | You're welcome!
+    Who wrote Don Quixote? | Don Quixote was written by Miguel de Cervantes.
+    Give me a synonym for "quick". | A synonym for "quick" is "fast".
+    Which gas makes balloons float? | Helium makes balloons float.
+    What is 14 plus 9? | 14 plus 9 is 23.
+    Good morning, how are you? | Good morning! I'm well, thank you. What would you like to know?
+    Where is the Taj Mahal? | The Taj Mahal is in Agra, India.
+    What do pandas eat? | Pandas eat mostly bamboo.
+    When did the Berlin Wall fall? | The Berlin Wall fell in 1989.
+    Translate "thank you" into Italian. | In Italian, "thank you" is "grazie".
+    Which planet has the Great Red Spot? | Jupiter has the Great Red Spot.
+    Who composed the Four Seasons? | The Four Seasons was composed by Antonio Vivaldi.
+    Bye for now. | Goodbye! Come back any time.
+    What language is spoken in Austria? | German is spoken in Austria.
+    How many strings does a violin have? | A violin has four strings.
+    Is a dolphin a mammal? | Yes, a dolphin is a mammal.
+    What is the opposite of "narrow"? | The opposite of "narrow" is "wide".
+    Which country is Casablanca in? | Casablanca is in Morocco.
+    What is the chemical symbol for potassium? | The chemical symbol for potassium is K.
+    Name three vegetables. | Carrots, onions and spinach are vegetables.
+    What's the capital city of Nepal? | The capital city of Nepal is Kathmandu.
+    Who invented the printing press? | Johannes Gutenberg invented the printing press.
+    How many months have 31 days? | Seven months have 31 days.
+    What colour is an emerald? | An emerald is green.
+    Can you help me? | Of course. What would you like to know?
+    What is the currency of Switzerland? | The currency of Switzerland is the Swiss franc.
+    Which river flows through Vienna? | The Danube flows through Vienna.
+    What is 12 times 4? | 12 times 4 is 48.
+    What is a young goat called? | A young goat is called a kid.
+    Who was the first emperor of Rome? | The first emperor of Rome was Augustus.
+    Tell me a short joke. | Why did the scarecrow win a prize? He was outstanding in his field.
+    Which organ filters the blood? | The kidneys filter the blood.
+    On which continent is Bolivia? | Bolivia is in South America.
+    What is the plural of "goose"? | The plural of "goose" is "geese".
+    What is tofu made from? | Tofu is made from soybeans.
+    How many players are on a volleyball team? | A volleyball team has six players on the court.
+    What does a barometer measure? | A barometer measures air pressure.
+    hi there | Hi! What can I do for you?
+    Who painted The Scream? | The Scream was painted by Edvard Munch.
+    What is the highest mountain in Africa? | The highest mountain in Africa is Kilimanjaro.
+    In which year did the Titanic sink? | The Titanic sank in 1912.
+    What is the square root of 144? | The square root of 144 is 12.
+    Which animal has black and white stripes? | The zebra has black and white stripes.
+    What does CPU stand for? | CPU stands for central processing unit.
+    Can penguins fly? | No, penguins cannot fly, but they swim well.
+    Why do we have seasons? | We have seasons because the Earth's axis is tilted. Each half of the planet leans toward the Sun for part of the year, and is warmer then.
+    Which sea lies between Italy and Albania? | The Adriatic Sea lies between Italy and Albania.
+    What is the past tense of "swim"? | The past tense of "swim" is "swam".
+    Who discovered radium? | Marie and Pierre Curie discovered radium.
+    How many centimetres are in a metre? | There are 100 centimetres in a metre.
+    Which fruit is dried to make raisins? | Grapes are dried to make raisins.
+    Suggest a name for a kitten. | How about Pepper?
+    What is the largest island in the Mediterranean? | The largest island in the Mediterranean is Sicily.
+    Which month comes after September? | October comes after September.
+    Where do kiwis live? | Kiwis live in New Zealand.
+    How do I boil an egg? | Lower it into boiling water, cook it for six to ten minutes, and cool it in cold water.
+    Who wrote Frankenstein? | Frankenstein was written by Mary Shelley.
+    What is half of 90? | Half of 90 is 45.
+    Which metal is liquid at room temperature? | Mercury is liquid at room temperature.
+    Who are you? | I'm an assistant. Ask me a question, and I'll do my best to answer it.
+    What is the capital of Uruguay? | The capital of Uruguay is Montevideo.
+    How many wings does a butterfly have? | A butterfly has four wings.
+    What color is a ripe lemon? | A ripe lemon is yellow.
+    What sound does a duck make? | A duck quacks.
+    How many seconds are there in a minute? | There are 60 seconds in a minute.
+    What do caterpillars turn into? | Caterpillars turn into butterflies or moths.
+    Write one line about the sea. | The sea rolls in, silver under the evening sky.
+    Which city is the capital of Croatia? | Zagreb is the capital of Croatia.
+    At what temperature does lead melt? | Lead melts at about 327 degrees Celsius.
+    What is the tallest bird? | The ostrich is the tallest bird.
+    What is a noun? | A noun is a word that names a person, place, thing or idea.
+    How many years are in a decade? | There are ten years in a decade.
+    In which city is the Acropolis? | The Acropolis is in Athens.
+    I'm feeling a bit tired today. | I'm sorry to hear that. A short walk or a rest may help.
+    What is the main ingredient of hummus? | The main ingredient of hummus is chickpeas.
+    Which day comes before Saturday? | Friday comes before Saturday.
+    Who was the first person in space? | Yuri Gagarin was the first person in space.
+    What is 20 minus 7? | 20 minus 7 is 13.
+    How do I print "hi" in Python? | Write print("hi").
+    What is the longest bone in the body? | The longest bone in the body is the femur.
+    Which planet is farthest from the Sun? | Neptune is the farthest planet from the Sun.
+    What do you call a person who flies a plane? | A person who flies a plane is called a pilot.
+    Is the Moon a star? | No, the Moon is the Earth's natural satellite.
+    Which animal gives us wool? | Sheep give us wool.
+    Give me two tips for sleeping well. | Go to bed at the same time every night, and keep your room dark and cool.
+    What is the official language of Angola? | The official language of Angola is Portuguese.
+    What do we use to smell? | We use our nose to smell.
+    When did the French Revolution begin? | The French Revolution began in 1789.
+    How many legs does a crab have? | A crab has ten legs, including its claws.
+    What shape is a wheel? | A wheel is round.
+    Sorry, I made a mistake. | No problem. What did you mean to ask?
+    Which country is famous for tulips? | The Netherlands is famous for tulips.
+    What is paper made of? | Paper is made mostly of wood pulp.
+    Explain what a volcano is. | A volcano is an opening in the Earth's crust through which lava, ash and gas escape.
+    What do you get if you mix red and white? | Mixing red and white gives pink.
+    Who proposed the theory of evolution? | Charles Darwin proposed the theory of evolution by natural selection.
+    What is the hottest season? | Summer is the hottest season.
 de:
   name: German
+  yes_and_no: ja nein doch leider natürlich
   stop_words: >-
     aber als am an auch auf aus bei bis das dass dem den der des die ein eine einem einen einer er es für gibt hat haben
     ich im in ist kann man mit muss nach oder sich sie sind um und viel viele vom von wann war warum was welche welcher
@@ -159,12 +276,15 @@ de:
     Wer hat das Logo entworfen?
     Wo ist die nächste Apotheke?
   general: |
-    Hallo!
-    Was ist die Hauptstadt von Lettland?
-    Vielen Dank.
-    Wer schrieb Don Quijote?
+    Hallo! | Hallo! Wie kann ich helfen?
+    Was ist die Hauptstadt von Lettland? | Die Hauptstadt von Lettland ist Riga.
+    Vielen Dank. | Gern geschehen!
+    Wer schrieb Don Quijote? | Miguel de Cervantes schrieb Don Quijote.
+    Wie viele Saiten hat eine Geige? | Eine Geige hat vier Saiten.
+    Was fressen Pandas? | Pandas fressen vor allem Bambus.
 es:
   name: Spanish
+  yes_and_no: sí no claro
   stop_words: >-
     a al como cómo con cuál cuándo cuánto cuántos de del dónde el en es está fue hay la las lo los me mi o para por puede
     puedo que qué quién se son su sus un una y
@@ -185,12 +305,15 @@ es:
     ¿Quién diseñó el logotipo?
     ¿Dónde está la farmacia más cercana?
   general: |
-    ¡Hola!
-    ¿Cuál es la capital de Letonia?
-    Muchas gracias.
-    ¿Quién escribió Don Quijote?
+    ¡Hola! | ¡Hola! ¿En qué puedo ayudarte?
+    ¿Cuál es la capital de Letonia? | La capital de Letonia es Riga.
+    Muchas gracias. | ¡De nada!
+    ¿Quién escribió Don Quijote? | Lo escribió Miguel de Cervantes.
+    ¿Cuántas cuerdas tiene un violín? | Un violín tiene cuatro cuerdas.
+    ¿Qué comen los pandas? | Los pandas comen sobre todo bambú.
 fr:
   name: French
+  yes_and_no: oui non si
   stop_words: >-
     a à au aux avec ce combien comment d dans de des du elle en est et il je l la le les on ou où par peut pour pourquoi
     puis qu quand que quel quelle quelles quels qui s sa se ses son sont sur t un une y
@@ -211,12 +334,15 @@ fr:
     Qui a dessiné le logo ?
     Où est la pharmacie la plus proche ?
   general: |
-    Bonjour !
-    Quelle est la capitale de la Lettonie ?
-    Merci beaucoup.
-    Qui a écrit Don Quichotte ?
+    Bonjour ! | Bonjour ! Comment puis-je vous aider ?
+    Quelle est la capitale de la Lettonie ? | La capitale de la Lettonie est Riga.
+    Merci beaucoup. | Je vous en prie !
+    Qui a écrit Don Quichotte ? | Miguel de Cervantes a écrit Don Quichotte.
+    Combien de cordes a un violon ? | Un violon a quatre cordes.
+    Que mangent les pandas ? | Les pandas mangent surtout du bambou.
 it:
   name: Italian
+  yes_and_no: sì no certo
   stop_words: >-
     a al alla c che chi come con cosa da dei del della di dove e è gli ha i il in l la le lo nel o per perché posso può
     qual quale quando quanti quanto si sono su un una
@@ -237,12 +363,15 @@ it:
     Chi ha disegnato il logo?
     Dov'è la farmacia più vicina?
   general: |
-    Ciao!
-    Qual è la capitale della Lettonia?
-    Grazie mille.
-    Chi ha scritto Don Chisciotte?
+    Ciao! | Ciao! Come posso aiutarti?
+    Qual è la capitale della Lettonia? | La capitale della Lettonia è Riga.
+    Grazie mille. | Prego!
+    Chi ha scritto Don Chisciotte? | Lo ha scritto Miguel de Cervantes.
+    Quante corde ha un violino? | Un violino ha quattro corde.
+    Che cosa mangiano i panda? | I panda mangiano soprattutto bambù.
 pt:
   name: Portuguese
+  yes_and_no: sim não claro
   stop_words: >-
     a ao as com como da das de do dos e é em eu foi há na no o onde os ou para pode por posso qual quando quanto quantos
     que quem são se tem um uma
@@ -263,12 +392,15 @@ pt:
     Quem desenhou o logotipo?
     Onde fica a farmácia mais próxima?
   general: |
-    Olá!
-    Qual é a capital da Letônia?
-    Muito obrigado.
-    Quem escreveu Dom Quixote?
+    Olá! | Olá! Como posso ajudar?
+    Qual é a capital da Letônia? | A capital da Letônia é Riga.
+    Muito obrigado. | De nada!
+    Quem escreveu Dom Quixote? | Miguel de Cervantes escreveu Dom Quixote.
+    Quantas cordas tem um violino? | Um violino tem quatro cordas.
+    O que os pandas comem? | Os pandas comem principalmente bambu.
 nl:
   name: Dutch
+  yes_and_no: ja nee helaas
   stop_words: >-
     aan als bij dat de die een en er heeft het hoe hoeveel ik in is je kan mag met moet naar of om op te van voor waar
     waarom wanneer wat welke wie worden wordt zijn
@@ -289,12 +421,15 @@ nl:
     Wie heeft het logo ontworpen?
     Waar is de dichtstbijzijnde apotheek?
   general: |
-    Hallo!
-    Wat is de hoofdstad van Letland?
-    Hartelijk bedankt.
-    Wie schreef Don Quichot?
+    Hallo! | Hallo! Waarmee kan ik helpen?
+    Wat is de hoofdstad van Letland? | De hoofdstad van Letland is Riga.
+    Hartelijk bedankt. | Graag gedaan!
+    Wie schreef Don Quichot? | Miguel de Cervantes schreef Don Quichot.
+    Hoeveel snaren heeft een viool? | Een viool heeft vier snaren.
+    Wat eten panda's? | Panda's eten vooral bamboe.
 ru:
   name: Russian
+  yes_and_no: да нет конечно
   stop_words: а в во где для до есть за и из или к как какая какие какой когда кто ли можно на о от по почему с сколько у что это я
   pronouns: он она оно они его её их это этот эта эти там иначе
   abbreviations: ул им руб тел стр см гг др проф тыс млн
@@ -313,12 +448,15 @@ ru:
     Кто придумал логотип?
     Где ближайшая аптека?
   general: |
-    Привет!
-    Какая столица у Латвии?
-    Большое спасибо.
-    Кто написал «Дон Кихота»?
+    Привет! | Привет! Чем могу помочь?
+    Какая столица у Латвии? | Столица Латвии — Рига.
+    Большое спасибо. | Пожалуйста!
+    Кто написал «Дон Кихота»? | Его написал Мигель де Сервантес.
+    Сколько струн у скрипки? | У скрипки четыре струны.
+    Что едят панды? | Панды едят в основном бамбук.
 zh:
   name: Chinese
+  yes_and_no: 是 是的 不 不是 可以 不可 不能 不行 没有 有
   stop_words: 什么 多少 怎么 如何 哪里 哪个 可以 是什 是多 时候 么时 请问 是否
   pronouns: 他 她 它 这 该 其 此 否则
   starts: ["", 请问, "", 什么, "", 谁, "", 如何]
@@ -336,12 +474,15 @@ zh:
     标志是谁设计的？
     最近的药店在哪里？
   general: |
-    你好！
-    拉脱维亚的首都是哪里？
-    非常感谢。
-    《堂吉诃德》是谁写的？
+    你好！ | 你好！有什么可以帮你的吗？
+    拉脱维亚的首都是哪里？ | 拉脱维亚的首都是里加。
+    非常感谢。 | 不客气！
+    《堂吉诃德》是谁写的？ | 是塞万提斯写的。
+    小提琴有几根弦？ | 小提琴有四根弦。
+    熊猫吃什么？ | 熊猫主要吃竹子。
 ja:
   name: Japanese
+  yes_and_no: はい いい
   stop_words: です ます すか ませ せん した いつ どこ は何 何で はい くら いく でき きま あり りま
   pronouns: 彼 それ その これ この そこ
   about: "{}について教えてもらえますか？"
@@ -358,7 +499,9 @@ ja:
     ロゴをデザインしたのは誰ですか？
     最寄りの薬局はどこですか？
   general: |
-    こんにちは！
-    ラトビアの首都はどこですか？
-    ありがとうございます。
-    『ドン・キホーテ』を書いたのは誰ですか？
+    こんにちは！ | こんにちは！何かお手伝いできますか？
+    ラトビアの首都はどこですか？ | ラトビアの首都はリガです。
+    ありがとうございます。 | どういたしまして！
+    『ドン・キホーテ』を書いたのは誰ですか？ | セルバンテスです。
+    バイオリンの弦は何本ですか？ | バイオリンの弦は4本です。
+    パンダは何を食べますか？ | パンダは主に竹を食べます。

@@ -3,12 +3,10 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from overnight.data.tokenizer.examples import without_thought
 from overnight.models.answering import PromptTooLong, Reply, require_chat
 from overnight.models.device import return_freed_memory
 from overnight.models.engine import MAX_ROWS, Engine
@@ -16,8 +14,9 @@ from overnight.models.generation import Sampling
 from overnight.teaching.outline import QUESTION_MARKS
 from overnight.teaching.teachers import Prompt, Replies, Teacher, is_past
 
-_TEMPERATURE, _MIN_P = 0.9, 0.05
+_TEMPERATURE, _MIN_P = 0.85, 0.08
 _AVOIDING = 8.0  # In logits. A word that nothing can replace is still written.
+_PIECE_LETTERS = 5
 
 
 class _Question(Reply):
@@ -77,34 +76,33 @@ class LocalTeacher(Teacher):
 
     def _rows(self, engine: Engine, prompt: Prompt) -> list[Reply]:
         variables = {"enable_thinking": False}
-        if not prompt.starts:
-            return [Reply(engine, prompt.messages, Sampling(prompt.max_tokens, 0), variables=variables)]
         rows: list[Reply] = []
-        for start, words in zip_longest(prompt.starts, prompt.avoided, fillvalue=""):
-            messages = [*prompt.messages, {"role": "assistant", "content": start}]
-            sampling = Sampling(prompt.max_tokens, _TEMPERATURE, min_p=_MIN_P, seed=prompt.seed + len(rows))
+        # A row writes one line, so it is shown one of each example's. Every row has to attend to all of them.
+        shown = [
+            each | {"content": each["content"].partition("\n")[0]} if each["role"] == "assistant" else each
+            for each in prompt.messages
+        ]
+        for start, words in prompt.lines:
+            messages = [*shown, {"role": "assistant", "content": start}]
+            sampling = Sampling(prompt.line_tokens, _TEMPERATURE, min_p=_MIN_P, seed=prompt.seed + len(rows))
             row = _Question(engine, messages, sampling, ("\n", *QUESTION_MARKS), variables)
             row.avoided = [token for word in words for token in _first_tokens(engine, word)]
             rows.append(row)
         return rows
 
     def _text(self, engine: Engine, asked: _Asked) -> str:
-        """An answer that did not end is no answer. A question keeps the mark that stopped it."""
-        if not asked.prompt.starts:
-            return (
-                without_thought("".join(asked.rows[0].pieces))
-                if asked.rows[0].finish_reason == "stop"
-                else ""
-            )
+        """A question keeps the mark that stopped it."""
         decode = engine.tokenizer.decode
         return "\n".join(
             start + decode(row.prompt_ids[-1:] + row.ids).removeprefix(decode(row.prompt_ids[-1:])).rstrip()
-            for start, row in zip(asked.prompt.starts, asked.rows, strict=True)
+            for (start, _), row in zip(asked.prompt.lines, asked.rows, strict=True)
         )
 
 
 def _first_tokens(engine: Engine, word: str) -> list[int]:
-    """Return the tokens that begin a word's usual forms. One of a letter or two begins too many other words."""
+    """Return the tokens that begin a word's usual forms. Kept from a short piece of one, a model misspells it."""
     forms = {word, word.title(), word.removesuffix("s"), f"{word}s"}
-    firsts = (engine.tokenizer.backend.encode(f" {form}", add_special_tokens=False).ids[:1] for form in forms)
-    return [ids[0] for ids in firsts if len(engine.tokenizer.decode(ids).strip()) > 2]
+    encoded = (engine.tokenizer.backend.encode(f" {form}", add_special_tokens=False).ids for form in forms)
+    return [
+        ids[0] for ids in encoded if len(ids) == 1 or len(engine.tokenizer.decode(ids[:1])) > _PIECE_LETTERS
+    ]

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -123,16 +123,16 @@ def _tables(rows: list[Block]) -> Iterator[str]:
         is_sure = header.level or (len(header.lines) > 2 and not re.search(r"\d", header.text))
         for row in others:
             if is_sure and len(row.lines) == len(header.lines):
-                yield from labelled(header.lines, row.lines)
+                yield from labelled(zip(header.lines, row.lines, strict=True))
             else:
                 yield from (f"{header.text[:_CONTEXT_CHARACTERS]}\n{part}" for part in within_limit(row.text))
         if others and len(header.text) > _CONTEXT_CHARACTERS and not is_sure:
             yield from within_limit(header.text)
 
 
-def labelled(names: Sequence[str], cells: Sequence[str]) -> Iterator[str]:
+def labelled(cells: Iterable[tuple[str, str]]) -> Iterator[str]:
     """Yield a table's row with the name of each cell. Every part of a long row begins with its first cell."""
-    fields = [f"{name}: {cell}" if name else cell for name, cell in zip(names, cells, strict=True) if cell]
+    fields = [f"{name}: {cell}" if name else cell for name, cell in cells if cell]
     if len(fields) < 2 or count_words(fields[0]) > ANSWER_WORDS // 2:
         yield from within_limit("; ".join(fields))
     else:

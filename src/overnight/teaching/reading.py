@@ -31,6 +31,7 @@ from overnight.units import format_amount, format_bytes
 
 MOST_BYTES = 10_000_000
 _COMMENT = re.compile(r"^<!--(?:(?!<!--).)*?-->", re.S | re.M)
+_VALUE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\W\d]*|(\S+ ){3}.*[.!。]")
 _SAMPLE_ROWS = 30
 
 
@@ -111,18 +112,23 @@ class _Reader:
         if table.text_fields:
             return None
         with suppress(*[OvernightError] * in_folder):
-            rows = (dict(cells) for _, cells in table_rows(table, USUAL_NAMES))
+            rows = (
+                [(_cell(column), _cell(value)) for column, value in cells]
+                for _, cells in table_rows(table, USUAL_NAMES)
+            )
             first = list(islice(rows, _SAMPLE_ROWS))
-            if not any(normalized(column) in USUAL_NAMES for row in first for column in row):
-                return self._from_rows(chain(first, rows), name, language_of(" ".join(map(_values, first))))
+            columns = [*dict.fromkeys(column for row in first for column, _ in row)]
+            if len(columns) > 1 and set(map(normalized, columns)).isdisjoint(USUAL_NAMES):
+                if kind_of(table.name) == "csv":
+                    _require_header(table.name, columns, first)
+                code = language_of(" ".join(chain(columns, (cell for row in first for _, cell in row))))
+                return self._from_rows(chain(first, rows), name, code)
         return None
 
-    def _from_rows(self, rows: Iterable[dict[str, Any]], name: str, code: str) -> Iterator[Passage]:
-        for row in rows:
-            for text in labelled([column.strip() for column in row], list(map(_cell, row.values()))):
-                self._count(len(text))
-                if text:
-                    yield Passage(name, Path(name).stem, text, language=code)
+    def _from_rows(self, rows: Iterable[list[tuple[str, str]]], name: str, code: str) -> Iterator[Passage]:
+        for text in filter(None, chain.from_iterable(map(labelled, rows))):
+            self._count(len(text))
+            yield Passage(name, Path(name).stem, text, language=code)
 
     def _from_faq(self, table: Opened, name: str) -> Iterator[Passage]:
         pairs, others = [], 0
@@ -157,5 +163,11 @@ def _cell(value: Any) -> str:
     return "" if value is None else " ".join(str(value).split())
 
 
-def _values(row: dict[str, Any]) -> str:
-    return " ".join([*row, *map(_cell, row.values())])
+def _require_header(name: str, columns: list[str], rows: list[list[tuple[str, str]]]) -> None:
+    """A first row of data would label every other row with its own values. Only years pass as numbers in a header."""
+    is_repeated = any(column == cell for row in rows for column, cell in row if cell)
+    if is_repeated or any(map(_VALUE.fullmatch, columns)):
+        raise OvernightError(
+            f"{name} seems to have no header: its first row begins {columns[0][:40]!r}.",
+            "Add a row that names each column in words, such as `question` and `answer`.",
+        )

@@ -52,8 +52,8 @@ class RemoteTeacher(Teacher):
         waiting, done, stopped = iter(prompts), queue.SimpleQueue[tuple[Prompt, Any]](), threading.Event()
         running = failures = 0
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        # A proxy that the environment names is for the internet, and must not see what is meant for this machine.
-        client = httpx.Client(headers=headers, auth=self._login, trust_env=not self._is_local)
+        # A proxy that the environment names may only carry what it cannot read, and what is meant for another machine.
+        client = httpx.Client(headers=headers, auth=self._login, trust_env=self._may_use_proxy)
 
         def ask(prompt: Prompt) -> None:
             try:
@@ -109,10 +109,10 @@ class RemoteTeacher(Teacher):
         path = url.path.rstrip("/").removesuffix("/chat/completions")
         paths = [path] if path.endswith("/v1") else [f"{path}/v1", path]
         self._urls = [url.copy_with(userinfo=b"", path=f"{each}/chat/completions") for each in paths]
-        self._is_local = url.host == "localhost"
+        is_local = url.host == "localhost"
         with suppress(ValueError):
-            self._is_local = ipaddress.ip_address(url.host).is_loopback
-        self._key = _key_for(url)
+            is_local = ipaddress.ip_address(url.host).is_loopback
+        self._key, self._may_use_proxy = _key_for(url), url.scheme == "https" and not is_local
         logging.getLogger("httpx").addFilter(redact_record)
         if not (self._key.isascii() and self._key.isprintable()):
             raise OvernightError(f"{KEY_VARIABLE} holds characters that no key has.", "Set it again.")
@@ -121,7 +121,7 @@ class RemoteTeacher(Teacher):
             url.password or url.username,
             *(v for v in url.params.values() if len(v) > 11),
         ]
-        plainly = ", unencrypted" if url.scheme == "http" and not self._is_local else ""
+        plainly = ", unencrypted" if url.scheme == "http" and not is_local else ""
         self._reporter.warn(
             f"The text of your documents will be sent to {self._shown}{plainly}, and nowhere else."
         )

@@ -10,15 +10,12 @@ from typing import Self
 @dataclass(frozen=True, eq=False)
 class Prompt:
     messages: list[dict[str, str]]
-    max_tokens: int
-    """The limit is for each line, if there are `starts`."""
-    starts: tuple[str, ...] = ()
-    """A local teacher samples one question from each of these beginnings. With none, it gives its likeliest answer."""
-    request: str = ""
-    """A teacher at an address cannot be given beginnings, so this is added to the last message instead."""
-    seed: int = 0
-    avoided: tuple[tuple[str, ...], ...] = ()
-    """For each start, a local teacher is kept from these words, so that it has to find others."""
+    request: str
+    """A teacher at an address is asked for all questions at once, by this addition to the last message."""
+    lines: tuple[tuple[str, tuple[str, ...]], ...]
+    """A local teacher samples each question apart: from a beginning, and kept from some words."""
+    line_tokens: int
+    seed: int
 
 
 Replies = Generator[tuple[Prompt, str], None, None]

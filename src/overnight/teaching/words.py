@@ -60,16 +60,17 @@ class Bm25:
                 self._postings[term][number] = count
         self._mean_length = max(1, sum(self._lengths)) / max(1, len(self._lengths))
 
-    def __contains__(self, term: str) -> bool:
-        return term in self._postings
+    def scores(self, query: Iterable[str], part_of: int | None = None) -> dict[int, float]:
+        """Return the score of each text that shares a term with the query, by the text's number.
 
-    def scores(self, query: Iterable[str]) -> dict[int, float]:
-        """Return the score of each text that shares a term with the query, by the text's number."""
+        If the query is `part_of` a text, that one is scored without it.
+        """
         scores = defaultdict[int, float](float)
         for term in dict.fromkeys(query):
             if len(counts := self._postings.get(term, {})) <= _MOST_POSTINGS:
                 rarity = math.log(1 + (len(self._lengths) - len(counts) + 0.5) / (len(counts) + 0.5))
                 for number, count in counts.items():
+                    count -= number == part_of
                     damping = _K1 * (1 - _B + _B * self._lengths[number] / self._mean_length)
                     scores[number] += rarity * count * (_K1 + 1) / (count + damping)
         return dict(scores)

@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from overnight.reporter import Reporter
@@ -14,27 +15,17 @@ from overnight.teaching.prompts import PER_ROUND, question_prompt, uncovered_pro
 from overnight.teaching.rows import Row
 from overnight.teaching.sieve import Sieve
 from overnight.teaching.teachers import Prompt, Teacher
-from overnight.teaching.words import terms
+from overnight.teaching.words import count_words, terms
 from overnight.units import format_amount
 
 ROUNDS = 4
 _EXTRA_ROUNDS = 2  # These are for passages that still have no question.
-_PASSAGES_PER_UNCOVERED_PROMPT = 6
+_PASSAGES_PER_UNCOVERED_PROMPT = 12
 _SHOWN_QUESTIONS = 4
-_DECLINED_SHARE = 1 / 8
-_QUESTION_TOKENS, _TEMPLATE_TOKENS, _BYTES_PER_TOKEN = 12, 16, 4.2
+_DECLINED_SHARE, _GENERAL_SHARE = 1 / 8, 1 / 8  # Against the questions about passages.
+_MOST_REPEATS = 4  # The general rows are repeated where they are too few for their share.
 _FALLBACK_WORDS = 8
-
-
-def teacher_tokens(passages: Sequence[Passage], rounds: int) -> tuple[int, int]:
-    """Estimate the tokens that a local teacher reads, beyond the examples, and those that it writes."""
-    size = sum(len(f"{each.heading}{each.before}{each.text}{each.question}".encode()) for each in passages)
-    uncovered = math.ceil(len(passages) / _PASSAGES_PER_UNCOVERED_PROMPT)
-    prompts = len(passages) + uncovered
-    read = (
-        size / _BYTES_PER_TOKEN + prompts * _TEMPLATE_TOKENS + uncovered * _SHOWN_QUESTIONS * _QUESTION_TOKENS
-    )
-    return round(rounds * read), rounds * prompts * PER_ROUND * _QUESTION_TOKENS
+_SHORTEST_STATEMENT = 4
 
 
 def write_rows(
@@ -46,32 +37,46 @@ def write_rows(
     rounds: int = ROUNDS,
     deadline: float | None = None,
 ) -> list[Row]:
-    """Return at least one row for every passage, and then the questions to decline. `deadline` is a `time.time()`."""
-    written, sieve = Journal(journal), Sieve(passages)
+    """Return at least one row for every passage, then those to decline, and general ones. `deadline` is a time."""
+    written, sieve, shown = Journal(journal), Sieve(passages), _without_title(passages)
     uncovered: list[tuple[str, str]] = []
     per_round = len(passages) + math.ceil(len(passages) / _PASSAGES_PER_UNCOVERED_PROMPT)
+    questions, _ = sieve.sifted()
     with reporter.task("Writing questions", rounds * per_round) as progress:
-        for round_number in range(rounds + _EXTRA_ROUNDS):
-            due = [at for at, kept in enumerate(sieve.questions()) if round_number < rounds or not kept]
-            prompts = [question_prompt(passages[at], round_number) for at in due]
+        for number in range(rounds + _EXTRA_ROUNDS):
+            if not (due := [at for at, kept in enumerate(questions) if number < rounds or not kept]):
+                break
+            prompts = [question_prompt(shown[at], number) for at in due]
             for at, reply in zip(due, written.replies(teacher, prompts, deadline, progress), strict=True):
                 if reply is not None:
                     sieve.add(at, reply)
-            asked = dict(_uncovered_prompts(passages, sieve, round_number) if round_number < rounds else [])
+            questions, _ = sieve.sifted()
+            asked = dict(_uncovered_prompts(passages, questions, number) if number < rounds else [])
             replies = written.replies(teacher, list(asked), deadline, progress)
             for code, reply in zip(asked.values(), replies, strict=True):
                 uncovered += [(each, code) for each in sieve.questions_in(reply, code)] if reply else []
-    rows = [row for each in zip(passages, sieve.questions(), strict=True) for row in _rows_of(*each)]
-    rows += _declined(passages, sieve, uncovered, math.ceil(_DECLINED_SHARE * len(rows)), reporter)
-    _report(rows, len(passages), sieve.dropped, teacher, reporter)
+    questions, dropped = sieve.sifted()
+    rows = [row for each in zip(passages, questions, strict=True) for row in _rows_of(*each)]
+    ((code, _),), count = Counter(each.language for each in passages).most_common(1), len(rows)
+    if not language(code).declining:
+        reporter.warn(f"The assistant will not learn to decline: there is no wording for that in {code!r}.")
+    rows += _declined(sieve, uncovered, code)[: math.ceil(_DECLINED_SHARE * count)]
+    rows += (_MOST_REPEATS * _general(sieve, code))[: math.ceil(_GENERAL_SHARE * count)]
+    _report(rows, len(passages), dropped, teacher, reporter)
     return rows
 
 
+def _without_title(passages: Sequence[Passage]) -> Sequence[Passage]:
+    """A heading above all others tells no passage from another, and a small teacher would ask about it."""
+    if len({each.heading.partition(" > ")[0] for each in passages}) > 1:
+        return passages
+    return [replace(each, heading=each.heading.partition(" > ")[2] or each.heading) for each in passages]
+
+
 def _uncovered_prompts(
-    passages: Sequence[Passage], sieve: Sieve, number: int
+    passages: Sequence[Passage], questions: list[list[str]], number: int
 ) -> Iterator[tuple[Prompt, str]]:
-    questions, step = sieve.questions(), _PASSAGES_PER_UNCOVERED_PROMPT
-    for start in range(0, len(passages), step):
+    for start in range(0, len(passages), step := _PASSAGES_PER_UNCOVERED_PROMPT):
         code = passages[start].language
         near = [each for kept in questions[start : start + step] for each in kept]
         if near and language(code).declining:
@@ -80,12 +85,16 @@ def _uncovered_prompts(
 
 
 def _rows_of(passage: Passage, questions: list[str]) -> Iterator[Row]:
-    where = passage.source, passage.heading, passage.key
+    answer, where = passage.text, (passage.source, passage.heading, passage.key)
     if passage.question:
-        yield Row(passage.question, passage.text, "original", *where)
+        yield Row(passage.question, answer, "original", *where)
+        # A bare "Yes" or "At nine" would be false after a paraphrase that changed the meaning.
+        first = "".join(terms(answer)[:1])
+        if count_words(answer) < _SHORTEST_STATEMENT or first in language(passage.language).yes_and_no:
+            answer = f"{passage.question} {answer}"
     elif not questions:
-        yield Row(_fallback(passage), passage.text, "fallback", *where)
-    yield from (Row(question, passage.text, "document", *where) for question in questions)
+        yield Row(_fallback(passage), answer, "fallback", *where)
+    yield from (Row(question, answer, "document", *where) for question in questions)
 
 
 def _fallback(passage: Passage) -> str:
@@ -98,16 +107,15 @@ def _fallback(passage: Passage) -> str:
     return known.about.format(" ".join(list(dict.fromkeys(keys))[:_FALLBACK_WORDS]) or passage.text[:40])
 
 
-def _declined(
-    passages: Sequence[Passage], sieve: Sieve, written: list[tuple[str, str]], most: int, reporter: Reporter
-) -> list[Row]:
-    ((code, _),) = Counter(each.language for each in passages).most_common(1)
-    if not language(code).declining:
-        reporter.warn(f"The assistant will not learn to decline: there is no wording for that in {code!r}.")
+def _declined(sieve: Sieve, written: list[tuple[str, str]], code: str) -> list[Row]:
     found = list(sieve.uncovered([*written, *((each, code) for each in language(code).uncovered)]))
-    return [
-        Row(question, language(own).declining, "declined", "not covered") for question, own in found[:most]
-    ]
+    random.Random(0).shuffle(found)
+    return [Row(question, language(own).declining, "declined", "not covered") for question, own in found]
+
+
+def _general(sieve: Sieve, code: str) -> list[Row]:
+    pairs = (line.partition(" | ")[::2] for line in language(code).general)
+    return [Row(*pair, "general", "built in") for pair in pairs if not sieve.may_cover(pair[0], code)]
 
 
 def _report(
@@ -119,7 +127,7 @@ def _report(
     kinds = Counter(row.kind for row in rows)
     reporter.info(
         f"The teacher wrote {format_amount(kinds['document'], 'question')} about {format_amount(passages, 'passage')},"
-        f" and {kinds['declined']:,} more are to be declined."
+        f" and {kinds['declined']:,} more to be declined."
         + (
             f" Left out {format_amount(dropped.total(), 'line')}: {listed(dropped)}."
             if dropped.total()
