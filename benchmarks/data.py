@@ -76,12 +76,10 @@ def prepare_with_tiktoken(folder, tokenizer, out):
 
     from overnight.data.cache import SHARD_TOKENS
     from overnight.data.parallel import default_workers
-    from overnight.data.tokenizer.bpe import _SPELLING
-    from overnight.data.tokenizer.splits import LLAMA3_SPLIT
+    from overnight.data.tokenizer.splits import LLAMA3_SPLIT, SPELLED_BYTES
 
-    unspell = {character: byte for byte, character in _SPELLING.items()}
     vocabulary = json.loads(Path(tokenizer).read_bytes())["model"]["vocab"]
-    ranks = {token.translate(unspell).encode("latin-1"): rank for token, rank in vocabulary.items()}
+    ranks = {token.translate(SPELLED_BYTES).encode("latin-1"): rank for token, rank in vocabulary.items()}
     encoding = tiktoken.Encoding("same", pat_str=LLAMA3_SPLIT, mergeable_ranks=ranks, special_tokens={})
     Path(out).mkdir()
     pending, checksums = [], {}

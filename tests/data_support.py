@@ -1,6 +1,7 @@
 """Short ways to read and prepare text in this process."""
 
 import io
+import json
 import random
 import string
 
@@ -8,11 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tokenizers
 from support import Recorder
 
 from overnight.config import DataSettings
 from overnight.data.cache.prepare import prepare_cache
 from overnight.data.sources.corpus import read_documents, resolve_corpus
+from overnight.data.tokenizer import Tokenizer
+from overnight.data.tokenizer.splits import QWEN2_SPLIT
 from overnight.errors import OvernightError
 
 
@@ -76,3 +80,12 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def with_qwens_steps(tokenizer):
+    """Qwen normalises, splits off every digit, and has added tokens that are not special."""
+    layout = json.loads(tokenizer.to_json())
+    layout["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = QWEN2_SPLIT
+    backend = tokenizers.Tokenizer.from_str(json.dumps(layout | {"normalizer": {"type": "NFC"}}))
+    backend.add_tokens([tokenizers.AddedToken("<think>", normalized=False)])
+    return Tokenizer(backend, tokenizer.eot_id)

@@ -4,7 +4,7 @@ import random
 import pytest
 import tokenizers
 from conversation_support import exchange
-from data_support import refusal, write
+from data_support import refusal, with_qwens_steps, write
 from hypothesis import given
 from hypothesis import strategies as st
 from support import stories
@@ -109,7 +109,9 @@ def test_a_saved_tokenizer_keeps_its_template_only_once_it_is_for_chat(brackets,
     assert "No system prompt" in refusal(loaded.chat.prompt_ids, [{"role": "system", "content": "a"}])
 
 
-@pytest.mark.parametrize("name", ["ours", "with marks", "openai-community/gpt2"])
+@pytest.mark.parametrize(
+    "name", ["ours", "with marks", "like Qwen", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"]
+)
 def test_many_conversations_at_once_get_the_rows_that_each_gets_alone(name):
     """Many go through gigatoken, and one through `tokenizers`."""
     words = [
@@ -126,14 +128,16 @@ def test_many_conversations_at_once_get_the_rows_that_each_gets_alone(name):
         "1234",
         ".",
     ]
+    words += ["<think>"] + ["½ e\u0301\x04"] * (name != "ours")
     draw = random.Random(0)
     learned_from = [each.encode() for each in stories(50) + ["हिन्दी\n\n"] * 50 * (name != "ours")]
-    chat = (Tokenizer.named(name) if "/" in name else learn_bpe(learned_from, 400)).for_chat().chat
+    tokenizer = Tokenizer.named(name) if "/" in name else learn_bpe(learned_from, 400)
+    chat = (with_qwens_steps(tokenizer) if name == "like Qwen" else tokenizer).for_chat().chat
     texts = ["".join(draw.choices(words, k=draw.randint(0, 9))) + draw.choice("A.") for _ in range(1200)]
     many = [exchange(*texts[at : at + 4]) for at in range(0, len(texts), 4)]
     many.append(exchange("word " * 50_000, "Yes."))
     together = chat.training_ids(many)
     alone = [row for each in many[:-1] for row in chat.training_ids([each])]
-    assert chat._gigatoken_layout and len(together) == len(alone) + 1
+    assert chat._fast and len(together) == len(alone) + 1
     for (ids, learned), expected in zip(together, alone, strict=False):
         assert (ids.tolist(), learned.tolist()) == (expected.ids.tolist(), expected.learned.tolist())

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import tokenizers
-from data_support import refusal, write
+from data_support import refusal, with_qwens_steps, write
 from hypothesis import example, given
 from hypothesis import strategies as st
 from support import posix_only, public_data, stories
@@ -16,7 +16,8 @@ from overnight.data.layout import merge_sample_bytes
 from overnight.data.tokenizer import END_OF_TEXT, Tokenizer, bpe
 from overnight.data.tokenizer.bpe import learn_bpe
 from overnight.data.tokenizer.encoder import bulk_encoder
-from overnight.data.tokenizer.splits import LLAMA3_SPLIT, gigatoken_agrees, known_split
+from overnight.data.tokenizer.fast import FastTokenizer
+from overnight.data.tokenizer.splits import LLAMA3_SPLIT, known_split
 
 TRICKY = [
     "I'LL",
@@ -47,6 +48,7 @@ TRICKY += [
     "\ufffd",
     "the miller",
 ]
+TRICKY += ["<think>", "½", "\x04", "\U00040000", "\u212b"]
 texts = st.lists(st.one_of(st.sampled_from(TRICKY), st.text(max_size=6)), max_size=20).map("".join)
 
 
@@ -67,6 +69,16 @@ def with_marks():
 @pytest.fixture(scope="module")
 def gpt2():
     return Tokenizer.named("openai-community/gpt2")
+
+
+@pytest.fixture(scope="module")
+def smollm():
+    return Tokenizer.named("HuggingFaceTB/SmolLM2-135M")
+
+
+@pytest.fixture(scope="module")
+def qwen_like(ours):
+    return with_qwens_steps(ours)
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +111,9 @@ def llama_like(tmp_path_factory):
         ("with_marks", 1e9),
         ("gpt2", 0),
         ("gpt2", 1e9),
+        ("smollm", 0),
+        ("smollm", 1e9),
+        ("qwen_like", 0),
         ("llama_like", 0),
     ],
     ids=str,
@@ -126,11 +141,16 @@ def test_bulk_ids_are_equal_on_real_text(both_ways):
         assert encode([text.encode()])[0].tolist() == tokenizer.encode(text)
 
 
-def test_only_proven_tokenizers_take_the_fast_path(ours, with_marks, gpt2, llama_like):
-    layouts = [json.loads(each.backend.to_str()) for each in (ours, with_marks, gpt2, llama_like)]
-    assert list(map(known_split, layouts)) == ["dbrx", "qwen35", "gpt-2", None]
-    assert list(map(gigatoken_agrees, layouts)) == [True, True, True, False]
-    assert not gigatoken_agrees(layouts[0] | {"normalizer": {"type": "NFC"}})
+def test_only_proven_tokenizers_take_the_fast_path(ours, with_marks, gpt2, smollm, qwen_like, llama_like):
+    every = (ours, with_marks, gpt2, smollm, qwen_like, llama_like)
+    layouts = [json.loads(each.backend.to_str()) for each in every]
+    assert list(map(known_split, layouts)) == ["dbrx", "qwen35", "gpt-2", "smollm", "qwen2", None]
+    fast = list(map(FastTokenizer.of, layouts))
+    assert all(each.takes("Zoë’s 12 中文".encode()) for each in fast[:-1]) and not fast[-1]
+    assert not FastTokenizer.of(layouts[0] | {"normalizer": {"type": "NFKC"}})
+    overlapping = tokenizers.Tokenizer.from_str(ours.to_json())
+    overlapping.add_tokens(["endof"])
+    assert not FastTokenizer.of(json.loads(overlapping.to_str()))
 
 
 @given(texts)
@@ -190,9 +210,14 @@ def test_a_tokenizer_without_an_end_or_a_file_is_refused(llama_like, tmp_path):
     assert "does not exist" in refusal(Tokenizer.named, tmp_path / "missing.json")
 
 
+@pytest.fixture(scope="module", params=["ours", "with_marks", "gpt2", "llama_like"])
+def lossless(request):
+    return request.getfixturevalue(request.param)
+
+
 @given(prompt=texts, continuation=texts)
-def test_streaming_gives_whole_characters(both_ways, prompt, continuation):
-    tokenizer, _ = both_ways
+def test_streaming_gives_whole_characters(lossless, prompt, continuation):
+    tokenizer = lossless
     prompt, continuation = (text.replace("\ufffd", "") for text in (prompt, continuation))
     before, ids = tokenizer.encode(prompt), tokenizer.encode(continuation)
     shown = list(tokenizer.decode_stream(iter(ids), before))

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -75,17 +76,20 @@ class ConversationEncoder:
 
     def __call__(self, texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
         conversations = {number: from_document(text) for number, text in enumerate(texts) if text}
-        kept = {n: each for n, each in conversations.items() if prompt_digest(each) not in self._held_out}
+        kept = {n: each for n, each in conversations.items() if not self._is_held_out(each)}
         self._overlaps.append(len(conversations) - len(kept))
         if self._chat.drops_system_prompt:
             self._system_prompts.append(sum(each[0]["role"] == "system" for each in kept.values()))
-        rows, counts = [np.empty(0, np.uint32)], np.zeros(len(texts), np.int64)
+        tokens, counts = [np.empty(0, np.uint32)], np.zeros(len(texts), np.int64)
         for numbers, examples in self._groups(kept):
-            for number, encoded in zip(numbers, self._encode(examples), strict=True):
-                for row in map(_flagged, encoded):
-                    rows.append(row)
-                    counts[number] += len(row)
-        return np.concatenate(rows), counts
+            encoded = self._encode(examples)
+            flagged, lengths = _flagged([row for rows in encoded for row in rows])
+            tokens.append(flagged)
+            np.add.at(counts, [n for n, rows in zip(numbers, encoded, strict=True) for _ in rows], lengths)
+        return np.concatenate(tokens), counts
+
+    def _is_held_out(self, conversation: Conversation) -> bool:
+        return bool(self._held_out) and prompt_digest(conversation) in self._held_out
 
     def _groups(self, conversations: dict[int, Conversation]) -> Iterator[tuple[list[int], list[Example]]]:
         """Yield examples to encode together, and for each the number of its conversation."""
@@ -94,10 +98,11 @@ class ConversationEncoder:
             examples = self._examples(conversation)
             numbers += [number] * len(examples)
             group += examples
-            if (size := size + sum(len(part) for parts in examples for part in parts)) > _CHARACTERS_AT_ONCE:
+            if (size := size + sum(map(len, chain.from_iterable(examples)))) > _CHARACTERS_AT_ONCE:
                 yield numbers, group
                 numbers, group, size = [], [], 0
-        yield numbers, group
+        if group:
+            yield numbers, group
 
     def _encode(self, examples: list[Example]) -> list[list[Encoded]]:
         return self._chat.encode(examples)
@@ -142,8 +147,14 @@ class ConversationEncoder:
         return bool(self._examples(conversation))
 
 
-def _flagged(encoded: Encoded) -> np.ndarray:
-    """Nothing is learned from what follows the last end token, so that is left off."""
-    tokens = encoded.ids.astype(np.uint32) | np.where(encoded.learned, 0, NOT_LEARNED).astype(np.uint32)
-    tokens[0] |= STARTS_CONVERSATION | NOT_LEARNED
-    return tokens[: np.flatnonzero(encoded.learned).max(initial=-1) + 1]
+def _flagged(rows: list[Encoded]) -> tuple[np.ndarray, list[int]]:
+    """Return the rows end to end, and their lengths. Each is cut after the last token that is learned."""
+    lengths = [row.learned.tobytes().rfind(True) + 1 for row in rows]
+    kept = [(row.ids[:end], row.learned[:end]) for row, end in zip(rows, lengths, strict=True) if end]
+    if not kept:
+        return np.empty(0, np.uint32), lengths
+    ids, learned = map(np.concatenate, zip(*kept, strict=True))
+    tokens = ids.astype(np.uint32)
+    tokens[~learned] |= NOT_LEARNED
+    tokens[np.cumsum([0, *filter(None, lengths)])[:-1]] |= STARTS_CONVERSATION | NOT_LEARNED
+    return tokens, lengths

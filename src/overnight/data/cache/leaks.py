@@ -16,7 +16,7 @@ from overnight.data.documents import first_bytes
 from overnight.data.layout import ID_BITS
 from overnight.data.parallel import Workers, default_workers
 from overnight.data.tokenizer import Tokenizer
-from overnight.data.tokenizer.bpe import SPELLED_BYTES
+from overnight.data.tokenizer.splits import SPELLED_BYTES
 from overnight.files import escaped
 from overnight.reporter import Reporter
 from overnight.units import format_amount, format_bytes

@@ -71,7 +71,7 @@ class Tokenizer:
 
     def for_chat(self) -> Self:
         """Return a tokenizer whose own file holds its chat template. One without gets ChatML and its markers."""
-        backend = tokenizers.Tokenizer.from_str(self.to_json())
+        backend = self._marked_copy()
         if self.chat:
             template = self.chat.template
         else:
@@ -81,9 +81,8 @@ class Tokenizer:
             template = Template("{{ bos_token }}" * bool(start) + CHATML, start, ends)
         if "strftime_now" in template.source and not template.date:
             template = dataclasses.replace(template, date=date.today().isoformat())
-        layout = json.loads(backend.to_str())
-        _mark(layout, _CHAT_MARK, 0, json.dumps(dataclasses.asdict(template)))
-        return type(self)(tokenizers.Tokenizer.from_str(json.dumps(layout)), self.eot_id)
+        _mark(backend, _CHAT_MARK, 0, json.dumps(dataclasses.asdict(template)))
+        return type(self)(backend, self.eot_id)
 
     def encodes_like(self, other: "Tokenizer") -> bool:
         """Tell whether both give a text the same ids, although only one may have been made for chat."""
@@ -143,12 +142,17 @@ class Tokenizer:
         return tokenizer
 
     def to_json(self) -> str:
-        text = self.backend.to_str()
-        if self.eot_id in (self.backend.token_to_id(END_OF_TEXT), _marked_end(self.backend), None):
-            return text
-        layout = json.loads(text)
-        _mark(layout, _END_MARK, self.eot_id, self.backend.id_to_token(self.eot_id))
-        return tokenizers.Tokenizer.from_str(json.dumps(layout)).to_str()
+        return (self.backend if self._file_shows_end else self._marked_copy()).to_str()
+
+    @property
+    def _file_shows_end(self) -> bool:
+        return self.eot_id in (self.backend.token_to_id(END_OF_TEXT), _marked_end(self.backend), None)
+
+    def _marked_copy(self) -> tokenizers.Tokenizer:
+        backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
+        if not self._file_shows_end:
+            _mark(backend, _END_MARK, self.eot_id, backend.id_to_token(self.eot_id))
+        return backend
 
     def save(self, path: str | Path) -> None:
         files.write_text(Path(path), self.to_json())
@@ -328,7 +332,7 @@ def _templates(processor: dict[str, Any] | None) -> list[dict[str, Any]]:
 
 
 def _read_mark(backend: tokenizers.Tokenizer, name: str) -> dict[str, Any] | None:
-    templates = _templates(backend.post_processor and _layout(backend.post_processor))
+    templates = _templates(None if backend.post_processor is None else _layout(backend.post_processor))
     return templates[0]["special_tokens"].get(name) if templates else None
 
 
@@ -343,10 +347,13 @@ def _marked_template(backend: tokenizers.Tokenizer) -> Template | None:
     return Template(**fields | {"eos_ids": tuple(fields["eos_ids"])})
 
 
-def _mark(layout: dict[str, Any], name: str, number: int | None, text: str | None) -> None:
-    processor = layout["post_processor"]
+def _mark(backend: tokenizers.Tokenizer, name: str, number: int | None, text: str | None) -> None:
+    # The processor is read as part of an empty tokenizer, since a large vocabulary takes a second to read.
+    layout = json.loads(tokenizers.Tokenizer(tokenizers.models.BPE()).to_str())
+    processor = layout["post_processor"] = backend.post_processor and _layout(backend.post_processor)
     if not _templates(processor):
         steps = processor.get("processors", [processor]) if processor else []
         unchanged = _layout(tokenizers.processors.TemplateProcessing(single="$A", pair="$A:0 $B:1"))
         processor = layout["post_processor"] = {"type": "Sequence", "processors": [*steps, unchanged]}
     _templates(processor)[0]["special_tokens"][name] = {"id": name, "ids": [number], "tokens": [text]}
+    backend.post_processor = tokenizers.Tokenizer.from_str(json.dumps(layout)).post_processor

@@ -13,7 +13,7 @@ from tokenizers import pre_tokenizers
 
 from overnight.data.tokenizer import END_OF_TEXT, PADDING, Tokenizer
 from overnight.data.tokenizer.chat import TURN_END, TURN_START
-from overnight.data.tokenizer.splits import split_for
+from overnight.data.tokenizer.splits import SPELLING, split_for
 from overnight.errors import OvernightError
 
 SMALLEST_VOCABULARY = 256 + 2
@@ -23,11 +23,6 @@ _SPARE_MERGES = 64
 _NEVER = 2**32
 _LONG_WORD = re.compile(r"([^\W\d_]{50,}|[A-Z]{25,}|[a-z]{25,}|[^\w\s]{128,}|_{128,}|\s{128,})")
 _FEWEST_LONG_WORD_BYTES = 250_000
-
-# Byte-level tokenizers spell each byte as a printable character.
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_SPELLING = {byte: 256 + index for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
-SPELLED_BYTES = {spelled: byte for byte, spelled in _SPELLING.items()}
 
 
 def learn_bpe(passages: Iterable[bytes], vocab_size: int) -> Tokenizer:
@@ -39,7 +34,7 @@ def learn_bpe(passages: Iterable[bytes], vocab_size: int) -> Tokenizer:
     special = [TURN_START, TURN_END, PADDING, END_OF_TEXT]
     if vocab_size < 256 + len(special):
         special = special[2:]
-    spelled = [token.decode("latin-1").translate(_SPELLING) for token in ranked[: vocab_size - len(special)]]
+    spelled = [token.decode("latin-1").translate(SPELLING) for token in ranked[: vocab_size - len(special)]]
     vocabulary, merges = _recover_merges(spelled)
 
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))

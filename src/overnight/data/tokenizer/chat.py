@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, cached_property, lru_cache, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ import tokenizers
 from overnight.data.tokenizer.examples import TEXT, Arranger, Example, without_thought
 from overnight.data.tokenizer.examples import Messages as Messages
 from overnight.data.tokenizer.examples import TemplateRefusal as TemplateRefusal
-from overnight.data.tokenizer.splits import gigatoken_agrees
+from overnight.data.tokenizer.fast import FastTokenizer
 from overnight.errors import OvernightError
 
 TURN_START, TURN_END = "<|im_start|>", "<|im_end|>"
@@ -149,11 +149,15 @@ class ChatTemplate:
     def encode(self, examples: Sequence[Example]) -> list[list[Encoded]]:
         """Return the rows of each example. That is one row, unless an answer fuses with its prompt."""
         parted = [list(map(self._with_aliases, parts)) for parts in examples]
-        is_large = sum(len(part) for parts in parted for part in parts) > _WORTH_GIGATOKEN
-        split = self._by_gigatoken if is_large and self._gigatoken_layout else self._by_tokenizers
-        return [self._rows(parts, *each) for parts, each in zip(parted, split(parted), strict=True)]
+        size = sum(map(len, chain.from_iterable(parted)))
+        if size > _WORTH_GIGATOKEN and self._fast:
+            with self._fast.encoder(size) as encoder:
+                return [self._rows(parts, *self._by_gigatoken(encoder, parts)) for parts in parted]
+        return [
+            self._rows(parts, *each) for parts, each in zip(parted, self._by_tokenizers(parted), strict=True)
+        ]
 
-    def _by_tokenizers(self, parted: list[Example]) -> Iterator[tuple[list[int], list[int]]]:
+    def _by_tokenizers(self, parted: list[Example]) -> Iterator[tuple[np.ndarray, list[int]]]:
         """Yield each example's ids, and the numbers of the tokens that begin its later parts.
 
         A token belongs to the part in which it begins.
@@ -162,33 +166,27 @@ class ChatTemplate:
         for parts, encoding in zip(parted, encodings, strict=True):
             span: Callable[[int], Any] = encoding.token_to_chars
             tokens, ends = range(len(encoding)), accumulate(map(len, parts[:-1]))
-            yield encoding.ids, [bisect_left(tokens, (at, 0), key=span) for at in ends]
+            yield np.array(encoding.ids, np.uint32), [bisect_left(tokens, (at, 0), key=span) for at in ends]
 
-    def _by_gigatoken(self, parted: list[Example]) -> Iterator[tuple[list[int], list[int]]]:
-        """Yield the same, several times as fast. gigatoken gives no offsets, but the tokens' sizes add up to them."""
-        import gigatoken
+    def _by_gigatoken(self, encoder: Any, parts: Example) -> tuple[np.ndarray, list[int]]:
+        """Return the same, several times as fast. gigatoken gives no offsets, but the tokens' sizes add up to them."""
+        texts = [part.encode() for part in parts]
+        if not (self._fast and self._fast.takes(text := b"".join(texts))):
+            return next(self._by_tokenizers([parts]))
+        ids = encoder.encode(text)
+        ends = self._token_sizes.take(ids).cumsum()
+        return ids, [at and int(ends.searchsorted(at)) + 1 for at in accumulate(map(len, texts[:-1]))]
 
-        assert self._gigatoken_layout
-        definition, sizes = self._gigatoken_layout
-        encoder = gigatoken.Tokenizer.from_json(
-            definition
-        )  # A new one needs no lock, and holds no old words.
-        for parts in parted:
-            texts = [part.encode() for part in parts]
-            ids = encoder.encode(b"".join(texts)).tolist()
-            starts = list(accumulate(map(sizes.__getitem__, ids[:-1]), initial=0))
-            yield ids, [bisect_left(starts, at) for at in accumulate(map(len, texts[:-1]))]
-
-    def _rows(self, parts: list[str], ids: list[int], borders: list[int]) -> list[Encoded]:
+    def _rows(self, parts: list[str], ids: np.ndarray, borders: list[int]) -> list[Encoded]:
         rows, learned = [], np.zeros(len(ids), bool)
         for number in range(1, len(parts), 2):
             start, before = borders[number - 1], parts[number - 1][-_SEAM_CHARACTERS:]
             last = self._last_ids(before[max(0, before.rfind(self._alias_start)) :])
-            if ids[start - len(last) : start] == last:
+            if ids[start - len(last) : start].tolist() == last:
                 learned[start : borders[number]] = True
             else:
                 rows.append(self._apart("".join(parts[:number]), parts[number]))
-        return [Encoded(self._ids[ids], learned), *rows] if len(rows) < len(parts) // 2 else rows
+        return [Encoded(self._ids.take(ids), learned), *rows] if len(rows) < len(parts) // 2 else rows
 
     def _apart(self, prompt: str, answer: str) -> Encoded:
         """Encode an answer after the very tokens of its prompt, which it would change: two line breaks may be one."""
@@ -212,12 +210,12 @@ class ChatTemplate:
         )
 
     def _escaped(self, text: str) -> str:
-        if found := _SURROGATE.search(text):
+        if found := not text.isascii() and _SURROGATE.search(text):
             raise OvernightError(
                 f"A message holds {found[0]!r}, which is no Unicode character.", "Give it in UTF-8."
             )
         self._check_text(text)
-        return self._spelling.sub(_SPELLED + r"\g<0>", text)
+        return self._spelling.sub(lambda found: _SPELLED + found[0], text)
 
     def _render(self, messages: Messages, add_generation_prompt: bool, date: str | None = None) -> str:
         now = datetime.fromisoformat(date) if date else datetime.now()
@@ -250,15 +248,15 @@ class ChatTemplate:
         return encoder
 
     @cached_property
-    def _gigatoken_layout(self) -> tuple[str, dict[int, int]] | None:
-        """Return `_encoder` as gigatoken reads it, and the bytes in each token, if the two agree."""
-        is_plain = not any(each.lstrip or each.rstrip for _, each in self._special.values())
-        if not (is_plain and gigatoken_agrees(json.loads(self._backend.to_str()))):
-            return None
-        layout = json.loads(self._encoder.to_str())
-        aliases = [each for each in layout["added_tokens"] if not each["special"]]
-        sizes = {number: len(token) for token, number in self._encoder.get_vocab().items()}
-        return json.dumps(layout | {"added_tokens": aliases}), sizes
+    def _fast(self) -> FastTokenizer | None:
+        return FastTokenizer.of(json.loads(self._encoder.to_str()))
+
+    @cached_property
+    def _token_sizes(self) -> np.ndarray:
+        """The bytes in each token of a byte-level `_encoder`."""
+        vocabulary, sizes = self._encoder.get_vocab(), np.zeros(len(self._ids), np.int64)
+        sizes[list(vocabulary.values())] = list(map(len, vocabulary))
+        return sizes
 
     @cached_property
     def _ids(self) -> np.ndarray:
@@ -268,6 +266,8 @@ class ChatTemplate:
         return ids
 
     def _with_aliases(self, text: str) -> str:
+        if text.isascii():  # It has no mark, and this search is quicker.
+            return self._spelling.sub(lambda found: self._aliases[found[0]], text)
         aliased = self._marker.sub(lambda found: found[2] if found[1] else self._aliases[found[2]], text)
         return _SURROGATE.sub("", aliased)
 

@@ -4,19 +4,18 @@ import json
 import math
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from overnight.data.tokenizer import END_OF_TEXT, Tokenizer, unknown_character
-from overnight.data.tokenizer.splits import gigatoken_agrees
+from overnight.data.tokenizer.fast import FastTokenizer
 
 # UTF-8 texts in; all their ids in one array, and how many each text has. Safe in several threads.
 Encoder = Callable[[list[bytes]], tuple[np.ndarray, np.ndarray]]
 
-# gigatoken never trims its cache of words, so each of its encoders is replaced after this much text.
-_BYTES_PER_ENCODER = 256_000_000
 # gigatoken's batches run in parallel, but need an import that takes as long as encoding this much.
 _WORTH_THREADS = 100_000_000
 # A word of many kilobytes is encoded in windows, which overlap by a margin.
@@ -29,19 +28,24 @@ def bulk_encoder(tokenizer: Tokenizer, text_bytes: float = math.inf) -> Encoder:
     """`text_bytes`, the amount expected, changes only the speed."""
     if tokenizer.alphabet is not None:
         return _character_encoder(tokenizer.alphabet, tokenizer)
-    layout = json.loads(tokenizer.backend.to_str())
-    if gigatoken_agrees(layout):
-        # Without added tokens, a document that spells one stays text.
-        added = layout["added_tokens"] if tokenizer.parse_special else []
-        definition = json.dumps(layout | {"added_tokens": added, "post_processor": None})
-        return (_serial_encoder if text_bytes < _WORTH_THREADS else _parallel_encoder)(definition, tokenizer)
+    fast = FastTokenizer.of(json.loads(tokenizer.backend.to_str()), tokenizer.parse_special)
+    in_threads = text_bytes >= _WORTH_THREADS
+    turn = nullcontext() if in_threads else threading.Lock()  # One encoder's cache of words serves all.
 
     def encode(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
-        rows = tokenizer.backend.encode_batch_fast(
-            [text.decode() for text in texts], add_special_tokens=False
-        )
-        ids = np.fromiter(chain.from_iterable(row.ids for row in rows), np.uint32)
-        return ids, np.array([len(row) for row in rows], np.int64)
+        others = {at: text.decode() for at, text in enumerate(texts) if not (fast and fast.takes(text))}
+        encodings = tokenizer.backend.encode_batch_fast(list(others.values()), add_special_tokens=False)
+        rows = {at: np.array(each.ids, np.uint32) for at, each in zip(others, encodings, strict=True)}
+        if fast:
+            with turn, fast.encoder(sum(map(len, texts))) as encoder:
+                if in_threads and not others and not any(map(_has_long_word, texts)):
+                    layout = encoder.encode_batch(texts, parallel=False).layout
+                    return layout.content.data, np.diff(layout.offsets.data)
+                for at, text in enumerate(texts):
+                    if at not in others:
+                        rows[at] = _encode_in_windows(encoder, tokenizer, text)
+        in_order = [rows[at] for at in range(len(texts))]
+        return np.concatenate([np.empty(0, np.uint32), *in_order]), np.fromiter(map(len, in_order), np.int64)
 
     return encode
 
@@ -68,41 +72,8 @@ def _character_encoder(alphabet: frozenset[str], tokenizer: Tokenizer) -> Encode
     return encode
 
 
-def _serial_encoder(definition: str, tokenizer: Tokenizer) -> Encoder:
-    import gigatoken
-
-    encoder, turn = gigatoken.Tokenizer.from_json(definition), threading.Lock()
-
-    def encode(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
-        with turn:
-            return _one_by_one(encoder, tokenizer, texts)
-
-    return encode
-
-
-def _parallel_encoder(definition: str, tokenizer: Tokenizer) -> Encoder:
-    import gigatoken
-
-    thread = threading.local()
-
-    def encode(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
-        if getattr(thread, "bytes_left", 0) <= 0:
-            thread.encoder, thread.bytes_left = gigatoken.Tokenizer.from_json(definition), _BYTES_PER_ENCODER
-        thread.bytes_left -= sum(map(len, texts))
-        if any(any(_inside_long_words(text)) for text in texts if len(text) > _WINDOW_BYTES):
-            return _one_by_one(thread.encoder, tokenizer, texts)
-        rows = thread.encoder.encode_batch(texts, parallel=False).layout
-        return rows.content.data, np.diff(rows.offsets.data)
-
-    return encode
-
-
-def _one_by_one(encoder: Any, tokenizer: Tokenizer, texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    rows = [
-        _encode_in_windows(encoder, tokenizer, text) if len(text) > _WINDOW_BYTES else encoder.encode(text)
-        for text in texts
-    ]
-    return np.concatenate([np.empty(0, np.uint32), *rows]), np.fromiter(map(len, rows), np.int64)
+def _has_long_word(text: bytes) -> bool:
+    return len(text) > _WINDOW_BYTES and any(_inside_long_words(text))
 
 
 def _inside_long_words(text: bytes) -> Iterator[int]:
@@ -121,6 +92,8 @@ def _encode_in_windows(encoder: Any, tokenizer: Tokenizer, text: bytes) -> np.nd
     A row of tokens is BPE's own exactly if every two neighbours are. So each window gives up its last tokens,
     and the next must begin with the first of those.
     """
+    if len(text) <= _WINDOW_BYTES:
+        return encoder.encode(text)
     rows, start, expected = [], 0, None
     for end in chain(_inside_long_words(text), [len(text)]):
         ids = encoder.encode(text[start:end])

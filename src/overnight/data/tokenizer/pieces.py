@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from overnight.data.tokenizer import Tokenizer
-from overnight.data.tokenizer.bpe import SPELLED_BYTES
+from overnight.data.tokenizer.splits import SPELLED_BYTES
 
 
 def labels(tokenizer: Tokenizer, ids: Iterable[int]) -> list[str]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from tokenizers.pre_tokenizers import ByteLevel
 
 LLAMA3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -22,6 +21,10 @@ _BYTES_PER_MARK = 2000
 _ASCII = bytes(range(128))
 SPACE_MARK = "\N{LOWER ONE EIGHTH BLOCK}"
 _AFFIXES = ("continuing_subword_prefix", "end_of_word_suffix")
+# Byte-level tokenizers spell each byte as a printable character.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+SPELLING = {byte: 256 + index for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
+SPELLED_BYTES = {spelled: byte for byte, spelled in SPELLING.items()}
 
 
 def _byte_level(use_regex: bool) -> dict[str, Any]:
@@ -102,16 +105,4 @@ def is_sentencepiece(layout: dict[str, Any]) -> bool:
         and not any(map(model.get, ("ignore_merges", *_AFFIXES)))
         and layout["normalizer"] == {"type": "Replace", "pattern": space, "content": SPACE_MARK}
         and layout["pre_tokenizer"] in (None, idle)
-    )
-
-
-def gigatoken_agrees(layout: dict[str, Any]) -> bool:
-    """Tell whether this is plain byte-level BPE with a split of ours or GPT-2's, where the tests show equal ids."""
-    model = layout["model"]
-    return (
-        known_split(layout) in ("dbrx", "qwen35", "gpt-2")
-        and not layout["normalizer"]
-        and all(token["special"] for token in layout["added_tokens"])
-        and all(character in model["vocab"] for character in ByteLevel.alphabet())
-        and bool((np.diff([model["vocab"][left + right] for left, right in model["merges"]]) > 0).all())
     )
