@@ -23,9 +23,10 @@ from chat import INSTRUCT, dolly_rows
 import overnight
 from overnight.run import Run
 
+SHORT_SAMPLES = {"training.prompt": "Hi", "training.eval_every": 10**9}
 SAME_STEPS = {
-    "model.context": 512,
-    "training.batch_tokens": 512,
+    "model.context": 256,
+    "training.batch_tokens": 256,
     "training.precision": "fp32",
     "training.learning_rate": 2e-6,
     "training.schedule": "constant",
@@ -59,7 +60,7 @@ def rates(folder: Path, options: argparse.Namespace) -> None:
         write(folder / "valid.jsonl", pairs[-20:]),
     )
     for rate in options.rates:
-        out, settings = folder / "run", {"training.learning_rate": rate or None, "training.eval_every": 10**9}
+        out, settings = folder / "run", SHORT_SAMPLES | {"training.learning_rate": rate or None}
         result = overnight.train(source, valid=valid, base=INSTRUCT, epochs=1, out=out, settings=settings)
         print(
             f"rates: {Run(out).settings.training.learning_rate:.2g}, {result.steps} steps:"
@@ -72,7 +73,7 @@ def rates(folder: Path, options: argparse.Namespace) -> None:
 
 
 def loss(folder: Path, options: argparse.Namespace) -> None:
-    write(folder / "train.jsonl", mismatched(4, 150))
+    write(folder / "train.jsonl", mismatched(3, 120))
     for name in ("ours", "trl"):
         print(f"loss: {name} {in_process(name, folder, 'same')['losses']}", flush=True)
 
@@ -81,7 +82,7 @@ def trl(folder: Path, options: argparse.Namespace) -> None:
     """The seconds are those of the reference and of every step, without loading or saving."""
     write(folder / "train.jsonl", mismatched(options.rows, options.longest))
     for name in ("ours", "tuning", "trl"):
-        found = in_process(name, folder, "defaults")
+        found = in_process(name, folder, "fp32" if options.fp32 else "defaults")
         speed = f"{found['pairs'] / found['seconds']:.3f} pairs per CPU second, " * (name != "tuning")
         print(f"trl: {name}: {speed}{found['megabytes']:,.0f} MB at the peak", flush=True)
 
@@ -92,7 +93,7 @@ def in_process(name: str, folder: Path, manner: str) -> dict[str, Any]:
 
 
 def worker(name: str, folder: Path, manner: str) -> None:
-    found = _trl(folder, manner == "same") if name == "trl" else _ours(folder, name, manner == "same")
+    found = _trl(folder, manner) if name == "trl" else _ours(folder, name, manner == "same")
     found["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     (folder / "found.json").write_text(json.dumps(found))
 
@@ -113,17 +114,17 @@ def _ours(folder: Path, name: str, same: bool) -> dict[str, Any]:
         return call
 
     Trainer.train_step, ReferencePass.run = timed(Trainer.train_step), timed(ReferencePass.run)
-    settings = {"data.valid_size": 0} | (SAME_STEPS if same else {})
+    settings = (
+        SHORT_SAMPLES | {"data.valid_size": 0, "training.valid_bytes": 1} | (SAME_STEPS if same else {})
+    )
     if name == "tuning":
-        dpo = Run(folder / "ours").settings
-        settings |= {"model.context": dpo.model.context, "training.batch_tokens": dpo.training.batch_tokens}
         settings["data.conversations"] = True
-    budget = {"steps": 3} if same or name == "tuning" else {"epochs": 1}
+    budget = {"steps": 3} if same else {"epochs": 1}
     overnight.train(folder / "train.jsonl", base=INSTRUCT, out=folder / name, settings=settings, **budget)
     return found | {"losses": [row["loss"] for row in Run(folder / name).metrics()]}
 
 
-def _trl(folder: Path, same: bool) -> dict[str, Any]:
+def _trl(folder: Path, manner: str) -> dict[str, Any]:
     """TRL gets the prompts in the template's words and adds the end token, so both score the same tokens."""
     import datasets
     import transformers
@@ -134,7 +135,14 @@ def _trl(folder: Path, same: bool) -> dict[str, Any]:
     for row in rows:
         messages = [{"role": "user", "content": row["prompt"]}]
         row["prompt"] = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-    changes = {"max_steps": 3, "bf16": False, "learning_rate": 2e-6, "lr_scheduler_type": "constant"}
+    changes: dict[str, Any] = {} if manner == "defaults" else {"bf16": False}
+    if manner == "same":
+        changes |= {
+            "max_steps": 3,
+            "learning_rate": 2e-6,
+            "lr_scheduler_type": "constant",
+            "gradient_checkpointing": False,
+        }
     config = DPOConfig(
         str(folder / "trl"),
         num_train_epochs=1,
@@ -143,7 +151,7 @@ def _trl(folder: Path, same: bool) -> dict[str, Any]:
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,
-        **changes | {"gradient_checkpointing": False} if same else {},
+        **changes,
     )
     trainer = DPOTrainer(INSTRUCT, args=config, train_dataset=datasets.Dataset.from_list(rows))
     started = time.process_time()
@@ -159,6 +167,9 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=24, help="pairs to train on")
     parser.add_argument("--longest", type=float, default=400, help="characters in a question with its answer")
     parser.add_argument("--rates", type=float, nargs="*", default=[0, 1e-6], help="0 is the default")
+    parser.add_argument(
+        "--fp32", action="store_true", help="spare TRL its bf16, which many CPUs only emulate"
+    )
     parser.add_argument("--worker", nargs=3, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.worker:
