@@ -65,7 +65,8 @@ def rates(folder: Path, options: argparse.Namespace) -> None:
         print(
             f"rates: {Run(out).settings.training.learning_rate:.2g}, {result.steps} steps:"
             f" loss {result.valid_loss:.3f}, accuracy {result.preference_accuracy_before:.0%}"
-            f" -> {result.preference_accuracy:.0%}, chosen answers {result.valid_bits_per_byte_before:.3f}"
+            f" -> {result.preference_accuracy:.0%}, reward accuracy {result.reward_accuracy:.0%},"
+            f" chosen answers {result.valid_bits_per_byte_before:.3f}"
             f" -> {result.valid_bits_per_byte:.3f} bits per byte",
             flush=True,
         )

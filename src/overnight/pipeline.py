@@ -198,7 +198,7 @@ def _bits(score: TextScore | None) -> float | None:
 def _score_base(loop: TrainingLoop) -> None:
     with loop.reporter.task("Scoring the base model"):
         own, general, scores = _scores(loop)
-        _, accuracy = loop.validator.rank_pairs(loop.trainer, own)
+        pairs = loop.validator.rank_pairs(loop.trainer, own)
         sample = loop.validator.sample(loop.trainer) if loop.dataset.documents.uses_template else None
         right, _ = loop.validator.ask_quiz(loop.trainer)
     if sample:
@@ -208,7 +208,7 @@ def _score_base(loop: TrainingLoop) -> None:
         scored = dataclasses.replace(
             base,
             sample=sample,
-            preference_accuracy=accuracy,
+            preference_accuracy=pairs.accuracy if pairs else None,
             quiz_right=right,
             valid_bits_per_byte=_bits(own),
             general_bits_per_byte=_bits(general),
@@ -239,7 +239,7 @@ def _result(loop: TrainingLoop) -> TrainResult:
         own, general, scores = _scores(loop)
         sample = loop.validator.sample(loop.trainer)
         asked, recalled = loop.validator.count_recalled(loop.trainer)
-        pairs, accuracy = loop.validator.rank_pairs(loop.trainer, own)
+        pairs = loop.validator.rank_pairs(loop.trainer, own)
         right, wrong = loop.validator.ask_quiz(loop.trainer)
     return TrainResult(
         run=str(loop.run.path),
@@ -263,9 +263,10 @@ def _result(loop: TrainingLoop) -> TrainResult:
         else None,
         answers_asked=asked,
         answers_recalled=recalled,
-        preference_pairs=pairs,
+        preference_pairs=pairs.pairs if pairs else None,
         preference_accuracy_before=base.preference_accuracy if base else None,
-        preference_accuracy=accuracy,
+        preference_accuracy=pairs.accuracy if pairs else None,
+        reward_accuracy=pairs.rewarded_right / pairs.pairs if pairs else None,
         quiz=QuizResult(right + len(wrong), base.quiz_right or 0, right, wrong)
         if base and right is not None
         else None,

@@ -17,7 +17,7 @@ from overnight.models.device import Device
 from overnight.models.pretrained import Pretrained
 from overnight.planning.layout import Layout
 from overnight.training import trainer as training
-from overnight.training.dataloader import Batch
+from overnight.training.dataloader import IGNORE_INDEX, Batch
 from overnight.training.losses import CrossEntropy
 from overnight.training.ranks import Ranks
 
@@ -64,7 +64,7 @@ def flash_calls(monkeypatch):
         yield calls
 
 
-def gradients(foreign, compiled, packed, monkeypatch):
+def gradients(foreign, compiled, packed, monkeypatch, paired=False):
     monkeypatch.setattr(training, "has_varlen_attention", lambda *_: packed)
     model = random_gpt()
     if foreign:
@@ -76,6 +76,10 @@ def gradients(foreign, compiled, packed, monkeypatch):
     for seed in (1, 2, 3):
         batch = random_batch(seed)
         batch = Batch(batch.inputs, batch.targets, starts=batch.inputs < 5 * seed)
+        if paired:  # Each half of a row is a prompt and two answers.
+            place = torch.arange(batch.inputs.size(1)).expand_as(batch.inputs) % (batch.inputs.size(1) // 2)
+            targets = batch.targets.where((place > seed) & (place != 7), IGNORE_INDEX)
+            batch = Batch(batch.inputs, targets, starts=place == 0, paired=True)
         trainer.forward_backward([batch], batch.mask.sum())
     assert not trainer.reporter.warnings
     return [weight.grad for weight in trainer.parameters]
@@ -92,6 +96,17 @@ def test_compiled_varlen_attention_has_the_dense_masks_gradients(foreign, flash_
     # Each batch holds another number of conversations, and all take the same graph.
     assert len(set(flash_calls)) == 3 and not counters["graph_break"]
     assert counters["stats"]["unique_graphs"] == (1 if foreign else 2)
+
+
+@pytest.mark.slow
+def test_pairs_share_their_prompt_in_one_compiled_graph(flash_calls, monkeypatch):
+    expected = gradients(True, False, False, monkeypatch, paired=True)
+    compile_ = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, **options: compile_(f, backend="aot_eager", **options))
+    counters.clear()
+    found = gradients(True, True, True, monkeypatch, paired=True)
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
+    assert flash_calls and not counters["graph_break"] and counters["stats"]["unique_graphs"] == 1
 
 
 def test_the_trial_finds_a_kernel_that_lets_texts_see_each_other(flash_calls, monkeypatch):

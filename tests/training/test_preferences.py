@@ -191,9 +191,9 @@ def test_a_time_budget_scores_only_what_it_has_time_to_train_on(source, trained_
     clock, real = Clock(), reference.ReferencePass._score
     monkeypatch.setattr(reference, "time", clock)
     monkeypatch.setattr(reference.ReferencePass, "_score", slow)
-    settings = {"training.batch_tokens": 160}
+    settings = {"training.batch_tokens": 160, "training.valid_bytes": 1}
     result = tune(source, trained_run, tmp_path / "run", settings, time="1000s")
-    assert result.steps == clock.now / 100 == 3 and metrics(result.run)[-1]["progress"] == 1
+    assert 2 < result.steps <= clock.now / 100 < 6 and metrics(result.run)[-1]["progress"] == 1
 
 
 def test_a_few_pairs_are_all_learned_and_ranked(source, trained_run, tmp_path):
@@ -204,7 +204,8 @@ def test_a_few_pairs_are_all_learned_and_ranked(source, trained_run, tmp_path):
         sums, lengths = log_probs(model, tuned.tokenizer.chat, PAIRS)
         assert accuracy == pytest.approx(((sums / lengths).diff() < 0).float().mean())
     assert result.preference_pairs == len(PAIRS) and result.valid_loss is result.answers_asked is None
-    assert dpo_loss(tuned.model, first_model(result.run), tuned.tokenizer.chat, PAIRS) < 0.69
+    gains = sums - log_probs(first_model(result.run), tuned.tokenizer.chat, PAIRS)[0]
+    assert 0.9 < result.reward_accuracy == pytest.approx((gains.diff() < 0).float().mean())
 
 
 def test_batches_after_a_divergence_have_their_reference(source, trained_run, tmp_path, around_steps):

@@ -47,16 +47,8 @@ def _disk(run: Run) -> str:
 def _final_score(result: TrainResult) -> str:
     spent = f"{format_count(result.tokens)} tokens and {format_duration(result.seconds)}"
     recalled = ""
-    if result.preference_pairs and result.preference_accuracy is not None:
-        before, unit = (
-            result.preference_accuracy_before,
-            "training" if result.valid_loss is None else "held-out",
-        )
-        return (
-            f"Finished after {spent}.\nIt prefers the chosen answer in {result.preference_accuracy:.0%} of"
-            f" {format_amount(result.preference_pairs, f'{unit} pair')}"
-            f"{'' if before is None else f', against {before:.0%} before'}."
-        )
+    if result.preference_pairs:
+        return f"Finished after {spent}.\n{_preferences(result)}"
     if quiz := result.quiz:
         return (
             f"Finished after {spent}.\nAsked about the documents in words that it was not trained on, it answers"
@@ -76,6 +68,15 @@ def _final_score(result: TrainResult) -> str:
         f"Validation loss {result.valid_loss:.3f}, {result.valid_bits_per_byte:.3f} bits per byte, after {spent}"
         f" (scored on {format_bytes(result.valid_bytes)}).\n{recalled}"
     ).rstrip()
+
+
+def _preferences(result: TrainResult) -> str:
+    unit = "training pair" if result.valid_loss is None else "held-out pair"
+    return (
+        f"Of {format_amount(result.preference_pairs or 0, unit)}, it prefers the chosen answer in"
+        f" {result.preference_accuracy:.0%}, against {result.preference_accuracy_before:.0%} before."
+        f" It has moved towards that answer in {result.reward_accuracy:.0%}."
+    )
 
 
 def _sources(result: TrainResult, run: Run) -> str:

@@ -84,10 +84,14 @@ class Reference:
     margins: dict[int, float] = field(default_factory=dict)
     """These are by the pair's digest."""
 
-    def loss(self, pairs: Pairs, log_probs: Tensor) -> Tensor:
-        """Return the sum over the pairs."""
+    def rewards(self, pairs: Pairs, log_probs: Tensor) -> Tensor:
+        """Return each pair's margin of implicit rewards."""
         reference = log_probs.new_tensor([self.margins[digest] for digest in pairs.digests()])
-        return -F.logsigmoid(self.beta * (margins_of(log_probs) - reference)).sum()
+        return self.beta * (margins_of(log_probs) - reference)
+
+
+def dpo_loss(rewards: Tensor) -> Tensor:
+    return -F.logsigmoid(rewards).sum()
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,9 @@ class PairScore(TextScore):
     pairs: int = 0
     ranked_right: float = 0
     """The pairs whose chosen answer has the higher log-probability per token. A sum would favour the shorter."""
-    dpo_loss: float = 0
+    rewarded_right: float = 0
+    """The pairs whose chosen answer has gained on the rejected one since the reference."""
+    summed_loss: float = 0
 
     @classmethod
     def mixed(cls, scores: Sequence[TextScore], shares: Sequence[float]) -> TextScore:
@@ -106,7 +112,7 @@ class PairScore(TextScore):
 
     @property
     def loss(self) -> float:
-        return self.dpo_loss / self.pairs
+        return self.summed_loss / self.pairs
 
     @property
     def accuracy(self) -> float:
@@ -153,10 +159,11 @@ class ScoredPairs(ScoredConversations):
                 log_probs = pairs.log_probs(loaded.model)
             lengths = pairs.by_answer((pairs.targets != UNSCORED).float())
             right = (margins_of(log_probs / lengths) > 0).sum()
-            loss = self.reference.loss(pairs, log_probs) if self.reference else 0
-            sums.append([float(each) for each in (-log_probs[:, 0].sum(), lengths[:, 0].sum(), right, loss)])
-        nats, tokens, ranked_right, dpo_loss = (total(math.fsum(each)) for each in zip(*sums, strict=True))
-        return PairScore(nats, int(tokens), self.bytes, self.characters, len(self), ranked_right, dpo_loss)
+            rewards = self.reference.rewards(pairs, log_probs) if self.reference else torch.zeros(0)
+            chosen = -log_probs[:, 0].sum(), lengths[:, 0].sum()
+            sums.append([float(each) for each in (*chosen, right, (rewards > 0).sum(), dpo_loss(rewards))])
+        nats, tokens, *of_pairs = (total(math.fsum(each)) for each in zip(*sums, strict=True))
+        return PairScore(nats, int(tokens), self.bytes, self.characters, len(self), *of_pairs)
 
 
 class PairScorer(ConversationScorer):

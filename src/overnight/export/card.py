@@ -166,6 +166,7 @@ def _scores(run: Run) -> list[list[str]]:
         figures = [
             (pairs, "preference accuracy", result.preference_accuracy),
             (pairs, "preference accuracy before training", result.preference_accuracy_before),
+            (pairs, "reward accuracy", result.reward_accuracy),
             (
                 "validation text",
                 "DPO loss" if result.preference_pairs else "loss, nats per token",

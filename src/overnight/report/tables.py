@@ -50,7 +50,10 @@ def headline(snapshot: RunSnapshot) -> dict[str, str]:
     if result and result.preference_accuracy is not None:
         shares = (result.preference_accuracy_before, result.preference_accuracy)
         heading = f"Preference accuracy, on {'held-out' if snapshot.has_validation else 'training'} pairs"
-        figures = {heading: " → ".join(f"{each:.0%}" for each in shares if each is not None)} | figures
+        figures = {
+            heading: " → ".join(f"{each:.0%}" for each in shares),
+            "Reward accuracy": f"{result.reward_accuracy:.0%}",
+        } | figures
     figures |= {
         "Parameters": format_count(plan.parameters) if plan else MISSING,
         "Tokens": format_count(snapshot.tokens),

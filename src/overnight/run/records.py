@@ -180,6 +180,8 @@ class TrainResult(Displayed):
     preference_accuracy_before: float | None = None
     preference_accuracy: float | None = None
     """The share of them whose chosen answer has the higher log-probability per token."""
+    reward_accuracy: float | None = None
+    """The share whose chosen answer has gained on the rejected one since the base: TRL's `rewards/accuracies`."""
     quiz: QuizResult | None = None
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from overnight.evaluation.preferences import Pairs, Reference
+from overnight.evaluation.preferences import Pairs, Reference, dpo_loss
 from overnight.models.interface import LanguageModel
 from overnight.training.dataloader import Batch
 from overnight.training.losses import CrossEntropy
@@ -17,7 +17,7 @@ class DpoLoss(CrossEntropy):
         if not batch.paired:  # FSDP is started with two plain tokens.
             return super().__call__(model, hidden, batch)
         pairs = pairs_of(batch)
-        return self.reference.loss(pairs, pairs.log_probs(model, hidden))
+        return dpo_loss(self.reference.rewards(pairs, pairs.log_probs(model, hidden)))
 
 
 def pairs_of(batch: Batch) -> Pairs:

@@ -134,7 +134,8 @@ class TrainingLoop:
         seconds = self.stopwatch.left_of(config.budget) if config.budget.time else math.inf
         with self.reporter.task("Scoring the reference") as task:
             scoring = ReferencePass(self.run.reference_path, loss.reference, self.trainer, task)
-            scored = scoring.run(self.validator.texts, batches, seconds, frozen=bool(config.training.lora))
+            texts = [*self.validator.texts, self.validator.stand_in]
+            scored = scoring.run(texts, batches, seconds, frozen=bool(config.training.lora))
         if scored is not None:
             self._last_step = state.step + scored
 

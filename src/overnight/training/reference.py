@@ -36,9 +36,9 @@ class ReferencePass:
     task: Task
 
     def run(
-        self, held_out: Iterable[ValidationSet | None], batches: Iterable[Batch], seconds: float, frozen: bool
+        self, texts: Iterable[ValidationSet | None], batches: Iterable[Batch], seconds: float, frozen: bool
     ) -> int | None:
-        """Score the held-out pairs, and then the batches of the coming steps, as far as the `seconds` reach.
+        """Score the pairs of the `texts`, and then the batches of the coming steps, as far as the `seconds` reach.
 
         Return how many steps were scored, or None for all. Under LoRA most weights are `frozen`.
         """
@@ -50,7 +50,7 @@ class ReferencePass:
         deadline, timings = self._saved_at + seconds, list[float]()
         try:
             with trainer.eval_mode() as model, scoring(trainer.device):
-                for text in (each for each in held_out if isinstance(each, ScoredPairs)):
+                for text in (each for each in texts if isinstance(each, ScoredPairs)):
                     text.reference = self.reference
                     if self._lacks(parts := list(text.batches(model, ranks.rank, ranks.world_size))):
                         self._score(model, parts)

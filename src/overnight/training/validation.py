@@ -68,7 +68,7 @@ class Validator:
             self._dataset.examples_to_recall(own, config.model.context) if quiz is None else [],
             max(1, tokens_to_train / 5) if config.budget.time else math.inf,
         )
-        self._stand_in = None if any(self.texts) else self._dataset.stand_in(config)
+        self.stand_in = None if any(self.texts) else self._dataset.stand_in(config)
         self._final_timings: list[float] = []
         self._warm: set[str] = set()
         self._final_sample_tokens = training.sample_tokens or self._dataset.sample_tokens
@@ -90,7 +90,7 @@ class Validator:
     def asked_tokens(self) -> int:
         """The tokens of the training examples that the finished model is scored on."""
         quiz = quiz_tokens(self._quiz or [], self._tokenizer)
-        return self.recall.tokens + quiz + (self._stand_in.positions if self._stand_in else 0)
+        return self.recall.tokens + quiz + (self.stand_in.positions if self.stand_in else 0)
 
     @property
     def final_eval_seconds(self) -> float:
@@ -169,12 +169,10 @@ class Validator:
         with trainer.eval_mode() as model:
             return self.recall.count(LoadedModel(model, self._tokenizer, trainer.device))
 
-    def rank_pairs(
-        self, trainer: Trainer, overall: TextScore | None
-    ) -> tuple[int, float] | tuple[None, None]:
-        """Return the preference pairs that were scored, and the accuracy: on training pairs, if none is held out."""
-        score = self._score(trainer, self._stand_in) if self._stand_in else overall
-        return (score.pairs, score.accuracy) if isinstance(score, PairScore) else (None, None)
+    def rank_pairs(self, trainer: Trainer, overall: TextScore | None) -> PairScore | None:
+        """Return the score of preference pairs: of training pairs, if none is held out."""
+        score = self._score(trainer, self.stand_in) if self.stand_in else overall
+        return score if isinstance(score, PairScore) else None
 
     def ask_quiz(self, trainer: Trainer) -> tuple[int | None, list[WrongAnswer]]:
         """Return the count of right answers, and the wrong ones. A sharded model runs only if every rank runs it."""

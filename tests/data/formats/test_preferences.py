@@ -58,6 +58,7 @@ def pairs(path, **settings):
         ({"chosen": [SYSTEM, *TALK], "rejected": [SYSTEM, *WRONG]}, [SYSTEM, *PAIR]),
         ({"system": "Be brief.", "chosen": TALK, "rejected": WRONG}, [SYSTEM, *PAIR]),
         ({"prompt": "Capital of Peru?", "chosen": TALK, "rejected": WRONG, "messages": TALK}, PAIR),
+        ({"prompt": "### Capital of Peru?", "chosen": TALK, "rejected": WRONG}, PAIR),
         ({"chosen": transcript(TALK), "rejected": transcript(WRONG)}, PAIR),
         (
             {

@@ -12,7 +12,7 @@ from overnight.data.formats.json_layout import SAMPLE_RECORDS
 from overnight.data.formats.kinds import TABLES
 from overnight.data.formats.names import role_of
 from overnight.data.formats.opened import Opened
-from overnight.data.formats.structure import Record, is_preference, named
+from overnight.data.formats.structure import Messages, Record, is_preference, named
 from overnight.data.formats.turns import Turn, conversation_of
 
 _COLUMNS = "Each row needs a prompt and two different answers, as in the columns prompt, chosen and rejected."
@@ -53,16 +53,22 @@ def _pair(file: Opened, place: str, record: Record) -> Conversation | None:
             f"In {file.name}, {' or '.join(map(repr, names))} could be the rejected answer.", "Rename one."
         )
     # Such a column gives a judge's reasons. Read as one side's thoughts, it alone would tell the two apart.
-    reasons = {name: record.pop(name) for name in named(record, "reasoning")}
-    conversations.leave_out(file, reasons, [])
-    better = conversations.record_turns(file, record, []) if names else []
+    unread = {name: record.pop(name) for name in named(record, "reasoning")}
     worse = conversations.side_turns(file, "assistant", record[names[0]]) if names else []
+    is_whole = any(role_of(turn.speaker) == "user" for turn in worse)
+    if is_whole and any(isinstance(record[name], Messages) for name in named(record, "chosen")):
+        # Beside whole conversations a prompt only repeats them, perhaps in a template.
+        unread |= {
+            name: record.pop(name) for name in named(record, "question") if isinstance(record[name], str)
+        }
+    conversations.leave_out(file, unread, worse)
+    better = conversations.record_turns(file, record, []) if names else []
     if not (_is_answered(better) and _is_answered(worse)):
         file.note(notes.MISSING_SIDE, place.lower())
         return None
     if not (chosen := conversation_of(file, place, better)):
         return None
-    prompt = worse[:-1] if any(role_of(turn.speaker) == "user" for turn in worse) else better[:-1]
+    prompt = worse[:-1] if is_whole else better[:-1]
     turns = [*conversations.unlearned(prompt), worse[-1]]
     # What is left out of the prompt has been counted once.
     rejected = conversation_of(replace(file, findings={}, tally=notes.Tally()), place, turns) or []
