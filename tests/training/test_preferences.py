@@ -15,6 +15,7 @@ from support import Recorder, metrics, posix_only
 
 import overnight
 from overnight.data.loader.packing import ConversationStream
+from overnight.display import evaluation
 from overnight.evaluation.preferences import Pairs
 from overnight.models.loading import build_model, load_model
 from overnight.run import Run
@@ -137,7 +138,9 @@ def test_a_run_learns_the_preference_and_every_command_says_so(source, trained_r
     assert result.valid_loss == pytest.approx(dpo_loss(tuned.model, base, chat, held_out).item(), abs=1e-4)
     assert any("is preferred to\n«" in each for each in reporter.infos)
 
-    scores = {row.metric: row.value for row in overnight.evaluate(result.run).results}
+    evaluated = overnight.evaluate(result.run)
+    scores = {row.metric: row.value for row in evaluated.results}
+    assert "preference_accuracy" in str(list(evaluation.scores(evaluated)))
     assert scores["preference_accuracy"] == 1 and "loss" not in scores
     assert scores["bits_per_byte"] == pytest.approx(result.valid_bits_per_byte, abs=1e-4)
     findings = {each.kind for each in overnight.write_report(result.run).findings}

@@ -23,7 +23,11 @@ def scores(result: "EvalResult", asked: Sequence[str] = ()) -> Iterator[Block]:
     by_metric: dict[tuple[str, str], list[Result]] = {}
     for row in result.results:
         by_metric.setdefault((row.task, row.metric), []).append(row)
-    on_tasks = [rows for (task, _), rows in by_metric.items() if not task.startswith("text:")]
+    on_tasks = [
+        rows
+        for (task, metric), rows in by_metric.items()
+        if not task.startswith("text:") or metric not in _TEXT_METRICS
+    ]
     on_texts = [
         by_metric[task, metric]
         for metric in _TEXT_METRICS
