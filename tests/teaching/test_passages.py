@@ -57,6 +57,19 @@ def test_a_paragraph_is_cut_only_between_statements(sentences):
     assert texts(("" if "。" in sentences[0] else " ").join(sentences)) == sentences
 
 
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("[Policy change effective October 1, 2014.]", "en"),
+        ("La oficina abre a las siete.", "es"),
+        ("Kantinen åbner klokken elleve hver dag.", "da"),
+        ("食堂每天十一點開門。", "zh"),
+    ],
+)
+def test_a_short_text_is_not_taken_for_a_dialect(text, code):
+    assert [each.language for each in cut(text, "a.txt")] == [code]
+
+
 def test_wrapped_lines_are_joined_and_other_lines_are_not():
     wrapped = (
         "Every parcel that arrives after noon is kept for a week by\n"
@@ -172,9 +185,20 @@ def test_a_table_without_a_header_is_refused(tmp_path, table):
         read(saved(tmp_path, "a.csv", table))
 
 
-def test_columns_may_be_years_or_share_a_name(tmp_path):
-    (row,) = read(saved(tmp_path, "a.csv", "Item,2024,Note,Note\ntea,2,hot,green\n"))
-    assert row.text == "Item: tea; 2024: 2; Note: hot; Note: green"
+@pytest.mark.parametrize(
+    ("name", "table", "text"),
+    [
+        ("a.csv", "Item,2024,Note,Note\ntea,2,hot,green\n", "Item: tea; 2024: 2; Note: hot; Note: green"),
+        ("a.csv", "# Exported today\n# By the shop\nItem,Price\ntea,2\n", "Item: tea; Price: 2"),
+        (
+            "a.json",
+            '[{"code": 12345678901234567890,\n"price": 2.50}]',
+            "code: 12345678901234567890; price: 2.50",
+        ),
+    ],
+)
+def test_every_cell_is_read_as_it_is_written(tmp_path, name, table, text):
+    assert [each.text for each in read(saved(tmp_path, name, table))] == [text]
 
 
 def test_merged_cells_are_repeated(tmp_path):

@@ -130,6 +130,14 @@ def test_a_passage_that_gets_nothing_is_asked_again_and_then_in_its_own_words(ha
     assert "1 of 3 passages got no usable question" in told.warnings[-1]
 
 
+def test_a_teacher_that_wrote_nonsense_is_asked_again_by_the_next_command(handbook):
+    replies = [two_questions, lambda _: "lorem ipsum"]
+    with teacher_at(lambda body: replies[-1](body)) as server:
+        assert not pairs(ask(handbook, server.url))
+        replies.pop()
+        assert len(pairs(ask(handbook, server.url))) == 6
+
+
 def test_other_languages_are_asked_and_declined_in_their_own(handbook):
     handbook.write_text("Die Gehälter werden jeden Freitag auf das Konto überwiesen.", "utf-8")
     with teacher_at(lambda _: "Wann kommt das Gehalt?\nWhich day of the week is the money paid?") as server:

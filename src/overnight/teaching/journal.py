@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from overnight.reporter import Task
+from overnight.teaching.sieve import has_question
 from overnight.teaching.teachers import Prompt, Teacher, is_past
 
 
@@ -34,7 +35,10 @@ class Journal:
         if new and not is_past(deadline):
             with closing(teacher.replies(new, deadline)) as replies:
                 for prompt, reply in replies:
-                    self.add(keys[prompt], reply)
+                    if has_question(reply):
+                        self.add(keys[prompt], reply)
+                    else:  # The next command asks again, since the teacher may have been mended.
+                        self.entries[keys[prompt]] = reply
                     progress.advance()
         return [self.entries.get(keys[prompt]) for prompt in prompts]
 

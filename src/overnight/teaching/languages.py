@@ -1,5 +1,6 @@
 """Which language a text is in, and what `languages.yaml` knows of it."""
 
+import math
 from functools import cache
 from importlib import resources
 from typing import Annotated, Any
@@ -8,7 +9,9 @@ import yaml
 from pydantic import BaseModel, BeforeValidator
 
 _SAMPLE_CHARACTERS = 4000
-_MARGIN = 12.0  # In nats. A few words, or names alone, pass for many languages.
+# In nats over the root of the bytes, as py3langid calibrates them. A few words, or names, pass for many languages,
+# and a short text for a neighbouring dialect.
+_MARGIN, _LISTED_BONUS = 5.0, 2.0
 
 _Words = Annotated[frozenset[str], BeforeValidator(str.split)]
 _Lines = Annotated[tuple[str, ...], BeforeValidator(str.splitlines)]
@@ -60,8 +63,10 @@ def language_of(text: str, expected: str = "en") -> str:
     """Return the ISO 639 code of a text's language: the `expected` one, unless it is clearly another."""
     import py3langid
 
-    scores = dict(py3langid.rank(text[:_SAMPLE_CHARACTERS]))
-    best = max(scores, key=scores.__getitem__)
+    sample = text[:_SAMPLE_CHARACTERS]
+    scale = math.sqrt(len(sample.encode(errors="replace")) or 1)
+    scores = {code: score / scale for code, score in py3langid.rank(sample)}
+    best = max(scores, key=lambda code: scores[code] + _LISTED_BONUS * (code in _known()))
     return best if scores[best] - scores[expected] > _MARGIN else expected
 
 

@@ -78,7 +78,7 @@ def _as_headings(lines: list[Block], has_title: bool, has_marks: bool) -> Iterat
             continue
         name = _NUMBERING.sub("", line)
         is_clause = count_words(name) > _LABEL_WORDS - 2 and not name.split()[-1][0].isupper()
-        if has_marks or is_clause or re.search(r"\d|[:：]", name):
+        if (has_marks and not name.isupper()) or is_clause or re.search(r"\d|[:：]", name):
             yield Block("text", [line])
         if not _FIELD.match(name):
             yield Block("heading", [line], level)

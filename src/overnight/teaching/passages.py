@@ -8,7 +8,7 @@ from itertools import groupby
 
 from overnight.teaching.languages import language_of
 from overnight.teaching.outline import QUESTION_MARKS, Block, has_ended, outline
-from overnight.teaching.sentences import ANSWER_WORDS, leans_back, packed, statements, within_limit
+from overnight.teaching.sentences import ANSWER_WORDS, leans_back, packed, sentences, statements, within_limit
 from overnight.teaching.words import count_words
 
 _CONTEXT_CHARACTERS = 200
@@ -70,7 +70,11 @@ def _answers(body: list[Block], code: str) -> Iterator[str]:
             for block in run:
                 *whole, last = statements(f"{lead} {block.text}".lstrip(), code)
                 yield from whole
-                if not (lead := last if last.endswith((":", "：")) else ""):
+                lead = last if last.endswith((":", "：")) else ""
+                if count_words(lead) > ANSWER_WORDS // 3:  # It is repeated before each item.
+                    *earlier, lead = sentences(lead, code)
+                    yield "".join(earlier).rstrip()
+                elif not lead:
                     yield last
             continue
         if kind == "item":

@@ -114,7 +114,7 @@ class _Reader:
         with suppress(*[OvernightError] * in_folder):
             rows = (
                 [(_cell(column), _cell(value)) for column, value in cells]
-                for _, cells in table_rows(table, USUAL_NAMES)
+                for _, cells in table_rows(table, USUAL_NAMES, as_written=True)
             )
             first = list(islice(rows, _SAMPLE_ROWS))
             columns = [*dict.fromkeys(column for row in first for column, _ in row)]

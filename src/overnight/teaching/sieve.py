@@ -115,6 +115,10 @@ class Sieve:
             yield own + [stem for each in asked for stem in each]
 
 
+def has_question(reply: str) -> bool:
+    return any(_QUESTION.match(line[:1000].strip()) for line in reply.splitlines())
+
+
 @cache
 def _example_stems(code: str) -> list[set[str]]:
     examples = language(code).examples

@@ -11,7 +11,7 @@ from overnight.reporter import Reporter
 from overnight.teaching.journal import Journal
 from overnight.teaching.languages import language
 from overnight.teaching.passages import Passage
-from overnight.teaching.prompts import PER_ROUND, question_prompt, uncovered_prompt
+from overnight.teaching.prompts import question_prompt, uncovered_prompt
 from overnight.teaching.rows import Row
 from overnight.teaching.sieve import Sieve
 from overnight.teaching.teachers import Prompt, Teacher

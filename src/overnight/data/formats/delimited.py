@@ -186,7 +186,8 @@ def _find_layout(sample: list[str], wanted: list[str]) -> _Layout:
         names = dict.fromkeys(map(normalized, header), "?")
         named = not names.keys().isdisjoint(wanted) or is_conversation(names)
         if layout.dialect["delimiter"] == _ONE_COLUMN:
-            is_split = not named and any(_are_names(header[0].split(each)) for each in _DELIMITERS)
+            top = next((row[0] for row in body if not row[0].startswith("# ")), "")  # Below any comments.
+            is_split = not named and any(_are_names(top.split(each)) for each in _DELIMITERS)
             return named, False, 0 if is_split else 0.75
         regular = sum(len(row) == len(header) for row in body) / len(layout.rows) if len(header) > 1 else 0
         return named, named and len(header) > 1, regular

@@ -61,11 +61,12 @@ class _Table:
 
 
 def find_records(
-    file: Opened, wanted: list[str], *, prefer_outer: bool = False
+    file: Opened, wanted: list[str], *, prefer_outer: bool = False, as_written: bool = False
 ) -> tuple[Opened, Iterator[tuple[str, Any]]]:
     """Return the file, with its text fields named from within a record, and each record with its place.
 
     A file of one object may be a record or a wrapper. With `prefer_outer`, a `wanted` name makes it a record.
+    With `as_written`, each number is the string that spells it.
     """
     values = JsonParser(file).values()
     first = _first_values(values)
@@ -81,7 +82,10 @@ def find_records(
         file = replace(file, text_fields=[name.rpartition(".")[2] for name in file.text_fields])
     else:
         path = _choose(file, _Survey(first, wanted, is_lone).tables, is_lone)
-    return file, _records(chain(first, values), path, wanted, is_lone)
+    values = chain(first, values)
+    if as_written:
+        values = (each._replace(value=each.as_written(), source="") for each in values)
+    return file, _records(values, path, wanted, is_lone)
 
 
 def _first_values(values: Iterator[Parsed]) -> list[Parsed]:

@@ -27,7 +27,9 @@ def read_records(file: Opened, known: list[str]) -> Iterator[tuple[str, dict[str
             yield place, fields
 
 
-def table_rows(file: Opened, known: list[str]) -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
+def table_rows(
+    file: Opened, known: list[str], as_written: bool = False
+) -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
     """Yield each row's place, and its cells with their names as they are spelled."""
     with explain_read_errors(file):
         if not (start := file.start()):
@@ -40,12 +42,14 @@ def table_rows(file: Opened, known: list[str]) -> Iterator[tuple[str, Iterable[t
                 f"{file.name} is not a table.",
                 "Give JSON Lines, Parquet, Arrow, or a file named .csv or .tsv.",
             )
-        yield from _rows(file, kind, known)
+        yield from _rows(file, kind, known, as_written)
 
 
-def _rows(file: Opened, kind: str, known: list[str]) -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
+def _rows(
+    file: Opened, kind: str, known: list[str], as_written: bool
+) -> Iterator[tuple[str, Iterable[tuple[str, Any]]]]:
     if kind == "json":
-        for place, value in find_records(file, known, prefer_outer=True)[1]:
+        for place, value in find_records(file, known, prefer_outer=True, as_written=as_written)[1]:
             if not isinstance(value, dict):
                 raise OvernightError(
                     f"{place} of {file.name} is not a JSON object.", "Write each row as {...}."
