@@ -208,6 +208,15 @@ def test_a_cache_that_cannot_be_made_again_goes_only_by_name(change, cache, work
     assert not cache.exists()
 
 
+def test_a_tuned_run_keeps_what_it_replays_and_is_extended_without_its_base(run, work):
+    text = write_jsonl(work / "more.jsonl", stories(30, seed=1))
+    overnight.train(text, base=run, replay="stories.jsonl", steps=2, out="tuned")
+    shutil.rmtree(run)
+    own, replayed = (Path(each.cache) for each in Run("tuned").texts)
+    assert "replays it" in reason(overnight.clean(yes=True), replayed) and not own.exists()
+    assert overnight.resume("tuned", steps=3).steps == 3
+
+
 def test_other_caches_than_those_asked_about_stay(run, work):
     text = write_jsonl(work / "more.jsonl", stories(9, seed=1))
     own, automatic = (Path(overnight.prepare(text, out=out, tokenizer="char").cache) for out in ("own", None))

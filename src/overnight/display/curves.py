@@ -41,7 +41,7 @@ class Curves:
         histories = dict([pair for pair in histories.items() if len(pair[1])][-MOST_RUNS:])
         if len(runs) > 1:
             lines = {run.name: curve(each, "valid_bits_per_byte") for run, each in histories.items()}
-            return _chart("Validation bits per byte", lines)
+            return _chart("Validation bits per byte", dict(sorted(lines.items())))
         columns = {"training": "loss", "validation": "valid_loss"}
         lines = {name: curve(each, column) for each in histories.values() for name, column in columns.items()}
         return _chart("Loss, in nats per token", lines)

@@ -14,7 +14,7 @@ from overnight.files import escaped
 _FRAME = Markup('<div class="tex2jax_ignore mathjax_ignore">{}</div>')
 _PROSE = Markup('<div style="white-space:pre-wrap;margin:.5em 0">{}</div>')
 _VERBATIM = Markup(
-    '<pre style="white-space:pre-wrap;margin:.5em 0;padding:.5em;background:rgba(128,128,128,.12)">{}</pre>'
+    '<pre style="white-space:pre-wrap;font-family:monospace;margin:.5em 0;padding:.5em;background:#8882">{}</pre>'
 )
 _CELL = Markup('<{0} style="text-align:left;white-space:pre-wrap;padding:.3em .7em">{1}</{0}>')
 _PIECE = Markup('<span title="{2}" style="background:rgba(230,110,0,{1:.2f})">{0}</span>')

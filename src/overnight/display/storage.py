@@ -39,7 +39,8 @@ def _run_cells(row: RunRow) -> list[str]:
 
 
 def _cache_cells(row: CacheRow) -> list[str]:
-    state = f"used by {format_amount(len(row.runs), 'run')}" if row.state == "used" else row.state
+    said = {"used": f"used by {format_amount(len(row.runs), 'run')}", "unused": "used by no known run"}
+    state = said.get(row.state, row.state)
     tokens = "-" if row.tokens is None else format_count(row.tokens)
     return [_short(row.path), state, tokens, format_bytes(row.bytes), _age(row.age_seconds)]
 

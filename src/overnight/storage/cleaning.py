@@ -143,15 +143,18 @@ class Cleaner:
         if cache.is_automatic and is_preparing():
             return Kept(path, "text is being prepared, perhaps for a mixture with this one")
         loss = None if cache.is_half_removed else _why_a_loss(cache, users)
-        if not (is_named or cache.is_half_removed) and (reason := loss or _why_not_ours(cache)):
+        if not (is_named or cache.is_half_removed) and (reason := loss or _why_unasked(cache, users)):
             return Kept(path, f"{reason}. Name it to remove it")
         if loss:
             consequence = f"It cannot be made again: {loss}."
             if users:
                 runs = ", ".join(str(run.path) for run in users)
                 consequence += (
-                    f" Without it, these may not be extended, analyzed or scored on their own text: {runs}"
+                    f" Without it, these may not be extended, analyzed or scored on their own text: {runs}."
                 )
+            consequence += (
+                " A run that was moved, or is of an earlier release, may use it unknown to this command."
+            )
         else:
             consequence = "It is prepared again if a run is extended, analyzed or scored on its own text."
         size = freed_by([*cache.own_files, *_extracted(cache, is_named)])
@@ -224,7 +227,11 @@ def _siblings(cache: StoredCache, run: StoredRun) -> list[Path]:
     return [other for other in run.caches if is_tied and other != cache.path and other.exists()]
 
 
-def _why_not_ours(cache: StoredCache) -> str | None:
+def _why_unasked(cache: StoredCache, users: list[StoredRun]) -> str | None:
+    """Say why a cache that can be made again still goes only by name."""
+    for user in users:
+        if user.replayed == cache.path:  # `eval` goes without it, so the score could change.
+            return f"{user.path} replays it, and its score leaves out what has leaked into it"
     if cache.is_automatic:
         return None
     if cache.path.parent == automatic_folder().resolve():

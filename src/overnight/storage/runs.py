@@ -29,6 +29,7 @@ class StoredRun:
     """The caches that its plan records."""
     names: frozenset[str] = frozenset()
     """Every string in its settings, so that none of the ways to name a text or a cache is missed."""
+    replayed: Path | None = None
 
     @property
     def path(self) -> Path:
@@ -80,7 +81,8 @@ def read_runs(paths: Iterable[Path]) -> dict[Path, StoredRun]:
 
 def _read(run: Run) -> StoredRun:
     caches = [Path(text.cache).resolve() for text in run.texts] if run.plan else []
-    return StoredRun(run, *_state(run), [each.path for each in run.members()], caches, _names(run))
+    replayed = caches[-1] if caches[1:] and run.settings.training.replay else None
+    return StoredRun(run, *_state(run), [each.path for each in run.members()], caches, _names(run), replayed)
 
 
 def _names(run: Run) -> frozenset[str]:
