@@ -1,5 +1,7 @@
 """What an export's precision costs: `python benchmarks/exports.py quantizing [MODEL]`, or `rounding`.
 
+`python benchmarks/exports.py memory MODEL` shows the memory that each format takes.
+
 `quantizing` needs llama.cpp on the PATH. Without a MODEL it trains a small one.
 """
 
@@ -7,15 +9,19 @@ import math
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import gguf
+import psutil
 import torch
-from command import public_data
+from command import COMMAND, public_data
 
 import overnight
 from overnight.models.device import Device
 from overnight.models.loading import LoadedModel, load_model
+from overnight.models.pretrained import Pretrained
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = {"model.layers": 2, "model.width": 256, "model.context": 256, "data.vocab_size": 1024}
@@ -64,7 +70,7 @@ def quantizing(folder: Path, model: str | None = None) -> None:
             public_data("shakespeare.txt"), tokens="500k", out=folder / "run", settings=SMALL
         ).run
     loaded = exact(model)
-    texts = windows(loaded, 4000)
+    texts = windows(loaded, 4000 if isinstance(loaded.model, Pretrained) else 12_000)
     print(f"fp32 in torch: {in_torch(loaded, texts):.4f} bits per byte")
     for dtype in ("f16", "q8_0", "q4_k_m", "q4_0"):
         file = overnight.export_model(model, gguf=folder / f"{dtype}.gguf", dtype=dtype)
@@ -92,6 +98,20 @@ def rounding(folder: Path) -> None:
     print(f"the base: {in_torch(base, texts):.4f}")
 
 
+def memory(folder: Path, model: str) -> None:
+    """Pages that are mapped from files are not counted, since the system takes them back when it needs them."""
+    for options in (["--gguf", folder / "model.gguf"], ["--hf", folder / "model"]):
+        process, peak = psutil.Popen([*COMMAND, "export", model, *options]), 0
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, (used := process.memory_info()).rss - used.shared)
+                seconds = sum(process.cpu_times()[:2])
+            time.sleep(0.05)
+        print(f"{options[0]}: {peak / 1e9:.2f} GB, {seconds:.0f} CPU seconds", flush=True)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"quantizing": quantizing, "rounding": rounding}[sys.argv[1]](Path(scratch), *sys.argv[2:])
+        {"quantizing": quantizing, "rounding": rounding, "memory": memory}[sys.argv[1]](
+            Path(scratch), *sys.argv[2:]
+        )

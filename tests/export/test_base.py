@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 import transformers
+from hub_stand_in import hub  # noqa: F401
 from pretrained_support import save_model, tiny_model
 from safetensors.torch import load_file, save_file
 from support import Recorder
@@ -22,7 +23,7 @@ def tensors_in(folder):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_rounding_keeps_a_change_that_is_smaller_than_a_step(dtype):
-    base = torch.randn(300, 200, generator=torch.Generator().manual_seed(0)).to(dtype)
+    base = torch.randn(400, 200, generator=torch.Generator().manual_seed(0)).to(dtype)
     change = base.float() * torch.finfo(dtype).eps / 10 * (-1) ** torch.arange(200)
     assert torch.equal((base + change).to(dtype), base)
     kept = rounded(base + change, dtype, "a").float() - base
@@ -57,6 +58,18 @@ def test_precision_and_files_last_through_two_tunings(trained_run, corpus, tmp_p
         assert not torch.equal(tensors_in(folder)[name], before[name])
     assert overnight.export_model(second, hf=folder, dtype="f32", overwrite=True).dtype == "f32"
     torch.testing.assert_close(transformers.AutoModelForCausalLM.from_pretrained(folder).state_dict(), exact)
+
+
+def test_a_base_on_the_hub_brings_its_processor_and_no_other_weights(hub, trained_run, corpus, tmp_path):  # noqa: F811
+    base = save_model(tiny_model(vocab_size=300), tmp_path / "base", trained_run)
+    kept = {"LICENSE": b"Theirs", "preprocessor_config.json": b"{}"}
+    files = {file.name: file.read_bytes() for file in base.iterdir()} | kept | {"pytorch_model.bin": b"0"}
+    hub.add("acme/tiny", files, kind="models")
+    run = overnight.train(corpus, base="acme/tiny", steps=1, out=tmp_path / "run", settings=QUICK).run
+    assert not any("pytorch_model" in request.path for request in hub.requests)
+    hub.fail("", 404)
+    overnight.export_model(run, hf=tmp_path / "model")
+    assert {name: (tmp_path / "model" / name).read_bytes() for name in kept} == kept
 
 
 @pytest.mark.parametrize("has_them", [True, False])

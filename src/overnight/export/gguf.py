@@ -76,12 +76,13 @@ def write_gguf(
         with reporter.task("Writing", unit="fraction") as task:
             for key, weight in weights.items():
                 values = _for_llama_cpp(key, weight.read(), architecture, config)
-                if weight.is_tuned and kinds[key].name in _HALVES:
-                    values = rounded(values, _HALVES[kinds[key].name], key)
-                parts = torch.atleast_2d(values).split(_ROWS_AT_ONCE)
-                writer.write_tensor_data(
-                    np.concatenate([gguf.quantize(part.float().numpy(), kinds[key]) for part in parts])
-                )
+                if half := _HALVES.get(kinds[key].name):
+                    values = rounded(values, half, key) if weight.is_tuned else values.to(half)
+                    writer.write_tensor_data(values.contiguous().view(torch.int16).numpy())
+                else:
+                    parts = torch.atleast_2d(values).split(_ROWS_AT_ONCE)
+                    stored = [gguf.quantize(part.float().numpy(), kinds[key]) for part in parts]
+                    writer.write_tensor_data(np.concatenate(stored))
                 task.advance(weight.shape.numel() / total)
     finally:
         writer.close()

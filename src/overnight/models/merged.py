@@ -29,6 +29,7 @@ from overnight.run import Run, read_record
 # A run that starts from another keeps that one's weights in fp32, and under this key the precision of the first base.
 _FIRST_DTYPE = "first_dtype"
 _MULTI_TOKEN_LAYERS = ("mtp_num_hidden_layers", "num_mtp_layers", "num_nextn_predict_layers")
+_CHUNK = 1 << 16
 _CPU = Device(torch.device("cpu"), "fp32")
 
 
@@ -173,14 +174,13 @@ def rounded(weight: Tensor, dtype: torch.dtype, name: str) -> Tensor:
         return weight.to(dtype)
     step, generator = 1 << (16 if dtype == torch.bfloat16 else 13), torch.Generator()
     generator.manual_seed(zlib.crc32(name.encode()))
-    bits = torch.atleast_2d(weight).contiguous().view(torch.int32)
-    # Sums of a number for each row and one for each column are independent in pairs, and far quicker to draw.
-    rows, columns = (
-        torch.randint(step, shape, generator=generator, dtype=torch.int32)
-        for shape in ((*bits.shape[:-1], 1), bits.shape[-1:])
-    )
-    noisy = (rows + columns).bitwise_and_(step - 1).add_(bits)
-    return noisy.bitwise_and_(-step).view(torch.float32).to(dtype).view(weight.shape)
+    result = torch.empty(weight.shape, dtype=dtype)
+    # One draw of noise, shifted anew for each chunk, is independent in pairs and far quicker than fresh noise.
+    noise = torch.randint(step, (min(_CHUNK, weight.numel()),), generator=generator, dtype=torch.int32)
+    for part, out in zip(weight.reshape(-1).split(_CHUNK), result.view(-1).split(_CHUNK), strict=True):
+        shifted = (noise[: len(part)] + torch.randint(step, (), generator=generator)).bitwise_and_(step - 1)
+        out.copy_(shifted.add_(part.view(torch.int32)).bitwise_and_(-step).view(torch.float32))
+    return result
 
 
 def _adapted(layer: Any, weight: Tensor) -> Tensor:
