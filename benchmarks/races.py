@@ -217,7 +217,7 @@ def classic_step() -> None:
 
 
 def step_cost() -> None:
-    """CPU seconds of a step of `portable` against the first release's, in turns, at two of the token race's sizes."""
+    """CPU seconds of a step of `portable` against the first release's, in turns, at the token race's sizes."""
     import token_race
 
     from overnight.diagnosis.synthetic import build_trainer, plan_config, random_batch
@@ -225,10 +225,9 @@ def step_cost() -> None:
     from overnight.planning.layout import Layout
 
     device = Device.find("cpu", None)
-    for size, turns in ("small", 30), ("middle", 10):
-        layers, width, vocab_size, batch, _ = token_race.SIZES[size]
-        shape = token_race.shape(layers, width, batch)
-        configs = [plan_config(shape | each, vocab_size, False) for each in ({}, token_race.FIRST_RELEASE)]
+    for size, turns in ("small", 30), ("large", 10):
+        shape = token_race.shape(token_race.SIZES[size][0])
+        configs = [plan_config(shape | each, 2048, False) for each in ({}, token_race.FIRST_RELEASE)]
         trainers = [build_trainer(each, Layout(each.batch_rows, False, False), device) for each in configs]
         rows, seconds = random_batch(configs[0], device.where), np.zeros((turns, 2))
         for turn, which in np.ndindex(seconds.shape):

@@ -1,7 +1,7 @@
-"""The token race of docs/performance.md: bits per byte from one text, shape, batch and number of steps.
+"""The race at equal FLOPs of docs/performance.md: bits per byte from one text, shape and amount of arithmetic.
 
     python benchmarks/token_race.py small --seeds 3 --vary model.smear=true,false
-    python benchmarks/token_race.py middle --vary steps=600,1000
+    python benchmarks/token_race.py large --vocab-size 4096 --softmax-samples 0
 
 It is a `sweep`, so nothing is timed, and with `--out` it can be stopped, resumed and extended.
 """
@@ -16,19 +16,20 @@ from command import public_data
 
 import overnight
 from overnight.comparison.summary import SweepResult
+from overnight.config import RunConfig
 from overnight.data.cache import TokenCache
 from overnight.data.layout import is_cache
+from overnight.diagnosis.synthetic import plan_config
 from overnight.models.gpt import GPT
 from overnight.models.loading import load_model
 from overnight.run import Run
 
-CONTEXT, HEAD_SIZE = 256, 64
-# Layers, width, vocabulary, batch and steps.
-SIZES = {
-    "small": (2, 128, 2048, 2048, 1200),
-    "middle": (4, 192, 4096, 4096, 1000),
-    "large": (6, 256, 4096, 4096, 3000),
-}
+WIDTH, CONTEXT, BATCH = 128, 128, 2048
+# SwiGLU's three matrices hold no more weights than nanochat's two, which are four widths wide.
+FFN_WIDTH = 336
+# Layers, and the FLOPs with which nanochat reads 8 tokens for each weight of its blocks, at a vocabulary of 4,096.
+SIZES = {"small": (2, 1.86e13), "large": (4, 5.45e13)}
+TARGET_SHARE = 0.8
 # `portable` as it was then.
 FIRST_RELEASE = {
     "model.embedding_norm": False,
@@ -43,20 +44,26 @@ FIRST_RELEASE = {
 }
 
 
-def shape(layers: int, width: int, batch: int) -> dict[str, Any]:
+def shape(layers: int) -> dict[str, Any]:
     return {
         "model.layers": layers,
-        "model.width": width,
-        "model.heads": width // HEAD_SIZE,
-        # SwiGLU's three matrices hold no more weights than nanochat's two, which are four widths wide.
-        "model.ffn_width": 8 * width // 3 // 16 * 16,
+        "model.width": WIDTH,
+        "model.heads": 2,
+        "model.ffn_width": FFN_WIDTH,
         "model.context": CONTEXT,
-        "training.batch_tokens": batch,
-        "training.bigram_tokens": 0,
-        "training.softmax_samples": 0,
+        "training.batch_tokens": BATCH,
+        "training.bigram_tokens": 0,  # It would learn from text whose FLOPs are not counted.
         "training.valid_bytes": 250_000,
         "training.eval_every": 10**6,
     }
+
+
+def step_flops(config: RunConfig) -> int:
+    """Count as nanochat does, and add a sampled target's own row and soft tying's product. Optimizers are free."""
+    model, training = config.model, config.training
+    rows = training.softmax_samples and training.softmax_samples + 1
+    tying = training.soft_tying * 6 * model.vocab_size * model.width**2
+    return training.batch_tokens * model.flops_per_token(rows) + tying
 
 
 def text_options(text: str, vocab_size: int) -> dict[str, Any]:
@@ -85,12 +92,15 @@ def drift(run: Run) -> str:
 
 
 def race(arguments: argparse.Namespace, out: Path) -> None:
-    layers, width, vocab_size, batch, steps = SIZES[arguments.size]
-    settings = (
-        shape(layers, width, batch) | text_options(arguments.text, vocab_size) | {"budget.steps": steps}
-    )
+    layers, flops = SIZES[arguments.size]
+    settings = shape(layers) | {"training.softmax_samples": arguments.softmax_samples}
+    settings |= {"training.soft_tying": not arguments.softmax_samples}
     if arguments.first_release:
         settings |= FIRST_RELEASE
+    text = text_options(arguments.text, arguments.vocab_size)
+    vocab_size = text.get("data.vocab_size") or TokenCache.open(arguments.text).vocab_size
+    steps = int(arguments.share * flops / step_flops(plan_config(settings, vocab_size, False)))
+    settings |= text | {"budget.steps": steps}
     vary = dict(each.split("=", 1) for each in arguments.vary)
     for key in vary:
         settings.pop("budget.steps" if key == "steps" else key, None)
@@ -101,13 +111,23 @@ def race(arguments: argparse.Namespace, out: Path) -> None:
     assert isinstance(result, SweepResult)
     for row in result.results:
         scores = ", ".join(f"{score:.4f}" for score in row.scores)
-        print(f"{row.settings}: {scores} bits per byte; {drift(Run(row.runs[0]))}", *row.problems)
+        run = Run(row.runs[0])
+        config = run.read_config()
+        share = config.budget.steps * step_flops(config) / flops  # What is varied may cost more or less.
+        print(
+            f"{row.settings}: {scores} bits per byte in {share:.2f} of the FLOPs; {drift(run)}", *row.problems
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("size", choices=SIZES)
     parser.add_argument("--text", default="wiki", help="wiki, books, python-stdlib or a token cache")
+    parser.add_argument("--share", type=float, default=TARGET_SHARE, help="of nanochat's FLOPs")
+    parser.add_argument("--vocab-size", type=int, default=8192)
+    parser.add_argument(
+        "--softmax-samples", type=int, default=512, help="0 for the full softmax, as on a GPU"
+    )
     parser.add_argument("--vary", action="append", default=[], metavar="KEY=A,B")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--first-release", action="store_true", help="train `portable` as it was then")
