@@ -61,7 +61,9 @@ def quantise(exact: Path) -> str:
     text, small = exact.with_name("valid.txt"), exact.with_name("q4_0.gguf")
     articles = pq.read_table(public_data("wiki-valid.parquet"))["text"].to_pylist()
     text.write_text("\n".join(articles)[:50_000], "utf-8")
-    subprocess.run(["llama-quantize", "--pure", exact, small, "q4_0", "1"], capture_output=True, check=True)
+    # q4_0 needs rows that are multiples of 32, which those of the race's down projections are not.
+    command = ["llama-quantize", "--tensor-type", "ffn_down=f16", exact, small, "q4_0", "1"]
+    subprocess.run(command, capture_output=True, check=True)
     return f"loss {llama_loss(exact, text):.4f} in f16, and {llama_loss(small, text):.4f} in q4_0"
 
 
