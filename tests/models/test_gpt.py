@@ -55,6 +55,19 @@ def test_the_exported_smear_finds_the_previous_token_at_every_position(heads, co
     assert ((found - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < error
 
 
+def test_the_exported_smear_still_finds_the_previous_token_after_fine_tuning():
+    ours = random_gpt(model__layers=1, model__heads=1, model__kv_heads=1, model__context=32)
+    config = transformers.AutoConfig.for_model(**hf_config(ours.config))
+    stock = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    stock.load_state_dict(hf_weights(ours))
+    optimizer, ids = torch.optim.AdamW(stock.parameters(), 1e-3), torch.randint(97, (2, 32))
+    for _ in range(30):
+        stock(ids, labels=ids).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert stock(ids, output_attentions=True).attentions[0].diagonal(-1, 2, 3).min() > 0.999
+
+
 def test_heads_too_small_to_find_the_previous_token_are_not_exported():
     with pytest.raises(OvernightError, match="cannot tell 64 positions apart"):
         hf_weights(random_gpt(model__heads=32, model__context=64))

@@ -84,7 +84,7 @@ LARGE_RUN_BATCH = PowerLaw(2**19, at=1.32e9, exponent=0.383)
 # ---- Learning rates and regularisation ----
 
 # Fitted to CPU runs of 20 s to 5 min on Wikipedia. Check: `races neighbours-30s`, `races neighbours-2m`.
-# Check: `python benchmarks/token_race.py middle --vary training.learning_rate=0.01,0.02,0.04`.
+# Check: `python benchmarks/token_race.py large --vary training.learning_rate=0.01,0.02,0.04`.
 # Refit: --vary tokens=1M,4M,16M --vary model.width=128,256 --vary training.learning_rate=0.005,0.01,0.02,0.04
 MUON_LR = PowerLaw(0.02, at=2048, exponent=0.5)  # Of the batch.
 MUON_LR_BY_TOKENS = PowerLaw(1, at=2.5e6, exponent=-0.35)
@@ -92,7 +92,7 @@ MUON_LR_BY_WIDTH = PowerLaw(1, at=128, exponent=-0.25)
 MAX_MUON_LR = 0.035  # At width 128.
 MUON_EMBEDDING_LR_RATIO = PowerLaw(9, at=128, exponent=0.25)  # Of the width.
 MUON_HEAD_LR_RATIO = 0.3
-RESIDUAL_LR_RATIO = 0.15  # Check: `token_race.py middle --vary training.residual_lr_ratio=0.15,0.4,1`.
+RESIDUAL_LR_RATIO = 0.15  # Check: `token_race.py large --vary training.residual_lr_ratio=0.15,0.4,1`.
 # That ratio and soft tying have been tried on runs up to this long. A longer one follows nanochat, which has neither.
 SHORT_RUN_TOKENS = 13e6  # Check: `python benchmarks/gpu.py --part recipe`.
 MUON_WEIGHT_DECAY = (0.05, 4)  # The usual one, and a bound on lr * weight_decay * steps.
