@@ -139,7 +139,7 @@ def test_the_example_runs_in_a_kernel_whose_interrupt_leaves_a_run_to_resume(tmp
 
     notebook = nbformat.read(EXAMPLE, 4)
     (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
-    parameters.source = f"TEXT, BUDGET = {str(public_data('shakespeare.txt'))!r}, dict(tokens=30_000)"
+    parameters.source = f"TEXT, BUDGET = {str(public_data('shakespeare.txt'))!r}, dict(tokens=8000)"
     added = [
         "overnight.resume(result.run, steps=100_000, settings={'training.compile': False})",
         "steps = overnight.status(result.run).steps\novernight.resume(result.run, steps=steps + 2).steps - steps",
