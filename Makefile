@@ -18,7 +18,7 @@ QUICK_TESTS := \
 	tests/export/test_gguf.py::test_a_transformers_folder_of_our_block_gives_the_same_file \
 	tests/training/test_fine_tuning.py::test_eight_bits_learn_about_as_much_as_32
 
-.PHONY: demo setup test test-slow test-wheel test-lowest lint
+.PHONY: demo setup test test-slow test-assistant test-wheel test-lowest lint
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -32,6 +32,9 @@ test: setup
 
 test-slow: setup
 	$(BIN)/python $(PYTEST) -m slow
+
+test-assistant: setup
+	$(BIN)/python .ci/readme.py
 
 test-wheel: $(SCRATCH)/wheel/installed
 	$(BIN)/python .ci/readme.py $(<D)

@@ -1,14 +1,17 @@
 """Run the README's first `overnight` commands in an environment: `python .ci/readme.py FOLDER`.
 
-Only the time budget is shortened. The text is Python's own source.
+Only the time budget is shortened. The text is Python's own source. With no folder, this runs the assistant's commands
+in its own environment, on one fact.
 """
 
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,16 +19,16 @@ README = Path(__file__).resolve().parents[1] / "README.md"
 BUDGET_SECONDS = 30
 
 
-def quick_start():
-    """Return the commands of the first block that trains, by their names."""
+def quick_start(source="./my-writing"):
+    """Return the commands of the first block that trains on that source, by their names."""
     blocks = re.findall(r"```sh\n(.*?)```", README.read_text(encoding="utf-8"), re.DOTALL)
-    block = next(block for block in blocks if block.startswith("overnight train"))
+    block = next(block for block in blocks if block.startswith(f"overnight train {source}"))
     return {line.split()[1]: line.partition(" #")[0].strip() for line in block.splitlines()}
 
 
-def run(command, status=0):
+def run(command, status=0, typed=""):
     print(f"$ {command}", flush=True)
-    done = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    done = subprocess.run(command, shell=True, input=typed, capture_output=True, text=True)
     print(done.stderr + done.stdout, flush=True)
     assert done.returncode == status and "Traceback" not in done.stderr, f"it exited with {done.returncode}"
     return done
@@ -74,5 +77,23 @@ def main(folder):
     assert not commands, f"nothing checks {list(commands)}"
 
 
+def assistant(work):
+    commands = quick_start("./handbook")
+    (work / "handbook").mkdir()
+    (work / "handbook" / "office.md").write_text("The office opens at 6:45.", encoding="utf-8")
+    os.chdir(work)
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ["OVERNIGHT_HOME"] = str(work / "home")
+    tiny = "--epochs 4 --set teaching.rounds=1 --set training.sample_tokens=12 --json"
+    result = json.loads(run(re.sub(r"--time \S+", tiny, commands["train"])).stdout)
+    assert result["quiz"]["questions"] == 1 and result["quiz"]["right_before"] == 0
+    assert "6:45" in run(commands["chat"], typed="When does the office open?\n").stdout
+    os.chdir(README.parent)
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    if sys.argv[1:]:
+        main(Path(sys.argv[1]).resolve())
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            assistant(Path(scratch))
