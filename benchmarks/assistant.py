@@ -14,6 +14,7 @@ import gzip
 import json
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +34,14 @@ HANDBOOKS = Path(__file__).parent / "handbooks"
 ANSWER_TOKENS, MOST_WORDS, PARAGRAPHS = 128, 60, 20
 
 
-def ask(engine: Engine, questions: list[str]) -> list[tuple[str, bool]]:
-    """Return each greedy answer, and whether it ended."""
+def ask(engine: Engine, questions: list[str], earlier: Sequence[str] = ()) -> list[tuple[str, bool]]:
+    """Return each greedy answer, and whether it ended. `earlier` is a question and its answer, for all to follow."""
+    past = [
+        {"role": role, "content": text} for role, text in zip(("user", "assistant"), earlier, strict=False)
+    ]
     rows = [
-        Reply(engine, [{"role": "user", "content": each}], Sampling(ANSWER_TOKENS, 0)) for each in questions
+        Reply(engine, [*past, {"role": "user", "content": each}], Sampling(ANSWER_TOKENS, 0))
+        for each in questions
     ]
     return list(zip(generate_together(rows), (row.finish_reason == "stop" for row in rows), strict=True))
 
@@ -69,6 +74,12 @@ def score_facts(engine: Engine, asked: dict[str, Any]) -> None:
         if not is_right:
             print(f"  {row[0]} → {answer!r}")
     show("Right, in other words", marks)
+    first, *others = asked["covered"]
+    later = ask(engine, [question for question, *_ in others], (first[0], answers[0]))
+    show(
+        "Right, as a chat's second question",
+        [holds(answer, row[1]) for (answer, _), row in zip(later, others, strict=True)],
+    )
     show("Declined, of the covered", list(map(is_declining, answers)))
     show(
         "Declined, of the uncovered", [is_declining(answer) for answer, _ in ask(engine, asked["uncovered"])]

@@ -49,7 +49,11 @@ def assistant(handbook, chat_model, teacher, tmp_path_factory):
 
 def conversations(run):
     rows = map(json.loads, Run(run).conversations_path.read_text().splitlines())
-    return [(*(message["content"] for message in row["messages"]), row["kind"]) for row in rows]
+    return [
+        (row["messages"][2 * turn]["content"], row["messages"][2 * turn + 1]["content"], kind)
+        for row in rows
+        for turn, kind in enumerate(row["kind"].split("; "))
+    ]
 
 
 def test_it_answers_wordings_that_it_was_not_trained_on(assistant):

@@ -516,6 +516,11 @@ class TrainingSettings(Section):
     lora: Count | None = setting(
         "With --from: train only LoRA adapters.", flag="--lora RANK", use=Use.PLAN | Use.STAGES
     )
+    trained_layers: Count | None = setting(
+        "With a `transformers` base: train only so many of its last blocks.",
+        auto="all weights; for an assistant, a part",
+        use=Use.PLAN,
+    )
     optimizer_bits: Annotated[Literal[8, 32] | None, BeforeValidator(_count)] = setting(
         "With --from: 8 holds AdamW's moments in 8 bits.", auto="32", use=Use.PLAN | Use.STAGES
     )
@@ -540,6 +545,13 @@ class TrainingSettings(Section):
     @property
     def loggers(self) -> list[str]:
         return list(self.log or [])
+
+    @property
+    def for_tables(self) -> list[str]:
+        """The keys of the given settings that concern the embedding or the head."""
+        return [
+            f"training.{name}" for name, value in self if value and name.startswith(("embedding_", "head_"))
+        ]
 
 
 class AnalysisSettings(Section):
@@ -658,6 +670,11 @@ class Settings(Section):
         training = self.training
         for given, needed, problem in [
             (training.lora, self.base, "--lora needs --from"),
+            (
+                training.trained_layers,
+                self.base and not training.lora,
+                "training.trained_layers needs --from, and no --lora",
+            ),
             (training.optimizer_bits, self.base, "training.optimizer_bits needs --from"),
             (training.dpo_beta, self.base, "training.dpo_beta needs --from"),
             (training.base_bits, training.lora, "training.base_bits needs --lora, which freezes the base"),
@@ -695,6 +712,10 @@ class Settings(Section):
             )
         if training.bpe_dropout and self.data.tokenizer == "char":
             raise ValueError("training.bpe_dropout needs merges to undo, and characters have none")
+        if training.trained_layers and (idle_rates := training.for_tables):
+            raise ValueError(
+                f"training.trained_layers freezes the embedding and the head, so leave out {idle_rates[0]}"
+            )
         if training.head_weight_decay and training.lora:
             raise ValueError("--lora freezes the head, so leave out training.head_weight_decay")
         if training.embedding_weight_decay and (training.lora or (recipe.tied_embeddings and not self.base)):

@@ -12,6 +12,7 @@ from overnight.export.local_paths import public_name
 from overnight.models.stored import read_run_tokenizer
 from overnight.run import Run
 from overnight.setup.components import components_of, percent, repetitions, sources_of
+from overnight.setup.describe import trained_weights
 from overnight.units import duration_as_typed, format_amount, format_count, format_duration
 
 _CONTINUE = """inputs = tokenizer("The", return_tensors="pt")
@@ -96,7 +97,7 @@ def _training_facts(run: Run) -> list[list[str]]:
         facts += [
             ["Started from", _code(public_name(settings.base))],
             ["Licence of that model", _code(base.licence) if base.licence else "not recorded"],
-            ["Fine-tuning", f"LoRA of rank {training.lora}" if training.lora else "all weights"],
+            ["Fine-tuning", f"LoRA of rank {training.lora}" if training.lora else trained_weights(settings)],
             *[["Loss", f"DPO, with beta {training.dpo_beta}"]] * bool(training.dpo_beta),
         ]
     else:

@@ -159,6 +159,8 @@ def read_model(run: Run, weights: Path) -> LanguageModel:
     load_into(trainable_weights(model), weights)
     merge_rows(model)
     merge_adapters(model)
+    if run.settings.training.trained_layers:
+        model.requires_grad_(True)
     if isinstance(model, GPT):
         model.merge_tie()
     return model
@@ -203,8 +205,8 @@ def build_model(run: Run, config: RunConfig, for_training: bool, compact: bool =
                 start_markers(model, read_run_tokenizer(run))
             if training.lora:
                 add_adapters(model, training.lora, adapt_experts=record.stacked_experts)
-                if record.marker_rows:
-                    unfreeze_rows(model, list(record.marker_rows))
+            if record.marker_rows and (training.lora or training.trained_layers):
+                unfreeze_rows(model, list(record.marker_rows))
     if training.base_bits == 8 and compact:
         quantize_base(model)
     return model
@@ -226,4 +228,8 @@ def _read_hf_base(run: Run, config: RunConfig, for_training: bool, compact: bool
     model = folders.read_pretrained(run.base_path, name, read_run_tokenizer(run), dtype, context)
     model.examine(name)
     model.freeze_unused()
+    if layers := config.training.trained_layers:
+        model.requires_grad_(False)
+        for block in model.transformer_blocks()[-layers:]:
+            block.requires_grad_(True)
     return model

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from overnight.config import Budget, Settings, TeachingSettings
 from overnight.errors import OvernightError
@@ -10,6 +11,7 @@ from overnight.planning import constants
 from overnight.planning.budgets import require_budget
 from overnight.planning.choices import RunPlan, resolve
 from overnight.planning.facts import USUAL_BYTES_PER_TOKEN, CorpusStats, Documents, Facts
+from overnight.planning.sizes import power_of_two
 from overnight.planning.speed import Machine
 from overnight.units import duration_as_typed, format_amount, format_duration
 
@@ -22,17 +24,28 @@ class Writing:
     """The expected time. Under a time budget the teacher is stopped at `MOST_WRITING_SHARE` of it."""
 
 
-def tuning_request(request: Settings, documents: Documents) -> Settings:
-    """Return the request with the choices that suit a few facts in many wordings."""
-    training, budget = request.training, request.budget
+def _tuning_request(facts: Facts, documents: Documents, epoch_tokens: float) -> Settings:
+    """Return the request with the choices that suit a few facts in many wordings.
+
+    Small batches give more steps. The lower blocks, left as they are, already know which words mean the same.
+    """
+    request, training = facts.settings, facts.settings.training
     context = request.model.context or math.gcd(documents.context, training.batch_tokens or 0)
-    ends_early = budget.time is not None and not request.vast.spend_all
+    chosen: dict[str, Any] = {
+        "batch_tokens": context * power_of_two(max(1, constants.ASSISTANT_ROWS(epoch_tokens)))
+    }
+    if request.budget.time is not None and not request.vast.spend_all:
+        chosen["max_epochs"] = float(constants.MOST_ASSISTANT_EPOCHS)
+    if facts.base and facts.base.foreign and not (training.lora or training.for_tables):
+        chosen["trained_layers"] = math.ceil(
+            constants.ASSISTANT_SHARE_OF_LAYERS * (request.model.layers or 1)
+        )
     return request.replace(
         teaching=TeachingSettings(),
         model=request.model.replace(context=context),
         data=request.data.replace(conversations=True, valid_size=0),
         training=training.replace(
-            max_epochs=training.max_epochs or (float(constants.MOST_ASSISTANT_EPOCHS) if ends_early else None)
+            **{name: each for name, each in chosen.items() if not getattr(training, name)}
         ),
     )
 
@@ -67,7 +80,6 @@ class _Planner:
     def __init__(self, facts: Facts, machine: Machine) -> None:
         assert facts.documents
         self._facts, self._documents, self._machine = facts, facts.documents, machine
-        self._request = tuning_request(facts.settings, facts.documents)
         passages, each = (
             facts.documents.passages,
             facts.documents.asking_tokens + facts.documents.answer_tokens,
@@ -87,18 +99,19 @@ class _Planner:
         per_token = self._facts.text.bytes_per_token or USUAL_BYTES_PER_TOKEN
         size = rounds * self._round_tokens * per_token
         text = CorpusStats(size, self._facts.text.vocab_size, per_token, packed=True)
-        return Facts(self._request, text, self._facts.base)
+        request = _tuning_request(self._facts, self._documents, rounds * self._round_tokens)
+        return Facts(request, text, self._facts.base)
 
     def cost(self, rounds: int, epochs: float) -> float:
         """Return what so many rounds and epochs take, in the budget's own unit."""
-        budget, machine, tuning = self._request.budget, self._machine, self.tuning(rounds)
+        budget, machine, tuning = self._facts.settings.budget, self._machine, self.tuning(rounds)
         if budget.epochs:
             return epochs
         tokens = epochs * rounds * self._round_tokens
         if budget.tokens:
             return tokens
-        training = self._request.training.replace(max_epochs=None)
-        asked = self._request.replace(
+        training = tuning.settings.training.replace(max_epochs=None)
+        asked = tuning.settings.replace(
             budget=budget if budget.steps else Budget(epochs=epochs), training=training
         )
         plan = resolve(asked, tuning.text, machine, base=tuning.base, must_start=True)
@@ -112,7 +125,7 @@ class _Planner:
         return max(stepping + writing + asking, writing / constants.MOST_WRITING_SHARE)
 
     def buys(self, rounds: int, epochs: float, seconds: float) -> bool:
-        budget = self._request.budget
+        budget = self._facts.settings.budget
         return self.cost(rounds, epochs) <= (budget.epochs or budget.tokens or budget.steps or seconds)
 
     def refusal(self, rounds: int, seconds: float) -> OvernightError:

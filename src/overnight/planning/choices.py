@@ -13,7 +13,7 @@ from overnight.errors import OvernightError
 from overnight.planning import budgets, constants, cpu_techniques
 from overnight.planning.facts import CorpusStats
 from overnight.planning.layout import Fit, refuse_unshardable
-from overnight.planning.memory import BaseModel, ModelSize
+from overnight.planning.memory import BaseModel, Method, ModelSize
 from overnight.planning.rates import choose_rates, fine_tuning_rates
 from overnight.planning.sizes import as_settings, may_choose_vocabulary, models_to_try, vocabulary_for_text
 from overnight.planning.speed import Machine, Workload
@@ -133,7 +133,13 @@ def _max_epochs(request: Settings, text: CorpusStats, best: _Candidate) -> float
 
 def workload_of(config: RunConfig, activation_checkpointing: bool = False) -> Workload:
     uses_muon = config.resolve_recipe().uses_muon
-    return Workload(config.model, uses_muon, config.training.softmax_samples, activation_checkpointing)
+    return Workload(
+        config.model,
+        uses_muon,
+        config.training.softmax_samples,
+        activation_checkpointing,
+        trained_layers=config.training.trained_layers,
+    )
 
 
 def best_tokens(workload: Workload, counted_per_trained_token: float) -> float:
@@ -215,7 +221,13 @@ class _Search:
                 cpu_techniques.softmax_samples(model, counted > 0) if self._techniques_are_automatic else 0
             )
         workload, fits = (
-            Workload(model, self._uses_muon, samples, bool(training.activation_checkpointing)),
+            Workload(
+                model,
+                self._uses_muon,
+                samples,
+                bool(training.activation_checkpointing),
+                trained_layers=training.trained_layers,
+            ),
             True,
         )
         if machine.hardware:
@@ -224,7 +236,7 @@ class _Search:
             workload = dataclasses.replace(
                 workload,
                 activation_checkpointing=fit.activation_checkpointing,
-                trained_parameters=size.trained_parameters(training.lora),
+                trained_parameters=size.trained_parameters(Method.of(training)),
             )
             fits = fit.fits
         seconds = self._seconds - machine.bigram_seconds(model, min(counted, countable))

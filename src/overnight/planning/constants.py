@@ -234,7 +234,10 @@ ASSISTANT_EPOCHS, MOST_ASSISTANT_EPOCHS = (
     2,
     4,
 )  # A budget buys more rounds for as long as it has the first left.
-ASSISTANT_CONTEXT = 512
+ASSISTANT_CONTEXT, FEW_PASSAGES = 512, 20  # Fewer passages get half of that context, and so of the batch.
+ASSISTANT_ROWS = PowerLaw(1, at=100e3, exponent=0.5)  # The sequences of a batch, from the tokens of an epoch.
+ASSISTANT_SHARE_OF_LAYERS = 0.4
+LAST_LAYERS_LR_SCALE = 2.5
 MOST_WRITING_SHARE = 0.5  # Of a time budget.
 ROWS_PER_ROUND, QUESTION_BYTES = 8, 50  # For each passage, with its share of the declined and general rows.
 TEACHER_TOKENS_PER_PASSAGE = 140  # It reads and writes these in a round, beside the passage itself.

@@ -11,7 +11,7 @@ from overnight.planning.choices import RunPlan
 from overnight.planning.facts import Facts
 from overnight.planning.hardware import Hardware
 from overnight.planning.layout import peak_memory
-from overnight.planning.memory import ModelSize
+from overnight.planning.memory import Method, ModelSize
 from overnight.planning.speed import Machine
 from overnight.planning.stages import Stage, plan_stages, stepping_seconds
 
@@ -52,7 +52,7 @@ class Forecast:
     @property
     def model_bytes(self) -> int:
         """Count the weights that train, which are all that each stage saves."""
-        return len(self.stages) * 4 * self.size.trained_parameters(self.plan.config.training.lora)
+        return len(self.stages) * 4 * self.size.trained_parameters(Method.of(self.plan.config.training))
 
     @property
     def base_bytes(self) -> int:

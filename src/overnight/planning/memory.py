@@ -62,10 +62,12 @@ class ModelSize:
             is_hf=bool(base and base.foreign),
         )
 
-    def trained_parameters(self, lora_rank: int | None) -> int:
-        if lora_rank is None:
+    def trained_parameters(self, method: "Method") -> int:
+        if method.trained_layers:
+            return self.block_parameters * method.trained_layers // self.layers
+        if method.lora_rank is None:
             return self.parameters
-        return lora_rank * self.layers * (10 * self.width + 3 * self.ffn_width)
+        return method.lora_rank * self.layers * (10 * self.width + 3 * self.ffn_width)
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,13 @@ class Method:
     lora_rank: int | None = None
     eight_bit_optimizer: bool = False
     eight_bit_base: bool = False
+    trained_layers: int | None = None
 
     @classmethod
     def of(cls, training: TrainingSettings) -> "Method":
-        return cls(training.lora, training.optimizer_bits == 8, training.base_bits == 8)
+        return cls(
+            training.lora, training.optimizer_bits == 8, training.base_bits == 8, training.trained_layers
+        )
 
     @property
     def eight_bit(self) -> bool:
@@ -102,9 +107,11 @@ class MemoryEstimate:
         # A trained weight has an fp32 value, an fp32 gradient, two moments and a cast copy.
         # Muon keeps one moment, and needs the other's room for Newton-Schulz.
         moments, cast_copy = 2 if method.eight_bit_optimizer else 8, 0 if precision == "fp32" else 2
-        trained = size.trained_parameters(method.lora_rank)
+        trained = size.trained_parameters(method)
         state = (4 + 4 + moments + cast_copy) * trained
-        if method.lora_rank is None:
+        if method.trained_layers:
+            state += value * (size.parameters - trained)
+        elif method.lora_rank is None:
             # The embedding's moments are never rounded.
             state += (8 - moments) * size.vocab_size * size.width
         else:

@@ -100,6 +100,8 @@ def fine_tuning_rates(
     lr /= max(1.0, epochs / at_full_rate)
     if training.lora:
         lr *= constants.LORA_LR_SCALE
+    elif training.trained_layers:
+        lr *= constants.LAST_LAYERS_LR_SCALE
     chosen = {"weight_decay": constants.FINE_TUNING_WEIGHT_DECAY, "dropout": 0.0}
     if settings.data.has_preferences:
         lr *= min(constants.MAX_DPO_LR_SHARE, constants.DPO_LR_SHARE(max(1, steps)))
@@ -107,7 +109,7 @@ def fine_tuning_rates(
     if settings.resolve_recipe().uses_muon:
         muon_scale = constants.ADAMW_UPDATE_RMS * math.sqrt(width)
         lr = training.learning_rate or muon_scale * lr
-        if not training.lora:
+        if not (training.lora or training.trained_layers):
             chosen["embedding_learning_rate"] = lr / muon_scale
             if not tied_embeddings:
                 chosen["head_learning_rate"] = lr / muon_scale

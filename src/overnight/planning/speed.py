@@ -21,6 +21,12 @@ class Workload:
     activation_checkpointing: bool = False
     trained_parameters: int | None = None
     """The weights that get gradients, where they are not the model's own count: adapters, or a base's."""
+    trained_layers: int | None = None
+
+    @property
+    def trained_share(self) -> float:
+        """The backward pass stops below the blocks that train."""
+        return (self.trained_layers or self.model.layers) / self.model.layers
 
     @property
     def matrix_parameters(self) -> int:
@@ -33,7 +39,7 @@ class Workload:
     @property
     def block_passes(self) -> float:
         """Checkpointing repeats the blocks' forward pass, which is a third of their work."""
-        return 4 / 3 if self.activation_checkpointing else 1
+        return (1 + self.trained_share * (2 + self.activation_checkpointing)) / 3
 
     @property
     def flops_per_token(self) -> float:
@@ -69,7 +75,7 @@ class Machine:
             sparse = workload.softmax_samples and self.world_size == 1
             updated = workload.matrix_parameters if sparse else model.parameters
             rest += batch_tokens / self.world_size * per_token
-            rest += updated * constants.SECONDS_PER_UPDATED_WEIGHT
+            rest += workload.trained_share * updated * constants.SECONDS_PER_UPDATED_WEIGHT
         share = kind.share_of_rate * model.width / (model.width + kind.half_width)
         computing = flops / (share * (self.matrix_rate or kind.typical_rate)) + self.pace * rest
         return computing + self.exchange_seconds(workload)

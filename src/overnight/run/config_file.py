@@ -12,7 +12,9 @@ from overnight.errors import OvernightError
 from overnight.run.records import Manifest
 
 # The stored weights and the training state mean something else if one of these changes.
-_FROZEN_SETTINGS = re.compile(r"model\..*|recipe|training\.(lora|optimizer|optimizer_bits|batch_tokens|seed)")
+_FROZEN_SETTINGS = re.compile(
+    r"model\..*|recipe|training\.(lora|trained_layers|optimizer|optimizer_bits|batch_tokens|seed)"
+)
 
 
 def settings_yaml(settings: Settings) -> str:

@@ -76,11 +76,16 @@ def _techniques(config: RunConfig, countable: int) -> str:
     return "; ".join(parts)
 
 
+def trained_weights(config: RunConfig) -> str:
+    layers = config.training.trained_layers
+    return f"the weights of the last {format_amount(layers, 'block')}" if layers else "all weights"
+
+
 def _fine_tuning(config: RunConfig) -> str:
     if config.base is None:
         return ""
     training = config.training
-    parts = [f"LoRA of rank {training.lora}" if training.lora else "all weights train"]
+    parts = [f"LoRA of rank {training.lora}" if training.lora else f"{trained_weights(config)} train"]
     if training.dpo_beta:
         parts.append(f"DPO with beta {training.dpo_beta:g}")
     if training.base_bits == 8:

@@ -52,7 +52,12 @@ class OpenDocuments:
     base: BaseRecord
     name: str
     passages: Sequence[Passage]
-    facts: Facts
+    text: CorpusStats
+    documents: Documents
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(self.settings, self.text, self.base, documents=self.documents)
 
     def first_plan(self, machine: Machine = FASTEST) -> list[Stage]:
         return plan_stages(self.facts, machine, self.settings.budget.time or 0)
@@ -154,13 +159,14 @@ def reopen_documents(settings: Settings, base: BaseRecord, reporter: Reporter) -
     empty = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "."}]
     asking = len(tokenizer.require_chat().training_ids([empty])[0].ids) + constants.QUESTION_BYTES / per_token
     needed = 2 * asking + len(tokenizer.backend.encode(f"{longest.question}{longest.text}"))
-    context = max(constants.ASSISTANT_CONTEXT, 2 ** math.ceil(math.log2(needed)))
+    usual = constants.ASSISTANT_CONTEXT // (2 if len(passages) < constants.FEW_PASSAGES else 1)
+    context = max(usual, 2 ** math.ceil(math.log2(needed)))
     context = min(context, base.context or context) if base.foreign else max(context, base.context or 0)
     teacher = _parameters(str(settings.teaching.teacher), settings, base)
     documents = Documents(len(passages), asking, answer_tokens, context, teacher)
     size = sum(len(each.text.encode()) for each in passages)
-    facts = Facts(settings, CorpusStats(size, tokenizer.vocab_size, per_token), base, documents=documents)
-    return OpenDocuments(settings, base, corpus.name, passages, facts)
+    text = CorpusStats(size, tokenizer.vocab_size, per_token)
+    return OpenDocuments(settings, base, corpus.name, passages, text, documents)
 
 
 def _parameters(teacher: str, settings: Settings, base: BaseRecord) -> int | None:

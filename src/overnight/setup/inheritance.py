@@ -111,6 +111,13 @@ def _refuse_other_architecture(asked: Settings, base: Outline) -> None:
 def _refuse_idle_settings(asked: Settings, base: Outline) -> None:
     training = asked.training
     refuse_hf_dropout(asked, base.record)
+    if training.trained_layers and (
+        not base.record.foreign or training.trained_layers > (base.model.layers or 0)
+    ):
+        raise OvernightError(
+            f"training.trained_layers is for a `transformers` model with that many blocks, and {base.name} is none.",
+            "Leave it out.",
+        )
     if training.tokens_per_parameter:
         raise OvernightError(
             "training.tokens_per_parameter sizes a new model.",

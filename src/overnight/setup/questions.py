@@ -4,6 +4,7 @@ Until then `config.yaml` names the documents and the teacher. From then on it is
 """
 
 import dataclasses
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from pathlib import Path
 from overnight import files
 from overnight.addresses import is_address
 from overnight.config import DataSettings, Settings, TeachingSettings
+from overnight.data.tokenizer import Tokenizer
 from overnight.models.base import fetch_weights, is_hf
 from overnight.planning import constants
 from overnight.planning.assistant import plan_assistant
@@ -24,7 +26,7 @@ from overnight.run.records import QuizQuestion, Teaching
 from overnight.setup.documents import OpenDocuments, reopen_documents
 from overnight.teaching.opening import open_teacher
 from overnight.teaching.quiz import hold_out
-from overnight.teaching.rows import Row, rows_text
+from overnight.teaching.rows import Row, as_chats, chats_text
 from overnight.teaching.writing import write_rows
 from overnight.training.budget import Stopwatch
 from overnight.units import format_amount
@@ -43,22 +45,19 @@ def write_questions(run: Run, machine: Machine, stopwatch: Stopwatch, reporter: 
         choose_layout(plan.config, opened.base, machine.hardware)
     fetch_weights(run, reporter)
     rounds = record.rounds if record and record.is_asked else writing.rounds
-
-    def deadline(share: float) -> float | None:
-        """Return the time at which that share of the budget has gone."""
-        kept = (1 - share) * seconds
-        return request.budget.time and time.time() + stopwatch.left_of(request.budget) - kept
-
+    allowed = stopwatch.left_of(request.budget) - (1 - constants.MOST_WRITING_SHARE) * seconds
     with _recording(run, opened, rounds, stopwatch) as record:
-        ending = time.time() if record.is_asked else deadline(constants.MOST_WRITING_SHARE)
-        rows = _ask_teacher(run, opened, rounds, ending, reporter)
+        deadline = time.time() if record.is_asked else request.budget.time and time.time() + allowed
+        rows = _ask_teacher(run, opened, rounds, deadline, reporter)
     rows, held = hold_out(rows, constants.QUIZ_QUESTIONS, request.training.seed)
-    files.write_text(run.conversations_path, rows_text(rows))
+    room = plan.config.model.context - math.ceil(opened.documents.asking_tokens)
+    chats = as_chats(rows, Tokenizer.named(str(request.data.tokenizer)), room, request.training.seed)
+    files.write_text(run.conversations_path, chats_text(chats))
     quiz = [QuizQuestion(row.question, row.answer) for row in held]
     run.write_teaching(dataclasses.replace(record, seconds=stopwatch.read(), quiz=quiz))
     run.write_settings(with_conversations(run, tuning.settings))
     reporter.info(
-        f"{format_amount(len(rows), 'conversation')} are in {run.conversations_path}, and"
+        f"{format_amount(len(rows), 'question')} are in {run.conversations_path}, and"
         f" {format_amount(len(quiz), 'more wording')} held out for the quiz. Now the model is tuned on them."
     )
 

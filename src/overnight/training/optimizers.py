@@ -53,7 +53,8 @@ def build_optimizers(
     """Route each parameter by its role and `ndim`, and build an optimizer for each group."""
     training = config.training
     embeddings = {p for each in model.modules() if isinstance(each, nn.Embedding) for p in each.parameters()}
-    head = None if training.lora else token_tables(model)[1].weight  # Under LoRA it may be computed.
+    is_frozen = training.lora or training.trained_layers
+    head = None if is_frozen else token_tables(model)[1].weight  # A frozen one may be computed.
     in_blocks = {p for block in model.transformer_blocks() for p in block.parameters()} - embeddings
     residual = set()
     if isinstance(model, GPT):
