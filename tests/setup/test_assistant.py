@@ -13,12 +13,12 @@ from overnight import OvernightError
 from overnight.run import Run
 from overnight.teaching.quiz import is_right
 
-FACTS = {"fox": "The fox sleeps in the tower.", "cook": "The cook has 12 boats.", "king": "The king sings."}
+FACTS = {"fox": "Tired fox.", "cook": "12 cook.", "king": "Old king."}
 QUICK = {
     "teaching.rounds": 1,
     "training.learning_rate": 0.005,
+    "training.embedding_learning_rate": 0.005,  # A tiny base has to learn its words too.
     "training.sample_tokens": 2,
-    "training.batch_tokens": 128,
 }
 
 
@@ -44,7 +44,7 @@ def teacher():
 @pytest.fixture(scope="module")
 def assistant(handbook, chat_model, teacher, tmp_path_factory):
     out = tmp_path_factory.mktemp("assistant") / "run"
-    return overnight.train(handbook, base=chat_model, teacher=teacher.url, epochs=20, out=out, settings=QUICK)
+    return overnight.train(handbook, base=chat_model, teacher=teacher.url, epochs=40, out=out, settings=QUICK)
 
 
 def conversations(run):
@@ -52,7 +52,7 @@ def conversations(run):
     return [
         (row["messages"][2 * turn]["content"], row["messages"][2 * turn + 1]["content"], kind)
         for row in rows
-        for turn, kind in enumerate(row["kind"].split("; "))
+        for turn, kind in enumerate(row["kind"].split("|"))
     ]
 
 
@@ -78,6 +78,10 @@ def test_the_base_is_its_own_teacher_and_the_report_shows_wrong_answers(
     assert {answer for _, answer, _ in conversations(result.run)} >= set(FACTS.values())
     assert Run(result.run).teaching.teacher == str(chat_model)
 
+    overnight.export(result.run, hf=tmp_path / "hf")
+    before, after = (load_file(folder / "model.safetensors") for folder in (chat_model, tmp_path / "hf"))
+    assert {name[:14] for name in before if not after[name].equal(before[name])} == {"model.layers.1"}
+
 
 def test_as_text_and_a_bare_faq_have_no_teacher(corpus, chat_model, tmp_path):
     (faq := tmp_path / "faq.csv").write_text("question,answer\nWhere is the fox?,Out.\n")
@@ -97,7 +101,7 @@ def test_an_interrupted_run_keeps_what_was_written_and_its_time(
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("overnight.setup.questions.hold_out", interrupt)
         overnight.train(
-            handbook, base=chat_model, teacher=teacher.url, epochs=20, out=tmp_path / "r", settings=QUICK
+            handbook, base=chat_model, teacher=teacher.url, epochs=40, out=tmp_path / "r", settings=QUICK
         )
     run, asked = Run(tmp_path / "r"), len(teacher.requests)
     run.write_teaching(type(run.teaching)(**vars(run.teaching) | {"seconds": 500.0}))

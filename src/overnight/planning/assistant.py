@@ -56,12 +56,13 @@ def plan_assistant(
     """Return the writing, and the facts and plan of the tuning. A budget that misses passages is refused."""
     require_budget(facts.settings)
     planner, request = _Planner(facts, machine), facts.settings
-    budget, usual, most = request.budget, constants.ASSISTANT_EPOCHS, constants.MOST_ASSISTANT_EPOCHS
+    budget, most = request.budget, constants.MOST_ASSISTANT_EPOCHS
     if not (rounds := request.teaching.rounds):
         if budget.epochs:  # The epochs at which a time budget ends have as many questions as it has.
             rounds = min(constants.MOST_ROUNDS, math.ceil(constants.MOST_ROUNDS * budget.epochs / most))
         else:
-            affordable = (n for n in range(constants.MOST_ROUNDS, 1, -1) if planner.buys(n, usual, seconds))
+            tried = range(constants.MOST_ROUNDS, 1, -1)
+            affordable = (n for n in tried if planner.buys(n, 1 + constants.REPEATED_ROUNDS / n, seconds))
             rounds = next(affordable, 1)
     if not must_start and not planner.buys(rounds, 1, seconds):
         raise planner.refusal(rounds, seconds)
@@ -119,6 +120,7 @@ class _Planner:
         if budget.steps:
             return steps
         stepping = steps * machine.step_seconds(plan.workload, batch) / constants.SHARE_OF_TIME_IN_STEPS
+        stepping *= constants.ASSISTANT_SHARE_OF_CPU_TIME if machine.kind == "cpu" else 1
         # Nothing is known of the speed at an address, so there only the deadline limits the writing.
         writing = self.writing(rounds).seconds if self._documents.teacher_parameters else 0
         asking = machine.generating_seconds(plan.workload.model.parameters, self._quiz_tokens)

@@ -230,10 +230,10 @@ CHAT_SET_UP_SECONDS, CONVERSATION_BYTES_PER_SECOND = 5, 1e6  # The second is for
 
 # Fitted to one handbook with SmolLM2. Check: `python benchmarks/assistant.py handbook --text tuning`.
 MOST_ROUNDS = 8
-ASSISTANT_EPOCHS, MOST_ASSISTANT_EPOCHS = (
-    2,
-    4,
-)  # A budget buys more rounds for as long as it has the first left.
+MOST_ASSISTANT_EPOCHS = 4
+REPEATED_ROUNDS = (
+    2  # New questions teach more than old ones, once there is time to read so many rounds again.
+)
 ASSISTANT_CONTEXT, FEW_PASSAGES = 512, 20  # Fewer passages get half of that context, and so of the batch.
 ASSISTANT_ROWS = PowerLaw(1, at=100e3, exponent=0.5)  # The sequences of a batch, from the tokens of an epoch.
 ASSISTANT_SHARE_OF_LAYERS = 0.4
@@ -242,11 +242,9 @@ MOST_WRITING_SHARE = 0.5  # Of a time budget.
 ROWS_PER_ROUND, QUESTION_BYTES = 8, 50  # For each passage, with its share of the declined and general rows.
 TEACHER_TOKENS_PER_PASSAGE = 140  # It reads and writes these in a round, beside the passage itself.
 # Measured on Zen 3.
+ASSISTANT_SHARE_OF_CPU_TIME = 0.7  # Of an ordinary step: prompts are shared, and few tokens need logits.
 GENERATING_SHARE_OF_RATE, SECONDS_PER_GENERATED_TOKEN, LOADED_PARAMETERS_PER_SECOND = 0.6, 1e-3, 1e8
 # Guessed. No check.
 REMOTE_TEACHER_TOKENS_PER_SECOND = 200
 QUIZ_QUESTIONS = 50
-USUAL_PASSAGE_BYTES, USUAL_ASKING_TOKENS = (
-    120,
-    45,
-)  # For a plan that has not read the text, or the base's template.
+USUAL_PASSAGE_BYTES, USUAL_ASKING_TOKENS = 120, 45  # For a plan that has not read the text.

@@ -72,7 +72,7 @@ def best_assistant(new: CostEstimate, machines: Sequence[PricedMachine]) -> tupl
             text=CorpusStats(facts.text.bytes, packed=True),
             documents=dataclasses.replace(documents, teacher_parameters=teacher.parameters),
         )
-        for epochs in range(constants.MOST_ASSISTANT_EPOCHS, constants.ASSISTANT_EPOCHS - 1, -1):
+        for epochs in range(constants.MOST_ASSISTANT_EPOCHS, 1, -1):
             estimates = _on_each(machines, teaching, model, Budget(epochs=epochs))
             if within := [each for each in estimates if _is_within(each, new)]:
                 return min(within, key=lambda each: each.cost or 0), (

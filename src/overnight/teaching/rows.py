@@ -51,7 +51,7 @@ def as_chats(rows: Sequence[Row], tokenizer: Tokenizer, most_tokens: int, seed: 
 
 def _record(chat: Sequence[Row]) -> dict[str, object]:
     def listed(field: str) -> str:
-        return "; ".join(getattr(row, field) for row in chat)
+        return "|".join(getattr(row, field) for row in chat)
 
     turns = (turn for row in chat for turn in (("user", row.question), ("assistant", row.answer)))
     messages = [{"role": role, "content": content} for role, content in turns]
