@@ -6,6 +6,7 @@ import shlex
 import shutil
 
 import pytest
+from safetensors.torch import load_file
 from teacher_stand_in import passage_in, teacher_at
 
 import overnight
