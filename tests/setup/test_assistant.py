@@ -79,7 +79,7 @@ def test_the_base_is_its_own_teacher_and_the_report_shows_wrong_answers(
     assert {answer for _, answer, _ in conversations(result.run)} >= set(FACTS.values())
     assert Run(result.run).teaching.teacher == str(chat_model)
 
-    overnight.export(result.run, hf=tmp_path / "hf")
+    overnight.export_model(result.run, hf=tmp_path / "hf")
     before, after = (load_file(folder / "model.safetensors") for folder in (chat_model, tmp_path / "hf"))
     assert {name[:14] for name in before if not after[name].equal(before[name])} == {"model.layers.1"}
 
