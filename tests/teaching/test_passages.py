@@ -189,6 +189,8 @@ def test_a_table_without_a_header_is_refused(tmp_path, table):
     ("name", "table", "text"),
     [
         ("a.csv", "Item,2024,Note,Note\ntea,2,hot,green\n", "Item: tea; 2024: 2; Note: hot; Note: green"),
+        ("a.csv", "Anliegen,Auskunft\nWo ist das Büro?,Im Keller.\n", "Im Keller."),
+        ("a.jsonl", '{"item": "tea\\ud800", "sold": 2}', "item: tea\ufffd; sold: 2"),
         ("a.csv", "# Exported today\n# By the shop\nItem,Price\ntea,2\n", "Item: tea; Price: 2"),
         (
             "a.json",
@@ -235,6 +237,11 @@ def test_each_file_of_a_folder_is_read_as_what_it_is(tmp_path):
         ("prices.csv", "", "item: tea; euros: 2"),
     ]
     assert "Left out 1 comment in a.md." in told.infos
+
+
+def test_conversations_need_a_table(tmp_path):
+    with pytest.raises(OvernightError, match="--conversations"):
+        read(saved(tmp_path, "a.txt", "The lift is slow."), conversations=True)
 
 
 def test_too_much_text_or_none_is_refused(tmp_path, monkeypatch):

@@ -347,6 +347,7 @@ def test_an_earlier_file_in_the_folder_is_no_source(handbook):
     [
         ("localhost:11434", None, "Begin it with http"),
         ("a/b", "big", "no address"),
+        ("http://localhost:port", None, "no address of HTTP"),
         ("ftp://a", None, "no address of HTTP"),
     ],
 )

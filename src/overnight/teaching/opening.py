@@ -12,7 +12,7 @@ from overnight.teaching.teachers import Teacher
 def check_teacher(name: str, model: str | None) -> None:
     """Refuse what cannot be a teacher, without torch or the network."""
     if is_address(name):
-        if not re.match(r"https?://[^/?#]", name, re.I):
+        if not re.match(r"https?://([^/?#]*@)?([\w.-]+|\[[\da-f:.]+\])(:\d+)?([/?#]|$)", name, re.I):
             raise OvernightError(
                 "--teacher is no address of HTTP.", "Give one such as http://localhost:11434/v1"
             )

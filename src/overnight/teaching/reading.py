@@ -26,6 +26,7 @@ from overnight.errors import OvernightError
 from overnight.files import escaped
 from overnight.reporter import Reporter
 from overnight.teaching.languages import language_of
+from overnight.teaching.outline import QUESTION_MARKS
 from overnight.teaching.passages import Passage, cut, labelled
 from overnight.units import format_amount, format_bytes
 
@@ -53,6 +54,10 @@ def read_passages(corpus: Corpus, reporter: Reporter) -> list[Passage]:
     ) as reading:
         reader = _Reader(reading, corpus.absolute, reporter)
         files = [file for stage in reading.stages for file in stage]
+        if corpus.absolute.conversations and not any(kind_of(file.name) in TABLES for file in files):
+            raise OvernightError(
+                "--conversations is for an FAQ in a table, and there is none.", "Leave it out."
+            )
         for file, name in zip(files, _short_names(files), strict=True):
             for passage in reader.passages(file, name):
                 passages.setdefault(passage.key, passage)
@@ -122,13 +127,21 @@ class _Reader:
                 if kind_of(table.name) == "csv":
                     _require_header(table.name, columns, first)
                 code = language_of(" ".join(chain(columns, (cell for row in first for _, cell in row))))
-                return self._from_rows(chain(first, rows), name, code)
+                is_faq = all(len(row) == 2 and row[0][1].endswith(QUESTION_MARKS) for row in first)
+                return self._from_rows(chain(first, rows), name, code, is_faq)
         return None
 
-    def _from_rows(self, rows: Iterable[list[tuple[str, str]]], name: str, code: str) -> Iterator[Passage]:
-        for text in filter(None, chain.from_iterable(map(labelled, rows))):
-            self._count(len(text))
-            yield Passage(name, Path(name).stem, text, language=code)
+    def _from_rows(
+        self, rows: Iterable[list[tuple[str, str]]], name: str, code: str, is_faq: bool
+    ) -> Iterator[Passage]:
+        for row in rows:
+            self._count(sum(len(column) + len(cell) for column, cell in row))
+            if is_faq and len(row) == 2 and all(cell for _, cell in row):
+                yield Passage(name, "", row[1][1], question=row[0][1], language=code)
+            else:
+                yield from (
+                    Passage(name, Path(name).stem, text, language=code) for text in labelled(row) if text
+                )
 
     def _from_faq(self, table: Opened, name: str) -> Iterator[Passage]:
         pairs, others = [], 0
@@ -159,8 +172,11 @@ class _Reader:
 
 def _cell(value: Any) -> str:
     if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return "" if value is None else " ".join(str(value).split())
+        value = json.dumps(value, ensure_ascii=False, default=str)
+    text = "" if value is None else " ".join(str(value).split())
+    return text.encode("utf-16", "surrogatepass").decode(
+        "utf-16", "replace"
+    )  # JSON can spell half a character.
 
 
 def _require_header(name: str, columns: list[str], rows: list[list[tuple[str, str]]]) -> None:

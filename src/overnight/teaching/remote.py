@@ -197,7 +197,7 @@ class RemoteTeacher(Teacher):
         said = response.text
         with suppress(ValueError, LookupError, TypeError):
             said = response.json()["error"]
-            said = said["message"]  # type: ignore[index]
+            said = said["message"]
         return " ".join(self._without_secrets(str(said)).split())[:200] or response.reason_phrase
 
     def _without_secrets(self, text: str) -> str:

@@ -21,7 +21,7 @@ _K1, _B = 1.2, 0.75
 
 def terms(text: str) -> list[str]:
     """Return the words and numbers in lower case. In a script without spaces, each two characters are one."""
-    found = []
+    found: list[str] = []
     for term in _TERM.finditer(unicodedata.normalize("NFKC", text).casefold()):
         run = term[1]
         found += [run[at : at + 2] for at in range(max(1, len(run) - 1))] if run else [term[0]]
