@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from support import Recorder, metrics, posix_only, stories, tiny_settings, write_jsonl
@@ -141,7 +142,9 @@ def test_a_cleaned_run_does_all_that_it_did(run, cache, work):
     assert {path for path in gone if path.parent != cache} == {
         run / f"checkpoints/step-{step}/optimizer.safetensors" for step in (3, 6)
     }
-    assert not cache.exists() and result.bytes_freed == sum(len(before[path]) for path in gone)
+    assert (run / "checkpoints/step-6/model.safetensors").samefile(model := run / "model.safetensors")
+    assert all(path.read_bytes() == before[path] for path in run.rglob("*.safetensors"))
+    assert not cache.exists() and result.bytes_freed == sum(len(before[path]) for path in [*gone, model])
     assert overnight.clean(yes=True).removed == []
 
     assert overnight.load(run).generate("A", max_tokens=9, temperature=0) == said
@@ -153,7 +156,49 @@ def test_a_cleaned_run_does_all_that_it_did(run, cache, work):
     assert [
         warning for warning in told.warnings if "new optimizer" in warning or "damaged" in warning
     ] == told.warnings[-1:]
+    assert model.read_bytes() != before[model]
     assert metrics(run)[6]["loss"] < last + 0.1 and metrics(run)[-1]["loss"] < last
+
+
+def test_damage_to_a_cleaned_model_is_still_noticed(run):
+    overnight.clean(yes=True)
+    with (run / "model.safetensors").open("r+b") as file:
+        file.seek(-4, os.SEEK_END), file.write(b"oops")
+    with pytest.raises(overnight.OvernightError, match="is damaged"):
+        overnight.load(run)
+    assert overnight.resume(run).steps == 6 and overnight.load(run)
+
+
+@pytest.mark.parametrize("why", ["no links", "other bytes"])
+def test_a_copy_that_cannot_be_linked_stays_and_is_not_counted(why, run, monkeypatch):
+    if why == "no links":
+        monkeypatch.setattr(Path, "hardlink_to", Mock(side_effect=PermissionError))
+    else:
+        (run / "checkpoints/step-6/model.safetensors").write_bytes(b"other")
+    before = contents(run)
+    freed = overnight.clean(yes=True).removed[0].bytes
+    assert freed == sum(map(len, before.values())) - overnight.list().runs[0].bytes
+    assert "could not be linked" in reason(overnight.clean(yes=True), run)
+    assert all(before[path] == text for path, text in contents(run).items() if text)
+
+
+@pytest.mark.parametrize("reads", ["a cache", "duplicates", "text that has changed"])
+def test_a_moved_run_keeps_what_it_could_not_get_back(reads, work, cache, stop_after, tmp_path):
+    other = write_jsonl(work / "more.jsonl", stories(30, seed=1))
+    sources, options = {
+        "a cache": ([cache, other], {"weights": [1, 1]}),
+        "duplicates": (["stories.jsonl", other], {"weights": [1, 1], "dedup": True}),
+    }.get(reads, (other, {}))
+    stop_after(2, sources, steps=4, out="runs/b", settings=SETTINGS, **options)
+    moved = Run(shutil.move("runs/b", tmp_path / "far"))
+    other.unlink()
+    needed = [Path(text.cache) for text in moved.texts]
+    result = overnight.clean(yes=True)
+    assert all("Name it" in reason(result, each) for each in needed)
+    assert overnight.resume(moved.path).steps == 4
+    shutil.rmtree(moved.path)
+    overnight.clean(yes=True)
+    assert needed[0].exists() == (reads == "text that has changed")
 
 
 def test_an_optimizer_that_is_only_lost_is_still_damage(run):
@@ -290,6 +335,7 @@ def test_a_kill_at_any_point_leaves_all_openable_and_the_next_clean_finishes(wor
 def test_train_says_what_the_run_takes(run):
     shown = CliRunner().invoke(app, ["resume", "runs/a"]).stdout
     total, spare = sum(map(len, contents(run).values())), sum(path.stat().st_size for path in optimizers(run))
+    spare += (run / "model.safetensors").stat().st_size
     assert (
         f"takes {format_bytes(total)}. To free {format_bytes(spare)}" in shown
         and "overnight clean runs/a" in shown

@@ -34,14 +34,14 @@ def result(result: TrainResult) -> Iterator[Block]:
 
 
 def _disk(run: Run) -> str:
-    from overnight.storage.runs import optimizer_files
-    from overnight.storage.walk import freed_by, size_of
+    from overnight.storage.checkpoints import Spare
+    from overnight.storage.walk import size_of
 
     taken = f"Disk: the run takes {format_bytes(size_of(run.path))}."
-    spare = freed_by(file for each in run.folders().values() for file in optimizer_files(each))
+    spare = sum(Spare(each).bytes for each in run.folders().values())
     if not spare:
         return taken
-    return f"{taken} To free {format_bytes(spare)} of optimizer state: {run.command('clean')}"
+    return f"{taken} To free {format_bytes(spare)} of that: {run.command('clean')}"
 
 
 def _final_score(result: TrainResult) -> str:

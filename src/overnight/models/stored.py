@@ -53,18 +53,21 @@ def require_sound_model(run: Run) -> None:
             pass
     except (SafetensorError, OSError):
         raise LostFile(run, run.model_path) from None
-    stored = _final_weights(run) if run.finished else None
-    if stored and file_sha256(run.model_path) != stored[1] and sound_final_weights(run):
-        raise LostFile(run, run.model_path)
+    stored = final_weights(run) if run.finished else None
+    if stored and file_sha256(run.model_path) != stored[1]:
+        is_one_file = stored[0].is_file() and stored[0].samefile(run.model_path)  # `clean` has linked them.
+        if is_one_file or sound_final_weights(run):
+            raise LostFile(run, run.model_path)
 
 
 def sound_final_weights(run: Run) -> Path | None:
     """Return the checkpoint's file that the finished model is a copy of, if it is still there and sound."""
-    stored = _final_weights(run)
+    stored = final_weights(run)
     return stored[0] if stored and stored[0].is_file() and file_sha256(stored[0]) == stored[1] else None
 
 
-def _final_weights(run: Run) -> tuple[Path, str] | None:
+def final_weights(run: Run) -> tuple[Path, str] | None:
+    """Return the checkpoint's file that the finished model is a copy of, and its recorded checksum."""
     if (result := run.result) is None:
         return None
     folder = run.checkpoints_path / f"step-{result.steps}"

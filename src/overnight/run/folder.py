@@ -297,6 +297,10 @@ class Run:
             frozen = Frozen(frozen_settings(self.settings), self.tokenizer_sha256())
             manifest = dataclasses.replace(manifest, frozen=frozen)
         self._write_manifest(dataclasses.replace(manifest, plan=plan))
+        data, caches = (settings := self.settings).data, [text.cache for text in self.texts]
+        # A cache that the settings name has no sources in them, and --dedup ties a mixture's parts together.
+        given = caches if data.weights and data.dedup else [*data.sources, *(settings.training.replay or [])]
+        registry.pin(self.path, [cache for cache in caches if cache in given])
 
     def record_tokenizer(self) -> None:
         """Accept the tokenizer that was just written again: another version of the library may spell it otherwise."""
@@ -319,6 +323,7 @@ class Run:
     def write_result(self, result: TrainResult) -> None:
         budget = self.settings.budget
         self._write_manifest(dataclasses.replace(self._manifest(), result=result, finished_budget=budget))
+        registry.pin(self.path, [])
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         """Yield a row for each step so far. A line that is damaged, or still being written, is passed over."""

@@ -1,12 +1,13 @@
 """What `clean` may remove, and removing it.
 
 Files go by an allow-list: a finished run's optimizer state, the files that a cache's manifest lists, that
-cache's extracted text, and downloads. No folder is ever deleted with what it holds.
+cache's extracted text, and downloads. A second copy of weights becomes a hard link. No folder is ever deleted
+with what it holds.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,10 +16,10 @@ from overnight.errors import OvernightError
 from overnight.models.stored import require_sound_model
 from overnight.reporter import Displayed
 from overnight.run import registry
-from overnight.run.folder import OPTIMIZER_REMOVED
 from overnight.storage.caches import StoredCache, automatic_folder, is_preparing
+from overnight.storage.checkpoints import Spare
 from overnight.storage.downloads import downloaded_files, downloads_folder
-from overnight.storage.runs import StoredRun, optimizer_files
+from overnight.storage.runs import StoredRun
 from overnight.storage.survey import Survey
 from overnight.storage.walk import HALF_REMOVED, freed_by, is_plain_file
 from overnight.units import format_bytes
@@ -30,7 +31,7 @@ _NOT_FINISHED = {
     "damaged": "is damaged",
 }
 _SUBJECTS = {
-    "optimizer state": "A finished run's optimizer state",
+    "optimizer state": "A finished run's optimizer state, and any second copy of its weights,",
     "cache": "A token cache",
     "downloads": "Downloads",
 }
@@ -89,12 +90,12 @@ class Cleaner:
         return CleanResult(sum(each.bytes for each in removed), removed, [], kept)
 
     def _judge_run(self, stored: StoredRun, survey: Survey) -> Removal | Kept | None:
-        path, files = str(stored.path), optimizer_files(stored.run)
+        path = str(stored.path)
         if unfinished := survey.unfinished(stored):
             is_told = unfinished is not stored and unfinished.path in survey.runs
             subject = "it" if unfinished is stored else unfinished.path
             return None if is_told else Kept(path, f"{subject} {_NOT_FINISHED[unfinished.state]}")
-        if not files:
+        if not (spare := Spare(stored.run)):
             return None
         try:
             require_sound_model(stored.run)
@@ -102,8 +103,9 @@ class Cleaner:
             return Kept(path, "its model is damaged or missing")
         consequence = (
             "The model stays, but cannot be extended exactly: a larger budget starts a new optimizer."
+            " If its file is damaged, it cannot be restored from the last checkpoint."
         )
-        return Removal(path, "optimizer state", freed_by(files), consequence)
+        return Removal(path, "optimizer state", spare.bytes, consequence)
 
     def _clean_runs(self, agreed: dict[Path, Removal]) -> Iterator[Removal | Kept | None]:
         survey = Survey(self._folders)
@@ -113,11 +115,10 @@ class Cleaner:
                     with stored.run.locked():
                         if not stored.run.finished:
                             raise OvernightError("it has been extended")
-                        for file in optimizer_files(stored.run):
-                            # The mark is empty, so that a full disk has room for it.
-                            with suppress(FileExistsError):
-                                file.with_name(OPTIMIZER_REMOVED).touch(exist_ok=False)
-                            file.unlink()
+                        Spare(stored.run).remove()
+                        verdict = replace(verdict, bytes=verdict.bytes - Spare(stored.run).bytes)
+                    if not verdict.bytes and Spare(stored.run):
+                        verdict = Kept(verdict.path, "its copies of the weights could not be linked")
                 yield verdict
             except (OvernightError, OSError) as error:
                 yield _failed(stored.path, error)
@@ -213,6 +214,8 @@ def _why_a_loss(cache: StoredCache, users: list[StoredRun]) -> str | None:
     """Say why the cache, or a run's way back to it, would be gone for good."""
     if reason := cache.why_irreplaceable():
         return reason
+    if registry.is_pinned(cache.path):
+        return "a run that had not finished depends on it, and was moved or deleted"
     for run in users:
         if run.names_in(cache.path):
             return f"{run.path} knows its text only by this cache"

@@ -11,8 +11,6 @@ from overnight.data.layout import is_cache
 from overnight.errors import OvernightError
 from overnight.launch import places
 from overnight.run import Run
-from overnight.run.folder import OPTIMIZER
-from overnight.storage.walk import is_plain_file
 
 State = Literal["finished", "running", "elsewhere", "stopped", "damaged"]
 UNREADABLE = (OvernightError, OSError, ValueError)
@@ -112,10 +110,3 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _strings(each)
-
-
-def optimizer_files(run: Run) -> list[Path]:
-    """Return the optimizer state in a run's checkpoints. These are the only files of a run that `clean` removes."""
-    checkpoints = Run(run.path.resolve()).checkpoints_path
-    folders = (path for path in checkpoints.glob("step-*") if path.name[5:].isdecimal())
-    return sorted(filter(is_plain_file, (folder / OPTIMIZER for folder in folders)))
