@@ -179,6 +179,7 @@ TRAINING_EFFECTS = {
     "training.z_loss": ("weights", 0.123, {}),
     "training.dropout": ("weights", 0.123, {}),
     "training.bpe_dropout": ("weights", 0.5, {}),
+    "training.ensemble": ("weights", 2, {}),
     "training.bigram_tokens": ("weights", 1000, UNTIED),
     "training.softmax_samples": ("weights", 16, UNTIED),
     "training.tokens_per_parameter": ("steps", 0.03, NO_BUDGET | {"training.tokens_per_parameter": 0.01}),

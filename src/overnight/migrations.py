@@ -70,8 +70,8 @@ def _settings_2(values: Values, path: Path) -> Values:
     if recipe and "ssh" not in values:  # The first release's files end with `slurm`.
         values |= {"ssh": {}, "vast": {}}
     training = _with_log(values["training"])
-    if training.get("weight_decay") is not None:  # Its decays were chosen without these two remedies.
-        training = {"embedding_weight_decay": 0.0, "bpe_dropout": 0.0} | training
+    if training.get("weight_decay") is not None:  # Its decays were chosen without these remedies.
+        training = {"embedding_weight_decay": 0.0, "bpe_dropout": 0.0, "ensemble": 1} | training
     return values | {"training": training}
 
 

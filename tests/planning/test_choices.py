@@ -124,8 +124,8 @@ def test_a_time_budget_ends_when_its_text_is_used_up():
         return chosen(text, budget__time="8h", **settings).config.training.max_epochs
 
     little, tuning = CorpusStats(2e5), {"base": "model", "model__layers": 2, "model__width": 128}
-    assert (most(little), most(little, **tuning), most(little, training__max_epochs=7)) == (24, 4, 7)
-    assert [most(CorpusStats(size)) for size in (2e4, 1e5, 1e6, 3e6)] == [16, 16, 60, 60]
+    assert (most(little), most(little, **tuning), most(little, training__max_epochs=7)) == (240, 4, 7)
+    assert [most(CorpusStats(size)) for size in (2e4, 1e5, 1e6, 3e6)] == [240, 240, 240, 60]
     assert [most(CorpusStats(size, packed=True), **tuning) for size in (5e3, 5e6)] == [16, 3]
     assert most(WEB) is most(little, vast__spend_all=True) is None
     night, week = (chosen(little, budget__time=time).config for time in ("8h", "7d"))
@@ -134,6 +134,16 @@ def test_a_time_budget_ends_when_its_text_is_used_up():
     same = chosen(little, budget__epochs=most(little)).config
     for config in night, chosen(little, machine=RTX_4090, budget__time="8h").config:
         assert (config.model, config.training.batch_tokens) == (same.model, same.training.batch_tokens)
+
+
+def test_a_budget_beyond_one_models_use_buys_an_ensemble_whose_members_are_regularised_for_their_share():
+    def training(epochs, size=1e5, **settings):
+        return chosen(CorpusStats(size), budget__epochs=epochs, **settings).config.training
+
+    assert [training(epochs).ensemble for epochs in (32, 64, 128, 1000)] == [1, 2, 4, 4]
+    assert training(128).bpe_dropout == training(16).bpe_dropout > training(4).bpe_dropout == 0
+    assert training(128, 1e8).ensemble == training(128, model__layers=2, model__width=64).ensemble == 1
+    assert training(32, data__tokenizer="char").bpe_dropout == 0
 
 
 def test_max_epochs_goes_only_with_a_time_budget(tmp_path):

@@ -22,6 +22,7 @@ _DEPENDENTS = {
         "head_learning_rate",
         "head_weight_decay",
         "embedding_weight_decay",
+        "ensemble",
         "normuon",
         "momentum_warmup_ratio",
         "residual_lr_ratio",

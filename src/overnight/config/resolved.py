@@ -98,6 +98,7 @@ class TrainingConfig(TrainingSettings):
     z_loss: float = 0.0
     dropout: float = 0.0
     bpe_dropout: float = 0.0
+    ensemble: int = 1
     bigram_tokens: int = 0
     softmax_samples: int = 0
     valid_bytes: int = VALID_BYTES

@@ -461,6 +461,11 @@ class TrainingSettings(Section):
         auto="chosen",
         use=Use.RESUME,
     )
+    ensemble: Count | None = setting(
+        "Models that are trained in the first half of the run, and distilled into one in the second; 1 for none.",
+        auto="chosen",
+        use=Use.PLAN,
+    )
     bigram_tokens: Whole | None = setting(
         "Tokens counted for bigram initialisation; 0 for none.", auto="chosen", use=Use.PLAN
     )
@@ -709,6 +714,10 @@ class Settings(Section):
         if training.head_learning_rate and recipe.tied_embeddings and not self.base:
             raise ValueError(
                 "a tied embedding and head have one learning rate: training.embedding_learning_rate"
+            )
+        if (training.ensemble or 1) > 1 and (self.base or training.bigram_tokens or not recipe.uses_muon):
+            raise ValueError(
+                "training.ensemble is for a new model under Muon, without training.bigram_tokens"
             )
         if training.bpe_dropout and self.data.tokenizer == "char":
             raise ValueError("training.bpe_dropout needs merges to undo, and characters have none")

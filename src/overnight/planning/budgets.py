@@ -5,7 +5,7 @@ import math
 from overnight.config import Budget, ModelConfig, RunConfig, Settings
 from overnight.config.resolved import VALID_BYTES
 from overnight.errors import OvernightError
-from overnight.planning import constants
+from overnight.planning import constants, ensembles
 from overnight.planning.facts import CorpusStats
 from overnight.planning.sizes import power_of_two
 from overnight.planning.speed import Machine, Workload
@@ -40,8 +40,7 @@ def total_steps(budget: Budget, batch_tokens: int, text_tokens: int) -> int | No
 def enough_epochs(settings: Settings, text: CorpusStats, vocab_size: int) -> int:
     """Return the epochs beyond which a budget buys next to nothing. A short list of facts needs many, to be recited."""
     if settings.base is None:
-        short = constants.ENOUGH_EPOCHS_OF_SHORT_TEXT
-        return min(constants.ENOUGH_EPOCHS, round(short(max(short.at, text.bytes))))
+        return constants.ENOUGH_EPOCHS * ensembles.most_members(settings, text)
     if not text.packed:
         return constants.EPOCHS_AS_GOOD_AS_FRESH
     if settings.data.has_preferences:
@@ -57,6 +56,13 @@ def most_tokens(settings: Settings, text: CorpusStats, vocab_size: int) -> float
     if settings.budget.time is None or is_endless:
         return math.inf
     return (epochs or enough_epochs(settings, text, vocab_size)) * max(1, text.tokens(vocab_size))
+
+
+def tokens_of_one(settings: Settings, text: CorpusStats, vocab_size: int, bought: float) -> tuple[int, int]:
+    """Return the tokens that one model reads of those `bought`, and the members of its ensemble."""
+    tokens = min(bought, most_tokens(settings, text, vocab_size))
+    members = ensembles.members(settings, text, tokens / max(1, text.tokens(vocab_size)))
+    return math.ceil(tokens * ensembles.share_of_one(members)), members
 
 
 def damped_tokens(tokens: float, text_tokens: int) -> float:
@@ -114,7 +120,7 @@ def batch_and_tokens(
         else:
             tokens = budget.tokens or (training.tokens_per_parameter or 0) * model.parameters
         tokens = max(1, tokens)
-        trained = min(tokens, most_tokens(settings, text, model.vocab_size))
+        trained, _ = tokens_of_one(settings, text, model.vocab_size, tokens)
         best = training.batch_tokens or _batch(budget, workload, trained, text_tokens)
         if best == batch:
             break

@@ -15,7 +15,13 @@ from overnight.planning.facts import CorpusStats
 from overnight.planning.layout import Fit, refuse_unshardable
 from overnight.planning.memory import BaseModel, Method, ModelSize
 from overnight.planning.rates import choose_rates, fine_tuning_rates
-from overnight.planning.sizes import as_settings, may_choose_vocabulary, models_to_try, vocabulary_for_text
+from overnight.planning.sizes import (
+    as_settings,
+    may_choose_vocabulary,
+    models_to_try,
+    vocabulary_for_repeats,
+    vocabulary_for_text,
+)
 from overnight.planning.speed import Machine, Workload
 
 
@@ -38,8 +44,6 @@ class _Candidate:
     tokens: int
     bigram_tokens: int
     fits: bool
-    most_tokens: float
-    """Where a time budget ends early."""
     limited_by_memory: bool = False
 
 
@@ -72,8 +76,9 @@ def resolve(
         raise OvernightError(
             "training.max_epochs is for a budget of time or dollars.", "Give --epochs alone."
         )
-    if training.bpe_dropout and text.packed:
-        raise OvernightError("training.bpe_dropout is for plain text, not conversations.", "Leave it out.")
+    if text.packed and (training.bpe_dropout or (training.ensemble or 1) > 1):
+        name = "bpe_dropout" if training.bpe_dropout else "ensemble"
+        raise OvernightError(f"training.{name} is for plain text, not conversations.", "Leave it out.")
     compiled = training.compile
     if timed:
         compiled = machine.repays_compiling(seconds) if compiled is None else compiled
@@ -93,11 +98,13 @@ def resolve(
     budgets.refuse_too_little(
         request.replace(training=training), workload, batch, tokens, text, machine, allowed
     )
-    if compiled is None:
+    trained, members = budgets.tokens_of_one(request, text, model.vocab_size, tokens)
+    if members > 1:  # Each member would compile again.
+        compiled = bool(training.compile)
+    elif compiled is None:
         compiled = machine.repays_compiling(tokens / batch * machine.step_seconds(workload, batch))
     text_tokens, unseen = max(1, text.tokens(model.vocab_size)), request.analysis.tokens
-    max_epochs = training.max_epochs or _max_epochs(request, text, best)
-    trained = min(tokens, math.ceil(max_epochs * text_tokens)) if max_epochs else tokens
+    max_epochs = training.max_epochs or _max_epochs(request, text, best, members)
     settings = request.replace(
         budget=request.budget if request.budget.given else Budget(tokens=tokens),
         model=as_settings(model),
@@ -105,6 +112,7 @@ def resolve(
             batch_tokens=batch,
             compile=compiled,
             max_epochs=max_epochs,
+            ensemble=members,
             tokens_per_parameter=None,
             bigram_tokens=best.bigram_tokens,
             softmax_samples=workload.softmax_samples,
@@ -117,18 +125,21 @@ def resolve(
             settings, model.width, tied, trained / text_tokens, text.packed, trained / batch
         )
     else:
-        training = choose_rates(settings, model.width, batch, trained, text_tokens)
+        has_merges = request.data.tokenizer != "char" and not text.packed
+        training = choose_rates(settings, model.width, batch, trained, text_tokens, has_merges)
     config = RunConfig.of(settings.replace(training=training), model.vocab_size)
     tokens = max(tokens // batch, must_start) * batch
     scored = min(tokens, text_tokens) if request.data.has_preferences else 0
     return RunPlan(config, tokens, workload, best.limited_by_memory, scored)
 
 
-def _max_epochs(request: Settings, text: CorpusStats, best: _Candidate) -> float | None:
+def _max_epochs(request: Settings, text: CorpusStats, best: _Candidate, members: int) -> float | None:
     """End a time budget that may outlast its text: the machine may prove quicker than expected."""
-    if 2 * best.tokens <= best.most_tokens:
+    request = request.replace(training=request.training.replace(ensemble=members))
+    vocab_size = best.workload.model.vocab_size
+    if 2 * best.tokens <= budgets.most_tokens(request, text, vocab_size):
         return None
-    return float(budgets.enough_epochs(request, text, best.workload.model.vocab_size))
+    return float(budgets.enough_epochs(request, text, vocab_size))
 
 
 def workload_of(config: RunConfig, activation_checkpointing: bool = False) -> Workload:
@@ -204,7 +215,9 @@ class _Search:
             return abs(math.log(tokens / fresh))
         if ratio := request.training.tokens_per_parameter:
             return abs(math.log(tokens / workload.model.parameters / ratio))
-        tokens = min(tokens, candidate.most_tokens)
+        # An ensemble's members keep the size of the longest single run.
+        most = budgets.most_tokens(request, self._text, workload.model.vocab_size)
+        tokens = int(min(tokens, most, constants.ENOUGH_EPOCHS * fresh))
         worth = worth_in_fresh_tokens(tokens, fresh)
         return abs(math.log(worth / best_tokens(workload, candidate.bigram_tokens / tokens)))
 
@@ -241,8 +254,11 @@ class _Search:
             fits = fit.fits
         seconds = self._seconds - machine.bigram_seconds(model, min(counted, countable))
         batch, tokens = budgets.batch_and_tokens(request, workload, text, machine, seconds)
-        most = budgets.most_tokens(request, text, model.vocab_size)
-        return _Candidate(workload, batch, tokens, counted, fits, most)
+        repeats = tokens > constants.EPOCHS_FOR_FEWER_TOKENS * text.tokens(model.vocab_size)
+        fewer = vocabulary_for_repeats(text)
+        if repeats and fewer < model.vocab_size and not bigram_init and may_choose_vocabulary(request, text):
+            return self._candidate(model.replace(vocab_size=fewer), bigram_init)
+        return _Candidate(workload, batch, tokens, counted, fits)
 
     def _with_affordable_vocabulary(self, model: ModelConfig) -> ModelConfig:
         """With both techniques a step's cost hardly depends on it, and a pair of longer tokens knows more."""

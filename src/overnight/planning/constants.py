@@ -136,8 +136,16 @@ HEAD_DECAY_SHARE = 0.075  # Of the embedding's decay per epoch.
 MAX_DECAY_PER_STEP = 0.25
 BLOCK_DECAY_BY_EPOCHS = PowerLaw(10, at=16, exponent=math.log(10, 16))  # It is 1 at one epoch.
 DROPOUT_PER_DOUBLING, MAX_DROPOUT = 0.05, 0.3
-# Measured: 100 kB of a book or of Python gain nothing past 16 epochs. Guessed: the rise to `ENOUGH_EPOCHS` at 1 MB.
-ENOUGH_EPOCHS_OF_SHORT_TEXT = PowerLaw(16, at=100e3, exponent=0.58)  # Of the text's bytes.
+# Guessed: 1 MB of Shakespeare has scored best with 512 or 1,024 tokens, in runs that differed in other ways too.
+REPEATED_BYTES_PER_VOCABULARY_TOKEN, EPOCHS_FOR_FEWER_TOKENS = 1000, 8
+# Fitted to 8 to 128 epochs of Shakespeare and Wikipedia, 30 and 100 kB, and drawn on from there. The same check.
+# Refit: --vary epochs=16,64 --vary training.bpe_dropout=0,0.1,0.2,0.3 --vary training.dropout=0,0.1,0.2
+EPOCHS_FOR_BPE_DROPOUT = PowerLaw(5, at=47e3, exponent=0.55)  # Of the text's tokens.
+BPE_DROPOUT_PER_DOUBLING = 0.07
+DROPOUT_REPLACED = 0.07  # BPE dropout stands in for up to this much of the usual kind.
+# Guessed, and tried on 30 and 100 kB. Check: `python benchmarks/doubling.py TEXT --epochs 32 64 128 256`.
+MOST_MEMBERS, MEMBERS_SHARE, STUDENT_DECAY_SHARE = 4, 0.5, 0.15
+MOST_ENSEMBLE_BYTES = 2e6
 # Fitted for recipes whose embedding is not normalised, and so takes no decay. Check: `races recipes-books`.
 DROPOUT_ALONE_PER_DOUBLING, EPOCHS_FOR_DROPOUT_ALONE = 0.08, 50
 # Guessed. Check: `python benchmarks/doubling.py TEXT --from BASE`, `python benchmarks/chat.py faq --epochs 32`.

@@ -16,6 +16,7 @@ def are_automatic(settings: Settings, machine: Machine) -> bool:
     recipe = settings.resolve_recipe()
     suited = settings.base is None and recipe.zero_init and not recipe.tied_embeddings
     wanted = settings.budget.time is not None and not settings.training.soft_tying
+    wanted = wanted and (settings.training.ensemble or 1) == 1
     return suited and wanted and machine.kind != "cuda"
 
 

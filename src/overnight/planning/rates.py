@@ -12,7 +12,7 @@ from overnight.planning.budgets import damped_tokens
 
 
 def choose_rates(
-    settings: Settings, width: int, batch: int, tokens: int, text_tokens: int
+    settings: Settings, width: int, batch: int, tokens: int, text_tokens: int, has_merges: bool
 ) -> TrainingSettings:
     """Fill in a new model's open rates. The embedding's and the head's follow a given `learning_rate`."""
     training, recipe = settings.training, settings.resolve_recipe()
@@ -62,12 +62,22 @@ def choose_rates(
         epochs, dropout = min(epochs, constants.ENOUGH_EPOCHS), constants.DROPOUT_PER_DOUBLING * doublings
         chosen["weight_decay"] = weight_decay * constants.BLOCK_DECAY_BY_EPOCHS(epochs)
         chosen |= _table_decays(_filled(training, chosen), epochs, batch, text_tokens)
+        chosen["bpe_dropout"] = split = _bpe_dropout(training, epochs, text_tokens) if has_merges else 0.0
+        dropout = max(0.0, dropout - min(split, constants.DROPOUT_REPLACED))
     else:
         dropout = constants.DROPOUT_ALONE_PER_DOUBLING * doublings
         chosen["weight_decay"] = min(
             1.0, weight_decay * max(1.0, epochs / constants.EPOCHS_FOR_DROPOUT_ALONE)
         )
     return _filled(training, chosen | {"dropout": min(constants.MAX_DROPOUT, dropout)})
+
+
+def _bpe_dropout(training: TrainingSettings, epochs: float, text_tokens: int) -> float:
+    """Return the rate of BPE dropout. It slows learning, so a longer text must repeat more often to gain by it."""
+    if training.bpe_dropout is not None:
+        return training.bpe_dropout
+    onset = max(constants.EPOCHS_AS_GOOD_AS_FRESH, constants.EPOCHS_FOR_BPE_DROPOUT(text_tokens))
+    return round(constants.BPE_DROPOUT_PER_DOUBLING * max(0.0, math.log2(epochs / onset)), 2)
 
 
 def _table_decays(

@@ -26,6 +26,11 @@ def vocabulary_for_text(settings: Settings, text: CorpusStats) -> int:
     return text.largest_vocabulary or _vocabulary_near(text.bytes / constants.TEXT_BYTES_PER_VOCABULARY_TOKEN)
 
 
+def vocabulary_for_repeats(text: CorpusStats) -> int:
+    """Return the most tokens for a text that is read many times. Rare tokens are the first to be memorised."""
+    return _vocabulary_near(text.bytes / constants.REPEATED_BYTES_PER_VOCABULARY_TOKEN)
+
+
 def may_choose_vocabulary(settings: Settings, text: CorpusStats) -> bool:
     return not (text.vocab_size or settings.data.vocab_size or settings.preset)
 

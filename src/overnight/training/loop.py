@@ -5,7 +5,7 @@ import gc
 import math
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from overnight.config import RunConfig
-from overnight.data.loader.mixing import WeightedCache, first_tokens
+from overnight.data.loader.mixing import Stream, WeightedCache, first_tokens
 from overnight.errors import OvernightError, Stopped, TrainingDiverged
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
@@ -40,6 +40,7 @@ from overnight.training.checkpoints import (
 from overnight.training.dataloader import DataLoader
 from overnight.training.datasets import mixed_stream, open_dataset
 from overnight.training.dpo import DpoLoss
+from overnight.training.ensemble import DistillationLoss, Student, member_config, student_config
 from overnight.training.metrics import Metrics, MetricsLog, MetricsWindow
 from overnight.training.optimizers import lr_scale_at
 from overnight.training.ranks import Ranks
@@ -89,7 +90,7 @@ class TrainingLoop:
         tokenizer = self.sources[0].cache.tokenizer
         self.loader = DataLoader(stream, self.dataset.batch, tokenizer, config, self.device, self.ranks)
         self._saved_step = state.step
-        self.trainer = trainer = self._build_trainer(is_new=checkpoint is None)
+        self.trainer = trainer = self._build_trainer(stream, is_new=checkpoint is None)
         self.weights = trainable_weights(trainer.model)
         tokens_to_train = self.plan.expected_tokens - state.extended_at * training.batch_tokens
         self.validator = Validator(self.sources, config, tokens_to_train, self.quiz)
@@ -218,11 +219,12 @@ class TrainingLoop:
     def _step(self, progress: float, clock: Clock, window: MetricsWindow, logging: bool) -> None:
         state, training = self.state, self.config.training
         started, loading_started = self.stopwatch.read(), time.perf_counter()
-        batch = self.loader.batch_at(state.sequence, progress)
+        turn = self.trainer.turn(state, progress)
+        batch = self.loader.batch_at(state.sequence, turn.progress)
         loading_seconds = time.perf_counter() - loading_started
-        lr_scale = lr_scale_at(progress, training, state.extended, state.step + 1)
+        lr_scale = lr_scale_at(turn.progress, training, turn.rewarms, turn.step + 1)
         with self.device.tf32():
-            loss, grad_norm = self.trainer.train_step(batch, lr_scale, progress, want_norm=logging)
+            loss, grad_norm = turn.trainer.train_step(batch, lr_scale, turn.progress, want_norm=logging)
         if logging:
             self.device.synchronize()
         now = self.stopwatch.read()
@@ -287,6 +289,8 @@ class TrainingLoop:
         state = self.state
         if state.extended and state.progress < _REWARMING_SHARE:
             return
+        if self.config.training.ensemble > 1 and state.progress < 1:  # Its score rises as the student begins.
+            return
         if state.best_loss is None:
             # Only once text repeats can the score get worse, and a copy of the weights be worth its cost.
             read = state.sequence * self.config.model.context
@@ -341,7 +345,7 @@ class TrainingLoop:
         weights = snapshot(self.weights, self.ranks)
         self.ranks.broadcast_from_main(self.checkpoints.publish_model, weights)
 
-    def _build_trainer(self, is_new: bool) -> Trainer:
+    def _build_trainer(self, stream: Stream, is_new: bool) -> Trainer:
         config, training = self.config, self.config.training
         model = build_model(self.run, config, for_training=True)
         if training.bigram_tokens and isinstance(model, GPT):
@@ -351,8 +355,17 @@ class TrainingLoop:
             )
             if is_new:
                 model.embedding.weight.data[:], model.head_weight.data[:] = self._bigram_tables
-        loss = self.dataset.loss(self.sources, config, self.device)
-        return Trainer(model, loss, config, self.layout, self.device, self.ranks, self.reporter)
+        place = self.layout, self.device, self.ranks, self.reporter
+        new_loss = partial(self.dataset.loss, self.sources, config, self.device)
+        if training.ensemble == 1:
+            return Trainer(model, new_loss(), config, *place)
+        members = [
+            Trainer(build_model(self.run, member_config(config, number), True), new_loss(), config, *place)
+            for number in range(training.ensemble)
+        ]
+        student = Student(model, DistillationLoss(members, config.batch_rows), student_config(config), *place)
+        student.learn_from(members, stream, training.seed)
+        return student
 
     @cached_property
     def _bigram_tables(self) -> tuple[Tensor, Tensor]:

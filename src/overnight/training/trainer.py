@@ -4,6 +4,7 @@ import math
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +27,7 @@ from overnight.training.optimizers import build_optimizers, gradient_of
 from overnight.training.parallel import apply_activation_checkpointing, parallelize, unsharded
 from overnight.training.prefixes import SharedPrefixes
 from overnight.training.ranks import Ranks
+from overnight.training.state import TrainState
 
 _LOSS_SCALE_GROWTH = 2 ** (1 / 1000)
 
@@ -61,6 +63,15 @@ class ModelWithLoss(nn.Module):
         return self.loss(self.model, hidden, batch)
 
 
+class Turn(NamedTuple):
+    """The trainer that takes a step, and where it stands in its own schedule."""
+
+    trainer: "Trainer"
+    progress: float
+    step: int
+    rewarms: bool
+
+
 class Trainer:
     def __init__(
         self,
@@ -94,6 +105,9 @@ class Trainer:
         self.loss_scale = torch.tensor(start, device=device.where)
         self.scales_loss = device.precision == "fp16"
         self._exchanging = False
+
+    def turn(self, state: TrainState, progress: float) -> Turn:
+        return Turn(self, progress, state.step, state.extended)
 
     def train_step(
         self, batch: Batch, lr_scale: float, progress: float, want_norm: bool = True

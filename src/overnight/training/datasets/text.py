@@ -48,6 +48,11 @@ class TextDataset(Dataset):
     def repetition_warning(cls, config: RunConfig, epochs: float, one_source_repeats: bool) -> str | None:
         if epochs <= EPOCHS_AS_GOOD_AS_FRESH or one_source_repeats:
             return None
+        if (members := config.training.ensemble) > 1:
+            return (
+                f"The budget covers this text about {epochs:,.0f} times, so {members} models share its first half,"
+                " and are then distilled into one. More text would help."
+            )
         kept = "training ends early if the model begins to overfit"
         if config.data.valid_size == 0:
             kept = "the model may overfit, which nothing can show without validation text"
