@@ -124,8 +124,8 @@ def test_a_time_budget_ends_when_its_text_is_used_up():
         return chosen(text, budget__time="8h", **settings).config.training.max_epochs
 
     little, tuning = CorpusStats(2e5), {"base": "model", "model__layers": 2, "model__width": 128}
-    assert (most(little), most(little, **tuning), most(little, training__max_epochs=7)) == (240, 4, 7)
-    assert [most(CorpusStats(size)) for size in (2e4, 1e5, 1e6, 3e6)] == [240, 240, 240, 60]
+    assert (most(little), most(little, **tuning), most(little, training__max_epochs=7)) == (168, 4, 7)
+    assert [most(CorpusStats(size)) for size in (2e4, 1e5, 1e6, 3e6)] == [144, 144, 240, 60]
     assert [most(CorpusStats(size, packed=True), **tuning) for size in (5e3, 5e6)] == [16, 3]
     assert most(WEB) is most(little, vast__spend_all=True) is None
     night, week = (chosen(little, budget__time=time).config for time in ("8h", "7d"))

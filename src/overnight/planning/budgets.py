@@ -40,7 +40,7 @@ def total_steps(budget: Budget, batch_tokens: int, text_tokens: int) -> int | No
 def enough_epochs(settings: Settings, text: CorpusStats, vocab_size: int) -> int:
     """Return the epochs beyond which a budget buys next to nothing. A short list of facts needs many, to be recited."""
     if settings.base is None:
-        return constants.ENOUGH_EPOCHS * ensembles.most_members(settings, text)
+        return ensembles.epochs_for_one(text) * ensembles.most_members(settings, text)
     if not text.packed:
         return constants.EPOCHS_AS_GOOD_AS_FRESH
     if settings.data.has_preferences:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from overnight.config import Budget, ModelConfig, RunConfig, Settings
 from overnight.config.resolved import GPU_VALID_BYTES, VALID_BYTES
 from overnight.errors import OvernightError
-from overnight.planning import budgets, constants, cpu_techniques
+from overnight.planning import budgets, constants, cpu_techniques, ensembles
 from overnight.planning.facts import CorpusStats
 from overnight.planning.layout import Fit, refuse_unshardable
 from overnight.planning.memory import BaseModel, Method, ModelSize
@@ -217,7 +217,7 @@ class _Search:
             return abs(math.log(tokens / workload.model.parameters / ratio))
         # An ensemble's members keep the size of the longest single run.
         most = budgets.most_tokens(request, self._text, workload.model.vocab_size)
-        tokens = int(min(tokens, most, constants.ENOUGH_EPOCHS * fresh))
+        tokens = int(min(tokens, most, ensembles.epochs_for_one(self._text) * fresh))
         worth = worth_in_fresh_tokens(tokens, fresh)
         return abs(math.log(worth / best_tokens(workload, candidate.bigram_tokens / tokens)))
 

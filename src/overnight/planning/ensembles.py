@@ -5,6 +5,12 @@ from overnight.planning import constants
 from overnight.planning.facts import CorpusStats
 
 
+def epochs_for_one(text: CorpusStats) -> int:
+    """Return the epochs beyond which a single new model gains nothing."""
+    short = constants.ENOUGH_EPOCHS_OF_SHORT_TEXT
+    return min(constants.ENOUGH_EPOCHS, round(short(max(short.at, text.bytes))))
+
+
 def most_members(settings: Settings, text: CorpusStats) -> int:
     """Return the members of the largest ensemble that a budget may buy. 1 is a single model."""
     training, recipe = settings.training, settings.resolve_recipe()
@@ -17,8 +23,8 @@ def most_members(settings: Settings, text: CorpusStats) -> int:
 
 def members(settings: Settings, text: CorpusStats, epochs: float) -> int:
     """Return the members for a run of so many epochs in all. Each should get a fair part of what it can use."""
-    affordable = int(2 * epochs / constants.ENOUGH_EPOCHS)
-    return settings.training.ensemble or max(1, min(affordable, most_members(settings, text)))
+    affordable = max(2, int(epochs / constants.EPOCHS_PER_MEMBER)) if epochs > epochs_for_one(text) else 1
+    return settings.training.ensemble or min(affordable, most_members(settings, text))
 
 
 def share_of_one(members: int) -> float:
