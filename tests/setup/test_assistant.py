@@ -66,6 +66,21 @@ def test_it_answers_wordings_that_it_was_not_trained_on(assistant):
     assert f"{quiz.right_after} of 3" in Run(assistant.run).report_path.read_text()
 
 
+def test_it_is_listed_by_its_quiz_and_extended_after_a_clean_and_a_move(
+    handbook, chat_model, teacher, tmp_path
+):
+    run = tmp_path / "run"
+    result = overnight.train(
+        handbook, base=chat_model, teacher=teacher.url, epochs=1, out=run, settings=QUICK
+    )
+    share = result.quiz.right_after / result.quiz.questions
+    assert f"{share:.0%} of quiz" in overnight.list(run)._repr_html_()
+    before = {path: path.read_bytes() for path in Run(run).questions_path.iterdir()}
+    assert {each.kind for each in overnight.clean(run, yes=True).removed} == {"optimizer state", "cache"}
+    assert before == {path: path.read_bytes() for path in before}
+    assert overnight.resume(run.rename(tmp_path / "moved"), steps=result.steps + 1).steps > result.steps
+
+
 def test_the_base_is_its_own_teacher_and_the_report_shows_wrong_answers(
     handbook, chat_model, teacher, tmp_path
 ):

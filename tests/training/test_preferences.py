@@ -138,6 +138,7 @@ def test_a_run_learns_the_preference_and_every_command_says_so(source, trained_r
     assert result.valid_loss == pytest.approx(dpo_loss(tuned.model, base, chat, held_out).item(), abs=1e-4)
     assert any("is preferred to\n«" in each for each in reporter.infos)
 
+    assert "100% of pairs" in overnight.list(result.run)._repr_html_()
     evaluated = overnight.evaluate(result.run)
     scores = {row.metric: row.value for row in evaluated.results}
     assert "preference_accuracy" in str(list(evaluation.scores(evaluated)))

@@ -30,7 +30,11 @@ def listing(found: Listing) -> Iterator[Block]:
 
 def _run_cells(row: RunRow) -> list[str]:
     score = "-"
-    if row.valid_bits_per_byte is not None:
+    if row.preference_accuracy is not None:
+        score = f"{row.preference_accuracy:.0%} of pairs"
+    elif row.quiz_accuracy is not None:
+        score = f"{row.quiz_accuracy:.0%} of quiz"
+    elif row.valid_bits_per_byte is not None:
         score = f"{row.valid_bits_per_byte:.3f} bpb"
     elif row.answers_asked:
         score = f"{row.answers_recalled:,} of {row.answers_asked:,} answers"

@@ -223,6 +223,10 @@ def _keeping_to_its_files(run: Run) -> AbstractContextManager[None]:
 def _open_as_then(run: Run, component: Component, reporter: Reporter) -> OpenComponent:
     """A run that records no `extract` has read no document as prose, nor conversations if it records none."""
     data, workers = component.data, run.settings.data.workers
+    if run.teaching and data.sources == run.settings.data.sources and not Path(data.sources[0]).exists():
+        component = component.with_data(
+            sources=[str(run.conversations_path.absolute())]
+        )  # They moved with it.
     conversations = data.conversations if component.is_prepared else data.conversations or False
     as_then = component.with_data(workers=workers, extract=bool(data.extract), conversations=conversations)
     return OpenComponent(as_then, reporter)

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from overnight import files
 from overnight.comparison.folder import SweepFolder
@@ -30,6 +30,8 @@ class RunRow:
     """The last score. A sweep has that of its best finished run."""
     answers_asked: int | None = None
     answers_recalled: int | None = None
+    preference_accuracy: float | None = None
+    quiz_accuracy: float | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def _run_row(stored: StoredRun, survey: Survey) -> RunRow:
     records = [
         path / name for path in (run.path, *stored.members) for name in (run.MANIFEST, "metrics.jsonl")
     ]
-    scores: tuple[float | None, int | None, int | None] = None, None, None
+    scores: dict[str, Any] = {}
     with suppress(*UNREADABLE):
         scores = _scores(stored)
     return RunRow(
@@ -87,19 +89,21 @@ def _run_row(stored: StoredRun, survey: Survey) -> RunRow:
         stored.note,
         size_of(run.path),
         _age(records),
-        *scores,
+        **scores,
     )
 
 
-def _scores(stored: StoredRun) -> tuple[float | None, int | None, int | None]:
+def _scores(stored: StoredRun) -> dict[str, Any]:
     run = stored.run
     if isinstance(run, SweepFolder):
         scores = (result.valid_bits_per_byte for each in run.members() if (result := each.result))
-        return min(filter(None, scores), default=None), None, None
+        return {"valid_bits_per_byte": min(filter(None, scores), default=None)}
     if run.finished and (result := run.result):
-        return result.valid_bits_per_byte, result.answers_asked, result.answers_recalled
+        names = "valid_bits_per_byte", "answers_asked", "answers_recalled", "preference_accuracy"
+        quiz = result.quiz and result.quiz.right_after / max(1, result.quiz.questions)
+        return {name: getattr(result, name) for name in names} | {"quiz_accuracy": quiz}
     logged = [bits for row in run.metrics() if isinstance(bits := row.get("valid_bits_per_byte"), float)]
-    return logged[-1] if logged else None, None, None
+    return {"valid_bits_per_byte": logged[-1] if logged else None}
 
 
 def _cache_row(stored: StoredCache, survey: Survey) -> CacheRow:
