@@ -120,7 +120,7 @@ class _StageTrainer:
             peak_flops = ranks.world_size * gpu.teraflops * 1e12 if gpu else machine.matrix_rate or 0
             sources = _open_sources(run, config, reporter if ranks.is_main else Reporter())
             plan = run.require_plan()
-            quiz = on_main(lambda: run.teaching and run.teaching.quiz)
+            quiz = on_main(lambda: run.teaching.quiz if run.teaching else None)
             loop = TrainingLoop(
                 run, config, sources, plan, layout, peak_flops, device, ranks, stopwatch, reporter, quiz
             )

@@ -21,6 +21,7 @@ from support import (
     wait_for,
     write_jsonl,
 )
+from teacher_stand_in import teacher_at
 
 import overnight
 from overnight import OvernightError, Reporter
@@ -85,6 +86,18 @@ def test_a_run_trains_detached_and_comes_home_with_the_bits_of_a_local_one(serve
     overnight.resume(run, steps=22)
     extended = overnight.status(run, follow=True)
     assert (extended.state, extended.steps) == ("finished", 22)
+
+
+def test_a_teacher_is_asked_here_and_the_assistant_is_tuned_on_the_host(server, chat_model, tmp_path):
+    (handbook := tmp_path / "handbook.md").write_text("The fox sleeps in the tower.")
+    with teacher_at() as teacher:
+        overnight.train(
+            handbook, base=chat_model, teacher=teacher.url, epochs=2, out=tmp_path / "run", on="ssh://box"
+        )
+    assert overnight.status(tmp_path / "run", follow=True).state == "finished"
+    overnight.fetch(tmp_path / "run")
+    run = Run(tmp_path / "run")
+    assert run.result.quiz.questions == 1 and run.settings.data.sources == [str(run.conversations_path)]
 
 
 def test_a_run_moves_to_a_host_is_stopped_resumed_and_moved_back(server, trained_run, tmp_path):

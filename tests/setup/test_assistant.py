@@ -90,7 +90,12 @@ def test_the_base_is_its_own_teacher_and_the_report_shows_wrong_answers(
     assert ("Where is the fox?", "The fox is <b>out</b>.", "original") in conversations(result.run)
     assert result.quiz.wrong[0].question in (page := Run(result.run).report_path.read_text())
     assert "The fox is &lt;b&gt;out" in page
-    result = overnight.train(handbook, base=chat_model, epochs=1, out=tmp_path / "own", settings=QUICK)
+    (folder := tmp_path / "documents").mkdir()
+    for file in handbook, Run(result.run).conversations_path:  # Earlier questions are not the source.
+        shutil.copy(file, folder)
+    result = overnight.train(
+        folder, base=chat_model, epochs=1, out=tmp_path / "own", settings={"teaching.rounds": 1}
+    )
     assert {answer for _, answer, _ in conversations(result.run)} >= set(FACTS.values())
     assert Run(result.run).teaching.teacher == str(chat_model)
 

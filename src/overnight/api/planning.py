@@ -8,6 +8,7 @@ from overnight.api.best_route import Route, best_route
 from overnight.api.options import command
 from overnight.config import Budget, Settings, Use
 from overnight.config.requests import PlanRequest
+from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.planning.budgets import require_budget
 from overnight.planning.costs import (
@@ -38,6 +39,7 @@ from overnight.setup.advice import expectation_from_sweep
 from overnight.setup.base_config import read_outline
 from overnight.setup.components import expected_sources, repetitions
 from overnight.setup.documents import is_for_reference
+from overnight.setup.inheritance import is_chat_model
 from overnight.setup.mixture import Mixture
 from overnight.setup.request import OpenRequest, open_request
 from overnight.setup.what_if import USUAL_SOURCE, WORDS_PER_PAGE, WORDS_PER_TOKEN
@@ -142,9 +144,12 @@ def plan(request: PlanRequest) -> PlanResult:
     use = Use.DEVICE if request.measure else Use.RENTAL if asked.budget.cost else Use.PLAN
     request.warn_of_unused("`plan`", Use.PLAN | use, *["--dry-run"] * request.dry_run)
     outline = read_outline(asked.base) if asked.base else None
+    if outline and not request.settings.data.sources and is_chat_model(Tokenizer.named(outline.tokenizer)):
+        request = dataclasses.replace(request, as_text=True)  # Imagined text has no passages.
+        asked = what_if.completed(request)
     opened = open_request(at_usual_price(asked), outline, request.reporter)
     here = _this_machine(asked, request.gpus) if request.measure else None
-    if request.parameters or not request.settings.data.sources:
+    if isinstance(opened, OpenRequest) and (request.parameters or not request.settings.data.sources):
         facts = what_if.imagined(request, opened)
     else:
         facts = opened.counted(here.machine if here else FASTEST)

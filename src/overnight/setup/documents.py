@@ -15,6 +15,7 @@ from overnight.data.formats.kinds import MARKDOWN, PAGES, TABLES, kind_of, suffi
 from overnight.data.sources.corpus import find_sources
 from overnight.data.sources.estimate import estimate_text_bytes
 from overnight.data.sources.reading import Reading, opened
+from overnight.data.sources.written import is_written_by_teacher
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.planning import constants
@@ -96,9 +97,10 @@ def _main_kind(data: DataSettings, reporter: Reporter) -> str | None:
     sources, _, data = find_sources(data, reporter)
     if known := [source.conversations for source in sources if source.conversations is not None]:
         return "conversations" if any(known) else "documents"
-    file, source = max(
-        ((file, each) for each in sources for file in each.files), key=lambda pair: pair[0].size
-    )
+    files = sorted(((file, each) for each in sources for file in each.files), key=lambda pair: -pair[0].size)
+    # Questions that were written earlier may lie beside their documents.
+    own = (pair for pair in files if not (pair[0].in_folder and is_written_by_teacher(pair[0])))
+    file, source = next(own, files[0])
     if file.extractor or file.ours or kind_of(file.name) == "source" or data.text_field or data.lines:
         return "documents"
     with suppress(OSError, OvernightError), Reading([source], data, reporter) as reading:

@@ -91,6 +91,13 @@ def test_a_disk_that_the_run_would_fill_is_refused(service):
         ranked(service, offers, cost=4, settings={"vast.disk": 10})
 
 
+def test_an_assistant_rents_only_what_its_documents_can_use(service, chat_model, tmp_path):
+    service.offers, reporter = [offer(1, dph_base=0.45)], support.Recorder()
+    (handbook := tmp_path / "handbook.md").write_text("The fox sleeps in the tower.")
+    text = overnight.train(handbook, base=chat_model, cost=4, on="vast", dry_run=True, reporter=reporter)
+    assert sum(map(float, re.findall(r"(?m)^ +\$([\d.]+)  ", text))) < 2 and not service.created
+
+
 def test_a_dry_run_itemises_the_cap_and_leaves_nothing(service, tmp_path):
     service.offers = [offer(1, dph_base=0.45)]
     text = support.overnight(
