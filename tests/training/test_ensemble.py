@@ -1,11 +1,16 @@
 """An ensemble's members learn apart, the run's model learns from them, and all of it resumes exactly."""
 
+import json
+
 import pytest
 import torch
 from safetensors.torch import load_file
 from support import metrics, tiny_settings
 
 import overnight
+from overnight.report.findings import findings
+from overnight.report.page import RunPage
+from overnight.reporter import Reporter
 from overnight.run import Run
 
 SETTINGS = tiny_settings(training__ensemble=2, training__dropout=0.1, training__bpe_dropout=0.1)
@@ -27,7 +32,13 @@ def test_members_are_annealed_then_distilled_and_both_halves_resume_exactly(corp
         stop_after(step, corpus, **options, out=tmp_path / f"{step}")
         overnight.resume(tmp_path / f"{step}")
         assert Run(tmp_path / f"{step}").model_path.read_bytes() == run.model_path.read_bytes()
-    assert overnight.resume(run.path, steps=32).steps == 32
+    assert overnight.resume(tmp_path / "15", steps=32).steps == 32
+
+    # The student's loss is a teacher's entropy at best, so its rise is no divergence.
+    for row in rows:
+        row["loss"] = 1.5 if row["step"] <= 12 else 3.5
+    run.metrics_path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert "diverged" not in [each.kind for each in findings(RunPage(run, Reporter())._snapshot())]
 
 
 def test_an_ensemble_is_for_a_new_model(corpus, trained_run):

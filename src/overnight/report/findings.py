@@ -8,7 +8,7 @@ import numpy as np
 
 from overnight.comparison.folder import SweepFolder
 from overnight.planning.choices import best_tokens, workload_of
-from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH
+from overnight.planning.constants import EPOCHS_AS_GOOD_AS_FRESH, MEMBERS_SHARE
 from overnight.report.snapshot import RunSnapshot
 from overnight.report.standing import command
 from overnight.setup.advice import fine_tuning_advice
@@ -67,12 +67,21 @@ def findings(snapshot: RunSnapshot) -> list[Finding]:
     return [Finding(snapshot.name, kind, *words) for kind, words in found.items() if words] + damage
 
 
+def _comparable_losses(snapshot: RunSnapshot) -> np.ndarray:
+    """Return the last training losses. An ensemble's student learns other targets than its members did."""
+    losses = snapshot.history["loss"]
+    if (snapshot.settings.training.ensemble or 1) == 1:
+        return losses
+    changes = np.flatnonzero(np.diff(snapshot.history["progress"] > MEMBERS_SHARE))
+    return losses[changes[-1] + 1 :] if len(changes) else losses
+
+
 def divergence(snapshot: RunSnapshot) -> tuple[str, str] | None:
     """Return a warning and advice if the loss ends no better than guessing, or far above its best.
 
     The training loss decides, because a validation loss also rises by overfitting.
     """
-    losses, result = snapshot.history["loss"], snapshot.result
+    losses, result = _comparable_losses(snapshot), snapshot.result
     if snapshot.plan is None or not len(losses):
         return None
     guessing = math.log(max(1, snapshot.plan.vocab_size))
@@ -109,7 +118,8 @@ def _still_improving(snapshot: RunSnapshot) -> tuple[str, str] | None:
     history = snapshot.history
     scored = history.having("valid_loss")[1:]  # Anything is better than the first step.
     earlier = scored[history["tokens"][scored] <= 0.76 * snapshot.tokens]
-    if snapshot.result is None or not len(earlier):
+    # An ensemble's student always gains to its end, which says nothing of what the text can give.
+    if snapshot.result is None or not len(earlier) or (snapshot.settings.training.ensemble or 1) > 1:
         return None
     before, last = history["valid_loss"][[earlier[-1], scored[-1]]]
     if last > before * (1 - _NOTABLE_CHANGE) or last > history["valid_loss"][scored].min():
@@ -231,7 +241,7 @@ def _rollback(snapshot: RunSnapshot) -> tuple[str, str] | None:
 
 def _spike(snapshot: RunSnapshot) -> tuple[str, str] | None:
     """Compare each block of steps with the median and the jitter of the block before it."""
-    losses = snapshot.history["loss"]
+    losses = _comparable_losses(snapshot)
     count = math.ceil(len(losses) / _SPIKE_BLOCK)
     if count < 2:
         return None
@@ -247,7 +257,7 @@ def _spike(snapshot: RunSnapshot) -> tuple[str, str] | None:
     worst = int(np.where(spiked, rises, 0).argmax())
     peak = (worst + 1) * _SPIKE_BLOCK + int(blocks[worst + 1].argmax())
     calm = np.flatnonzero(losses[peak:] < levels[worst] + rises[worst] / 4)
-    step = snapshot.history["step"][peak]
+    step = snapshot.history["step"][peak - len(losses)]
     jump = f"The loss jumped from {levels[worst]:.2f} to {losses[peak]:.2f} at step {step:,.0f}"
     if len(calm) and calm[0] == 1:
         return (

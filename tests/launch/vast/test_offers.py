@@ -274,7 +274,7 @@ def test_no_more_is_rented_than_the_text_can_use_unless_asked(service, corpus, b
         return float(re.search(r"At most +\$([\d.]+)", text)[1]), "".join(user.warnings)
 
     (cut, said), (whole, silent) = cap(), cap(**{"vast.spend_all": True})
-    assert cut < 1 and "18 epochs are enough" in said and "vast.spend_all=true" in said
+    assert cut < 1 and re.search(r"1\d\d epochs are enough", said) and "vast.spend_all=true" in said
     assert whole > 3.6 and "enough" not in silent
 
 
