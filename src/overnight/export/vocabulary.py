@@ -32,7 +32,7 @@ def add_vocabulary(gguf: Any, writer: Any, loaded: LoadedModel, size: int, syste
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType[kind] for kind in kinds])
     # llama.cpp gives a template this token as `bos_token`, whether or not it also adds it.
-    named = tokenizer.chat and tokenizer.chat.template.variables.get("bos_token")
+    named = tokenizer.chat.template.variables.get("bos_token") if tokenizer.chat else None
     starts = [*loaded.model.bos_ids, tokenizer.backend.token_to_id(named or ""), tokenizer.start_id]
     writer.add_bos_token_id(next(start for start in starts if start is not None))
     writer.add_add_bos_token(adds_start_token(loaded))

@@ -48,7 +48,7 @@ def test_the_records_are_found(value, expected, tmp_path):
     ("value", "taken", "left"),
     [
         ({"text": ARTICLE, "comments": [{"text": "x"}, {"text": "z"}]}, [ARTICLE], ["x", "z"]),
-        ({"train": AB, "the test": [{"text": "c"}]}, ["a", "b"], ["c"]),
+        ({"old": AB, "the new": [{"text": "c"}]}, ["a", "b"], ["c"]),
         ({"notes": [{"text": ARTICLE}] * 2, "stories": [{"story": ARTICLE}]}, [ARTICLE] * 2, [ARTICLE]),
         ({"about": ARTICLE, "notes": [{"text": ARTICLE}] * 2}, [ARTICLE] * 2, [ARTICLE]),
     ],

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from overnight.data.formats import notes
 from overnight.data.formats.opened import MAX_RECORD, Opened
+from overnight.data.formats.splits import remove_held_out
 from overnight.errors import OvernightError
 
 MAX_NESTING = 200
@@ -30,10 +31,11 @@ class Parsed(NamedTuple):
     value: Any  # Every number in it is a float.
     source: str
     array: int  # Which of the arrays at the top of the file it is in, from 1. Outside them, 0.
+    has_splits: bool = False  # Then `source` also spells those that are held out.
 
     def as_written(self) -> Any:
         """Parse the value again, with each number as the string that spells it."""
-        return json.loads(self.source, parse_int=str, parse_float=str)
+        return self._again(parse_int=str, parse_float=str)
 
     def numbered(self) -> Any:
         """Parse the value again, with a `NumberedObject` for each object."""
@@ -46,7 +48,13 @@ class Parsed(NamedTuple):
             numbered.line = next(lines)
             return numbered
 
-        return json.loads(self.source, parse_int=float, object_hook=number)
+        return self._again(parse_int=float, object_hook=number)
+
+    def _again(self, **options: Any) -> Any:
+        value = json.loads(self.source, **options)
+        if self.has_splits:
+            remove_held_out(value)
+        return value
 
     def _lines_in_closing_order(self) -> Iterator[int]:
         line, still_open = self.line, []
@@ -99,7 +107,8 @@ class JsonParser:
         arrays = 0
         while start := self._peek():
             if start != "[":
-                yield self._value(0)
+                parsed = self._value(0)
+                yield parsed if self._count > 1 or self._peek() else self._for_training(parsed)
                 continue
             self._position, arrays = self._position + 1, arrays + 1
             while self._peek() != "]":
@@ -108,6 +117,14 @@ class JsonParser:
                     raise self._broken("the array needs a comma or a closing bracket")
                 self._position += self._peek() == ","
             self._position += 1
+
+    def _for_training(self, whole: Parsed) -> Parsed:
+        """A file that is one object may hold all splits of a data set. `--text-field test.text` chooses another."""
+        if any("." in name for name in self._file.text_fields):
+            return whole
+        if keys := remove_held_out(whole.value):
+            self._file.note(notes.HELD_OUT, repr(keys[0][:40]), len(keys))
+        return whole._replace(has_splits=bool(keys))
 
     def _peek(self) -> str:
         while not (found := _NOT_SPACE.search(self._text, self._position)):

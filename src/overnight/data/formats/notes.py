@@ -66,6 +66,10 @@ BESIDE_RECORDS = Note(
     "Left out {count:,} character{s} of text beside the records of {where}."
     " To read the largest part of that instead, give --text-field {example}"
 )
+HELD_OUT = Note(
+    "Left out {count:,} held-out split{s} of {where}, such as {example}. To validate on one, save it as a file of"
+    " its own, and give that to --valid."
+)
 PARTS_WITHOUT_TEXT = Note("Left out {count:,} part{s} without text, such as images, of records in {where}.")
 REPEATED_KEY = Note(
     "Left out {count:,} value{s} in {where} whose key comes again in the same object, such as {example}."

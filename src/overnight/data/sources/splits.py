@@ -8,15 +8,12 @@ from typing import NamedTuple
 
 from overnight.config import DataSettings
 from overnight.data.formats.kinds import MARKDOWN, TABLES, is_compressed, kind_of, suffix_of
+from overnight.data.formats.splits import SPLIT, TEST, TRAIN
 from overnight.data.sources.source import Source, SourceFile
 from overnight.units import format_amount
 
-# Of the splits that are held out, the first in this order validates.
-_TRAIN, _VALIDATION, _TEST, _OTHER = range(1, 5)
-_SPLIT = re.compile(
-    r"(?<![a-z])(?:(train(?:ing)?)|(val(?:id|idate|idation)?|dev|eval(?:uation)?)|(test(?:ing)?|h[eo]ld[-_]?out))"
-    r"(?:set|data)?(?![a-z])"
-)
+# Of the splits that are held out, the one with the lowest number validates.
+_OTHER = TEST + 1
 _SHARD = re.compile(r"[\da-f]{8,}|\d+|(?<![a-z])(of|part|shard)(?![a-z])|[\W_]")
 _CARD = re.compile(r"(readme|licen[sc]e|dataset_infos?|metadata)(\.\w+)?", re.I)
 
@@ -59,15 +56,15 @@ def splits_of(files: list[SourceFile], folder: Path | str) -> Splits:
             groups.setdefault((prefix, kind_of(file.name) in TABLES), []).append(member)
     train, held_out, unused = set[SourceFile](), set[SourceFile](), set[SourceFile]()
     for (_, are_tables), members in groups.items():
-        rests = {each.rest for each in members if each.split == _TRAIN}
+        rests = {each.rest for each in members if each.split == TRAIN}
         others = [
             each
             for each in members
-            if each.split != _TRAIN and (each.rest in rests or (are_tables and "" in rests))
+            if each.split != TRAIN and (each.rest in rests or (are_tables and "" in rests))
         ]
         if others:
             best = min(each.split for each in others)
-            train.update(each.file for each in members if each.split == _TRAIN)
+            train.update(each.file for each in members if each.split == TRAIN)
             for each in others:
                 (held_out if each.split == best else unused).add(each.file)
     unused -= held_out
@@ -99,10 +96,10 @@ def _memberships(file: SourceFile, name: str) -> Iterator[tuple[str, _Member]]:
     folders, slash, base = name.rpartition("/")
     stem = base.rsplit(".", 1 + is_compressed(base))[0] if kind else base
     path = folders + slash + stem if is_data else folders
-    found = list(_SPLIT.finditer(path))
+    found = list(SPLIT.finditer(path))
     for word in found:
         rest = _SHARD.sub("", path[word.end() :].partition("/")[0])
         yield path[: word.start()], _Member(file, word.lastindex or _OTHER, rest)
     # `datasets` saves each split in a folder of its own, under any name.
-    if kind == "arrow" and folders and not _SPLIT.search(folders.rpartition("/")[2] + slash + stem):
+    if kind == "arrow" and folders and not SPLIT.search(folders.rpartition("/")[2] + slash + stem):
         yield "".join(folders.rpartition("/")[:2]), _Member(file, _OTHER, "")
