@@ -9,8 +9,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from overnight.run import Run
-
 COMMAND = [sys.executable, "-m", "overnight"]
 COMMON_SETTINGS: dict[str, Any] = {}
 
@@ -27,6 +25,8 @@ def set_flags(settings: dict[str, Any]) -> list[str]:
 
 def train(*arguments: Any, settings: dict[str, Any] | None = None) -> dict[str, Any]:
     """The result, with `wall` seconds, `settings` and `metrics`. No cache is shared, so each run prepares."""
+    from overnight.run import Run
+
     with tempfile.TemporaryDirectory() as folder:
         command = [
             *COMMAND,
