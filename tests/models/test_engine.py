@@ -1,8 +1,10 @@
 """The engine gives what the model's own forward pass gives, whatever else it is doing or has done."""
 
 import gc
+import json
 import random
 import shutil
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -88,6 +90,40 @@ def test_any_other_model_runs_through_its_own_forward_pass(kind, changes, traine
         assert stock(torch.tensor([ids + row.ids])).logits[0, len(ids) - 1 : -1].argmax(1).tolist() == row.ids
 
 
+@pytest.mark.parametrize(
+    ("kind", "changes", "tuning"),
+    [
+        ("llama", {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}, None),
+        ("qwen2", {"tie_word_embeddings": True}, {"lora": 2}),
+        ("qwen3", {"head_dim": 16, "tie_word_embeddings": True}, {}),
+    ],
+)
+def test_a_plain_llama_is_decoded_without_transformers(
+    kind, changes, tuning, corpus, trained_run, tmp_path, packing, monkeypatch
+):
+    name = save_model(tiny_model(kind, **changes).bfloat16(), tmp_path / "model", trained_run)
+    if tuning is not None:
+        brief = {"learning_rate": 0.05, "batch_tokens": 64, "valid_bytes": 100, "sample_tokens": 1}
+        settings = {"training": brief}
+        name = overnight.train(
+            corpus, base=name, steps=2, out=tmp_path / "run", settings=settings, **tuning
+        ).run
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "transformers", None)
+        engine = Engine.load(name)
+    assert engine.context == engine.exact.model.context
+    assert_decodes_alike(engine.exact.model, engine._decoder, 3e-3)
+
+
+@pytest.mark.parametrize(
+    "edit", [{"intermediate_size": 7}, {"num_hidden_layers": 3}, {"num_key_value_heads": 1}]
+)
+def test_a_config_that_misdescribes_its_weights_is_refused(edit, trained_run, tmp_path, packing):
+    config = save_model(tiny_model(), tmp_path, trained_run) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | edit))
+    assert str(tmp_path) in refusal(Engine.load, tmp_path)
+
+
 def test_a_changed_gpt_is_noticed():
     model = random_gpt().eval()
     model.blocks[0].register_forward_hook(lambda _module, _inputs, x: x + 0.1 * x.cumsum(1))
@@ -97,7 +133,10 @@ def test_a_changed_gpt_is_noticed():
 def test_a_packed_model_is_let_go_and_comes_back_exact_for_scores(
     trained_run, tmp_path, packing, monkeypatch
 ):
-    folder, models = save_model(tiny_model().bfloat16(), tmp_path / "model", trained_run), []
+    folder, models = (
+        save_model(tiny_model(rope_parameters=YARN).bfloat16(), tmp_path / "model", trained_run),
+        [],
+    )
     of = Decoder.of
     monkeypatch.setattr(
         Decoder, "of", lambda model, device: models.append(weakref.ref(model)) or of(model, device)

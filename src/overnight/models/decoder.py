@@ -1,7 +1,7 @@
 """A decoder for generating with Llama's block, which Qwen, Mistral and our GPT share. The style is gpt-fast's.
 
 The new tokens of all sequences lie end to end, so a step reads each weight once. Each sequence attends to a KV cache
-of its own. A decoder is used only if it agrees with the model's own forward pass.
+of its own. A decoder is used only if it agrees with the model's own forward pass, or is of a `StoredLlama`.
 """
 
 import math

@@ -17,7 +17,7 @@ from overnight.errors import OvernightError
 from overnight.models.decoder import Decoder, Span
 from overnight.models.device import return_freed_memory
 from overnight.models.interface import without_cudnn_attention
-from overnight.models.loading import LoadedModel, load_model, run_named
+from overnight.models.loading import LoadedModel, load_model, load_packed, run_named
 
 MAX_ROWS = 32
 PREFIX_TOKENS, _PREFIXES = 8192, 32
@@ -81,8 +81,8 @@ class Engine:
         """Open a model for generating. Where the decoder has its own weights, the model's are let go."""
         if (run := run_named(name)) and not run.finished:  # Its files may be replaced at any moment.
             return cls.fastest(load_model(name))
-        loaded = load_model(name, to_pack=True)
-        engine = cls.fastest(loaded)
+        loaded, decoder = load_packed(name) or (load_model(name, to_pack=True), None)
+        engine = cls(loaded, decoder) if decoder else cls.fastest(loaded)
         if engine._decoder and engine._decoder.packed:
             path = Path(name).expanduser()
             engine._load_exact = partial(engine._reloaded, path.resolve() if path.exists() else name)

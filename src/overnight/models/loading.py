@@ -14,13 +14,14 @@ from overnight.config import RunConfig
 from overnight.data.tokenizer import Tokenizer
 from overnight.errors import OvernightError
 from overnight.models import base, folders
-from overnight.models.decoder import can_pack, is_llama
+from overnight.models.decoder import Decoder, can_pack, is_llama
 from overnight.models.device import Device
 from overnight.models.gpt import GPT
 from overnight.models.interface import LanguageModel
 from overnight.models.lora import add_adapters, merge_adapters, quantize_base
 from overnight.models.markers import merge_rows, start_markers, token_tables, unfreeze_rows
 from overnight.models.stored import read_run_tokenizer, require_sound_model
+from overnight.models.stored_llama import StoredLlama
 from overnight.models.weights import cast_weights, count_stored, load_into, trainable_weights
 from overnight.reporter import Reporter
 from overnight.run import Plan, Run
@@ -102,6 +103,27 @@ def load_checkpoint(run: Run, checkpoint: Path, device: Device) -> LoadedModel:
     return _load_run(run, checkpoint / run.model_path.name, device, compact=False)
 
 
+def load_packed(name: str | Path) -> tuple[LoadedModel, Decoder] | None:
+    """Return a plain Llama or Qwen, which only its decoder can run, without importing `transformers`."""
+    source, device = run_named(name) or folders.find_folder(name), Device.for_inference()
+    model: Any = StoredLlama.read(source)
+    if not (model and can_pack(device, model.parameters)):
+        return None
+    if isinstance(source, Run):
+        require_model(source)
+    tokenizer = (
+        _run_tokenizer(source) if isinstance(source, Run) else folders.read_tokenizer(source, str(name))
+    )
+    model.bos_ids = tokenizer.bos_ids
+    return LoadedModel(model, tokenizer, device), Decoder(model, device, packed=True)
+
+
+def _run_tokenizer(run: Run) -> Tokenizer:
+    tokenizer = read_run_tokenizer(run)
+    tokenizer.parse_special = run.settings.data.parse_special
+    return tokenizer
+
+
 def _load_to_pack(folder: Path, name: str) -> LoadedModel | None:
     config, device = folders.read_config(folder, name), Device.for_inference()
     if not (config.dtype == torch.bfloat16 and is_llama(config) and can_pack(device, count_stored(folder))):
@@ -133,9 +155,7 @@ def _load_run(run: Run, weights: Path, device: Device, compact: bool) -> LoadedM
         cast_weights(model if config.training.lora else model.requires_grad_(False), device)
     else:
         model = read_model(run, weights)
-    tokenizer = read_run_tokenizer(run)
-    tokenizer.parse_special = run.settings.data.parse_special
-    return LoadedModel(model.to(device.where).eval(), tokenizer, device)
+    return LoadedModel(model.to(device.where).eval(), _run_tokenizer(run), device)
 
 
 def require_model(run: Run, weights: Path | None = None) -> Plan:

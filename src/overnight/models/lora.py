@@ -12,11 +12,11 @@ from overnight.models.interface import LanguageModel
 from overnight.models.pretrained import Pretrained
 
 # With a fixed alpha, the best learning rate hardly depends on the rank.
-_ALPHA = 32
+ALPHA = 32
 
 
 def lora_config(rank: int, targets: list[str], **options: Any) -> Any:
-    return import_peft().LoraConfig(r=rank, lora_alpha=_ALPHA, target_modules=targets, **options)
+    return import_peft().LoraConfig(r=rank, lora_alpha=ALPHA, target_modules=targets, **options)
 
 
 def stacked_experts(module: nn.Module) -> list[str]:
