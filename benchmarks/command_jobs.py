@@ -156,6 +156,13 @@ def llama_server(file: str) -> Iterator[tuple[str, str, int]]:
         yield f"http://127.0.0.1:{port}", file, process.pid
 
 
+def complete(http: Any, url: str, body: dict[str, Any]) -> None:
+    """The small model may write bytes that are no UTF-8, which llama-server refuses once they are written."""
+    answer = http.post(f"{url}/v1/chat/completions", json=body)
+    if "Failed to parse input" not in answer.text:
+        answer.raise_for_status()
+
+
 def serve(side: str, model: str) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
@@ -170,7 +177,7 @@ def serve(side: str, model: str) -> None:
         def ask(number: int, tokens: int = 16) -> None:
             messages = [{"role": "user", "content": f"{PROMPT} Number {number}."}]
             body = {"model": name, "messages": messages, "max_tokens": tokens, "temperature": 0}
-            http.post(f"{url}/v1/chat/completions", json=body).raise_for_status()
+            complete(http, url, body)
 
         ask(CLIENTS, 1)
         mark_first()
@@ -182,10 +189,10 @@ def ask_llama_server(file: str) -> None:
     """Our own prompts, each read once for its 8 questions. Nothing is sifted."""
     import httpx
 
-    with llama_server(file) as (url, _, _):
+    with llama_server(file) as (url, _, _), httpx.Client(timeout=600) as http:
         for messages in json.loads(Path("prompts.json").read_text()):
             body = {"messages": messages, "n": 8, "max_tokens": 32, "temperature": 0.9, "stop": ["\n", "?"]}
-            httpx.post(f"{url}/v1/chat/completions", json=body, timeout=600).raise_for_status()
+            complete(http, url, body)
 
 
 # Peers
