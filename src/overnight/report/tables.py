@@ -136,7 +136,7 @@ def settings_in_force(snapshot: RunSnapshot) -> dict[str, str]:
 
 def samples(snapshot: RunSnapshot) -> tuple[list[LoggedSample], list[LoggedSample]]:
     """Return a few samples from the first step to the finished model, and all of them if there are more."""
-    every, result = list(snapshot.history.samples), snapshot.result
+    every, result = [each for each in snapshot.history.samples if each.text], snapshot.result
     if result:
         text = result.sample.removeprefix(snapshot.settings.training.prompt)
         every = [each for each in every if each.step != result.steps or snapshot.kept_step] + [
@@ -153,7 +153,7 @@ def before_and_after(snapshot: RunSnapshot) -> dict[str, str]:
     if result and result.sample_before:
         return {"Before tuning": result.sample_before, "After tuning": result.sample}
     base = snapshot.run.base if snapshot.plan else None
-    if result or not (base and base.sample and snapshot.history.samples):
+    if result or not (base and base.sample and snapshot.history.samples and snapshot.history.samples[-1].text):
         return {}
     latest = snapshot.history.samples[-1]
     return {"Before tuning": base.sample, f"At step {latest.step:,}": prompt + latest.text}

@@ -65,7 +65,9 @@ class Student(Trainer):
         self._written = lru_cache(1)(self._write)
 
     def turn(self, state: TrainState, progress: float) -> Turn:
-        if round(state.progress, 9) <= MEMBERS_SHARE:  # So that scores, samples and an unfinished run have a model.
+        if (
+            round(state.progress, 9) <= MEMBERS_SHARE
+        ):  # So that scores, samples and an unfinished run have a model.
             self.model.load_state_dict(self._members[0].model.state_dict())
         if round(progress, 9) > MEMBERS_SHARE:
             return Turn(self, (progress - MEMBERS_SHARE) / (1 - MEMBERS_SHARE), state.step, rewarms=True)

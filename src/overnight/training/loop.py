@@ -277,10 +277,11 @@ class TrainingLoop:
             said = f"validation loss {score.loss:.3f}, {score.bits_per_byte:.3f} bits per byte"
             self._watch_for_overfitting(score.loss, row["loss"])
         if state.progress < 1:  # The final score and sample follow at once.
+            shown = " ".join((self.config.training.prompt + sample).split())
             self.reporter.info(
                 f"{state.progress:4.0%} step {state.step:,}: {said},"
-                f" {format_count(row['tokens_per_second'])} tokens/s, MFU {row['mfu']:.0%}\n"
-                f"     {' '.join((self.config.training.prompt + sample).split())}"
+                f" {format_count(row['tokens_per_second'])} tokens/s, MFU {row['mfu']:.0%}"
+                + (f"\n     {shown}" if sample else "")
             )
         return found | {"sample": sample}
 

@@ -24,6 +24,7 @@ from overnight.training.trainer import Trainer
 from overnight.units import parse_duration
 
 _INTERIM_SAMPLE_TOKENS = 32
+_FEWEST_TOKENS_BETWEEN_SAMPLES = 1000  # A sample takes about as long as training on a tenth of these.
 _SCORED_PER_TRAINED_TOKEN = 0.032 / COST_OF_SCORING  # The samples take the rest of the 5%.
 _FEWEST_BYTES = 8000
 # A first timing is repeated if it would take this share of a time budget, a second at the next share, and so on.
@@ -73,6 +74,9 @@ class Validator:
         self._warm: set[str] = set()
         self._final_sample_tokens = training.sample_tokens or self._dataset.sample_tokens
         self._interim_sample_tokens = min(_INTERIM_SAMPLE_TOKENS, math.ceil(self._final_sample_tokens / 2))
+        # A brief fine-tuning has only its first and last samples. A time budget needs the others' timings.
+        is_brief = tokens_to_train < _FEWEST_TOKENS_BETWEEN_SAMPLES * (evaluations + 1)
+        self._samples_meanwhile = not (is_brief and config.base) or bool(config.budget.time)
         self._prompts, self._quiz = self._dataset.sample_prompts(training.prompt), quiz
         if quiz and not training.prompt:
             self._prompts = [[{"role": "user", "content": quiz[0].question}]]
@@ -123,7 +127,7 @@ class Validator:
             trainer,
         )
         sample, sampling = "", 0.0
-        if score is None or math.isfinite(score.nats):
+        if self._samples_meanwhile and (score is None or math.isfinite(score.nats)):
             scale = 1 + max(3, self._final_sample_tokens / self._interim_sample_tokens)
             sample, sampling = self._time("sample", lambda: self.sample(trainer, False), scale, trainer)
         self._final_timings.append(scoring + sampling)
