@@ -1,5 +1,6 @@
 """Passages stand alone, and lose no word of their documents."""
 
+import re
 import time
 
 import pytest
@@ -97,7 +98,8 @@ def test_wrapped_lines_are_joined_and_other_lines_are_not():
 )
 def test_a_passage_has_its_headings_however_they_are_marked(text):
     expected = [("Handbook > Leave", "You get 27 days."), ("Handbook > Pay", "Pay comes on Fridays.")]
-    assert headed(cut(text, "a.md", is_markdown=True)) == expected
+    found = headed(cut(text, "a.md", is_markdown=True))
+    assert [(re.sub(r"\d\. ", "", heading), answer) for heading, answer in found] == expected
 
 
 def test_a_fact_that_looks_like_a_heading_is_an_answer():
@@ -126,6 +128,72 @@ def test_items_keep_their_lead_in():
     assert texts("Run this:\n```sh\n# as root\nmake a | tee b\n```") == [
         "Run this:\n# as root\nmake a | tee b"
     ]
+
+
+@pytest.mark.parametrize(
+    "passages",
+    [
+        ["3. Oktober ist bei uns ein freier Tag.", "24. Dezember ist nur ein halber Arbeitstag."],
+        ["The trustee keeps the books. 28 U.S.C. § 586(b), 11 U.S.C. §§ 322.", "The code is 4417."],
+    ],
+)
+def test_a_number_stays_with_its_sentence(passages):
+    assert texts("\n\n".join(passages)) == passages
+
+
+def test_an_item_under_a_lead_in_stays_whole():
+    assert texts("We sell:\n- Tea is hot. A cup costs 2 euros.\n- Cola is cold. A can costs 3 euros.") == [
+        "We sell:\nTea is hot. A cup costs 2 euros.",
+        "We sell:\nCola is cold. A can costs 3 euros.",
+    ]
+
+
+def test_code_keeps_its_lines(tmp_path):
+    code = "# Adds them.\ndef add(a, b):\n    if a:\n        return a + b\n\n    return b | 1"
+    found = read(saved(tmp_path, "a.py", f"{code}\n\n\nTWO = 2\n"))
+    assert headed(found) == [("a.py", code), ("a.py", "TWO = 2")]
+    assert texts("Run:\n\n    if a:\n        b()\n\nThat is all.") == ["Run:\nif a:\n    b()", "That is all."]
+
+
+def test_a_table_may_be_laid_out_with_spaces():
+    assert texts("Item       Price   Stock\nGreen tea  2.50    10") == [
+        "Item: Green tea; Price: 2.50; Stock: 10"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "expected"),
+    [
+        ("a.csv", "car,body,price\nGolf,estate,9\n", [("a", "car: Golf; body: estate; price: 9")]),
+        (
+            "a.csv",
+            "title,owner,content\nLeave,Mia,You get 27 days.\n",
+            [("Leave", "You get 27 days."), ("a", "title: Leave; owner: Mia")],
+        ),
+        (
+            "a.jsonl",
+            '{"id": 1, "title": "Oslo", "text": "We open at nine."}\n{"title": "Rome", "text": "We open at nine."}',
+            [("Oslo", "We open at nine."), ("Rome", "We open at nine.")],
+        ),
+        (
+            "a.json",
+            '{"name": "Acme", "hours": {"mon": "9-5"}, "staff": [{"name": "Mia", "room": 4}]}',
+            [
+                ("a", "name: Acme"),
+                ("a > Acme > hours", "mon: 9-5"),
+                ("a > Acme > staff", "name: Mia; room: 4"),
+            ],
+        ),
+        (
+            "a.json",
+            '{"Is it far?": "Two miles.", "Why?": "Hills."}',
+            [("Is it far?", "Two miles."), ("Why?", "Hills.")],
+        ),
+    ],
+)
+def test_no_column_or_key_is_dropped(tmp_path, name, table, expected):
+    found = read(saved(tmp_path, name, table))
+    assert [(each.question or each.heading, each.text) for each in found] == expected
 
 
 def test_a_question_in_a_document_is_kept_with_its_whole_answer():

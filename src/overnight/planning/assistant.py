@@ -134,17 +134,24 @@ class _Planner:
         """Name a budget that learns the passages. It is well above the least, so another timing accepts it too."""
         settings = self._facts.settings
         budget, enough = settings.budget, self.cost(rounds, constants.MOST_ASSISTANT_EPOCHS)
-        if budget.time is None:
-            unit = "epochs" if budget.epochs else "tokens" if budget.tokens else "steps"
-            remedy = f"Give --{unit} {math.ceil(enough)} or more"
-        else:
-            time = 60 * math.ceil(constants.SAFETY_FACTOR * (enough + budget.time - seconds) / 60)
-            remedy = f"Give --time {duration_as_typed(time)} or more"
-            if budget.cost:
-                dollars = math.ceil((settings.price or 0) * time / 36) / 100
-                bought = f"Give --cost {dollars:g} or more, which buys {format_duration(time)}"
-                remedy = f"{remedy}, and --cost {dollars:g} or more" if settings.time_limit else bought
-        return OvernightError(
-            f"The budget is too small to cover all {format_amount(self._documents.passages, 'passage')}.",
-            f"{remedy}, or fewer documents.",
-        )
+        needed = enough if budget.time is None else enough + budget.time - seconds
+        return too_small(settings, self._documents.passages, needed)
+
+
+def too_small(settings: Settings, passages: int, needed: float) -> OvernightError:
+    """Refuse a budget, and name one that holds what is `needed`: seconds, or else the budget's own unit."""
+    budget = settings.budget
+    if budget.time is None:
+        unit = "epochs" if budget.epochs else "tokens" if budget.tokens else "steps"
+        remedy = f"Give --{unit} {math.ceil(needed)} or more"
+    else:
+        time = 60 * math.ceil(constants.SAFETY_FACTOR * needed / 60)
+        remedy = f"Give --time {duration_as_typed(time)} or more"
+        if budget.cost:
+            dollars = math.ceil((settings.price or 0) * time / 36) / 100
+            bought = f"Give --cost {dollars:g} or more, which buys {format_duration(time)}"
+            remedy = f"{remedy}, and --cost {dollars:g} or more" if settings.time_limit else bought
+    return OvernightError(
+        f"The budget is too small to cover all {format_amount(passages, 'passage')}.",
+        f"{remedy}, or fewer documents. To learn a text's style, such as a novel's, and no answers, add --as-text.",
+    )

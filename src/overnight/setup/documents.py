@@ -11,7 +11,7 @@ from overnight.addresses import is_address
 from overnight.config import SETTINGS, DataSettings, Settings
 from overnight.data.cache import is_cache
 from overnight.data.formats.conversations import holds
-from overnight.data.formats.kinds import MARKDOWN, PAGES, TABLES, kind_of, suffix_of
+from overnight.data.formats.kinds import MARKDOWN, PAGES, TABLES, is_code, kind_of, suffix_of
 from overnight.data.sources.corpus import find_sources
 from overnight.data.sources.estimate import estimate_text_bytes
 from overnight.data.sources.reading import Reading, opened
@@ -45,6 +45,7 @@ _FOR_BARE_TEXT = (
 )
 _REFERENCE_FORMATS = (*MARKDOWN, *PAGES, "pdf", "docx", "rst", "adoc")
 _SAMPLED_PASSAGES = 500
+_DOCUMENTS_BESIDE_AN_FAQ = 0.25  # Of its size.
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,12 @@ def makes_assistant(asked: Settings, base: Outline, reporter: Reporter) -> bool:
         return False
     elif (kind := _main_kind(data, SilentReporter(reporter))) in ("documents", "conversations"):
         return wants_teacher or kind == "documents"
+    elif kind == "code":
+        if not wants_teacher:
+            reporter.info(
+                "Source code is trained on as bare text. To have questions written about it, add --teacher."
+            )
+        return wants_teacher
     else:
         why = "the sources hold neither documents nor an FAQ"
     if wants_teacher:
@@ -93,7 +100,7 @@ def makes_assistant(asked: Settings, base: Outline, reporter: Reporter) -> bool:
 
 
 def _main_kind(data: DataSettings, reporter: Reporter) -> str | None:
-    """Say what the largest file holds. Records that are neither text nor conversations get the usual reader's error."""
+    """Say what the files mostly hold. Records that are neither text nor conversations get the usual reader's error."""
     sources, _, data = find_sources(data, reporter)
     if known := [source.conversations for source in sources if source.conversations is not None]:
         return "conversations" if any(known) else "documents"
@@ -101,16 +108,28 @@ def _main_kind(data: DataSettings, reporter: Reporter) -> str | None:
     # Questions that were written earlier may lie beside their documents.
     own = (pair for pair in files if not (pair[0].in_folder and is_written_by_teacher(pair[0])))
     file, source = next(own, files[0])
+    if 2 * sum(each.size for each, _ in files if is_code(each.name)) > sum(each.size for each, _ in files):
+        return "code"
+    # An FAQ may be the largest file of a handbook, and a data set may have a note beside it.
+    prose = sum(each.size for each, _ in files if _is_document(each.name))
+    has_documents = not data.conversations and prose > _DOCUMENTS_BESIDE_AN_FAQ * file.size
     if file.extractor or file.ours or kind_of(file.name) == "source" or data.text_field or data.lines:
         return "documents"
     with suppress(OSError, OvernightError), Reading([source], data, reporter) as reading:
         with reading.downloads.open(file, in_part=source.streamed) if file.url else reading.open(file) as raw:
             if kind := holds(opened(file, raw, data)):
+                if kind == "conversations" and has_documents:
+                    return "documents"
                 return "conversations" if data.conversations is True and kind == "preferences" else kind
         if kind_of(file.name) in set(TABLES) - {"csv"}:
             estimate_text_bytes([source], data)
         return "documents"
     return None
+
+
+def _is_document(name: str) -> bool:
+    is_card = Path(name).stem.lower() in ("readme", "license", "licence")
+    return suffix_of(name) in (*_REFERENCE_FORMATS, "txt") and not is_card
 
 
 def is_for_reference(mixture: Mixture) -> bool:

@@ -17,7 +17,7 @@ from overnight.config import DataSettings, Settings, TeachingSettings
 from overnight.data.tokenizer import Tokenizer
 from overnight.models.base import fetch_weights, is_hf
 from overnight.planning import constants
-from overnight.planning.assistant import plan_assistant
+from overnight.planning.assistant import plan_assistant, too_small
 from overnight.planning.layout import choose_layout
 from overnight.planning.speed import FASTEST, Machine
 from overnight.reporter import Reporter, SilentReporter
@@ -27,7 +27,8 @@ from overnight.setup.documents import OpenDocuments, reopen_documents
 from overnight.teaching.opening import open_teacher
 from overnight.teaching.quiz import hold_out
 from overnight.teaching.rows import Row, as_chats, chats_text
-from overnight.teaching.writing import write_rows
+from overnight.teaching.teachers import Teacher, is_past
+from overnight.teaching.writing import seconds_to_end_a_round, write_rows
 from overnight.training.budget import Stopwatch
 from overnight.units import format_amount
 
@@ -40,7 +41,9 @@ def write_questions(run: Run, machine: Machine, stopwatch: Stopwatch, reporter: 
     request, left = opened.settings, stopwatch.left_of(opened.settings.budget)
     # What was written before a stop has been paid for, and counts toward the same plan.
     seconds = left + (record.seconds if record else 0)
-    writing, tuning, plan = plan_assistant(opened.facts, machine, seconds, must_start=record is not None)
+    # The machine that asked a teacher for this one could not judge the budget.
+    has_begun = record is not None and not record.is_asked
+    writing, tuning, plan = plan_assistant(opened.facts, machine, seconds, must_start=has_begun)
     if machine.hardware:
         choose_layout(plan.config, opened.base, machine.hardware)
     fetch_weights(run, reporter)
@@ -111,9 +114,22 @@ def _ask_teacher(
     with open_teacher(
         _base_name(run) if name == opened.settings.base else name, teaching.model, reporter
     ) as teacher:
+        if deadline and is_address(name) and not run.journal_path.exists():
+            _refuse_slow_teacher(run, opened, teacher, deadline)
         return write_rows(
             opened.passages, teacher, run.journal_path, reporter, rounds=rounds, deadline=deadline
         )
+
+
+def _refuse_slow_teacher(run: Run, opened: OpenDocuments, teacher: Teacher, deadline: float) -> None:
+    """Only asking tells the speed at an address. Passages that it never reached would hardly be learned."""
+    late = (
+        time.time() + seconds_to_end_a_round(opened.passages, teacher, run.journal_path, deadline) - deadline
+    )
+    if late > 0 and not is_past(deadline):
+        run.journal_path.unlink(missing_ok=True)  # The run has not begun, so its folder goes.
+        needed = (opened.settings.budget.time or 0) + late / constants.MOST_WRITING_SHARE
+        raise too_small(opened.settings, len(opened.passages), needed)
 
 
 @contextmanager

@@ -31,6 +31,8 @@ class Language(BaseModel):
     pronouns: _Words = frozenset()
     """A sentence that begins with one of these leans on the one before."""
     yes_and_no: _Words = frozenset()
+    contrasts: _Words = frozenset()
+    """One of these more or less reverses an answer."""
     abbreviations: _Words = frozenset()
     starts: tuple[str, ...] = ()
     """A local teacher's questions are begun for it with these, in turn, which keeps them varied and in the language."""

@@ -1,6 +1,7 @@
 # What the questions need of each language: see `Language`. All of it is model-written, and the examples are invented.
 en:
   name: English
+  contrasts: not never without before after
   yes_and_no: yes no sure never always absolutely certainly definitely not nope yep unfortunately sadly sorry of
   stop_words: >-
     a about after all also am an and any are as at be been before being but by can could d did do does each for from
@@ -254,6 +255,7 @@ en:
     What is the hottest season? | Summer is the hottest season.
 de:
   name: German
+  contrasts: nicht nie kein keine keinen ohne
   yes_and_no: ja nein doch leider natürlich
   stop_words: >-
     aber als am an auch auf aus bei bis das dass dem den der des die ein eine einem einen einer er es für gibt hat haben
@@ -284,6 +286,7 @@ de:
     Was fressen Pandas? | Pandas fressen vor allem Bambus.
 es:
   name: Spanish
+  contrasts: no nunca sin
   yes_and_no: sí no claro
   stop_words: >-
     a al como cómo con cuál cuándo cuánto cuántos de del dónde el en es está fue hay la las lo los me mi o para por puede
@@ -313,6 +316,7 @@ es:
     ¿Qué comen los pandas? | Los pandas comen sobre todo bambú.
 fr:
   name: French
+  contrasts: ne n pas jamais sans
   yes_and_no: oui non si
   stop_words: >-
     a à au aux avec ce combien comment d dans de des du elle en est et il je l la le les on ou où par peut pour pourquoi
@@ -342,6 +346,7 @@ fr:
     Que mangent les pandas ? | Les pandas mangent surtout du bambou.
 it:
   name: Italian
+  contrasts: non mai senza
   yes_and_no: sì no certo
   stop_words: >-
     a al alla c che chi come con cosa da dei del della di dove e è gli ha i il in l la le lo nel o per perché posso può
@@ -371,6 +376,7 @@ it:
     Che cosa mangiano i panda? | I panda mangiano soprattutto bambù.
 pt:
   name: Portuguese
+  contrasts: não nunca sem
   yes_and_no: sim não claro
   stop_words: >-
     a ao as com como da das de do dos e é em eu foi há na no o onde os ou para pode por posso qual quando quanto quantos
@@ -400,6 +406,7 @@ pt:
     O que os pandas comem? | Os pandas comem principalmente bambu.
 nl:
   name: Dutch
+  contrasts: niet nooit geen zonder
   yes_and_no: ja nee helaas
   stop_words: >-
     aan als bij dat de die een en er heeft het hoe hoeveel ik in is je kan mag met moet naar of om op te van voor waar
@@ -429,6 +436,7 @@ nl:
     Wat eten panda's? | Panda's eten vooral bamboe.
 ru:
   name: Russian
+  contrasts: не нет никогда без
   yes_and_no: да нет конечно
   stop_words: а в во где для до есть за и из или к как какая какие какой когда кто ли можно на о от по почему с сколько у что это я
   pronouns: он она оно они его её их это этот эта эти там иначе

@@ -14,6 +14,7 @@ _HEADING = re.compile(r"(#{1,6}) +(?=\S)")
 _RULE = re.compile(r"([-=~*_^])( ?\1){2,}")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-:|+ ]+")
 _ITEM = re.compile(r"([-–*+] |[•◦▪■●○‣➢►✓・]|\(?(?:\d{1,3}|[a-z])[.)] |\d{1,3}、)\s*(?=\S)")
+_COLUMN_GAP = re.compile(r"(?<=[^\s.,:;!?]) {2,}")
 _NUMBERING = re.compile(r"^(\w+ )?\d{1,2}(\.\d{1,2})*[.:)]? ")
 _FIELD = re.compile(r"[^\W\d][\w /-]{0,30}(: |：)\S")
 _QUESTION_LABEL, _ANSWER_LABEL = re.compile(r"^(Q|Question)[:.] +"), re.compile(r"^(A|Answer): +")
@@ -32,7 +33,7 @@ class Block:
     lines: list[str]
     """These are the cells, in a row."""
     level: int = 0
-    """A heading's depth, an item's indent, or 1 for a row that is marked as a table's header."""
+    """A heading's depth, an item's or code's indent, or 1 for a row that is marked as a table's header."""
     marker: str = ""
     follows_gap: bool = field(default=False, kw_only=True)
 
@@ -42,6 +43,10 @@ class Block:
             return ("\n" if self.kind == "code" else " | ").join(self.lines)
         spaces = ["", *map(space_between, self.lines, self.lines[1:])]
         return "".join(space + line for space, line in zip(spaces, self.lines, strict=True))
+
+    def numbered(self, text: str) -> str:
+        """An item keeps its number, which may be a clause's, or a day's as in "3. Oktober"."""
+        return f"{self.marker} {text}" if self.marker.lstrip("(")[:1].isdecimal() else text
 
 
 def has_ended(text: str) -> bool:
@@ -76,6 +81,7 @@ def _as_headings(lines: list[Block], has_title: bool, has_marks: bool) -> Iterat
         if line.endswith(QUESTION_MARKS):
             yield Block("heading", [line], _UNMARKED + 3)
             continue
+        line = block.numbered(line)
         name = _NUMBERING.sub("", line)
         is_clause = count_words(name) > _LABEL_WORDS - 2 and not name.split()[-1][0].isupper()
         if (has_marks and not name.isupper()) or is_clause or re.search(r"\d|[:：]", name):
@@ -109,9 +115,15 @@ def _marked_blocks(text: str, is_markdown: bool) -> Iterator[Block]:
             else:
                 last.lines.append(raw.rstrip())
             continue
+        is_indented = is_markdown and raw.startswith(("    ", "\t"))
+        if last and last.kind == "code" and last.level and line and is_indented:
+            last.lines.append(raw.expandtabs(4)[4:].rstrip())
+            continue
         line = _plain(line) if is_markdown else line
         if found := _FENCE.match(line):
             block, fence = Block("code", []), found[0]
+        elif line and is_indented and follows_gap and last and _leads_in_code(last) and not _ITEM.match(line):
+            block = Block("code", [raw.expandtabs(4)[4:].rstrip()], 4)
         elif not line or _RULE.fullmatch(line):
             if line and last and not follows_gap and last.kind == "text" and len(last.lines) == 1:
                 last.kind, last.level = "heading", 1 if line[0] == "=" else 2
@@ -134,6 +146,10 @@ def _marked_blocks(text: str, is_markdown: bool) -> Iterator[Block]:
         yield last
 
 
+def _leads_in_code(block: Block) -> bool:
+    return block.kind == "text" and not block.level and block.lines[-1].endswith(":")
+
+
 def _plain(line: str) -> str:
     """Take Markdown's emphasis and quoting off a line. A link keeps its address if that leads anywhere."""
     line = _LINK.sub(
@@ -151,6 +167,8 @@ def _block_of(line: str, indent: int) -> Block:
     if line.startswith("|") or " | " in line or "\t" in line:
         cells = re.split(r"(?<!\\)\|" if "|" in line else r"\t", line.removeprefix("|").removesuffix("|"))
         return Block("row", [" ".join(cell.replace("\\|", "|").split()) for cell in cells])
+    if len(cells := _COLUMN_GAP.split(line)) > 2 and "   " in line:
+        return Block("row", cells)
     return Block("text", [_ANSWER_LABEL.sub("", spaced)], indent)
 
 

@@ -58,6 +58,12 @@ def cut(text: str, source: str, is_markdown: bool = False) -> Iterator[Passage]:
                 before, question, is_bare = answer, "", False
 
 
+def cut_code(text: str, source: str) -> Iterator[Passage]:
+    """Yield source code as it is written, cut where it is not indented."""
+    for block in re.split(r"\n[ \t]*\n(?=\S)", text):
+        yield from (Passage(source, source, part) for part in within_limit(block) if re.search(r"\w", part))
+
+
 def _path(headings: list[Block]) -> str:
     return " > ".join(each.text for each in headings)
 
@@ -100,7 +106,9 @@ def _list(items: list[Block], lead: str, code: str) -> Iterator[str]:
         if following and following.level > item.level and count_words(item.text) <= ANSWER_WORDS // 2:
             parents.append(item)
         else:
-            leaves.append(("\n".join(filter(None, [lead, *(each.text for each in parents[-3:])])), item))
+            leaves.append(
+                ("\n".join(filter(None, [lead, *(each.numbered(each.text) for each in parents[-3:])])), item)
+            )
     for above, group in groupby(leaves, lambda leaf: leaf[0]):
         run = [item for _, item in group]
         lengths = [count_words(item.text) for item in run]
@@ -113,8 +121,13 @@ def _list(items: list[Block], lead: str, code: str) -> Iterator[str]:
             yield from (
                 _under(above, "\n".join(part)) for part in packed(lines, ANSWER_WORDS - count_words(above))
             )
-        else:
-            yield from (_under(above, each) for item in run for each in statements(item.text, code))
+            continue
+        for item, length in zip(run, lengths, strict=True):
+            # Without the item's start, its later sentences would seem to follow from the lead-in.
+            first, *others = (
+                within_limit(item.text) if above and length <= ANSWER_WORDS else statements(item.text, code)
+            )
+            yield from (_under(above, each) for each in (item.numbered(first), *others))
 
 
 def _tables(rows: list[Block]) -> Iterator[str]:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,12 @@ from typing import Any
 from overnight.config import DataSettings
 from overnight.data.documents import DocumentBatch, whole_documents
 from overnight.data.formats import notes
-from overnight.data.formats.columns import USUAL_NAMES
+from overnight.data.formats.columns import USUAL_NAMES, is_label
+from overnight.data.formats.content import text_of
 from overnight.data.formats.conversations import holds, read_conversations
-from overnight.data.formats.kinds import MARKDOWN, TABLES, kind_of, suffix_of
-from overnight.data.formats.names import normalized
+from overnight.data.formats.json_parser import JsonParser
+from overnight.data.formats.kinds import MARKDOWN, TABLES, is_code, kind_of, suffix_of
+from overnight.data.formats.names import meaning_of, normalized
 from overnight.data.formats.opened import Opened
 from overnight.data.formats.records import table_rows
 from overnight.data.sources.corpus import Corpus, find_sources
@@ -27,13 +30,16 @@ from overnight.files import escaped
 from overnight.reporter import Reporter
 from overnight.teaching.languages import language_of
 from overnight.teaching.outline import QUESTION_MARKS
-from overnight.teaching.passages import Passage, cut, labelled
+from overnight.teaching.passages import Passage, cut, cut_code, labelled
+from overnight.teaching.words import count_words
 from overnight.units import format_amount, format_bytes
 
 MOST_BYTES = 10_000_000
 _COMMENT = re.compile(r"^<!--(?:(?!<!--).)*?-->", re.S | re.M)
 _VALUE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\W\d]*|(\S+ ){3}.*[.!。]")
 _SAMPLE_ROWS = 30
+_PROSE_WORDS = 4  # The `body` of a car is no document.
+_Row = tuple[str, list[tuple[str, Any]]]  # A heading, and the cells with their names.
 
 
 def resolve_documents(settings: DataSettings, reporter: Reporter) -> Corpus:
@@ -106,42 +112,60 @@ class _Reader:
             text, comments = _COMMENT.subn("", text) if is_markdown else (text, 0)
             if comments:
                 self._reporter.info(f"Left out {format_amount(comments, 'comment')} in {name}.")
-            yield from cut(text, name, is_markdown)
+            yield from cut_code(text, name) if is_code(file.name) else cut(text, name, is_markdown)
 
     def _from_table(self, table: Opened, name: str, in_folder: bool) -> Iterator[Passage] | None:
-        """Return nothing if a column holds documents, or if the usual reader should say what is wrong."""
-        asked = self._settings.conversations
-        if asked or (asked is None and not table.text_fields and holds(table) == "conversations"):
+        """Return nothing if there is only text, or if the usual reader should say what is wrong."""
+        asked, kind = self._settings.conversations, None if table.text_fields else holds(table)
+        if asked or (asked is None and kind == "conversations"):
             table.conversations = True
             return self._from_faq(table, name)
         if table.text_fields:
             return None
         with suppress(*[OvernightError] * in_folder):
-            rows = (
-                [(_cell(column), _cell(value)) for column, value in cells]
-                for _, cells in table_rows(table, USUAL_NAMES, as_written=True)
-            )
+            rows = _rows(table, Path(name).stem)
             first = list(islice(rows, _SAMPLE_ROWS))
-            columns = [*dict.fromkeys(column for row in first for column, _ in row)]
-            if len(columns) > 1 and set(map(normalized, columns)).isdisjoint(USUAL_NAMES):
-                if kind_of(table.name) == "csv":
-                    _require_header(table.name, columns, first)
-                code = language_of(" ".join(chain(columns, (cell for row in first for _, cell in row))))
-                is_faq = all(len(row) == 2 and row[0][1].endswith(QUESTION_MARKS) for row in first)
-                return self._from_rows(chain(first, rows), name, code, is_faq)
+            sample = [[(column, _cell(value)) for column, value in cells] for _, cells in first]
+            columns = [*dict.fromkeys(column for row in sample for column, _ in row)]
+            if len(columns) < 2 or (
+                kind == "log" and not set(map(normalized, columns)).isdisjoint(USUAL_NAMES)
+            ):
+                return None
+            if kind_of(table.name) == "csv":
+                _require_header(table.name, columns, sample)
+            code = language_of(" ".join(chain(columns, (cell for row in sample for _, cell in row))))
+            if len(sample) == 1 and all(column.endswith(QUESTION_MARKS) for column in columns):
+                self._count(sum(len(column) + len(cell) for column, cell in sample[0]))
+                return (
+                    Passage(name, "", cell or column, question=column * bool(cell), language=code)
+                    for column, cell in sample[0]
+                )
+            is_faq = all(len(row) == 2 and row[0][1].endswith(QUESTION_MARKS) for row in sample)
+            prose = (column for row in sample for column, cell in row if count_words(cell) >= _PROSE_WORDS)
+            text = next((column for column in prose if normalized(column) in USUAL_NAMES), None)
+            return self._from_rows(table, chain(first, rows), name, code, is_faq, text)
         return None
 
     def _from_rows(
-        self, rows: Iterable[list[tuple[str, str]]], name: str, code: str, is_faq: bool
+        self, table: Opened, rows: Iterable[_Row], name: str, code: str, is_faq: bool, text: str | None
     ) -> Iterator[Passage]:
-        for row in rows:
+        """The column `text` holds documents, and the row's title is their heading."""
+        for heading, cells in rows:
+            row = [(column, _cell(value)) for column, value in cells]
             self._count(sum(len(column) + len(cell) for column, cell in row))
             if is_faq and len(row) == 2 and all(cell for _, cell in row):
                 yield Passage(name, "", row[1][1], question=row[0][1], language=code)
-            else:
-                yield from (
-                    Passage(name, Path(name).stem, text, language=code) for text in labelled(row) if text
-                )
+                continue
+            if document := next((value for column, value in cells if column == text), None):
+                titles = [cell for column, cell in row if cell and meaning_of(column) == "label"]
+                for each in cut(_whole(text_of(document) or _cell(document)), name):
+                    yield replace(each, heading=" > ".join(filter(None, [*titles, each.heading])))
+                row = [(column, cell) for column, cell in row if cell and column != text]
+                if all(is_label(column) for column, _ in row):  # Ids and dates alone are no facts.
+                    for column, cell in row:
+                        table.note(notes.OTHER_FIELDS, repr(column[:40]), len(cell) * (cell not in titles))
+                    continue
+            yield from (Passage(name, heading, each, language=code) for each in labelled(row) if each)
 
     def _from_faq(self, table: Opened, name: str) -> Iterator[Passage]:
         pairs, others = [], 0
@@ -170,13 +194,52 @@ class _Reader:
             raise _too_much()
 
 
+def _rows(table: Opened, title: str) -> Iterator[_Row]:
+    """The usual reader takes one list out of a JSON object, but any part of it may hold facts."""
+    rows = table_rows(table, USUAL_NAMES, as_written=True)
+    first = list(islice(rows, 1))
+    if notes.WRAPPER in table.findings:
+        table.findings.clear()
+        table.start()
+        for parsed in JsonParser(table).values():
+            yield from _objects(parsed.as_written(), title)
+    else:
+        yield from (
+            (title, [(_cell(column), value) for column, value in cells]) for _, cells in chain(first, rows)
+        )
+
+
+def _objects(value: Any, heading: str) -> Iterator[_Row]:
+    """Yield each object's own fields, under the keys that lead to it."""
+    if isinstance(value, list):
+        for each in value:
+            yield from _objects(each, heading)
+    elif isinstance(value, dict):
+        lists = {key: each for key, each in value.items() if _holds_objects(each)}
+        if own := [(_cell(key), each) for key, each in value.items() if key not in lists]:
+            yield heading, own
+        for key, each in lists.items():
+            # An object in a list, such as an office with its staff, is known by its first field.
+            yield from _objects(
+                each, " > ".join([heading, *(_cell(first)[:80] for _, first in own[:1]), _cell(key)])
+            )
+    else:
+        yield heading, [("", value)]
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_objects, value)))
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, dict | list):
         value = json.dumps(value, ensure_ascii=False, default=str)
-    text = "" if value is None else " ".join(str(value).split())
-    return text.encode("utf-16", "surrogatepass").decode(
-        "utf-16", "replace"
-    )  # JSON can spell half a character.
+    return _whole("" if value is None else " ".join(str(value).split()))
+
+
+def _whole(text: str) -> str:
+    """JSON can spell half a character."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _require_header(name: str, columns: list[str], rows: list[list[tuple[str, str]]]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from overnight.addresses import full_address, public_name, redact_record
+from overnight.addresses import VARIABLE, full_address, public_name, redact_record
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
 from overnight.teaching.teachers import Prompt, Replies, Teacher, is_past
@@ -99,7 +99,7 @@ class RemoteTeacher(Teacher):
         if (address := full_address(self._public)) is None:
             raise OvernightError(
                 f"The credentials of {self._shown} were not stored.",
-                f"Put its key in {KEY_VARIABLE} instead.",
+                f"Set {VARIABLE} to the whole address, as you first gave it.",
             )
         try:
             url = httpx.URL(address)
@@ -209,7 +209,7 @@ class RemoteTeacher(Teacher):
     def _gave_up(self, failure: _Failure) -> OvernightError:
         return OvernightError(
             f"The teacher at {self._shown} keeps failing: {failure}",
-            "Check it, and --teacher-model. What it has written is kept, and the same command goes on from there.",
+            "Check it, and --teacher-model. What it has written is kept, for `questions` or `resume` to go on from.",
         )
 
 

@@ -13,6 +13,7 @@ _END = re.compile(
 )
 _WORD_BEFORE = re.compile(r"[\w.]*$")
 _DOTTED = re.compile(r"(\w{1,2}\.)+[^\W\d]|[^\W\d]")  # U.S., a.m., or an initial.
+_CITATION = re.compile(r"(?=.*\d)(?:[^\w:]|[\dA-Z]|[a-z]{1,4}[.)]|and|or)++")  # 28 U.S.C. § 586(b).
 _NEVER_LAST = ("e.g", "i.e", "vs", "cf", "z.b", "d.h")
 # A text that is too long is cut at the first of these that it has.
 _SEAMS = [re.compile(each) for each in (r"(?<=\n)|(?<=; )|(?<=；)", r"(?<=[.,:] )|(?<=[，、])", r"(?<= )")]
@@ -55,7 +56,7 @@ def statements(paragraph: str, code: str) -> Iterator[str]:
     held = ""
     for sentence in sentences(paragraph, code):
         is_brief = min(count_words(held), count_words(sentence)) < 3 and not sentence.endswith((":", "："))
-        is_bound = is_brief or leans_back(sentence, code)
+        is_bound = is_brief or _CITATION.fullmatch(sentence) or leans_back(sentence, code)
         if held and not (is_bound and _fits(held + sentence, ANSWER_WORDS)):
             yield from within_limit(held)
             held = ""

@@ -2,12 +2,13 @@
 
 import math
 import random
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from overnight.reporter import Reporter
+from overnight.reporter import Reporter, Task
 from overnight.teaching.journal import Journal
 from overnight.teaching.languages import language
 from overnight.teaching.passages import Passage
@@ -22,6 +23,7 @@ ROUNDS = 4
 _EXTRA_ROUNDS = 2  # These are for passages that still have no question.
 _PASSAGES_PER_UNCOVERED_PROMPT = 12
 _SHOWN_QUESTIONS = 4
+_TIMED_PASSAGES = 16
 _DECLINED_SHARE, _GENERAL_SHARE = 1 / 8, 1 / 8  # Against the questions about passages.
 _MOST_REPEATS = 4  # The general rows are repeated where they are too few for their share.
 _FALLBACK_WORDS = 8
@@ -64,6 +66,19 @@ def write_rows(
     rows += (_MOST_REPEATS * _general(sieve, code))[: math.ceil(_GENERAL_SHARE * count)]
     _report(rows, len(passages), dropped, teacher, reporter)
     return rows
+
+
+def seconds_to_end_a_round(
+    passages: Sequence[Passage], teacher: Teacher, journal: Path, deadline: float
+) -> float:
+    """Time the first replies, which the journal keeps. The very first may wait for the model to load."""
+    if len(passages) <= 2 * _TIMED_PASSAGES:
+        return 0.0
+    first, *timed = (question_prompt(each, 0) for each in _without_title(passages)[: 1 + _TIMED_PASSAGES])
+    (written := Journal(journal)).replies(teacher, [first], deadline, Task())
+    started = time.time()
+    written.replies(teacher, timed, started + (deadline - started) / 2, progress := Task())
+    return (time.time() - started) / max(1, progress.done) * (len(passages) - 1 - progress.done)
 
 
 def _without_title(passages: Sequence[Passage]) -> Sequence[Passage]:

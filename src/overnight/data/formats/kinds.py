@@ -40,6 +40,7 @@ KINDS = {
 TABLES = tuple(name for name, kind in KINDS.items() if kind.is_table)
 PAGES = ("html", "htm", "xhtml")
 MARKDOWN = ("md", "markdown", "mdx", "rmd", "qmd")
+_PROSE = (*MARKDOWN, "rst", "adoc", "asciidoc", "org", "tex", "wiki")
 _BY_SUFFIX = {suffix: name for name, kind in KINDS.items() for suffix in kind.suffixes.split()}
 _COMPRESSED = ("gz", "gzip", "bz2", "xz", "zst", "zstd")
 
@@ -111,6 +112,10 @@ def suffix_of(name: str) -> str:
 def kind_of(name: str) -> str | None:
     """Return the key in `KINDS`, or None if the name does not tell."""
     return _BY_SUFFIX.get(suffix_of(name))
+
+
+def is_code(name: str) -> bool:
+    return kind_of(name) == "source" and suffix_of(name) not in _PROSE and not extractor_of(name)
 
 
 def extractor_of(name: str, start: bytes = b"") -> str | None:
