@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 import transformers
+from families import write_family
 from hub_stand_in import hub  # noqa: F401
 from pretrained_support import save_model, tiny_model
 from safetensors.torch import load_file, save_file
@@ -37,7 +38,7 @@ def test_precision_and_files_last_through_two_tunings(trained_run, corpus, tmp_p
     )
     kept = {"LICENSE": "Mine", "Notice.txt": "Note", "preprocessor_config.json": '{"size": 4}'}
     for name, text in (
-        kept | dict.fromkeys(["pytorch_model.bin", "trainer_state.json", ".env"], "{}")
+        kept | dict.fromkeys(["pytorch_model.bin", "trainer_state.json", "args.json", ".env"], "{}")
     ).items():
         (base / name).write_text(text)
     first = overnight.train(corpus, base=base, lora=2, steps=2, out=tmp_path / "first", settings=QUICK).run
@@ -47,7 +48,7 @@ def test_precision_and_files_last_through_two_tunings(trained_run, corpus, tmp_p
         assert overnight.export_model(run, hf=folder, overwrite=True).dtype == "bf16"
         assert {name: (folder / name).read_text() for name in kept} == kept
         left_out = {file.name for file in base.iterdir()} - {file.name for file in folder.iterdir()}
-        assert left_out == {"pytorch_model.bin", "trainer_state.json", ".env"}
+        assert left_out == {"pytorch_model.bin", "trainer_state.json", "args.json", ".env"}
         assert json.loads((folder / "config.json").read_text()) == json.loads(
             (base / "config.json").read_text()
         )
@@ -58,6 +59,20 @@ def test_precision_and_files_last_through_two_tunings(trained_run, corpus, tmp_p
         assert not torch.equal(tensors_in(folder)[name], before[name])
     assert overnight.export_model(second, hf=folder, dtype="f32", overwrite=True).dtype == "f32"
     torch.testing.assert_close(transformers.AutoModelForCausalLM.from_pretrained(folder).state_dict(), exact)
+
+
+@pytest.mark.parametrize("system", [None, "Be brief."])
+def test_a_template_for_tools_is_kept(system, tmp_path):
+    path = write_family("qwen2", tmp_path / "base") / "tokenizer_config.json"
+    config = json.loads(path.read_text())
+    templates = {"default": config["chat_template"], "tool_use": "Tools: {{ messages[0].content }}"}
+    config["chat_template"] = [{"name": name, "template": each} for name, each in templates.items()]
+    path.write_text(json.dumps(config))
+    overnight.export_model(path.parent, hf=tmp_path / "model", system=system)
+    render = transformers.AutoTokenizer.from_pretrained(tmp_path / "model").apply_chat_template
+    asked = [{"role": "user", "content": "Who?"}]
+    assert render(asked, tools=[{"name": "a"}], tokenize=False) == f"Tools: {system or 'Who?'}"
+    assert f"{system or 'Who?'}<|im_end|>" in render(asked, tokenize=False)
 
 
 def test_a_base_on_the_hub_brings_its_processor_and_no_other_weights(hub, trained_run, corpus, tmp_path):  # noqa: F811

@@ -9,6 +9,7 @@ import transformers
 from conversation_support import write_faq
 from data_support import refusal
 from families import AWKWARD, FAMILIES, family_model, write_family
+from safetensors.torch import load_file
 from support import Recorder, program
 
 import overnight
@@ -69,6 +70,30 @@ def test_lora_and_new_rows_are_merged_into_a_bf16_base(tmp_path):
     run = overnight.train(faq, base=base, lora=2, steps=3, out=tmp_path / "run", settings=settings).run
     assert error_in_llama_cpp(run, tmp_path) < 0.002
     assert "<|im_start|>" in (tmp_path / "delphi3 f32.Modelfile").read_text()
+
+
+@pytest.mark.parametrize("lora", [None, 2])
+def test_the_small_change_of_dpo_lasts_in_16_bits_and_exports_repeat(lora, tmp_path):
+    base = write_family("qwen3", tmp_path / "base", family_model("qwen3").bfloat16())
+    (pairs := tmp_path / "pairs.csv").write_text("prompt,chosen,rejected\nWho?,A fox.,The cook.\n")
+    settings = {"training.learning_rate": 1e-4 if lora else 1e-5, "training.sample_tokens": 1}
+    run = overnight.train(pairs, base=base, lora=lora, steps=2, out=tmp_path / "run", settings=settings).run
+
+    def weights(name, **options):
+        overnight.export_model(run, hf=tmp_path / name, **options)
+        return in_blocks(tmp_path / name)
+
+    def in_blocks(folder):
+        stored = sorted(load_file(folder / "model.safetensors").items())
+        return torch.cat([each.flatten() for name, each in stored if "proj" in name]).float()
+
+    before, exact, exported = in_blocks(base), weights("exact", dtype="f32"), weights("first")
+    nearest, kept = (
+        ((each - before) @ (exact - before) / (exact - before).square().sum()).item()
+        for each in (exact.bfloat16(), exported)
+    )
+    assert nearest < 0.5 and kept == pytest.approx(1, abs=0.2) and torch.equal(exported, weights("second"))
+    assert error_in_llama_cpp(run, tmp_path) < 0.002
 
 
 def test_the_text_part_of_a_model_that_also_sees(corpus, tmp_path):

@@ -45,10 +45,16 @@ def write_model(loaded: LoadedModel, origin: Path | None, folder: Path, fp32: bo
 
 
 def write_system_prompt(system: str, folder: Path) -> None:
-    """Put a system prompt into the folder's template, and into the copies of that which other programs read first."""
-    path = folder / "chat_template.jinja"
+    """Put a system prompt into the folder's templates, and into the copies that other programs read first."""
+    path, config_path = folder / "chat_template.jinja", folder / "tokenizer_config.json"
+    if not path.exists():
+        config = read_record(config_path, dict)
+        for each in config["chat_template"]:
+            each["template"] = with_system(each["template"], system)
+        _write_json(config_path, config)
+        return
     path.write_text(source := with_system(path.read_text("utf-8"), system), encoding="utf-8")
-    for copy in (folder / "tokenizer_config.json", *folder.glob("chat_template.json")):
+    for copy in (config_path, *folder.glob("chat_template.json")):
         if "chat_template" in (config := read_record(copy, dict)):
             _write_json(copy, config | {"chat_template": source})
 
@@ -132,11 +138,15 @@ def _write_missing_tokenizer_files(tokenizer: Tokenizer, context: int | None, fo
 
 
 def _write_chat_template(chat: ChatTemplate, folder: Path) -> None:
-    """`transformers` reads this file before any template in tokenizer_config.json."""
+    """`transformers` reads chat_template.jinja in place of all templates in tokenizer_config.json."""
     source = chat.source.replace(CHATML, CHATML_WITH_TAGS) if chat.is_chatml else chat.source
-    (folder / "chat_template.jinja").write_text(source, encoding="utf-8")
-    config = read_record(folder / "tokenizer_config.json", dict)
+    path, config = folder / "chat_template.jinja", read_record(folder / "tokenizer_config.json", dict)
     named = config | chat.template.variables
+    if isinstance(several := config.get("chat_template"), list) and not path.exists():
+        others = [each for each in several if each["name"] != "default"]  # Such as one for tools.
+        named["chat_template"] = [{"name": "default", "template": source}, *others]
+    else:
+        path.write_text(source, encoding="utf-8")
     if chat.is_chatml and not config.get("extra_special_tokens"):
         listed = config.get("additional_special_tokens") or []
         named["additional_special_tokens"] = listed + [

@@ -28,6 +28,7 @@ SMALL_FILES = ("config.json", "generation_config.json", *TOKENIZER_FILES)
 # Weights in any format, which tuning outdates, and what a trainer leaves beside a model.
 _LEFT_BEHIND = re.compile(
     r"\..*|.*\.(safetensors|bin|pt|pth|ckpt|pkl|npz|gguf|onnx(_data)?|h5|msgpack|ot|tflite|nemo|index\.json|Modelfile)"
+    r"|(\w+_)?args\.(json|ya?ml)|llamaboard_config\.yaml|running_log\.txt"
     r"|(trainer_state|adapter_config|\w+_results)\.json|events\.out\..*|.*\.(log|jsonl|csv|parquet|arrow|zip|tar|gz)",
     re.IGNORECASE,
 )
