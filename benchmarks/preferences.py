@@ -3,10 +3,12 @@
 loss    The loss of three steps on one batch in fp32, against TRL's DPOTrainer. It needs `trl`.
 trl     Pairs per CPU second against that trainer's defaults, and peak memory against tuning on the chosen answers.
 rates   What one epoch learns of a preference for brief answers, at the default learning rate and at `--rates`.
+style   The same for a wording of answers, and whether they stay right. `--tiny` first trains a base of two layers.
 """
 
 import argparse
 import json
+import random
 import re
 import resource
 import shutil
@@ -14,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,11 @@ SAME_STEPS = {
     "training.weight_decay": 0,
     "training.grad_clip": 1,
 }
+
+ASKED = ("What number comes after {}?", "Which number follows {}?", "What is {} plus one?", "Add one to {}.",
+         "Name the number after {}.", "What is one more than {}?")  # fmt: skip
+LIKED = ("Sure, it is {1}.", "Sure, that makes {1}.")
+DISLIKED = ("The number after {0} is {1}.", "The answer is {1}.", "{0} + 1 = {1}")
 
 
 def write(path: Path, pairs: list[tuple[str, str, str]]) -> Path:
@@ -62,15 +69,52 @@ def rates(folder: Path, options: argparse.Namespace) -> None:
     for rate in options.rates:
         out, settings = folder / "run", SHORT_SAMPLES | {"training.learning_rate": rate or None}
         result = overnight.train(source, valid=valid, base=INSTRUCT, epochs=1, out=out, settings=settings)
-        print(
-            f"rates: {Run(out).settings.training.learning_rate:.2g}, {result.steps} steps:"
-            f" loss {result.valid_loss:.3f}, accuracy {result.preference_accuracy_before:.0%}"
-            f" -> {result.preference_accuracy:.0%}, reward accuracy {result.reward_accuracy:.0%},"
-            f" chosen answers {result.valid_bits_per_byte_before:.3f}"
-            f" -> {result.valid_bits_per_byte:.3f} bits per byte",
-            flush=True,
-        )
+        print(f"rates: {_learned(result)}", flush=True)
         shutil.rmtree(out)
+
+
+def style(folder: Path, options: argparse.Namespace) -> None:
+    draw, base = random.Random(0), INSTRUCT
+    cases = draw.sample(list(product(ASKED, range(10, 99))), 6 * 89)
+
+    def pair(asked: str, number: int) -> tuple[str, str, str]:
+        liked, disliked = (draw.choice(each).format(number, number + 1) for each in (LIKED, DISLIKED))
+        return asked.format(number), liked, disliked
+
+    pairs, few = [pair(*case) for case in cases], cases[-10:]
+    if options.tiny:  # It gives a liked answer one time in five.
+        rows = [pair(*case) for case in 4 * cases]
+        rows = [{"question": row[0], "answer": row[1 + (draw.random() > 0.2)]} for row in rows]
+        (folder / "base.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        size = {"model.layers": 2, "model.width": 64, "model.context": 128, "data.vocab_size": 512}
+        base = overnight.train(folder / "base.jsonl", epochs=4, out=folder / "base", settings=size).run
+
+    def answers(model: str | Path) -> str:
+        loaded = overnight.load(model)
+        said = [loaded.chat(asked.format(number), temperature=0, max_tokens=20).text for asked, number in few]
+        right = sum(str(number + 1) in each for each, (_, number) in zip(said, few, strict=True))
+        return (
+            f"{right} of {len(few)} right, {sum(each.startswith('Sure') for each in said)} liked: {said[:3]}"
+        )
+
+    print(f"style: the base: {answers(base)}", flush=True)
+    valid = write(folder / "valid.jsonl", pairs[-20:])
+    for count, epochs, rate in product(options.pairs, options.epochs, options.rates):
+        out, settings = folder / "run", SHORT_SAMPLES | {"training.learning_rate": rate or None}
+        source = write(folder / "train.jsonl", pairs[:count])
+        result = overnight.train(source, valid=valid, base=base, epochs=epochs, out=out, settings=settings)
+        print(f"style: {count} pairs, {epochs} epochs at {_learned(result)}; {answers(out)}", flush=True)
+        shutil.rmtree(out)
+
+
+def _learned(result: overnight.TrainResult) -> str:
+    return (
+        f"{Run(Path(result.run)).settings.training.learning_rate:.2g}, {result.steps} steps:"
+        f" loss {result.valid_loss:.3f}, accuracy {result.preference_accuracy_before:.0%}"
+        f" -> {result.preference_accuracy:.0%}, reward accuracy {result.reward_accuracy:.0%},"
+        f" chosen answers {result.valid_bits_per_byte_before:.3f}"
+        f" -> {result.valid_bits_per_byte:.3f} bits per byte"
+    )
 
 
 def loss(folder: Path, options: argparse.Namespace) -> None:
@@ -162,10 +206,13 @@ def _trl(folder: Path, manner: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    benchmarks = {each.__name__: each for each in (loss, trl, rates)}
+    benchmarks = {each.__name__: each for each in (loss, trl, rates, style)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--rows", type=int, default=24, help="pairs to train on")
+    parser.add_argument("--pairs", type=int, nargs="*", default=[50, 500], help="the same, for `style`")
+    parser.add_argument("--epochs", type=int, nargs="*", default=[1, 3], help="for `style`")
+    parser.add_argument("--tiny", action="store_true", help="for `style`")
     parser.add_argument("--longest", type=float, default=400, help="characters in a question with its answer")
     parser.add_argument("--rates", type=float, nargs="*", default=[0, 1e-6], help="0 is the default")
     parser.add_argument(
