@@ -162,7 +162,7 @@ def test_a_base_keeps_its_template_through_text_and_conversations(faq, corpus, t
     (base / "tokenizer_config.json").write_text(
         json.dumps({"chat_template": source, "eos_token": "<|endoftext|>"})
     )
-    on_text = tune(corpus, base, tmp_path / "text", {"training.valid_bytes": 500}, steps=1).run
+    on_text = tune(corpus, base, tmp_path / "text", {"training.valid_bytes": 500}, steps=1, as_text=True).run
     run = tune(faq, on_text, tmp_path / "run", steps=1, lora=2).run
     assert load_model(run).tokenizer.chat.source == source and not Run(run).base.marker_rows
 

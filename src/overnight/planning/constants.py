@@ -239,23 +239,19 @@ CHAT_SET_UP_SECONDS, CONVERSATION_BYTES_PER_SECOND = 5, 1e6  # The second is for
 
 # ---- An assistant from documents ----
 
-# Fitted to one handbook with SmolLM2. Check: `python benchmarks/assistant.py handbook --text tuning`.
-MOST_ROUNDS = 8
-MOST_ASSISTANT_EPOCHS = 4
-REPEATED_ROUNDS = (
-    2  # New questions teach more than old ones, once there is time to read so many rounds again.
-)
-ASSISTANT_CONTEXT, FEW_PASSAGES = 512, 20  # Fewer passages get half of that context, and so of the batch.
-ASSISTANT_ROWS = PowerLaw(1, at=100e3, exponent=0.5)  # The sequences of a batch, from the tokens of an epoch.
-ASSISTANT_SHARE_OF_LAYERS = 0.4
-LAST_LAYERS_LR_SCALE = 2.5
-MOST_WRITING_SHARE = 0.5  # Of a time budget.
+# Fitted to three short runs on one handbook with SmolLM2-135M. Check: `benchmarks/assistant.py handbook --text tuning`.
+ASSISTANT_SHARE_OF_LAYERS, LAST_LAYERS_LR_SCALE = 0.4, 2.5
+# New questions teach more than old ones. So a budget buys as many rounds as it reads once, with these to spare.
+REPEATED_ROUNDS = 2
 ROWS_PER_ROUND, QUESTION_BYTES = 8, 50  # For each passage, with its share of the declined and general rows.
 TEACHER_TOKENS_PER_PASSAGE = 140  # It reads and writes these in a round, beside the passage itself.
-# Measured on Zen 3.
+# Fitted to the CPU time of those runs, on one core.
 ASSISTANT_SHARE_OF_CPU_TIME = 0.7  # Of an ordinary step: prompts are shared, and few tokens need logits.
 GENERATING_SHARE_OF_RATE, SECONDS_PER_GENERATED_TOKEN, LOADED_PARAMETERS_PER_SECOND = 0.6, 1e-3, 1e8
 # Guessed. No check.
+MOST_ROUNDS, MOST_ASSISTANT_EPOCHS, QUIZ_QUESTIONS = 8, 4, 50
+MOST_WRITING_SHARE = 0.5  # Of a time budget.
+ASSISTANT_CONTEXT, FEW_PASSAGES = 512, 20  # Fewer passages get half of that context, and so of the batch.
+ASSISTANT_ROWS = PowerLaw(1, at=100e3, exponent=0.5)  # The sequences of a batch, from the tokens of an epoch.
 REMOTE_TEACHER_TOKENS_PER_SECOND = 200
-QUIZ_QUESTIONS = 50
 USUAL_PASSAGE_BYTES, USUAL_ASKING_TOKENS = 120, 45  # For a plan that has not read the text.
