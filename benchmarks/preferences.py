@@ -107,7 +107,7 @@ def style(folder: Path, options: argparse.Namespace) -> None:
         shutil.rmtree(out)
 
 
-def _learned(result: overnight.TrainResult) -> str:
+def _learned(result: Any) -> str:
     return (
         f"{Run(Path(result.run)).settings.training.learning_rate:.2g}, {result.steps} steps:"
         f" loss {result.valid_loss:.3f}, accuracy {result.preference_accuracy_before:.0%}"

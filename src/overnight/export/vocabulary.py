@@ -17,9 +17,9 @@ from overnight.models.loading import LoadedModel
 def add_vocabulary(gguf: Any, writer: Any, loaded: LoadedModel, size: int, system: str | None) -> None:
     tokenizer, layout = loaded.tokenizer, check_tokenizer(loaded.tokenizer)
     # An embedding may have more rows than there are tokens.
-    tokens = [tokenizer.backend.id_to_token(index) for index in range(size)]
-    kinds = ["NORMAL" if token else "UNUSED" for token in tokens]
-    tokens = [token or f"[PAD{index}]" for index, token in enumerate(tokens)]
+    found = [tokenizer.backend.id_to_token(index) for index in range(size)]
+    kinds = ["NORMAL" if token else "UNUSED" for token in found]
+    tokens = [token or f"[PAD{index}]" for index, token in enumerate(found)]
     added = [token for token in layout["added_tokens"] if token["id"] < size]
     for token in added:
         kinds[token["id"]] = "CONTROL" if token["special"] else "USER_DEFINED"
@@ -67,9 +67,9 @@ def _add_sentencepiece(
         elif token == model["unk_token"]:
             writer.add_unk_token_id(index)
     ordinary = set("".join(token for token, kind in zip(tokens, kinds, strict=True) if kind == "NORMAL"))
-    for token in (token for token in added if not token["special"]):
-        index, text = token["id"], token["content"]
-        if SPACE_MARK in text and token["normalized"]:
+    for entry in (each for each in added if not each["special"]):
+        index, text = entry["id"], entry["content"]
+        if SPACE_MARK in text and entry["normalized"]:
             tokens[index] = text.replace(SPACE_MARK, " ")  # llama.cpp looks for it before it marks spaces.
         elif SPACE_MARK in text or (
             text.isspace() and (text in ranks or len(text) == 1) and text[0] not in ordinary
