@@ -150,7 +150,7 @@ class Tokenizer:
 
     def _marked_copy(self) -> tokenizers.Tokenizer:
         backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
-        if not self._file_shows_end:
+        if self.eot_id is not None and not self._file_shows_end:
             _mark(backend, _END_MARK, self.eot_id, backend.id_to_token(self.eot_id))
         return backend
 

@@ -40,7 +40,7 @@ class FastTokenizer:
         vocab, first_free = model["vocab"], 1 + max([*model["vocab"].values(), *(t["id"] for t in added)])
         # gigatoken wants a token for every byte, and SmolLM2 lacks 21.
         missing = sorted(set(ByteLevel.alphabet()) - vocab.keys())
-        changes = {
+        changes: dict[str, Any] = {
             "model": model | {"vocab": vocab | {each: first_free + n for n, each in enumerate(missing)}},
             "added_tokens": [token for token in added if parse_special or not token["special"]],
             "post_processor": None,
