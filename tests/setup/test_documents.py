@@ -4,7 +4,8 @@ import re
 import time
 
 import pytest
-from teacher_stand_in import teacher_at, two_questions
+from support import Recorder
+from teacher_stand_in import error, teacher_at, two_questions
 
 import overnight
 from overnight import OvernightError
@@ -50,6 +51,20 @@ def test_a_teacher_that_is_too_slow_for_the_time_is_refused_early(manual, chat_m
         overnight.train(manual, base=chat_model, teacher=teacher.url, time="50s", out=tmp_path / "r")
     assert len(teacher.requests) <= 17 and not (tmp_path / "r").exists()
     assert re.search(r"--time \d+m .*--as-text", refusal.value.remedy)
+
+
+def test_a_run_whose_teacher_fails_says_how_to_go_on(manual, chat_model, tmp_path):
+    answers, told = ["Where is the fox?"], Recorder()
+    with (
+        teacher_at(
+            lambda _: answers.pop() if answers else time.sleep(0.2) or error(401, "No credit")
+        ) as teacher,
+        pytest.raises(OvernightError, match="No credit"),
+    ):
+        overnight.train(
+            manual, base=chat_model, teacher=teacher.url, epochs=1, out=tmp_path / "r", reporter=told
+        )
+    assert told.infos[-1] == f"Resume with: overnight resume {tmp_path / 'r'}"
 
 
 def test_a_host_judges_the_budget_after_the_teacher_was_asked_here(manual, chat_model, tmp_path, monkeypatch):

@@ -189,6 +189,16 @@ def test_a_table_may_be_laid_out_with_spaces():
             '{"Is it far?": "Two miles.", "Why?": "Hills."}',
             [("Is it far?", "Two miles."), ("Why?", "Hills.")],
         ),
+        (
+            "a.json",
+            '{"Travel": {"Is it far?": "No."}, "Food": {"Why?": "Tea."}}',
+            [("Is it far?", "No."), ("Why?", "Tea.")],
+        ),
+        (
+            "a.jsonl",
+            '{"staff": [{"cook": "Bo"}], "floors": 2, "name": "Café Acme"}',
+            [("a", "floors: 2; name: Café Acme"), ("a > Café Acme > staff", "cook: Bo")],
+        ),
     ],
 )
 def test_no_column_or_key_is_dropped(tmp_path, name, table, expected):

@@ -58,9 +58,11 @@ def train(request: TrainRequest) -> TrainResult | Status | str:
         except BaseException as error:
             preempted = isinstance(error, Stopped) and error.signal != signal.SIGINT
             has_begun = any(each.plan or each.journal_path.exists() for each in run.folders().values())
+            teacher_failed = type(error) is OvernightError and run.journal_path.exists() and not run.plan
+            may_go_on = teacher_failed or type(error) is KeyboardInterrupt
             if ranks.is_main and not has_begun and not preempted and not places.is_recorded(run):
                 run.discard()
-            elif ranks.is_main and type(error) is KeyboardInterrupt and isinstance(place, Here):
+            elif ranks.is_main and may_go_on and isinstance(place, Here):
                 reporter.info(f"Resume with: {run.command('resume')}")
             raise
 

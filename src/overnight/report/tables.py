@@ -153,7 +153,9 @@ def before_and_after(snapshot: RunSnapshot) -> dict[str, str]:
     if result and result.sample_before:
         return {"Before tuning": result.sample_before, "After tuning": result.sample}
     base = snapshot.run.base if snapshot.plan else None
-    if result or not (base and base.sample and snapshot.history.samples and snapshot.history.samples[-1].text):
+    if result or not (
+        base and base.sample and snapshot.history.samples and snapshot.history.samples[-1].text
+    ):
         return {}
     latest = snapshot.history.samples[-1]
     return {"Before tuning": base.sample, f"At step {latest.step:,}": prompt + latest.text}

@@ -106,7 +106,7 @@ def _ask_teacher(
 ) -> list[Row]:
     teaching = opened.settings.teaching
     name = str(teaching.teacher)
-    shown = name if is_address(name) else name.partition("@")[0]
+    shown = name.partition("#" if is_address(name) else "@")[0]
     reporter.info(
         f"{shown} writes questions about {format_amount(len(opened.passages), 'passage')},"
         f" in up to {format_amount(rounds, 'round')}. To train on the bare text instead, add --as-text."

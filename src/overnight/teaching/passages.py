@@ -60,8 +60,9 @@ def cut(text: str, source: str, is_markdown: bool = False) -> Iterator[Passage]:
 
 def cut_code(text: str, source: str) -> Iterator[Passage]:
     """Yield source code as it is written, cut where it is not indented."""
+    name = source.rpartition("/")[2]
     for block in re.split(r"\n[ \t]*\n(?=\S)", text):
-        yield from (Passage(source, source, part) for part in within_limit(block) if re.search(r"\w", part))
+        yield from (Passage(source, name, part) for part in within_limit(block) if re.search(r"\w", part))
 
 
 def _path(headings: list[Block]) -> str:

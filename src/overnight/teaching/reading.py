@@ -37,7 +37,7 @@ from overnight.units import format_amount, format_bytes
 MOST_BYTES = 10_000_000
 _COMMENT = re.compile(r"^<!--(?:(?!<!--).)*?-->", re.S | re.M)
 _VALUE = re.compile(r"(?!(19|20)\d\d$)\W*\d[\W\d]*|(\S+ ){3}.*[.!。]")
-_SAMPLE_ROWS = 30
+_SAMPLE_ROWS, _SUBJECT_CHARACTERS = 30, 80
 _PROSE_WORDS = 4  # The `body` of a car is no document.
 _Row = tuple[str, list[tuple[str, Any]]]  # A heading, and the cells with their names.
 
@@ -134,12 +134,6 @@ class _Reader:
             if kind_of(table.name) == "csv":
                 _require_header(table.name, columns, sample)
             code = language_of(" ".join(chain(columns, (cell for row in sample for _, cell in row))))
-            if len(sample) == 1 and all(column.endswith(QUESTION_MARKS) for column in columns):
-                self._count(sum(len(column) + len(cell) for column, cell in sample[0]))
-                return (
-                    Passage(name, "", cell or column, question=column * bool(cell), language=code)
-                    for column, cell in sample[0]
-                )
             is_faq = all(len(row) == 2 and row[0][1].endswith(QUESTION_MARKS) for row in sample)
             prose = (column for row in sample for column, cell in row if count_words(cell) >= _PROSE_WORDS)
             text = next((column for column in prose if normalized(column) in USUAL_NAMES), None)
@@ -155,6 +149,11 @@ class _Reader:
             self._count(sum(len(column) + len(cell) for column, cell in row))
             if is_faq and len(row) == 2 and all(cell for _, cell in row):
                 yield Passage(name, "", row[1][1], question=row[0][1], language=code)
+                continue
+            if kind_of(table.name) == "json" and all(
+                key.endswith(QUESTION_MARKS) and cell for key, cell in row
+            ):
+                yield from (Passage(name, "", cell, question=key, language=code) for key, cell in row)
                 continue
             if document := next((value for column, value in cells if column == text), None):
                 titles = [cell for column, cell in row if cell and meaning_of(column) == "label"]
@@ -204,9 +203,8 @@ def _rows(table: Opened, title: str) -> Iterator[_Row]:
         for parsed in JsonParser(table).values():
             yield from _objects(parsed.as_written(), title)
     else:
-        yield from (
-            (title, [(_cell(column), value) for column, value in cells]) for _, cells in chain(first, rows)
-        )
+        for _, cells in chain(first, rows):
+            yield from _with_inner(list(cells), title)
 
 
 def _objects(value: Any, heading: str) -> Iterator[_Row]:
@@ -215,20 +213,28 @@ def _objects(value: Any, heading: str) -> Iterator[_Row]:
         for each in value:
             yield from _objects(each, heading)
     elif isinstance(value, dict):
-        lists = {key: each for key, each in value.items() if _holds_objects(each)}
-        if own := [(_cell(key), each) for key, each in value.items() if key not in lists]:
-            yield heading, own
-        for key, each in lists.items():
-            # An object in a list, such as an office with its staff, is known by its first field.
-            yield from _objects(
-                each, " > ".join([heading, *(_cell(first)[:80] for _, first in own[:1]), _cell(key)])
-            )
+        yield from _with_inner(list(value.items()), heading)
     else:
         yield heading, [("", value)]
 
 
+def _with_inner(cells: list[tuple[str, Any]], heading: str) -> Iterator[_Row]:
+    """What a row holds, as an office does its staff, stands under the row's name, or else its first value."""
+    if own := [(_cell(key), value) for key, value in cells if not _holds_objects(value)]:
+        yield heading, own
+    subject = next(
+        (_cell(value)[:_SUBJECT_CHARACTERS] for key, value in own if meaning_of(key) == "label"), ""
+    )
+    subject = subject or "".join(_cell(value)[:_SUBJECT_CHARACTERS] for _, value in own[:1])
+    for key, value in cells:
+        if _holds_objects(value):
+            yield from _objects(value, " > ".join(filter(None, [heading, subject, _cell(key)])))
+
+
 def _holds_objects(value: Any) -> bool:
-    return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_objects, value)))
+    if isinstance(value, list):
+        return any(map(_holds_objects, value))
+    return isinstance(value, dict)
 
 
 def _cell(value: Any) -> str:
