@@ -86,7 +86,7 @@ def style(folder: Path, options: argparse.Namespace) -> None:
         rows = [pair(*case) for case in 4 * cases]
         rows = [{"question": row[0], "answer": row[1 + (draw.random() > 0.2)]} for row in rows]
         (folder / "base.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        size = {"model.layers": 2, "model.width": 64, "model.context": 128, "data.vocab_size": 512}
+        size = {"model.layers": 2, "model.width": options.tiny, "model.context": 128, "data.vocab_size": 512}
         base = overnight.train(folder / "base.jsonl", epochs=4, out=folder / "base", settings=size).run
 
     def answers(model: str | Path) -> str:
@@ -212,7 +212,7 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=24, help="pairs to train on")
     parser.add_argument("--pairs", type=int, nargs="*", default=[50, 500], help="the same, for `style`")
     parser.add_argument("--epochs", type=int, nargs="*", default=[1, 3], help="for `style`")
-    parser.add_argument("--tiny", action="store_true", help="for `style`")
+    parser.add_argument("--tiny", type=int, metavar="WIDTH", help="for `style`")
     parser.add_argument("--longest", type=float, default=400, help="characters in a question with its answer")
     parser.add_argument("--rates", type=float, nargs="*", default=[0, 1e-6], help="0 is the default")
     parser.add_argument(
