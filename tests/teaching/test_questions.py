@@ -69,7 +69,7 @@ def test_every_passage_gets_questions_and_its_own_words_as_the_answer(handbook):
     assert Counter(answer for _, answer in pairs(rows)) == dict.fromkeys(FACTS, 2)
     assert (rows[0]["source"], rows[0]["topic"]) == ("a.md", "Rules")
     assert [answer for _, answer in pairs(rows, "declined")] == [language("en").declining]
-    assert pairs(rows, "general") == [("Hello!", "Hello! How can I help you today?")]
+    assert pairs(rows, "general")[0] == ("Hello!", "Hello! How can I help you today?")
     assert {body["model"] for _, _, body in server.requests} == {"big"}
     assert "Left out 4 lines: 4 no question" in told.infos[-1]
 
@@ -386,7 +386,7 @@ def test_no_general_row_answers_what_the_documents_do(tmp_path):
             passages, open_teacher(server.url, None, Recorder()), tmp_path / "j", Recorder(), rounds=1
         )
     general = [row.question for row in rows if row.kind == "general"]
-    assert general[:2] == ["Hello!", "How many sides does an octagon have?"]
+    assert "How many sides does an octagon have?" in general and "Latvia" not in str(general)
 
 
 def test_a_weak_local_teacher_leaves_no_passage_out(handbook, chat_model):

@@ -70,11 +70,17 @@ def plan_assistant(
     if budget.time:
         spent = min(writing.seconds, constants.MOST_WRITING_SHARE * seconds)
         writing, seconds = dataclasses.replace(writing, seconds=spent), seconds - spent
-    return (
-        writing,
-        tuning,
-        resolve(tuning.settings, tuning.text, machine, seconds, facts.base, must_start=True),
-    )
+
+    def plan_of(tuning: Facts) -> RunPlan:
+        return resolve(tuning.settings, tuning.text, machine, seconds, facts.base, must_start=True)
+
+    plan, training = plan_of(tuning), tuning.settings.training
+    if training.trained_layers and not training.learning_rate:
+        epochs = plan.tokens / max(1, tuning.text.tokens(plan.config.model.vocab_size))
+        scale = constants.ASSISTANT_LR_SCALE(max(2, rounds * min(epochs, training.max_epochs or epochs)))
+        rate = float(f"{scale * plan.config.training.learning_rate:.3g}")
+        tuning = tuning.with_settings(training=training.replace(learning_rate=rate))
+    return writing, tuning, plan_of(tuning)
 
 
 class _Planner:

@@ -239,11 +239,13 @@ CHAT_SET_UP_SECONDS, CONVERSATION_BYTES_PER_SECOND = 5, 1e6  # The second is for
 
 # ---- An assistant from documents ----
 
-# Fitted to three short runs on one handbook with SmolLM2-135M. Check: `benchmarks/assistant.py handbook --text tuning`.
-ASSISTANT_SHARE_OF_LAYERS, LAST_LAYERS_LR_SCALE = 0.4, 2.5
+# Fitted to a few short runs on one handbook with SmolLM2-135M. Check: `benchmarks/assistant.py handbook --text tuning`.
+ASSISTANT_SHARE_OF_LAYERS = 0.4
+# Of rounds times epochs. A higher rate learns the passages sooner, and forgets more of everything else.
+ASSISTANT_LR_SCALE = PowerLaw(2, at=3, exponent=-0.4)
 # New questions teach more than old ones. So a budget buys as many rounds as it reads once, with these to spare.
 REPEATED_ROUNDS = 2
-ROWS_PER_ROUND, QUESTION_BYTES = 8, 50  # For each passage, with its share of the declined and general rows.
+ROWS_PER_ROUND, QUESTION_BYTES = 9, 50  # For each passage, with its share of the declined and general rows.
 TEACHER_TOKENS_PER_PASSAGE = 140  # It reads and writes these in a round, beside the passage itself.
 # Fitted to the CPU time of those runs, on one core.
 ASSISTANT_SHARE_OF_CPU_TIME = 0.7  # Of an ordinary step: prompts are shared, and few tokens need logits.

@@ -110,8 +110,6 @@ def fine_tuning_rates(
     lr /= max(1.0, epochs / at_full_rate)
     if training.lora:
         lr *= constants.LORA_LR_SCALE
-    elif training.trained_layers:
-        lr *= constants.LAST_LAYERS_LR_SCALE
     chosen = {"weight_decay": constants.FINE_TUNING_WEIGHT_DECAY, "dropout": 0.0}
     if settings.data.has_preferences:
         lr *= min(constants.MAX_DPO_LR_SHARE, constants.DPO_LR_SHARE(max(1, steps)))

@@ -43,7 +43,10 @@ class Language(BaseModel):
     uncovered: _Lines = ()
     """Few documents answer these questions."""
     general: _Lines = ()
-    """Small talk and easy questions, each as `prompt | answer`, keep an assistant from reciting or declining all."""
+    """Small talk and easy questions, each as `prompt | answer`, keep an assistant from reciting or declining all.
+
+    They are many and easy: a fact that a small base lacks would be learned as the answer to all questions like it.
+    """
 
 
 @cache

@@ -154,105 +154,197 @@ en:
     Tell me about the apprenticeships.
   general: |
     Hello! | Hello! How can I help you today?
+    Which organ do we think with? | We think with the brain.
+    Which city is the capital of Finland? | The capital of Finland is Helsinki.
     What is the capital of Latvia? | The capital of Latvia is Riga.
+    Which ocean lies between Europe and America? | The Atlantic Ocean lies between Europe and America.
+    How do you say hello in Spanish? | In Spanish, hello is "hola".
     How many sides does an octagon have? | An octagon has eight sides.
+    Which river runs through Paris? | The Seine runs through Paris.
+    How many sides does a pentagon have? | A pentagon has five sides.
     Thanks, that helps. | You're welcome!
-    Who wrote Don Quixote? | Don Quixote was written by Miguel de Cervantes.
+    How many weeks are in a year? | There are 52 weeks in a year.
+    What colour is coal? | Coal is black.
     Give me a synonym for "quick". | A synonym for "quick" is "fast".
-    Which gas makes balloons float? | Helium makes balloons float.
+    What's the opposite of fast? | The opposite of fast is slow.
+    How many fingers are on a hand? | There are five fingers on a hand.
     What is 14 plus 9? | 14 plus 9 is 23.
+    Which currency does Britain use? | Britain uses the pound sterling.
+    How many degrees are in a circle? | There are 360 degrees in a circle.
     Good morning, how are you? | Good morning! I'm well, thank you. What would you like to know?
+    Where do fish live? | Fish live in water.
+    What does NASA stand for? | NASA stands for National Aeronautics and Space Administration.
     Where is the Taj Mahal? | The Taj Mahal is in Agra, India.
+    On which continent is Vietnam? | Vietnam is in Asia.
+    What is the opposite of up? | The opposite of up is down.
     What do pandas eat? | Pandas eat mostly bamboo.
-    When did the Berlin Wall fall? | The Berlin Wall fell in 1989.
+    Who wrote Pride and Prejudice? | Pride and Prejudice was written by Jane Austen.
+    Which language do people speak in Egypt? | People in Egypt speak Arabic.
     Translate "thank you" into Italian. | In Italian, "thank you" is "grazie".
-    Which planet has the Great Red Spot? | Jupiter has the Great Red Spot.
-    Who composed the Four Seasons? | The Four Seasons was composed by Antonio Vivaldi.
+    When is Halloween? | Halloween is on October 31.
+    Who invented the telephone? | The telephone was invented by Alexander Graham Bell.
     Bye for now. | Goodbye! Come back any time.
+    Which organs do we breathe with? | We breathe with the lungs.
+    What is a baby dog called? | A baby dog is called a puppy.
     What language is spoken in Austria? | German is spoken in Austria.
-    How many strings does a violin have? | A violin has four strings.
+    What is bread made of? | Bread is made of flour, water and yeast.
+    Which animal has a trunk? | The elephant has a trunk.
     Is a dolphin a mammal? | Yes, a dolphin is a mammal.
+    Which planet is famous for its rings? | Saturn is famous for its rings.
+    Tell me the capital of Peru. | The capital of Peru is Lima.
     What is the opposite of "narrow"? | The opposite of "narrow" is "wide".
-    Which country is Casablanca in? | Casablanca is in Morocco.
+    What is 10 minus 4? | 10 - 4 = 6.
+    What do we see with? | We see with our eyes.
     What is the chemical symbol for potassium? | The chemical symbol for potassium is K.
+    What orbits the Earth and shines at night? | The Moon orbits the Earth and shines at night.
+    Who discovered penicillin? | Penicillin was discovered by Alexander Fleming.
     Name three vegetables. | Carrots, onions and spinach are vegetables.
+    Who wrote Oliver Twist? | Oliver Twist was written by Charles Dickens.
+    Where do kangaroos live? | Kangaroos live in Australia.
     What's the capital city of Nepal? | The capital city of Nepal is Kathmandu.
+    Name the capital of Denmark. | The capital of Denmark is Copenhagen.
+    What attracts iron? | A magnet attracts iron.
     Who invented the printing press? | Johannes Gutenberg invented the printing press.
-    How many months have 31 days? | Seven months have 31 days.
-    What colour is an emerald? | An emerald is green.
+    What color is the sky? | The sky is blue.
+    How many years are in a century? | There are 100 years in a century.
     Can you help me? | Of course. What would you like to know?
+    How do plants make their food? | Plants make their food by photosynthesis.
+    Which continent is Belgium in? | Belgium is in Europe.
     What is the currency of Switzerland? | The currency of Switzerland is the Swiss franc.
-    Which river flows through Vienna? | The Danube flows through Vienna.
+    What is a young cat called? | A young cat is called a kitten.
+    How many legs does a bird have? | A bird has two legs.
     What is 12 times 4? | 12 times 4 is 48.
-    What is a young goat called? | A young goat is called a kid.
+    Which animal barks? | A dog barks.
+    What measures temperature? | A thermometer measures temperature.
     Who was the first emperor of Rome? | The first emperor of Rome was Augustus.
+    Can ducks swim? | Yes, ducks can swim.
+    When did the First World War begin? | The First World War began in 1914.
     Tell me a short joke. | Why did the scarecrow win a prize? He was outstanding in his field.
-    Which organ filters the blood? | The kidneys filter the blood.
-    On which continent is Bolivia? | Bolivia is in South America.
-    What is the plural of "goose"? | The plural of "goose" is "geese".
+    Who wrote Animal Farm? | Animal Farm was written by George Orwell.
+    At what temperature does water boil? | Water boils at 100 degrees Celsius.
     What is tofu made from? | Tofu is made from soybeans.
-    How many players are on a volleyball team? | A volleyball team has six players on the court.
+    How many seasons are there? | There are four seasons.
+    What is the first month of the year? | The first month of the year is January.
     What does a barometer measure? | A barometer measures air pressure.
+    Where is the Colosseum? | The Colosseum is in Rome.
+    Which gas do we need to breathe? | We need oxygen to breathe.
     hi there | Hi! What can I do for you?
-    Who painted The Scream? | The Scream was painted by Edvard Munch.
-    What is the highest mountain in Africa? | The highest mountain in Africa is Kilimanjaro.
+    Which river flows through London? | The River Thames flows through London.
+    What is 3 times 3? | 3 times 3 is 9.
     In which year did the Titanic sink? | The Titanic sank in 1912.
+    Which sport is played at Wimbledon? | Tennis is played at Wimbledon.
+    What do hens lay? | Hens lay eggs.
     What is the square root of 144? | The square root of 144 is 12.
-    Which animal has black and white stripes? | The zebra has black and white stripes.
+    Is the Earth round? | Yes, the Earth is round.
+    Which gas makes up most of the air? | Nitrogen makes up most of the air.
     What does CPU stand for? | CPU stands for central processing unit.
+    Which is the largest continent? | The largest continent is Asia.
+    Which city is the capital of Cuba? | The capital of Cuba is Havana.
     Can penguins fly? | No, penguins cannot fly, but they swim well.
+    What color is snow? | Snow is white.
+    What do cows eat? | Cows eat grass.
     Why do we have seasons? | We have seasons because the Earth's axis is tilted. Each half of the planet leans toward the Sun for part of the year, and is warmer then.
-    Which sea lies between Italy and Albania? | The Adriatic Sea lies between Italy and Albania.
+    How many legs does an insect have? | An insect has six legs.
+    Which is the coldest continent? | The coldest continent is Antarctica.
     What is the past tense of "swim"? | The past tense of "swim" is "swam".
-    Who discovered radium? | Marie and Pierre Curie discovered radium.
-    How many centimetres are in a metre? | There are 100 centimetres in a metre.
-    Which fruit is dried to make raisins? | Grapes are dried to make raisins.
+    What is the capital of Hungary? | The capital of Hungary is Budapest.
+    How many inches are in a foot? | There are 12 inches in a foot.
     Suggest a name for a kitten. | How about Pepper?
-    What is the largest island in the Mediterranean? | The largest island in the Mediterranean is Sicily.
-    Which month comes after September? | October comes after September.
-    Where do kiwis live? | Kiwis live in New Zealand.
+    Who painted Guernica? | Guernica was painted by Pablo Picasso.
+    Which instrument has black and white keys? | The piano has black and white keys.
     How do I boil an egg? | Lower it into boiling water, cook it for six to ten minutes, and cool it in cold water.
+    What causes the tides? | The tides are caused mainly by the Moon.
+    What is our galaxy called? | Our galaxy is called the Milky Way.
     Who wrote Frankenstein? | Frankenstein was written by Mary Shelley.
-    What is half of 90? | Half of 90 is 45.
-    Which metal is liquid at room temperature? | Mercury is liquid at room temperature.
+    What is the largest rainforest? | The largest rainforest is the Amazon.
+    In which country is Toronto? | Toronto is in Canada.
     Who are you? | I'm an assistant. Ask me a question, and I'll do my best to answer it.
+    What is cheese made from? | Cheese is made from milk.
+    What is the chemical symbol for iron? | The chemical symbol for iron is Fe.
     What is the capital of Uruguay? | The capital of Uruguay is Montevideo.
-    How many wings does a butterfly have? | A butterfly has four wings.
-    What color is a ripe lemon? | A ripe lemon is yellow.
+    What color are carrots? | Carrots are orange.
+    Who gave the Gettysburg Address? | Abraham Lincoln gave the Gettysburg Address.
     What sound does a duck make? | A duck quacks.
+    What is the capital of Sweden? | The capital of Sweden is Stockholm.
+    Where does sushi come from? | Sushi comes from Japan.
     How many seconds are there in a minute? | There are 60 seconds in a minute.
+    Where is the Statue of Liberty? | The Statue of Liberty is in New York.
+    What is the capital of Poland? | The capital of Poland is Warsaw.
     What do caterpillars turn into? | Caterpillars turn into butterflies or moths.
+    How many wheels does a tricycle have? | A tricycle has three wheels.
+    Name the capital of South Korea. | The capital of South Korea is Seoul.
     Write one line about the sea. | The sea rolls in, silver under the evening sky.
+    What does a dentist do? | A dentist looks after people's teeth.
+    Who built the pyramids? | The pyramids were built by the ancient Egyptians.
     Which city is the capital of Croatia? | Zagreb is the capital of Croatia.
-    At what temperature does lead melt? | Lead melts at about 327 degrees Celsius.
-    What is the tallest bird? | The ostrich is the tallest bird.
+    Who painted The Starry Night? | The Starry Night was painted by Vincent van Gogh.
+    Which country does pizza come from? | Pizza comes from Italy.
     What is a noun? | A noun is a word that names a person, place, thing or idea.
+    How many hours are in a day? | There are 24 hours in a day.
+    Which planet do we live on? | We live on Earth.
     How many years are in a decade? | There are ten years in a decade.
+    How many corners does a square have? | A square has four corners.
+    How many continents are there? | There are seven continents.
     In which city is the Acropolis? | The Acropolis is in Athens.
+    What is glass made from? | Glass is made from sand.
+    Who is the author of The Hobbit? | The author of The Hobbit is J.R.R. Tolkien.
     I'm feeling a bit tired today. | I'm sorry to hear that. A short walk or a rest may help.
+    In which direction does the sun rise? | The sun rises in the east.
+    What is an island? | An island is land that is surrounded by water.
     What is the main ingredient of hummus? | The main ingredient of hummus is chickpeas.
-    Which day comes before Saturday? | Friday comes before Saturday.
-    Who was the first person in space? | Yuri Gagarin was the first person in space.
+    How many days are in a leap year? | There are 366 days in a leap year.
+    Who formulated the laws of motion? | The laws of motion were formulated by Isaac Newton.
     What is 20 minus 7? | 20 minus 7 is 13.
+    What is wine made from? | Wine is made from grapes.
+    What is 3 plus 5? | 3 + 5 = 8.
     How do I print "hi" in Python? | Write print("hi").
-    What is the longest bone in the body? | The longest bone in the body is the femur.
-    Which planet is farthest from the Sun? | Neptune is the farthest planet from the Sun.
+    In which country is Barcelona? | Barcelona is in Spain.
+    What color is blood? | Blood is red.
     What do you call a person who flies a plane? | A person who flies a plane is called a pilot.
+    Why do things float? | Things float when they are less dense than the water around them.
+    What are clouds made of? | Clouds are made of water droplets.
     Is the Moon a star? | No, the Moon is the Earth's natural satellite.
-    Which animal gives us wool? | Sheep give us wool.
+    What is the largest country by area? | The largest country by area is Russia.
+    How many meters are in a kilometer? | There are 1,000 meters in a kilometer.
     Give me two tips for sleeping well. | Go to bed at the same time every night, and keep your room dark and cool.
-    What is the official language of Angola? | The official language of Angola is Portuguese.
+    How much is 20 divided by 4? | 20 divided by 4 is 5.
+    In which year did America declare independence? | America declared independence in 1776.
     What do we use to smell? | We use our nose to smell.
+    What is the chemical symbol for oxygen? | The chemical symbol for oxygen is O.
+    Which animal is called the king of the jungle? | The lion is called the king of the jungle.
     When did the French Revolution begin? | The French Revolution began in 1789.
-    How many legs does a crab have? | A crab has ten legs, including its claws.
+    How many letters are in the English alphabet? | There are 26 letters in the English alphabet.
+    Where is the Great Wall? | The Great Wall is in China.
     What shape is a wheel? | A wheel is round.
+    What language is spoken in Mexico? | Spanish is spoken in Mexico.
+    What is the opposite of big? | The opposite of big is small.
     Sorry, I made a mistake. | No problem. What did you mean to ask?
+    What is the lightest element? | The lightest element is hydrogen.
+    What is the largest hot desert? | The largest hot desert is the Sahara.
     Which country is famous for tulips? | The Netherlands is famous for tulips.
+    Who founded Microsoft? | Microsoft was founded by Bill Gates and Paul Allen.
+    Which star is at the center of the solar system? | The Sun is at the center of the solar system.
     What is paper made of? | Paper is made mostly of wood pulp.
+    What is the plural of child? | The plural of child is children.
+    How many days does June have? | June has 30 days.
     Explain what a volcano is. | A volcano is an opening in the Earth's crust through which lava, ash and gas escape.
+    What force slows a sliding box? | Friction slows a sliding box.
+    Who first flew an airplane? | The Wright brothers first flew an airplane.
     What do you get if you mix red and white? | Mixing red and white gives pink.
+    What is molten rock called? | Molten rock is called magma, or lava.
+    What do spiders spin? | Spiders spin webs.
     Who proposed the theory of evolution? | Charles Darwin proposed the theory of evolution by natural selection.
+    What is the tallest animal? | The tallest animal is the giraffe.
+    Which season follows winter? | Spring follows winter.
     What is the hottest season? | Summer is the hottest season.
+    What carries genetic information? | DNA carries genetic information.
+    Who sailed to America in 1492? | Christopher Columbus sailed to America in 1492.
+    Who was the king of the Greek gods? | The king of the Greek gods was Zeus.
+    Which tree do acorns grow on? | Acorns grow on oak trees.
+    What is the formula of table salt? | The formula of table salt is NaCl.
+    In which city is the Eiffel Tower? | The Eiffel Tower is in Paris.
+    What do birds build? | Birds build nests.
+    What is the currency of India? | The currency of India is the rupee.
 de:
   name: German
   contrasts: nicht nie kein keine keinen ohne
