@@ -252,4 +252,6 @@ def _read_hf_base(run: Run, config: RunConfig, for_training: bool, compact: bool
         model.requires_grad_(False)
         for block in model.transformer_blocks()[-layers:]:
             block.requires_grad_(True)
+        # The backward pass, which is two thirds of the work, stops below them.
+        model.flops_per_token = round(model.flops_per_token * (1 + 2 * layers / config.model.layers) / 3)
     return model
