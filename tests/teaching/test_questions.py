@@ -402,3 +402,4 @@ def test_every_row_of_a_long_file_is_trained_on(tmp_path):
     (path := tmp_path / "q.jsonl").write_text(rows_text(rows))
     result = overnight.prepare(path, settings={"data.vocab_size": 300}, reporter=(told := Recorder()))
     assert (result.documents, result.valid_tokens, told.warnings) == (1100, 0, [])
+    assert not any("Left out" in info for info in told.infos)

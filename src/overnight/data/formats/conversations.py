@@ -29,6 +29,8 @@ APART = (
     "Give text and conversations apart: `train TEXT --chat CONVERSATIONS` takes one after the other, and"
     " `train CONVERSATIONS --replay TEXT` mixes them."
 )
+# The columns that `questions` writes beside the messages. They are for people, so nothing is lost with them.
+PROVENANCE = {"source", "topic", "kind"}
 _CALCULATION = re.compile(r"<<[^<>=]*=[^<>]*>>")
 # A table's header, below any title, has one of these.
 _KNOWN = """
@@ -329,7 +331,8 @@ def record_turns(file: Opened, record: Record, columns: list[str]) -> list[Turn]
         thoughts += [rest.pop(name) for name in named(rest, "reasoning")]
         answer[-1] = answer[-1]._replace(reasoning=text_in(file, thoughts).strip())
     turns += prompt + answer
-    leave_out(file, rest, turns)
+    if rest.keys() != PROVENANCE:
+        leave_out(file, rest, turns)
     return turns
 
 
