@@ -86,7 +86,7 @@ def test_the_best_weights_and_the_tokenizer_come_back_without_a_cache(tmp_path, 
     monkeypatch.setenv("OVERNIGHT_HOME", str(tmp_path / "home"))
     text, run = write_jsonl(tmp_path / "few.jsonl", stories(4)), tmp_path / "run"
     settings = tiny_settings(training__dropout=0, training__eval_every=10, training__prompt="A")
-    overnight.train(text, steps=30, out=run, settings=settings)
+    overnight.train(text, steps=30, out=run, settings=settings | {"training.bpe_dropout": 0})
     overnight.resume(run, steps=100, settings={"training.eval_every": 100})
     model, tokenizer = run / "model.safetensors", run / "tokenizer.json"
     before = model.read_bytes(), tokenizer.read_bytes()

@@ -269,7 +269,9 @@ def test_a_headline_of_earlier_weights_says_so_and_the_curve_marks_them(tmp_path
         write_jsonl(tmp_path / "b.jsonl", stories(2, 1)),
     )
     run, settings = Run(tmp_path / "run"), tiny_settings(training__eval_every=10, training__dropout=0)
-    overnight.train(text, valid=valid, steps=15, out=run.path, settings=settings)
+    overnight.train(
+        text, valid=valid, steps=15, out=run.path, settings=settings | {"training.bpe_dropout": 0}
+    )
     overnight.resume(run.path, steps=60, settings={"training.eval_every": 100})
     best = metrics(run.path)[14]
     shutil.rmtree(run.checkpoints_path)

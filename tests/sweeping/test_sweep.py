@@ -247,10 +247,10 @@ def test_a_sweep_that_is_cut_short_at_the_start_resumes_from_any_folder(
 ):
     create, count = training.create_run, itertools.count()
 
-    def cut_short(*given):
+    def cut_short(*given, **named):
         if next(count) == made:
             raise SystemExit
-        return create(*given)
+        return create(*given, **named)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(training, "create_run", cut_short)

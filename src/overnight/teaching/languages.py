@@ -13,8 +13,9 @@ _SAMPLE_CHARACTERS = 4000
 # and a short text for a neighbouring dialect.
 _MARGIN, _LISTED_BONUS = 5.0, 2.0
 
-_Words = Annotated[frozenset[str], BeforeValidator(str.split)]
-_Lines = Annotated[tuple[str, ...], BeforeValidator(str.splitlines)]
+# Older versions of pydantic refuse a method with optional arguments.
+_Words = Annotated[frozenset[str], BeforeValidator(lambda text: text.split())]
+_Lines = Annotated[tuple[str, ...], BeforeValidator(lambda text: text.splitlines())]
 
 
 class Example(BaseModel):
