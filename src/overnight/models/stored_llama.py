@@ -35,7 +35,7 @@ class _Rope(BaseModel, extra="forbid"):
     rope_theta: PositiveFloat
 
 
-class _Config(BaseModel, extra="forbid"):
+class _Config(BaseModel, extra="forbid", protected_namespaces=()):
     model_type: Literal["llama", "qwen2", "qwen3"]
     vocab_size: PositiveInt
     num_hidden_layers: PositiveInt
