@@ -140,7 +140,7 @@ def test_a_budget_beyond_one_models_use_buys_an_ensemble_whose_members_are_regul
     def training(epochs, size=1e5, **settings):
         return chosen(CorpusStats(size), budget__epochs=epochs, **settings).config.training
 
-    assert [training(epochs).ensemble for epochs in (32, 64, 128, 1000)] == [1, 2, 4, 4]
+    assert [training(epochs).ensemble for epochs in (16, 32, 64, 128, 1000)] == [1, 2, 2, 4, 4]
     assert training(128).bpe_dropout == training(16).bpe_dropout > training(4).bpe_dropout == 0
     assert training(128, 1e8).ensemble == training(128, model__layers=2, model__width=64).ensemble == 1
     assert training(32, data__tokenizer="char").bpe_dropout == 0

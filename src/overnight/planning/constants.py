@@ -145,6 +145,8 @@ BPE_DROPOUT_PER_DOUBLING = 0.07
 DROPOUT_REPLACED = 0.07  # BPE dropout stands in for up to this much of the usual kind.
 # Measured: one model of 100 kB is worse after 64 epochs than after 16. Guessed: the rise to `ENOUGH_EPOCHS` at 1 MB.
 ENOUGH_EPOCHS_OF_SHORT_TEXT = PowerLaw(36, at=100e3, exponent=0.23)  # Of the text's bytes.
+# Measured: at 32 epochs of 100 kB, two members already beat one model. Guessed: the rise to `ENOUGH_EPOCHS` at 1 MB.
+FIRST_ENSEMBLE_EPOCHS = PowerLaw(26, at=100e3, exponent=0.37)  # Of the text's bytes.
 # Guessed, and tried on 30 and 100 kB. Check: `python benchmarks/doubling.py TEXT --epochs 32 64 128 256`.
 MOST_MEMBERS, MEMBERS_SHARE, STUDENT_DECAY_SHARE = 4, 0.5, 0.15
 EPOCHS_PER_MEMBER = 30  # Of the whole run, so a member reads the text 15 times.

@@ -23,7 +23,9 @@ def most_members(settings: Settings, text: CorpusStats) -> int:
 
 def members(settings: Settings, text: CorpusStats, epochs: float) -> int:
     """Return the members for a run of so many epochs in all. Each should get a fair part of what it can use."""
-    affordable = max(2, int(epochs / constants.EPOCHS_PER_MEMBER)) if epochs > epochs_for_one(text) else 1
+    first = constants.FIRST_ENSEMBLE_EPOCHS
+    is_repaid = epochs > min(epochs_for_one(text), first(max(first.at, text.bytes)))
+    affordable = max(2, int(epochs / constants.EPOCHS_PER_MEMBER)) if is_repaid else 1
     return settings.training.ensemble or min(affordable, most_members(settings, text))
 
 
