@@ -45,8 +45,7 @@ def enough_epochs(settings: Settings, text: CorpusStats, vocab_size: int) -> int
         return constants.EPOCHS_AS_GOOD_AS_FRESH
     if settings.data.has_preferences:
         return constants.CHAT_EPOCHS
-    to_recite = constants.EPOCHS_TO_RECITE
-    return max(constants.CHAT_EPOCHS, round(to_recite(max(to_recite.at, text.tokens(vocab_size)))))
+    return max(constants.CHAT_EPOCHS, round(constants.EPOCHS_TO_RECITE.clamped(text.tokens(vocab_size))))
 
 
 def most_tokens(settings: Settings, text: CorpusStats, vocab_size: int) -> float:

@@ -25,6 +25,10 @@ class PowerLaw:
     def __call__(self, x: float) -> float:
         return self.value * (x / self.at) ** self.exponent
 
+    def clamped(self, x: float) -> float:
+        """Follow the law from `at` upwards, and keep its value there for anything smaller."""
+        return self(max(self.at, x))
+
 
 @dataclass(frozen=True)
 class DeviceKind:

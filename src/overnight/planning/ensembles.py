@@ -7,8 +7,7 @@ from overnight.planning.facts import CorpusStats
 
 def epochs_for_one(text: CorpusStats) -> int:
     """Return the epochs beyond which a single new model gains nothing."""
-    short = constants.ENOUGH_EPOCHS_OF_SHORT_TEXT
-    return min(constants.ENOUGH_EPOCHS, round(short(max(short.at, text.bytes))))
+    return min(constants.ENOUGH_EPOCHS, round(constants.ENOUGH_EPOCHS_OF_SHORT_TEXT.clamped(text.bytes)))
 
 
 def most_members(settings: Settings, text: CorpusStats) -> int:
@@ -23,8 +22,7 @@ def most_members(settings: Settings, text: CorpusStats) -> int:
 
 def members(settings: Settings, text: CorpusStats, epochs: float) -> int:
     """Return the members for a run of so many epochs in all. Each should get a fair part of what it can use."""
-    first = constants.FIRST_ENSEMBLE_EPOCHS
-    is_repaid = epochs > min(epochs_for_one(text), first(max(first.at, text.bytes)))
+    is_repaid = epochs > min(epochs_for_one(text), constants.FIRST_ENSEMBLE_EPOCHS.clamped(text.bytes))
     affordable = max(2, int(epochs / constants.EPOCHS_PER_MEMBER)) if is_repaid else 1
     return settings.training.ensemble or min(affordable, most_members(settings, text))
 
