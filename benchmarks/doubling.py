@@ -1,7 +1,7 @@
 """The doubling race: `python benchmarks/doubling.py DATA`. Twice the budget should never give a worse model.
 
 FILE    Trains on the file's first `--bytes`, and scores the `--valid` bytes that follow.
-dolly   Tunes on `--rows` short conversations of Dolly, and scores 200 others.
+dolly   Tunes on `--rows` short conversations of Dolly, and then scores `--held-out` others, which the run never sees.
 faq     Tunes on `--rows` invented facts. The score is the share of wrong answers to paraphrases.
 
 All choices are automatic. The race fails if a run is worse than a shorter one by more than `--noise`.
@@ -27,8 +27,8 @@ def write_data(folder: Path, options: argparse.Namespace) -> tuple[Path, Path | 
         return chat.write(folder / "faq.jsonl", [chat.exchange(*fact[:2]) for fact in facts]), None
     if options.data == "dolly":
         rows = chat.dolly_rows(400)
-        valid = chat.write(folder / "valid.jsonl", rows[-200:])
-        return chat.write(folder / "train.jsonl", rows[:-200][: options.rows]), valid
+        valid = chat.write(folder / "valid.jsonl", rows[-options.held_out :])
+        return chat.write(folder / "train.jsonl", rows[: -options.held_out][: options.rows]), valid
     text, end = Path(options.data).read_bytes(), options.bytes + options.valid
     if len(text) < end:
         sys.exit(f"{options.data} has {len(text):,} bytes, and the race needs {end:,}.")
@@ -51,6 +51,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--bytes", type=int, default=100_000)
     parser.add_argument("--valid", type=int, default=30_000)
     parser.add_argument("--rows", type=int, default=200)
+    parser.add_argument("--held-out", type=int, default=200)
     budgets = parser.add_mutually_exclusive_group()
     budgets.add_argument("--epochs", type=float, nargs="+", default=[2, 4, 8, 16, 32, 64])
     budgets.add_argument("--time", type=float, nargs="+", metavar="SECONDS")
@@ -65,10 +66,18 @@ def main(arguments: list[str] | None = None) -> None:
         for amount in sorted(getattr(options, unit)):
             started, out = time.process_time(), Path(folder, f"run-{amount:g}")
             budget = {"time": f"{amount:g}s"} if options.time else {"epochs": amount}
+            # Few users have conversations to validate on, so the run may not lean on any.
+            given = None if options.data == "dolly" else valid
             result = overnight.train(
-                train, valid=valid, base=options.base, out=out, settings=settings, **budget
+                train, valid=given, base=options.base, out=out, settings=settings, **budget
             )
-            score = result.valid_bits_per_byte if valid else wrong_paraphrases(result.run, options.rows)
+            if given:
+                score = result.valid_bits_per_byte
+            elif valid:
+                rows = overnight.evaluate(out, texts=valid).results
+                score = next(row.value for row in rows if row.metric == "bits_per_byte")
+            else:
+                score = wrong_paraphrases(result.run, options.rows)
             assert score is not None
             model = Run(out).read_config().model
             print(

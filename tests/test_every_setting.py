@@ -226,7 +226,7 @@ DATA_EFFECTS = {
 TESTED_APART = [
     *("preset", "price", "budget.time", "budget.cost", "training.max_epochs", "analysis.tokens"),
     *("data.sender", "data.assistant", "data.workers", "training.device", "training.parallel"),
-    *("training.dpo_beta", "training.trained_layers"),
+    *("training.dpo_beta", "training.trained_layers", "training.memorize"),
 ]
 OTHER_SECTIONS = ("chat.", "teaching.", "slurm.", "ssh.", "vast.")
 

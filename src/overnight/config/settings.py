@@ -500,6 +500,11 @@ class TrainingSettings(Section):
         auto="chosen",
         use=Use.RESUME,
     )
+    memorize: bool | None = setting(
+        "With conversations and --from: learn the answers by heart, at the cost of answers to other prompts.",
+        auto="true for an FAQ",
+        use=Use.PLAN,
+    )
     checkpoint_every: Interval | None = setting(
         "Steps (20) or a duration (10m).", auto="1 to 8 minutes", use=Use.RESUME | Use.STAGES
     )
@@ -682,6 +687,7 @@ class Settings(Section):
             ),
             (training.optimizer_bits, self.base, "training.optimizer_bits needs --from"),
             (training.dpo_beta, self.base, "training.dpo_beta needs --from"),
+            (training.memorize, self.base, "training.memorize needs --from"),
             (training.base_bits, training.lora, "training.base_bits needs --lora, which freezes the base"),
             (training.replay_share, training.replay, "training.replay_share needs --replay"),
         ]:

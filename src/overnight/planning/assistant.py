@@ -40,6 +40,8 @@ def _tuning_request(facts: Facts, documents: Documents, epoch_tokens: float) -> 
         chosen["trained_layers"] = math.ceil(
             constants.ASSISTANT_SHARE_OF_LAYERS * (request.model.layers or 1)
         )
+    if training.memorize is None:
+        chosen["memorize"] = True
     return request.replace(
         teaching=TeachingSettings(),
         model=request.model.replace(context=context),

@@ -43,7 +43,7 @@ def enough_epochs(settings: Settings, text: CorpusStats, vocab_size: int) -> int
         return ensembles.epochs_for_one(text) * ensembles.most_members(settings, text)
     if not text.packed:
         return constants.EPOCHS_AS_GOOD_AS_FRESH
-    if settings.data.has_preferences:
+    if settings.data.has_preferences or settings.training.memorize is False:
         return constants.CHAT_EPOCHS
     return max(constants.CHAT_EPOCHS, round(constants.EPOCHS_TO_RECITE.clamped(text.tokens(vocab_size))))
 

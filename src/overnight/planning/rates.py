@@ -105,8 +105,9 @@ def fine_tuning_rates(
     """Fill in a trained model's open rates. Muon's updates are made as large as AdamW's would be."""
     training = settings.training
     lr = min(constants.MAX_FINE_TUNING_LR, constants.FINE_TUNING_LR(width))
-    # Further repeats go the same distance in smaller steps. Conversations may be facts to recite, which need more.
-    at_full_rate = constants.EPOCHS_TO_RECITE.value if packed else constants.FINE_TUNING_EPOCHS_AT_FULL_RATE
+    # Further repeats go the same distance in smaller steps. Facts to recite need more.
+    recites = packed and training.memorize is not False
+    at_full_rate = constants.EPOCHS_TO_RECITE.value if recites else constants.FINE_TUNING_EPOCHS_AT_FULL_RATE
     lr /= max(1.0, epochs / at_full_rate)
     if training.lora:
         lr *= constants.LORA_LR_SCALE

@@ -50,6 +50,9 @@ class OpenRequest:
     def measured(self, caches: Sequence[TokenCache]) -> Facts:
         """Return the facts once the text is prepared: its tokens counted, and the context that it needs."""
         settings = _with_fitting_context(self.settings, caches, self.base)
+        if settings.base and settings.training.memorize is None:
+            is_faq = dataset_class(settings.data).is_faq(caches)
+            settings = settings.replace(training=settings.training.replace(memorize=is_faq))
         context = settings.model.context
         text, sources = self.mixture.text(caches, context), self.mixture.texts(caches, context)
         return dataclasses.replace(self.facts, settings=settings, text=text, sources=sources)

@@ -7,6 +7,7 @@ first member's weights, and learns their predictions: on the text, and on more t
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,14 +61,16 @@ def _soft_cross_entropy(logits: Tensor, taught: Tensor, mask: Tensor) -> Tensor:
 class Student(Trainer):
     """It trains the run's own model, and holds the members' weights and optimizers as its optimizer's state."""
 
-    def learn_from(self, members: Sequence[Trainer], stream: Stream, seed: int) -> None:
-        self._members, self._stream, self._seed = members, stream, seed
+    def __init__(
+        self, model: LanguageModel, members: Sequence[Trainer], stream: Stream, config: RunConfig, *place: Any
+    ) -> None:
+        super().__init__(model, DistillationLoss(members, config.batch_rows), student_config(config), *place)
+        self._members, self._stream, self._seed = members, stream, config.training.seed
         self._written = lru_cache(1)(self._write)
 
     def turn(self, state: TrainState, progress: float) -> Turn:
-        if (
-            round(state.progress, 9) <= MEMBERS_SHARE
-        ):  # So that scores, samples and an unfinished run have a model.
+        # So that scores, samples and an unfinished run have a model.
+        if round(state.progress, 9) <= MEMBERS_SHARE:
             self.model.load_state_dict(self._members[0].model.state_dict())
         if round(progress, 9) > MEMBERS_SHARE:
             return Turn(self, (progress - MEMBERS_SHARE) / (1 - MEMBERS_SHARE), state.step, rewarms=True)

@@ -40,7 +40,7 @@ from overnight.training.checkpoints import (
 from overnight.training.dataloader import DataLoader
 from overnight.training.datasets import mixed_stream, open_dataset
 from overnight.training.dpo import DpoLoss
-from overnight.training.ensemble import DistillationLoss, Student, member_config, student_config
+from overnight.training.ensemble import Student, member_config
 from overnight.training.metrics import Metrics, MetricsLog, MetricsWindow
 from overnight.training.optimizers import lr_scale_at
 from overnight.training.ranks import Ranks
@@ -296,7 +296,7 @@ class TrainingLoop:
             # Only once text repeats can the score get worse, and a copy of the weights be worth its cost.
             read = state.sequence * self.config.model.context
             repeating = any(read * each.weight >= each.cache.train_tokens for each in self.sources)
-            is_best = repeating and self.dataset.keeps_best_weights
+            is_best = repeating and self.dataset.keeps_best_weights(self.config)
         elif state.has_earlier_result:  # Annealed weights are no measure of whether these overfit.
             is_best = loss < state.best_loss
         elif state.progress == 1 or state.rewound_at:
@@ -364,9 +364,7 @@ class TrainingLoop:
             Trainer(build_model(self.run, member_config(config, number), True), new_loss(), config, *place)
             for number in range(training.ensemble)
         ]
-        student = Student(model, DistillationLoss(members, config.batch_rows), student_config(config), *place)
-        student.learn_from(members, stream, training.seed)
-        return student
+        return Student(model, members, stream, config, *place)
 
     @cached_property
     def _bigram_tables(self) -> tuple[Tensor, Tensor]:

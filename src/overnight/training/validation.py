@@ -109,7 +109,7 @@ class Validator:
         overfit sooner, so it is also scored after epochs 1 and 2.
         """
         intervals = [int(at * self._intervals + 1e-9) for at in (progress, next_progress)]
-        first = 1 if self._config.base and self._dataset.keeps_best_weights else 4
+        first = 1 if self._config.base and self._dataset.keeps_best_weights(self._config) else 4
         doublings = [int(at * self._epochs_per_step / first).bit_length() for at in (step, step + 1)]
         return intervals[1] > intervals[0] or doublings[1] > doublings[0]
 

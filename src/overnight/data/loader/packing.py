@@ -5,6 +5,7 @@ and through the sequences of each at random.
 """
 
 import bisect
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
@@ -101,6 +102,12 @@ def conversation_spans(cache: TokenCache) -> tuple[np.ndarray, np.ndarray]:
     )
     lengths = np.diff(starts, append=cache.train_tokens)
     return (starts, lengths) if cache.whole or len(starts) == 1 else (starts[:-1], lengths[:-1])
+
+
+def spread_conversations(cache: TokenCache, count: int) -> list[np.ndarray]:
+    """Return the tokens of up to so many conversations, from all over the cache."""
+    tokens, spans = _Tokens(cache), np.column_stack(conversation_spans(cache))
+    return [tokens.read(*span) for span in spans[:: math.ceil(len(spans) / count)].tolist()]
 
 
 _last_packings: dict[tuple[str, int], list[Packing]] = {}

@@ -14,6 +14,7 @@ from overnight.data.cache import TokenCache
 from overnight.data.cache.document_types import CONVERSATIONS, document_type
 from overnight.data.conversations import Conversation, opening
 from overnight.data.layout import ID_BITS, NOT_LEARNED, STARTS_CONVERSATION
+from overnight.data.loader.faq import is_faq
 from overnight.data.loader.mixing import WeightedCache
 from overnight.data.loader.packing import ConversationStream, conversation_spans
 from overnight.data.tokenizer.pieces import labels
@@ -40,10 +41,18 @@ class ConversationDataset(Dataset):
     documents = CONVERSATIONS
     packed = True
     sample_tokens = 64
-    keeps_best_weights = False  # Facts and manners are learned long after the validation score has turned.
     overfitting_advice = (
         "That is expected if it is to recite facts. Otherwise add conversations, or give fewer epochs."
     )
+
+    @classmethod
+    def keeps_best_weights(cls, config: RunConfig) -> bool:
+        """Facts are learned long after the validation score has turned."""
+        return config.training.memorize is False
+
+    @classmethod
+    def is_faq(cls, caches: Sequence[TokenCache]) -> bool | None:
+        return any(is_faq(each) for each in caches if document_type(each.settings) is cls.documents)
 
     @classmethod
     def fitting_context(cls, caches: Sequence[TokenCache], base: BaseRecord | None) -> int:
@@ -81,6 +90,12 @@ class ConversationDataset(Dataset):
             )
             if warning := cls.too_long(stream, cache, config):
                 reporter.warn(warning)
+        if (memorize := config.training.memorize) is not None:
+            reporter.info(
+                "The answers are learned by heart. To learn only their manner: --set training.memorize=false"
+                if memorize
+                else "The answers' manner is learned. To learn them by heart: --set training.memorize=true"
+            )
         if config.base is None:
             words = [*as_flags(config.data.reading), "--from", USUAL_CHAT_BASE, "--epochs", "3"]
             reporter.warn(
@@ -106,7 +121,7 @@ class ConversationDataset(Dataset):
 
     @classmethod
     def repetition_warning(cls, config: RunConfig, epochs: float, one_source_repeats: bool) -> str | None:
-        if config.base is None or epochs <= _MOST_EPOCHS:
+        if config.base is None or epochs <= _MOST_EPOCHS or cls.keeps_best_weights(config):
             return None
         return (
             f"The budget covers these conversations about {epochs:,.0f} times, and the last weights are kept:"

@@ -10,7 +10,7 @@ import numpy as np
 
 from overnight.config import RunConfig, Settings
 from overnight.data.cache import TokenCache
-from overnight.data.cache.document_types import DocumentType
+from overnight.data.cache.document_types import CONVERSATIONS, PREFERENCES, DocumentType
 from overnight.data.loader.mixing import Stream, WeightedCache, first_tokens
 from overnight.errors import OvernightError
 from overnight.reporter import Reporter
@@ -35,8 +35,6 @@ class Dataset(ABC):
     """How the cache stores its documents."""
     packed: ClassVar[bool]
     """Whether sequences hold whole examples, which do not attend to each other, and padding."""
-    keeps_best_weights: ClassVar[bool]
-    """Whether a run that overfits keeps the weights that scored best, and not its last."""
     overfitting_advice: ClassVar[str]
     sample_tokens: ClassVar[int] = 96
 
@@ -46,10 +44,21 @@ class Dataset(ABC):
     @classmethod
     def check_request(cls, settings: Settings) -> None:
         """Refuse settings that do not go with this kind of data."""
-        if settings.training.dpo_beta:
-            raise OvernightError(
-                f"training.dpo_beta is for preferences, not for {cls.documents.name}.", "Leave it out."
-            )
+        for name, kind in ("dpo_beta", PREFERENCES), ("memorize", CONVERSATIONS):
+            if getattr(settings.training, name) is not None and kind is not cls.documents:
+                raise OvernightError(
+                    f"training.{name} is for {kind.name}, not for {cls.documents.name}.", "Leave it out."
+                )
+
+    @classmethod
+    def keeps_best_weights(cls, config: RunConfig) -> bool:
+        """Tell whether a run that overfits goes back to the weights that scored best."""
+        return True
+
+    @classmethod
+    def is_faq(cls, caches: Sequence[TokenCache]) -> bool | None:
+        """Tell whether the data is for learning by heart, or return None if its kind never is."""
+        return None
 
     @classmethod
     def fitting_context(cls, caches: Sequence[TokenCache], base: BaseRecord | None) -> int | None:

@@ -47,11 +47,16 @@ class PreferenceDataset(ConversationDataset):
                 f"Name one: {shell_command('overnight', 'train', *words)}\n"
                 "To train on the chosen answers alone, add --conversations.",
             )
+        super().check_request(settings)
         if settings.training.replay or settings.training.z_loss:
             raise OvernightError(
                 "DPO's loss has no place for --replay or training.z_loss.",
                 "Leave it out. A higher training.dpo_beta keeps the model closer to its base.",
             )
+
+    @classmethod
+    def is_faq(cls, caches: Sequence[TokenCache]) -> None:
+        return None
 
     @staticmethod
     def first_example(cache: TokenCache) -> str:

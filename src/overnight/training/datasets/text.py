@@ -25,7 +25,6 @@ _SEQUENCES, _CONTEXT = 4, 8
 class TextDataset(Dataset):
     documents = TEXT
     packed = False
-    keeps_best_weights = True
     overfitting_advice = (
         "Add text. Failing that, use a smaller model, a smaller budget or more training.dropout."
     )
