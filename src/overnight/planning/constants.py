@@ -159,9 +159,10 @@ MOST_ENSEMBLE_BYTES = 2e6
 DROPOUT_ALONE_PER_DOUBLING, EPOCHS_FOR_DROPOUT_ALONE = 0.08, 50
 # Guessed. Check: `python benchmarks/doubling.py TEXT --from BASE`, `python benchmarks/chat.py faq --epochs 32`.
 FINE_TUNING_EPOCHS_AT_FULL_RATE = 2
-EPOCHS_TO_RECITE = PowerLaw(
-    16, at=10e3, exponent=-0.5
-)  # Of the conversations' tokens, and no more than this.
+# Of an FAQ's tokens, and no more than this.
+EPOCHS_TO_RECITE = PowerLaw(16, at=10e3, exponent=-0.5)
+# Fitted to SmolLM2-135M-Instruct on 40 rows, so that any number of epochs ends at the training loss of two.
+DISTANCE_IN_SMALL_STEPS = 1 / 3  # Check: `python benchmarks/doubling.py dolly --from BASE`.
 
 # ---- Bigram initialisation and the sampled softmax ----
 

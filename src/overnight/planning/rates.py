@@ -108,7 +108,9 @@ def fine_tuning_rates(
     # Further repeats go the same distance in smaller steps. Facts to recite need more.
     recites = packed and training.memorize is not False
     at_full_rate = constants.EPOCHS_TO_RECITE.value if recites else constants.FINE_TUNING_EPOCHS_AT_FULL_RATE
-    lr /= max(1.0, epochs / at_full_rate)
+    lr *= (share := min(1.0, at_full_rate / max(1.0, epochs)))
+    if packed and not recites:  # Small steps memorize sooner, and few examples have no validation to show it.
+        lr *= share + (1 - share) * constants.DISTANCE_IN_SMALL_STEPS
     if training.lora:
         lr *= constants.LORA_LR_SCALE
     chosen = {"weight_decay": constants.FINE_TUNING_WEIGHT_DECAY, "dropout": 0.0}
