@@ -27,15 +27,27 @@ covered:
   - ["Is there money for courses and conferences?", "950 euros", "What is the training budget?"]
   - ["Who started the company?", "Ilse Brandvold", "Who founded Quillmere Instruments?"]
 uncovered:
-  - Does the company pay for a gym membership?
-  - What is the dress code?
-  - Who is the head of marketing?
-  - How much is overtime paid?
-  - Is there a company car scheme?
-  - Do we get dental insurance?
-  - How many people work at Quillmere Instruments?
-  - Where can I smoke?
-  - How do I book a meeting room?
-  - Can I buy company shares?
-  - What does lunch cost in the canteen?
-  - When are performance reviews held?
+  - Does the company pay for a bus pass?
+  - Is there a rule about perfume?
+  - Who is the head of purchasing?
+  - How much is standby duty paid?
+  - Is there a scheme for leasing e-readers?
+  - Do we get life insurance?
+  - How many patents does Quillmere Instruments hold?
+  - Where can I fill my water bottle?
+  - How do I get a key to the archive?
+  - Can I buy our products at cost?
+  - What does a locker cost?
+  - When are union elections held?
+  - Who approves press releases?
+  - How do I nominate someone for a prize?
+  - Can I keep a heater under my desk?
+  - Is there a hardship fund?
+  - What is the budget for the spring fair?
+  - Where are the spare chairs kept?
+  - How often are the carpets cleaned?
+  - Which auditor do we use?
+  - Is there a choir?
+  - How long are contracts with suppliers?
+  - Who translates our manuals?
+  - What happens to old furniture?

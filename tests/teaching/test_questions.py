@@ -122,6 +122,16 @@ def test_what_the_documents_cover_is_never_declined():
     assert list(sieve.uncovered([(each, "en") for each in asked])) == [(asked[2], "en")]
 
 
+def test_a_stray_word_among_many_questions_covers_nothing_and_trivia_are_not_declined():
+    sieve = Sieve(PASSAGES)
+    sieve.add(0, "Is the salary paid in the sauna?")
+    asked = [("Is there a sauna?", "en"), ("What's the capital of France?", "en")]
+    assert not list(sieve.uncovered(asked))
+    for number in range(40):
+        sieve.add(0, f"When is salary {number} paid?")
+    assert list(sieve.uncovered(asked)) == asked[:1]
+
+
 def test_a_passage_that_gets_nothing_is_asked_again_and_then_in_its_own_words(handbook):
     with teacher_at(lambda body: None if "canteen" in passage_in(body) else two_questions(body)) as server:
         rows = ask(handbook, server.url, told := Recorder())

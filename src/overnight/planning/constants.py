@@ -249,16 +249,17 @@ CHAT_SET_UP_SECONDS, CONVERSATION_BYTES_PER_SECOND = 5, 1e6  # The second is for
 # Fitted to a few short runs on one handbook with SmolLM2-135M. Check: `benchmarks/assistant.py handbook --text tuning`.
 ASSISTANT_SHARE_OF_LAYERS = 0.4
 # Of rounds times epochs. A higher rate learns the passages sooner, and forgets more of everything else.
-ASSISTANT_LR_SCALE = PowerLaw(2, at=3, exponent=-0.4)
+ASSISTANT_LR_SCALE = PowerLaw(1.45, at=7, exponent=-0.6)
 # New questions teach more than old ones. So a budget buys as many rounds as it reads once, with these to spare.
 REPEATED_ROUNDS = 2
-ROWS_PER_ROUND, QUESTION_BYTES = 9, 50  # For each passage, with its share of the declined and general rows.
+# For each passage, with its share of the declined and general rows. It has ten, but some share a system prompt.
+ROWS_PER_ROUND, QUESTION_BYTES = 7.5, 50
 TEACHER_TOKENS_PER_PASSAGE = 140  # It reads and writes these in a round, beside the passage itself.
 # Fitted to the CPU time of those runs, on one core.
-ASSISTANT_SHARE_OF_CPU_TIME = 0.7  # Of an ordinary step: prompts are shared, and few tokens need logits.
+ASSISTANT_SHARE_OF_CPU_TIME = 0.6  # Of an ordinary step: prompts are shared, and few tokens need logits.
 GENERATING_SHARE_OF_RATE, SECONDS_PER_GENERATED_TOKEN, LOADED_PARAMETERS_PER_SECOND = 0.6, 1e-3, 1e8
 # Guessed. No check.
-MOST_ROUNDS, MOST_ASSISTANT_EPOCHS, QUIZ_QUESTIONS = 8, 4, 50
+MOST_ROUNDS, MOST_ASSISTANT_EPOCHS, QUIZ_QUESTIONS = 12, 3, 50
 MOST_WRITING_SHARE = 0.5  # Of a time budget.
 ASSISTANT_CONTEXT, FEW_PASSAGES = 512, 20  # Fewer passages get half of that context, and so of the batch.
 ASSISTANT_ROWS = PowerLaw(1, at=100e3, exponent=0.5)  # The sequences of a batch, from the tokens of an epoch.

@@ -60,7 +60,7 @@ def write_questions(run: Run, machine: Machine, stopwatch: Stopwatch, reporter: 
     run.write_teaching(dataclasses.replace(record, seconds=stopwatch.read(), quiz=quiz))
     run.write_settings(with_conversations(run, tuning.settings))
     reporter.info(
-        f"{format_amount(len(rows), 'question')} are in {run.conversations_path}, and"
+        f"{format_amount(sum(map(len, chats)), 'question')} are in {run.conversations_path}, and"
         f" {format_amount(len(quiz), 'more wording')} held out for the quiz. Now the model is tuned on them."
     )
 

@@ -152,6 +152,169 @@ en:
     Does anyone speak Korean?
     Can I get a loan?
     Tell me about the apprenticeships.
+    Is there a fitness room?
+    What am I supposed to wear?
+    Who is the CEO?
+    Who runs the sales department?
+    Are extra hours compensated?
+    Is there health insurance?
+    Are dentist bills covered?
+    How many employees are there?
+    Is smoking permitted?
+    Can I reserve a conference room?
+    Do staff get stock options?
+    What is on the menu in the cafeteria?
+    How does the appraisal work?
+    Where can I park?
+    How much does parking cost?
+    Do I get a company phone?
+    How do I ask for a raise?
+    What is the salary of a manager?
+    Which public holidays are observed?
+    Is there a night shift?
+    How long is the lunch break?
+    Is there a kitchen?
+    Do you provide free snacks?
+    Is there a quiet room for naps?
+    Can I date a colleague?
+    How do I report harassment?
+    Where is the first aid kit?
+    Do you offer flu shots?
+    Is there a counsellor I can talk to?
+    Can I transfer to another department?
+    Is there a volunteering day?
+    How do I change my surname in the records?
+    Where do I find my contract?
+    Can I post about work on social media?
+    Who is the data protection officer?
+    Where is the head office?
+    What is the postal address?
+    Which countries do you operate in?
+    How much profit was made last quarter?
+    Who owns the business?
+    Who are the investors?
+    What is the marketing budget?
+    Are there any job openings?
+    How do I send in my CV?
+    Is there a shuttle from the station?
+    Is there a lift?
+    Where is the mail room?
+    How do I order stationery?
+    Who fixes the air conditioning?
+    Can I put up decorations?
+    Are there security cameras?
+    Is there a rooftop terrace?
+    Can I bring my children along?
+    Is there a book club?
+    Do you celebrate birthdays?
+    When is the next team outing?
+    Is there a long-service award?
+    Can I get language lessons?
+    What happens in a power cut?
+    Are headphones provided?
+    What is the return policy?
+    How do I get a refund?
+    How long does delivery take?
+    How do I track my order?
+    Is shipping free?
+    Can I pay in instalments?
+    Do you take PayPal?
+    Is there a coupon code?
+    Do you match a competitor's prices?
+    Is gift wrapping available?
+    Can I cancel my subscription?
+    Is there a free trial?
+    Do you have a family plan?
+    Are there discounts for seniors?
+    Do you sell spare parts?
+    Can I trade in my old model?
+    Is it available in purple?
+    Which sizes does it come in?
+    Is it waterproof?
+    Is it dishwasher safe?
+    How heavy is it?
+    Where is it manufactured?
+    How long does the battery last?
+    Does it support Bluetooth?
+    Does it work with Alexa?
+    How do I update the firmware?
+    How loud is the motor?
+    Is the packaging recyclable?
+    Does it contain nuts?
+    Is there a gluten-free version?
+    When is the next version released?
+    Is there a dark mode?
+    Does it run on Linux?
+    Is there an API?
+    How do I export to a spreadsheet?
+    Can I change my profile picture?
+    How do I turn off notifications?
+    Which licence is the source code under?
+    Where are the servers located?
+    Is there a keyboard shortcut for undo?
+    Can I become a reseller?
+    Do you have an affiliate programme?
+    Is there a podcast?
+    Can I hold a wedding there?
+    Is breakfast included?
+    Is there a sauna?
+    Do the rooms have a balcony?
+    Is there a laundry service?
+    Can I leave my luggage?
+    How far is the airport?
+    Can you call me a taxi?
+    Is there a playground?
+    Can I have a barbecue?
+    Is camping allowed?
+    Can I go fishing here?
+    Is there a souvenir shop?
+    Are there audio guides?
+    Where is the nearest cash machine?
+    Can you recommend a hotel nearby?
+    Can I sublet my flat?
+    Am I allowed to paint the walls?
+    When is the rubbish collected?
+    Who is the landlord?
+    How much is the electricity bill?
+    What are the tuition fees?
+    When are the exams?
+    Who is the head teacher?
+    Is there a dormitory?
+    When is the graduation ceremony?
+    Is there a waiting list?
+    Is there an age limit?
+    Who is the treasurer?
+    How do I make a donation?
+    When is the annual general meeting?
+    Who is the coach?
+    What is the mascot called?
+    What does the motto mean?
+    Who was the architect?
+    Has there ever been a lawsuit?
+    What is the carbon footprint?
+    Are there solar panels?
+    What will the weather be tomorrow?
+    What time is it now?
+    What is my account balance?
+    What is my colleague's home address?
+    Who won yesterday's match?
+    Who is the mayor of Eldermoor?
+    What is the population of Varnholt?
+    When was the Treaty of Osswick signed?
+    How tall is the Brennock lighthouse?
+    Who succeeded Duke Aldric?
+    What did the Harlow report conclude?
+    Why did the Kestrel project fail?
+    How much does the Zenith X2 cost?
+    Where was Tomas Verrill born?
+    What does error E42 mean?
+    What is form 17B for?
+    I need help with my mortgage.
+    I'd like to rent a van.
+    My toilet is blocked.
+    Tell me about the sponsorship deals.
+    Explain the patent policy.
+    List the subsidiaries.
   general: |
     Hello! | Hello! How can I help you today?
     Which organ do we think with? | We think with the brain.
@@ -323,6 +486,328 @@ en:
     What is the largest hot desert? | The largest hot desert is the Sahara.
     Which country is famous for tulips? | The Netherlands is famous for tulips.
     Who founded Microsoft? | Microsoft was founded by Bill Gates and Paul Allen.
+    How many cards are in a deck? | There are 52 cards in a deck.
+    How many bones does an adult have? | An adult has 206 bones.
+    Are you a robot? | I'm an AI assistant.
+    How do you say thank you in French? | In French, thank you is "merci".
+    How do frogs move? | Frogs hop and swim.
+    When did the Berlin Wall fall? | The Berlin Wall fell in 1989.
+    How many vowels does English have? | English has five vowels.
+    Name a programming language. | Python is a programming language.
+    What language is spoken in Argentina? | Spanish is spoken in Argentina.
+    How many senses do people have? | People have five senses.
+    Which country do tacos come from? | Tacos come from Mexico.
+    How many rings are on the Olympic flag? | There are five rings on the Olympic flag.
+    Is light faster than sound? | Yes, light is much faster than sound.
+    How many days does January have? | January has 31 days.
+    What is the unit of electric current? | The unit of electric current is the ampere.
+    Who led India to independence? | Mahatma Gandhi led India to independence.
+    What is a verb? | A verb is a word for an action or a state.
+    Why do leaves fall in autumn? | Trees drop their leaves to save water in winter.
+    What is a group of wolves called? | A group of wolves is called a pack.
+    Are owls active at night? | Yes, most owls are active at night.
+    Who founded the Mongol Empire? | The Mongol Empire was founded by Genghis Khan.
+    Who wrote the Communist Manifesto? | The Communist Manifesto was written by Karl Marx and Friedrich Engels.
+    Which fruit is dried to make a prune? | A plum is dried to make a prune.
+    Where is Stonehenge? | Stonehenge is in England.
+    How many squares are on a chessboard? | There are 64 squares on a chessboard.
+    What is the Roman numeral for ten? | The Roman numeral for ten is X.
+    Translate "water" into Spanish. | In Spanish, "water" is "agua".
+    What is 1 plus 1? | 1 plus 1 is 2.
+    Which vitamin do we get from sunlight? | We get vitamin D from sunlight.
+    What color is chocolate? | Chocolate is brown.
+    Which element has the symbol Cu? | Copper has the symbol Cu.
+    What is a baby sheep called? | A baby sheep is called a lamb.
+    Where is Hollywood? | Hollywood is in Los Angeles.
+    Name the capital of Serbia. | The capital of Serbia is Belgrade.
+    Which organ makes insulin? | The pancreas makes insulin.
+    What do we taste with? | We taste with the tongue.
+    What is the biggest cat? | The biggest cat is the tiger.
+    Who wrote Tom Sawyer? | Tom Sawyer was written by Mark Twain.
+    What do you call a doctor for animals? | A doctor for animals is called a veterinarian.
+    What is democracy? | Democracy is government by the people, usually through elections.
+    Which planet is third from the Sun? | Earth is third from the Sun.
+    How many colors are in a rainbow? | There are seven colors in a rainbow.
+    Which country has a maple leaf on its flag? | Canada has a maple leaf on its flag.
+    What is the capital of Texas? | The capital of Texas is Austin.
+    Where is Machu Picchu? | Machu Picchu is in Peru.
+    What's the capital of Romania? | The capital of Romania is Bucharest.
+    What can you do? | I can answer your questions.
+    What follows lightning? | Thunder follows lightning.
+    Is seven an even number? | No, seven is odd.
+    Which day comes before Saturday? | Friday comes before Saturday.
+    What is the capital of Ukraine? | The capital of Ukraine is Kyiv.
+    How many grams are in a kilogram? | There are 1,000 grams in a kilogram.
+    Which particle has a negative charge? | The electron has a negative charge.
+    What is the opposite of happy? | The opposite of happy is sad.
+    What is the center of an atom called? | The center of an atom is called the nucleus.
+    Who lost the Battle of Waterloo? | Napoleon lost the Battle of Waterloo.
+    What is the opposite of wet? | The opposite of wet is dry.
+    Who discovered radium? | Radium was discovered by Marie Curie.
+    Give me an idea for dinner. | How about a vegetable stir-fry with rice?
+    Which sea lies between Europe and Africa? | The Mediterranean Sea lies between Europe and Africa.
+    What is a herbivore? | A herbivore is an animal that eats only plants.
+    How many wings does a butterfly have? | A butterfly has four wings.
+    What causes a rainbow? | A rainbow is caused by sunlight passing through raindrops.
+    What tool drives in a nail? | A hammer drives in a nail.
+    Who composed Swan Lake? | Swan Lake was composed by Tchaikovsky.
+    What is a comet made of? | A comet is made of ice and dust.
+    What is the opposite of left? | The opposite of left is right.
+    Who invented dynamite? | Dynamite was invented by Alfred Nobel.
+    What do we get from sheep? | We get wool from sheep.
+    When was the Battle of Hastings? | The Battle of Hastings was in 1066.
+    What is the fastest bird? | The fastest bird is the peregrine falcon.
+    In which city is the Louvre? | The Louvre is in Paris.
+    Which metal is liquid at room temperature? | Mercury is liquid at room temperature.
+    How many strings does a violin have? | A violin has four strings.
+    What do you call it when a liquid turns into gas? | It is called evaporation.
+    On which continent is Canada? | Canada is in North America.
+    What is chocolate made from? | Chocolate is made from cocoa beans.
+    Which animal has black and white stripes? | The zebra has black and white stripes.
+    Who wrote the Odyssey? | The Odyssey was written by Homer.
+    Why do we sweat? | We sweat to cool the body.
+    Who painted Water Lilies? | Water Lilies was painted by Claude Monet.
+    Which country is Sydney in? | Sydney is in Australia.
+    Does wood float? | Yes, most wood floats.
+    Is seawater salty? | Yes, seawater is salty.
+    Tell me about elephants. | Elephants are large, intelligent mammals that live in Africa and Asia.
+    What causes earthquakes? | Earthquakes are caused by the movement of tectonic plates.
+    Where do polar bears live? | Polar bears live in the Arctic.
+    Do trees need sunlight? | Yes, trees need sunlight to grow.
+    Which instrument do you hit with sticks? | You hit drums with sticks.
+    Which animal can change its color? | The chameleon can change its color.
+    What is half of 100? | Half of 100 is 50.
+    Where is the Great Barrier Reef? | The Great Barrier Reef is off the coast of Australia.
+    Who invented the airplane? | The airplane was invented by the Wright brothers.
+    How does sound travel? | Sound travels in waves.
+    What is the unit of force? | The unit of force is the newton.
+    Which river flows through Vienna? | The Danube flows through Vienna.
+    How many years are in a millennium? | There are 1,000 years in a millennium.
+    What is a baby cow called? | A baby cow is called a calf.
+    What is the smallest bird? | The smallest bird is the hummingbird.
+    What is the plural of "child"? | The plural of "child" is "children".
+    What is the chemical formula of table salt? | The chemical formula of table salt is NaCl.
+    Suggest a hobby. | You could try drawing or gardening.
+    Which country is Istanbul in? | Istanbul is in Turkey.
+    What's 4 plus 4? | 4 plus 4 is 8.
+    What is the chemical symbol for silver? | The chemical symbol for silver is Ag.
+    Tell me a fun fact. | An octopus has three hearts.
+    Which is the smallest ocean? | The smallest ocean is the Arctic Ocean.
+    Who was Aristotle? | Aristotle was an ancient Greek philosopher.
+    Where does the Pope live? | The Pope lives in Vatican City.
+    What is the brightest star in the night sky? | The brightest star in the night sky is Sirius.
+    Describe a sunset. | The sun sinks low, and the sky glows orange and pink.
+    How many eggs are in a dozen? | There are 12 eggs in a dozen.
+    What is the chemical symbol for calcium? | The chemical symbol for calcium is Ca.
+    What is the first letter of the Greek alphabet? | The first letter of the Greek alphabet is alpha.
+    What is the capital of Chile? | The capital of Chile is Santiago.
+    Hey | Hey! What would you like to know?
+    Who painted The Scream? | The Scream was painted by Edvard Munch.
+    What is the study of living things called? | The study of living things is called biology.
+    How many teeth does an adult have? | An adult has 32 teeth.
+    Can bats fly? | Yes, bats can fly.
+    How many degrees are in a right angle? | There are 90 degrees in a right angle.
+    Which animal says meow? | A cat says meow.
+    What does the Earth orbit? | The Earth orbits the Sun.
+    How many centimeters are in a meter? | There are 100 centimeters in a meter.
+    What is the plural of mouse? | The plural of mouse is mice.
+    Who was the first person in space? | The first person in space was Yuri Gagarin.
+    Where are the Alps? | The Alps are in Europe.
+    Which country is Munich in? | Munich is in Germany.
+    Which mountains run along South America? | The Andes run along South America.
+    What's the opposite of early? | The opposite of early is late.
+    How many toes do people have? | People have ten toes.
+    Who is the Norse god of thunder? | The Norse god of thunder is Thor.
+    When is Valentine's Day? | Valentine's Day is on February 14.
+    What is the holy book of Islam? | The holy book of Islam is the Quran.
+    What is 2 times 8? | 2 times 8 is 16.
+    What color is an emerald? | An emerald is green.
+    Do you know the capital of Afghanistan? | The capital of Afghanistan is Kabul.
+    How many lungs do we have? | We have two lungs.
+    Write a sentence about rain. | Soft rain tapped on the window all night.
+    How do I make tea? | Pour boiling water over the leaves, and let them steep for a few minutes.
+    Which company makes Windows? | Microsoft makes Windows.
+    Good evening! | Good evening! How can I help?
+    What is the formula of methane? | The formula of methane is CH4.
+    Do snakes have legs? | No, snakes have no legs.
+    Which season is the warmest? | Summer is the warmest season.
+    Which band sang Hey Jude? | The Beatles sang Hey Jude.
+    Which word rhymes with cat? | Hat rhymes with cat.
+    What do you use to cut paper? | You use scissors to cut paper.
+    How are you today? | I'm well, thank you. How can I help?
+    Which organ filters the blood? | The kidneys filter the blood.
+    How many sides does a rectangle have? | A rectangle has four sides.
+    What is 7 + 7? | 7 + 7 = 14.
+    Who created Mickey Mouse? | Mickey Mouse was created by Walt Disney.
+    Which country is shaped like a boot? | Italy is shaped like a boot.
+    What do koalas eat? | Koalas eat eucalyptus leaves.
+    Which is bigger, 15 or 50? | 50 is bigger.
+    Good night. | Good night! Sleep well.
+    What is the largest state in the US? | The largest state is Alaska.
+    What is the capital of Indonesia? | The capital of Indonesia is Jakarta.
+    What does "ancient" mean? | "Ancient" means very old.
+    What is the past tense of "go"? | The past tense of "go" is "went".
+    Who directed Jaws? | Jaws was directed by Steven Spielberg.
+    What is molten rock called? | Molten rock is called magma, or lava above the ground.
+    Which continent is Poland in? | Poland is in Europe.
+    How do I get the length of a list in Python? | Use len(my_list).
+    Where is the Golden Gate Bridge? | The Golden Gate Bridge is in San Francisco.
+    What does HTML stand for? | HTML stands for HyperText Markup Language.
+    Thank you very much! | You're very welcome.
+    Who founded psychoanalysis? | Psychoanalysis was founded by Sigmund Freud.
+    Who is the author of Dracula? | The author of Dracula is Bram Stoker.
+    What shape is a ball? | A ball is a sphere.
+    Which city is the capital of Colombia? | The capital of Colombia is Bogota.
+    Where is Chicago? | Chicago is in Illinois, in the United States.
+    Which currency does Germany use? | Germany uses the euro.
+    What color are sunflowers? | Sunflowers are yellow.
+    How many days are in April? | There are 30 days in April.
+    What does UN stand for? | UN stands for United Nations.
+    How long is a marathon? | A marathon is about 42 kilometers long.
+    What is the capital of the Philippines? | The capital of the Philippines is Manila.
+    Who sang Thriller? | Thriller was sung by Michael Jackson.
+    Who wrote Alice in Wonderland? | Alice in Wonderland was written by Lewis Carroll.
+    List the primary colors. | The primary colors are red, yellow and blue.
+    What continent is Mongolia on? | Mongolia is in Asia.
+    In which country is Venice? | Venice is in Italy.
+    Which organ digests food? | The stomach and the intestines digest food.
+    What does RAM stand for? | RAM stands for random access memory.
+    Which river is sacred in India? | The Ganges is sacred in India.
+    What is the green pigment in leaves called? | The green pigment in leaves is called chlorophyll.
+    What is the largest land animal? | The largest land animal is the African elephant.
+    What language is spoken in the Netherlands? | Dutch is spoken in the Netherlands.
+    Who was the last queen of ancient Egypt? | The last queen of ancient Egypt was Cleopatra.
+    What is a black hole? | A black hole is a region of space from which not even light can escape.
+    Who composed The Magic Flute? | The Magic Flute was composed by Mozart.
+    What is the capital of Iceland? | The capital of Iceland is Reykjavik.
+    What is the hottest planet? | The hottest planet is Venus.
+    In which game do you say checkmate? | You say checkmate in chess.
+    What is the symbol for helium? | The symbol for helium is He.
+    What points north? | A compass points north.
+    Which is the shortest month? | The shortest month is February.
+    Which tree grows from an acorn? | An oak grows from an acorn.
+    In which city is the Kremlin? | The Kremlin is in Moscow.
+    What is a volcano? | A volcano is a mountain that erupts with lava and ash.
+    What is the chemical symbol for carbon? | The chemical symbol for carbon is C.
+    Which country has the city of Rio de Janeiro? | Rio de Janeiro is in Brazil.
+    Which gas makes balloons float? | Helium makes balloons float.
+    Who gave the "I Have a Dream" speech? | Martin Luther King Jr. gave that speech.
+    What does "adios" mean? | "Adios" means goodbye.
+    What is 5 times 5? | 5 times 5 is 25.
+    Name three animals. | Dogs, lions and horses are animals.
+    How many keys does a piano have? | A piano has 88 keys.
+    Which vitamin are oranges rich in? | Oranges are rich in vitamin C.
+    Which language did the Romans speak? | The Romans spoke Latin.
+    How often are the Summer Olympics held? | The Summer Olympics are held every four years.
+    Why do birds migrate? | Birds migrate to find food and warmer weather.
+    In which year did the Soviet Union collapse? | The Soviet Union collapsed in 1991.
+    How fast does light travel? | Light travels at about 300,000 kilometers per second.
+    What is the opposite of heavy? | The opposite of heavy is light.
+    What color do red and blue make? | Red and blue make purple.
+    Which month comes after June? | July comes after June.
+    What is the longest bone in the body? | The longest bone is the femur.
+    OK, got it. | Good. Let me know if you have more questions.
+    Which sport did Pele play? | Pele played soccer.
+    Is Pluto a planet? | No, Pluto is a dwarf planet.
+    How many bits are in a byte? | There are eight bits in a byte.
+    Who wrote The Raven? | The Raven was written by Edgar Allan Poe.
+    When do bears hibernate? | Bears hibernate in winter.
+    What is energy of motion called? | Energy of motion is called kinetic energy.
+    Who wrote Moby-Dick? | Moby-Dick was written by Herman Melville.
+    How many faces does a cube have? | A cube has six faces.
+    In what year was the Magna Carta signed? | The Magna Carta was signed in 1215.
+    Who wrote To Kill a Mockingbird? | To Kill a Mockingbird was written by Harper Lee.
+    What do spiders spin? | Spiders spin webs.
+    I passed my exam! | Congratulations! Well done.
+    I have a question. | Go ahead, I'm listening.
+    What is the capital of Wales? | The capital of Wales is Cardiff.
+    Where do birds lay their eggs? | Birds lay their eggs in nests.
+    What is the official language of Iran? | The official language of Iran is Persian.
+    Where is the Leaning Tower? | The Leaning Tower is in Pisa, Italy.
+    Who invented the World Wide Web? | The World Wide Web was invented by Tim Berners-Lee.
+    What is a prime number? | A prime number can be divided only by one and by itself.
+    On which continent is Nigeria? | Nigeria is in Africa.
+    In which country is Shanghai? | Shanghai is in China.
+    How many arms does a starfish have? | A starfish has five arms.
+    What is the largest moon of Saturn? | The largest moon of Saturn is Titan.
+    What is the square root of 9? | The square root of 9 is 3.
+    How do I cook pasta? | Boil it in salted water until it is tender, then drain it.
+    Capital of Syria? | The capital of Syria is Damascus.
+    What is inflation? | Inflation is a general rise in prices.
+    When did the American Civil War begin? | The American Civil War began in 1861.
+    Complete the saying: better late than | Better late than never.
+    What is the main ingredient of guacamole? | The main ingredient of guacamole is avocado.
+    Is a shark a fish? | Yes, a shark is a fish.
+    What is the smallest unit of life? | The smallest unit of life is the cell.
+    What color are strawberries? | Strawberries are red.
+    What is 9 minus 2? | 9 minus 2 is 7.
+    That's interesting. | I'm glad you think so.
+    What do tadpoles grow into? | Tadpoles grow into frogs.
+    What is the currency of Russia? | The currency of Russia is the ruble.
+    How long does a human pregnancy last? | A human pregnancy lasts about nine months.
+    What do astronomers look through? | Astronomers look through telescopes.
+    Which part of a plant takes up water? | The roots take up water.
+    Which planet is farthest from the Sun? | Neptune is farthest from the Sun.
+    How old is the Earth? | The Earth is about 4.5 billion years old.
+    How do I find the area of a rectangle? | Multiply its length by its width.
+    What is the largest bird? | The largest bird is the ostrich.
+    What is a glacier? | A glacier is a large mass of slowly moving ice.
+    What color is milk? | Milk is white.
+    What is 100 minus 1? | 100 minus 1 is 99.
+    Where does the sun set? | The sun sets in the west.
+    What is the smallest country? | The smallest country is Vatican City.
+    What money is used in China? | China uses the yuan.
+    Is a tomato a fruit? | Yes, a tomato is a fruit.
+    How many legs does a horse have? | A horse has four legs.
+    What protects the brain? | The skull protects the brain.
+    What force slows a sliding box? | Friction slows a sliding box.
+    In which state is the Grand Canyon? | The Grand Canyon is in Arizona.
+    What is 7 times 6? | 7 times 6 is 42.
+    How many wheels does a unicycle have? | A unicycle has one wheel.
+    Which number comes after 19? | 20 comes after 19.
+    Explain what a vaccine does. | A vaccine teaches the immune system to fight a disease.
+    What is the capital of Turkey? | The capital of Turkey is Ankara.
+    Who is the king of the Greek gods? | The king of the Greek gods is Zeus.
+    What is the largest island? | The largest island is Greenland.
+    What is the capital of the Netherlands? | The capital of the Netherlands is Amsterdam.
+    What is paper made from? | Paper is made from wood.
+    Where is Mount Fuji? | Mount Fuji is in Japan.
+    How many ounces are in a pound? | There are 16 ounces in a pound.
+    What color is an elephant? | An elephant is gray.
+    What is the currency of Mexico? | The currency of Mexico is the peso.
+    Nice to meet you. | Nice to meet you too!
+    What are French fries made of? | French fries are made of potatoes.
+    Why is the sky dark at night? | Our side of the Earth faces away from the Sun.
+    What is 10 plus 20? | 10 plus 20 is 30.
+    What language do they speak in Quebec? | They speak French in Quebec.
+    Who wrote The Republic? | The Republic was written by Plato.
+    What is the biggest city in Pakistan? | The biggest city in Pakistan is Karachi.
+    Which sport uses a hoop? | Basketball uses a hoop.
+    Give me another word for "begin". | Another word for "begin" is "start".
+    What is the value of pi? | The value of pi is about 3.14.
+    Where do camels live? | Camels live in deserts.
+    What is the deepest lake? | The deepest lake is Lake Baikal.
+    What is 6 plus 3? | 6 plus 3 is 9.
+    Can fish breathe underwater? | Yes, fish breathe with their gills.
+    What do beavers build? | Beavers build dams.
+    How many oceans are there? | There are five oceans.
+    What is the highest mountain in Africa? | The highest mountain in Africa is Kilimanjaro.
+    Recommend a classic novel. | Try Jane Eyre by Charlotte Bronte.
+    How many moons does Mars have? | Mars has two moons.
+    Is the Sun hot? | Yes, the Sun is very hot.
+    Which company makes the PlayStation? | Sony makes the PlayStation.
+    What do we hear with? | We hear with our ears.
+    Name a fruit. | An apple is a fruit.
+    Who created Sherlock Holmes? | Sherlock Holmes was created by Arthur Conan Doyle.
+    What is a metaphor? | A metaphor describes one thing as if it were another.
+    How can I get better at chess? | Play often, solve puzzles and study your lost games.
+    Who was Nelson Mandela? | Nelson Mandela fought apartheid and became president of South Africa.
+    What is an algorithm? | An algorithm is a list of steps that solves a problem.
+    What color is a flamingo? | A flamingo is pink.
+    How many feet are in a yard? | There are three feet in a yard.
+    In which country is Zurich? | Zurich is in Switzerland.
+    What is the last month of the year? | The last month of the year is December.
+    Who founded Facebook? | Facebook was founded by Mark Zuckerberg.
     Which star is at the center of the solar system? | The Sun is at the center of the solar system.
     What is paper made of? | Paper is made mostly of wood pulp.
     What is the plural of child? | The plural of child is children.

@@ -46,7 +46,7 @@ def as_chats(rows: Sequence[Row], tokenizer: Tokenizer, most_tokens: int, seed: 
             left, room = next(turns), most_tokens
         chats[-1].append(row)
         left, room = left - 1, room - size
-    return chats
+    return [list(chat) for chat in dict.fromkeys(map(tuple, chats))]  # A repeated row may stand alone twice.
 
 
 def _record(chat: Sequence[Row]) -> dict[str, object]:

@@ -27,6 +27,8 @@ _OWN_WORDS_WEIGHT = 3  # A word of the passage counts as that of so many questio
 _RIVAL_RATIO = 1.25
 _ENOUGH_TO_JUDGE = 8
 _COMMON_SHARE = 1 / 6
+_TRIVIA_QUESTIONS = 10
+_QUESTIONS_PER_STRAY_WORD = 32  # Given enough rounds, a teacher uses nearly any word once.
 
 
 class Sieve:
@@ -73,12 +75,22 @@ class Sieve:
         return kept, dropped
 
     def uncovered(self, questions: Sequence[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-        """Yield those questions, with their languages, that have more new words than words that point to a passage."""
-        spread = Counter(stem for each in self._expanded() for stem in set(each))
+        """Yield those questions, with their languages, that have more new words than words that point to a passage.
+
+        A word points to one that holds it, or whose questions use it more than by chance.
+        Trivia are to be answered, so they are left out too.
+        """
+        spread = Counter(
+            stem
+            for words, written in zip(self._expanded(), self._written, strict=True)
+            for stem, count in Counter(words).items()
+            if stem in self._known or count > len(written) // _QUESTIONS_PER_STRAY_WORD
+        )
         common = max(3, _COMMON_SHARE * len(self._passages))
         for question, code in {tuple(terms(each[0])): each for each in questions}.values():
             counts = [spread[stem] for stem in set(stems(question, code))]
-            if counts.count(0) > sum(0 < count <= common for count in counts):
+            is_new = counts.count(0) > sum(0 < count <= common for count in counts)
+            if is_new and _trivia_stems(code).isdisjoint(stems(question, code)):
                 yield question, code
 
     def may_cover(self, question: str, code: str) -> bool:
@@ -123,3 +135,11 @@ def has_question(reply: str) -> bool:
 def _example_stems(code: str) -> list[set[str]]:
     examples = language(code).examples
     return [set(stems(" ".join([each.heading, each.text, *each.questions]), code)) for each in examples]
+
+
+@cache
+def _trivia_stems(code: str) -> set[str]:
+    """Return the words that many of the general questions share, such as `capital`."""
+    prompts = (line.partition(" | ")[0] for line in language(code).general)
+    counts = Counter(stem for each in prompts for stem in set(stems(each, code)))
+    return {stem for stem, count in counts.items() if count >= _TRIVIA_QUESTIONS}

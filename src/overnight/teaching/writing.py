@@ -24,8 +24,8 @@ _EXTRA_ROUNDS = 2  # These are for passages that still have no question.
 _PASSAGES_PER_UNCOVERED_PROMPT = 12
 _SHOWN_QUESTIONS = 4
 _TIMED_PASSAGES = 16
-_DECLINED_SHARE, _GENERAL_SHARE = 1 / 8, 1 / 3  # Against the questions about passages.
-_MOST_REPEATS = 4  # The general rows are repeated where they are too few for their share.
+_DECLINED_SHARE, _GENERAL_SHARE = 1 / 6, 1 / 3  # Against the questions about passages.
+_MOST_REPEATS = 4  # Those rows are repeated where they are too few for their share.
 _FALLBACK_WORDS = 8
 _SHORTEST_STATEMENT = 4
 
@@ -62,7 +62,7 @@ def write_rows(
     ((code, _),), count = Counter(each.language for each in passages).most_common(1), len(rows)
     if not language(code).declining:
         reporter.warn(f"The assistant will not learn to decline: there is no wording for that in {code!r}.")
-    rows += _declined(sieve, uncovered, code)[: math.ceil(_DECLINED_SHARE * count)]
+    rows += (_MOST_REPEATS * _declined(sieve, uncovered, code))[: math.ceil(_DECLINED_SHARE * count)]
     rows += (_MOST_REPEATS * _general(sieve, code))[: math.ceil(_GENERAL_SHARE * count)]
     _report(rows, len(passages), dropped, teacher, reporter)
     return rows
