@@ -13,7 +13,7 @@ from teacher_stand_in import error, passage_in, teacher_at, two_questions
 import overnight
 from overnight.errors import OvernightError
 from overnight.models.decoder import Decoder
-from overnight.teaching import local, remote
+from overnight.teaching import local, remote, writing
 from overnight.teaching.languages import language
 from overnight.teaching.opening import open_teacher
 from overnight.teaching.passages import Passage
@@ -122,14 +122,21 @@ def test_what_the_documents_cover_is_never_declined():
     assert list(sieve.uncovered([(each, "en") for each in asked])) == [(asked[2], "en")]
 
 
-def test_a_stray_word_among_many_questions_covers_nothing_and_trivia_are_not_declined():
-    sieve = Sieve(PASSAGES)
+def test_a_stray_word_among_many_questions_covers_nothing():
+    sieve, asked = Sieve(PASSAGES), [("Is there a sauna?", "en")]
     sieve.add(0, "Is the salary paid in the sauna?")
-    asked = [("Is there a sauna?", "en"), ("What's the capital of France?", "en")]
     assert not list(sieve.uncovered(asked))
     for number in range(40):
         sieve.add(0, f"When is salary {number} paid?")
-    assert list(sieve.uncovered(asked)) == asked[:1]
+    assert list(sieve.uncovered(asked)) == asked
+
+
+def test_a_teachers_trivia_are_not_declined(handbook, monkeypatch):
+    monkeypatch.setattr(writing, "_DECLINED_SHARE", 100)
+    others = "What's the capital of France?\nWho tunes the harpsichord?"
+    with teacher_at(lambda body: others if "subjects, one" in str(body) else two_questions(body)) as server:
+        declined = dict(pairs(ask(handbook, server.url), "declined"))
+    assert "Who tunes the harpsichord?" in declined and "France" not in str(declined)
 
 
 def test_a_passage_that_gets_nothing_is_asked_again_and_then_in_its_own_words(handbook):

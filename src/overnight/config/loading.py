@@ -30,6 +30,7 @@ _DEPENDENTS = {
         "warmup_steps",
         "z_loss",
     ),
+    ("memorize", "true"): ("learning_rate", "embedding_learning_rate", "head_learning_rate", "max_epochs"),
     ("schedule", "constant"): ("min_lr_ratio",),
 }
 
@@ -71,8 +72,8 @@ def _without_dependents(values: dict[str, Any], given: dict[str, Any]) -> dict[s
     """Muon's learning rate would wreck AdamW, and a constant schedule's floor of 1 would flatten any other."""
     stale: set[str] = set()
     for (name, choice), dependents in _DEPENDENTS.items():
-        old, new = (str(each.get(f"training.{name}") or "auto").strip().lower() for each in (values, given))
-        if "auto" not in (old, new) and (old == choice) != (new == choice):
+        old, new = (str(each.get(f"training.{name}")).strip().lower() for each in (values, given))
+        if {"auto", "none", ""}.isdisjoint((old, new)) and (old == choice) != (new == choice):
             stale.update(f"training.{dependent}" for dependent in dependents)
     return {key: value for key, value in values.items() if key not in stale}
 

@@ -120,10 +120,7 @@ def resolve(
         analysis=request.analysis.replace(tokens=model.parameters // 2 if unseen is None else unseen),
     )
     if request.base:
-        tied = base.tied_embeddings if base and base.foreign else model.tied_embeddings
-        training = fine_tuning_rates(
-            settings, model.width, tied, trained / text_tokens, text.packed, trained / batch
-        )
+        training = fine_tuning_rates(settings, model, base, text, trained, batch)
     else:
         has_merges = request.data.tokenizer != "char" and not text.packed
         training = choose_rates(settings, model.width, batch, trained, text_tokens, has_merges)

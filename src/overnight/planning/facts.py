@@ -70,6 +70,8 @@ class Facts:
     """The tokens to price, where the model is only imagined and its batches mean nothing."""
     documents: Documents | None = None
     """These are set where questions are yet to be written. `text` is then the passages."""
+    is_faq: bool | None = None
+    """This is known once conversations have been prepared."""
 
     def with_settings(self, **changes: Any) -> Self:
         return dataclasses.replace(self, settings=self.settings.replace(**changes))

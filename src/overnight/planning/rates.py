@@ -5,10 +5,12 @@ The trainer gives block matrices `learning_rate`. The embedding and an untied he
 
 import math
 
-from overnight.config import Settings, TrainingSettings
+from overnight.config import ModelConfig, Settings, TrainingSettings
 from overnight.config.resolved import MOMENTUM_WARMUP_RATIO
 from overnight.planning import constants
 from overnight.planning.budgets import damped_tokens
+from overnight.planning.facts import CorpusStats
+from overnight.planning.memory import BaseModel
 
 
 def choose_rates(
@@ -100,17 +102,19 @@ def _table_decays(
 
 
 def fine_tuning_rates(
-    settings: Settings, width: int, tied_embeddings: bool, epochs: float, packed: bool, steps: float
+    settings: Settings, model: ModelConfig, base: BaseModel | None, text: CorpusStats, tokens: int, batch: int
 ) -> TrainingSettings:
     """Fill in a trained model's open rates. Muon's updates are made as large as AdamW's would be."""
-    training = settings.training
+    training, width, packed, steps = settings.training, model.width, text.packed, tokens / batch
+    text_tokens, foreign = max(1, text.tokens(model.vocab_size)), base if base and base.foreign else None
     lr = min(constants.MAX_FINE_TUNING_LR, constants.FINE_TUNING_LR(width))
     # Further repeats go the same distance in smaller steps. Facts to recite need more.
     recites = packed and training.memorize is not False
     at_full_rate = constants.EPOCHS_TO_RECITE.value if recites else constants.FINE_TUNING_EPOCHS_AT_FULL_RATE
-    lr *= (share := min(1.0, at_full_rate / max(1.0, epochs)))
-    if packed and not recites:  # Small steps memorize sooner, and few examples have no validation to show it.
-        lr *= share + (1 - share) * constants.DISTANCE_IN_SMALL_STEPS
+    lr *= (share := at_full_rate / max(at_full_rate, tokens / text_tokens))
+    # In small steps a well-read model memorizes sooner, and a few examples have no validation to show it.
+    if foreign and packed and not recites:
+        lr *= share + (1 - share) * min(1.0, constants.DISTANCE_IN_SMALL_STEPS.clamped(text_tokens))
     if training.lora:
         lr *= constants.LORA_LR_SCALE
     chosen = {"weight_decay": constants.FINE_TUNING_WEIGHT_DECAY, "dropout": 0.0}
@@ -122,7 +126,7 @@ def fine_tuning_rates(
         lr = training.learning_rate or muon_scale * lr
         if not (training.lora or training.trained_layers):
             chosen["embedding_learning_rate"] = lr / muon_scale
-            if not tied_embeddings:
+            if not (foreign or model).tied_embeddings:
                 chosen["head_learning_rate"] = lr / muon_scale
     return _filled(training, chosen | {"learning_rate": lr})
 

@@ -26,6 +26,8 @@ from overnight.setup.inheritance import Outline, inherit
 from overnight.setup.mixture import Mixture
 from overnight.training.datasets import dataset_class
 
+_DECIDING_SHARE = 0.1
+
 
 @dataclass(frozen=True)
 class OpenRequest:
@@ -50,12 +52,15 @@ class OpenRequest:
     def measured(self, caches: Sequence[TokenCache]) -> Facts:
         """Return the facts once the text is prepared: its tokens counted, and the context that it needs."""
         settings = _with_fitting_context(self.settings, caches, self.base)
+        # A source with a small share must not decide for the others.
+        shares = (each.weight for each in self.mixture.components)
+        main = [cache for cache, share in zip(caches, shares, strict=False) if share >= _DECIDING_SHARE]
+        is_faq = dataset_class(settings.data).is_faq(main)
         if settings.base and settings.training.memorize is None:
-            is_faq = dataset_class(settings.data).is_faq(caches)
             settings = settings.replace(training=settings.training.replace(memorize=is_faq))
         context = settings.model.context
         text, sources = self.mixture.text(caches, context), self.mixture.texts(caches, context)
-        return dataclasses.replace(self.facts, settings=settings, text=text, sources=sources)
+        return dataclasses.replace(self.facts, settings=settings, text=text, sources=sources, is_faq=is_faq)
 
     def first_plan(self, machine: Machine = FASTEST) -> list[Stage]:
         """Plan from the estimates. Without a machine, this refuses only what none could do."""

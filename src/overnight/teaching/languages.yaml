@@ -95,12 +95,10 @@ en:
     What is the mission statement?
     Do I need a uniform?
     How do I order business cards?
-    Is the entrance wheelchair accessible?
     Who cleans the windows?
     What should I do about a noisy neighbour?
     How long is the warranty?
     Are there showers?
-    Do you sell gift vouchers?
     Which charity do we support?
     How do I apply for a promotion?
     Can I listen to music?
@@ -123,7 +121,6 @@ en:
     What does the premium plan include?
     How do I make a complaint?
     Are there any scholarships?
-    Which bus stops nearby?
     Can I have a second job?
     What colour are the carpets?
     Is there a mentoring programme?
@@ -173,7 +170,6 @@ en:
     Which public holidays are observed?
     Is there a night shift?
     How long is the lunch break?
-    Is there a kitchen?
     Do you provide free snacks?
     Is there a quiet room for naps?
     Can I date a colleague?

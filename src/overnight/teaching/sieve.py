@@ -78,7 +78,6 @@ class Sieve:
         """Yield those questions, with their languages, that have more new words than words that point to a passage.
 
         A word points to one that holds it, or whose questions use it more than by chance.
-        Trivia are to be answered, so they are left out too.
         """
         spread = Counter(
             stem
@@ -89,8 +88,7 @@ class Sieve:
         common = max(3, _COMMON_SHARE * len(self._passages))
         for question, code in {tuple(terms(each[0])): each for each in questions}.values():
             counts = [spread[stem] for stem in set(stems(question, code))]
-            is_new = counts.count(0) > sum(0 < count <= common for count in counts)
-            if is_new and _trivia_stems(code).isdisjoint(stems(question, code)):
+            if counts.count(0) > sum(0 < count <= common for count in counts):
                 yield question, code
 
     def may_cover(self, question: str, code: str) -> bool:
@@ -125,6 +123,10 @@ class Sieve:
             asked = (set(stems(each, passage.language)) for each in self._written[number].values())
             own = _OWN_WORDS_WEIGHT * self._stems[number] + self._context[number]
             yield own + [stem for each in asked for stem in each]
+
+
+def is_trivia(question: str, code: str) -> bool:
+    return not _trivia_stems(code).isdisjoint(stems(question, code))
 
 
 def has_question(reply: str) -> bool:

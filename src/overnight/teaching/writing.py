@@ -14,7 +14,7 @@ from overnight.teaching.languages import language
 from overnight.teaching.passages import Passage
 from overnight.teaching.prompts import question_prompt, uncovered_prompt
 from overnight.teaching.rows import Row
-from overnight.teaching.sieve import Sieve
+from overnight.teaching.sieve import Sieve, is_trivia
 from overnight.teaching.teachers import Prompt, Teacher
 from overnight.teaching.words import count_words, terms
 from overnight.units import format_amount
@@ -123,6 +123,7 @@ def _fallback(passage: Passage) -> str:
 
 
 def _declined(sieve: Sieve, written: list[tuple[str, str]], code: str) -> list[Row]:
+    written = [each for each in written if not is_trivia(*each)]  # Those are to be answered.
     found = list(sieve.uncovered([*written, *((each, code) for each in language(code).uncovered)]))
     random.Random(0).shuffle(found)
     return [Row(question, language(own).declining, "declined", "not covered") for question, own in found]
@@ -139,7 +140,7 @@ def _report(
     def listed(counts: Counter[str]) -> str:
         return "; ".join(f"{count:,} {reason}" for reason, count in (+counts).most_common(8))
 
-    kinds = Counter(row.kind for row in rows)
+    kinds = Counter(row.kind for row in set(rows))
     reporter.info(
         f"The teacher wrote {format_amount(kinds['document'], 'question')} about {format_amount(passages, 'passage')},"
         f" and {kinds['declined']:,} more to be declined."

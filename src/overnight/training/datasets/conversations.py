@@ -52,7 +52,7 @@ class ConversationDataset(Dataset):
 
     @classmethod
     def is_faq(cls, caches: Sequence[TokenCache]) -> bool | None:
-        return any(is_faq(each) for each in caches if document_type(each.settings) is cls.documents)
+        return any(map(is_faq, caches))
 
     @classmethod
     def fitting_context(cls, caches: Sequence[TokenCache], base: BaseRecord | None) -> int:
@@ -92,9 +92,9 @@ class ConversationDataset(Dataset):
                 reporter.warn(warning)
         if (memorize := config.training.memorize) is not None:
             reporter.info(
-                "The answers are learned by heart. To learn only their manner: --set training.memorize=false"
+                "The answers are facts to learn by heart, as an FAQ's are (training.memorize=true)."
                 if memorize
-                else "The answers' manner is learned. To learn them by heart: --set training.memorize=true"
+                else "The answers are examples of a manner, and not facts to recite (training.memorize=false)."
             )
         if config.base is None:
             words = [*as_flags(config.data.reading), "--from", USUAL_CHAT_BASE, "--epochs", "3"]
@@ -121,12 +121,14 @@ class ConversationDataset(Dataset):
 
     @classmethod
     def repetition_warning(cls, config: RunConfig, epochs: float, one_source_repeats: bool) -> str | None:
-        if config.base is None or epochs <= _MOST_EPOCHS or cls.keeps_best_weights(config):
+        if config.base is None or epochs <= _MOST_EPOCHS:
             return None
-        return (
-            f"The budget covers these conversations about {epochs:,.0f} times, and the last weights are kept:"
-            " the model will recite them, and forget much else. A few --epochs are usual."
+        outcome = (
+            "which gains little, and may overfit"
+            if cls.keeps_best_weights(config)
+            else "and the last weights are kept: the model will recite them, and forget much else"
         )
+        return f"The budget covers these conversations about {epochs:,.0f} times, {outcome}. A few --epochs are usual."
 
     @classmethod
     def preview(cls, sources: Sequence[WeightedCache]) -> dict[str, Any]:
