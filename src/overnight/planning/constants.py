@@ -256,9 +256,9 @@ REPEATED_ROUNDS = 2
 # For each passage, with its share of the declined and general rows. It has ten, but some share a system prompt.
 ROWS_PER_ROUND, QUESTION_BYTES = 7.5, 50
 TEACHER_TOKENS_PER_PASSAGE = 140  # It reads and writes these in a round, beside the passage itself.
-# Fitted to the CPU time of those runs, on one core.
-ASSISTANT_SHARE_OF_CPU_TIME = 0.6  # Of an ordinary step: prompts are shared, and few tokens need logits.
-GENERATING_SHARE_OF_RATE, SECONDS_PER_GENERATED_TOKEN, LOADED_PARAMETERS_PER_SECOND = 0.6, 1e-3, 1e8
+# Fitted to the time of such runs, on two cores.
+ASSISTANT_SHARE_OF_CPU_TIME = 0.48  # Of an ordinary step: prompts are shared, and few tokens need logits.
+GENERATING_SHARE_OF_RATE, SECONDS_PER_GENERATED_TOKEN, LOADED_PARAMETERS_PER_SECOND = 0.75, 1e-3, 1e8
 # Guessed. No check.
 MOST_ROUNDS, MOST_ASSISTANT_EPOCHS, QUIZ_QUESTIONS = 12, 3, 50
 MOST_WRITING_SHARE = 0.5  # Of a time budget.
