@@ -105,8 +105,9 @@ def fine_tuning_rates(
     settings: Settings, model: ModelConfig, base: BaseModel | None, text: CorpusStats, tokens: int, batch: int
 ) -> TrainingSettings:
     """Fill in a trained model's open rates. Muon's updates are made as large as AdamW's would be."""
-    training, width, packed, steps = settings.training, model.width, text.packed, tokens / batch
-    text_tokens, foreign = max(1, text.tokens(model.vocab_size)), base if base and base.foreign else None
+    training, width, packed = settings.training, model.width, text.packed
+    text_tokens, steps = max(1, text.tokens(model.vocab_size)), tokens / batch
+    foreign = base if base and base.foreign else None
     lr = min(constants.MAX_FINE_TUNING_LR, constants.FINE_TUNING_LR(width))
     # Further repeats go the same distance in smaller steps. Facts to recite need more.
     recites = packed and training.memorize is not False

@@ -28,11 +28,10 @@ def best_fine_tuning(new: CostEstimate, machines: Sequence[PricedMachine]) -> tu
     facts, budget = new.forecast.facts, new.forecast.facts.settings.budget
     # Where the memory is not known, only the smallest is likely to fit.
     models = fine_tuning.OPEN_MODELS[: None if any(each.machine.hardware for each in machines) else 1]
+    training = facts.settings.training.replace(memorize=facts.is_faq)
     for model in reversed(models):
-        training = facts.settings.training.replace(memorize=facts.is_faq)
-        most = enough_epochs(
-            facts.settings.replace(base=model.name, training=training), facts.text, model.vocab_size
-        )
+        tuning = facts.settings.replace(base=model.name, training=training)
+        most = enough_epochs(tuning, facts.text, model.vocab_size)
         for epochs in [budget.epochs] if budget.epochs else range(most, 0, -1):
             estimates = _on_each(machines, facts, model, Budget(epochs=epochs))
             if within := [each for each in estimates if _is_within(each, new)]:
