@@ -79,15 +79,10 @@ def plan_assistant(
     plan, training = plan_of(tuning), tuning.settings.training
     if training.trained_layers and not training.learning_rate:
         epochs = plan.tokens / max(1, tuning.text.tokens(plan.config.model.vocab_size))
-        epochs /= _share_of_step(machine) if budget.time else 1
         scale = constants.ASSISTANT_LR_SCALE(max(2, rounds * min(epochs, training.max_epochs or epochs)))
         rate = float(f"{scale * plan.config.training.learning_rate:.3g}")
         tuning = tuning.with_settings(training=training.replace(learning_rate=rate))
     return writing, tuning, plan_of(tuning)
-
-
-def _share_of_step(machine: Machine) -> float:
-    return constants.ASSISTANT_SHARE_OF_CPU_TIME if machine.kind == "cpu" else 1
 
 
 class _Planner:
@@ -112,7 +107,7 @@ class _Planner:
     def tuning(self, rounds: int) -> Facts:
         per_token = self._facts.text.bytes_per_token or USUAL_BYTES_PER_TOKEN
         size = rounds * self._round_tokens * per_token
-        text = CorpusStats(size, self._facts.text.vocab_size, per_token, packed=True)
+        text = CorpusStats(size, self._facts.text.vocab_size, per_token, packed=True, shares_prompts=True)
         request = _tuning_request(self._facts, self._documents, rounds * self._round_tokens)
         return Facts(request, text, self._facts.base)
 
@@ -133,7 +128,6 @@ class _Planner:
         if budget.steps:
             return steps
         stepping = steps * machine.step_seconds(plan.workload, batch) / constants.SHARE_OF_TIME_IN_STEPS
-        stepping *= _share_of_step(machine)
         # Nothing is known of the speed at an address, so there only the deadline limits the writing.
         writing = self.writing(rounds).seconds if self._documents.teacher_parameters else 0
         asking = machine.generating_seconds(plan.workload.model.parameters, self._quiz_tokens)

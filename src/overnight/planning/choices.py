@@ -237,6 +237,7 @@ class _Search:
                 samples,
                 bool(training.activation_checkpointing),
                 trained_layers=training.trained_layers,
+                shares_prompts=text.shares_prompts,
             ),
             True,
         )

@@ -31,6 +31,8 @@ class CorpusStats:
     """The tokens at hand for bigram initialisation, where the cache holds only a part of the text."""
     packed: bool = False
     """Whether whole examples are packed into sequences, as conversations are."""
+    shares_prompts: bool = False
+    """Whether they are an assistant's: short exchanges under one system prompt."""
 
     def tokens(self, vocab_size: int) -> int:
         return round(self.bytes / (self.bytes_per_token or bytes_per_token(vocab_size)))

@@ -22,6 +22,7 @@ class Workload:
     trained_parameters: int | None = None
     """The weights that get gradients, where they are not the model's own count: adapters, or a base's."""
     trained_layers: int | None = None
+    shares_prompts: bool = False
 
     @property
     def trained_share(self) -> float:
@@ -78,6 +79,8 @@ class Machine:
             rest += workload.trained_share * updated * constants.SECONDS_PER_UPDATED_WEIGHT
         share = kind.share_of_rate * model.width / (model.width + kind.half_width)
         computing = flops / (share * (self.matrix_rate or kind.typical_rate)) + self.pace * rest
+        if self.kind == "cpu" and workload.shares_prompts:
+            computing *= constants.ASSISTANT_SHARE_OF_CPU_TIME
         return computing + self.exchange_seconds(workload)
 
     def exchange_seconds(self, workload: Workload) -> float:

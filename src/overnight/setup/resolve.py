@@ -78,6 +78,9 @@ def _resolve_new(
         fetch_weights(run, reporter)
     caches, needed = mixture.caches_in_time(guess, stopwatch.left_of(request.budget)), mixture.needed(guess)
     facts = opened.measured(caches)
+    facts = dataclasses.replace(
+        facts, text=dataclasses.replace(facts.text, shares_prompts=bool(run.teaching))
+    )
     planned = plan_run(facts, machine, stopwatch.left_of(request.budget), must_start)
     config = planned.config
     choose_layout(config, base, hardware)
