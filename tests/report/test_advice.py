@@ -58,6 +58,18 @@ def test_a_loss_far_above_its_best_has_diverged_and_one_that_never_moved_has_not
     assert "diverged" not in findings(run)
 
 
+def test_a_fine_tune_that_beats_its_base_has_not_diverged_for_an_easy_first_batch(trained_run, tmp_path):
+    (text := tmp_path / "new.txt").write_text("".join(f"Entry {n}: {n * n} quarts.\n" for n in range(900)))
+    result = overnight.train(text, base=trained_run, steps=10, out=tmp_path / "run")
+    assert result.valid_bits_per_byte < result.valid_bits_per_byte_before
+    rows = [row | {"loss": 3.4} for row in healthy_rows(10)]
+    write_rows(Run(result.run), [rows[0] | {"loss": 1.0}, *rows[1:]])
+    assert "diverged" not in findings(result.run)
+    settings = {"training.learning_rate": 30}
+    ruined = overnight.train(text, base=trained_run, steps=12, out=tmp_path / "ruined", settings=settings)
+    assert "diverged" in findings(ruined.run)
+
+
 def test_the_budget_that_still_improving_advises_extends_the_run(corpus, tmp_path):
     command("train", corpus, "--tokens", 2560, "--out", tmp_path / "my run", *tiny_flags())
     rows = [row | {"valid_loss": 5 - row["progress"]} for row in healthy_rows(10)]

@@ -105,11 +105,11 @@ def divergence(snapshot: RunSnapshot) -> tuple[str, str] | None:
 
 
 def _only_batches_differ(snapshot: RunSnapshot, end: float, guessing: float) -> bool:
-    """Batches of conversations differ widely in loss, so a tuned model is held against its base."""
+    """A trained model's loss differs more between batches than over the run, so it is held against its base."""
     result, losses = snapshot.result, snapshot.history["loss"]
-    if not (result and result.conversations and snapshot.settings.base):
+    if not snapshot.settings.base:
         return False
-    if result.valid_bits_per_byte and result.valid_bits_per_byte_before:
+    if result and result.valid_bits_per_byte and result.valid_bits_per_byte_before:
         return result.valid_bits_per_byte < result.valid_bits_per_byte_before
     return bool(end < losses[0] or (len(losses) < _FEWEST_BATCHES and end < 1.5 * guessing))
 
