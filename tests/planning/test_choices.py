@@ -12,6 +12,7 @@ from overnight.planning.hardware import Hardware, recognise_gpu
 from overnight.planning.layout import choose_layout, peak_memory
 from overnight.planning.memory import MemoryEstimate, Method, ModelSize
 from overnight.planning.speed import Machine
+from overnight.run.records import BaseRecord
 
 WEB = CorpusStats(4e10)
 LAPTOP, RTX_4090 = Machine("cpu", 3e11), Machine("cuda", 1.6e14)
@@ -161,6 +162,19 @@ def test_fine_tuning_takes_smaller_steps_the_more_it_repeats():
 
     assert [rate(epochs) for epochs in (1, 2, 4)] == [2e-4, 2e-4, 1e-4]
     assert [rate(epochs, packed=True) for epochs in (8, 16, 32)] == [2e-4, 2e-4, 1e-4]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_well_read_base_goes_less_far_the_more_it_repeats_little_text(packed):
+    def distance(epochs, size):
+        settings = {"base": "model", "model.layers": 2, "model.width": 576, "budget.epochs": epochs}
+        request = load_settings(None, settings | ({"training.memorize": False} if packed else {}))
+        base = BaseRecord(foreign=True, parameters=135 * 10**6, vocab_size=49_152)
+        plan = resolve(request, CorpusStats(size, packed=packed), LAPTOP, base=base)
+        return epochs * plan.config.training.learning_rate / (2 * 2e-4)
+
+    assert [distance(epochs, 1e4) for epochs in (2, 4, 64)] == pytest.approx([1, 0.67, 0.35], abs=0.02)
+    assert distance(64, 1e7) == pytest.approx(1, abs=0.02)
 
 
 def test_a_budget_in_steps_does_not_run_away_with_the_batch():

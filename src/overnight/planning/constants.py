@@ -162,7 +162,7 @@ FINE_TUNING_EPOCHS_AT_FULL_RATE = 2
 # Of an FAQ's tokens, and no more than this.
 EPOCHS_TO_RECITE = PowerLaw(16, at=10e3, exponent=-0.5)
 # Fitted to SmolLM2-135M-Instruct on 40 rows, so that any number of epochs ends at the training loss of two.
-# Guessed: the rise to 1 with the conversations' tokens. Check: `python benchmarks/doubling.py dolly --from BASE`.
+# Guessed: the rise to 1 with the text's tokens. Check: `python benchmarks/doubling.py DATA --from BASE`.
 DISTANCE_IN_SMALL_STEPS = PowerLaw(1 / 3, at=4e3, exponent=0.25)
 
 # ---- Bigram initialisation and the sampled softmax ----

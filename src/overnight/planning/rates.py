@@ -113,8 +113,8 @@ def fine_tuning_rates(
     recites = packed and training.memorize is not False
     at_full_rate = constants.EPOCHS_TO_RECITE.value if recites else constants.FINE_TUNING_EPOCHS_AT_FULL_RATE
     lr *= (share := at_full_rate / max(at_full_rate, tokens / text_tokens))
-    # In small steps a well-read model memorizes sooner, and a few examples have no validation to show it.
-    if foreign and packed and not recites:
+    # In small steps a well-read model memorizes sooner, by too little for validation to send it back.
+    if foreign and not recites:
         lr *= share + (1 - share) * min(1.0, constants.DISTANCE_IN_SMALL_STEPS.clamped(text_tokens))
     if training.lora:
         lr *= constants.LORA_LR_SCALE
