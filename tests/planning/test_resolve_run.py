@@ -1,6 +1,8 @@
 """What a run's folder holds after its request has been resolved, extended or refused."""
 
+import random
 import shutil
+import string
 
 import pytest
 import yaml
@@ -8,7 +10,7 @@ from support import tiny_settings
 
 import overnight
 from overnight import OvernightError
-from overnight.config import Settings
+from overnight.config import Settings, load_settings
 from overnight.models.device import Device
 from overnight.planning.hardware import Hardware
 from overnight.planning.speed import Machine
@@ -72,6 +74,23 @@ def test_a_job_that_starts_later_takes_back_the_overrides_that_it_refuses(run):
     with pytest.raises(OvernightError, match="Muon needs whole"):
         overnight.resume(run.path)
     assert contents(run) == before
+
+
+def test_a_vocabulary_that_was_chosen_without_bigrams_does_not_get_them(tmp_path):
+    draw = random.Random(0).choices
+    words = ["".join(draw(string.ascii_lowercase, k=3)) for _ in range(3000)]
+    (text := tmp_path / "words.txt").write_text(
+        "\n".join(" ".join(draw(words, k=20)) for _ in range(125_000))
+    )
+
+    def chosen(seconds):
+        settings = load_settings(None, {"data.sources": [str(text)], "budget.time": f"{seconds}s"})
+        run = Run.create(tmp_path / f"run-{seconds}", settings)
+        hardware, stopwatch = Hardware("CPU", "cpu", "fp32", 10**10, 1), Stopwatch(started=float("inf"))
+        config = resolve_run(run, Machine("cpu", 8e10), hardware, stopwatch, Reporter())
+        return bool(config.training.bigram_tokens), config.model.vocab_size > 4096
+
+    assert [chosen(seconds) for seconds in (200, 650)] == [(True, True), (False, False)]
 
 
 def test_an_extension_is_planned_from_what_it_adds(run):

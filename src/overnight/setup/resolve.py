@@ -81,6 +81,9 @@ def _resolve_new(
     facts = dataclasses.replace(
         facts, text=dataclasses.replace(facts.text, shares_prompts=bool(run.teaching))
     )
+    # Bigrams repay their lower learning rates only with the larger vocabulary that is chosen for them.
+    if not guess.config.training.bigram_tokens:
+        facts = facts.with_settings(training=facts.settings.training.replace(bigram_tokens=0))
     planned = plan_run(facts, machine, stopwatch.left_of(request.budget), must_start)
     config = planned.config
     choose_layout(config, base, hardware)
