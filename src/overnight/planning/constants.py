@@ -151,7 +151,7 @@ DROPOUT_REPLACED = 0.07  # BPE dropout stands in for up to this much of the usua
 ENOUGH_EPOCHS_OF_SHORT_TEXT = PowerLaw(36, at=100e3, exponent=0.23)  # Of the text's bytes.
 # Measured: at 32 epochs of 100 kB, two members already beat one model. Guessed: the rise to `ENOUGH_EPOCHS` at 1 MB.
 FIRST_ENSEMBLE_EPOCHS = PowerLaw(26, at=100e3, exponent=0.37)  # Of the text's bytes.
-# Guessed, and tried on 30 and 100 kB. Check: `python benchmarks/doubling.py TEXT --epochs 32 64 128 256`.
+# Guessed, and tried on 30 to 300 kB. Check: `python benchmarks/doubling.py TEXT --epochs 32 64 128 256`.
 MOST_MEMBERS, MEMBERS_SHARE, STUDENT_DECAY_SHARE = 4, 0.5, 0.15
 EPOCHS_PER_MEMBER = 30  # Of the whole run, so a member reads the text 15 times.
 MOST_ENSEMBLE_BYTES = 2e6
