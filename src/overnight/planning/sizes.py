@@ -35,6 +35,11 @@ def may_choose_vocabulary(settings: Settings, text: CorpusStats) -> bool:
     return not (text.vocab_size or settings.data.vocab_size or settings.preset)
 
 
+def has_reduced_vocabulary(model: ModelConfig, settings: Settings, text: CorpusStats) -> bool:
+    """Tell whether the budget chose fewer tokens than the text allows."""
+    return may_choose_vocabulary(settings, text) and model.vocab_size < vocabulary_for_text(settings, text)
+
+
 def models_to_try(
     settings: Settings, text: CorpusStats, bigram_init: bool, on_gpu: bool = False
 ) -> list[ModelConfig]:

@@ -10,7 +10,7 @@ from overnight.planning.budgets import within_max_epochs
 from overnight.planning.hardware import Hardware
 from overnight.planning.layout import choose_layout
 from overnight.planning.memory import ModelSize
-from overnight.planning.sizes import SIZE_SETTINGS
+from overnight.planning.sizes import SIZE_SETTINGS, has_reduced_vocabulary
 from overnight.planning.speed import Machine
 from overnight.planning.stages import plan_run
 from overnight.reporter import Reporter
@@ -82,7 +82,8 @@ def _resolve_new(
         facts, text=dataclasses.replace(facts.text, shares_prompts=bool(run.teaching))
     )
     # Bigrams repay their lower learning rates only with the larger vocabulary that is chosen for them.
-    if not guess.config.training.bigram_tokens:
+    is_reduced = has_reduced_vocabulary(guess.config.model, opened.facts.settings, opened.facts.text)
+    if is_reduced and not guess.config.training.bigram_tokens:
         facts = facts.with_settings(training=facts.settings.training.replace(bigram_tokens=0))
     planned = plan_run(facts, machine, stopwatch.left_of(request.budget), must_start)
     config = planned.config
