@@ -82,7 +82,7 @@ def _resolve_new(
         facts, text=dataclasses.replace(facts.text, shares_prompts=bool(run.teaching))
     )
     # Bigrams repay their lower learning rates only with the larger vocabulary that is chosen for them.
-    is_reduced = has_reduced_vocabulary(guess.config.model, opened.facts.settings, opened.facts.text)
+    is_reduced = has_reduced_vocabulary(guess.config.model, opened.settings, mixture.text())
     if is_reduced and not guess.config.training.bigram_tokens:
         facts = facts.with_settings(training=facts.settings.training.replace(bigram_tokens=0))
     planned = plan_run(facts, machine, stopwatch.left_of(request.budget), must_start)
